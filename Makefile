@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test test-long test-gpu lint bench
+
+demo: .venv/product
+	$(BIN)/fastcluster-engine demo
+
+test: lint
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
+
+test-long: .venv/test
+	$(BIN)/pytest -q -m long
+
+lint: .venv/test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: .venv/bench
+	$(BIN)/python -m benchmarks $(RACES)
+
+.venv/product: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q "pip>=25.1"
+	$(BIN)/pip install -q -e .
+	touch $@
+
+.venv/test .venv/bench: .venv/product
+	$(BIN)/pip install -q -e ".[dask,plot]" --group $(@F)
+	touch $@

@@ -1,0 +1,11 @@
+"""Fast, exact clustering on CPU and GPU, with scikit-learn's interface."""
+
+from fastcluster_engine.backends import available_backends
+from fastcluster_engine.estimators.kmeans import KMeans
+from fastcluster_engine.estimators.plusplus import kmeans_plusplus
+
+__all__ = [
+    "KMeans",
+    "available_backends",
+    "kmeans_plusplus",
+]

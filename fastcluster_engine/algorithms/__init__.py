@@ -1,0 +1,1 @@
+"""Each algorithm once, above Kernels and Blocks."""

@@ -1,0 +1,34 @@
+"""Steps that measure one block against centres."""
+
+import operator
+from functools import partial
+
+from fastcluster_engine.algorithms.survey import refuse
+from fastcluster_engine.blocks.protocol import Block, Blocks
+from fastcluster_engine.kernels.protocol.kmeans import Centres
+from fastcluster_engine.kernels.protocol.rows import Array
+
+
+def nearest(block: Block, centres: Centres, unit: bool) -> Array:
+    """Each row's nearest centre. Raises ValueError for a row that has none."""
+    labels = block.kernels.nearest(block.rows, centres)
+    if labels.min() < 0:
+        refuse(block, unit)
+    return labels
+
+
+def costs(block: Block, centres: Centres, labels: Array) -> Array:
+    """Each row's weight times its squared distance from its centre."""
+    distances = block.kernels.distances(block.rows, centres, labels)
+    if block.weights is not None:
+        distances *= block.weights
+    return distances
+
+
+def _inertia(block: Block, centres: Centres, unit: bool) -> float:
+    return float(costs(block, centres, nearest(block, centres, unit)).sum())
+
+
+def inertia(blocks: Blocks, centres: Centres) -> float:
+    """The weighted sum of squared distances to the nearest centres."""
+    return blocks.fold(partial(_inertia, centres=centres, unit=blocks.unit), operator.add)

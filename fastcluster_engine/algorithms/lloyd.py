@@ -1,0 +1,141 @@
+"""Lloyd's algorithm: label each row with its nearest centre, move each centre to its rows' mean."""
+
+import operator
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from fastcluster_engine.algorithms.assignment import costs
+from fastcluster_engine.blocks.protocol import Block, Blocks, PerRow
+from fastcluster_engine.kernels.fixed_point import FixedPoint
+from fastcluster_engine.kernels.protocol import Kernels
+from fastcluster_engine.kernels.protocol.kmeans import Centres, Draw, LloydState, Means, Sums
+from fastcluster_engine.kernels.protocol.rows import Array
+
+_ROOM = 20
+"""Of a fit's 32 bytes a row, those left by the distances and the best restart's labels."""
+_SPARE_ROWS = 1024
+"""Far rows fetched beyond one for each empty cluster, since some may be copies of others."""
+_ROUNDING = 2.0**-96
+"""A row this near its centre, in squared share of its length, differs only by the mean's rounding."""
+
+
+@dataclass(frozen=True)
+class Clustering:
+    """A finished run. Each label is the nearest of `centres`."""
+
+    centres: np.ndarray
+    labels: PerRow
+    inertia: float
+    iterations: int
+    weights: np.ndarray
+    """The total weight in each cluster."""
+
+
+class Lloyd:
+    """One run from given centres. Iterate over `iterate`, for as long as you like, then `finish`."""
+
+    def __init__(self, blocks: Blocks, start: np.ndarray, scale: FixedPoint) -> None:
+        self.iterations = 0
+        self.centres: Array = blocks.kernels.to_device(np.array(start, np.float64, order="C"))
+        self._blocks, self._states, self._scale = blocks, blocks.states(), scale
+        self._step = _Step(Centres(self.centres), scale, 0, _ROOM - 8 * blocks.unit)
+        self._sums: Sums | None = None
+
+    def iterate(self, tolerance: float) -> Iterator[float]:
+        """Yield each iteration's squared shift of the centres, until that is within `tolerance`."""
+        while True:
+            sums = self._assign(self.centres)
+            means = self._blocks.kernels.means(sums, self.centres, self._blocks.unit)
+            refilled = self._refill(sums, means) if means.empty else None
+            means = refilled or means
+            self.centres = means.centres
+            self.iterations += 1
+            yield means.shift
+            if means.shift <= (0 if refilled else tolerance):
+                return
+
+    def finish(self) -> Clustering:
+        """Round the centres to the rows' type, and label the rows against those."""
+        kernels = self._blocks.kernels
+        centres = kernels.to_host(self.centres).astype(self._blocks.dtype)
+        sums = self._assign(kernels.to_device(centres.astype(np.float64)))
+        inertia = self._states.summarise(self._step.inertia, operator.add)
+        weights = self._scale.decode(kernels.to_host(sums.words[:, :, -1:]))
+        labels = self._states.map(self._step.labels)
+        return Clustering(centres, labels, inertia, self.iterations, weights[:, 0])
+
+    def _assign(self, centres: Array) -> Sums:
+        last = self._step
+        moved = Centres(centres, last.centres.values if last.number else None)
+        self._step = _Step(moved, self._scale, last.number + 1, last.room)
+        self._sums = self._states.fold(self._step, Sums.merge, self._sums)
+        return self._sums
+
+    def _refill(self, sums: Sums, means: Means) -> Means | None:
+        """Give each empty cluster one of the rows that cost most, as far as any cost anything."""
+        blocks, kernels = self._blocks, self._blocks.kernels
+        step = partial(self._step.costliest, size=means.empty + _SPARE_ROWS)
+        rows, weights = blocks.take(self._states.summarise(step, Draw.merge).rows)
+        if len(rows):
+            prepared, centres = kernels.prepare(rows), self._step.centres
+            old = kernels.nearest(prepared, centres)
+            distances = kernels.to_host(kernels.distances(prepared, centres, old))
+            useful = np.zeros(len(rows), bool)
+            useful[np.unique(rows, axis=0, return_index=True)[1]] = True
+            useful &= distances > _ROUNDING * (rows * rows).sum(axis=1)
+        if not (len(rows) and useful.any()):
+            return Means(self.centres, 0.0, means.empty)  # Every row is on its centre already.
+        taken = np.flatnonzero(useful)[: means.empty]
+        empty = np.flatnonzero(~kernels.to_host(sums.words[:, :, -1]).any(axis=1))
+        new = np.full(len(rows), -1, np.int32)
+        new[taken] = empty[: len(taken)]
+        lent = Sums(sums.words.copy(), sums.scale)
+        kernels.add_rows(prepared, kernels.to_device(weights), kernels.to_device(new), lent)
+        leaving = kernels.to_device(np.where(new >= 0, -weights, 0.0))
+        kernels.add_rows(prepared, leaving, old, lent)
+        return kernels.means(lent, self.centres, blocks.unit)
+
+
+def no_sums(kernels: Kernels, k: int, scale: FixedPoint) -> Sums:
+    """The sums of `k` empty clusters."""
+    return Sums(kernels.xp.zeros((k, scale.words, len(scale.factors)), np.int64), scale)
+
+
+_Kept = tuple[int, LloydState] | None
+"""A block's state, with the number of the step that left it."""
+
+
+@dataclass(frozen=True)
+class _Step:
+    """One assignment, and what can be asked of a block after it."""
+
+    centres: Centres
+    scale: FixedPoint
+    number: int
+    room: int
+
+    def __call__(self, block: Block, kept: _Kept, sums: Sums | None) -> tuple[_Kept, Sums]:
+        kernels, (k, _) = block.kernels, self.centres.values.shape
+        run = partial(kernels.lloyd, block.rows, block.weights, room=self.room + block.spare)
+        state = None
+        if kept is not None and kept[0] == self.number - 1:
+            state = kept[1]
+        elif self.centres.previous is not None:  # Lost, though its rows are in the sums.
+            state = run(Centres(self.centres.previous), no_sums(kernels, k, self.scale), None)
+        sums = sums or no_sums(kernels, k, self.scale)
+        return (self.number, run(self.centres, sums, state)), sums
+
+    def labels(self, block: Block, kept: _Kept) -> Array:
+        if kept is not None and kept[0] == self.number:
+            return kept[1].labels
+        return block.kernels.nearest(block.rows, self.centres)
+
+    def inertia(self, block: Block, kept: _Kept) -> float:
+        return float(costs(block, self.centres, self.labels(block, kept)).sum())
+
+    def costliest(self, block: Block, kept: _Kept, size: int) -> Draw:
+        scores = costs(block, self.centres, self.labels(block, kept))
+        return block.kernels.draw(scores, block.first, None, size)

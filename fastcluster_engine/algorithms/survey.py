@@ -1,0 +1,99 @@
+"""The pass that validates the rows, and learns their range and spread."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import NoReturn
+
+import numpy as np
+
+from fastcluster_engine.blocks.protocol import Block, Blocks
+from fastcluster_engine.kernels.fixed_point import FixedPoint
+from fastcluster_engine.kernels.protocol.rows import Survey
+
+LARGEST, SMALLEST = 1e152, 1e-152
+"""Beyond these, squares leave the range of float64."""
+_SEARCHED = 2**18
+"""Values fetched at a time while looking for a bad one."""
+
+
+@dataclass(frozen=True)
+class Extent:
+    """The columns' survey, and the range of the weights above zero."""
+
+    columns: Survey
+    lightest: float
+    heaviest: float
+    weighted_rows: int
+    """How many rows have a weight above zero."""
+
+    def merge(self, other: "Extent") -> "Extent":
+        return Extent(
+            self.columns.merge(other.columns),
+            min(self.lightest, other.lightest),
+            max(self.heaviest, other.heaviest),
+            self.weighted_rows + other.weighted_rows,
+        )
+
+    @property
+    def variance(self) -> float:
+        """The columns' mean variance, rounded so that it does not depend on how they were summed."""
+        fraction, exponent = np.frexp(self.columns.scatter.sum() / self.columns.count)
+        return float(np.ldexp(float(np.float32(fraction)), exponent)) / len(self.columns.scatter)
+
+    def fixed_point(self, blocks: Blocks) -> FixedPoint:
+        """A scale in which sums of the weighted rows lose nothing."""
+        plain = self.lightest == self.heaviest == 1 and not blocks.unit
+        precision = 24 if plain and blocks.dtype == np.float32 else 53
+        largest = np.concatenate((self.columns.largest, (1.0,))) * self.heaviest
+        smallest = np.concatenate((self.columns.smallest, (1.0,))) * self.lightest
+        return FixedPoint.spanning(
+            largest, np.maximum(smallest, 5e-324), precision, blocks.shape[0]
+        )
+
+
+def survey(blocks: Blocks) -> Extent:
+    """Read every row once. Raises ValueError, naming a row and column, for a value that cannot do."""
+    extent = blocks.fold(partial(_survey, unit=blocks.unit), Extent.merge)
+    largest = float(extent.columns.largest.max())
+    if 0 < largest < SMALLEST:
+        raise ValueError(
+            f"The largest value in X is {largest:.3g}, so squared distances would underflow float64. "
+            "Rescale X."
+        )
+    if largest**2 * max(1.0, extent.heaviest) * blocks.shape[0] * blocks.shape[1] > 4e307:
+        raise ValueError(
+            f"Sums of squares would overflow float64: X has values up to {largest:.3g}, and weights "
+            f"up to {extent.heaviest:.3g}. Rescale them."
+        )
+    return extent
+
+
+def _survey(block: Block, unit: bool) -> Extent:
+    columns, weights = block.kernels.survey(block.rows), block.weights
+    largest = columns.largest.max()
+    if not (largest <= LARGEST and np.isfinite(columns.mean).all()):
+        refuse(block, unit)
+    if weights is None:
+        return Extent(columns, 1.0, 1.0, columns.count)
+    positive = weights > 0
+    lightest = block.kernels.xp.where(positive, weights, np.inf).min()
+    return Extent(columns, float(lightest), float(weights.max()), int(positive.sum()))
+
+
+def refuse(block: Block, unit: bool) -> NoReturn:
+    """Raise the error for a block that a kernel found to hold a bad value."""
+    n, d = block.rows.shape
+    step = max(1, _SEARCHED // d)
+    for start in range(0, n, step):
+        values = block.kernels.take(block.rows, np.arange(start, min(n, start + step)))
+        for row, column in np.argwhere(~(np.abs(values) <= LARGEST))[:1]:
+            value, number = values[row, column], block.first + start + row
+            if unit:
+                raise ValueError(
+                    f"Row {number} of X has no direction, which metric='cosine' needs: it is all "
+                    f"zeros, or has NaN, infinity or an extreme value in column {column}."
+                )
+            kind = "NaN" if np.isnan(value) else "infinity" if np.isinf(value) else None
+            what = kind or f"{value:.3g}, whose square is too large for float64,"
+            raise ValueError(f"Input X contains {what} at row {number}, column {column}.")
+    raise ValueError("Squared distances between X and the model overflow float64. Rescale X.")

@@ -1,0 +1,51 @@
+"""Arrays, lists and data frames as a block, copied only where their values are not plain numbers."""
+
+from typing import Any
+
+import numpy as np
+
+from fastcluster_engine.kernels.protocol.rows import Columns
+
+
+def as_block(X: Any) -> np.ndarray | Columns:
+    """`X` as a matrix or as columns of real numbers. Its shape is not checked."""
+    library = type(X).__module__.partition(".")[0]
+    if library == "pyarrow" and hasattr(X, "column_names"):
+        named = list(zip(X.column_names, X.columns, strict=True))
+    elif library == "polars" and hasattr(X, "get_columns"):
+        named = [(column.name, column) for column in X.get_columns()]
+    elif hasattr(X, "iloc") and X.ndim == 2:
+        named = [(name, _without_na(column)) for name, column in X.items()]
+    else:
+        return _numbers(X, "X")
+    if not named:
+        return np.empty((len(X), 0))
+    return Columns(tuple(_column(column, f"Column {name!r}") for name, column in named))
+
+
+def _without_na(column: Any) -> Any:
+    nullable = not isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf"
+    return column.to_numpy(float, na_value=np.nan) if nullable and column.hasnans else column
+
+
+def _column(values: Any, name: str) -> np.ndarray:
+    array = _numbers(values, name)
+    if array.ndim != 1:
+        raise ValueError(f"{name} holds lists, not numbers. Pass them as a matrix instead.")
+    return array
+
+
+def _numbers(values: Any, name: str) -> np.ndarray:
+    if np.ma.is_masked(values):
+        raise ValueError(f"{name} has masked values. Fill them in, or drop their rows.")
+    array = np.asarray(values)
+    if array.dtype.kind in "biuf" and array.itemsize <= 8:
+        return array
+    if array.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {name} has the type {array.dtype}.")
+    if array.dtype.kind in "mMV":
+        raise ValueError(f"{name} has the type {array.dtype}, not numbers.")
+    try:
+        return array.astype(np.float64)
+    except (ValueError, TypeError) as error:
+        raise type(error)(f"{name} must hold only numbers: {error}") from None

@@ -1,0 +1,77 @@
+"""Blocks that this process visits one after another."""
+
+from collections.abc import Callable, Iterator
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from fastcluster_engine.blocks.protocol import Block, PerRow, Summary
+from fastcluster_engine.kernels.protocol import Kernels
+from fastcluster_engine.kernels.protocol.rows import Array
+
+
+class LocalBlocks:
+    """`Blocks`, for a subclass that can iterate over its blocks and `take` rows."""
+
+    shape: tuple[int, int]
+    kernels: Kernels
+
+    def __iter__(self) -> Iterator[Block]:
+        raise NotImplementedError
+
+    def deliver(self, result: Array) -> PerRow:
+        """Move a block's result to where the input lives."""
+        return self.kernels.to_host(result)
+
+    def fold(
+        self, step: Callable[[Block], Summary], merge: Callable[[Summary, Summary], Summary]
+    ) -> Summary:
+        return reduce(merge, map(step, self))
+
+    def map(self, step: Callable[[Block], Array]) -> PerRow:
+        joined: list[PerRow] = []
+        for block in self:
+            result = step(block)
+            parts = [
+                self.deliver(part) for part in (result if isinstance(result, tuple) else [result])
+            ]
+            if block.rows.shape[0] == self.shape[0]:
+                joined = parts
+                break
+            joined = joined or [np.empty((self.shape[0], *p.shape[1:]), p.dtype) for p in parts]
+            for whole, part in zip(joined, parts, strict=True):
+                whole[block.first : block.first + len(part)] = part
+        return tuple(joined) if isinstance(result, tuple) else joined[0]
+
+    def states(self) -> "LocalStates":
+        return LocalStates(self)
+
+
+class LocalStates:
+    """`States`, in this process's memory."""
+
+    def __init__(self, blocks: LocalBlocks) -> None:
+        self._blocks = blocks
+        self._states: dict[int, Any] = {}
+
+    def fold(
+        self,
+        step: Callable[[Block, Any, Summary | None], tuple[Any, Summary]],
+        merge: Callable[[Summary, Summary], Summary],
+        total: Summary | None,
+    ) -> Summary:
+        for block in self._blocks:
+            self._states[block.first], total = step(block, self._states.get(block.first), total)
+        assert total is not None
+        return total
+
+    def summarise(
+        self,
+        step: Callable[[Block, Any], Summary],
+        merge: Callable[[Summary, Summary], Summary],
+    ) -> Summary:
+        return self._blocks.fold(lambda block: step(block, self._states.get(block.first)), merge)
+
+    def map(self, step: Callable[[Block, Any], Array]) -> PerRow:
+        return self._blocks.map(lambda block: step(block, self._states.get(block.first)))

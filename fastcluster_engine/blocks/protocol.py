@@ -1,0 +1,93 @@
+"""What an algorithm may ask of its rows.
+
+Steps may run in other processes and may be retried, so they must be picklable (a `partial` of a
+module-level function), and must return their results rather than write to shared objects.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias, TypeVar
+
+import numpy as np
+
+from fastcluster_engine.kernels.protocol import Kernels
+from fastcluster_engine.kernels.protocol.rows import Array, Rows
+
+Summary = TypeVar("Summary")
+
+PerRow: TypeAlias = Any
+"""A result for each row, where the input lives: a NumPy, CuPy, PyTorch or lazy Dask array."""
+
+
+@dataclass(frozen=True)
+class Block:
+    """One or more consecutive rows, ready for their kernels."""
+
+    kernels: Kernels
+    rows: Rows
+    weights: Array | None
+    """(n,) float64, or None for ones."""
+    first: int
+    """The number of its first row among all rows."""
+    spare: int
+    """The bytes for each row that caches may take, beyond the 32 that every fit may."""
+
+
+class States(Protocol):
+    """Something kept beside each block from one pass to the next. It starts as None."""
+
+    def fold(
+        self,
+        step: Callable[[Block, Any, Summary | None], tuple[Any, Summary]],
+        merge: Callable[[Summary, Summary], Summary],
+        total: Summary | None,
+    ) -> Summary:
+        """Run `step(block, state, total) -> (state, total)` on each block, and return the total.
+
+        A step may update both in place. Where blocks run apart, a step is given None for the total
+        and starts a new one, and these are merged in a fixed order. A state may be lost, or be ahead
+        after a retry, so a step checks it and rebuilds it from its parameters.
+        """
+
+    def summarise(
+        self,
+        step: Callable[[Block, Any], Summary],
+        merge: Callable[[Summary, Summary], Summary],
+    ) -> Summary:
+        """`Blocks.fold` with each block's state, which the step leaves as it is."""
+
+    def map(self, step: Callable[[Block, Any], Array]) -> PerRow:
+        """`Blocks.map` with each block's state."""
+
+
+class Blocks(Protocol):
+    """All of the rows."""
+
+    @property
+    def shape(self) -> tuple[int, int]: ...
+
+    @property
+    def dtype(self) -> np.dtype:
+        """float32 if the rows are, and otherwise float64: the type of results that follow them."""
+
+    @property
+    def unit(self) -> bool:
+        """Whether the kernels see each row scaled to length one."""
+
+    @property
+    def kernels(self) -> Kernels:
+        """The backend for work on the model, and on rows that were taken."""
+
+    def fold(
+        self, step: Callable[[Block], Summary], merge: Callable[[Summary, Summary], Summary]
+    ) -> Summary:
+        """Run `step` on each block, and merge the summaries in a fixed order."""
+
+    def map(self, step: Callable[[Block], Array]) -> PerRow:
+        """Run `step` on each block, and join its results: an array, or a tuple of arrays, by row."""
+
+    def take(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The rows with these numbers as the kernels see them, and their weights, as float64."""
+
+    def states(self) -> States:
+        """A new, empty state for each block."""

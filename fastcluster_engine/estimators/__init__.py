@@ -1,0 +1,1 @@
+"""The front ends: each validates, calls an algorithm, and stores its result."""

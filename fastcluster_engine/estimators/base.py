@@ -1,0 +1,61 @@
+"""What every front end shares: opening the input on a backend, and seeds."""
+
+from copy import copy
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_random_state
+from sklearn.utils._param_validation import Interval
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from fastcluster_engine.backends import choose_kernels
+from fastcluster_engine.blocks.inputs import Input, as_input
+from fastcluster_engine.blocks.protocol import Blocks
+
+BACKEND_CONSTRAINTS: dict[str, Any] = {
+    "backend": [str],
+    "n_threads": [Interval(Integral, 1, None, closed="left"), None],
+}
+PROGRESS_CONSTRAINTS: dict[str, Any] = {"callback": [callable, None], "verbose": ["verbose"]}
+
+
+def generator(random_state: Any) -> np.random.Generator:
+    """A generator seeded as scikit-learn's `random_state` says."""
+    if isinstance(random_state, Integral | np.random.Generator):
+        return np.random.default_rng(random_state)  # type: ignore[arg-type]
+    return np.random.default_rng(check_random_state(random_state).randint(2**31, size=4))
+
+
+class Estimator(BaseEstimator):
+    """An estimator that computes on a backend."""
+
+    backend: str
+    n_threads: int | None
+
+    def _input(self, X: Any, *, reset: bool) -> Input:
+        """Check the shape of `X`, and record its columns or hold it to the recorded ones."""
+        if not reset:
+            check_is_fitted(self)
+        data = as_input(X)
+        validate_data(self, data.described(X), reset=reset, skip_check_array=True)
+        return data
+
+    def _blocks(
+        self, data: Input, work: float, sample_weight: Any = None, unit: bool = False
+    ) -> Blocks:
+        """The rows on the backend that suits `work` multiply-adds for each of their values."""
+        total = work * data.shape[0] * data.shape[1]
+        kernels = choose_kernels(self.backend, self.n_threads, data.data, total)
+        return data.blocks(kernels, sample_weight, unit)
+
+    def _as_sklearn(self, kind: type) -> Any:
+        """An estimator of scikit-learn's `kind`, with copies of our parameters and attributes."""
+        check_is_fitted(self)
+        model = kind()
+        model.set_params(**{name: copy(getattr(self, name)) for name in model.get_params()})
+        for name, value in vars(self).items():
+            if name.endswith("_") and name != "backend_":
+                setattr(model, name, copy(value))
+        return model

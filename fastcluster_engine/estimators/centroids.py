@@ -1,0 +1,194 @@
+"""What the k-means family shares: starting centres, and using fitted ones."""
+
+import warnings
+from functools import partial
+from numbers import Integral, Real
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
+from sklearn.utils._param_validation import Interval, StrOptions
+
+from fastcluster_engine.algorithms import assignment, seeding
+from fastcluster_engine.algorithms.survey import LARGEST, refuse
+from fastcluster_engine.blocks.protocol import Block, Blocks, PerRow
+from fastcluster_engine.estimators.base import (
+    BACKEND_CONSTRAINTS,
+    PROGRESS_CONSTRAINTS,
+    Estimator,
+)
+from fastcluster_engine.kernels.protocol.kmeans import Centres
+from fastcluster_engine.kernels.protocol.rows import Array
+from fastcluster_engine.kernels.reference.rows import unit_rows
+
+_TYPICAL_ITERATIONS = 30
+"""What a fit is taken to need when its backend is chosen."""
+
+
+class CentroidEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):
+    """An estimator whose model is `cluster_centers_`.
+
+    Under `metric="cosine"` rows and centres have length one, and a distance is one minus the cosine.
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        "n_clusters": [Interval(Integral, 1, None, closed="left")],
+        "init": [StrOptions({"k-means++", "random"}), callable, "array-like"],
+        "n_init": [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left")],
+        "max_iter": [Interval(Integral, 1, None, closed="left")],
+        "tol": [Interval(Real, 0, None, closed="left")],
+        "random_state": ["random_state", np.random.Generator],
+        "metric": [StrOptions({"euclidean", "cosine"})],
+        **BACKEND_CONSTRAINTS,
+        **PROGRESS_CONSTRAINTS,
+    }
+
+    n_clusters: int
+    init: Any
+    n_init: int | str
+    metric: str
+    cluster_centers_: np.ndarray
+    labels_: PerRow
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> PerRow:
+        """Fit, and return `labels_`."""
+        return self.fit(X, sample_weight=sample_weight).labels_
+
+    def predict(self, X: Any) -> PerRow:
+        """The int32 index of each row's nearest centre."""
+        blocks, centres = self._open_fitted(X)
+        return blocks.map(partial(assignment.nearest, centres=centres, unit=blocks.unit))
+
+    def assign(self, X: Any) -> tuple[PerRow, PerRow]:
+        """Each row's label, and its float64 distance from that centre, in one pass."""
+        blocks, centres = self._open_fitted(X)
+        return blocks.map(partial(_assign, centres=centres, unit=blocks.unit))
+
+    def transform(self, X: Any) -> PerRow:
+        """The distance of each row from every centre, of shape (n_samples, n_clusters)."""
+        blocks, centres = self._open_fitted(X)
+        return blocks.map(
+            partial(_transform, centres=centres, dtype=blocks.dtype, unit=blocks.unit)
+        )
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Minus the inertia of `X` against the fitted centres."""
+        return -self._reported(assignment.inertia(*self._open_fitted(X, sample_weight)))
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.cluster_centers_)
+
+    @property
+    def _unit(self) -> bool:
+        return self.metric == "cosine"
+
+    def _reported(self, inertia: float) -> float:
+        """Between unit vectors, half the squared distance is one minus the cosine."""
+        return inertia / 2 if self._unit else inertia
+
+    def _open_fitted(self, X: Any, sample_weight: Any = None) -> tuple[Blocks, Centres]:
+        data = self._input(X, reset=False)
+        blocks = self._blocks(data, len(self.cluster_centers_), sample_weight, self._unit)
+        values = np.array(self.cluster_centers_, np.float64, order="C")
+        return blocks, Centres(blocks.kernels.to_device(values))
+
+    def _open_to_fit(self, X: Any, sample_weight: Any) -> Blocks:
+        self._validate_params()
+        data = self._input(X, reset=True)
+        require_rows(data.shape[0], self.n_clusters)
+        return self._blocks(data, _TYPICAL_ITERATIONS * self.n_clusters, sample_weight, self._unit)
+
+    def _restarts(self, default: int) -> int:
+        """How many starts `n_init` asks for, where "auto" means `default` for a random `init`."""
+        given = not (isinstance(self.init, str) or callable(self.init))
+        if isinstance(self.n_init, str):
+            return 1 if given or self.init == "k-means++" else default
+        if given and self.n_init != 1:
+            warnings.warn(
+                "Explicit initial center position passed: performing only one init in "
+                f"{type(self).__name__} instead of n_init={self.n_init}.",
+                RuntimeWarning,
+                stacklevel=3,
+            )
+        return 1 if given else self.n_init
+
+    def _start(self, X: Any, blocks: Blocks, k: int, rng: np.random.Generator) -> np.ndarray:
+        """The `k` float64 centres that `init` gives."""
+        start = self.init
+        if isinstance(start, str):
+            seed = seeding.plusplus if start == "k-means++" else seeding.random_rows
+            return seed(blocks, k, rng).centres
+        if callable(start):
+            start = start(X, k, random_state=check_random_state(int(rng.integers(2**32))))
+        centres = checked_centres(start, self._unit)
+        for size, wanted, what in zip(
+            centres.shape, (k, blocks.shape[1]), ("clusters", "features of the data"), strict=True
+        ):
+            if size != wanted:
+                raise ValueError(
+                    f"The shape of the initial centers {centres.shape} does not match the number "
+                    f"of {what} {wanted}."
+                )
+        return centres
+
+    def _warn_if_unused(self, weights: np.ndarray) -> None:
+        if (used := np.count_nonzero(weights)) < self.n_clusters:
+            warnings.warn(
+                f"Number of distinct clusters ({used}) found smaller than n_clusters "
+                f"({self.n_clusters}). Possibly due to duplicate points in X.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+
+    def _as_sklearn(self, kind: type) -> Any:
+        if self._unit:
+            raise ValueError(f"scikit-learn's {kind.__name__} has no metric='cosine'.")
+        model = super()._as_sklearn(kind)
+        model._n_features_out, model._n_threads = self._n_features_out, self.n_threads or 1
+        return model
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+def require_rows(n_samples: int, n_clusters: int) -> None:
+    """Refuse fewer rows than clusters."""
+    if n_samples < n_clusters:
+        raise ValueError(f"n_samples={n_samples} should be >= n_clusters={n_clusters}.")
+
+
+def checked_centres(given: Any, unit: bool) -> np.ndarray:
+    """A user's centres as a finite float64 matrix, of length one if `unit`."""
+    centres = np.array(given.toarray() if sparse.issparse(given) else given, np.float64, order="C")
+    if centres.ndim != 2 or centres.size == 0:
+        raise ValueError(
+            f"Centres must have the shape (n_clusters, n_features), not {centres.shape}."
+        )
+    centres = unit_rows(centres) if unit else centres
+    if not np.abs(centres).max() <= LARGEST:
+        row = np.argmin((np.abs(centres) <= LARGEST).all(axis=1))
+        zero = ", or is all zeros and so has no direction" * unit
+        raise ValueError(f"Centre {row} contains NaN, infinity or a value above {LARGEST}{zero}.")
+    return centres
+
+
+def _assign(block: Block, centres: Centres, unit: bool) -> tuple[Array, Array]:
+    labels = assignment.nearest(block, centres, unit)
+    squares = block.kernels.distances(block.rows, centres, labels)
+    xp = block.kernels.xp
+    return labels, xp.multiply(squares, 0.5, out=squares) if unit else xp.sqrt(squares, out=squares)
+
+
+def _transform(block: Block, centres: Centres, dtype: np.dtype, unit: bool) -> Array:
+    matrix = block.kernels.distance_matrix(block.rows, centres.values, dtype, root=not unit)
+    if not block.kernels.xp.isfinite(matrix[:, 0]).all():
+        refuse(block, unit)
+    if unit:
+        matrix *= 0.5
+    return matrix

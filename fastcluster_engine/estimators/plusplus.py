@@ -1,0 +1,59 @@
+"""k-means++ seeding as a function."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.utils._param_validation import Interval, validate_params
+
+from fastcluster_engine.algorithms import seeding
+from fastcluster_engine.algorithms.survey import survey
+from fastcluster_engine.backends import choose_kernels
+from fastcluster_engine.blocks.inputs import as_input
+from fastcluster_engine.estimators.base import BACKEND_CONSTRAINTS, generator
+from fastcluster_engine.estimators.centroids import require_rows
+
+
+@validate_params(
+    {
+        "n_clusters": [Interval(Integral, 1, None, closed="left")],
+        "n_local_trials": [Interval(Integral, 1, None, closed="left"), None],
+        **BACKEND_CONSTRAINTS,
+    },
+    prefer_skip_nested_validation=True,
+)
+def kmeans_plusplus(
+    X: Any,
+    n_clusters: int,
+    *,
+    sample_weight: Any = None,
+    x_squared_norms: Any = None,
+    random_state: Any = None,
+    n_local_trials: int | None = None,
+    backend: str = "auto",
+    n_threads: int | None = None,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Choose starting centres among the rows of `X` by greedy k-means++.
+
+    Each centre is the best of `n_local_trials` rows (by default 2 + ln k) drawn by weight times
+    squared distance. `x_squared_norms` is accepted as in scikit-learn, and is not needed.
+
+    Returns the centres, of shape (n_clusters, n_features), and their row numbers.
+
+    >>> centres, numbers = kmeans_plusplus([[0.0], [0.0], [9.0]], 2, random_state=0)
+    >>> sorted(centres.ravel().tolist())
+    [0.0, 9.0]
+    """
+    data = as_input(X)
+    n, d = data.shape
+    require_rows(n, n_clusters)
+    if x_squared_norms is not None and len(x_squared_norms) != n:
+        raise ValueError(
+            f"The length of x_squared_norms {len(x_squared_norms)} should be equal to the length "
+            f"of n_samples {n}."
+        )
+    kernels = choose_kernels(backend, n_threads, data.data, n * d * n_clusters)
+    blocks = data.blocks(kernels, sample_weight)
+    survey(blocks)
+    seeds = seeding.plusplus(blocks, n_clusters, generator(random_state), n_local_trials)
+    return seeds.centres.astype(blocks.dtype), seeds.numbers

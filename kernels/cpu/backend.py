@@ -1,0 +1,9 @@
+"""The `cpu` backend, assembled from its families of kernels."""
+
+from fastcluster_engine.kernels.cpu.kmeans import CpuKMeans
+from fastcluster_engine.kernels.cpu.moments import CpuMoments
+from fastcluster_engine.kernels.cpu.pairs import CpuPairs
+
+
+class CpuKernels(CpuKMeans, CpuMoments, CpuPairs):
+    """The `cpu` backend."""

@@ -1,0 +1,200 @@
+"""Vector loads from raw addresses: the only code that knows how users' values are stored.
+
+A `like` argument is a C pointer that carries an element type, with uint16 standing for float16.
+Values are loaded as float64 unless they are int32 words, which stay as they are.
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from fastcluster_engine.kernels.cpu.simd import (
+    I32,
+    I64,
+    Vector,
+    broadcast,
+    call,
+    instruction,
+    join,
+    pointer,
+    shuffle,
+    suffix,
+)
+from fastcluster_engine.kernels.cpu.target import HALVES
+
+_KINDS = ("f8", "f4", "f2", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1")
+_LIKE = {types.float64: "f8", types.float32: "f4", types.uint16: "f2", types.uint8: "u1"}
+_SWAPPED = 16
+_F32, _F64 = ir.FloatType(), ir.DoubleType()
+
+
+def type_code(dtype: np.dtype) -> int:
+    """The number by which `load_coded` knows a type and its byte order."""
+    return _KINDS.index(dtype.str[1:].replace("b", "u")) + _SWAPPED * (not dtype.isnative)
+
+
+def _element(kind: str) -> Any:
+    return {"f8": _F64, "f4": _F32}.get(kind, ir.IntType(8 * int(kind[1])))
+
+
+def _from_halves(builder: Any, raw: Any) -> Any:
+    lanes = raw.type.count
+    floats, words = ir.VectorType(_F32, lanes), ir.VectorType(I32, lanes)
+    if HALVES:
+        return builder.fpext(builder.bitcast(raw, ir.VectorType(ir.HalfType(), lanes)), floats)
+
+    def word(value: int) -> Any:
+        return ir.Constant(words, [value] * lanes)
+
+    moved = builder.shl(builder.sext(raw, words), word(13))
+    exponent = builder.and_(moved, word(0x0F800000))
+    special = builder.icmp_signed("==", exponent, word(0x0F800000))
+    moved = builder.select(
+        special, builder.or_(moved, word(0x7F800000)), builder.and_(moved, word(~0x70000000))
+    )
+    return builder.fmul(builder.bitcast(moved, floats), ir.Constant(floats, [2.0**112] * lanes))
+
+
+def _widen(builder: Any, raw: Any, kind: str) -> Any:
+    doubles = ir.VectorType(_F64, raw.type.count)
+    if kind[0] != "f":
+        return (builder.sitofp if kind[0] == "i" else builder.uitofp)(raw, doubles)
+    raw = _from_halves(builder, raw) if kind == "f2" else raw
+    return raw if kind == "f8" else builder.fpext(raw, doubles)
+
+
+def _read(builder: Any, address: Any, kind: Any) -> Any:
+    return builder.load(builder.inttoptr(address, kind.as_pointer()), align=1)
+
+
+def _lanes(builder: Any, vector: Any) -> list[Any]:
+    return [builder.extract_element(vector, I32(lane)) for lane in range(vector.type.count)]
+
+
+def _read_each(builder: Any, addresses: list[Any], element: Any) -> Any:
+    result = ir.Constant(ir.VectorType(element, len(addresses)), None)
+    for lane, address in enumerate(addresses):
+        result = builder.insert_element(result, _read(builder, address, element), I32(lane))
+    return result
+
+
+def _at_column(builder: Any, addresses: Any, column: Any, kind: str) -> list[Any]:
+    offset = builder.mul(column, I64(int(kind[1])))
+    return [builder.add(address, offset) for address in _lanes(builder, addresses)]
+
+
+@instruction
+def load_run(like: Any, address: Any, at: Any, lanes: int) -> Any:
+    """Consecutive values of the row at `address`, from column `at`."""
+    kind = _LIKE[like.dtype]
+
+    def emit(_: Any, builder: Any, __: Any, address: Any, at: Any, ___: Any) -> Any:
+        start = builder.add(address, builder.mul(at, I64(int(kind[1]))))
+        return _widen(builder, _read(builder, start, ir.VectorType(_element(kind), lanes)), kind)
+
+    return Vector(types.float64, lanes), emit
+
+
+@instruction
+def load_column(like: Any, addresses: Any, at: Any) -> Any:
+    """Column `at` of the rows at a vector of addresses."""
+    kind = _LIKE[like.dtype]
+
+    def emit(_: Any, builder: Any, __: Any, rows: Any, at: Any) -> Any:
+        raw = _read_each(builder, _at_column(builder, rows, at, kind), _element(kind))
+        return _widen(builder, raw, kind)
+
+    return Vector(types.float64, addresses.lanes), emit
+
+
+@instruction
+def load_four_columns(like: Any, addresses: Any, at: Any) -> Any:
+    """Columns `at:at + 4` of those rows: one load for each row, then 4 x 4 transposes in place."""
+    words, lanes = like.dtype == types.int32, addresses.lanes
+    kind = "i4" if words else _LIKE[like.dtype]
+    result = types.UniTuple(Vector(types.int32 if words else types.float64, lanes), 4)
+
+    def emit(context: Any, builder: Any, _: Any, rows: Any, at: Any) -> Any:
+        def mix(a: Any, b: Any, pattern: tuple[int, ...]) -> Any:
+            picks = [
+                base + i % 4 + lanes * (i // 4) for base in range(0, lanes, 4) for i in pattern
+            ]
+            return shuffle(builder, a, b, picks)
+
+        four = ir.VectorType(_element(kind), 4)
+        runs = [_read(builder, start, four) for start in _at_column(builder, rows, at, kind)]
+        a, b, c, d = (join(builder, runs[first::4]) for first in range(4))
+        columns = [
+            mix(mix(a, b, pairs), mix(c, d, pairs), halves)
+            for pairs in ((0, 4, 1, 5), (2, 6, 3, 7))
+            for halves in ((0, 1, 4, 5), (2, 3, 6, 7))
+        ]
+        values = columns if words else [_widen(builder, column, kind) for column in columns]
+        return context.make_tuple(builder, result, values)
+
+    return result, emit
+
+
+@instruction
+def load_coded(code: Any, address: Any, stride: Any, numbers: Any) -> Any:
+    """The values at `address + stride * numbers`, of the type that `type_code` numbered."""
+    lanes = numbers.lanes
+
+    def emit(_: Any, builder: Any, code: Any, address: Any, stride: Any, rows: Any) -> Any:
+        each = _lanes(builder, rows)
+        starts = [builder.add(address, builder.mul(row, stride)) for row in each]
+        run = builder.add(
+            broadcast(builder, each[0], lanes), ir.Constant(rows.type, list(range(lanes)))
+        )
+        gaps = builder.bitcast(builder.icmp_signed("!=", rows, run), ir.IntType(lanes))
+        consecutive = builder.icmp_signed("==", gaps, gaps.type(0))
+        swapped = builder.icmp_signed(">=", code, I64(_SWAPPED))
+        result = cgutils.alloca_once(builder, ir.VectorType(_F64, lanes))
+        done = builder.append_basic_block()
+        switch = builder.switch(builder.and_(code, I64(_SWAPPED - 1)), done)
+        for number, kind in enumerate(_KINDS):
+            switch.add_case(I64(number), case := builder.append_basic_block())
+            builder.position_at_end(case)
+            vector = ir.VectorType(ir.IntType(8 * int(kind[1])), lanes)
+            slot = cgutils.alloca_once(builder, vector)
+            dense = builder.and_(consecutive, builder.icmp_signed("==", stride, I64(int(kind[1]))))
+            with builder.if_else(dense) as (together, apart):
+                with together:
+                    builder.store(_read(builder, starts[0], vector), slot)
+                with apart:
+                    builder.store(_read_each(builder, starts, vector.element), slot)
+            if kind[1] != "1":
+                with cgutils.if_unlikely(builder, swapped):
+                    name = f"llvm.bswap.{suffix(vector)}"
+                    builder.store(call(builder, name, vector, builder.load(slot)), slot)
+            raw = builder.bitcast(builder.load(slot), ir.VectorType(_element(kind), lanes))
+            builder.store(_widen(builder, raw, kind), result)
+            builder.branch(done)
+        builder.position_at_end(done)
+        return builder.load(result)
+
+    return Vector(types.float64, lanes), emit
+
+
+@instruction
+def prefetch(address: Any) -> Any:
+    """Start fetching a line into the second-level cache. Any address is harmless."""
+
+    def emit(_: Any, builder: Any, value: Any) -> None:
+        where = builder.inttoptr(value, cgutils.voidptr_t)
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), where, I32(0), I32(2), I32(1))
+
+    return types.void, emit
+
+
+@instruction
+def address_of(array: Any, at: Any) -> Any:
+    """The address of an element of a contiguous array, or behind a C pointer."""
+
+    def emit(context: Any, builder: Any, values: Any, at: Any) -> Any:
+        return builder.ptrtoint(pointer(context, builder, array, values, at, 0), I64)
+
+    return types.int64, emit

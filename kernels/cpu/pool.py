@@ -1,0 +1,107 @@
+"""One fork-aware pool of threads, for serial kernels that release the GIL."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any, TypeVar
+
+import joblib
+from threadpoolctl import ThreadpoolController
+
+Result = TypeVar("Result")
+
+# Costs are rough counts of processor cycles.
+_WORTH_A_THREAD = 300_000
+"""Several times what it takes to wake one."""
+_LONGEST_TASK = 100_000_000
+"""Keeps Ctrl-C answered well within a second."""
+_EVEN_TASKS = 64
+"""A few for each core of a workstation."""
+
+
+@cache
+def _machine() -> tuple[int, list[Any]]:
+    return joblib.cpu_count(), ThreadpoolController().select(user_api="openmp").lib_controllers
+
+
+def default_threads() -> int:
+    """As many as affinity, cgroups, `OMP_NUM_THREADS` (which joblib sets) and threadpoolctl allow."""
+    cores, runtimes = _machine()
+    limits = [cores, max((runtime.num_threads for runtime in runtimes), default=cores)]
+    if hasattr(os, "sched_getaffinity"):
+        limits.append(len(os.sched_getaffinity(0)))
+    if (named := os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]).isdecimal():
+        limits.append(int(named))
+    return max(1, min(limits))
+
+
+@cache
+def _executor() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(max(1, (os.cpu_count() or 1) - 1), "fastcluster-engine")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_executor.cache_clear)
+
+
+def spans(count: int, cost: float, threads: int, multiple: int = 1) -> list[tuple[int, int]]:
+    """Cut `count` items of `cost` cycles each into tasks, which shrink so that threads end together.
+
+    Each task but the last has a `multiple` of items.
+    """
+    cuts, start = [], 0
+    least, most = _WORTH_A_THREAD / cost, _LONGEST_TASK / cost
+    while start < count:
+        left = count - start
+        share = left if threads == 1 or left < 2 * least else max(left / (2 * threads), least)
+        stop = min(count, start + (int(min(share, most)) // multiple + 1) * multiple)
+        cuts.append((start, stop))
+        start = stop
+    return cuts
+
+
+def even_spans(count: int, cost: float, multiple: int = 1) -> list[tuple[int, int]]:
+    """Cuts that are the same for any number of threads, for work whose rounding depends on them."""
+    share = min(max(count / _EVEN_TASKS, 4 * _WORTH_A_THREAD / cost), _LONGEST_TASK / cost)
+    step = (int(share) // multiple + 1) * multiple
+    return [(start, min(count, start + step)) for start in range(0, count, step)]
+
+
+def run(
+    task: Callable[[Any, int, int], Result],
+    cuts: list[tuple[int, int]],
+    threads: int,
+    scratch: Callable[[], Any] = tuple,
+) -> list[Result]:
+    """Return `task(own, start, stop)` for each cut, in order. `own` is a thread's `scratch()`.
+
+    The caller works too, so a busy pool delays nothing. No task is running when this returns or
+    raises. Tasks must not call BLAS, whose threads would compete with these.
+    """
+    if len(cuts) == 1:
+        return [task(scratch(), *cuts[0])]
+    results: list[Any] = [None] * len(cuts)
+    waiting = list(enumerate(cuts))[::-1]
+
+    def work() -> None:
+        own = None
+        try:
+            while True:
+                try:
+                    index, cut = waiting.pop()
+                except IndexError:
+                    return
+                own = scratch() if own is None else own
+                results[index] = task(own, *cut)
+        finally:
+            waiting.clear()
+
+    helpers = [_executor().submit(work) for _ in range(min(threads, len(cuts)) - 1)]
+    try:
+        work()
+    finally:
+        for failure in [helper.exception() for helper in helpers if not helper.cancel()]:
+            if failure is not None:
+                raise failure
+    return results

@@ -1,0 +1,253 @@
+"""Reading users' rows from a kernel, whatever their type and layout.
+
+A *source* is an int64 array that says where the values are, and holds the addresses of three small
+readers compiled for them. Kernels call `read_tile`, `read_rows` and `decide`, so each big kernel is
+compiled once for all inputs. Rows are named by int64 `numbers`, from the offset `at`.
+"""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import overload
+
+from fastcluster_engine.kernels.cpu.loads import (
+    address_of,
+    load_coded,
+    load_column,
+    load_four_columns,
+    load_run,
+    prefetch,
+    type_code,
+)
+from fastcluster_engine.kernels.cpu.simd import (
+    convert,
+    instruction,
+    item,
+    lane,
+    load,
+    put,
+    splat,
+    store,
+)
+from fastcluster_engine.kernels.cpu.target import DOUBLES, FLOATS
+from fastcluster_engine.kernels.jit import callback, inlined
+from fastcluster_engine.kernels.protocol.rows import Columns
+
+# The fields of a source. Each column then has three: its address, its stride and its type code.
+_TILE, _ROWS, _DECIDE, WIDTH, _FACTORS, _ROW_BYTES, _ADDRESS, _STRIDE, _CODE = range(9)
+_ROW_MAJOR = {"<f8": types.float64, "<f4": types.float32, "<f2": types.uint16, "|u1": types.uint8}
+"""Types with readers of their own, for when a row's values are adjacent."""
+_BY_COLUMN = types.int8
+_LINE = 64
+_MOST_PREFETCHED = 32 * _LINE
+"""The hardware follows a longer row by itself."""
+
+
+def make_source(block: np.ndarray | Columns, factors: np.ndarray | None, tile: type) -> np.ndarray:
+    """A source for tiles of `np.float32` or `np.float64`. The caller keeps the arguments alive.
+
+    Row i is read as its values times `factors[i]`, if there are factors.
+    """
+    like, row_bytes, width = _BY_COLUMN, 0, block.shape[1]
+    if isinstance(block, Columns):
+        columns = [
+            n for a in block.arrays for n in (a.ctypes.data, a.strides[0], type_code(a.dtype))
+        ]
+    elif block.dtype.str in _ROW_MAJOR and block.strides[1] == block.itemsize:
+        like, row_bytes = _ROW_MAJOR[block.dtype.str], width * block.itemsize
+        columns = [block.ctypes.data, block.strides[0]]
+    else:
+        first, (down, across), code = block.ctypes.data, block.strides, type_code(block.dtype)
+        columns = [n for j in range(width) for n in (first + j * across, down, code)]
+    scaling = 0 if factors is None else factors.ctypes.data
+    return np.array([*_readers(like, tile), width, scaling, row_bytes, *columns], np.int64)
+
+
+@cache
+def _readers(element: Any, tile: type) -> tuple[int, ...]:
+    to, count = types.CPointer, types.int64
+    head = to(types.int64), to(element), to(types.int64), count
+    doubles, lanes = to(types.float64), to(getattr(types, tile.__name__))
+    return (
+        callback(_read_tile, types.void(*head, doubles, types.float64, lanes)).address,
+        callback(_read_rows, types.void(*head, doubles, count)).address,
+        callback(_decide, types.void(*head, doubles, to(types.int32), doubles)).address,
+    )
+
+
+@instruction
+def _call(address: Any, arguments: Any) -> Any:
+    def emit(_: Any, builder: Any, address: Any, packed: Any) -> None:
+        values = [builder.extract_value(packed, i) for i in range(len(arguments))]
+        kind = ir.FunctionType(ir.VoidType(), [value.type for value in values])
+        builder.call(builder.inttoptr(address, kind.as_pointer()), values)
+
+    return types.void, emit
+
+
+@inlined
+def read_tile(
+    source: np.ndarray, numbers: np.ndarray, at: int, origin: np.ndarray, scale: float, tile: Any
+) -> None:
+    """Set `tile[j, i]` to (row i's value j - origin[j]) * scale, computed in float64.
+
+    `tile` is (at least d, a multiple of FLOATS), of the type that the source was made for.
+    """
+    rows = address_of(source, 0), 0, address_of(numbers, at), tile.shape[1]
+    _call(item(source, _TILE), rows + (address_of(origin, 0), scale, address_of(tile, 0)))  # noqa: RUF005
+
+
+@inlined
+def read_rows(
+    source: np.ndarray, numbers: np.ndarray, at: int, count: int, out: np.ndarray
+) -> None:
+    """Fill float64 `out[:count, :d]`. `numbers` must name rows up to a multiple of DOUBLES."""
+    rows = address_of(source, 0), 0, address_of(numbers, at), count
+    _call(item(source, _ROWS), rows + (address_of(out, 0), out.shape[1]))  # noqa: RUF005
+
+
+@inlined
+def decide(
+    source: np.ndarray,
+    numbers: np.ndarray,
+    count: int,
+    points: np.ndarray,
+    labels: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Set `out[i]` to the deciding distance of row `numbers[i]` from `points[labels[i]]`.
+
+    `points` is float64 and `labels` int32. The last pair is repeated up to a multiple of DOUBLES, so
+    `numbers`, `labels` and `out` need that much room.
+    """
+    for i in range(count, -(-count // DOUBLES) * DOUBLES):
+        put(numbers, i, item(numbers, i - 1))
+        put(labels, i, item(labels, i - 1))
+    rows = address_of(source, 0), 0, address_of(numbers, 0), count
+    pairs = address_of(points, 0), address_of(labels, 0), address_of(out, 0)
+    _call(item(source, _DECIDE), rows + pairs)
+
+
+@inlined
+def prefetch_row(source: np.ndarray, number: int) -> None:
+    """Start fetching a row that will be read soon."""
+    start = item(source, _ADDRESS) + number * item(source, _STRIDE)
+    size = item(source, _ROW_BYTES)
+    for address in range(start & -_LINE, start + min(size, _MOST_PREFETCHED), _LINE):
+        prefetch(address)
+
+
+@instruction
+def _adjacent(like: Any) -> Any:
+    """Whether a row's values are adjacent: a constant, so that the other path is compiled out."""
+    return types.boolean, lambda *_: ir.IntType(1)(like.dtype != _BY_COLUMN)
+
+
+@instruction
+def _typed(like: Any) -> Any:
+    """`like`, or any valid stand-in where the path that takes it is compiled out."""
+    result = types.CPointer(types.uint8) if like.dtype == _BY_COLUMN else like
+    return result, lambda _, __, value: value
+
+
+@instruction
+def _as_tile(values: Any, tile: Any) -> Any:
+    result = type(values)(tile.dtype, values.lanes)
+    return (
+        result,
+        lambda context, builder, value, _: (
+            value if result == values else builder.fptrunc(value, context.get_value_type(result))
+        ),
+    )
+
+
+def _column(source: Any, like: Any, numbers: Any, addresses: Any, j: int) -> Any:
+    """Column j of a vector of rows. Only its overloads are called."""
+
+
+@overload(_column, jit_options={"forceinline": True, "_nrt": False, "no_cpython_wrapper": True})
+def _(source: Any, like: Any, numbers: Any, addresses: Any, j: Any) -> Any:
+    def by_row(source: Any, like: Any, numbers: Any, addresses: Any, j: Any) -> Any:
+        return load_column(like, addresses, j)
+
+    def by_column(source: Any, like: Any, numbers: Any, addresses: Any, j: Any) -> Any:
+        at = 3 * j
+        return load_coded(source[_CODE + at], source[_ADDRESS + at], source[_STRIDE + at], numbers)
+
+    return by_column if like.dtype == _BY_COLUMN else by_row
+
+
+@inlined
+def _factors(source: Any, doubles: Any, numbers: Any) -> Any:
+    if source[_FACTORS]:
+        return load_column(doubles, numbers * 8 + source[_FACTORS], 0)
+    return convert(numbers * 0 + 1, np.float64)
+
+
+def _read_tile(
+    source: Any, like: Any, numbers: Any, lanes: int, origin: Any, scale: float, tile: Any
+) -> None:
+    width = source[WIDTH]
+    whole = width & -4 if _adjacent(like) else 0
+    for first in range(0, lanes, FLOATS):
+        rows = load(numbers, first, FLOATS)
+        addresses, factors = (
+            rows * source[_STRIDE] + source[_ADDRESS],
+            _factors(source, origin, rows),
+        )
+        for j in range(0, whole, 4):
+            four = load_four_columns(_typed(like), addresses, j)
+            for i in range(4):
+                moved = (four[i] * factors - origin[j + i]) * scale
+                store(tile, (j + i) * lanes + first, _as_tile(moved, tile))
+        for j in range(whole, width):
+            moved = (_column(source, like, rows, addresses, j) * factors - origin[j]) * scale
+            store(tile, j * lanes + first, _as_tile(moved, tile))
+
+
+def _read_rows(source: Any, like: Any, numbers: Any, count: int, out: Any, stride: int) -> None:
+    width = source[WIDTH]
+    whole = width & -DOUBLES if _adjacent(like) else 0
+    for first in range(0, count, DOUBLES):
+        rows, present = load(numbers, first, DOUBLES), min(DOUBLES, count - first)
+        addresses, factors = rows * source[_STRIDE] + source[_ADDRESS], _factors(source, out, rows)
+        for i in range(present if whole else 0):
+            address, factor = lane(addresses, i), lane(factors, i)
+            for j in range(0, whole, DOUBLES):
+                run = load_run(_typed(like), address, j, DOUBLES)
+                store(out, (first + i) * stride + j, run * factor)
+        for j in range(whole, width):
+            column = _column(source, like, rows, addresses, j) * factors
+            for i in range(DOUBLES):
+                if i < present:
+                    out[(first + i) * stride + j] = lane(column, i)
+
+
+def _decide(
+    source: Any, like: Any, numbers: Any, count: int, points: Any, labels: Any, out: Any
+) -> None:
+    width = source[WIDTH]
+    whole = width & -4 if _adjacent(like) else 0
+    for first in range(0, count, DOUBLES):
+        rows = load(numbers, first, DOUBLES)
+        addresses, factors = rows * source[_STRIDE] + source[_ADDRESS], _factors(source, out, rows)
+        others = convert(load(labels, first, DOUBLES), np.int64) * (8 * width) + address_of(
+            points, 0
+        )
+        total = splat(0.0, DOUBLES)
+        for j in range(0, whole, 4):
+            x, c = (
+                load_four_columns(_typed(like), addresses, j),
+                load_four_columns(points, others, j),
+            )
+            for i in range(4):
+                difference = x[i] * factors - c[i]
+                total += difference * difference
+        for j in range(whole, width):
+            column = _column(source, like, rows, addresses, j)
+            difference = column * factors - load_column(points, others, j)
+            total += difference * difference
+        store(out, first, total)

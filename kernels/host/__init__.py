@@ -1,0 +1,1 @@
+"""Compiled sequential steps, which run on the host whatever the backend."""

@@ -1,0 +1,63 @@
+"""The decorators that compile Python for the CPU."""
+
+import hashlib
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core import sigutils
+from numba.core.ccallback import CFunc
+
+_ROOT = Path(__file__).parent
+
+# With no runtime there is no reference counting, and no allocation: callers pass scratch in.
+_OPTIONS = {"_nrt": False, "error_model": "numpy"}
+_compile = partial(numba.jit, no_cfunc_wrapper=True, **_OPTIONS)
+
+
+@cache
+def _digest(folder: Path) -> str:
+    sources = (
+        path for home in (folder, _ROOT / "cpu", _ROOT) for path in sorted(home.glob("*.py"))
+    )
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
+
+
+def _tag(function: Callable[..., Any]) -> None:
+    # Numba's cache notices a change only in the function's own file, so the cached name carries a
+    # digest of all that it may call: the files of its own folder, of `cpu/` and of this one.
+    digest = _digest(Path(function.__code__.co_filename).parent)
+    function.__qualname__ = f"{function.__name__}_{digest}"
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile a function that Python calls. It releases the GIL, and is cached on disk."""
+    _tag(function)
+    compiled = _compile(nogil=True)(function)
+    with suppress(RuntimeError):  # Nowhere is writable, so each process compiles.
+        compiled.enable_caching()
+    return compiled
+
+
+@cache
+def callback(function: Callable[..., Any], signature: Any) -> Any:
+    """Compile a C function, which kernels call by its `address` and so need not be compiled with."""
+    _tag(function)
+    compiled = CFunc(function, sigutils.normalize_signature(signature), {}, dict(_OPTIONS))
+    with suppress(RuntimeError):
+        compiled.enable_caching()
+    compiled.compile()
+    return compiled
+
+
+def part(function: Callable[..., Any]) -> Any:
+    """Compile a function that only compiled code calls."""
+    return _compile(no_cpython_wrapper=True)(function)
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """A `part` that is always inlined, as one that takes or returns vectors must be."""
+    return _compile(no_cpython_wrapper=True, forceinline=True)(function)

@@ -1,0 +1,11 @@
+"""What a backend must do. Each family of kernels has its contract in a file of this package."""
+
+from typing import Protocol
+
+from fastcluster_engine.kernels.protocol.kmeans import KMeansKernels
+from fastcluster_engine.kernels.protocol.moments import MomentKernels
+from fastcluster_engine.kernels.protocol.pairs import PairKernels
+
+
+class Kernels(KMeansKernels, MomentKernels, PairKernels, Protocol):
+    """A backend."""

@@ -1,0 +1,132 @@
+"""The kernels of k-means and its seeding. Every backend gives the same bits from each."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from fastcluster_engine.kernels.fixed_point import FixedPoint
+from fastcluster_engine.kernels.protocol.rows import Array, RowKernels, Rows
+
+
+@dataclass(slots=True)
+class Centres:
+    """Finite points to measure rows against."""
+
+    values: Array
+    """(k, d) float64, C order."""
+    previous: Array | None = None
+    """The `values` of the last `lloyd` step, from which its bounds are carried over."""
+    packed: Any = None
+    """A backend's own form of them, made on first use and shared by all blocks."""
+
+
+class LloydState(Protocol):
+    """What a backend keeps beside a block between iterations."""
+
+    @property
+    def labels(self) -> Array:
+        """(n,) int32."""
+
+
+@dataclass(frozen=True)
+class Sums:
+    """Weighted sums of rows by label, in fixed point: exact, and free of order."""
+
+    words: Array
+    """(k, scale.words, d + 1) int64. The last column sums the weights."""
+    scale: FixedPoint
+
+    def merge(self, other: "Sums") -> "Sums":
+        return Sums(self.words + other.words, self.scale)
+
+
+@dataclass(frozen=True)
+class Means:
+    """The centres that `Sums` imply."""
+
+    centres: Array
+    shift: float
+    """The sum of their squared distances from the centres before, to rounding."""
+    empty: int
+    """How many clusters have no weight."""
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Rows listed by centre: those of centre c are at `starts[c]:starts[c + 1]`, ascending."""
+
+    starts: np.ndarray
+    rows: np.ndarray
+    """int32."""
+    distances: np.ndarray
+
+
+@dataclass(frozen=True)
+class Draw:
+    """Rows by falling priority, and by rising number among equals. Priorities are above zero."""
+
+    rows: np.ndarray
+    priorities: np.ndarray
+    size: int
+    """The most rows that it may hold."""
+
+    @classmethod
+    def of(cls, rows: np.ndarray, priorities: np.ndarray, size: int) -> "Draw":
+        """The `size` rows of highest priority among those given."""
+        floor = np.partition(priorities, -size)[-size] if len(rows) > size else 0.0
+        kept = (priorities >= floor) & (priorities > 0)
+        rows, priorities = rows[kept], priorities[kept]
+        order = np.lexsort((rows, -priorities))[:size]
+        return cls(rows[order], priorities[order], size)
+
+    def merge(self, other: "Draw") -> "Draw":
+        rows = np.concatenate((self.rows, other.rows))
+        return Draw.of(rows, np.concatenate((self.priorities, other.priorities)), self.size)
+
+
+class KMeansKernels(RowKernels, Protocol):
+    """All distances here are deciding distances. `weights` is (n,) float64, or None for ones."""
+
+    def nearest(self, rows: Rows, centres: Centres) -> Array:
+        """Each row's nearest centre as int32, or -1 where no distance is finite."""
+
+    def distances(self, rows: Rows, centres: Centres, labels: Array) -> Array:
+        """Each row's distance from the centre that its int32 label names, in a new array."""
+
+    def closer(self, rows: Rows, centres: Centres, limits: np.ndarray) -> Pairs:
+        """Every pair of a row and a centre whose distance is below the row's limit."""
+
+    def add_rows(self, rows: Rows, weights: Array | None, labels: Array, sums: Sums) -> None:
+        """Add each row to the sum that its int32 label names; -1 names none.
+
+        A negated weight takes away exactly what the weight added.
+        """
+
+    def lloyd(
+        self,
+        rows: Rows,
+        weights: Array | None,
+        centres: Centres,
+        sums: Sums,
+        state: LloydState | None,
+        room: int,
+    ) -> LloydState:
+        """Label each row with its nearest centre, and move it from its old label's sum to that one.
+
+        `state` is None when the rows are in no sum yet, or else the result of the step at
+        `centres.previous`, which may be overwritten. It holds at most max(12, `room`) bytes a row.
+        Rows are finite. They may be prepared anew for each step; the state outlives them.
+        """
+
+    def means(self, sums: Sums, before: Array, unit: bool) -> Means:
+        """Each cluster's decoded sum over its decoded weight; `before` where it has no weight.
+
+        With `unit` the mean is scaled as `prepare` scales a row, and is `before` where it is zero.
+        """
+
+    def draw(self, scores: Array, first: int, key: int | None, size: int) -> Draw:
+        """The `size` rows of highest priority, where `scores` is float64 and starts at row `first`.
+
+        A row's priority is its score over `draws.uniforms(key, its number)`; with no key, its score.
+        """

@@ -1,0 +1,94 @@
+"""Getting rows into a backend and out of it."""
+
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = Any
+"""An array of the backend's `xp`. Arguments typed `np.ndarray` are on the host."""
+
+Rows: TypeAlias = Any
+"""What `prepare` returns. Outside its backend, only `shape` may be read."""
+
+
+@dataclass(frozen=True)
+class Columns:
+    """A block held as one-dimensional NumPy arrays, each of its own type: a data frame, uncopied."""
+
+    arrays: tuple[np.ndarray, ...]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.arrays[0]), len(self.arrays)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "Columns":
+        return Columns(tuple(array[rows] for array in self.arrays))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.stack(self.arrays, axis=1, dtype=dtype)
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What one pass learns about each column. `mean` is not finite if any value is not."""
+
+    count: int
+    largest: np.ndarray
+    """The greatest magnitude."""
+    smallest: np.ndarray
+    """The least magnitude above zero; infinite for a column of zeros."""
+    mean: np.ndarray
+    scatter: np.ndarray
+    """The sum of squared deviations from the mean."""
+
+    def merge(self, other: "Survey") -> "Survey":
+        """The survey of both sets of rows, by Chan's update."""
+        count = self.count + other.count
+        with np.errstate(all="ignore"):
+            step, share = other.mean - self.mean, other.count / count
+            return Survey(
+                count,
+                np.maximum(self.largest, other.largest),
+                np.minimum(self.smallest, other.smallest),
+                self.mean + step * share,
+                self.scatter + other.scatter + step * step * (self.count * share),
+            )
+
+
+class RowKernels(Protocol):
+    """The part of a backend that every family of kernels builds on.
+
+    The *deciding distance* of a row x and a point c is the sum of (x[j] - c[j])^2 in float64, added
+    in column order with no FMA. Every comparison of distances is settled by it, and the lowest
+    index wins a tie.
+    """
+
+    @property
+    def name(self) -> str:
+        """The backend's name, as users give it."""
+
+    @property
+    def xp(self) -> ModuleType:
+        """NumPy, or the module that stands for it on the device."""
+
+    def to_device(self, array: np.ndarray) -> Array:
+        """`array` as an array of `xp`, copied only if it must be."""
+
+    def to_host(self, array: Array) -> np.ndarray:
+        """An array of `xp` as a NumPy array, copied only if it must be."""
+
+    def prepare(self, block: Any, unit: bool = False) -> Rows:
+        """Wrap at least one row, without changing it or copying it on the host.
+
+        `block` is a matrix of any real type, strides and byte order, or `Columns`. Every kernel
+        sees its values converted to float64. With `unit`, it sees each row times 1 / sqrt(the row's
+        deciding distance from the origin), which is NaN for a row of zeros.
+        """
+
+    def take(self, rows: Rows, numbers: np.ndarray) -> np.ndarray:
+        """The rows with these numbers, as float64."""
+
+    def survey(self, rows: Rows) -> Survey:
+        """The range, mean and scatter of each column; the last two to rounding."""
