@@ -10,6 +10,7 @@ from typing import Any
 import numba
 from numba.core import sigutils
 from numba.core.ccallback import CFunc
+from numba.extending import overload
 
 _ROOT = Path(__file__).parent
 
@@ -61,3 +62,19 @@ def part(function: Callable[..., Any]) -> Any:
 def inlined(function: Callable[..., Any]) -> Any:
     """A `part` that is always inlined, as one that takes or returns vectors must be."""
     return _compile(no_cpython_wrapper=True, forceinline=True)(function)
+
+
+def by_type(versions: dict[type, Callable[..., Any]]) -> Any:
+    """An `inlined` function with a version for each named tuple class of its first argument."""
+
+    def function(*_: Any) -> None:
+        raise TypeError("Only compiled code can call this.")
+
+    options = {
+        "forceinline": True,
+        "no_cpython_wrapper": True,
+        "no_cfunc_wrapper": True,
+        **_OPTIONS,
+    }
+    overload(function, options, strict=False)(lambda *kinds: versions[kinds[0].instance_class])
+    return function

@@ -29,7 +29,6 @@ from fastcluster_engine.kernels.cpu.source import (
 from fastcluster_engine.kernels.cpu.target import DOUBLES
 from fastcluster_engine.kernels.jit import kernel
 from fastcluster_engine.kernels.protocol.rows import Columns, Survey
-from fastcluster_engine.kernels.reference.rows import PlainRows
 
 _BATCH = 32
 """Rows read at a time: a multiple of DOUBLES that stays in the first-level cache."""
@@ -55,6 +54,16 @@ class DenseRows:
     def source64(self) -> np.ndarray:
         """The same, for float64 tiles."""
         return make_source(self.block, self.factors, np.float64)
+
+    def take(self, numbers: slice | np.ndarray) -> np.ndarray:
+        """Some of the rows, as a new float64 array."""
+        values = np.array(
+            self.block[numbers], np.float64, order="C", copy=isinstance(numbers, slice) or None
+        )
+        if self.factors is not None:
+            with np.errstate(all="ignore"):
+                values *= self.factors[numbers, None]
+        return values
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A source holds addresses, which mean nothing in another process.
@@ -157,11 +166,7 @@ class CpuRows:
             return DenseRows(block, np.divide(1, np.sqrt(factors, out=factors), out=factors))
 
     def take(self, rows: DenseRows, numbers: np.ndarray) -> np.ndarray:
-        values = np.ascontiguousarray(PlainRows(rows.block, unit=False)[numbers])
-        if rows.factors is not None:
-            with np.errstate(all="ignore"):
-                values *= rows.factors[numbers, None]
-        return values
+        return rows.take(numbers)
 
     def survey(self, rows: DenseRows) -> Survey:
         (n, d), source = rows.shape, rows.source

@@ -136,6 +136,20 @@ def store(array: Any, at: Any, vector: Any) -> Any:
 
 
 @instruction
+def accumulate(array: Any, at: Any, vector: Any) -> Any:
+    """Add a vector to consecutive elements of an array of its type."""
+    assert array.dtype == vector.dtype
+
+    def emit(context: Any, builder: Any, values: Any, at: Any, value: Any) -> None:
+        where = pointer(context, builder, array, values, at, vector.lanes)
+        where = builder.bitcast(where, value.type.as_pointer())
+        add = builder.fadd if isinstance(vector.dtype, types.Float) else builder.add
+        builder.store(add(builder.load(where, align=1), value), where, align=1)
+
+    return types.void, emit
+
+
+@instruction
 def item(array: Any, at: Any) -> Any:
     """One element, without the test for a negative index that `array[at]` makes."""
     return array.dtype, lambda context, builder, values, at: builder.load(
@@ -257,6 +271,12 @@ def lowest_bit(mask: Any) -> Any:
 
 
 @instruction
+def bit_count(mask: Any) -> Any:
+    """How many bits of an int64 are set."""
+    return types.int64, lambda _, builder, value: builder.ctpop(value)
+
+
+@instruction
 def total(vector: Any) -> Any:
     """The sum of the lanes, added as a balanced tree."""
 
@@ -291,6 +311,15 @@ def reinterpret(vector: Any, dtype: Any) -> Any:
     """The same bits as lanes of another type."""
     new = dtype.instance_type
     result = Vector(new, vector.lanes * vector.dtype.bitwidth // new.bitwidth)
+    return result, lambda context, builder, value, _: builder.bitcast(
+        value, context.get_value_type(result)
+    )
+
+
+@instruction
+def as_element(vector: Any, array: Any) -> Any:
+    """`reinterpret`, as the type of an array whose elements are as wide."""
+    result = Vector(array.dtype, vector.lanes)
     return result, lambda context, builder, value, _: builder.bitcast(
         value, context.get_value_type(result)
     )

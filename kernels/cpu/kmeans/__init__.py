@@ -1,7 +1,129 @@
 """k-means on the CPU."""
 
-from fastcluster_engine.kernels.cpu.rows import CpuRows
+import numpy as np
+
+from fastcluster_engine.kernels.cpu import pool
+from fastcluster_engine.kernels.cpu.kmeans.labelling import (
+    Ledgers,
+    Packed,
+    State,
+    label,
+    make_plan,
+    packed,
+    pair_cost,
+)
+from fastcluster_engine.kernels.cpu.kmeans.plan import Plan
+from fastcluster_engine.kernels.cpu.kmeans.seeding import Found, deal, find_above, find_closer
+from fastcluster_engine.kernels.cpu.kmeans.sums import add_labelled, find_means
+from fastcluster_engine.kernels.cpu.kmeans.work import Work, make_work
+from fastcluster_engine.kernels.cpu.rows import CpuRows, DenseRows, read_cost
+from fastcluster_engine.kernels.cpu.target import LANES
+from fastcluster_engine.kernels.protocol.kmeans import (
+    Centres,
+    Draw,
+    LloydState,
+    Means,
+    Pairs,
+    Sums,
+)
+
+_DRAWN_AT_ONCE = 2**15
+"""Priorities that stay in the second-level cache."""
+_PAIRS_AT_ONCE = 2**15
+
+
+def _plan_for(rows: DenseRows, centres: Centres, room: int | None = None) -> Plan:
+    """The plan that other blocks have used for these centres, or else a new one."""
+    if isinstance(centres.packed, Packed):
+        return centres.packed.plan
+    return make_plan(rows, centres.values, room)
 
 
 class CpuKMeans(CpuRows):
     """Implements `KMeansKernels`."""
+
+    def nearest(self, rows: DenseRows, centres: Centres) -> np.ndarray:
+        state = State.new(_plan_for(rows, centres), rows.shape, bounded=False)
+        label(rows, centres, state, self.threads)
+        return state.labels
+
+    def distances(self, rows: DenseRows, centres: Centres, labels: np.ndarray) -> np.ndarray:
+        return self.distances_from(rows, centres.values, labels)
+
+    def lloyd(
+        self,
+        rows: DenseRows,
+        weights: np.ndarray | None,
+        centres: Centres,
+        sums: Sums,
+        state: LloydState | None,
+        room: int,
+    ) -> LloydState:
+        if not isinstance(state, State):
+            state = State.new(_plan_for(rows, centres, room), rows.shape, bounded=True)
+        label(rows, centres, state, self.threads, sums, weights)
+        return state
+
+    def add_rows(
+        self, rows: DenseRows, weights: np.ndarray | None, labels: np.ndarray, sums: Sums
+    ) -> None:
+        (n, width), source = rows.shape, rows.source
+        cuts = pool.spans(n, 2 * read_cost(width), self.threads)
+        ledgers = Ledgers(sums, weights, alone=self.threads == 1 or len(cuts) == 1)
+        pool.run(
+            lambda own, start, stop: add_labelled(source, labels, own, start, stop),
+            cuts,
+            self.threads,
+            ledgers.open,
+        )
+        ledgers.close()
+
+    def means(self, sums: Sums, before: np.ndarray, unit: bool) -> Means:
+        centres, (k, width) = np.empty_like(before), before.shape
+        given = sums.words, sums.scale.factors, 2.0**sums.scale.bits, before, unit, centres
+        cuts = pool.even_spans(k, 8 * read_cost(width))
+        parts = pool.run(lambda _, start, stop: find_means(*given, start, stop), cuts, self.threads)
+        shifts, empty = zip(*parts, strict=True)
+        return Means(centres, sum(shifts), sum(empty))
+
+    def closer(self, rows: DenseRows, centres: Centres, limits: np.ndarray) -> Pairs:
+        (n, width), k = rows.shape, len(centres.values)
+        pack = packed(centres, _plan_for(rows, centres))
+        layout, room = pack.plan.layout, k * LANES + min(n * k, _PAIRS_AT_ONCE)
+        given = rows.source, centres.values, layout, pack.floats, limits
+
+        def task(work: Work, start: int, stop: int) -> list[tuple[Found, int]]:
+            lists = []
+            while start < stop:
+                found = np.empty(room, np.int32), np.empty(room, np.int32), np.empty(room)
+                start, count = find_closer(*given, work, found, start, stop)
+                lists.append((found, count))
+            return lists
+
+        cuts = pool.spans(
+            n, 4 * read_cost(width) + k * pair_cost(width, False), self.threads, LANES
+        )
+        parts = pool.run(
+            task, cuts, self.threads, lambda: make_work(LANES, width, len(layout.order), 1)
+        )
+        lists, starts = [found for part in parts for found in part], np.zeros(k + 1, np.int64)
+        for found, count in lists:
+            deal(found, count, starts[1:], found[1][:0], found[2])
+        ends = np.cumsum(starts, out=starts).copy()
+        numbers, distances = np.empty(starts[-1], np.int32), np.empty(starts[-1])
+        for found, count in lists:
+            deal(found, count, ends, numbers, distances)
+        return Pairs(starts, numbers, distances)
+
+    def draw(self, scores: np.ndarray, first: int, key: int | None, size: int) -> Draw:
+        step = max(_DRAWN_AT_ONCE, size)
+        numbers, priorities = np.empty(2 * step + size, np.int64), np.empty(2 * step + size)
+        count, floor = 0, 0.0
+        for start in range(0, len(scores), step):
+            piece, lists = scores[start : start + step], (numbers[count:], priorities[count:])
+            count += find_above(piece, first + start, -1 if key is None else key, floor, *lists)
+            if count > step:  # A later row must now beat the lowest of the best so far.
+                best = Draw.of(numbers[:count], priorities[:count], size)
+                numbers[:size], priorities[:size] = best.rows, best.priorities
+                count, floor = size, best.priorities[-1]
+        return Draw.of(numbers[:count], priorities[:count], size)

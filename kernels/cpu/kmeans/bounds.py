@@ -1,0 +1,128 @@
+"""Bounds between iterations (Yinyang; with one group, Hamerly), and the rows that survive them.
+
+A row keeps an upper bound on its distance from its centre, and for each group a lower bound on its
+distance from the group's other centres. Centres' drifts loosen them. A group is searched only where its
+bound is no longer above the upper one. Each float32 step is rounded outwards.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastcluster_engine.kernels.cpu.kmeans.floats import DRIFTS, GROUP_DRIFTS, WILD
+from fastcluster_engine.kernels.cpu.kmeans.plan import Layout
+from fastcluster_engine.kernels.cpu.kmeans.work import BINS, LOW, UPPER, Work
+from fastcluster_engine.kernels.cpu.simd import (
+    bits,
+    gather,
+    item,
+    load,
+    lowest_bit,
+    maximum,
+    minimum,
+    put,
+    splat,
+    sqrt,
+    store,
+    total,
+    where,
+)
+from fastcluster_engine.kernels.cpu.target import LANES
+from fastcluster_engine.kernels.jit import inlined, part
+
+_UP, _DOWN = 1 + 2.0**-22, 1 - 2.0**-22
+
+
+class Bounds(NamedTuple):
+    """What a block keeps. Both arrays are padded to whole tiles."""
+
+    labels: np.ndarray
+    limits: np.ndarray
+    """(tiles, 1 + groups, LANES) float32: the upper bound, then the lower ones. May have no tiles."""
+
+
+@part
+def loosen(
+    bounds: Bounds, drifts: np.ndarray, layout: Layout, work: Work, start: int, stop: int
+) -> tuple[int, int]:
+    """Loosen the bounds of a chunk, and list its survivors in `work.keys[0]`.
+
+    Returns how many there are, and how many groups they need in all.
+    """
+    groups, places = len(layout.edges) - 1, len(layout.order)
+    count, needs = 0, splat(np.int32(0), LANES)
+    for first in range(start, stop, LANES):
+        at, labels = first * (1 + groups), load(bounds.labels, first, LANES)
+        upper = (load(bounds.limits, at, LANES) + gather(drifts, labels + DRIFTS * places)) * _UP
+        store(bounds.limits, at, upper)
+        needed = splat(np.int32(0), LANES)
+        for g in range(groups):
+            at += LANES
+            lower = (
+                load(bounds.limits, at, LANES) - item(drifts, GROUP_DRIFTS * places + g)
+            ) * _DOWN
+            store(bounds.limits, at, lower)
+            safe = lower > upper
+            needed, needs = where(safe, needed, needed | 1 << g), where(safe, needs, needs + 1)
+        store(work.words, 0, needed)
+        left = bits(needed > 0) & ((1 << min(LANES, stop - first)) - 1)
+        while left:
+            lane, left = lowest_bit(left), left & (left - 1)
+            own = item(layout.group, item(bounds.labels, first + lane))
+            put(work.keys, count, (item(work.words, lane) | 1 << own) << 32 | first + lane - start)
+            count += 1
+    return count, total(needs)
+
+
+@part
+def sort_survivors(work: Work, count: int, groups: int) -> int:
+    """Bring rows that need the same groups together, and return the offset of the sorted keys.
+
+    A radix sort in the order of the Gray code, in which neighbouring sets differ by one group.
+    """
+    at, to = 0, work.keys.shape[1]
+    for shift in range(32, 32 + groups if groups > 2 else 0, 8):
+        for digit in range(BINS):
+            put(work.hits, digit, 0)
+        for i in range(at, at + count):
+            digit = item(work.keys, i) >> shift & 255
+            put(work.hits, digit, item(work.hits, digit) + 1)
+        running = to
+        for rank in range(BINS):
+            digit = rank ^ rank >> 1
+            size = item(work.hits, digit)
+            put(work.hits, digit, running)
+            running += size
+        for i in range(at, at + count):
+            key = item(work.keys, i)
+            digit = key >> shift & 255
+            put(work.keys, item(work.hits, digit), key)
+            put(work.hits, digit, item(work.hits, digit) + 1)
+        at, to = to, at
+    return at
+
+
+@inlined
+def tighten(bounds: Bounds, work: Work, at: int, needed: int, whole: bool, count: int) -> None:
+    """Renew the tile's upper bounds, and the lower ones of the groups that were searched.
+
+    `whole` says that its rows are consecutive, and so are one tile of `limits`.
+    """
+    rows, low = bounds.limits.shape[1], load(work.lanes, LOW, LANES)
+    numbers = load(work.numbers, at, LANES)
+    store(work.hits, 0, (numbers & -LANES) * rows + (numbers & (LANES - 1)))
+    left = needed << 1 | 1
+    while left:
+        row, left = lowest_bit(left), left & (left - 1)
+        if row == 0:
+            half = load(work.lanes, UPPER, LANES)
+            limit = sqrt(minimum(half + half, np.inf)) * _UP  # NaN becomes infinity.
+        else:
+            half = load(work.lows, (rows + row - 2) * LANES, LANES) + low
+            limit = sqrt(minimum(maximum(half + half, 0), WILD)) * _DOWN
+        if whole:
+            store(bounds.limits, item(work.hits, 0) + row * LANES, limit)
+        else:
+            store(work.lanes, UPPER, limit)
+            for i in range(count):
+                put(bounds.limits, item(work.hits, i) + row * LANES, item(work.lanes, UPPER + i))

@@ -1,0 +1,220 @@
+"""The 8-bit screen: the bounds of `floats`, from products that are four times cheaper.
+
+With x' and c' the vectors rounded to bytes, |x.c - x'.c'| <= |x - x'||c| + |x'||c - c'|. Each product
+ab is at most (a^2 / t + t b^2) / 2 for any t, which splits it between e(x) and e(c). The two t are set
+where that is tight for a typical row and centre.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastcluster_engine.kernels.cpu.kmeans.floats import (
+    ERRORS,
+    TERMS,
+    TINY,
+    Floats,
+    read_next,
+    set_row_terms,
+)
+from fastcluster_engine.kernels.cpu.kmeans.plan import Layout
+from fastcluster_engine.kernels.cpu.kmeans.work import (
+    RESIDUE,
+    SCALE,
+    SQUARE,
+    Work,
+    code_words,
+    make_work,
+)
+from fastcluster_engine.kernels.cpu.loads import address_of, load_four_columns, prefetch
+from fastcluster_engine.kernels.cpu.panels import dot_bytes, whole_total
+from fastcluster_engine.kernels.cpu.simd import (
+    as_element,
+    convert,
+    fabs,
+    fma,
+    item,
+    load,
+    maximum,
+    minimum,
+    put,
+    rint,
+    splat,
+    sqrt,
+    store,
+)
+from fastcluster_engine.kernels.cpu.target import FLOATS, LANES, PANEL, VNNI
+from fastcluster_engine.kernels.jit import inlined, kernel, part
+
+WIDEST = 2**16
+"""Beyond this many columns a total could overflow int32."""
+_OFFSET = 128 if VNNI else 64
+"""Makes a row's bytes unsigned. Seven bits keep AVX2's pairs of products from saturating."""
+_SEGMENT = WIDEST if VNNI else 32
+"""Words summed between two conversions to float."""
+_ROW_NORM, _CENTRE_NORM = 160 - 4.5, 204 - 4.5
+"""Without VNNI each half of a segment is an int16 sum, and 160 * 204 < 2^15 bounds it. Rounding adds
+at most 4 to the norm of its 64 bytes."""
+FACT_WORDS = 4
+"""Words after a row's bytes: its scale, squared length and squared rounding error, and a spare."""
+_SCALES = 2
+"""The row of `Bytes.facts` after TERMS and ERRORS."""
+
+
+class Bytes(NamedTuple):
+    """Centres for the 8-bit screen."""
+
+    points: np.ndarray
+    """(places, words + FACT_WORDS) int32."""
+    facts: np.ndarray
+    """(3, places): as for `Floats`, then each place's scale."""
+    starts: np.ndarray
+    """(segments, places) int32: what cancels the rows' offset."""
+    slack: float
+    residue_weight: float
+    square_weight: float
+
+
+def pack_bytes(layout: Layout, floats: Floats, width: int) -> Bytes:
+    places, words = len(floats.points), code_words(width)
+    points = np.empty((places, words + FACT_WORDS), np.int32)
+    starts = np.zeros((-(-words // _SEGMENT), places), np.int32)
+    _encode_centres(floats.points.view(np.int32), points, starts, make_work(LANES, width, 0, 0))
+    scales, squares, residues = points[:, words : words + 3].view(np.float32).astype(float).T
+    middle = places // 2
+    typical = max(np.partition(squares, middle)[middle], TINY)
+    relative = min(max(math.sqrt(np.partition(residues, middle)[middle] / typical), 2.0**-9), 1.0)
+    ratio = min(max(math.sqrt(typical) / layout.length, 0.125), 8.0)
+    first, second = relative * (1.0 if VNNI else 1.3) / ratio, relative * ratio
+
+    # Float32 sums of products of bytes err by no more than four times what `floats` allows.
+    slack = 4 * floats.slack
+    extra = (first * squares + residues / second) * (0.5 + slack) + slack * squares
+    facts, real = floats.facts[:3].copy(), layout.order >= 0
+    facts[TERMS] -= extra
+    facts[ERRORS, layout.order[real]] += extra[real]
+    facts[_SCALES] = scales
+    return Bytes(points, facts, starts, slack, (0.5 + slack) / first, (0.5 + slack) * second)
+
+
+@part
+def _encode(work: Work, peak: float, norm: float, offset: int) -> None:
+    """Round the tile to bytes of at most `peak`, plus `offset`, and set SCALE, SQUARE and RESIDUE."""
+    zero, words = splat(np.float32(0), LANES), len(work.codes)
+    largest = longest = square = zero
+    for first in range(0, words, _SEGMENT):
+        low = high = zero
+        for j in range(4 * first * LANES, 4 * min(words, first + _SEGMENT) * LANES, 4 * LANES):
+            a, b = load(work.tile, j, LANES), load(work.tile, j + LANES, LANES)
+            c, d = load(work.tile, j + 2 * LANES, LANES), load(work.tile, j + 3 * LANES, LANES)
+            sizes = maximum(maximum(fabs(a), fabs(b)), maximum(fabs(c), fabs(d)))
+            largest = maximum(sizes, largest)
+            low, high = fma(a, a, fma(b, b, low)), fma(c, c, fma(d, d, high))
+        longest, square = maximum(maximum(low, high), longest), square + low + high
+    scale = largest / peak if VNNI else maximum(largest / peak, sqrt(longest) / norm)
+    scale = maximum(scale, 2.0**-55)
+    inverse, residue = 1.0 / scale, zero
+    for j in range(words):
+        word, lost = splat(np.int32(0), LANES), zero
+        for i in range(4):
+            x = load(work.tile, (4 * j + i) * LANES, LANES)
+            # A wild row's NaN becomes a valid byte. Its scores are never trusted.
+            code = minimum(maximum(rint(x * inverse), -peak), peak)
+            error = x - code * scale
+            lost = fma(error, error, lost)
+            word = word | ((convert(code, np.int32) + offset) & 255) << 8 * i
+        store(work.codes, j * LANES, word)
+        residue += lost
+    store(work.lanes, SCALE, scale)
+    store(work.lanes, SQUARE, square)
+    store(work.lanes, RESIDUE, residue)
+
+
+@part
+def _save(work: Work, at: int, out: np.ndarray) -> None:
+    """Write the encoded tile's rows to `out`, each at its number."""
+    words, stride = len(work.codes), out.shape[1]
+    for j in range(0, 3 * LANES, LANES):
+        store(work.words, LANES + j, as_element(load(work.lanes, SCALE + j, LANES), out))
+    for i in range(LANES):
+        row = item(work.numbers, at + i) * stride
+        for j in range(words):
+            put(out, row + j, item(work.codes, j * LANES + i))
+        for j in range(3):
+            put(out, row + words + j, item(work.words, (1 + j) * LANES + i))
+
+
+@inlined
+def _transpose(
+    rows: np.ndarray, work: Work, at: int, begin: int, end: int, out: Any, to: int
+) -> None:
+    """Copy the words `begin:end` of the tile's int32 rows into lanes, from `out[to]`."""
+    for half in range(0, LANES, FLOATS):
+        addresses = load(work.numbers, at + half, FLOATS) * (4 * rows.shape[1]) + address_of(
+            rows, 0
+        )
+        for j in range(begin, end, 4):
+            four = load_four_columns(rows, addresses, j)
+            for i in range(4):
+                store(out, to + (j - begin + i) * LANES + half, as_element(four[i], out))
+
+
+@kernel
+def _encode_centres(floats: np.ndarray, points: np.ndarray, starts: np.ndarray, work: Work) -> None:
+    places, words = len(points), len(work.codes)
+    for first in range(0, places, LANES):
+        for i in range(LANES):
+            put(work.numbers, i, min(first + i, places - 1))
+        _transpose(floats, work, 0, 0, floats.shape[1], work.tile, 0)
+        _encode(work, 127.0, _CENTRE_NORM, 0)
+        _save(work, 0, points)
+        for begin in range(0, words, _SEGMENT):
+            low = high = splat(np.int32(0), LANES)
+            for j in range(begin, min(words, begin + _SEGMENT)):
+                word = load(work.codes, j * LANES, LANES)
+                low += (word << 24 >> 24) + (word << 16 >> 24)
+                high += (word << 8 >> 24) + (word >> 24)
+            low, high = low * -_OFFSET, high * -_OFFSET
+            store(work.words, 0, low + high if VNNI else (low & 0xFFFF) | high << 16)
+            for i in range(min(LANES, places - first)):
+                put(starts, begin // _SEGMENT * places + first + i, item(work.words, i))
+
+
+def load_bytes(
+    screen: Any, source: Any, layout: Any, cache: Any, cached: Any, work: Any, at: Any, end: Any
+) -> None:
+    words, stride = len(work.codes), cache.shape[1]
+    if cached:
+        for i in range(at + LANES, min(end, at + 2 * LANES)):
+            start = address_of(cache, item(work.numbers, i) * stride)
+            for address in range(start & -64, start + 4 * stride, 64):
+                prefetch(address)
+        _transpose(cache, work, at, 0, words, work.codes, 0)
+        _transpose(cache, work, at, words, stride, work.lanes, SCALE)
+    else:
+        read_next(source, layout, work, at, end)
+        _encode(work, _OFFSET - 1.0, _ROW_NORM, _OFFSET)
+        if len(cache):
+            _save(work, at, cache)
+    square, residue = load(work.lanes, SQUARE, LANES), load(work.lanes, RESIDUE, LANES)
+    rounded = sqrt(square) + sqrt(residue)
+    error = fma(rounded * rounded, screen.square_weight + screen.slack, TINY)
+    set_row_terms(work, square, fma(residue, screen.residue_weight, error))
+
+
+def score_bytes(screen: Any, width: Any, place: Any, work: Any) -> None:
+    words, places, scale = (width + 3) >> 2, len(screen.points), load(work.lanes, SCALE, LANES)
+    for begin in range(0, words, _SEGMENT):
+        end, at = min(words, begin + _SEGMENT), begin // _SEGMENT * places + place
+        dot_bytes(
+            work.codes, screen.points, place, begin, end, screen.starts, at, work.words, LANES
+        )
+        for p in range(PANEL):
+            product = convert(whole_total(load(work.words, (1 + p) * LANES, LANES)), np.float32)
+            if begin == 0:
+                before = splat(item(screen.facts, place + p), LANES)
+            else:
+                before = load(work.scores, (place + p) * LANES, LANES)
+            scaled = product * item(screen.facts, _SCALES * places + place + p)
+            store(work.scores, (place + p) * LANES, fma(scaled, scale, before))

@@ -1,0 +1,82 @@
+"""What stays fixed while centres move: the frame of the screens, and the centres' groups."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fastcluster_engine.kernels.cpu.target import PANEL
+
+MOST_GROUPS = 16
+"""A row's groups are sorted as two bytes."""
+_LARGEST_SCALE = 480
+"""As an exponent. Keeps the deciding distance's underflow below the screens' absolute error."""
+_POWER_STEPS = 3
+
+
+class Layout(NamedTuple):
+    """Screens see (x - origin) * scale, and see the centres in places sorted by group."""
+
+    origin: np.ndarray
+    scale: float
+    length: float
+    """A typical row's length in the frame."""
+    order: np.ndarray
+    """int32: the centre at each place, then -1 up to a multiple of PANEL."""
+    edges: np.ndarray
+    """Group g has the places `edges[g]:edges[g + 1]`, whole panels."""
+    group: np.ndarray
+    """int32: each centre's group."""
+
+
+@dataclass(eq=False, slots=True)
+class Plan:
+    """A layout, and whether the 8-bit screen has paid so far. No result depends on either."""
+
+    layout: Layout
+    in_bytes: bool
+    cached: bool
+    """Whether there is room to keep the rows in bytes."""
+    saving: float = 0.0
+    """The cycles that the 8-bit screen has lately saved over the float32 one."""
+
+
+def make_layout(sample: np.ndarray, centres: np.ndarray, groups: int) -> Layout:
+    """Centre the frame on a sample of rows, by medians so that outliers cannot spoil it."""
+    k, middle = len(centres), len(sample) // 2
+    origin = np.partition(sample, middle, axis=0)[middle]
+    if not np.isfinite(origin).all():
+        origin = centres[0]
+    with np.errstate(all="ignore"):
+        moved = sample - origin
+        squares = np.sort(np.einsum("ij,ij->i", moved, moved))
+        size = math.sqrt(squares[middle] or squares[-1]) or np.abs(centres - origin).max()
+    length, exponent = math.frexp(size if 0 < size < np.inf else 1.0)
+    scale = math.ldexp(1.0, min(-exponent, _LARGEST_SCALE))
+
+    order, edges = np.arange(-(-k // PANEL) * PANEL, dtype=np.int32), [0]
+    order[k:] = -1
+    group = np.zeros(k, np.int32)
+    if groups > 1:
+        points = np.clip((centres - origin) * scale, -1e6, 1e6).astype(np.float32)
+        for number, members in enumerate(_split(points, np.arange(k), groups)):
+            order[edges[-1] : edges[-1] + len(members)], group[members] = members, number
+            edges.append(edges[-1] + len(members))
+        edges.pop()
+    return Layout(origin, scale, length, order, np.array([*edges, len(order)]), group)
+
+
+def _split(points: np.ndarray, members: np.ndarray, groups: int) -> list[np.ndarray]:
+    """Halve along the principal axis, again and again. Only the last group has a ragged panel."""
+    panels = -(-len(members) // PANEL)
+    if (groups := min(groups, panels)) == 1:
+        return [members]
+    x = points[members]
+    x -= x.mean(axis=0)
+    along = np.einsum("ij,j", x, x[np.einsum("ij,ij->i", x, x).argmax()])  # No BLAS threads.
+    for _ in range(_POWER_STEPS):
+        along = np.einsum("ij,j", x, np.einsum("ij,i", x, along / (np.abs(along).max() or 1)))
+    ranked, cut = members[along.argsort()], panels * (groups // 2) // groups * PANEL
+    halves = (ranked[:cut], groups // 2), (ranked[cut:], groups - groups // 2)
+    return [group for half, count in halves for group in _split(points, half, count)]

@@ -1,0 +1,93 @@
+"""The kernels of seeding: pairs within a limit, and draws by priority."""
+
+import numpy as np
+
+from fastcluster_engine.kernels.cpu.kmeans.floats import TINY, Floats
+from fastcluster_engine.kernels.cpu.kmeans.plan import Layout
+from fastcluster_engine.kernels.cpu.kmeans.search import list_pairs, load_tile, score_panel
+from fastcluster_engine.kernels.cpu.kmeans.work import LOW, SURE, Work
+from fastcluster_engine.kernels.cpu.simd import item, put
+from fastcluster_engine.kernels.cpu.source import decide
+from fastcluster_engine.kernels.cpu.target import LANES, PANEL
+from fastcluster_engine.kernels.draws import uniforms
+from fastcluster_engine.kernels.jit import inlined, kernel
+
+Found = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""int32 centres, int32 rows and their distances."""
+
+_uniform = inlined(uniforms)
+
+
+@kernel
+def find_closer(
+    source: np.ndarray,
+    centres: np.ndarray,
+    layout: Layout,
+    screen: Floats,
+    limits: np.ndarray,
+    work: Work,
+    found: Found,
+    start: int,
+    stop: int,
+) -> tuple[int, int]:
+    """List pairs below their row's limit while another tile's would fit in `found`.
+
+    Returns the row that it reached, and the number of pairs.
+    """
+    places, count = len(layout.order), 0
+    while start < stop and count + len(centres) * LANES <= len(found[0]):
+        rows = min(LANES, stop - start)
+        for i in range(2 * LANES):
+            put(work.numbers, i, min(start + i, stop - 1))
+        load_tile(screen, source, layout, work.codes, False, work, 0, 2 * LANES)
+        for i in range(rows):
+            half = item(limits, start + i) * layout.scale * layout.scale / 2
+            put(work.lanes, SURE + i, half * (1 + 2.0**-22) + TINY - item(work.lanes, LOW + i))
+        for place in range(0, places, PANEL):
+            score_panel(screen, len(layout.origin), place, work)
+        pairs = list_pairs(layout, work, 0, 0, places, (1 << rows) - 1, 0)
+        decide(source, work.pair_rows, pairs, centres, work.pair_centres, work.pair_distances)
+        for i in range(pairs):
+            row, distance = item(work.pair_rows, i), item(work.pair_distances, i)
+            put(found[0], count, item(work.pair_centres, i))
+            put(found[1], count, row)
+            put(found[2], count, distance)
+            count += distance < item(limits, row)
+        start += rows
+    return start, count
+
+
+@kernel
+def deal(
+    found: Found, count: int, ends: np.ndarray, rows: np.ndarray, distances: np.ndarray
+) -> None:
+    """Move pairs to the ends of their centres' lists, which advance. With no `rows`, only advance."""
+    for i in range(count):
+        centre = item(found[0], i)
+        to = item(ends, centre)
+        put(ends, centre, to + 1)
+        if len(rows):
+            put(rows, to, item(found[1], i))
+            put(distances, to, item(found[2], i))
+
+
+@kernel
+def find_above(
+    scores: np.ndarray,
+    first: int,
+    key: int,
+    floor: float,
+    numbers: np.ndarray,
+    priorities: np.ndarray,
+) -> int:
+    """List the rows whose priority is above `floor`, and return how many. A key of -1 is none."""
+    for i in range(len(scores)):
+        chance = 1.0 if key < 0 else _uniform(key, np.uint64(first + i))
+        put(priorities, i, item(scores, i) / chance)
+    count = 0
+    for i in range(len(scores)):
+        priority = item(priorities, i)
+        put(numbers, count, first + i)
+        put(priorities, count, priority)
+        count += priority > floor
+    return count
