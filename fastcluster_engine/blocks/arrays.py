@@ -1,4 +1,4 @@
-"""Arrays, lists and data frames as a block, copied only where their values are not plain numbers."""
+"""Arrays, lists and data frames as a block, copied only where they are not plain numbers."""
 
 from typing import Any
 
@@ -21,6 +21,25 @@ def as_block(X: Any) -> np.ndarray | Columns:
     if not named:
         return np.empty((len(X), 0))
     return Columns(tuple(_column(column, f"Column {name!r}") for name, column in named))
+
+
+def common_type(block: np.ndarray | Columns) -> np.dtype:
+    """The type of the block as one matrix."""
+    if isinstance(block, Columns):
+        return np.result_type(*{array.dtype for array in block.arrays})
+    return block.dtype
+
+
+def result_type(values: np.dtype) -> np.dtype:
+    """The type of centres, and of other results that follow rows of this type."""
+    return np.dtype(np.float32 if values.type is np.float32 else np.float64)
+
+
+def row_bytes(block: Any) -> int:
+    """What a row of the block takes in memory."""
+    if isinstance(block, Columns):
+        return sum(array.itemsize for array in block.arrays)
+    return block.dtype.itemsize * block.size // block.shape[0]
 
 
 def _without_na(column: Any) -> Any:

@@ -9,6 +9,7 @@ from scipy import sparse
 from fastcluster_engine.blocks.arrays import as_block
 from fastcluster_engine.blocks.memory import MemoryBlocks
 from fastcluster_engine.blocks.protocol import Blocks
+from fastcluster_engine.blocks.stream import Stream, StreamBlocks
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.rows import Columns
 
@@ -22,10 +23,26 @@ class Input:
 
     def described(self, X: Any) -> Any:
         """What scikit-learn should read the column names and count from, given the original."""
+        if isinstance(self.data, Stream) and self.data.columns is not None:
+            import pyarrow
+
+            return pyarrow.table({name: pyarrow.nulls(0) for name in self.data.columns})
         return X if isinstance(self.data, Columns) else self.data
+
+    def whole(self, needed_by: str) -> Any:
+        """The one block that holds every row, for an algorithm that cannot work block by block."""
+        if isinstance(self.data, Stream):
+            n, d = self.shape
+            raise ValueError(
+                f"{needed_by} needs all rows at once, so it cannot stream them. If these {n:,} x "
+                f"{d:,} values fit in memory, pass X.to_numpy()."
+            )
+        return self.data
 
     def blocks(self, kernels: Kernels, sample_weight: Any = None, unit: bool = False) -> Blocks:
         weights = None if sample_weight is None else _weights(sample_weight, self.shape[0])
+        if isinstance(self.data, Stream):
+            return StreamBlocks(self.data, kernels, weights, unit)
         return MemoryBlocks(self.data, kernels, weights, unit)
 
 
@@ -33,7 +50,7 @@ def as_input(X: Any) -> Input:
     """Recognise `X` and check its shape, without reading its values."""
     if sparse.issparse(X):
         raise TypeError("Sparse input is not supported. Convert it with X.toarray().")
-    data = as_block(X)
+    data = X if isinstance(X, Stream) else as_block(X)
     return Input(data, _checked_shape(data.shape))
 
 
@@ -55,7 +72,9 @@ def _weights(sample_weight: Any, count: int) -> np.ndarray:
     weights = np.asarray(sample_weight, np.float64)
     if weights.shape not in ((), (count,)):
         raise ValueError(f"sample_weight.shape == {weights.shape}, expected {(count,)}.")
-    weights = np.require(weights if weights.ndim else np.full(count, weights), requirements="CAW")
+    weights = np.require(
+        weights if weights.ndim else np.full(count, weights), requirements=["C", "A", "W"]
+    )
     if not (weights.min() >= 0 and weights.max() < np.inf):
         row = np.argmin((weights >= 0) & (weights < np.inf))
         raise ValueError(

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fastcluster_engine.blocks.outputs import on_host
 from fastcluster_engine.blocks.protocol import Block, PerRow, Summary
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.rows import Array
@@ -45,14 +46,22 @@ class LocalBlocks:
         return tuple(joined) if isinstance(result, tuple) else joined[0]
 
     def states(self) -> "LocalStates":
-        return LocalStates(self)
+        return LocalStates(self, lambda block: None)
+
+    def beside(self, values: PerRow) -> "LocalStates":
+        def share(block: Block) -> Array:
+            return self.kernels.to_device(values[block.first : block.first + block.rows.shape[0]])
+
+        if not isinstance(values, self.kernels.xp.ndarray):
+            values = on_host(values)
+        return LocalStates(self, share)
 
 
 class LocalStates:
     """`States`, in this process's memory."""
 
-    def __init__(self, blocks: LocalBlocks) -> None:
-        self._blocks = blocks
+    def __init__(self, blocks: LocalBlocks, initial: Callable[[Block], Any]) -> None:
+        self._blocks, self._initial = blocks, initial
         self._states: dict[int, Any] = {}
 
     def fold(
@@ -62,7 +71,7 @@ class LocalStates:
         total: Summary | None,
     ) -> Summary:
         for block in self._blocks:
-            self._states[block.first], total = step(block, self._states.get(block.first), total)
+            self._states[block.first], total = step(block, self._state(block), total)
         assert total is not None
         return total
 
@@ -71,7 +80,10 @@ class LocalStates:
         step: Callable[[Block, Any], Summary],
         merge: Callable[[Summary, Summary], Summary],
     ) -> Summary:
-        return self._blocks.fold(lambda block: step(block, self._states.get(block.first)), merge)
+        return self._blocks.fold(lambda block: step(block, self._state(block)), merge)
 
     def map(self, step: Callable[[Block, Any], Array]) -> PerRow:
-        return self._blocks.map(lambda block: step(block, self._states.get(block.first)))
+        return self._blocks.map(lambda block: step(block, self._state(block)))
+
+    def _state(self, block: Block) -> Any:
+        return self._states[block.first] if block.first in self._states else self._initial(block)

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from fastcluster_engine.blocks.arrays import common_type, result_type, row_bytes
 from fastcluster_engine.blocks.local import LocalBlocks
 from fastcluster_engine.blocks.protocol import Block
 from fastcluster_engine.kernels.protocol import Kernels
-from fastcluster_engine.kernels.protocol.rows import Columns
 
 
 class MemoryBlocks(LocalBlocks):
@@ -19,14 +19,9 @@ class MemoryBlocks(LocalBlocks):
     ) -> None:
         self.shape, self.kernels, self.unit = data.shape, kernels, unit
         self._weights = weights
-        if isinstance(data, Columns):
-            types = [array.dtype for array in data.arrays]
-            row_bytes, common = sum(t.itemsize for t in types), np.result_type(*set(types))
-        else:
-            row_bytes, common = data.dtype.itemsize * data.size // self.shape[0], data.dtype
-        self.dtype = np.dtype(np.float32 if common.type is np.float32 else np.float64)
+        self.dtype = result_type(common_type(data))
         placed = None if weights is None else kernels.to_device(weights)
-        self._block = Block(kernels, kernels.prepare(data, unit), placed, 0, row_bytes // 2)
+        self._block = Block(kernels, kernels.prepare(data, unit), placed, 0, row_bytes(data) // 2)
 
     def __iter__(self) -> Iterator[Block]:
         return iter((self._block,))

@@ -45,8 +45,8 @@ class States(Protocol):
         """Run `step(block, state, total) -> (state, total)` on each block, and return the total.
 
         A step may update both in place. Where blocks run apart, a step is given None for the total
-        and starts a new one, and these are merged in a fixed order. A state may be lost, or be ahead
-        after a retry, so a step checks it and rebuilds it from its parameters.
+        and starts a new one, and these are merged in a fixed order. A state may be lost, or be
+        ahead after a retry, so a step checks it and rebuilds it from its parameters.
         """
 
     def summarise(
@@ -84,10 +84,16 @@ class Blocks(Protocol):
         """Run `step` on each block, and merge the summaries in a fixed order."""
 
     def map(self, step: Callable[[Block], Array]) -> PerRow:
-        """Run `step` on each block, and join its results: an array, or a tuple of arrays, by row."""
+        """Run `step` on each block, and join its results, an array or a tuple of them, by row."""
 
     def take(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The rows with these numbers as the kernels see them, and their weights, as float64."""
 
     def states(self) -> States:
         """A new, empty state for each block."""
+
+    def beside(self, values: PerRow) -> States:
+        """States that are each block's share of `values`, which has an entry for each row.
+
+        A share is an array of the block's backend, and may be a view: steps must not change it.
+        """

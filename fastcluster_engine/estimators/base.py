@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fastcluster_engine.backends import choose_kernels
 from fastcluster_engine.blocks.inputs import Input, as_input
+from fastcluster_engine.blocks.outputs import on_host
 from fastcluster_engine.blocks.protocol import Blocks
 
 BACKEND_CONSTRAINTS: dict[str, Any] = {
@@ -33,6 +34,9 @@ class Estimator(BaseEstimator):
 
     backend: str
     n_threads: int | None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: on_host(value) for name, value in super().__getstate__().items()}
 
     def _input(self, X: Any, *, reset: bool) -> Input:
         """Check the shape of `X`, and record its columns or hold it to the recorded ones."""
@@ -57,5 +61,5 @@ class Estimator(BaseEstimator):
         model.set_params(**{name: copy(getattr(self, name)) for name in model.get_params()})
         for name, value in vars(self).items():
             if name.endswith("_") and name != "backend_":
-                setattr(model, name, copy(value))
+                setattr(model, name, copy(on_host(value)))
         return model

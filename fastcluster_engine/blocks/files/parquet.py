@@ -1,0 +1,141 @@
+"""Parquet files: plain columns of numbers, or one column of lists of them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import parquet
+
+from fastcluster_engine.blocks.arrays import as_block
+from fastcluster_engine.blocks.files.shard import File, Shard
+from fastcluster_engine.blocks.stream import Part, Values
+
+_BLOCK_VALUES = 2**22
+"""Decoding a list takes several times its values' memory, so blocks are smaller than for .npy."""
+_BUFFER_BYTES = 2**16
+"""With no buffer, each column of a row group would be read whole, however long it is."""
+
+
+def open_parquet(file: File, columns: Sequence[Any] | None) -> Shard:
+    """The shard of these columns: by default the one list column if there is one, or else all."""
+    with file.reading(pa.ArrowException):
+        footer = _footer(file)
+        schema = footer.schema.to_arrow_schema()
+        names = tuple(_default_columns(schema) if columns is None else columns)
+        kinds = _kinds(schema, names)
+        listed = len(names) == 1 and _is_list(kinds[0])
+        width = _list_width(file, names[0], kinds[0]) if listed else len(names)
+    dtypes = {_dtype(kind.value_type if listed else kind) for kind in kinds}
+    reader = _Reader(file, names, width or 1, listed)
+    sizes = [footer.row_group(group).num_rows for group in range(footer.num_row_groups)]
+    parts, start, count = [], 0, 0
+    for stop, size in enumerate(sizes, 1):
+        count += size
+        if stop == len(sizes) or count + sizes[stop] > reader.most_rows:
+            parts.append(Part(count, partial(reader.read, range(start, stop), count)))
+            start, count = stop, 0
+    parts = [part for part in parts if part.rows]
+    return Shard(file.path, parts, width, np.result_type(*dtypes), None if listed else names)
+
+
+@lru_cache(maxsize=8)
+def _footer(file: File) -> Any:
+    return parquet.read_metadata(file.path)
+
+
+def _open(file: File) -> Any:
+    return parquet.ParquetFile(
+        file.path,
+        metadata=_footer(file),
+        buffer_size=_BUFFER_BYTES,
+        pre_buffer=False,
+        page_checksum_verification=True,
+    )
+
+
+def _is_number(kind: Any) -> bool:
+    tests = pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal
+    return any(test(kind) for test in tests)
+
+
+def _is_list(kind: Any) -> bool:
+    tests = pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_list
+    return any(test(kind) for test in tests) and _is_number(kind.value_type)
+
+
+def _dtype(kind: Any) -> np.dtype:
+    return (
+        np.dtype(float) if pa.types.is_decimal(kind) else pa.array([], kind).to_numpy(False).dtype
+    )
+
+
+def _default_columns(schema: Any) -> list[str]:
+    index = (schema.pandas_metadata or {}).get("index_columns", ())
+    lists = [field.name for field in schema if _is_list(field.type)]
+    return lists if len(lists) == 1 else [name for name in schema.names if name not in index]
+
+
+def _kinds(schema: Any, names: tuple[Any, ...]) -> list[Any]:
+    if not names:
+        raise ValueError("it has no columns.")
+    for name in names:
+        if not isinstance(name, str) or schema.get_field_index(name) < 0:
+            how = "more than one column" if name in schema.names else "no column"
+            raise ValueError(f"it has {how} named {name!r}. Its columns are {schema.names}.")
+    kinds = [schema.field(name).type for name in names]
+    others = [f"{n!r} is {k}" for n, k in zip(names, kinds, strict=True) if not _is_number(k)]
+    if others and not (len(names) == 1 and _is_list(kinds[0])):
+        raise ValueError(
+            f"column {', '.join(others)}. Pass columns= with columns of numbers, or with one "
+            "column of lists of numbers."
+        )
+    return kinds
+
+
+def _list_width(file: File, name: str, kind: Any) -> int | None:
+    if pa.types.is_fixed_size_list(kind):
+        return kind.list_size
+    with _open(file) as opened:
+        for batch in opened.iter_batches(1, columns=[name], use_threads=False):
+            if not (first := batch.column(name)[0].values):
+                raise ValueError(f"row 0 has no values in column {name!r}.")
+            return len(first)
+    return None
+
+
+@dataclass(frozen=True)
+class _Reader:
+    file: File
+    names: tuple[str, ...]
+    width: int
+    listed: bool
+
+    @property
+    def most_rows(self) -> int:
+        return max(1, _BLOCK_VALUES // self.width)
+
+    def read(self, groups: range, count: int) -> Iterator[Values]:
+        """The `count` rows of these row groups, in blocks of about equal size."""
+        size, done = -(-count // -(-count // self.most_rows)), 0
+        with self.file.reading(pa.ArrowException), _open(self.file) as opened:
+            for batch in opened.iter_batches(size, groups, list(self.names), use_threads=False):
+                if self.listed:
+                    yield self._matrix(batch.column(self.names[0]), groups.start, done)
+                else:
+                    yield as_block(batch.select(self.names))
+                done += len(batch)
+            if done != count:
+                raise ValueError(f"{count} rows were promised, and {done} were found.")
+
+    def _matrix(self, lists: Any, group: int, done: int) -> np.ndarray:
+        lengths = lists.value_lengths().to_numpy(zero_copy_only=False)
+        for row in np.flatnonzero(lengths != self.width)[:1]:
+            before = sum(_footer(self.file).row_group(g).num_rows for g in range(group)) + done
+            raise ValueError(
+                f"row {before + row} has {np.nan_to_num(lengths[row]):.0f} values in column "
+                f"{self.names[0]!r}, not {self.width}."
+            )
+        return np.asarray(as_block(lists.flatten())).reshape(-1, self.width)

@@ -1,0 +1,113 @@
+"""Finding a set of files, and checking that they are the shards of one matrix."""
+
+import errno
+import glob
+import os
+import re
+from collections.abc import Iterable, Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from fastcluster_engine.blocks.files.npy import open_npy
+from fastcluster_engine.blocks.files.shard import File, Shard
+from fastcluster_engine.blocks.stream import Stream
+
+_PARQUET = (".parquet", ".parq", ".pq")
+
+AnyPath = str | os.PathLike[str]
+
+
+def scan(
+    path_or_glob: AnyPath | Iterable[AnyPath], columns: Any = None, cache: bool = False
+) -> Stream:
+    """The rows of .npy or Parquet files, which estimators read block by block on each pass.
+
+    Only the headers are read now. A fit gives what it would give on the same rows in memory.
+
+    Parameters
+    ----------
+    path_or_glob : path, or list of paths
+        A file, a folder of shards, or a pattern such as "data/part-*.parquet". The files of a
+        folder or pattern are taken in natural order: part-2 before part-10.
+    columns : name, number or list of them, optional
+        Names in Parquet, and numbers in .npy. For Parquet the default is the one column of lists
+        of numbers, if there is just one, and otherwise every column but a saved pandas index.
+    cache : bool, default=False
+        Keep the decoded blocks in memory, and during a fit on the GPU, after the first pass.
+
+    Returns
+    -------
+    Stream
+        With `shape`, `dtype`, `columns` and `to_numpy()`.
+    """
+    if columns is not None:
+        columns = (columns,) if isinstance(columns, str | Integral) else tuple(columns)
+        if not columns or len(set(columns)) < len(columns):
+            raise ValueError(f"columns must name at least one column, each once, not {columns}.")
+    shards: list[Shard] = []
+    for path in find_files(path_or_glob):
+        shard = _open(path, columns)
+        if shards and shard.names != shards[0].names:
+            _require_same_names(shard, shards[0])
+            shard = _open(path, shards[0].names)
+        shards.append(shard)
+    first = next((shard for shard in shards if shard.width is not None), shards[0])
+    for shard in shards:
+        if shard.width not in (None, first.width):
+            raise ValueError(
+                f"{shard.path} has {shard.width} values in a row, but {first.path} has "
+                f"{first.width}."
+            )
+    parts = [part for shard in shards for part in shard.parts]
+    shape = sum(part.rows for part in parts), first.width or 0
+    dtype = np.result_type(*{shard.dtype for shard in shards if shard.parts} or {first.dtype})
+    return Stream(parts, shape, dtype, first.names, cache)
+
+
+def find_files(
+    path_or_glob: AnyPath | Iterable[AnyPath], suffixes: tuple[str, ...] = (".npy", *_PARQUET)
+) -> list[str]:
+    """The files meant by paths or patterns. A folder means those in it that have these suffixes."""
+    if not isinstance(path_or_glob, str | os.PathLike):
+        if not (paths := [path for each in path_or_glob for path in find_files(each, suffixes)]):
+            raise ValueError("The list of files is empty.")
+        return paths
+    pattern = os.path.expanduser(path_or_glob)
+    if os.path.isfile(pattern):
+        return [pattern]
+    if os.path.isdir(pattern):
+        # Writers of data sets keep their own records under names that start with _ or a dot.
+        inside = glob.glob("**", root_dir=pattern, recursive=True)
+        names = [name for name in inside if f"{os.sep}_" not in os.sep + name]
+        found = [os.path.join(pattern, name) for name in names if name.lower().endswith(suffixes)]
+    else:
+        found = glob.glob(pattern, recursive=True)
+    if not (files := sorted(filter(os.path.isfile, found), key=_natural)):
+        raise FileNotFoundError(errno.ENOENT, "No data file matches", pattern)
+    return files
+
+
+def _natural(path: str) -> tuple[list[Any], str]:
+    runs = re.split(r"([0-9]+)", path)
+    return [int(run) if place % 2 else run for place, run in enumerate(runs)], path
+
+
+def _open(path: str, columns: Sequence[Any] | None) -> Shard:
+    if path.lower().endswith(".npy"):
+        return open_npy(File.at(path), columns)
+    if path.lower().endswith(_PARQUET):
+        from fastcluster_engine.blocks.files.parquet import open_parquet
+
+        return open_parquet(File.at(path), columns)
+    raise ValueError(f"scan reads files that end in .npy or .parquet, not {path}.")
+
+
+def _require_same_names(shard: Shard, first: Shard) -> None:
+    if set(shard.names or ()) != set(first.names or ()):
+        ours, theirs = (
+            f"the columns {list(s.names)}" if s.names else "no named columns"
+            for s in (shard, first)
+        )
+        raise ValueError(f"{shard.path} has {ours}, but {first.path} has {theirs}.")

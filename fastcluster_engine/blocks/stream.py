@@ -1,0 +1,201 @@
+"""Rows that are read again on each pass, a block at a time and ahead of the kernels."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import accumulate, islice
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from fastcluster_engine.blocks.arrays import common_type, result_type, row_bytes
+from fastcluster_engine.blocks.local import LocalBlocks
+from fastcluster_engine.blocks.protocol import Block
+from fastcluster_engine.kernels.cpu.pool import default_threads
+from fastcluster_engine.kernels.protocol import Kernels
+from fastcluster_engine.kernels.protocol.rows import Columns
+from fastcluster_engine.kernels.reference.rows import unit_rows
+
+Item = TypeVar("Item")
+Values: TypeAlias = np.ndarray | Columns
+
+_MOST_READERS = 4
+"""Each holds a block and a decoder's buffers."""
+
+
+@dataclass(frozen=True)
+class Part:
+    """Consecutive rows that can be read without those before them."""
+
+    rows: int
+    read: Callable[[], Iterable[Values]]
+    """Gives the same blocks each time, and never overwrites one. It runs on other threads."""
+    fetch: Callable[[np.ndarray], Values] | None = None
+    """Gives the part's rows by ascending number, where that costs less than reading them all."""
+
+    def take(self, numbers: np.ndarray) -> Iterator[Values]:
+        """The part's rows with these ascending numbers, in runs."""
+        if self.fetch is not None:
+            yield self.fetch(numbers)
+            return
+        first = 0
+        for block in self.read():
+            low, high = numbers.searchsorted((first, first + block.shape[0]))
+            yield block[numbers[low:high] - first]
+            if high == len(numbers):
+                return
+            first += block.shape[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Stream:
+    """Rows of a known shape that need not fit in memory. Pass it wherever `X` is expected."""
+
+    parts: Sequence[Part] = field(repr=False)
+    shape: tuple[int, int]
+    dtype: np.dtype
+    """A type that holds the values of every block."""
+    columns: tuple[str, ...] | None = None
+    """The names of the columns, if they have any."""
+    cache: bool = False
+    """Whether blocks stay in memory once all have been read."""
+    _kept: list[Values] = field(default_factory=list, init=False, repr=False)
+
+    @classmethod
+    def of(
+        cls,
+        read: Callable[[], Iterable[Values]],
+        shape: tuple[int, int],
+        dtype: Any,
+        columns: Sequence[str] | None = None,
+        cache: bool = False,
+    ) -> "Stream":
+        """The blocks that `read()` gives, which must be the same on every call."""
+        names = None if columns is None else tuple(columns)
+        return cls((Part(shape[0], read),), shape, np.dtype(dtype), names, cache)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def blocks(self, threads: int = 1) -> Iterator[Values]:
+        """Every block that has rows, in order."""
+        if self._kept:
+            yield from self._kept
+            return
+        kept, count = [], 0
+        for block in read_ahead((part.read for part in self.parts), threads):
+            count += block.shape[0]
+            self._check(block, count)
+            if block.shape[0]:
+                if self.cache:  # A copy, since a map holds its file open and can be paged out.
+                    kept.append(block := np.array(block, order="C"))
+                yield block
+        if count != self.shape[0]:
+            raise ValueError(f"X changed while it was read: {self.shape[0]} rows became {count}.")
+        self._kept[:] = kept
+
+    def take(self, numbers: np.ndarray, threads: int = 1) -> np.ndarray:
+        """The rows with these numbers, as float64. Parts that hold none of them are not read."""
+        parts = [Part(b.shape[0], tuple, b.__getitem__) for b in self._kept] or self.parts
+        order = np.argsort(numbers, kind="stable")
+        wanted, firsts = numbers[order], list(accumulate((p.rows for p in parts), initial=0))
+        cuts = wanted.searchsorted(firsts)
+        readers = (
+            partial(part.take, wanted[low:high] - first)
+            for part, first, low, high in zip(parts, firsts, cuts, cuts[1:], strict=False)
+            if high > low
+        )
+        rows, done = np.empty((len(numbers), self.shape[1])), 0
+        for run in read_ahead(readers, threads):
+            rows[order[done : done + run.shape[0]]] = np.asarray(run, np.float64)
+            done += run.shape[0]
+        if done != len(numbers):
+            raise ValueError("X changed while it was read: it has lost rows.")
+        return rows
+
+    def to_numpy(self) -> np.ndarray:
+        """All of the rows as one matrix, in memory."""
+        whole, first = np.empty(self.shape, self.dtype), 0
+        for block in self.blocks(default_threads()):
+            whole[first : first + block.shape[0]] = np.asarray(block)
+            first += block.shape[0]
+        return whole
+
+    def _check(self, block: Values, count: int) -> None:
+        if count > self.shape[0] or block.shape[1:] != self.shape[1:]:
+            raise ValueError(
+                f"X changed while it was read: a block of shape {block.shape} that ends at row "
+                f"{count} is no part of {self.shape}."
+            )
+        # Integers with nulls arrive as floats with NaN, which the survey names by row and column.
+        found = common_type(block)
+        if self.dtype.kind == "f" and not np.can_cast(found, self.dtype) and _finite(block):
+            raise ValueError(f"X has the type {self.dtype}, but a block of it has {found}.")
+
+
+def _finite(block: Values) -> bool:
+    return bool(np.isfinite(np.asarray(block)).all())
+
+
+def read_ahead(readers: Iterable[Callable[[], Iterable[Item]]], threads: int) -> Iterator[Item]:
+    """The items of each `reader()` in turn, while threads fetch the next item of the next few."""
+    waiting, width = iter(readers), min(threads, _MOST_READERS)
+    active: deque[tuple[Iterator[Item], Future[Item | None]]] = deque()
+
+    def items(reader: Callable[[], Iterable[Item]]) -> Iterator[Item]:
+        yield from reader()
+
+    with ThreadPoolExecutor(width, "fastcluster-engine-reader") as pool:
+
+        def fetching(source: Iterator[Item]) -> tuple[Iterator[Item], Future[Item | None]]:
+            return source, pool.submit(next, source, None)
+
+        # One more than the threads, so that a thread has work when its reader turns out to be done.
+        active.extend(fetching(items(reader)) for reader in islice(waiting, width + 1))
+        while active:
+            source, pending = active.popleft()
+            if (item := pending.result()) is None:
+                active.extend(fetching(items(reader)) for reader in islice(waiting, 1))
+            else:
+                active.appendleft(fetching(source))
+                yield item
+
+
+class StreamBlocks(LocalBlocks):
+    """`Blocks` over a `Stream`."""
+
+    def __init__(
+        self, stream: Stream, kernels: Kernels, weights: np.ndarray | None, unit: bool
+    ) -> None:
+        self.shape, self.kernels, self.unit = stream.shape, kernels, unit
+        self.dtype = result_type(stream.dtype)
+        self._stream, self._weights = stream, weights
+        self._threads: int = getattr(kernels, "threads", None) or default_threads()
+        self._sizes: dict[int, int] = {}
+        self._kept: list[Block] = []
+
+    def __iter__(self) -> Iterator[Block]:
+        return iter(self._kept) if self._kept else self._read()
+
+    def take(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        rows = self._stream.take(numbers, self._threads)
+        weights = np.ones(len(numbers)) if self._weights is None else self._weights[numbers]
+        return unit_rows(rows) if self.unit else rows, weights
+
+    def _read(self) -> Iterator[Block]:
+        kernels, cache, kept, first = self.kernels, self._stream.cache, [], 0
+        for values in self._stream.blocks(self._threads):
+            size, weights = values.shape[0], None
+            if self._sizes.setdefault(first, size) != size:  # Its state would no longer fit it.
+                raise ValueError(f"X changed while it was read: see the block at row {first}.")
+            if self._weights is not None:
+                weights = kernels.to_device(self._weights[first : first + size])
+            spare = row_bytes(values) // 2 if cache else 0
+            block = Block(kernels, kernels.prepare(values, self.unit), weights, first, spare)
+            if cache:
+                kept.append(block)
+            yield block
+            first += size
+        self._kept = kept
