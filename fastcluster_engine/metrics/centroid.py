@@ -1,0 +1,176 @@
+"""Scores from each cluster's centre and spread. They take linear time, and stream."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fastcluster_engine.algorithms.lloyd import no_sums
+from fastcluster_engine.algorithms.survey import survey
+from fastcluster_engine.blocks.protocol import Block
+from fastcluster_engine.kernels.fixed_point import FixedPoint
+from fastcluster_engine.kernels.protocol import Kernels
+from fastcluster_engine.kernels.protocol.kmeans import Centres, Sums
+from fastcluster_engine.kernels.protocol.rows import Array
+from fastcluster_engine.metrics.labelled import Labelled, labelled
+
+_MOST_PAIRS = 2**20
+"""Distances between centres held at a time."""
+
+
+@dataclass(frozen=True)
+class Spread:
+    """How each cluster's rows lie around its centre."""
+
+    weights: np.ndarray
+    squares: np.ndarray
+    """The weighted sum of squared distances."""
+    lengths: np.ndarray
+    """The weighted sum of distances."""
+    radii: np.ndarray
+    """The greatest distance."""
+
+    @classmethod
+    def of(cls, block: Block, labels: Array, centres: Centres) -> "Spread":
+        kernels, k = block.kernels, len(centres.values)
+        squares = kernels.to_host(kernels.distances(block.rows, centres, labels))
+        weights = None if block.weights is None else kernels.to_host(block.weights)
+        labels, radii = kernels.to_host(labels).astype(np.intp), np.zeros(k)
+        square_sums = np.bincount(labels, squares if weights is None else squares * weights, k)
+        lengths = np.sqrt(squares, out=squares)
+        np.maximum.at(radii, labels, lengths)
+        length_sums = np.bincount(labels, lengths if weights is None else lengths * weights, k)
+        return cls(np.bincount(labels, weights, k), square_sums, length_sums, radii)
+
+    def merge(self, other: "Spread") -> "Spread":
+        return Spread(
+            self.weights + other.weights,
+            self.squares + other.squares,
+            self.lengths + other.lengths,
+            np.maximum(self.radii, other.radii),
+        )
+
+
+@dataclass(frozen=True)
+class Clusters:
+    """The centres of clusters that all have weight, and the spread around them."""
+
+    centres: np.ndarray
+    spread: Spread
+    kernels: Kernels
+
+    @classmethod
+    def of(cls, data: Labelled) -> "Clusters":
+        """Three passes: one validates, one sums the rows exactly, and one measures them."""
+        blocks, kernels, k = data.blocks, data.blocks.kernels, len(data.names)
+        scale, labels = survey(blocks).fixed_point(blocks), blocks.beside(data.codes)
+        sums = labels.summarise(partial(_sums, k=k, scale=scale), Sums.merge)
+        means = kernels.means(sums, kernels.xp.zeros((k, blocks.shape[1])), False).centres
+        spread = labels.summarise(partial(Spread.of, centres=Centres(means)), Spread.merge)
+        return cls(kernels.to_host(means), spread, kernels)
+
+    @property
+    def within(self) -> float:
+        """The sum of squares within clusters: the inertia."""
+        return float(self.spread.squares.sum())
+
+    @property
+    def between(self) -> float:
+        """The sum of squares between clusters."""
+        weights, offsets = self.spread.weights, self.centres - self.centres[0]
+        offsets -= np.average(offsets, axis=0, weights=weights)
+        return float((weights * (offsets * offsets).sum(axis=1)).sum())
+
+    @property
+    def signal_to_variance(self) -> float:
+        if self.within == 0:
+            return math.inf if self.between else 0.0
+        return self.between / self.within
+
+    @property
+    def calinski_harabasz(self) -> float:
+        """Infinite where every row is on its centre."""
+        k = len(self.centres)
+        return self.signal_to_variance * (float(self.spread.weights.sum()) - k) / (k - 1)
+
+    @property
+    def davies_bouldin(self) -> float:
+        """Clusters with one centre are not compared, as in scikit-learn."""
+        kernels, k = self.kernels, len(self.centres)
+        widths, points = self.spread.lengths / self.spread.weights, kernels.to_device(self.centres)
+        step, total = max(1, _MOST_PAIRS // k), 0.0
+        for start in range(0, k, step):
+            rows = kernels.prepare(self.centres[start : start + step])
+            apart = kernels.to_host(kernels.distance_matrix(rows, points, np.dtype(float), True))
+            apart[apart == 0] = np.inf
+            total += float(((widths[start : start + step, None] + widths) / apart).max(1).sum())
+        return total / k
+
+
+def _sums(block: Block, labels: Array, k: int, scale: FixedPoint) -> Sums:
+    sums = no_sums(block.kernels, k, scale)
+    block.kernels.add_rows(block.rows, block.weights, labels, sums)
+    return sums
+
+
+def inertia(
+    X: Any,
+    labels: Any,
+    *,
+    sample_weight: Any = None,
+    backend: str = "auto",
+    n_threads: int | None = None,
+) -> float:
+    """The weighted sum of squared distances from each row to the mean of its cluster.
+
+    >>> inertia([[0], [2], [9]], ["a", "a", "b"])
+    2.0
+    """
+    return Clusters.of(labelled(X, labels, backend, n_threads, sample_weight=sample_weight)).within
+
+
+def signal_to_variance_ratio(
+    X: Any, labels: Any, *, backend: str = "auto", n_threads: int | None = None
+) -> float:
+    """The sum of squares between clusters over that within them. Higher is better."""
+    return Clusters.of(labelled(X, labels, backend, n_threads)).signal_to_variance
+
+
+def calinski_harabasz_score(
+    X: Any, labels: Any, *, backend: str = "auto", n_threads: int | None = None
+) -> float:
+    """The signal-to-variance ratio times (n - k) / (k - 1). Higher is better.
+
+    As in scikit-learn, it is 1 where every row is on its centre.
+    """
+    return _calinski_harabasz(Clusters.of(labelled(X, labels, backend, n_threads).comparable()))
+
+
+def davies_bouldin_score(
+    X: Any, labels: Any, *, backend: str = "auto", n_threads: int | None = None
+) -> float:
+    """The mean over clusters of the worst ratio of two clusters' widths to their distance.
+
+    A width is the mean distance from the centre. Lower is better, and the least is 0.
+    """
+    return Clusters.of(labelled(X, labels, backend, n_threads).comparable()).davies_bouldin
+
+
+def evaluate(
+    X: Any, labels: Any, *, backend: str = "auto", n_threads: int | None = None
+) -> dict[str, float]:
+    """Every linear-time score, for the cost of one. Those that need 1 < k < n are otherwise NaN."""
+    data = labelled(X, labels, backend, n_threads)
+    clusters, defined = Clusters.of(data), 1 < len(data.names) < len(data.codes)
+    return {
+        "inertia": clusters.within,
+        "calinski_harabasz": _calinski_harabasz(clusters) if defined else math.nan,
+        "davies_bouldin": clusters.davies_bouldin if defined else math.nan,
+        "signal_to_variance": clusters.signal_to_variance,
+    }
+
+
+def _calinski_harabasz(clusters: Clusters) -> float:
+    return clusters.calinski_harabasz if clusters.within else 1.0

@@ -1,0 +1,195 @@
+"""How well clusters agree with known classes. Each score takes `(labels_true, labels_pred)`."""
+
+import math
+from collections.abc import Callable
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+from sklearn.utils._param_validation import Interval, StrOptions, validate_params
+
+from fastcluster_engine.kernels.host.hypergeometric import expected_information
+from fastcluster_engine.metrics.contingency import Contingency
+
+_AVERAGES: dict[str, Callable[[float, float], float]] = {
+    "arithmetic": lambda a, b: (a + b) / 2,
+    "geometric": lambda a, b: math.sqrt(a * b),
+    "min": min,
+    "max": max,
+}
+_checks_average = validate_params(
+    {"average_method": [StrOptions(set(_AVERAGES))]}, prefer_skip_nested_validation=True
+)
+
+
+class PairScores(NamedTuple):
+    """Scores of the decisions to put two rows in one cluster."""
+
+    precision: float
+    recall: float
+    f: float
+
+
+@validate_params(
+    {"eps": [Interval(Real, 0, None, closed="left"), None], "sparse": ["boolean"]},
+    prefer_skip_nested_validation=True,
+)
+def contingency_matrix(
+    labels_true: Any,
+    labels_pred: Any,
+    *,
+    eps: float | None = None,
+    sparse: bool = False,
+    dtype: Any = np.int64,
+) -> Any:
+    """The rows in each class and cluster, of shape (n_classes, n_clusters), both in sorted order.
+
+    It is a CSR matrix if `sparse`. Otherwise `eps` is added to every cell.
+
+    >>> contingency_matrix(["a", "a", "b"], [1, 0, 0]).tolist()
+    [[1, 1], [1, 0]]
+    """
+    if eps is not None and sparse:
+        raise ValueError("Cannot set 'eps' when sparse=True")
+    matrix = Contingency.of(labels_true, labels_pred).matrix().astype(dtype)
+    if sparse:
+        return matrix
+    return matrix.toarray() if eps is None else matrix.toarray() + eps
+
+
+def purity_score(labels_true: Any, labels_pred: Any) -> float:
+    """The share of rows that are of their cluster's commonest class. It rises with the clusters."""
+    return _purity(Contingency.of(labels_true, labels_pred))
+
+
+def clustering_accuracy(labels_true: Any, labels_pred: Any) -> float:
+    """The share of rows that are right under the best one-to-one matching of clusters to classes."""
+    return _accuracy(Contingency.of(labels_true, labels_pred))
+
+
+def rand_score(labels_true: Any, labels_pred: Any) -> float:
+    """The share of pairs of rows that both labellings put together, or both put apart."""
+    return _rand(Contingency.of(labels_true, labels_pred))
+
+
+def adjusted_rand_score(labels_true: Any, labels_pred: Any) -> float:
+    """The Rand index, scaled so that chance gives 0 and agreement gives 1."""
+    return _adjusted_rand(Contingency.of(labels_true, labels_pred))
+
+
+@validate_params(
+    {"beta": [Interval(Real, 0, None, closed="left")]}, prefer_skip_nested_validation=True
+)
+def pair_precision_recall_f(labels_true: Any, labels_pred: Any, *, beta: float = 1.0) -> PairScores:
+    """Precision, recall and F over pairs of rows. Recall counts `beta` times as much as precision.
+
+    Precision is the share of pairs in one cluster that are of one class, and recall the share of
+    pairs of one class that are in one cluster. A share of no pairs is 1.
+    """
+    return _pair_scores(Contingency.of(labels_true, labels_pred), beta)
+
+
+@_checks_average
+def normalized_mutual_info_score(
+    labels_true: Any, labels_pred: Any, *, average_method: str = "arithmetic"
+) -> float:
+    """The mutual information over an average of the two entropies, from 0 to 1."""
+    return _information(Contingency.of(labels_true, labels_pred), average_method, adjust=False)
+
+
+@_checks_average
+def adjusted_mutual_info_score(
+    labels_true: Any, labels_pred: Any, *, average_method: str = "arithmetic"
+) -> float:
+    """The mutual information, scaled so that chance gives 0 and agreement gives 1."""
+    return _information(Contingency.of(labels_true, labels_pred), average_method, adjust=True)
+
+
+def compare(labels_true: Any, labels_pred: Any) -> dict[str, float]:
+    """Every external score, with its default settings, from one pass over the labels.
+
+    >>> compare(["a", "a", "b", "b"], [0, 0, 0, 1])["purity"]
+    0.75
+    """
+    table = Contingency.of(labels_true, labels_pred)
+    pairs = _pair_scores(table, 1.0)
+    return {
+        "purity": _purity(table),
+        "nmi": _information(table, "arithmetic", adjust=False),
+        "ami": _information(table, "arithmetic", adjust=True),
+        "rand": _rand(table),
+        "adjusted_rand": _adjusted_rand(table),
+        "pair_precision": pairs.precision,
+        "pair_recall": pairs.recall,
+        "pair_f": pairs.f,
+        "accuracy": _accuracy(table),
+    }
+
+
+def _share(part: float, whole: float) -> float:
+    return part / whole if whole else 1.0
+
+
+def _purity(table: Contingency) -> float:
+    commonest = np.zeros(table.shape[1], np.int64)
+    np.maximum.at(commonest, table.clusters, table.counts)
+    return _share(int(commonest.sum()), table.total)
+
+
+def _accuracy(table: Contingency) -> float:
+    from scipy.sparse.csgraph import min_weight_full_bipartite_matching
+
+    if table.matching:
+        return 1.0
+    few, many = (table.classes, table.clusters)[:: 1 if table.shape[0] <= table.shape[1] else -1]
+    height, width = sorted(table.shape)
+    # Each gets a partner of its own that is worth nothing, so that a full matching exists. Every
+    # worth is raised by one, since a zero would be no edge.
+    own = np.arange(height)
+    worths = np.concatenate((table.counts + 1.0, np.ones(height)))
+    graph = csr_array((worths, (np.concatenate((few, own)), np.concatenate((many, own + width)))))
+    matched = graph[min_weight_full_bipartite_matching(graph, maximize=True)]
+    return (int(matched.sum()) - height) / table.total
+
+
+def _rand(table: Contingency) -> float:
+    agreed = table.pairs.true_positives + table.pairs.true_negatives
+    return _share(agreed, table.total * (table.total - 1) // 2)
+
+
+def _adjusted_rand(table: Contingency) -> float:
+    tp, fp, fn, tn = vars(table.pairs).values()
+    return _share(2 * (tp * tn - fn * fp), (tp + fn) * (fn + tn) + (tp + fp) * (fp + tn))
+
+
+def _pair_scores(table: Contingency, beta: float) -> PairScores:
+    tp, fp, fn, _ = vars(table.pairs).values()
+    hits = (1 + beta**2) * tp
+    f = _share(hits, hits + beta**2 * fn + fp)
+    return PairScores(_share(tp, tp + fp), _share(tp, tp + fn), float(f))
+
+
+def _information(table: Contingency, average_method: str, adjust: bool) -> float:
+    if table.matching:
+        return 1.0
+    # One group tells nothing. With a group for each row, every shuffle tells the same.
+    if min(table.shape) == 1 or (adjust and max(table.shape) == table.total):
+        return 0.0
+    n, a, b = table.total, table.class_sizes, table.cluster_sizes
+    by_chance = a[table.classes] / n * b[table.clusters]
+    mutual = max(0.0, float((table.counts * np.log(table.counts / by_chance)).sum()) / n)
+    most = _AVERAGES[average_method](_entropy(a / n), _entropy(b / n))
+    expected = _expected_information(a, b, n) if adjust else 0.0
+    return min(1.0, (mutual - expected) / (most - expected))
+
+
+def _entropy(shares: np.ndarray) -> float:
+    return -float((shares * np.log(shares)).sum())
+
+
+def _expected_information(class_sizes: np.ndarray, cluster_sizes: np.ndarray, n: int) -> float:
+    """Only sizes matter, and n rows have fewer than sqrt(2n) different ones."""
+    sizes, repeats = np.unique(cluster_sizes, return_counts=True)
+    classes = zip(*np.unique(class_sizes, return_counts=True), strict=True)
+    return float(sum(times * expected_information(a, sizes, repeats, n) for a, times in classes))

@@ -1,0 +1,101 @@
+"""Labels of any type as small integers, in their sorted order."""
+
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+
+_LARGEST = 2**53
+"""Whole numbers up to this are the same in every type that can hold them."""
+_SHORT_RANGE = 1024
+"""A range that is cheap to count over, however few the labels."""
+_PIECE = 2**16
+"""Labels handled at a time, so that copies of them stay in cache."""
+
+
+@dataclass(frozen=True)
+class Labels:
+    """Row i has the label `names[codes[i] - low]`. Some names may be in no row."""
+
+    codes: np.ndarray
+    low: int
+    names: np.ndarray
+
+    def compact(self) -> "Labels":
+        """The same labels as int32 from zero, with every name in use."""
+        used = np.zeros(len(self.names), bool)
+        for span in pieces(len(self.codes)):
+            used[self.codes[span].astype(np.intp) - self.low] = True
+        ranks, codes = used.cumsum(dtype=np.int32) - 1, np.empty(len(self.codes), np.int32)
+        for span in pieces(len(codes)):
+            codes[span] = ranks.take(self.codes[span].astype(np.intp) - self.low)
+        return Labels(codes, 0, self.names[used])
+
+
+def pieces(count: int) -> list[slice]:
+    """Runs of `count` labels that fit in cache."""
+    return [slice(start, start + _PIECE) for start in range(0, count, _PIECE)]
+
+
+def as_labels(given: Any, name: str) -> Labels:
+    """Encode a user's labels. Integers in a short range are left as they are, uncopied."""
+    values = _as_array(given)
+    if values.ndim != 1:
+        raise ValueError(f"{name} must be 1D: shape is {values.shape}.")
+    if values.dtype.kind in "OSTU" or not len(values):
+        return _by_hashing(values, name)
+    low, high = _range(values)
+    if low != low:  # NaN and NaT spread to the least value.
+        _refuse_missing(name, int(np.argmax(values != values)))
+    whole = values.dtype.kind in "biu"
+    if values.dtype.kind == "f":
+        whole = all((values[span] == np.rint(values[span])).all() for span in pieces(len(values)))
+        if not whole:
+            warnings.warn(
+                f"Clustering metrics expects discrete values but received continuous values for "
+                f"{name}.",
+                stacklevel=4,
+            )
+    if whole and max(-float(low), float(high)) < _LARGEST:
+        names = range(int(low), int(high) + 1)
+        if len(names) <= max(len(values), _SHORT_RANGE):
+            return Labels(values, names.start, np.arange(names.start, names.stop, dtype=np.int64))
+    distinct, codes = np.unique(values, return_inverse=True)
+    return Labels(codes, 0, distinct)
+
+
+def _as_array(given: Any) -> np.ndarray:
+    if np.ma.is_masked(given):
+        return np.where(given.mask, np.array(None), given.data)
+    if isinstance(given, Sequence) and not isinstance(given, str | bytes):
+        # NumPy would turn 1 beside "1" into text, and tuples into a matrix.
+        kinds = set(map(type, given))
+        if any(issubclass(kind, str | bytes | tuple) for kind in kinds):
+            return np.fromiter(given, object, len(given))
+    return np.asarray(given)
+
+
+def _range(values: np.ndarray) -> tuple[Any, Any]:
+    ends = np.array([(values[span].min(), values[span].max()) for span in pieces(len(values))])
+    return ends.min(), ends.max()
+
+
+def _by_hashing(values: np.ndarray, name: str) -> Labels:
+    items = values.tolist()
+    names = list(dict.fromkeys(items))
+    for label in names:
+        # pandas' NA is neither equal nor unequal to itself.
+        if label is None or not isinstance(same := label == label, bool | np.bool_) or not same:
+            _refuse_missing(name, next(row for row, item in enumerate(items) if item is label))
+    with suppress(TypeError):  # Labels that have no order keep that of their first rows.
+        names = sorted(names)
+    places = {label: code for code, label in enumerate(names)}
+    codes = np.fromiter(map(places.__getitem__, items), np.int64, len(items))
+    return Labels(codes, 0, np.fromiter(names, object, len(names)))
+
+
+def _refuse_missing(name: str, row: int) -> NoReturn:
+    raise ValueError(f"{name} has a missing value (NaN or None) at row {row}.")
