@@ -20,9 +20,9 @@ SHARED = (
     "normalized_mutual_info_score",
     "adjusted_mutual_info_score",
 )
-labellings = st.lists(st.tuples(st.integers(-2, 3), st.integers(0, 4)), min_size=1, max_size=40).map(
-    lambda pairs: np.array(pairs).T
-)
+labellings = st.lists(
+    st.tuples(st.integers(-2, 3), st.integers(0, 4)), min_size=1, max_size=40
+).map(lambda pairs: np.array(pairs).T)
 
 
 def from_table(clusters_by_classes):
@@ -36,7 +36,9 @@ def test_the_example_of_manning_raghavan_and_schuetze_has_its_published_scores()
     scores = metrics.compare(true, pred)
     assert Contingency.of(true, pred).pairs == PairCounts(20, 20, 24, 72)
     assert [round(scores[name], 2) for name in ("purity", "nmi")] == [0.71, 0.36]
-    paired = [round(scores[name], 3) for name in ("rand", "pair_precision", "pair_recall", "pair_f")]
+    paired = [
+        round(scores[name], 3) for name in ("rand", "pair_precision", "pair_recall", "pair_f")
+    ]
     assert paired == [0.676, 0.5, 0.455, 0.476]
     assert round(metrics.pair_precision_recall_f(true, pred, beta=5).f, 3) == 0.456
 
@@ -57,7 +59,8 @@ def test_information_is_scikit_learns_under_every_average(average, classes):
     pred = np.where(rng.random(3000) < 0.5, true, rng.integers(classes + 9, size=3000))
     for name in SHARED[2:]:
         ours, expected = (
-            getattr(module, name)(true, pred, average_method=average) for module in (metrics, theirs)
+            getattr(module, name)(true, pred, average_method=average)
+            for module in (metrics, theirs)
         )
         assert ours == pytest.approx(expected, abs=1e-10)
 
