@@ -1,14 +1,14 @@
 """Lloyd's algorithm: label each row with its nearest centre, move each centre to its rows' mean."""
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from fastcluster_engine.algorithms.assignment import costs
-from fastcluster_engine.blocks.protocol import Block, Blocks, PerRow
+from fastcluster_engine.blocks.protocol import Block, Blocks, PerRow, Summary
 from fastcluster_engine.kernels.fixed_point import FixedPoint
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.kmeans import Centres, Draw, LloydState, Means, Sums
@@ -41,7 +41,7 @@ class Lloyd:
         self.iterations = 0
         self.centres: Array = blocks.kernels.to_device(np.array(start, np.float64, order="C"))
         self._blocks, self._states, self._scale = blocks, blocks.states(), scale
-        self._step = _Step(Centres(self.centres), scale, 0, _ROOM - 8 * blocks.unit)
+        self._step = Step(Centres(self.centres), scale, 0, _ROOM - 8 * blocks.unit)
         self._sums: Sums | None = None
 
     def iterate(self, tolerance: float) -> Iterator[float]:
@@ -67,10 +67,16 @@ class Lloyd:
         labels = self._states.map(self._step.labels)
         return Clustering(centres, labels, inertia, self.iterations, weights[:, 0])
 
+    def summarise(
+        self, step: Callable[["Step", Block, "Kept"], Summary], merge: Callable[..., Summary]
+    ) -> Summary:
+        """Fold `step` over the blocks, giving it the last assignment and what that left."""
+        return self._states.summarise(partial(step, self._step), merge)
+
     def _assign(self, centres: Array) -> Sums:
         last = self._step
         moved = Centres(centres, last.centres.values if last.number else None)
-        self._step = _Step(moved, self._scale, last.number + 1, last.room)
+        self._step = type(last)(moved, self._scale, last.number + 1, last.room)
         self._sums = self._states.fold(self._step, Sums.merge, self._sums)
         return self._sums
 
@@ -104,12 +110,12 @@ def no_sums(kernels: Kernels, k: int, scale: FixedPoint) -> Sums:
     return Sums(kernels.xp.zeros((k, scale.words, len(scale.factors)), np.int64), scale)
 
 
-_Kept = tuple[int, LloydState] | None
+Kept = tuple[int, LloydState] | None
 """A block's state, with the number of the step that left it."""
 
 
 @dataclass(frozen=True)
-class _Step:
+class Step:
     """One assignment, and what can be asked of a block after it."""
 
     centres: Centres
@@ -117,7 +123,7 @@ class _Step:
     number: int
     room: int
 
-    def __call__(self, block: Block, kept: _Kept, sums: Sums | None) -> tuple[_Kept, Sums]:
+    def __call__(self, block: Block, kept: Kept, sums: Sums | None) -> tuple[Kept, Sums]:
         kernels, (k, _) = block.kernels, self.centres.values.shape
         run = partial(kernels.lloyd, block.rows, block.weights, room=self.room + block.spare)
         state = None
@@ -128,14 +134,16 @@ class _Step:
         sums = sums or no_sums(kernels, k, self.scale)
         return (self.number, run(self.centres, sums, state)), sums
 
-    def labels(self, block: Block, kept: _Kept) -> Array:
+    def labels(self, block: Block, kept: Kept) -> Array:
         if kept is not None and kept[0] == self.number:
             return kept[1].labels
         return block.kernels.nearest(block.rows, self.centres)
 
-    def inertia(self, block: Block, kept: _Kept) -> float:
-        return float(costs(block, self.centres, self.labels(block, kept)).sum())
+    def costs(self, block: Block, kept: Kept) -> Array:
+        return costs(block, self.centres, self.labels(block, kept))
 
-    def costliest(self, block: Block, kept: _Kept, size: int) -> Draw:
-        scores = costs(block, self.centres, self.labels(block, kept))
-        return block.kernels.draw(scores, block.first, None, size)
+    def inertia(self, block: Block, kept: Kept) -> float:
+        return float(self.costs(block, kept).sum())
+
+    def costliest(self, block: Block, kept: Kept, size: int) -> Draw:
+        return block.kernels.draw(self.costs(block, kept), block.first, None, size)
