@@ -1,16 +1,38 @@
-"""Fast, exact clustering on CPU and GPU, with scikit-learn's interface."""
+"""Fast, exact clustering on CPU and GPU, with scikit-learn's interface.
 
-from fastcluster_engine.backends import available_backends
-from fastcluster_engine.blocks.files.scan import scan
-from fastcluster_engine.estimators.kmeans import KMeans
-from fastcluster_engine.estimators.plusplus import kmeans_plusplus
-from fastcluster_engine.estimators.saving import load, save
+Each name is imported on first use, so that a program pays only for what it runs.
+"""
 
-__all__ = [
-    "KMeans",
-    "available_backends",
-    "kmeans_plusplus",
-    "load",
-    "save",
-    "scan",
-]
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fastcluster_engine import metrics as metrics
+    from fastcluster_engine.backends import available_backends as available_backends
+    from fastcluster_engine.blocks.files.scan import scan as scan
+    from fastcluster_engine.estimators.kmeans import KMeans as KMeans
+    from fastcluster_engine.estimators.plusplus import kmeans_plusplus as kmeans_plusplus
+    from fastcluster_engine.estimators.saving import load as load
+    from fastcluster_engine.estimators.saving import save as save
+
+_HOMES = {
+    "KMeans": "estimators.kmeans",
+    "available_backends": "backends",
+    "kmeans_plusplus": "estimators.plusplus",
+    "load": "estimators.saving",
+    "save": "estimators.saving",
+    "scan": "blocks.files.scan",
+}
+__all__ = [*_HOMES, "metrics"]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "metrics":
+        return import_module(f"{__name__}.metrics")
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
