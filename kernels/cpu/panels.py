@@ -28,6 +28,11 @@ Step = Callable[[Any, Any, Any, Any], Any]
 """Emits the new total from (builder, total, the rows' column, the point's value in every lane)."""
 
 
+def _opaque(builder: Any, address: Any) -> Any:
+    """Keep an address in a register: LLVM would rather derive it from its neighbour at every step."""
+    return builder.asm(ir.FunctionType(address.type, [address.type]), "", "=r,0", [address], False)
+
+
 def panel_kernel(step: Step) -> Any:
     """A micro-kernel that folds `step` over columns, on two registers' worth of rows.
 
@@ -67,7 +72,10 @@ def panel_kernel(step: Step) -> Any:
                 )
 
             panel = [I64(p) for p in range(PANEL)]
-            rows = [builder.mul(builder.add(first_, p), width) for p in panel]
+            offsets = [builder.mul(builder.add(first_, p), width) for p in panel]
+            rows = [
+                _opaque(builder, pointer(context, builder, points, points_, at)) for at in offsets
+            ]
             totals = [
                 cgutils.alloca_once_value(builder, spread(starts, starts_, builder.add(at_, p)))
                 for p in panel
@@ -75,7 +83,7 @@ def panel_kernel(step: Step) -> Any:
             with cgutils.for_range(builder, end_, start=begin_) as loop:
                 x = builder.load(column(tile, tile_, builder.mul(loop.index, I64(lanes))), align=1)
                 for total, row in zip(totals, rows, strict=True):
-                    value = spread(points, points_, builder.add(row, loop.index))
+                    value = broadcast(builder, builder.load(builder.gep(row, [loop.index])), lanes)
                     builder.store(step(builder, builder.load(total), x, value), total)
             for p, total in enumerate(totals):
                 where = column(out, out_, builder.add(to_, I64(p * lanes)))

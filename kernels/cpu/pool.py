@@ -50,6 +50,8 @@ def spans(count: int, cost: float, threads: int, multiple: int = 1) -> list[tupl
 
     Each task but the last has a `multiple` of items.
     """
+    if count * cost < 2 * _WORTH_A_THREAD:
+        return [(0, count)] if count else []
     cuts, start = [], 0
     least, most = _WORTH_A_THREAD / cost, _LONGEST_TASK / cost
     while start < count:
@@ -63,6 +65,8 @@ def spans(count: int, cost: float, threads: int, multiple: int = 1) -> list[tupl
 
 def even_spans(count: int, cost: float, multiple: int = 1) -> list[tuple[int, int]]:
     """Cuts that are the same for any number of threads, for work whose rounding depends on them."""
+    if count * cost < 4 * _WORTH_A_THREAD:
+        return [(0, count)] if count else []
     share = min(max(count / _EVEN_TASKS, 4 * _WORTH_A_THREAD / cost), _LONGEST_TASK / cost)
     step = (int(share) // multiple + 1) * multiple
     return [(start, min(count, start + step)) for start in range(0, count, step)]

@@ -46,6 +46,12 @@ class DenseRows:
         return self.block.shape
 
     @cached_property
+    def row_bytes(self) -> int:
+        if isinstance(self.block, Columns):
+            return sum(array.itemsize for array in self.block.arrays)
+        return self.block.itemsize * self.block.shape[1]
+
+    @cached_property
     def source(self) -> np.ndarray:
         """What kernels read the rows through, in float32 tiles. Valid while this object lives."""
         return make_source(self.block, self.factors, np.float32)

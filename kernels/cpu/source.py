@@ -1,6 +1,6 @@
 """Reading users' rows from a kernel, whatever their type and layout.
 
-A *source* is an int64 array that says where the values are, and holds the addresses of three small
+A *source* is an int64 array that says where the values are, and holds the addresses of four small
 readers compiled for them. Kernels call `read_tile`, `read_rows` and `decide`, so each big kernel is
 compiled once for all inputs. Rows are named by int64 `numbers`, from the offset `at`.
 """
@@ -24,6 +24,7 @@ from fastcluster_engine.kernels.cpu.loads import (
 )
 from fastcluster_engine.kernels.cpu.simd import (
     convert,
+    fma,
     instruction,
     item,
     lane,
@@ -31,13 +32,14 @@ from fastcluster_engine.kernels.cpu.simd import (
     put,
     splat,
     store,
+    total,
 )
 from fastcluster_engine.kernels.cpu.target import DOUBLES, FLOATS
 from fastcluster_engine.kernels.jit import callback, inlined
 from fastcluster_engine.kernels.protocol.rows import Columns
 
 # The fields of a source. Each column then has three: its address, its stride and its type code.
-_TILE, _ROWS, _DECIDE, WIDTH, _FACTORS, _ROW_BYTES, _ADDRESS, _STRIDE, _CODE = range(9)
+_TILE, _ROWS, _DECIDE, _MEASURE, WIDTH, _FACTORS, ROW_BYTES, _ADDRESS, _STRIDE, _CODE = range(10)
 _ROW_MAJOR = {"<f8": types.float64, "<f4": types.float32, "<f2": types.uint16, "|u1": types.uint8}
 """Types with readers of their own, for when a row's values are adjacent."""
 _BY_COLUMN = types.int8
@@ -71,10 +73,12 @@ def _readers(element: Any, tile: type) -> tuple[int, ...]:
     to, count = types.CPointer, types.int64
     head = to(types.int64), to(element), to(types.int64), count
     doubles, lanes = to(types.float64), to(getattr(types, tile.__name__))
+    pairs = types.void(*head, doubles, to(types.int32), doubles)
     return (
         callback(_read_tile, types.void(*head, doubles, types.float64, lanes)).address,
         callback(_read_rows, types.void(*head, doubles, count)).address,
-        callback(_decide, types.void(*head, doubles, to(types.int32), doubles)).address,
+        callback(_decide, pairs).address,
+        callback(_decide if element == _BY_COLUMN else _measure, pairs).address,
     )
 
 
@@ -117,25 +121,27 @@ def decide(
     points: np.ndarray,
     labels: np.ndarray,
     out: np.ndarray,
+    roughly: bool = False,
 ) -> None:
     """Set `out[i]` to the deciding distance of row `numbers[i]` from `points[labels[i]]`.
 
     `points` is float64 and `labels` int32. The last pair is repeated up to a multiple of DOUBLES, so
-    `numbers`, `labels` and `out` need that much room.
+    `numbers`, `labels` and `out` need that much room. `roughly` adds in any order, which is several
+    times faster on wide rows, and off by at most (d + 2) * 2^-52 of the distance, plus underflow.
     """
     for i in range(count, -(-count // DOUBLES) * DOUBLES):
         put(numbers, i, item(numbers, i - 1))
         put(labels, i, item(labels, i - 1))
     rows = address_of(source, 0), 0, address_of(numbers, 0), count
     pairs = address_of(points, 0), address_of(labels, 0), address_of(out, 0)
-    _call(item(source, _DECIDE), rows + pairs)
+    _call(item(source, _MEASURE if roughly else _DECIDE), rows + pairs)
 
 
 @inlined
 def prefetch_row(source: np.ndarray, number: int) -> None:
     """Start fetching a row that will be read soon."""
     start = item(source, _ADDRESS) + number * item(source, _STRIDE)
-    size = item(source, _ROW_BYTES)
+    size = item(source, ROW_BYTES)
     for address in range(start & -_LINE, start + min(size, _MOST_PREFETCHED), _LINE):
         prefetch(address)
 
@@ -237,7 +243,7 @@ def _decide(
         others = convert(load(labels, first, DOUBLES), np.int64) * (8 * width) + address_of(
             points, 0
         )
-        total = splat(0.0, DOUBLES)
+        sums = splat(0.0, DOUBLES)
         for j in range(0, whole, 4):
             x, c = (
                 load_four_columns(_typed(like), addresses, j),
@@ -245,9 +251,27 @@ def _decide(
             )
             for i in range(4):
                 difference = x[i] * factors - c[i]
-                total += difference * difference
+                sums += difference * difference
         for j in range(whole, width):
             column = _column(source, like, rows, addresses, j)
             difference = column * factors - load_column(points, others, j)
-            total += difference * difference
-        store(out, first, total)
+            sums += difference * difference
+        store(out, first, sums)
+
+
+def _measure(
+    source: Any, like: Any, numbers: Any, count: int, points: Any, labels: Any, out: Any
+) -> None:
+    width = source[WIDTH]
+    whole = width & -FLOATS
+    for i in range(count):
+        address, at = numbers[i] * source[_STRIDE] + source[_ADDRESS], labels[i] * width
+        factor = lane(_factors(source, out, load(numbers, i, 1)), 0)
+        sums, rest = splat(0.0, FLOATS), splat(0.0, 1)
+        for j in range(0, whole, FLOATS):
+            run = load_run(like, address, j, FLOATS) * factor - load(points, at + j, FLOATS)
+            sums = fma(run, run, sums)
+        for j in range(whole, width):
+            one = load_run(like, address, j, 1) * factor - points[at + j]
+            rest = fma(one, one, rest)
+        out[i] = total(sums) + total(rest)

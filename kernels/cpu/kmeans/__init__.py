@@ -4,7 +4,6 @@ import numpy as np
 
 from fastcluster_engine.kernels.cpu import pool
 from fastcluster_engine.kernels.cpu.kmeans.labelling import (
-    Ledgers,
     Packed,
     State,
     label,
@@ -14,7 +13,12 @@ from fastcluster_engine.kernels.cpu.kmeans.labelling import (
 )
 from fastcluster_engine.kernels.cpu.kmeans.plan import Plan
 from fastcluster_engine.kernels.cpu.kmeans.seeding import Found, deal, find_above, find_closer
-from fastcluster_engine.kernels.cpu.kmeans.sums import add_labelled, find_means
+from fastcluster_engine.kernels.cpu.kmeans.sums import (
+    Ledgers,
+    add_labelled,
+    find_means,
+    ledger_scratch,
+)
 from fastcluster_engine.kernels.cpu.kmeans.work import Work, make_work
 from fastcluster_engine.kernels.cpu.rows import CpuRows, DenseRows, read_cost
 from fastcluster_engine.kernels.cpu.target import LANES
@@ -74,7 +78,7 @@ class CpuKMeans(CpuRows):
             lambda own, start, stop: add_labelled(source, labels, own, start, stop),
             cuts,
             self.threads,
-            ledgers.open,
+            lambda: ledgers.open(ledger_scratch(width)),
         )
         ledgers.close()
 

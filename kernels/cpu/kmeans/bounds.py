@@ -13,6 +13,7 @@ from fastcluster_engine.kernels.cpu.kmeans.floats import DRIFTS, GROUP_DRIFTS, W
 from fastcluster_engine.kernels.cpu.kmeans.plan import Layout
 from fastcluster_engine.kernels.cpu.kmeans.work import BINS, LOW, UPPER, Work
 from fastcluster_engine.kernels.cpu.simd import (
+    bit_count,
     bits,
     gather,
     item,
@@ -45,9 +46,9 @@ class Bounds(NamedTuple):
 def loosen(
     bounds: Bounds, drifts: np.ndarray, layout: Layout, work: Work, start: int, stop: int
 ) -> tuple[int, int]:
-    """Loosen the bounds of a chunk, and list its survivors in `work.keys[0]`.
+    """Loosen the bounds of a chunk, and set `work.needs`.
 
-    Returns how many there are, and how many groups they need in all.
+    Returns about how many rows survive, and how many groups they need in all.
     """
     groups, places = len(layout.edges) - 1, len(layout.order)
     count, needs = 0, splat(np.int32(0), LANES)
@@ -64,14 +65,23 @@ def loosen(
             store(bounds.limits, at, lower)
             safe = lower > upper
             needed, needs = where(safe, needed, needed | 1 << g), where(safe, needs, needs + 1)
-        store(work.words, 0, needed)
-        left = bits(needed > 0) & ((1 << min(LANES, stop - first)) - 1)
-        while left:
-            lane, left = lowest_bit(left), left & (left - 1)
-            own = item(layout.group, item(bounds.labels, first + lane))
-            put(work.keys, count, (item(work.words, lane) | 1 << own) << 32 | first + lane - start)
-            count += 1
+        store(work.needs, first - start, needed)
+        count += bit_count(bits(needed > 0))
     return count, total(needs)
+
+
+@part
+def list_survivors(bounds: Bounds, layout: Layout, work: Work, start: int, size: int) -> int:
+    """List a loosened chunk's survivors in `work.keys`, and return how many there are."""
+    count = 0
+    for first in range(0, size, LANES):
+        left = bits(load(work.needs, first, LANES) > 0) & ((1 << min(LANES, size - first)) - 1)
+        while left:
+            row, left = first + lowest_bit(left), left & (left - 1)
+            own = item(layout.group, item(bounds.labels, start + row))
+            put(work.keys, count, (item(work.needs, row) | 1 << own) << 32 | row)
+            count += 1
+    return count
 
 
 @part

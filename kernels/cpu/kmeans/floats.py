@@ -19,7 +19,7 @@ from fastcluster_engine.kernels.cpu.kmeans.plan import Layout
 from fastcluster_engine.kernels.cpu.kmeans.work import ERROR, LOW, Work, code_words
 from fastcluster_engine.kernels.cpu.panels import dot_floats
 from fastcluster_engine.kernels.cpu.simd import fma, item, load, put, splat, store, total, where
-from fastcluster_engine.kernels.cpu.source import prefetch_row, read_tile
+from fastcluster_engine.kernels.cpu.source import ROW_BYTES, prefetch_row, read_tile
 from fastcluster_engine.kernels.cpu.target import DOUBLES, LANES
 from fastcluster_engine.kernels.jit import inlined, kernel, part
 
@@ -28,6 +28,9 @@ WILD = 2.0**76
 """A row whose squared length is not below this has an infinite error: every centre is rechecked."""
 FAR = 16 * WILD
 """A centre beyond this is so far from every other row that 2 * WILD is a lower bound for it."""
+
+_FOLLOWED = 4096
+"""Two tiles within this many bytes are fetched early enough by the hardware."""
 
 # Rows of `Floats.facts`.
 TERMS, ERRORS, DRIFTS, GROUP_DRIFTS = range(4)
@@ -99,8 +102,11 @@ def _pack(
 @inlined
 def read_next(source: np.ndarray, layout: Layout, work: Work, at: int, end: int) -> Any:
     """Read the tile at `at`, start fetching the next, and return the rows' squared lengths."""
-    for i in range(at + LANES, min(end, at + 2 * LANES)):
-        prefetch_row(source, item(work.numbers, i))
+    last = min(end, at + 2 * LANES) - 1
+    reach = (item(work.numbers, last) - item(work.numbers, at)) * item(source, ROW_BYTES)
+    if not 0 <= reach <= _FOLLOWED:
+        for i in range(at + LANES, last + 1):
+            prefetch_row(source, item(work.numbers, i))
     read_tile(source, work.numbers, at, layout.origin, layout.scale, work.tile)
     even = odd = splat(np.float32(0), LANES)
     for j in range(0, len(layout.origin), 2):

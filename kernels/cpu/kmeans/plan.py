@@ -1,8 +1,8 @@
 """What stays fixed while centres move: the frame of the screens, and the centres' groups."""
 
 import math
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -40,6 +40,11 @@ class Plan:
     """Whether there is room to keep the rows in bytes."""
     saving: float = 0.0
     """The cycles that the 8-bit screen has lately saved over the float32 one."""
+    idle: list[Any] = field(default_factory=list)
+    """Threads' scratch, between steps."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Plan, (self.layout, self.in_bytes, self.cached)
 
 
 def make_layout(sample: np.ndarray, centres: np.ndarray, groups: int) -> Layout:

@@ -32,7 +32,8 @@ from fastcluster_engine.kernels.cpu.source import decide, prefetch_row
 from fastcluster_engine.kernels.cpu.target import LANES, PANEL
 from fastcluster_engine.kernels.jit import by_type, inlined
 
-Screen = Floats | Bytes
+_WORTH_ROUGH_SUMS = 16
+"""Columns from which adding along a row beats adding down a tile."""
 
 load_tile = by_type({Floats: load_floats, Bytes: load_bytes})
 """Make the rows `work.numbers[at:at + LANES]` the tile, and set their LOW and ERROR."""
@@ -122,8 +123,6 @@ def recheck(
     while left:
         lane, left = lowest_bit(left), left & (left - 1)
         prefetch_row(source, item(work.numbers, at + lane))
-        put(work.words, lane, -1)
-        put(work.nearest, lane, np.inf)
     sure, pairs = load(work.lanes, SURE, LANES), 0
     in_doubt = (splat(np.int32(doubtful), LANES) >> iota(LANES) & 1) > 0
     while needed:
@@ -133,28 +132,34 @@ def recheck(
             begin, end = item(layout.edges, g), item(layout.edges, g + 1)
             pairs = list_pairs(layout, work, at, begin, end, doubtful, pairs)
         store(work.lows, to, where(in_doubt, maximum(first, sure), load(work.lows, to, LANES)))
-    decide(source, work.pair_rows, pairs, centres, work.pair_centres, work.pair_distances)
+    # Rough sums serve unless two of a row's are within their error of each other.
+    width = len(layout.origin)
+    roughly, margin = width >= _WORTH_ROUGH_SUMS, 1 + (width + 2) * 2.0**-50
+    while True:
+        distances = work.pair_distances
+        decide(source, work.pair_rows, pairs, centres, work.pair_centres, distances, roughly)
+        store(work.words, 0, where(in_doubt, -1, load(work.words, 0, LANES)))
+        store(work.nearest, 0, splat(np.inf, LANES))
+        close = False
+        for i in range(pairs):
+            lane, centre = item(work.pair_lanes, i), item(work.pair_centres, i)
+            distance, least = item(distances, i), item(work.nearest, lane)
+            label = item(work.words, lane)
+            wins = (distance < least) | ((distance == least) & (centre < label))
+            close |= max(distance, least) <= min(distance, least) * margin + 1e-300
+            put(work.nearest, lane, distance if wins else least)
+            put(work.words, lane, centre if wins else label)
+        if not (roughly and close):
+            break
+        roughly = False
     for i in range(pairs):
         lane, centre = item(work.pair_lanes, i), item(work.pair_centres, i)
-        distance, least, label = (
-            item(work.pair_distances, i),
-            item(work.nearest, lane),
-            item(work.words, lane),
-        )
-        wins = (distance < least) | ((distance == least) & (centre < label))
-        put(work.nearest, lane, distance if wins else least)
-        put(work.words, lane, centre if wins else label)
-    for i in range(pairs):
-        lane, centre = item(work.pair_lanes, i), item(work.pair_centres, i)
-        half = item(work.pair_distances, i) * layout.scale * layout.scale / 2
-        won, to = (
-            centre == item(work.words, lane),
-            (groups + item(layout.group, centre)) * LANES + lane,
-        )
+        half = item(distances, i) * layout.scale * layout.scale / 2
+        won = centre == item(work.words, lane)
+        to = (groups + item(layout.group, centre)) * LANES + lane
         # The row's ERROR covers the rounding of this score, and of adding LOW back to it.
-        score = (
-            half * (1 - 2.0**-21) - item(work.lanes, LOW + lane) - item(work.lanes, ERROR + lane)
-        )
-        put(work.lows, to, item(work.lows, to) if won | (score > item(work.lows, to)) else score)
+        terms = item(work.lanes, LOW + lane) + item(work.lanes, ERROR + lane)
+        score, low = half * (1 - 2.0**-21) - terms, item(work.lows, to)
+        put(work.lows, to, low if won | (score > low) else score)
         put(work.lanes, UPPER + lane, half + TINY if won else item(work.lanes, UPPER + lane))
     return pairs

@@ -7,6 +7,7 @@ import numpy as np
 
 from fastcluster_engine.kernels.cpu.kmeans.floats import squared_gap
 from fastcluster_engine.kernels.cpu.locks import lock, unlock
+from fastcluster_engine.kernels.cpu.scratch import aligned
 from fastcluster_engine.kernels.cpu.simd import (
     accumulate,
     item,
@@ -17,11 +18,15 @@ from fastcluster_engine.kernels.cpu.simd import (
 from fastcluster_engine.kernels.cpu.source import read_rows
 from fastcluster_engine.kernels.cpu.target import DOUBLES, LANES
 from fastcluster_engine.kernels.jit import inlined, kernel, part
+from fastcluster_engine.kernels.protocol.kmeans import Sums
 
 _ROUNDER = 1.5 * 2.0**52
 """Adding it rounds to an integer, which then stands in the low bits."""
 _ROUNDER_BITS = int(np.float64(_ROUNDER).view(np.int64))
 CAPACITY = 2 * LANES
+_PRIVATE_SUMS = 2**19
+"""Bytes of sums up to which each thread has its own copy. Larger ones are shared, under locks."""
+_NO_WEIGHTS, _NO_LOCKS = np.empty(0), np.empty(0, np.int32)
 
 
 class Ledger(NamedTuple):
@@ -134,3 +139,29 @@ def find_means(
         shift += squared_gap(out, at, before, at, d)
         empty += weight == 0
     return shift, empty
+
+
+def ledger_scratch(width: int) -> tuple[np.ndarray, np.ndarray]:
+    return np.empty((3, CAPACITY), np.int64), np.ones((DOUBLES, width + 1))
+
+
+class Ledgers:
+    """A ledger for each thread that asks. `close` leaves all that they added in the sums."""
+
+    def __init__(self, sums: Sums, weights: np.ndarray | None, alone: bool) -> None:
+        self._words = sums.words
+        self._copies: list[np.ndarray] = []
+        self._private = not alone and sums.words.nbytes <= _PRIVATE_SUMS
+        locks = _NO_LOCKS if alone or self._private else np.zeros(len(sums.words), np.int32)
+        weights = _NO_WEIGHTS if weights is None else weights
+        self._shared = locks, sums.scale.factors, 2.0**sums.scale.bits, weights
+
+    def open(self, scratch: tuple[np.ndarray, np.ndarray]) -> Ledger:
+        words = self._words
+        if self._private:
+            self._copies.append(words := aligned(words.shape, np.int64))
+        return Ledger(words, *self._shared, *scratch)
+
+    def close(self) -> None:
+        for words in self._copies:
+            self._words += words

@@ -4,7 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu.kmeans.bounds import Bounds, loosen, sort_survivors, tighten
+from fastcluster_engine.kernels.cpu.kmeans.bounds import (
+    Bounds,
+    list_survivors,
+    loosen,
+    sort_survivors,
+    tighten,
+)
 from fastcluster_engine.kernels.cpu.kmeans.plan import Layout
 from fastcluster_engine.kernels.cpu.kmeans.search import load_tile, recheck, screen_tile
 from fastcluster_engine.kernels.cpu.kmeans.sums import CAPACITY, Ledger, settle
@@ -23,7 +29,7 @@ from fastcluster_engine.kernels.cpu.source import prefetch_row
 from fastcluster_engine.kernels.cpu.target import LANES
 from fastcluster_engine.kernels.jit import kernel
 
-_SCATTERED, _CONSECUTIVE = 26.0, 8.0
+_SCATTERED, _CONSECUTIVE = 20.0, 8.0
 """Cycles of bookkeeping for a row in a tile of survivors, and in a tile of consecutive rows."""
 
 
@@ -59,7 +65,8 @@ def sweep(
             survivors, needs = loosen(bounds, drifts, layout, work, first, first + size)
             cost = survivors * (_SCATTERED + read_cost) + needs * group_cost
             if cost < size * (_CONSECUTIVE + read_cost + groups * group_cost):
-                count, whole, keys = survivors, False, sort_survivors(work, survivors, groups)
+                count, whole = list_survivors(bounds, layout, work, first, size), False
+                keys = sort_survivors(work, count, groups)
         for i in range(count):
             put(work.numbers, i, first + (i if whole else item(work.keys, keys + i) & 0xFFFFFFFF))
         for i in range(count, (count + LANES - 1) & -LANES):

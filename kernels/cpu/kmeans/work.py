@@ -21,6 +21,8 @@ class Work(NamedTuple):
 
     numbers: np.ndarray
     """The chunk's rows to search, then room for padding."""
+    needs: np.ndarray
+    """int32: a bit for each group that a row of the chunk must search."""
     keys: np.ndarray
     """(2, chunk): a row's place in the chunk, with the groups that it needs above bit 32."""
     tile: np.ndarray
@@ -50,7 +52,7 @@ def code_words(width: int) -> int:
 
 def make_work(rows: int, width: int, places: int, groups: int) -> Work:
     chunk = min(round_up(rows, LANES), CHUNK)
-    pairs = places * min(rows, LANES) + DOUBLES
+    pairs = places * LANES + DOUBLES
     shapes = 4 * code_words(width), code_words(width), places, 7, 1 + PANEL, 2 * groups
     memory, parts = aligned((sum(shapes), LANES), np.float32), []
     for size in shapes:
@@ -59,6 +61,7 @@ def make_work(rows: int, width: int, places: int, groups: int) -> Work:
     tile, codes, scores, lanes, words, lows = parts
     return Work(
         np.empty(chunk + LANES, np.int64),
+        np.empty(chunk, np.int32),
         np.empty((2, chunk), np.int64),
         tile,
         codes.view(np.int32),
