@@ -1,14 +1,96 @@
 """The kernels over all pairs of two sets of rows."""
 
+from dataclasses import dataclass, replace
+from enum import IntEnum
 from typing import Protocol
 
 import numpy as np
 
 from fastcluster_engine.kernels.protocol.rows import Array, RowKernels, Rows
 
+MOST_NEIGHBOURS = 16
+"""The greatest `count` that `neighbours` takes."""
+
+
+class Metric(IntEnum):
+    """A *gap* between two rows: float64, folded in column order with no FMA."""
+
+    SQUARED = 0
+    """The deciding distance."""
+    EUCLIDEAN = 1
+    """Its root."""
+    MANHATTAN = 2
+    CHEBYSHEV = 3
+
+
+@dataclass(frozen=True)
+class Points:
+    """Some rows of a table on the host. Each row may stand for a cluster.
+
+    The distance between rows a and b is
+    (gap + (spreads[a] + spreads[b])) / (softness[a] + softness[b]), which by default is their gap.
+    """
+
+    values: np.ndarray
+    """(n, d) float64, finite, in C order."""
+    numbers: np.ndarray
+    """The int64 numbers of the rows that are meant."""
+    groups: np.ndarray
+    """(n,) int32. Rows of one group are not each other's neighbours."""
+    softness: np.ndarray
+    """(n,) float64. Half the reciprocal of a cluster's size gives the square of Ward's distance."""
+    spreads: np.ndarray
+    """(n,) float64. A cluster's variance gives the mean squared distance between members."""
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> "Points":
+        """Every row, each in a group of its own."""
+        n = len(values)
+        return cls(values, np.arange(n), np.arange(n, dtype=np.int32), np.full(n, 0.5), np.zeros(n))
+
+    def only(self, numbers: np.ndarray) -> "Points":
+        """Other rows of the same table."""
+        return replace(self, numbers=np.ascontiguousarray(numbers, np.int64))
+
+    @property
+    def table(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """The arrays that have an entry for each row."""
+        return self.values, self.groups, self.softness, self.spreads
+
 
 class PairKernels(RowKernels, Protocol):
-    """Distances between pairs of rows, and their reductions."""
+    """Distances between pairs of rows, and their reductions.
+
+    `values` is an (n, d) float64 matrix on the host, finite and in C order. "To rounding" is a
+    relative error in each distance, wherever the origin is: about 1e-6 in float32, 1e-13 in float64.
+    """
 
     def distance_matrix(self, rows: Rows, points: Array, dtype: np.dtype, root: bool) -> Array:
         """The (n, k) deciding distances to float64 `points`, or their roots, to rounding."""
+
+    def neighbours(
+        self, queries: Points, points: Points, metric: Metric, count: int, farthest: bool = False
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each query's `count` nearest or farthest points, in order: int32 numbers, and distances.
+
+        Exact, with the lowest number winning a tie. Where points run out the number is -1, and the
+        distance is infinite (negative if `farthest`). `metric` is not EUCLIDEAN: rank by SQUARED.
+        """
+
+    def mean_distances(
+        self, values: np.ndarray, labels: np.ndarray, metric: Metric, dtype: np.dtype
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's mean gap to the rest of its cluster, and its least mean gap to another cluster.
+
+        They are 0 and infinity where there is no such row. `labels` uses each of 0 to k - 1. The
+        results are float64, to the rounding of `dtype`.
+        """
+
+    def group_distances(
+        self, values: np.ndarray, starts: np.ndarray, shares: np.ndarray | None, metric: Metric
+    ) -> np.ndarray:
+        """A symmetric float64 matrix between groups of rows, g being `starts[g]:starts[g + 1]`.
+
+        An entry sums each gap times both rows' `shares`, to rounding; with no shares it is the
+        greatest gap. The diagonal is not defined. Fastest when groups are small and sorted by size.
+        """

@@ -1,10 +1,13 @@
-"""All pairs of rows on the CPU."""
+"""All pairs of rows on the CPU: one way to measure tiles, and a file for each reduction."""
 
 import numpy as np
 
+from fastcluster_engine.kernels.cpu.pairs.groups import group_distances
+from fastcluster_engine.kernels.cpu.pairs.matrix import distance_matrix
+from fastcluster_engine.kernels.cpu.pairs.neighbours import neighbours
+from fastcluster_engine.kernels.cpu.pairs.sums import mean_distances
 from fastcluster_engine.kernels.cpu.rows import CpuRows, DenseRows
-from fastcluster_engine.kernels.reference.pairs import ReferencePairs
-from fastcluster_engine.kernels.reference.rows import PlainRows
+from fastcluster_engine.kernels.protocol.pairs import Metric, Points
 
 
 class CpuPairs(CpuRows):
@@ -13,5 +16,19 @@ class CpuPairs(CpuRows):
     def distance_matrix(
         self, rows: DenseRows, points: np.ndarray, dtype: np.dtype, root: bool
     ) -> np.ndarray:
-        plain = PlainRows(rows.block, rows.factors is not None)
-        return ReferencePairs().distance_matrix(plain, points, dtype, root)
+        return distance_matrix(rows, points, dtype, root, self.threads)
+
+    def neighbours(
+        self, queries: Points, points: Points, metric: Metric, count: int, farthest: bool = False
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return neighbours(queries, points, metric, count, farthest, self.threads)
+
+    def mean_distances(
+        self, values: np.ndarray, labels: np.ndarray, metric: Metric, dtype: np.dtype
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return mean_distances(values, labels, metric, dtype, self.threads)
+
+    def group_distances(
+        self, values: np.ndarray, starts: np.ndarray, shares: np.ndarray | None, metric: Metric
+    ) -> np.ndarray:
+        return group_distances(values, starts, shares, metric, self.threads)
