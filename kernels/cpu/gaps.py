@@ -35,7 +35,8 @@ def gaps_to(
 ) -> None:
     """Set `out[i]` to the gap between `table[row]` and `others[numbers[i]]`, for i below `count`.
 
-    The last of the int64 `numbers` is repeated up to a multiple of DOUBLES; `out` needs that room too.
+    The last of the int64 `numbers` is repeated up to a multiple of DOUBLES, so it and `out` need
+    that much room.
     """
     width = table.shape[1]
     for i in range(count, -(-count // DOUBLES) * DOUBLES):

@@ -14,7 +14,9 @@ def _gaps(
     gaps_to(metric, point, 0, values, numbers, len(numbers) - DOUBLES, out)
 
 
-def gaps_from(point: np.ndarray, values: np.ndarray, numbers: np.ndarray, metric: int) -> np.ndarray:
+def gaps_from(
+    point: np.ndarray, values: np.ndarray, numbers: np.ndarray, metric: int
+) -> np.ndarray:
     """The gap between a point and each of `values[numbers]`. EUCLIDEAN's stay squared."""
     padded, out = np.empty(len(numbers) + DOUBLES, np.int64), np.empty(len(numbers) + DOUBLES)
     padded[:-DOUBLES] = numbers

@@ -62,7 +62,8 @@ class PairKernels(RowKernels, Protocol):
     """Distances between pairs of rows, and their reductions.
 
     `values` is an (n, d) float64 matrix on the host, finite and in C order. "To rounding" is a
-    relative error in each distance, wherever the origin is: about 1e-6 in float32, 1e-13 in float64.
+    relative error in each distance, wherever the origin is: about 1e-6 in float32 and 1e-13 in
+    float64.
     """
 
     def distance_matrix(self, rows: Rows, points: Array, dtype: np.dtype, root: bool) -> Array:
@@ -80,7 +81,7 @@ class PairKernels(RowKernels, Protocol):
     def mean_distances(
         self, values: np.ndarray, labels: np.ndarray, metric: Metric, dtype: np.dtype
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's mean gap to the rest of its cluster, and its least mean gap to another cluster.
+        """Each row's mean gap to the rest of its cluster, and its least mean gap to another.
 
         They are 0 and infinity where there is no such row. `labels` uses each of 0 to k - 1. The
         results are float64, to the rounding of `dtype`.

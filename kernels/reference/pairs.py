@@ -48,7 +48,10 @@ class ReferencePairs(ReferenceRows):
             strip /= sign * (queries.softness[a] + points.softness[b])
             strip[queries.groups[a] == points.groups[b]] = np.inf
             best = np.argsort(strip, axis=1, kind="stable")[:, :count]
-            found[span, : len(b)], keys[span, : len(b)] = b[best], np.take_along_axis(strip, best, 1)
+            found[span, : len(b)], keys[span, : len(b)] = (
+                b[best],
+                np.take_along_axis(strip, best, 1),
+            )
         found[keys == np.inf] = -1
         return found, sign * keys
 

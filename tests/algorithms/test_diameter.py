@@ -18,4 +18,7 @@ from fastcluster_engine.kernels.protocol.pairs import Metric, Points
 def test_the_diameter_is_the_first_greatest_entry_of_the_matrix(kernels, metric, name, shape):
     x = np.random.default_rng(0).integers(5, size=shape).astype(float)
     matrix = cdist(x, x, name)
-    assert diameter(kernels, Points.of(x), metric) == (matrix.max(), *divmod(matrix.argmax(), len(x)))
+    assert diameter(kernels, Points.of(x), metric) == (
+        matrix.max(),
+        *divmod(matrix.argmax(), len(x)),
+    )

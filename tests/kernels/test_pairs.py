@@ -104,9 +104,16 @@ def test_mean_distances_keep_their_relative_accuracy(kernels, kind, dtype):
 def test_group_distances_fold_every_pair_of_members(kernels, metric):
     rng = np.random.default_rng(0)
     starts = np.append(0, np.cumsum(rng.integers(1, 5, 75)))
-    x, shares, apart = rows("normal", starts[-1], 5), rng.random(starts[-1]), ~np.eye(75, dtype=bool)
+    x, shares, apart = (
+        rows("normal", starts[-1], 5),
+        rng.random(starts[-1]),
+        ~np.eye(75, dtype=bool),
+    )
     gaps = cdist(x, x, NAMES[metric])
-    for given, fold, terms in (None, np.maximum, gaps), (shares, np.add, gaps * np.outer(*[shares] * 2)):
+    for given, fold, terms in (
+        (None, np.maximum, gaps),
+        (shares, np.add, gaps * np.outer(*[shares] * 2)),
+    ):
         found = kernels.group_distances(x, starts, given, metric)
         wanted = fold.reduceat(fold.reduceat(terms, starts[:-1]), starts[:-1], axis=1)
         np.testing.assert_allclose(found[apart], wanted[apart], 1e-13)

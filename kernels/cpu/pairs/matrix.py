@@ -85,7 +85,7 @@ def distance_matrix(
 ) -> np.ndarray:
     """`PairKernels.distance_matrix`."""
     (n, d), k, source = rows.shape, len(points), rows.source
-    points, metric = np.require(points, np.float64, "CAW"), EUCLIDEAN if root else SQUARED
+    points, metric = np.require(points, np.float64, ["C", "A", "W"]), EUCLIDEAN if root else SQUARED
     frame = Frame.around(points, np.arange(k), metric, dtype)
     if not 1 / _MILD < frame.scale < _MILD:
         frame = Frame.direct(metric, d)

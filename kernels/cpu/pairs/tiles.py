@@ -39,7 +39,7 @@ _SAMPLE = 31
 _TRUSTED = {4: (2.0**-4, 2.0**-100), 8: (2.0**-8, 2.0**-900)}
 """By item size: the least share of the two norms, and the least value, of an expanded gap that has
 lost only a few digits to cancellation and none to underflow."""
-_ZEROS = {4: np.zeros(PANEL, np.float32), 8: np.zeros(PANEL)}
+_ZEROS: dict[int, np.ndarray] = {4: np.zeros(PANEL, np.float32), 8: np.zeros(PANEL)}
 
 
 class Frame(NamedTuple):

@@ -1,0 +1,56 @@
+"""Named metrics as gaps between float64 rows, which is what the pair kernels measure."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastcluster_engine.algorithms.survey import survey
+from fastcluster_engine.blocks.memory import MemoryBlocks
+from fastcluster_engine.kernels.protocol import Kernels
+from fastcluster_engine.kernels.protocol.pairs import Metric
+
+METRICS = {
+    **dict.fromkeys(("euclidean", "l2"), Metric.EUCLIDEAN),
+    **dict.fromkeys(("sqeuclidean", "cosine", "correlation"), Metric.SQUARED),
+    **dict.fromkeys(("manhattan", "cityblock", "l1"), Metric.MANHATTAN),
+    "chebyshev": Metric.CHEBYSHEV,
+}
+"""The metrics that the kernels have, by their names in SciPy and scikit-learn."""
+
+
+@dataclass(frozen=True)
+class Embedding:
+    """Rows whose gaps under `metric`, times `factor`, are the distances that were asked for."""
+
+    values: np.ndarray
+    """A float64 copy in C order, which its user may overwrite."""
+    metric: Metric
+    factor: float = 1.0
+
+    @property
+    def ranking(self) -> Metric:
+        """A metric that orders pairs alike, and takes no root."""
+        return Metric.SQUARED if self.metric == Metric.EUCLIDEAN else self.metric
+
+    def distances(self, gaps: Any) -> Any:
+        """The distances that gaps under `ranking` stand for."""
+        return (np.sqrt(gaps) if self.metric == Metric.EUCLIDEAN else gaps) * self.factor
+
+
+def checked_rows(kernels: Kernels, block: Any, unit: bool = False) -> np.ndarray:
+    """A block as a new float64 matrix on the host. Raises ValueError for a value that cannot do."""
+    blocks = MemoryBlocks(block, kernels, unit=unit)
+    survey(blocks)
+    return blocks.take(np.arange(blocks.shape[0]))[0]
+
+
+def embed(kernels: Kernels, block: Any, metric: str) -> Embedding:
+    """A block's rows under one of `METRICS`. One minus a cosine is half a squared distance."""
+    if metric == "correlation":
+        block = checked_rows(kernels, block)
+        if len(flat := np.flatnonzero(np.ptp(block, axis=1) == 0)):
+            raise ValueError(f"Row {flat[0]} of X is constant, so it has no correlation.")
+        block -= block.mean(axis=1, keepdims=True)
+    unit = metric in ("cosine", "correlation")
+    return Embedding(checked_rows(kernels, block, unit), METRICS[metric], 0.5 if unit else 1.0)
