@@ -1,7 +1,12 @@
+import importlib
+
 import pytest
 from hypothesis import HealthCheck, settings
 
 from fastcluster_engine.backends import choose_kernels
+from fastcluster_engine.kernels.cuda.backend import CudaKernels
+from fastcluster_engine.kernels.protocol import Kernels
+from tests import emulator
 
 settings.register_profile(
     "quick",
@@ -14,9 +19,35 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
-@pytest.fixture(params=["reference", "cpu"])
+@pytest.fixture
+def cupy(monkeypatch):
+    """CuPy if it has a GPU, and otherwise its stand-in, for the length of one test."""
+    for name in set(dir(Kernels)) - set(dir(CudaKernels)):
+        if not name.startswith("_"):
+            skip = property(lambda _, name=name: pytest.skip(f"cuda has no {name}"))
+            monkeypatch.setattr(CudaKernels, name, skip, raising=False)
+    return importlib.import_module("cupy") if emulator.has_gpu() else emulator.install(monkeypatch)
+
+
+@pytest.fixture
+def emulated(cupy):
+    """The stand-in, for a test that looks inside it or changes its cards."""
+    if emulator.has_gpu():
+        pytest.skip("needs the emulator")
+    return cupy
+
+
+@pytest.fixture
+def cuda(cupy):
+    """The kernels of the `cuda` backend."""
+    return choose_kernels("cuda", None)
+
+
+@pytest.fixture(params=["reference", "cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def backend(request):
     """Runs a test on every backend."""
+    if request.param == "cuda":
+        request.getfixturevalue("cupy")
     return request.param
 
 

@@ -1,0 +1,89 @@
+"""The GPUs that this process can use, or the reason that there are none."""
+
+import os
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+OLDEST = 75
+"""The least compute capability that the kernels are built for."""
+_OLDEST_CUPY = 14
+_INSTALL = (
+    "Install it with: pip install 'fastcluster-engine[cuda13]', or [cuda12] if nvidia-smi shows "
+    "CUDA 12."
+)
+_opened_by: list[int] = []
+"""The process that first reached the driver. Its forks inherit a driver that no longer works."""
+
+
+class NoCardError(RuntimeError):
+    """Why the `cuda` backend cannot run, and what to do about it."""
+
+
+@dataclass(frozen=True)
+class Card:
+    """One GPU."""
+
+    number: int
+    name: str
+    capability: int
+    """86 for compute capability 8.6."""
+    processors: int
+    shared_bytes: int
+    """The most shared memory that one block may have: 64 KiB on 7.5, 99 KiB on 8.6 and 8.9."""
+    memory: int
+
+    def __str__(self) -> str:
+        size = f"{self.memory / 2**30:.0f} GiB"
+        return f"{self.name}, {size}, compute capability {self.capability / 10}"
+
+
+def load_cupy() -> Any:
+    """The `cupy` module."""
+    try:
+        import cupy
+    except ImportError as error:
+        problem = "is not installed" if error.name == "cupy" else f"cannot be loaded ({error})"
+        raise NoCardError(f"CuPy {problem}. {_INSTALL}") from error
+    return cupy
+
+
+def cards() -> list[Card]:
+    """Every visible GPU, of which there is at least one."""
+    cupy = load_cupy()
+    if int(cupy.__version__.partition(".")[0]) < _OLDEST_CUPY:
+        raise NoCardError(f"CuPy {cupy.__version__} is older than {_OLDEST_CUPY}. {_INSTALL}")
+    if _opened_by and _opened_by[0] != os.getpid():
+        raise NoCardError("CUDA does not survive a fork. Start this process by 'spawn' instead.")
+    try:
+        count = cupy.cuda.runtime.getDeviceCount()
+    except RuntimeError as error:
+        raise NoCardError(
+            f"CuPy is installed, but finds no GPU or no driver ({error}). Check nvidia-smi."
+        ) from error
+    _opened_by[:] = [os.getpid()]
+    return [_card(number) for number in range(count)]
+
+
+def usable_card(number: int | None) -> Card:
+    """The GPU with this number, or else the current one."""
+    found = cards()
+    number = load_cupy().cuda.runtime.getDevice() if number is None else number
+    if number >= len(found):
+        raise NoCardError(f"There is no GPU {number}: {len(found)} can be seen, numbered from 0.")
+    if found[number].capability < OLDEST:
+        raise NoCardError(f"{found[number]} is too old: {OLDEST / 10} is needed.")
+    return found[number]
+
+
+@cache
+def _card(number: int) -> Card:
+    found = load_cupy().cuda.runtime.getDeviceProperties(number)
+    return Card(
+        number,
+        found["name"].decode(),
+        10 * found["major"] + found["minor"],
+        found["multiProcessorCount"],
+        found["sharedMemPerBlockOptin"],
+        found["totalGlobalMem"],
+    )

@@ -1,0 +1,45 @@
+import importlib
+import pkgutil
+import re
+from pathlib import Path
+
+import pytest
+
+from fastcluster_engine.kernels import cuda as package
+from fastcluster_engine.kernels.cuda.program import Program
+from tests.emulator import nvrtc
+
+pytestmark = pytest.mark.cuda
+
+PROGRAMS = {
+    value.path: value
+    for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}.")
+    for value in vars(importlib.import_module(module.name)).values()
+    if isinstance(value, Program)
+}
+VARIANTS = [
+    pytest.param(
+        program, variant, id="-".join([path, *map("{0[0]}={0[1]}".format, variant.items())])
+    )
+    for path, program in sorted(PROGRAMS.items())
+    for variant in program.variants
+]
+CAPABILITIES = [75, 90, *(pytest.param(each, marks=pytest.mark.long) for each in (80, 86, 89, 120))]
+
+
+def test_every_cu_file_belongs_to_a_program():
+    root = Path(package.__file__).parent
+    assert {path.relative_to(root).as_posix() for path in root.rglob("*.cu")} == set(PROGRAMS)
+
+
+@pytest.mark.parametrize("capability", CAPABILITIES)
+@pytest.mark.parametrize(("program", "variant"), VARIANTS)
+def test_every_variant_compiles_and_stays_in_registers(program, variant, capability):
+    ptx, kernels = nvrtc.compile_source(program.source, program.options(variant), capability)
+    assert set(kernels) == set(re.findall(r"\.entry (\w+)", ptx)) != set()
+    assert {name: used for name, used in kernels.items() if used.spilled or used.stack} == {}
+
+
+def test_a_variant_that_was_not_declared_is_refused():
+    with pytest.raises(LookupError, match="no variant"):
+        Program("rows.cu", WIDTH=(4, 8)).options({"WIDTH": 5})
