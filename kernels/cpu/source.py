@@ -96,7 +96,7 @@ def _call(address: Any, arguments: Any) -> Any:
 def read_tile(
     source: np.ndarray, numbers: np.ndarray, at: int, origin: np.ndarray, scale: float, tile: Any
 ) -> None:
-    """Set `tile[j, i]` to (row i's value j - origin[j]) * scale, computed in float64.
+    """Set `tile[j, i]` to (row i's value j - origin[j]) * scale, to the tile's rounding.
 
     `tile` is (at least d, a multiple of FLOATS), of the type that the source was made for.
     """
@@ -153,6 +153,18 @@ def _adjacent(like: Any) -> Any:
 
 
 @instruction
+def _narrow(like: Any, tile: Any) -> Any:
+    """Whether both hold nothing beyond float32: a constant too."""
+    return types.boolean, lambda *_: ir.IntType(1)(types.float64 not in (like.dtype, tile.dtype))
+
+
+@inlined
+def _single(value: float) -> bool:
+    """Whether float32 holds a value, and can subtract it from any other without overflow."""
+    return (np.float32(value) == value) & (abs(value) < 1e30)
+
+
+@instruction
 def _typed(like: Any) -> Any:
     """`like`, or any valid stand-in where the path that takes it is compiled out."""
     result = types.CPointer(types.uint8) if like.dtype == _BY_COLUMN else like
@@ -198,13 +210,22 @@ def _read_tile(
 ) -> None:
     width = source[WIDTH]
     whole = width & -4 if _adjacent(like) else 0
+    # Float32 arithmetic gives the same tile, if it holds every operand.
+    single = _narrow(like, tile) and not source[_FACTORS] and _single(scale)
+    for j in range(whole if single else 0):
+        single &= _single(origin[j])
     for first in range(0, lanes, FLOATS):
         rows = load(numbers, first, FLOATS)
         addresses, factors = (
             rows * source[_STRIDE] + source[_ADDRESS],
             _factors(source, origin, rows),
         )
-        for j in range(0, whole, 4):
+        for j in range(0, whole if single else 0, 4):
+            four = load_four_columns(_typed(like), addresses, j)
+            for i in range(4):
+                column = (_as_tile(four[i], tile) - origin[j + i]) * scale
+                store(tile, (j + i) * lanes + first, column)
+        for j in range(0, 0 if single else whole, 4):
             four = load_four_columns(_typed(like), addresses, j)
             for i in range(4):
                 moved = (four[i] * factors - origin[j + i]) * scale

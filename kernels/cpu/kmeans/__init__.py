@@ -13,12 +13,7 @@ from fastcluster_engine.kernels.cpu.kmeans.labelling import (
 )
 from fastcluster_engine.kernels.cpu.kmeans.plan import Plan
 from fastcluster_engine.kernels.cpu.kmeans.seeding import Found, deal, find_above, find_closer
-from fastcluster_engine.kernels.cpu.kmeans.sums import (
-    Ledgers,
-    add_labelled,
-    find_means,
-    ledger_scratch,
-)
+from fastcluster_engine.kernels.cpu.kmeans.sums import find_means, move_rows
 from fastcluster_engine.kernels.cpu.kmeans.work import Work, make_work
 from fastcluster_engine.kernels.cpu.rows import CpuRows, DenseRows, read_cost
 from fastcluster_engine.kernels.cpu.target import LANES
@@ -71,16 +66,7 @@ class CpuKMeans(CpuRows):
     def add_rows(
         self, rows: DenseRows, weights: np.ndarray | None, labels: np.ndarray, sums: Sums
     ) -> None:
-        (n, width), source = rows.shape, rows.source
-        cuts = pool.spans(n, 2 * read_cost(width), self.threads)
-        ledgers = Ledgers(sums, weights, alone=self.threads == 1 or len(cuts) == 1)
-        pool.run(
-            lambda own, start, stop: add_labelled(source, labels, own, start, stop),
-            cuts,
-            self.threads,
-            lambda: ledgers.open(ledger_scratch(width)),
-        )
-        ledgers.close()
+        move_rows(rows, weights, labels[:0], labels, sums, self.threads)
 
     def means(self, sums: Sums, before: np.ndarray, unit: bool) -> Means:
         centres, (k, width) = np.empty_like(before), before.shape

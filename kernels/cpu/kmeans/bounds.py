@@ -5,11 +5,12 @@ distance from the group's other centres. Centres' drifts loosen them. A group is
 bound is no longer above the upper one. Each float32 step is rounded outwards.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu.kmeans.floats import DRIFTS, GROUP_DRIFTS, WILD
+from fastcluster_engine.kernels.cpu.kmeans.floats import DRIFTS, GROUP_DRIFTS, TINY, WILD
 from fastcluster_engine.kernels.cpu.kmeans.plan import Layout
 from fastcluster_engine.kernels.cpu.kmeans.work import BINS, LOW, UPPER, Work
 from fastcluster_engine.kernels.cpu.simd import (
@@ -136,3 +137,19 @@ def tighten(bounds: Bounds, work: Work, at: int, needed: int, whole: bool, count
             store(work.lanes, UPPER, limit)
             for i in range(count):
                 put(bounds.limits, item(work.hits, i) + row * LANES, item(work.lanes, UPPER + i))
+
+
+@inlined
+def tighten_rechecked(bounds: Bounds, layout: Layout, work: Work, pairs: int) -> None:
+    """Give resolved rows their true upper bound, and bring their losers under the lower ones."""
+    rows = bounds.limits.shape[1]
+    for i in range(pairs):
+        row, centre = item(work.pair_rows, i), item(work.pair_centres, i)
+        won = centre == item(work.winners, item(work.pair_slots, i))
+        at = (row & -LANES) * rows + (row & (LANES - 1))
+        at += (1 - won) * (1 + item(layout.group, centre)) * LANES
+        square = item(work.pair_distances, i) * layout.scale * layout.scale
+        outwards = (won * 2 - 1) * (square * 2.0**-20 + TINY)
+        limit = math.sqrt(square + outwards if square + outwards > 0 else 0.0)
+        before = item(bounds.limits, at)
+        put(bounds.limits, at, limit if limit < before else before)

@@ -9,7 +9,12 @@ from fastcluster_engine.kernels.cpu.kmeans.bounds import Bounds
 from fastcluster_engine.kernels.cpu.kmeans.codes import FACT_WORDS, WIDEST, Bytes, pack_bytes
 from fastcluster_engine.kernels.cpu.kmeans.floats import Floats, pack_floats
 from fastcluster_engine.kernels.cpu.kmeans.plan import MOST_GROUPS, Plan, make_layout
-from fastcluster_engine.kernels.cpu.kmeans.sums import Ledger, Ledgers, ledger_scratch
+from fastcluster_engine.kernels.cpu.kmeans.sums import (
+    Ledger,
+    ledger_scratch,
+    make_ledger,
+    move_rows,
+)
 from fastcluster_engine.kernels.cpu.kmeans.sweep import sweep
 from fastcluster_engine.kernels.cpu.kmeans.work import CHUNK, Work, code_words, make_work
 from fastcluster_engine.kernels.cpu.rows import DenseRows, read_cost
@@ -27,6 +32,8 @@ _WORTH_PACKING = 500_000
 """Cycles that it takes to pack even a few centres in bytes."""
 _GROUP_COST = 10.0
 """The least cycles that searching a group should take a row, for its bound to be worth keeping."""
+_PRIVATE_SUMS = 2**18
+"""Bytes of sums up to which each thread adds to a copy as it goes. Larger ones take a second pass."""
 _IN_CACHE = 2**24
 """Bytes of rows that are read again from the processor's cache rather than from memory."""
 _NO_SUMS = Sums(np.empty((0, 0, 0), np.int64), FixedPoint(np.empty(0), 0, 0))
@@ -99,7 +106,9 @@ class State:
     @classmethod
     def new(cls, plan: Plan, shape: tuple[int, ...], bounded: bool) -> "State":
         n, width = shape
-        labels = np.zeros(round_up(n, LANES), np.int32)
+        labels = np.empty(round_up(n, LANES), np.int32)
+        if bounded:
+            labels[:n], labels[n:] = -1, 0
         limits, cache = _NO_LIMITS, _NO_CACHE
         if bounded:
             limits = aligned((len(labels) // LANES, len(plan.layout.edges), LANES), np.float32)
@@ -140,7 +149,10 @@ def label(
                 plan.in_bytes = False
 
     cuts = pool.spans(n, floats_cost, threads, LANES)
-    ledgers, borrowed = Ledgers(sums, weights, threads == 1 or len(cuts) == 1), []
+    alone = threads == 1 or len(cuts) == 1
+    fused = alone or sums.words.nbytes <= _PRIVATE_SUMS
+    before = state.labels[:0] if fused or state.fresh else state.labels.copy()
+    borrowed, copies = [], []
 
     def scratch() -> tuple[Work, Ledger]:
         try:
@@ -148,14 +160,21 @@ def label(
         except IndexError:
             own = make_work(CHUNK, width, places, groups), ledger_scratch(width)
         borrowed.append(own)
-        return own[0], ledgers.open(own[1])
+        words = sums.words if fused else _NO_SUMS.words
+        if not alone:
+            copies.append(words := aligned(words.shape, np.int64))
+        return own[0], make_ledger(words, sums, weights, own[1])
 
     if plan.in_bytes and state.fresh and cuts[0][1] > _PROBE:
         task(scratch(), 0, _PROBE)
         plan.idle.append(borrowed.pop())
         cuts[0] = _PROBE, cuts[0][1]
     pool.run(task, cuts, threads, scratch)
-    ledgers.close()
+    if fused:
+        for words in copies:
+            np.add(sums.words, words, out=sums.words)
+    else:
+        move_rows(rows, weights, before, state.labels, sums, threads)
     plan.idle += borrowed
     state.fresh = False
     if not plan.in_bytes:

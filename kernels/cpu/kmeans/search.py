@@ -7,7 +7,6 @@ import numpy as np
 from fastcluster_engine.kernels.cpu.kmeans.codes import Bytes, load_bytes, score_bytes
 from fastcluster_engine.kernels.cpu.kmeans.floats import (
     ERRORS,
-    TINY,
     Floats,
     load_floats,
     score_floats,
@@ -15,6 +14,7 @@ from fastcluster_engine.kernels.cpu.kmeans.floats import (
 from fastcluster_engine.kernels.cpu.kmeans.plan import Layout
 from fastcluster_engine.kernels.cpu.kmeans.work import ERROR, LOW, SURE, UPPER, Work
 from fastcluster_engine.kernels.cpu.simd import (
+    bit_count,
     bits,
     gather,
     iota,
@@ -29,7 +29,7 @@ from fastcluster_engine.kernels.cpu.simd import (
     where,
 )
 from fastcluster_engine.kernels.cpu.source import decide, prefetch_row
-from fastcluster_engine.kernels.cpu.target import LANES, PANEL
+from fastcluster_engine.kernels.cpu.target import DOUBLES, LANES, PANEL
 from fastcluster_engine.kernels.jit import by_type, inlined
 
 _WORTH_ROUGH_SUMS = 16
@@ -82,84 +82,83 @@ def screen_tile(screen: Any, layout: Layout, work: Work, needed: int, present: i
 
 @inlined
 def list_pairs(
-    layout: Layout, work: Work, at: int, begin: int, end: int, lanes: int, n: int
+    layout: Layout, work: Work, at: int, begin: int, end: int, lanes: int, slot: int, n: int
 ) -> int:
-    """Append the places `begin:end` whose score is not above SURE, in these lanes, to `n` pairs."""
-    sure = load(work.lanes, SURE, LANES)
-    hits = 0
+    """Append the places `begin:end` whose score is not above SURE, in these lanes, to `n` pairs.
+
+    The lanes have consecutive slots from `slot`. Returns the new number of pairs.
+    """
+    sure, hits = load(work.lanes, SURE, LANES), 0
     for place in range(begin, end):  # Without a branch: most places have no hit, unpredictably.
         found = lanes & ~bits(load(work.scores, place * LANES, LANES) > sure)
         put(work.hits, hits, place << 32 | found)
         hits += found != 0
     for i in range(hits):
-        centre, found = (
-            item(layout.order, item(work.hits, i) >> 32),
-            item(work.hits, i) & 0xFFFFFFFF,
-        )
+        hit = item(work.hits, i)
+        centre, found = item(layout.order, hit >> 32), hit & 0xFFFFFFFF
         while found and centre >= 0:
             lane, found = lowest_bit(found), found & (found - 1)
             put(work.pair_rows, n, item(work.numbers, at + lane))
             put(work.pair_centres, n, centre)
-            put(work.pair_lanes, n, lane)
+            put(work.pair_slots, n, slot + bit_count(lanes & ((1 << lane) - 1)))
             n += 1
     return n
 
 
 @inlined
-def recheck(
+def queue_doubts(
     source: np.ndarray,
-    centres: np.ndarray,
     layout: Layout,
     work: Work,
     at: int,
     needed: int,
     doubtful: int,
+    slot: int,
+    pairs: int,
 ) -> int:
-    """Settle the doubtful lanes by the deciding distance, and return how many of those it took.
+    """Queue the doubtful rows from `slot`, with their candidates, and return the number of pairs.
 
-    Their UPPER becomes exact, and their `lows` rise to what the recheck has shown.
+    Their `lows` rise to cover only the centres that are not candidates. The rows start on their way
+    from memory now, and `resolve` reads them a few tiles later.
     """
-    groups, left = len(layout.edges) - 1, doubtful
+    groups, left, to = len(layout.edges) - 1, doubtful, slot
     while left:
-        lane, left = lowest_bit(left), left & (left - 1)
-        prefetch_row(source, item(work.numbers, at + lane))
-    sure, pairs = load(work.lanes, SURE, LANES), 0
+        row, left = item(work.numbers, at + lowest_bit(left)), left & (left - 1)
+        prefetch_row(source, row)
+        put(work.doubts, to, row)
+        to += 1
+    sure = load(work.lanes, SURE, LANES)
     in_doubt = (splat(np.int32(doubtful), LANES) >> iota(LANES) & 1) > 0
     while needed:
         g, needed = lowest_bit(needed), needed & (needed - 1)
         first, to = load(work.lows, g * LANES, LANES), (groups + g) * LANES
         if doubtful & ~bits(first > sure):
             begin, end = item(layout.edges, g), item(layout.edges, g + 1)
-            pairs = list_pairs(layout, work, at, begin, end, doubtful, pairs)
+            pairs = list_pairs(layout, work, at, begin, end, doubtful, slot, pairs)
         store(work.lows, to, where(in_doubt, maximum(first, sure), load(work.lows, to, LANES)))
+    return pairs
+
+
+@inlined
+def resolve(source: np.ndarray, centres: np.ndarray, work: Work, rows: int, pairs: int) -> None:
+    """Set the queued rows' `winners` and `least`. A row with no finite distance gets -1."""
+    width, distances = centres.shape[1], work.pair_distances
     # Rough sums serve unless two of a row's are within their error of each other.
-    width = len(layout.origin)
     roughly, margin = width >= _WORTH_ROUGH_SUMS, 1 + (width + 2) * 2.0**-50
     while True:
-        distances = work.pair_distances
         decide(source, work.pair_rows, pairs, centres, work.pair_centres, distances, roughly)
-        store(work.words, 0, where(in_doubt, -1, load(work.words, 0, LANES)))
-        store(work.nearest, 0, splat(np.inf, LANES))
+        for slot in range(0, rows, DOUBLES):
+            store(work.winners, slot, splat(np.int32(-1), DOUBLES))
+            store(work.least, slot, splat(np.inf, DOUBLES))
         close = False
         for i in range(pairs):
-            lane, centre = item(work.pair_lanes, i), item(work.pair_centres, i)
-            distance, least = item(distances, i), item(work.nearest, lane)
-            label = item(work.words, lane)
+            slot, centre = item(work.pair_slots, i), item(work.pair_centres, i)
+            distance, least = item(distances, i), item(work.least, slot)
+            label = item(work.winners, slot)
             wins = (distance < least) | ((distance == least) & (centre < label))
-            close |= max(distance, least) <= min(distance, least) * margin + 1e-300
-            put(work.nearest, lane, distance if wins else least)
-            put(work.words, lane, centre if wins else label)
+            close |= (distance <= least * margin + 1e-300) & (least <= distance * margin + 1e-300)
+            put(work.least, slot, distance if distance < least else least)
+            put(work.winners, slot, label + wins * (centre - label))
         if not (roughly and close):
-            break
+            return
         roughly = False
-    for i in range(pairs):
-        lane, centre = item(work.pair_lanes, i), item(work.pair_centres, i)
-        half = item(distances, i) * layout.scale * layout.scale / 2
-        won = centre == item(work.words, lane)
-        to = (groups + item(layout.group, centre)) * LANES + lane
-        # The row's ERROR covers the rounding of this score, and of adding LOW back to it.
-        terms = item(work.lanes, LOW + lane) + item(work.lanes, ERROR + lane)
-        score, low = half * (1 - 2.0**-21) - terms, item(work.lows, to)
-        put(work.lows, to, low if won | (score > low) else score)
-        put(work.lanes, UPPER + lane, half + TINY if won else item(work.lanes, UPPER + lane))
-    return pairs

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastcluster_engine.kernels.cpu import pool
 from fastcluster_engine.kernels.cpu.kmeans.floats import squared_gap
-from fastcluster_engine.kernels.cpu.locks import lock, unlock
-from fastcluster_engine.kernels.cpu.scratch import aligned
+from fastcluster_engine.kernels.cpu.kmeans.work import QUEUED
+from fastcluster_engine.kernels.cpu.rows import DenseRows, read_cost
 from fastcluster_engine.kernels.cpu.simd import (
     accumulate,
     item,
@@ -15,7 +16,7 @@ from fastcluster_engine.kernels.cpu.simd import (
     put,
     reinterpret,
 )
-from fastcluster_engine.kernels.cpu.source import read_rows
+from fastcluster_engine.kernels.cpu.source import prefetch_row, read_rows
 from fastcluster_engine.kernels.cpu.target import DOUBLES, LANES
 from fastcluster_engine.kernels.jit import inlined, kernel, part
 from fastcluster_engine.kernels.protocol.kmeans import Sums
@@ -23,24 +24,22 @@ from fastcluster_engine.kernels.protocol.kmeans import Sums
 _ROUNDER = 1.5 * 2.0**52
 """Adding it rounds to an integer, which then stands in the low bits."""
 _ROUNDER_BITS = int(np.float64(_ROUNDER).view(np.int64))
-CAPACITY = 2 * LANES
-_PRIVATE_SUMS = 2**19
-"""Bytes of sums up to which each thread has its own copy. Larger ones are shared, under locks."""
-_NO_WEIGHTS, _NO_LOCKS = np.empty(0), np.empty(0, np.int32)
+BATCH = LANES
+"""Moves that wait before they are carried out."""
+_CAPACITY = BATCH + 2 * LANES + QUEUED + DOUBLES
+_NO_WEIGHTS = np.empty(0)
 
 
 class Ledger(NamedTuple):
     """Where a thread adds rows, and its list of those that are waiting to move."""
 
     words: np.ndarray
-    locks: np.ndarray
-    """One for each cluster if other threads add to the same `words`, or none."""
     factors: np.ndarray
     base: float
     weights: np.ndarray
     """Empty for ones."""
     moves: np.ndarray
-    """(3, CAPACITY) int64: row numbers, the labels that they leave or -1, and those that they take."""
+    """(3, _CAPACITY) int64: row numbers, the labels that they leave or -1, and those that they take."""
     batch: np.ndarray
     """(DOUBLES, d + 1), with ones in the last column."""
 
@@ -68,11 +67,9 @@ def settle(source: np.ndarray, ledger: Ledger, count: int) -> None:
         for i in range(present):
             weight = item(ledger.weights, item(moves, first + i)) if len(ledger.weights) else 1.0
             for side in range(1, 3):
-                label, weight = item(moves, side * CAPACITY + first + i), -weight
+                label, weight = item(moves, side * _CAPACITY + first + i), -weight
                 if label < 0:
                     continue
-                if len(ledger.locks):
-                    lock(ledger.locks, label)
                 row, at = i * width, label * size
                 for j in range(0, eights, 8):
                     _add_digits(
@@ -86,23 +83,37 @@ def settle(source: np.ndarray, ledger: Ledger, count: int) -> None:
                     _add_digits(
                         ledger, load(batch, row + j, 1) * weight * load(factors, j, 1), at + j
                     )
-                if len(ledger.locks):
-                    unlock(ledger.locks, label)
+
+
+@inlined
+def note_move(ledger: Ledger, waiting: int, row: int, before: int, after: int) -> int:
+    """List a row's move, if it is one, and return how many are now waiting."""
+    put(ledger.moves, waiting, row)
+    put(ledger.moves, _CAPACITY + waiting, before)
+    put(ledger.moves, 2 * _CAPACITY + waiting, after)
+    return waiting + (before != after)
 
 
 @kernel
-def add_labelled(
-    source: np.ndarray, labels: np.ndarray, ledger: Ledger, start: int, stop: int
+def _move(
+    source: np.ndarray,
+    before: np.ndarray,
+    after: np.ndarray,
+    ledger: Ledger,
+    rows: tuple[int, int],
+    labels: tuple[int, int],
 ) -> None:
-    count = 0
-    for row in range(start, stop):
-        put(ledger.moves, count, row)
-        put(ledger.moves, CAPACITY + count, -1)
-        put(ledger.moves, 2 * CAPACITY + count, item(labels, row))
-        count += item(labels, row) >= 0
-        if count == LANES or row == stop - 1:
-            settle(source, ledger, count)
-            count = 0
+    waiting, (low, high) = 0, labels
+    for row in range(*rows):
+        old, new = item(before, row) if len(before) else -1, item(after, row)
+        if old != new:
+            old, new = old if low <= old < high else -1, new if low <= new < high else -1
+            if old != new:
+                prefetch_row(source, row)
+                waiting = note_move(ledger, waiting, row, old, new)
+        if waiting == BATCH or row == rows[1] - 1:
+            settle(source, ledger, waiting)
+            waiting = 0
 
 
 @kernel
@@ -142,26 +153,35 @@ def find_means(
 
 
 def ledger_scratch(width: int) -> tuple[np.ndarray, np.ndarray]:
-    return np.empty((3, CAPACITY), np.int64), np.ones((DOUBLES, width + 1))
+    return np.empty((3, _CAPACITY), np.int64), np.ones((DOUBLES, width + 1))
 
 
-class Ledgers:
-    """A ledger for each thread that asks. `close` leaves all that they added in the sums."""
+def make_ledger(
+    words: np.ndarray,
+    sums: Sums,
+    weights: np.ndarray | None,
+    scratch: tuple[np.ndarray, np.ndarray],
+) -> Ledger:
+    weights = _NO_WEIGHTS if weights is None else weights
+    return Ledger(words, sums.scale.factors, 2.0**sums.scale.bits, weights, *scratch)
 
-    def __init__(self, sums: Sums, weights: np.ndarray | None, alone: bool) -> None:
-        self._words = sums.words
-        self._copies: list[np.ndarray] = []
-        self._private = not alone and sums.words.nbytes <= _PRIVATE_SUMS
-        locks = _NO_LOCKS if alone or self._private else np.zeros(len(sums.words), np.int32)
-        weights = _NO_WEIGHTS if weights is None else weights
-        self._shared = locks, sums.scale.factors, 2.0**sums.scale.bits, weights
 
-    def open(self, scratch: tuple[np.ndarray, np.ndarray]) -> Ledger:
-        words = self._words
-        if self._private:
-            self._copies.append(words := aligned(words.shape, np.int64))
-        return Ledger(words, *self._shared, *scratch)
-
-    def close(self) -> None:
-        for words in self._copies:
-            self._words += words
+def move_rows(
+    rows: DenseRows,
+    weights: np.ndarray | None,
+    before: np.ndarray,
+    after: np.ndarray,
+    sums: Sums,
+    threads: int,
+) -> None:
+    """Move rows between sums; from none if `before` is empty. Each thread owns some of the clusters."""
+    (n, width), k, source = rows.shape, len(sums.words), rows.source
+    parts = min(k, threads, len(pool.spans(n, read_cost(width), threads)))
+    shares = [(k * part // parts, k * (part + 1) // parts) for part in range(parts)]
+    for span in pool.spans(n, 2 * read_cost(width) / parts, 1):
+        pool.run(
+            lambda own, *labels, span=span: _move(source, before, after, own, span, labels),
+            shares,
+            threads,
+            lambda: make_ledger(sums.words, sums, weights, ledger_scratch(width)),
+        )

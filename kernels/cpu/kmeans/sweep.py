@@ -10,11 +10,17 @@ from fastcluster_engine.kernels.cpu.kmeans.bounds import (
     loosen,
     sort_survivors,
     tighten,
+    tighten_rechecked,
 )
 from fastcluster_engine.kernels.cpu.kmeans.plan import Layout
-from fastcluster_engine.kernels.cpu.kmeans.search import load_tile, recheck, screen_tile
-from fastcluster_engine.kernels.cpu.kmeans.sums import CAPACITY, Ledger, settle
-from fastcluster_engine.kernels.cpu.kmeans.work import CHUNK, Work
+from fastcluster_engine.kernels.cpu.kmeans.search import (
+    load_tile,
+    queue_doubts,
+    resolve,
+    screen_tile,
+)
+from fastcluster_engine.kernels.cpu.kmeans.sums import BATCH, Ledger, note_move, settle
+from fastcluster_engine.kernels.cpu.kmeans.work import CHUNK, QUEUED, Work
 from fastcluster_engine.kernels.cpu.simd import (
     bit_count,
     bits,
@@ -27,10 +33,17 @@ from fastcluster_engine.kernels.cpu.simd import (
 )
 from fastcluster_engine.kernels.cpu.source import prefetch_row
 from fastcluster_engine.kernels.cpu.target import LANES
-from fastcluster_engine.kernels.jit import kernel
+from fastcluster_engine.kernels.jit import inlined, kernel
 
 _SCATTERED, _CONSECUTIVE = 20.0, 8.0
 """Cycles of bookkeeping for a row in a tile of survivors, and in a tile of consecutive rows."""
+
+
+@inlined
+def _relabel(bounds: Bounds, ledger: Ledger, waiting: int, row: int, label: int) -> int:
+    before = item(bounds.labels, row)
+    put(bounds.labels, row, label)
+    return note_move(ledger, waiting, row, before, label)
 
 
 @kernel
@@ -51,13 +64,14 @@ def sweep(
 ) -> tuple[int, int, int]:
     """Label the rows `start:stop`, where `start` begins a tile.
 
-    With `limits`, it also keeps the bounds and moves rows between sums. `fresh` rows have no label,
+    It keeps the bounds if there are any, and likewise the sums. `fresh` rows have no label,
     bounds or cached bytes yet. Returns the rows screened, the groups that they met, and the deciding
     distances computed.
     """
     groups, bounded = len(layout.edges) - 1, len(bounds.limits) > 0
     cached, read_cost = len(cache) > 0 and not fresh, len(layout.origin) / 2
-    screened = met = decided = waiting = 0
+    summing = len(ledger.words) > 0
+    screened = met = rechecked = waiting = doubts = pairs = 0
     for first in range(start, stop, CHUNK):
         size = min(CHUNK, stop - first)
         count, whole, keys = size, True, 0
@@ -80,30 +94,35 @@ def sweep(
             load_tile(screen, source, layout, cache, cached, work, at, count)
             doubtful = screen_tile(screen, layout, work, needed, present)
             if doubtful:
-                decided += recheck(source, centres, layout, work, at, needed, doubtful)
+                pairs = queue_doubts(source, layout, work, at, needed, doubtful, doubts, pairs)
+                doubts += bit_count(doubtful)
             screened, met = screened + rows, met + rows * bit_count(needed)
-            labels = load(work.words, 0, LANES)
-            if not bounded:
+            if bounded:
+                tighten(bounds, work, at, needed, whole, rows)
+
+            labels, moved = load(work.words, 0, LANES), present & ~doubtful
+            if fresh and not summing:
                 store(bounds.labels, first + at, labels)
-                continue
-            tighten(bounds, work, at, needed, whole, rows)
-            if whole:
-                before = load(bounds.labels, first + at, LANES)
-            else:
-                before = gather(bounds.labels, load(work.numbers, at, LANES))
-            moved = present if fresh else present & bits(labels != before)
+                moved = 0
+            elif whole and not fresh:
+                moved &= bits(labels != load(bounds.labels, first + at, LANES))
+            elif not fresh:
+                moved &= bits(labels != gather(bounds.labels, load(work.numbers, at, LANES)))
             while moved:
                 lane, moved = lowest_bit(moved), moved & (moved - 1)
                 row, label = item(work.numbers, at + lane), item(work.words, lane)
-                if cached:
+                if cached and summing:
                     prefetch_row(source, row)
-                put(ledger.moves, waiting, row)
-                put(ledger.moves, CAPACITY + waiting, -1 if fresh else item(bounds.labels, row))
-                put(ledger.moves, 2 * CAPACITY + waiting, label)
-                put(bounds.labels, row, label)
-                waiting += 1
-            if waiting >= LANES:
-                settle(source, ledger, waiting)
+                waiting = _relabel(bounds, ledger, waiting, row, label)
+
+            if doubts and (max(pairs, doubts) >= QUEUED or at + LANES >= count):
+                resolve(source, centres, work, doubts, pairs)
+                tighten_rechecked(bounds, layout, work, pairs if bounded else 0)
+                for slot in range(doubts):
+                    row, label = item(work.doubts, slot), item(work.winners, slot)
+                    waiting = _relabel(bounds, ledger, waiting, row, label)
+                rechecked, doubts, pairs = rechecked + pairs, 0, 0
+            if waiting >= BATCH or at + LANES >= count:
+                settle(source, ledger, waiting if summing else 0)
                 waiting = 0
-    settle(source, ledger, waiting)
-    return screened, met, decided
+    return screened, met, rechecked

@@ -10,6 +10,9 @@ from fastcluster_engine.kernels.cpu.target import DOUBLES, LANES, PANEL
 CHUNK = 16384
 """Rows whose survivors are sorted together: more give tiles whose rows need the same groups."""
 
+QUEUED = 128
+"""Pairs that wait before they are rechecked: enough to hide the fetching of their rows."""
+
 # Rows of `Work.lanes`, as offsets.
 LOW, ERROR, SCALE, SQUARE, RESIDUE, SURE, UPPER = range(0, 7 * LANES, LANES)
 BINS = 256
@@ -37,11 +40,13 @@ class Work(NamedTuple):
     """(2, groups, LANES): each group's lowest score, and its lowest but for the winner."""
     hits: np.ndarray
     """int64, for brief lists."""
-    nearest: np.ndarray
-    """Each lane's least deciding distance."""
+    doubts: np.ndarray
+    """By slot: the rows that wait for a recheck, their labels, and their least distances."""
+    winners: np.ndarray
+    least: np.ndarray
     pair_rows: np.ndarray
     pair_centres: np.ndarray
-    pair_lanes: np.ndarray
+    pair_slots: np.ndarray
     pair_distances: np.ndarray
 
 
@@ -52,7 +57,7 @@ def code_words(width: int) -> int:
 
 def make_work(rows: int, width: int, places: int, groups: int) -> Work:
     chunk = min(round_up(rows, LANES), CHUNK)
-    pairs = places * LANES + DOUBLES
+    pairs = QUEUED + places * LANES + DOUBLES
     shapes = 4 * code_words(width), code_words(width), places, 7, 1 + PANEL, 2 * groups
     memory, parts = aligned((sum(shapes), LANES), np.float32), []
     for size in shapes:
@@ -70,9 +75,11 @@ def make_work(rows: int, width: int, places: int, groups: int) -> Work:
         words.view(np.int32),
         lows,
         np.empty(max(places + 1, BINS), np.int64),
-        np.empty(LANES),
+        np.empty(QUEUED + LANES, np.int64),
+        np.empty(QUEUED + LANES, np.int32),
+        np.empty(QUEUED + LANES),
         np.empty(pairs, np.int64),
         np.empty(pairs, np.int32),
-        np.empty(pairs, np.int8),
+        np.empty(pairs, np.uint8),
         np.empty(pairs),
     )
