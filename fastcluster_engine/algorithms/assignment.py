@@ -19,14 +19,23 @@ def nearest(block: Block, centres: Centres, unit: bool) -> Array:
 
 def costs(block: Block, centres: Centres, labels: Array) -> Array:
     """Each row's weight times its squared distance from its centre."""
-    distances = block.kernels.distances(block.rows, centres, labels)
+    return _weighted(block, block.kernels.distances(block.rows, centres, labels))
+
+
+def total_cost(block: Block, centres: Centres, labels: Array) -> float:
+    """The sum of `costs`, to rounding."""
+    distances = block.kernels.rounded_distances(block.rows, centres, labels)
+    return float(_weighted(block, distances).sum())
+
+
+def _weighted(block: Block, distances: Array) -> Array:
     if block.weights is not None:
         distances *= block.weights
     return distances
 
 
 def _inertia(block: Block, centres: Centres, unit: bool) -> float:
-    return float(costs(block, centres, nearest(block, centres, unit)).sum())
+    return total_cost(block, centres, nearest(block, centres, unit))
 
 
 def inertia(blocks: Blocks, centres: Centres) -> float:

@@ -7,7 +7,8 @@ from functools import partial
 
 import numpy as np
 
-from fastcluster_engine.algorithms.assignment import costs
+from fastcluster_engine.algorithms.assignment import costs, total_cost
+from fastcluster_engine.blocks.arrays import distinct
 from fastcluster_engine.blocks.protocol import Block, Blocks, PerRow, Summary
 from fastcluster_engine.kernels.fixed_point import FixedPoint
 from fastcluster_engine.kernels.protocol import Kernels
@@ -84,19 +85,19 @@ class Lloyd:
         """Give each empty cluster one of the rows that cost most, as far as any cost anything."""
         blocks, kernels = self._blocks, self._blocks.kernels
         step = partial(self._step.costliest, size=means.empty + _SPARE_ROWS)
-        rows, weights = blocks.take(self._states.summarise(step, Draw.merge).rows)
-        if len(rows):
+        rows, weights = blocks.fetch(self._states.summarise(step, Draw.merge).rows)
+        if len(weights):
             prepared, centres = kernels.prepare(rows), self._step.centres
             old = kernels.nearest(prepared, centres)
             distances = kernels.to_host(kernels.distances(prepared, centres, old))
-            useful = np.zeros(len(rows), bool)
-            useful[np.unique(rows, axis=0, return_index=True)[1]] = True
+            useful = np.zeros(len(weights), bool)
+            useful[distinct(rows)] = True
             useful &= distances > _ROUNDING * (rows * rows).sum(axis=1)
-        if not (len(rows) and useful.any()):
+        if not (len(weights) and useful.any()):
             return Means(self.centres, 0.0, means.empty)  # Every row is on its centre already.
         taken = np.flatnonzero(useful)[: means.empty]
         empty = np.flatnonzero(~kernels.to_host(sums.words[:, :, -1]).any(axis=1))
-        new = np.full(len(rows), -1, np.int32)
+        new = np.full(len(weights), -1, np.int32)
         new[taken] = empty[: len(taken)]
         lent = Sums(sums.words.copy(), sums.scale)
         kernels.add_rows(prepared, kernels.to_device(weights), kernels.to_device(new), lent)
@@ -143,7 +144,7 @@ class Step:
         return costs(block, self.centres, self.labels(block, kept))
 
     def inertia(self, block: Block, kept: Kept) -> float:
-        return float(self.costs(block, kept).sum())
+        return total_cost(block, self.centres, self.labels(block, kept))
 
     def costliest(self, block: Block, kept: Kept, size: int) -> Draw:
         return block.kernels.draw(self.costs(block, kept), block.first, None, size)

@@ -13,6 +13,7 @@ from functools import partial
 import numpy as np
 
 from fastcluster_engine.algorithms.assignment import costs
+from fastcluster_engine.blocks.arrays import dense
 from fastcluster_engine.blocks.protocol import Block, Blocks
 from fastcluster_engine.kernels.host.greedy import choose_greedily
 from fastcluster_engine.kernels.protocol import Kernels
@@ -46,12 +47,12 @@ def plusplus(blocks: Blocks, k: int, rng: np.random.Generator, trials: int | Non
     kernels, size = blocks.kernels, max(_FEWEST, _PER_CENTRE * k)
     if blocks.shape[0] <= 2 * size:
         numbers = np.arange(blocks.shape[0])
-        rows, weights = blocks.take(numbers)
+        rows, weights = blocks.fetch(numbers)
         standing = weights
     else:
         numbers, rows, weights, standing = _candidates(blocks, k, size, rng)
     chosen = _greedy(kernels, rows, standing, weights, k, trials or 2 + int(math.log(k)), rng)
-    return Seeds(rows[chosen], numbers[chosen])
+    return Seeds(dense(rows[chosen]), numbers[chosen])
 
 
 def _candidates(
@@ -60,14 +61,14 @@ def _candidates(
     """Their numbers, the rows, their own weights, and the weight that each stands for."""
     kernels, key = blocks.kernels, _key(rng)
     heavy, heavy_cut = _sample(_draw(blocks, None, key, size + 1))
-    rows, weights = blocks.take(heavy)
+    rows, weights = blocks.fetch(heavy)
     standing = np.maximum(weights, heavy_cut)
     picked = _greedy(kernels, rows, standing, weights, k, _ROUGH_TRIALS, rng)
     rough = Centres(kernels.to_device(rows[picked]))
     costly, costly_cut = _sample(_draw(blocks, rough, key, size + 1))
 
     numbers = np.union1d(heavy, costly)
-    rows, weights = blocks.take(numbers)
+    rows, weights = blocks.fetch(numbers)
     prepared = kernels.prepare(rows)
     distances = kernels.distances(prepared, rough, kernels.nearest(prepared, rough))
     # The draws share their uniform numbers, so a row's chance is the larger of its two.
@@ -89,7 +90,7 @@ def _greedy(
     prepared, chosen = kernels.prepare(rows), np.empty(k, np.int64)
     chosen[:1] = _by_share(standing.cumsum(), rng.random(1))
     first = Centres(kernels.to_device(rows[chosen[:1]]))
-    labels = kernels.xp.zeros(len(rows), np.int32)
+    labels = kernels.xp.zeros(len(own), np.int32)
     nearest, count = kernels.to_host(kernels.distances(prepared, first, labels)), 1
     while count < k:
         shares = (standing * nearest).cumsum()

@@ -8,6 +8,7 @@ import numpy as np
 
 from fastcluster_engine.blocks.protocol import Block, Blocks
 from fastcluster_engine.kernels.fixed_point import FixedPoint
+from fastcluster_engine.kernels.protocol.kmeans import Centres
 from fastcluster_engine.kernels.protocol.rows import Survey
 
 LARGEST, SMALLEST = 1e152, 1e-152
@@ -82,12 +83,14 @@ def _survey(block: Block, unit: bool) -> Extent:
 
 def refuse(block: Block, unit: bool) -> NoReturn:
     """Raise the error for a block that a kernel found to hold a bad value."""
-    n, d = block.rows.shape
-    step = max(1, _SEARCHED // d)
-    for start in range(0, n, step):
-        values = block.kernels.take(block.rows, np.arange(start, min(n, start + step)))
+    (n, d), kernels = block.rows.shape, block.kernels
+    origin, labels = Centres(kernels.xp.zeros((1, d))), kernels.xp.zeros(n, np.int32)
+    squares = kernels.to_host(kernels.rounded_distances(block.rows, origin, labels))
+    suspects, step = np.flatnonzero(~(squares < LARGEST**2)), max(1, _SEARCHED // d)
+    for start in range(0, len(suspects), step):
+        values = kernels.take(block.rows, suspects[start : start + step])
         for row, column in np.argwhere(~(np.abs(values) <= LARGEST))[:1]:
-            value, number = values[row, column], block.first + start + row
+            value, number = values[row, column], block.first + suspects[start + row]
             if unit:
                 raise ValueError(
                     f"Row {number} of X has no direction, which metric='cosine' needs: it is all "

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from fastcluster_engine.kernels.protocol.rows import Columns
 
@@ -21,6 +22,20 @@ def as_block(X: Any) -> np.ndarray | Columns:
     if not named:
         return np.empty((len(X), 0))
     return Columns(tuple(_column(column, f"Column {name!r}") for name, column in named))
+
+
+def dense(rows: Any) -> np.ndarray:
+    """Rows that `Blocks.fetch` gave, as an array."""
+    return rows.toarray() if sparse.issparse(rows) else rows
+
+
+def distinct(rows: Any) -> np.ndarray:
+    """The place of the first of each set of equal rows, among those that `Blocks.fetch` gave."""
+    if not sparse.issparse(rows):
+        return np.unique(rows, axis=0, return_index=True)[1]
+    lists = zip(*(np.split(a, rows.indptr[1:-1]) for a in (rows.indices, rows.data)), strict=True)
+    keys = np.array([columns.tobytes() + values.tobytes() for columns, values in lists], object)
+    return np.unique(keys, return_index=True)[1]
 
 
 def common_type(block: np.ndarray | Columns) -> np.dtype:

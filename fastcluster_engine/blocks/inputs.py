@@ -9,6 +9,7 @@ from scipy import sparse
 from fastcluster_engine.blocks.arrays import as_block
 from fastcluster_engine.blocks.memory import MemoryBlocks
 from fastcluster_engine.blocks.protocol import Blocks
+from fastcluster_engine.blocks.sparse import SparseBlocks, as_csr
 from fastcluster_engine.blocks.stream import Stream, StreamBlocks
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.rows import Columns
@@ -43,13 +44,20 @@ class Input:
         weights = None if sample_weight is None else _weights(sample_weight, self.shape[0])
         if isinstance(self.data, Stream):
             return StreamBlocks(self.data, kernels, weights, unit)
-        return MemoryBlocks(self.data, kernels, weights, unit)
+        kind = SparseBlocks if sparse.issparse(self.data) else MemoryBlocks
+        return kind(self.data, kernels, weights, unit)
 
 
-def as_input(X: Any) -> Input:
+def as_input(X: Any, allow_sparse: bool = False) -> Input:
     """Recognise `X` and check its shape, without reading its values."""
     if sparse.issparse(X):
-        raise TypeError("Sparse input is not supported. Convert it with X.toarray().")
+        if not allow_sparse:
+            raise TypeError(
+                "Sparse input is supported by the k-means family and PCA, but not here. Convert "
+                "it with X.toarray(), or reduce it with PCA first."
+            )
+        shape = _checked_shape(X.shape)
+        return Input(as_csr(X), shape)
     data = X if isinstance(X, Stream) else as_block(X)
     return Input(data, _checked_shape(data.shape))
 

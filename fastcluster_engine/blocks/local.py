@@ -17,9 +17,16 @@ class LocalBlocks:
 
     shape: tuple[int, int]
     kernels: Kernels
+    _weights: np.ndarray | None
 
     def __iter__(self) -> Iterator[Block]:
         raise NotImplementedError
+
+    def take(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        raise NotImplementedError
+
+    def fetch(self, numbers: np.ndarray) -> tuple[Any, np.ndarray]:
+        return self.take(numbers)
 
     def deliver(self, result: Array) -> PerRow:
         """Move a block's result to where the input lives."""
@@ -55,6 +62,12 @@ class LocalBlocks:
         if not isinstance(values, self.kernels.xp.ndarray):
             values = on_host(values)
         return LocalStates(self, share)
+
+    def _weights_of(self, numbers: np.ndarray) -> np.ndarray:
+        return np.ones(len(numbers)) if self._weights is None else self._weights[numbers]
+
+    def _subset_weights(self, numbers: np.ndarray, given: np.ndarray | None) -> np.ndarray | None:
+        return self._weights[numbers] if given is None and self._weights is not None else given
 
 
 class LocalStates:

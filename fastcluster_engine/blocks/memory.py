@@ -7,7 +7,7 @@ import numpy as np
 
 from fastcluster_engine.blocks.arrays import common_type, result_type, row_bytes
 from fastcluster_engine.blocks.local import LocalBlocks
-from fastcluster_engine.blocks.protocol import Block
+from fastcluster_engine.blocks.protocol import Block, Blocks
 from fastcluster_engine.kernels.protocol import Kernels
 
 
@@ -18,7 +18,7 @@ class MemoryBlocks(LocalBlocks):
         self, data: Any, kernels: Kernels, weights: np.ndarray | None = None, unit: bool = False
     ) -> None:
         self.shape, self.kernels, self.unit = data.shape, kernels, unit
-        self._weights = weights
+        self._data, self._weights = data, weights
         self.dtype = result_type(common_type(data))
         placed = None if weights is None else kernels.to_device(weights)
         self._block = Block(kernels, kernels.prepare(data, unit), placed, 0, row_bytes(data) // 2)
@@ -27,5 +27,11 @@ class MemoryBlocks(LocalBlocks):
         return iter((self._block,))
 
     def take(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        weights = np.ones(len(numbers)) if self._weights is None else self._weights[numbers]
-        return self.kernels.take(self._block.rows, numbers), weights
+        return self.kernels.take(self._block.rows, numbers), self._weights_of(numbers)
+
+    def subset(self, numbers: np.ndarray, weights: np.ndarray | None = None) -> Blocks:
+        weights = self._subset_weights(numbers, weights)
+        return self._like(self._data[numbers], weights)
+
+    def _like(self, data: Any, weights: np.ndarray | None) -> Blocks:
+        return MemoryBlocks(data, self.kernels, weights, self.unit)

@@ -89,6 +89,12 @@ class Blocks(Protocol):
     def take(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The rows with these numbers as the kernels see them, and their weights, as float64."""
 
+    def fetch(self, numbers: np.ndarray) -> tuple[Any, np.ndarray]:
+        """`take` for many rows: sparse ones stay sparse, as sorted CSR with no stored zeros."""
+
+    def subset(self, numbers: np.ndarray, weights: np.ndarray | None = None) -> "Blocks":
+        """A copy of these rows in this process's memory, with their own weights or those given."""
+
     def states(self) -> States:
         """A new, empty state for each block."""
 

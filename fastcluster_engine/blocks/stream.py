@@ -12,7 +12,8 @@ import numpy as np
 
 from fastcluster_engine.blocks.arrays import common_type, result_type, row_bytes
 from fastcluster_engine.blocks.local import LocalBlocks
-from fastcluster_engine.blocks.protocol import Block
+from fastcluster_engine.blocks.memory import MemoryBlocks
+from fastcluster_engine.blocks.protocol import Block, Blocks
 from fastcluster_engine.kernels.cpu.pool import default_threads
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.rows import Columns
@@ -96,8 +97,8 @@ class Stream:
             raise ValueError(f"X changed while it was read: {self.shape[0]} rows became {count}.")
         self._kept[:] = kept
 
-    def take(self, numbers: np.ndarray, threads: int = 1) -> np.ndarray:
-        """The rows with these numbers, as float64. Parts that hold none of them are not read."""
+    def take(self, numbers: np.ndarray, threads: int = 1, dtype: Any = np.float64) -> np.ndarray:
+        """The rows with these numbers. Parts that hold none of them are not read."""
         parts = [Part(b.shape[0], tuple, b.__getitem__) for b in self._kept] or self.parts
         order = np.argsort(numbers, kind="stable")
         wanted, firsts = numbers[order], list(accumulate((p.rows for p in parts), initial=0))
@@ -107,9 +108,9 @@ class Stream:
             for part, first, low, high in zip(parts, firsts, cuts, cuts[1:], strict=False)
             if high > low
         )
-        rows, done = np.empty((len(numbers), self.shape[1])), 0
+        rows, done = np.empty((len(numbers), self.shape[1]), dtype), 0
         for run in read_ahead(readers, threads):
-            rows[order[done : done + run.shape[0]]] = np.asarray(run, np.float64)
+            rows[order[done : done + run.shape[0]]] = np.asarray(run, dtype)
             done += run.shape[0]
         if done != len(numbers):
             raise ValueError("X changed while it was read: it has lost rows.")
@@ -181,8 +182,11 @@ class StreamBlocks(LocalBlocks):
 
     def take(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         rows = self._stream.take(numbers, self._threads)
-        weights = np.ones(len(numbers)) if self._weights is None else self._weights[numbers]
-        return unit_rows(rows) if self.unit else rows, weights
+        return unit_rows(rows) if self.unit else rows, self._weights_of(numbers)
+
+    def subset(self, numbers: np.ndarray, weights: np.ndarray | None = None) -> Blocks:
+        rows = self._stream.take(numbers, self._threads, self.dtype)
+        return MemoryBlocks(rows, self.kernels, self._subset_weights(numbers, weights), self.unit)
 
     def _read(self) -> Iterator[Block]:
         kernels, cache, kept, first = self.kernels, self._stream.cache, [], 0

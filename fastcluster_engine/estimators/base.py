@@ -5,6 +5,7 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval
@@ -42,7 +43,7 @@ class Estimator(BaseEstimator):
         """Check the shape of `X`, and record its columns or hold it to the recorded ones."""
         if not reset:
             check_is_fitted(self)
-        data = as_input(X)
+        data = as_input(X, issparse(X) and self.__sklearn_tags__().input_tags.sparse)
         validate_data(self, data.described(X), reset=reset, skip_check_array=True)
         return data
 

@@ -153,6 +153,7 @@ class CentroidEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
@@ -180,7 +181,7 @@ def checked_centres(given: Any, unit: bool) -> np.ndarray:
 
 def _assign(block: Block, centres: Centres, unit: bool) -> tuple[Array, Array]:
     labels = assignment.nearest(block, centres, unit)
-    squares = block.kernels.distances(block.rows, centres, labels)
+    squares = block.kernels.rounded_distances(block.rows, centres, labels)
     xp = block.kernels.xp
     return labels, xp.multiply(squares, 0.5, out=squares) if unit else xp.sqrt(squares, out=squares)
 

@@ -3,7 +3,8 @@
 from fastcluster_engine.kernels.cpu.kmeans import CpuKMeans
 from fastcluster_engine.kernels.cpu.moments import CpuMoments
 from fastcluster_engine.kernels.cpu.pairs import CpuPairs
+from fastcluster_engine.kernels.cpu.sparse import CpuSparse
 
 
-class CpuKernels(CpuKMeans, CpuMoments, CpuPairs):
+class CpuKernels(CpuSparse, CpuKMeans, CpuMoments, CpuPairs):
     """The `cpu` backend."""

@@ -14,7 +14,7 @@ class Centres:
     """Finite points to measure rows against."""
 
     values: Array
-    """(k, d) float64, C order."""
+    """(k, d) float64, C order; against sparse rows, also what `to_device` makes of CSR."""
     previous: Array | None = None
     """The `values` of the last `lloyd` step, from which its bounds are carried over."""
     packed: Any = None
@@ -93,6 +93,9 @@ class KMeansKernels(RowKernels, Protocol):
 
     def distances(self, rows: Rows, centres: Centres, labels: Array) -> Array:
         """Each row's distance from the centre that its int32 label names, in a new array."""
+
+    def rounded_distances(self, rows: Rows, centres: Centres, labels: Array) -> Array:
+        """`distances` to rounding, which for sparse rows saves a walk over all of the columns."""
 
     def closer(self, rows: Rows, centres: Centres, limits: np.ndarray) -> Pairs:
         """Every pair of a row and a centre whose distance is below the row's limit."""

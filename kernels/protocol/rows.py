@@ -74,7 +74,10 @@ class RowKernels(Protocol):
         """NumPy, or the module that stands for it on the device."""
 
     def to_device(self, array: np.ndarray) -> Array:
-        """`array` as an array of `xp`, copied only if it must be."""
+        """`array` as an array of `xp`, copied only if it must be.
+
+        It may be a few CSR rows that are to be `Centres`. A backend may make them dense.
+        """
 
     def to_host(self, array: Array) -> np.ndarray:
         """An array of `xp` as a NumPy array, copied only if it must be."""
@@ -82,7 +85,8 @@ class RowKernels(Protocol):
     def prepare(self, block: Any, unit: bool = False) -> Rows:
         """Wrap at least one row, without changing it or copying it on the host.
 
-        `block` is a matrix of any real type, strides and byte order, or `Columns`. Every kernel
+        `block` is a matrix of any real type, strides and byte order, or `Columns`, or a CSR
+        matrix with no repeated entries, whose rows' columns need not be in order. Every kernel
         sees its values converted to float64. With `unit`, it sees each row times 1 / sqrt(the row's
         deciding distance from the origin), which is NaN for a row of zeros.
         """

@@ -43,6 +43,8 @@ class ReferenceKMeans(ReferenceRows):
             distances[span] = deciding_distances(x, centres.values[labels[span]])
         return distances
 
+    rounded_distances = distances
+
     def closer(self, rows: PlainRows, centres: Centres, limits: np.ndarray) -> Pairs:
         found = []
         for span, x in rows.pieces(len(centres.values)):

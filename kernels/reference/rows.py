@@ -67,8 +67,8 @@ class ReferenceRows:
     name = "reference"
     xp = np
 
-    def to_device(self, array: np.ndarray) -> np.ndarray:
-        return array
+    def to_device(self, array: Any) -> np.ndarray:
+        return array.toarray() if sparse.issparse(array) else array
 
     def to_host(self, array: np.ndarray) -> np.ndarray:
         return array

@@ -49,6 +49,8 @@ class CpuKMeans(CpuRows):
     def distances(self, rows: DenseRows, centres: Centres, labels: np.ndarray) -> np.ndarray:
         return self.distances_from(rows, centres.values, labels)
 
+    rounded_distances = distances
+
     def lloyd(
         self,
         rows: DenseRows,

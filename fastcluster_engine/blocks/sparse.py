@@ -1,0 +1,43 @@
+"""SciPy's sparse matrices, which are never made dense whole."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fastcluster_engine.blocks.memory import MemoryBlocks
+from fastcluster_engine.kernels.host.entries import has_repeats
+
+_WIDEST = 2**31 - 1
+
+
+def as_csr(X: Any) -> sparse.csr_array:
+    """`X` as valid CSR in which no row names a column twice. Such a matrix's arrays are shared."""
+    if X.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: X has the type {X.dtype}.")
+    if X.shape[1] > _WIDEST:
+        raise ValueError(f"X has {X.shape[1]:,} columns, and at most {_WIDEST:,} are supported.")
+    matrix = sparse.csr_array(X)
+    matrix.check_format()  # Kernels trust the indices.
+    if not matrix.has_canonical_format:
+        seen = np.zeros(matrix.shape[1], matrix.indptr.dtype)
+        if has_repeats(matrix.indptr, matrix.indices, seen):
+            matrix = matrix.copy()
+            matrix.sum_duplicates()
+    return matrix
+
+
+class SparseBlocks(MemoryBlocks):
+    """`Blocks` over what `as_csr` returns."""
+
+    def fetch(self, numbers: np.ndarray) -> tuple[sparse.csr_array, np.ndarray]:
+        rows = self._data[numbers].astype(np.float64, copy=False)
+        rows.eliminate_zeros()
+        rows.sort_indices()
+        if self.unit:  # `bincount` adds in order, as the deciding distance does.
+            owners = np.arange(len(numbers)).repeat(np.diff(rows.indptr))
+            rows.data *= 1 / np.sqrt(np.bincount(owners, rows.data * rows.data)[owners])
+        return rows, self._weights_of(numbers)
+
+    def _like(self, data: Any, weights: np.ndarray | None) -> "SparseBlocks":
+        return SparseBlocks(data, self.kernels, weights, self.unit)

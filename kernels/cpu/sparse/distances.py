@@ -1,0 +1,109 @@
+"""A sparse row's distance from one point: to rounding, and by the deciding formula."""
+
+import numpy as np
+
+from fastcluster_engine.kernels.cpu.simd import item, lane, load, put, splat, store
+from fastcluster_engine.kernels.cpu.sparse.points import Dense, add_exactly
+from fastcluster_engine.kernels.cpu.sparse.rows import Piece
+from fastcluster_engine.kernels.cpu.target import LANES
+from fastcluster_engine.kernels.jit import kernel, part
+
+SPREAD = 128
+"""Columns of a tile that are made dense at a time: they stay in the first-level cache."""
+MERGE_COST, SPREAD_COST = 7.0, 1 / 6
+"""Cycles for each stored value in `decide`, and for each column of a row in `decide_together`."""
+
+
+@part
+def measure(piece: Piece, slots: np.ndarray, row: int, dense: Dense, c: int) -> float:
+    """The sum of the deciding distance's terms, in another order, from the row's columns alone.
+
+    The terms of the other columns are the point's squared length less its squares on the row's
+    columns. That difference can cancel, so it is taken in twice the precision.
+    """
+    inside, high, low, met = 0.0, item(dense.high, c), item(dense.low, c), 0
+    first = c * dense.values.shape[1]
+    for at in range(item(piece.starts, row), item(piece.starts, row + 1)):
+        value = item(dense.values, first + item(slots, at))
+        difference = item(piece.values, at) - value
+        inside += difference * difference
+        high, low = add_exactly(high, low, -(value * value))
+        met += value != 0
+    return inside if met == item(dense.counts, c) else inside + abs(high + low)
+
+
+@part
+def doubt(measured: float, dense: Dense, c: int) -> float:
+    """How far the deciding distance can be from what `measure` gave.
+
+    Both add the same terms, none negative, so each is within width * 2**-53 of their sum,
+    relatively. The two-sums leave the square of twice that share of the point's squared length.
+    """
+    share = (dense.width + 32) * 2.0**-51
+    return share * (measured + share * item(dense.high, c))
+
+
+@part
+def decide(piece: Piece, row: int, listed: Piece, c: int) -> float:
+    """The deciding distance of an ordered row from a listed point.
+
+    A column that is zero in both adds exactly nothing, so merging the lists gives the same bits.
+    """
+    i, i_end = item(piece.starts, row), item(piece.starts, row + 1)
+    j, j_end = item(listed.starts, c), item(listed.starts, c + 1)
+    total = 0.0
+    while i < i_end and j < j_end:
+        ours = item(piece.columns, i) <= item(listed.columns, j)
+        theirs = item(listed.columns, j) <= item(piece.columns, i)
+        # Products with 0 and 1 stand for branches, which could not be predicted.
+        difference = item(piece.values, i) * ours - item(listed.values, j) * theirs
+        total += difference * difference
+        i, j = i + ours, j + theirs
+    for at in range(i, i_end):
+        total += item(piece.values, at) * item(piece.values, at)
+    for at in range(j, j_end):
+        total += item(listed.values, at) * item(listed.values, at)
+    return total
+
+
+@kernel
+def measure_each(
+    piece: Piece, slots: np.ndarray, dense: Dense, labels: np.ndarray, out: np.ndarray
+) -> None:
+    for row in range(len(out)):
+        put(out, row, measure(piece, slots, row, dense, item(labels, row)))
+
+
+@kernel
+def decide_each(piece: Piece, listed: Piece, labels: np.ndarray, out: np.ndarray) -> None:
+    for row in range(len(out)):
+        put(out, row, decide(piece, row, listed, item(labels, row)))
+
+
+@kernel
+def decide_together(
+    piece: Piece, point: np.ndarray, scratch: tuple[np.ndarray, np.ndarray], out: np.ndarray
+) -> None:
+    """The deciding distances of ordered rows from one dense point, with a row in each lane.
+
+    `scratch` is a (SPREAD, LANES) tile of zeros, which is left so, and LANES int64 cursors.
+    """
+    tile, cursors = scratch
+    for first in range(0, len(out), LANES):
+        rows, total = min(LANES, len(out) - first), splat(0.0, LANES)
+        for i in range(rows):
+            put(cursors, i, item(piece.starts, first + i))
+        for low in range(0, len(point), SPREAD):
+            high = min(low + SPREAD, len(point))
+            for i in range(rows):
+                at, end = item(cursors, i), item(piece.starts, first + i + 1)
+                while at < end and item(piece.columns, at) < high:
+                    put(tile, (item(piece.columns, at) - low) * LANES + i, item(piece.values, at))
+                    at += 1
+                put(cursors, i, at)
+            for j in range(high - low):
+                difference = load(tile, j * LANES, LANES) - item(point, low + j)
+                store(tile, j * LANES, splat(0.0, LANES))
+                total += difference * difference
+        for i in range(rows):
+            put(out, first + i, lane(total, i))

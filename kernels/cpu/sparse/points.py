@@ -1,0 +1,173 @@
+"""Centres in the forms that sparse rows are measured against."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from fastcluster_engine.kernels.cpu import pool
+from fastcluster_engine.kernels.cpu.scratch import aligned, round_up
+from fastcluster_engine.kernels.cpu.simd import (
+    bit_count,
+    bits,
+    item,
+    lane,
+    load,
+    put,
+    splat,
+)
+from fastcluster_engine.kernels.cpu.source import make_source, read_tile
+from fastcluster_engine.kernels.cpu.sparse.rows import Piece
+from fastcluster_engine.kernels.cpu.target import DOUBLES, FLOATS
+from fastcluster_engine.kernels.jit import inlined, kernel
+
+WILD = 1e30
+"""A screen gives up on a squared length beyond this, so that nothing in float32 overflows."""
+_LARGEST_SCALE = 480
+"""As an exponent. Keeps the deciding distance's underflow below the screen's absolute error."""
+_TRANSPOSED = 2**16
+"""Values turned at a time: they stay in the second-level cache."""
+
+
+class Dense(NamedTuple):
+    """Points, on all columns or only on those that any of them uses."""
+
+    values: np.ndarray
+    high: np.ndarray
+    low: np.ndarray
+    """`high + low` is the sum of a point's float64 squares, to twice the precision."""
+    counts: np.ndarray
+    """How many of its values are not zero."""
+    width: int
+    """The number of all columns."""
+
+
+class Screen(NamedTuple):
+    """Points times `scale` in float32. Their places are padded to whole vectors."""
+
+    table: np.ndarray
+    """(columns, places)."""
+    halves: np.ndarray
+    """Half of each squared length, or NaN where that is wild, and in the padding."""
+    lengths: np.ndarray
+    scale: float
+
+
+class Points:
+    """Dense or CSR centres, packed on demand by the thread that owns the call."""
+
+    def __init__(self, centres: Any, threads: int) -> None:
+        self._threads, self._slots, (k, width) = threads, None, centres.shape
+        self._screen: Screen | None = None
+        self._listed: Piece | None = None
+        if sparse.issparse(centres):  # All the columns that none uses share a last one, of zeros.
+            self._columns, places = np.unique(centres.indices, return_inverse=True)
+            self._slots = np.full(width, len(self._columns), np.int32)
+            self._slots[self._columns] = np.arange(len(self._columns))
+            compact = centres.data, places, centres.indptr
+            centres = sparse.csr_array(compact, (k, len(self._columns) + 1)).toarray()
+        self.dense = dense = Dense(centres, np.empty(k), np.empty(k), np.empty(k, np.int64), width)
+        self._run(lambda _, start, stop: _sum_squares(dense, start, stop))
+
+    def slots(self, piece: Piece) -> np.ndarray:
+        """The column of `dense` and of the tables for each of a piece's values."""
+        return piece.columns if self._slots is None else self._slots.take(piece.columns)
+
+    def table(self, kind: type, scale: float) -> np.ndarray:
+        """The points times `scale`, with a point in each column, padded to whole vectors."""
+        values = self.dense.values
+        (k, width), places = values.shape, round_up(len(values), FLOATS)
+        table, step = aligned((width, places), kind), max(8, _TRANSPOSED // places)
+        numbers, origin = np.minimum(np.arange(places), k - 1), np.zeros(step)
+
+        def task(_: Any, start: int, stop: int) -> None:
+            for low in range(start, stop, step):
+                span = slice(low, min(stop, low + step))
+                source = make_source(values[:, span], None, kind)
+                _transpose(source, numbers, origin, scale, table[span])
+
+        pool.run(task, pool.spans(width, places, self._threads), self._threads)
+        return table
+
+    @np.errstate(all="ignore")
+    def screen(self) -> Screen:
+        if self._screen is None:
+            squares = self.dense.high
+            typical = float(np.sort(squares)[len(squares) // 2] or squares.max())
+            scale = math.ldexp(1.0, min(-(math.frexp(typical)[1] // 2), _LARGEST_SCALE))
+            table, squares = self.table(np.float32, scale), squares * scale * scale
+            halves, lengths = np.full((2, table.shape[1]), np.nan, np.float32)
+            halves[: len(squares)] = np.where(squares < WILD, squares / 2, np.nan)
+            lengths[: len(squares)] = np.sqrt(squares)
+            self._screen = Screen(table, halves, lengths, scale)
+        return self._screen
+
+    def listed(self) -> Piece:
+        """The values that are not zero, in order."""
+        if self._listed is None:
+            starts = np.concatenate(([0], self.dense.counts.cumsum()))
+            listed = Piece(starts, np.empty(starts[-1], np.int32), np.empty(starts[-1]))
+            self._run(lambda _, start, stop: _list(self.dense.values, listed, start, stop))
+            if self._slots is not None:
+                listed.columns[:] = self._columns[listed.columns]
+            self._listed = listed
+        return self._listed
+
+    def _run(self, task: Any) -> None:
+        k, width = self.dense.values.shape
+        pool.run(task, pool.spans(k, 8 + width, self._threads), self._threads)
+
+
+@inlined
+def add_exactly(high: Any, low: Any, term: Any) -> tuple[Any, Any]:
+    """Add to a sum whose rounding errors are collected in `low` (Knuth's two-sum)."""
+    total = high + term
+    share = total - high
+    return total, low + ((high - (total - share)) + (term - share))
+
+
+@kernel
+def _sum_squares(dense: Dense, start: int, stop: int) -> None:
+    values, width = dense.values, dense.values.shape[1]
+    whole = width & -FLOATS
+    for c in range(start, stop):
+        highs, lows, count = splat(0.0, FLOATS), splat(0.0, FLOATS), 0
+        for j in range(0, whole, FLOATS):
+            x = load(values, c * width + j, FLOATS)
+            highs, lows = add_exactly(highs, lows, x * x)
+            count += bit_count(bits(x != 0))
+        high, low = 0.0, 0.0
+        for i in range(FLOATS):
+            high, low = add_exactly(high, low + lane(lows, i), lane(highs, i))
+        for j in range(whole, width):
+            value = item(values, c * width + j)
+            high, low = add_exactly(high, low, value * value)
+            count += value != 0
+        put(dense.high, c, high)
+        put(dense.low, c, low)
+        put(dense.counts, c, count)
+
+
+@kernel
+def _transpose(
+    source: np.ndarray, numbers: np.ndarray, origin: np.ndarray, scale: float, tile: np.ndarray
+) -> None:
+    read_tile(source, numbers, 0, origin, scale, tile)
+
+
+@kernel
+def _list(values: np.ndarray, listed: Piece, start: int, stop: int) -> None:
+    width = values.shape[1]
+    for c in range(start, stop):
+        at, end, j = item(listed.starts, c), item(listed.starts, c + 1), 0
+        while at < end:
+            if j + DOUBLES <= width and not bits(load(values, c * width + j, DOUBLES) != 0):
+                j += DOUBLES
+                continue
+            for column in range(j, min(width, j + DOUBLES)):
+                if at < end:
+                    put(listed.columns, at, column)
+                    put(listed.values, at, item(values, c * width + column))
+                    at += item(values, c * width + column) != 0
+            j += DOUBLES

@@ -1,0 +1,223 @@
+"""A sparse row against all points: screened in float32, then measured, then decided.
+
+The screen scores a point c as |c|^2 / 2 - x.c, which is half the distance less |x|^2 / 2. With m
+stored values, the float32 product is within (m + 4) * 2**-23 * |x| * |c| of the true one, by
+Cauchy-Schwarz. The few other float32 steps, and the deciding distance's own rounding, are within
+(2**-20 + width * 2**-50) * (|x|^2 + |c|^2) / 2. Underflow is within `_TINY` and the same share.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fastcluster_engine.kernels.cpu.simd import (
+    bits,
+    convert,
+    fma,
+    iota,
+    item,
+    lane,
+    load,
+    lowest_bit,
+    minimum,
+    put,
+    splat,
+    store,
+    total,
+    where,
+)
+from fastcluster_engine.kernels.cpu.sparse.distances import decide, doubt, measure
+from fastcluster_engine.kernels.cpu.sparse.points import WILD, Dense, Screen
+from fastcluster_engine.kernels.cpu.sparse.rows import Piece
+from fastcluster_engine.kernels.cpu.target import DOUBLES, FLOATS
+from fastcluster_engine.kernels.jit import inlined, kernel, part
+
+UNDECIDED = -2
+"""The label of a row that only the deciding distance can settle."""
+_TINY = 2.0**-80
+_FINITE = 1e306
+"""Beyond this, the distances of a row may overflow."""
+_LONGEST = 2**23
+"""The most stored values in a row for which the bound on a product holds."""
+_CANCELLED = 2.0**-8
+"""A distance below this share of the two squared lengths is measured again, not from products."""
+_TWO, _THREE, _FOUR = 2 * FLOATS, 3 * FLOATS, 4 * FLOATS
+
+Scratch = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+"""A row in float32, then for each place a float32 score, an int32 candidate and a float64 bound."""
+
+
+@inlined
+def _products(
+    values: np.ndarray, slots: np.ndarray, start: int, stop: int, table: np.ndarray, out: np.ndarray
+) -> None:
+    """Set `out` to the products of a row, `values[:stop - start]`, with the table's columns."""
+    places, zero = table.shape[1], out.dtype.type(0)
+    for place in range(0, places, _FOUR):
+        left = places - place
+        a = b = c = d = splat(zero, FLOATS)
+        for at in range(start, stop):
+            x, first = item(values, at - start), item(slots, at) * places + place
+            a = fma(load(table, first, FLOATS), x, a)
+            if left > FLOATS:
+                b = fma(load(table, first + FLOATS, FLOATS), x, b)
+            if left > _TWO:
+                c = fma(load(table, first + _TWO, FLOATS), x, c)
+            if left > _THREE:
+                d = fma(load(table, first + _THREE, FLOATS), x, d)
+        store(out, place, a)
+        store(out, place + FLOATS, b)
+        store(out, place + _TWO, c)
+        store(out, place + _THREE, d)
+
+
+@part
+def _candidates(
+    piece: Piece,
+    slots: np.ndarray,
+    row: int,
+    dense: Dense,
+    screen: Screen,
+    limit: float,
+    scratch: Scratch,
+) -> int:
+    """List the points that may be within `limit`, or for NaN may be nearest.
+
+    Returns how many, or -1 for the only point there is, when its distance may not be finite.
+    """
+    narrow, scores, found, _ = scratch
+    start, stop, squares = item(piece.starts, row), item(piece.starts, row + 1), splat(0.0, DOUBLES)
+    for at in range(start, stop, DOUBLES):
+        present = iota(DOUBLES) < min(stop - at, DOUBLES)
+        x = where(present, load(piece.values, at, DOUBLES) * screen.scale, 0.0)
+        store(narrow, at - start, convert(x, np.float32))
+        squares = fma(x, x, squares)
+    _products(narrow, slots, start, stop, screen.table, scores)
+
+    half, share = total(squares) / 2, 2.0**-20 + dense.width * 2.0**-50
+    reach, lowest = (
+        (stop - start + 4) * 2.0**-23 * math.sqrt(2 * half),
+        splat(np.float32(np.inf), FLOATS),
+    )
+    for place in range(0, len(screen.halves), FLOATS):
+        halves = load(screen.halves, place, FLOATS)
+        margin = fma(load(screen.lengths, place, FLOATS), reach, halves * share)
+        score = halves - load(scores, place, FLOATS)
+        store(scores, place, score - margin)
+        lowest = minimum(score + margin, lowest)
+    bound = limit * screen.scale * screen.scale * (0.5 + share) - half
+    if math.isnan(limit):
+        bound = np.inf
+        for i in range(FLOATS):
+            bound = min(bound, lane(lowest, i))
+    tame = half < min(WILD, _FINITE * screen.scale * screen.scale) and stop - start < _LONGEST
+    bound = bound + 2 * (half * share + _TINY) if tame else np.inf
+
+    count, k = 0, len(dense.values)
+    for place in range(0, k, FLOATS):
+        left = ~bits(load(scores, place, FLOATS) > bound) & ((1 << min(FLOATS, k - place)) - 1)
+        while left:
+            put(found, count, place + lowest_bit(left))
+            count, left = count + 1, left & (left - 1)
+    return count if bound < np.inf or count != 1 else -1
+
+
+@kernel
+def find_nearest(
+    piece: Piece,
+    slots: np.ndarray,
+    dense: Dense,
+    screen: Screen,
+    listed: Piece,
+    scratch: Scratch,
+    labels: np.ndarray,
+) -> None:
+    """Label each row, with -1 if no distance is finite.
+
+    If no points are `listed`, a row that needs them is left UNDECIDED; else rows are ordered.
+    """
+    _, _, found, lows = scratch
+    for row in range(len(labels)):
+        count = _candidates(piece, slots, row, dense, screen, np.nan, scratch)
+        best, label, left = np.inf, item(found, 0), 0
+        if count != 1:
+            for i in range(abs(count)):
+                measured = measure(piece, slots, row, dense, item(found, i))
+                error = doubt(measured, dense, item(found, i))
+                put(lows, i, measured - error)
+                if measured + error < best:
+                    best = measured + error
+            for i in range(abs(count)):
+                put(found, left, item(found, i))
+                left += not item(lows, i) > best
+            label = item(found, 0) if left == 1 and best < np.inf else UNDECIDED
+        if label == UNDECIDED and len(listed.starts):
+            best, label = np.inf, -1
+            for i in range(left):
+                distance = decide(piece, row, listed, item(found, i))
+                if distance < best:
+                    best, label = distance, item(found, i)
+        put(labels, row, label)
+
+
+@kernel
+def find_closer(
+    piece: Piece,
+    slots: np.ndarray,
+    dense: Dense,
+    screen: Screen,
+    listed: Piece,
+    scratch: Scratch,
+    limits: np.ndarray,
+    pairs: tuple[np.ndarray, np.ndarray, np.ndarray],
+    row: int,
+) -> tuple[int, int]:
+    """From `row` on, list (point, row, distance) below the row's limit while `pairs` has room.
+
+    Rows are ordered. Returns the row that it reached, and the number of pairs.
+    """
+    count, found = 0, scratch[2]
+    while row < len(limits) and count + len(dense.values) <= len(pairs[0]):
+        limit = item(limits, row)
+        for i in range(abs(_candidates(piece, slots, row, dense, screen, limit, scratch))):
+            distance = decide(piece, row, listed, item(found, i))
+            put(pairs[0], count, item(found, i))
+            put(pairs[1], count, row)
+            put(pairs[2], count, distance)
+            count += distance < limit
+        row += 1
+    return row, count
+
+
+@kernel
+def fill_matrix(
+    piece: Piece,
+    slots: np.ndarray,
+    dense: Dense,
+    table: np.ndarray,
+    products: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Set float64 `out` to each row's distance from every point, to rounding."""
+    k = len(dense.values)
+    for row in range(len(out)):
+        start, stop, square = item(piece.starts, row), item(piece.starts, row + 1), 0.0
+        for at in range(start, stop):
+            square += item(piece.values, at) * item(piece.values, at)
+        _products(piece.values[start:], slots, start, stop, table, products)
+        for c in range(k):
+            put(out, row * k + c, square + item(dense.high, c) - 2 * item(products, c))
+        for c in range(k):
+            if not item(out, row * k + c) >= _CANCELLED * (square + item(dense.high, c)):
+                put(out, row * k + c, measure(piece, slots, row, dense, c))
+
+
+def make_scratch(piece: Piece, places: int) -> Scratch:
+    narrow, scores = np.empty(len(piece.values), np.float32), make_products(places, np.float32)
+    return narrow, scores, np.empty(places, np.int32), np.empty(places)
+
+
+def make_products(places: int, kind: Any) -> np.ndarray:
+    """Room for a row's products with a table, which are stored four vectors at a time."""
+    return np.empty(places + _THREE, kind)
