@@ -179,13 +179,24 @@ def load_coded(code: Any, address: Any, stride: Any, numbers: Any) -> Any:
     return Vector(types.float64, lanes), emit
 
 
+def _prefetch(builder: Any, address: Any) -> None:
+    where = builder.inttoptr(address, cgutils.voidptr_t)
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), where, I32(0), I32(2), I32(1))
+
+
 @instruction
 def prefetch(address: Any) -> Any:
     """Start fetching a line into the second-level cache. Any address is harmless."""
+    return types.void, lambda _, builder, value: _prefetch(builder, value)
 
-    def emit(_: Any, builder: Any, value: Any) -> None:
-        where = builder.inttoptr(value, cgutils.voidptr_t)
-        call(builder, "llvm.prefetch.p0", ir.VoidType(), where, I32(0), I32(2), I32(1))
+
+@instruction
+def prefetch_lanes(addresses: Any, at: Any) -> Any:
+    """`prefetch`, `at` bytes past each of a vector of addresses."""
+
+    def emit(_: Any, builder: Any, rows: Any, at: Any) -> None:
+        for address in _lanes(builder, rows):
+            _prefetch(builder, builder.add(address, at))
 
     return types.void, emit
 

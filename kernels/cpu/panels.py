@@ -104,6 +104,7 @@ dot_floats = panel_kernel(_multiply_add)
 _BITS = 32 * FLOATS
 _BYTES, _SHORTS, _WORDS = (ir.VectorType(ir.IntType(size), _BITS // size) for size in (8, 16, 32))
 _X86 = "llvm.x86.avx512.{}.512" if _BITS == 512 else "llvm.x86.avx2.{}"
+_ADD_PAIRS = _X86.format("pmaddw.d" if _BITS == 512 else "pmadd.wd")
 
 
 def _by_register(builder: Any, emit: Callable[..., Any], *vectors: Any) -> Any:
@@ -140,10 +141,23 @@ def whole_total(total: Any) -> Any:
 
     def emit(_: Any, builder: Any, value: Any) -> Any:
         def add_halves(part: Any) -> Any:
-            name = _X86.format("pmaddw.d" if _BITS == 512 else "pmadd.wd")
             ones = ir.Constant(_SHORTS, [1] * _SHORTS.count)
-            return call(builder, name, _WORDS, builder.bitcast(part, _SHORTS), ones)
+            return call(builder, _ADD_PAIRS, _WORDS, builder.bitcast(part, _SHORTS), ones)
 
         return value if VNNI else _by_register(builder, add_halves, value)
 
     return total, emit
+
+
+def _multiply_add_shorts(builder: Any, *vectors: Any) -> Any:
+    def emit(total: Any, *words: Any) -> Any:
+        operands = [builder.bitcast(part, _SHORTS) for part in words]
+        if VNNI:
+            return call(builder, f"llvm.x86.avx512.vpdpwssd.{_BITS}", _WORDS, total, *operands)
+        return builder.add(total, call(builder, _ADD_PAIRS, _WORDS, *operands))
+
+    return _by_register(builder, emit, *vectors)
+
+
+dot_shorts = panel_kernel(_multiply_add_shorts)
+"""Dot products of int32 words that hold two int16 values. Needs AVX2."""

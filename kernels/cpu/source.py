@@ -20,6 +20,7 @@ from fastcluster_engine.kernels.cpu.loads import (
     load_four_columns,
     load_run,
     prefetch,
+    prefetch_lanes,
     type_code,
 )
 from fastcluster_engine.kernels.cpu.simd import (
@@ -44,6 +45,7 @@ _ROW_MAJOR = {"<f8": types.float64, "<f4": types.float32, "<f2": types.uint16, "
 """Types with readers of their own, for when a row's values are adjacent."""
 _BY_COLUMN = types.int8
 _LINE = 64
+_ROWS_AHEAD = 64
 _MOST_PREFETCHED = 32 * _LINE
 """The hardware follows a longer row by itself."""
 
@@ -75,7 +77,7 @@ def _readers(element: Any, tile: type) -> tuple[int, ...]:
     doubles, lanes = to(types.float64), to(getattr(types, tile.__name__))
     pairs = types.void(*head, doubles, to(types.int32), doubles)
     return (
-        callback(_read_tile, types.void(*head, doubles, types.float64, lanes)).address,
+        callback(_read_tile, types.void(*head, doubles, types.float64, lanes, count)).address,
         callback(_read_rows, types.void(*head, doubles, count)).address,
         callback(_decide, pairs).address,
         callback(_decide if element == _BY_COLUMN else _measure, pairs).address,
@@ -94,14 +96,22 @@ def _call(address: Any, arguments: Any) -> Any:
 
 @inlined
 def read_tile(
-    source: np.ndarray, numbers: np.ndarray, at: int, origin: np.ndarray, scale: float, tile: Any
+    source: np.ndarray,
+    numbers: np.ndarray,
+    at: int,
+    origin: np.ndarray,
+    scale: float,
+    tile: Any,
+    ahead: bool = False,
 ) -> None:
     """Set `tile[j, i]` to (row i's value j - origin[j]) * scale, to the tile's rounding.
 
-    `tile` is (at least d, a multiple of FLOATS), of the type that the source was made for.
+    `tile` is (at least d, a multiple of FLOATS), of the type that the source was made for. With
+    `ahead`, `numbers` has another tile's worth of entries, and those rows are fetched meanwhile.
     """
     rows = address_of(source, 0), 0, address_of(numbers, at), tile.shape[1]
-    _call(item(source, _TILE), rows + (address_of(origin, 0), scale, address_of(tile, 0)))  # noqa: RUF005
+    frame = address_of(origin, 0), scale, address_of(tile, 0), np.int64(ahead)
+    _call(item(source, _TILE), rows + frame)
 
 
 @inlined
@@ -142,8 +152,9 @@ def prefetch_row(source: np.ndarray, number: int) -> None:
     """Start fetching a row that will be read soon."""
     start = item(source, _ADDRESS) + number * item(source, _STRIDE)
     size = item(source, ROW_BYTES)
-    for address in range(start & -_LINE, start + min(size, _MOST_PREFETCHED), _LINE):
-        prefetch(address)
+    for offset in range(0, min(size, _MOST_PREFETCHED), _LINE):
+        prefetch(start + offset)
+    prefetch(start + size - 1)
 
 
 @instruction
@@ -193,6 +204,10 @@ def _(source: Any, like: Any, numbers: Any, addresses: Any, j: Any) -> Any:
 
     def by_column(source: Any, like: Any, numbers: Any, addresses: Any, j: Any) -> Any:
         at = 3 * j
+        # There are more columns than the hardware can follow.
+        later = source[_ADDRESS + at] + source[_STRIDE + at] * (lane(numbers, 0) + _ROWS_AHEAD)
+        prefetch(later)
+        prefetch(later + _LINE)
         return load_coded(source[_CODE + at], source[_ADDRESS + at], source[_STRIDE + at], numbers)
 
     return by_column if like.dtype == _BY_COLUMN else by_row
@@ -205,8 +220,23 @@ def _factors(source: Any, doubles: Any, numbers: Any) -> Any:
     return convert(numbers * 0 + 1, np.float64)
 
 
+@inlined
+def _fetch_line(like: Any, addresses: Any, j: int, ahead: int) -> None:
+    """Spread over the reading of a tile, the fetching of the next keeps memory busy."""
+    offset = address_of(like, j) - address_of(like, 0)
+    if ahead and offset & (_LINE - 1) == 0:
+        prefetch_lanes(addresses, offset)
+
+
 def _read_tile(
-    source: Any, like: Any, numbers: Any, lanes: int, origin: Any, scale: float, tile: Any
+    source: Any,
+    like: Any,
+    numbers: Any,
+    lanes: int,
+    origin: Any,
+    scale: float,
+    tile: Any,
+    ahead: int,
 ) -> None:
     width = source[WIDTH]
     whole = width & -4 if _adjacent(like) else 0
@@ -220,12 +250,17 @@ def _read_tile(
             rows * source[_STRIDE] + source[_ADDRESS],
             _factors(source, origin, rows),
         )
+        later = load(numbers, first + lanes * ahead, FLOATS) * source[_STRIDE] + source[_ADDRESS]
+        if ahead and _adjacent(like):
+            prefetch_lanes(later, source[ROW_BYTES] - 1)
         for j in range(0, whole if single else 0, 4):
+            _fetch_line(like, later, j, ahead)
             four = load_four_columns(_typed(like), addresses, j)
             for i in range(4):
                 column = (_as_tile(four[i], tile) - origin[j + i]) * scale
                 store(tile, (j + i) * lanes + first, column)
         for j in range(0, 0 if single else whole, 4):
+            _fetch_line(like, later, j, ahead)
             four = load_four_columns(_typed(like), addresses, j)
             for i in range(4):
                 moved = (four[i] * factors - origin[j + i]) * scale

@@ -3,13 +3,13 @@
 import numpy as np
 
 from fastcluster_engine.kernels.cpu import pool
+from fastcluster_engine.kernels.cpu.kmeans.choice import make_plan, pair_cost
+from fastcluster_engine.kernels.cpu.kmeans.floats import Floats
 from fastcluster_engine.kernels.cpu.kmeans.labelling import (
     Packed,
     State,
     label,
-    make_plan,
     packed,
-    pair_cost,
 )
 from fastcluster_engine.kernels.cpu.kmeans.plan import Plan
 from fastcluster_engine.kernels.cpu.kmeans.seeding import Found, deal, find_above, find_closer
@@ -31,9 +31,9 @@ _DRAWN_AT_ONCE = 2**15
 _PAIRS_AT_ONCE = 2**15
 
 
-def _plan_for(rows: DenseRows, centres: Centres, room: int | None = None) -> Plan:
+def _plan_for(rows: DenseRows, centres: Centres, room: int = 0) -> Plan:
     """The plan that other blocks have used for these centres, or else a new one."""
-    if isinstance(centres.packed, Packed):
+    if isinstance(centres.packed, Packed) and centres.packed.plan.room == room:
         return centres.packed.plan
     return make_plan(rows, centres.values, room)
 
@@ -42,7 +42,7 @@ class CpuKMeans(CpuRows):
     """Implements `KMeansKernels`."""
 
     def nearest(self, rows: DenseRows, centres: Centres) -> np.ndarray:
-        state = State.new(_plan_for(rows, centres), rows.shape, bounded=False)
+        state = State.new(_plan_for(rows, centres), rows.shape[0], bounded=False)
         label(rows, centres, state, self.threads)
         return state.labels
 
@@ -61,7 +61,7 @@ class CpuKMeans(CpuRows):
         room: int,
     ) -> LloydState:
         if not isinstance(state, State):
-            state = State.new(_plan_for(rows, centres, room), rows.shape, bounded=True)
+            state = State.new(_plan_for(rows, centres, room), rows.shape[0], bounded=True)
         label(rows, centres, state, self.threads, sums, weights)
         return state
 
@@ -93,7 +93,7 @@ class CpuKMeans(CpuRows):
             return lists
 
         cuts = pool.spans(
-            n, 4 * read_cost(width) + k * pair_cost(width, False), self.threads, LANES
+            n, 4 * read_cost(width) + k * pair_cost(Floats, width), self.threads, LANES
         )
         parts = pool.run(
             task, cuts, self.threads, lambda: make_work(LANES, width, len(layout.order), 1)

@@ -10,27 +10,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastcluster_engine.kernels.cpu.kmeans.cache import fetch_tile, save_tile
 from fastcluster_engine.kernels.cpu.kmeans.floats import (
-    ERRORS,
-    TERMS,
+    SCALES,
     TINY,
     Floats,
+    length_ratio,
+    loosened,
     read_next,
     set_row_terms,
 )
 from fastcluster_engine.kernels.cpu.kmeans.plan import Layout
 from fastcluster_engine.kernels.cpu.kmeans.work import (
-    RESIDUE,
     SCALE,
-    SQUARE,
     Work,
     code_words,
     make_work,
 )
-from fastcluster_engine.kernels.cpu.loads import address_of, load_four_columns, prefetch
 from fastcluster_engine.kernels.cpu.panels import dot_bytes, whole_total
 from fastcluster_engine.kernels.cpu.simd import (
-    as_element,
     convert,
     fabs,
     fma,
@@ -39,13 +37,14 @@ from fastcluster_engine.kernels.cpu.simd import (
     maximum,
     minimum,
     put,
+    reinterpret,
     rint,
     splat,
     sqrt,
     store,
 )
-from fastcluster_engine.kernels.cpu.target import FLOATS, LANES, PANEL, VNNI
-from fastcluster_engine.kernels.jit import inlined, kernel, part
+from fastcluster_engine.kernels.cpu.target import LANES, PANEL, VNNI
+from fastcluster_engine.kernels.jit import kernel, part
 
 WIDEST = 2**16
 """Beyond this many columns a total could overflow int32."""
@@ -56,17 +55,15 @@ _SEGMENT = WIDEST if VNNI else 32
 _ROW_NORM, _CENTRE_NORM = 160 - 4.5, 204 - 4.5
 """Without VNNI each half of a segment is an int16 sum, and 160 * 204 < 2^15 bounds it. Rounding adds
 at most 4 to the norm of its 64 bytes."""
-FACT_WORDS = 4
-"""Words after a row's bytes: its scale, squared length and squared rounding error, and a spare."""
-_SCALES = 2
-"""The row of `Bytes.facts` after TERMS and ERRORS."""
+_FACT_WORDS = 3
+"""Words after a row's bytes: its scale, squared length and squared rounding error."""
 
 
 class Bytes(NamedTuple):
     """Centres for the 8-bit screen."""
 
     points: np.ndarray
-    """(places, words + FACT_WORDS) int32."""
+    """(places, byte_words) int32."""
     facts: np.ndarray
     """(3, places): as for `Floats`, then each place's scale."""
     starts: np.ndarray
@@ -76,32 +73,32 @@ class Bytes(NamedTuple):
     square_weight: float
 
 
+def byte_words(width: int) -> int:
+    """The int32 words of a cached row."""
+    return code_words(width) + _FACT_WORDS
+
+
 def pack_bytes(layout: Layout, floats: Floats, width: int) -> Bytes:
     places, words = len(floats.points), code_words(width)
-    points = np.empty((places, words + FACT_WORDS), np.int32)
+    points = np.empty((places, byte_words(width)), np.int32)
     starts = np.zeros((-(-words // _SEGMENT), places), np.int32)
     _encode_centres(floats.points.view(np.int32), points, starts, make_work(LANES, width, 0, 0))
-    scales, squares, residues = points[:, words : words + 3].view(np.float32).astype(float).T
-    middle = places // 2
-    typical = max(np.partition(squares, middle)[middle], TINY)
-    relative = min(max(math.sqrt(np.partition(residues, middle)[middle] / typical), 2.0**-9), 1.0)
-    ratio = min(max(math.sqrt(typical) / layout.length, 0.125), 8.0)
+    scales, squares, residues = points[:, words:].view(np.float32).astype(float).T
+    relative = min(max(math.sqrt(residues.sum() / (squares.sum() + TINY)), 2.0**-9), 1.0)
+    ratio = length_ratio(layout, squares)
     first, second = relative * (1.0 if VNNI else 1.3) / ratio, relative * ratio
 
     # Float32 sums of products of bytes err by no more than four times what `floats` allows.
     slack = 4 * floats.slack
     extra = (first * squares + residues / second) * (0.5 + slack) + slack * squares
-    facts, real = floats.facts[:3].copy(), layout.order >= 0
-    facts[TERMS] -= extra
-    facts[ERRORS, layout.order[real]] += extra[real]
-    facts[_SCALES] = scales
+    facts = loosened(layout, floats, extra, scales)
     return Bytes(points, facts, starts, slack, (0.5 + slack) / first, (0.5 + slack) * second)
 
 
 @part
 def _encode(work: Work, peak: float, norm: float, offset: int) -> None:
-    """Round the tile to bytes of at most `peak`, plus `offset`, and set SCALE, SQUARE and RESIDUE."""
-    zero, words = splat(np.float32(0), LANES), len(work.codes)
+    """Round the tile to bytes of at most `peak`, plus `offset`, with each row's facts after them."""
+    zero, words = splat(np.float32(0), LANES), len(work.tile) // 4
     largest = longest = square = zero
     for first in range(0, words, _SEGMENT):
         low = high = zero
@@ -126,49 +123,20 @@ def _encode(work: Work, peak: float, norm: float, offset: int) -> None:
             word = word | ((convert(code, np.int32) + offset) & 255) << 8 * i
         store(work.codes, j * LANES, word)
         residue += lost
-    store(work.lanes, SCALE, scale)
-    store(work.lanes, SQUARE, square)
-    store(work.lanes, RESIDUE, residue)
-
-
-@part
-def _save(work: Work, at: int, out: np.ndarray) -> None:
-    """Write the encoded tile's rows to `out`, each at its number."""
-    words, stride = len(work.codes), out.shape[1]
-    for j in range(0, 3 * LANES, LANES):
-        store(work.words, LANES + j, as_element(load(work.lanes, SCALE + j, LANES), out))
-    for i in range(LANES):
-        row = item(work.numbers, at + i) * stride
-        for j in range(words):
-            put(out, row + j, item(work.codes, j * LANES + i))
-        for j in range(3):
-            put(out, row + words + j, item(work.words, (1 + j) * LANES + i))
-
-
-@inlined
-def _transpose(
-    rows: np.ndarray, work: Work, at: int, begin: int, end: int, out: Any, to: int
-) -> None:
-    """Copy the words `begin:end` of the tile's int32 rows into lanes, from `out[to]`."""
-    for half in range(0, LANES, FLOATS):
-        addresses = load(work.numbers, at + half, FLOATS) * (4 * rows.shape[1]) + address_of(
-            rows, 0
-        )
-        for j in range(begin, end, 4):
-            four = load_four_columns(rows, addresses, j)
-            for i in range(4):
-                store(out, to + (j - begin + i) * LANES + half, as_element(four[i], out))
+    store(work.codes, words * LANES, reinterpret(scale, np.int32))
+    store(work.codes, (words + 1) * LANES, reinterpret(square, np.int32))
+    store(work.codes, (words + 2) * LANES, reinterpret(residue, np.int32))
 
 
 @kernel
 def _encode_centres(floats: np.ndarray, points: np.ndarray, starts: np.ndarray, work: Work) -> None:
-    places, words = len(points), len(work.codes)
+    places, words = len(points), len(work.tile) // 4
     for first in range(0, places, LANES):
         for i in range(LANES):
             put(work.numbers, i, min(first + i, places - 1))
-        _transpose(floats, work, 0, 0, floats.shape[1], work.tile, 0)
+        fetch_tile(floats, work, 0, floats.shape[1], work.tile)
         _encode(work, 127.0, _CENTRE_NORM, 0)
-        _save(work, 0, points)
+        save_tile(work, 0, points)
         for begin in range(0, words, _SEGMENT):
             low = high = splat(np.int32(0), LANES)
             for j in range(begin, min(words, begin + _SEGMENT)):
@@ -184,20 +152,17 @@ def _encode_centres(floats: np.ndarray, points: np.ndarray, starts: np.ndarray, 
 def load_bytes(
     screen: Any, source: Any, layout: Any, cache: Any, cached: Any, work: Any, at: Any, end: Any
 ) -> None:
-    words, stride = len(work.codes), cache.shape[1]
+    words = screen.points.shape[1] - _FACT_WORDS
     if cached:
-        for i in range(at + LANES, min(end, at + 2 * LANES)):
-            start = address_of(cache, item(work.numbers, i) * stride)
-            for address in range(start & -64, start + 4 * stride, 64):
-                prefetch(address)
-        _transpose(cache, work, at, 0, words, work.codes, 0)
-        _transpose(cache, work, at, words, stride, work.lanes, SCALE)
+        fetch_tile(cache, work, at, words + _FACT_WORDS, work.codes)
     else:
         read_next(source, layout, work, at, end)
         _encode(work, _OFFSET - 1.0, _ROW_NORM, _OFFSET)
         if len(cache):
-            _save(work, at, cache)
-    square, residue = load(work.lanes, SQUARE, LANES), load(work.lanes, RESIDUE, LANES)
+            save_tile(work, at, cache)
+    store(work.lanes, SCALE, reinterpret(load(work.codes, words * LANES, LANES), np.float32))
+    square = reinterpret(load(work.codes, (words + 1) * LANES, LANES), np.float32)
+    residue = reinterpret(load(work.codes, (words + 2) * LANES, LANES), np.float32)
     rounded = sqrt(square) + sqrt(residue)
     error = fma(rounded * rounded, screen.square_weight + screen.slack, TINY)
     set_row_terms(work, square, fma(residue, screen.residue_weight, error))
@@ -216,5 +181,5 @@ def score_bytes(screen: Any, width: Any, place: Any, work: Any) -> None:
                 before = splat(item(screen.facts, place + p), LANES)
             else:
                 before = load(work.scores, (place + p) * LANES, LANES)
-            scaled = product * item(screen.facts, _SCALES * places + place + p)
+            scaled = product * item(screen.facts, SCALES * places + place + p)
             store(work.scores, (place + p) * LANES, fma(scaled, scale, before))

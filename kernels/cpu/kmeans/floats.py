@@ -19,7 +19,7 @@ from fastcluster_engine.kernels.cpu.kmeans.plan import Layout
 from fastcluster_engine.kernels.cpu.kmeans.work import ERROR, LOW, Work, code_words
 from fastcluster_engine.kernels.cpu.panels import dot_floats
 from fastcluster_engine.kernels.cpu.simd import fma, item, load, put, splat, store, total, where
-from fastcluster_engine.kernels.cpu.source import ROW_BYTES, prefetch_row, read_tile
+from fastcluster_engine.kernels.cpu.source import ROW_BYTES, read_tile
 from fastcluster_engine.kernels.cpu.target import DOUBLES, LANES
 from fastcluster_engine.kernels.jit import inlined, kernel, part
 
@@ -34,6 +34,8 @@ _FOLLOWED = 4096
 
 # Rows of `Floats.facts`.
 TERMS, ERRORS, DRIFTS, GROUP_DRIFTS = range(4)
+SCALES = 2
+"""The row in which the integer screens have each place's scale instead."""
 
 
 class Floats(NamedTuple):
@@ -53,6 +55,21 @@ def pack_floats(layout: Layout, centres: np.ndarray, previous: np.ndarray | None
     facts, slack = np.zeros((4, places), np.float32), math.expm1((width + 16) * 2.0**-24)
     _pack(layout, centres, centres if previous is None else previous, points, facts, slack)
     return Floats(points, facts, slack)
+
+
+def length_ratio(layout: Layout, squares: np.ndarray) -> float:
+    """A typical centre's length over a typical row's, within reason."""
+    typical = np.partition(squares, len(squares) // 2)[len(squares) // 2]
+    return min(max(math.sqrt(typical) / layout.length, 0.125), 8.0)
+
+
+def loosened(layout: Layout, floats: Floats, extra: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    """The facts of an integer screen, whose e(c) is greater by `extra` at each place."""
+    facts, real = floats.facts[:3].copy(), layout.order >= 0
+    facts[TERMS] -= extra
+    facts[ERRORS, layout.order[real]] += extra[real]
+    facts[SCALES] = scales
+    return facts
 
 
 @part
@@ -104,10 +121,8 @@ def read_next(source: np.ndarray, layout: Layout, work: Work, at: int, end: int)
     """Read the tile at `at`, start fetching the next, and return the rows' squared lengths."""
     last = min(end, at + 2 * LANES) - 1
     reach = (item(work.numbers, last) - item(work.numbers, at)) * item(source, ROW_BYTES)
-    if not 0 <= reach <= _FOLLOWED:
-        for i in range(at + LANES, last + 1):
-            prefetch_row(source, item(work.numbers, i))
-    read_tile(source, work.numbers, at, layout.origin, layout.scale, work.tile)
+    ahead = not 0 <= reach <= _FOLLOWED
+    read_tile(source, work.numbers, at, layout.origin, layout.scale, work.tile, ahead)
     even = odd = splat(np.float32(0), LANES)
     for j in range(0, len(layout.origin), 2):
         x, y = load(work.tile, j * LANES, LANES), load(work.tile, (j + 1) * LANES, LANES)

@@ -32,19 +32,23 @@ class Layout(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class Plan:
-    """A layout, and whether the 8-bit screen has paid so far. No result depends on either."""
+    """A layout, and the screen that has paid so far. No result depends on either."""
 
     layout: Layout
-    in_bytes: bool
+    room: int
+    """The bytes that a row may keep between steps."""
+    screen: type
     cached: bool
-    """Whether there is room to keep the rows in bytes."""
+    """Whether the screen's rounded rows are kept."""
+    shorts: bool
+    """Whether the 16-bit screen may yet be tried."""
     saving: float = 0.0
-    """The cycles that the 8-bit screen has lately saved over the float32 one."""
+    """The cycles that the screen has lately saved over the float32 one."""
     idle: list[Any] = field(default_factory=list)
     """Threads' scratch, between steps."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Plan, (self.layout, self.in_bytes, self.cached)
+        return Plan, (self.layout, self.room, self.screen, self.cached, self.shorts)
 
 
 def make_layout(sample: np.ndarray, centres: np.ndarray, groups: int) -> Layout:

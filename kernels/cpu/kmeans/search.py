@@ -12,6 +12,7 @@ from fastcluster_engine.kernels.cpu.kmeans.floats import (
     score_floats,
 )
 from fastcluster_engine.kernels.cpu.kmeans.plan import Layout
+from fastcluster_engine.kernels.cpu.kmeans.shorts import Shorts, load_shorts, score_shorts
 from fastcluster_engine.kernels.cpu.kmeans.work import ERROR, LOW, SURE, UPPER, Work
 from fastcluster_engine.kernels.cpu.simd import (
     bit_count,
@@ -35,9 +36,9 @@ from fastcluster_engine.kernels.jit import by_type, inlined
 _WORTH_ROUGH_SUMS = 16
 """Columns from which adding along a row beats adding down a tile."""
 
-load_tile = by_type({Floats: load_floats, Bytes: load_bytes})
+load_tile = by_type({Floats: load_floats, Shorts: load_shorts, Bytes: load_bytes})
 """Make the rows `work.numbers[at:at + LANES]` the tile, and set their LOW and ERROR."""
-score_panel = by_type({Floats: score_floats, Bytes: score_bytes})
+score_panel = by_type({Floats: score_floats, Shorts: score_shorts, Bytes: score_bytes})
 """Set the tile's scores for the panel at `place`."""
 
 

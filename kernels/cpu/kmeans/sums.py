@@ -45,11 +45,14 @@ class Ledger(NamedTuple):
 
 
 @inlined
-def _add_digits(ledger: Ledger, rest: Any, at: int) -> None:
+def _add_digits(ledger: Ledger, rest: Any, old: int, new: int, j: int) -> None:
     for word in range(ledger.words.shape[1]):
-        rounded = rest + _ROUNDER
+        at, rounded = j + word * len(ledger.factors), rest + _ROUNDER
         digits = reinterpret(rounded, np.int64) - _ROUNDER_BITS
-        accumulate(ledger.words, at + word * len(ledger.factors), digits)
+        if old >= 0:
+            accumulate(ledger.words, old + at, 0 - digits)
+        if new >= 0:
+            accumulate(ledger.words, new + at, digits)
         rest = (rest - (rounded - _ROUNDER)) * ledger.base
 
 
@@ -66,23 +69,18 @@ def settle(source: np.ndarray, ledger: Ledger, count: int) -> None:
         read_rows(source, moves, first, present, batch)
         for i in range(present):
             weight = item(ledger.weights, item(moves, first + i)) if len(ledger.weights) else 1.0
-            for side in range(1, 3):
-                label, weight = item(moves, side * _CAPACITY + first + i), -weight
-                if label < 0:
-                    continue
-                row, at = i * width, label * size
-                for j in range(0, eights, 8):
-                    _add_digits(
-                        ledger, load(batch, row + j, 8) * weight * load(factors, j, 8), at + j
-                    )
-                for j in range(eights, fours, 4):
-                    _add_digits(
-                        ledger, load(batch, row + j, 4) * weight * load(factors, j, 4), at + j
-                    )
-                for j in range(fours, width):
-                    _add_digits(
-                        ledger, load(batch, row + j, 1) * weight * load(factors, j, 1), at + j
-                    )
+            old = item(moves, _CAPACITY + first + i) * size
+            new, row = item(moves, 2 * _CAPACITY + first + i) * size, i * width
+            for j in range(0, eights, 8):
+                terms = load(batch, row + j, 8) * weight
+                _add_digits(ledger, terms * load(factors, j, 8), old, new, j)
+            if eights < fours:
+                terms = load(batch, row + eights, 4) * weight
+                _add_digits(ledger, terms * load(factors, eights, 4), old, new, eights)
+            for j in range(fours, width):
+                _add_digits(
+                    ledger, load(batch, row + j, 1) * weight * item(factors, j), old, new, j
+                )
 
 
 @inlined

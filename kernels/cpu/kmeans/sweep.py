@@ -56,7 +56,8 @@ def sweep(
     bounds: Bounds,
     cache: np.ndarray,
     fresh: bool,
-    group_cost: float,
+    cached: bool,
+    costs: tuple[float, float],
     work: Work,
     ledger: Ledger,
     start: int,
@@ -64,18 +65,19 @@ def sweep(
 ) -> tuple[int, int, int]:
     """Label the rows `start:stop`, where `start` begins a tile.
 
-    It keeps the bounds if there are any, and likewise the sums. `fresh` rows have no label,
-    bounds or cached bytes yet. Returns the rows screened, the groups that they met, and the deciding
+    It keeps the bounds if there are any, and likewise the sums. `fresh` rows have no label
+    or bounds yet. Unless it is `cached` already, a `cache` is filled. `costs` are those of reading
+    a row and of searching a group. Returns the rows screened, the groups that they met, and the deciding
     distances computed.
     """
     groups, bounded = len(layout.edges) - 1, len(bounds.limits) > 0
-    cached, read_cost = len(cache) > 0 and not fresh, len(layout.origin) / 2
+    pruning, (read_cost, group_cost) = not fresh and (cached or len(cache) == 0), costs
     summing = len(ledger.words) > 0
     screened = met = rechecked = waiting = doubts = pairs = 0
     for first in range(start, stop, CHUNK):
         size = min(CHUNK, stop - first)
         count, whole, keys = size, True, 0
-        if not fresh:
+        if pruning:
             survivors, needs = loosen(bounds, drifts, layout, work, first, first + size)
             cost = survivors * (_SCATTERED + read_cost) + needs * group_cost
             if cost < size * (_CONSECUTIVE + read_cost + groups * group_cost):

@@ -14,7 +14,7 @@ QUEUED = 128
 """Pairs that wait before they are rechecked: enough to hide the fetching of their rows."""
 
 # Rows of `Work.lanes`, as offsets.
-LOW, ERROR, SCALE, SQUARE, RESIDUE, SURE, UPPER = range(0, 7 * LANES, LANES)
+LOW, ERROR, SCALE, SURE, UPPER = range(0, 5 * LANES, LANES)
 BINS = 256
 """Of the survivors' radix sort."""
 
@@ -30,7 +30,7 @@ class Work(NamedTuple):
     """(2, chunk): a row's place in the chunk, with the groups that it needs above bit 32."""
     tile: np.ndarray
     codes: np.ndarray
-    """The tile in bytes, four columns to a word."""
+    """The tile rounded to words of four bytes or two shorts, then facts about its rows."""
     scores: np.ndarray
     """(places, LANES): lower bounds on half the squared distance, less the row's LOW."""
     lanes: np.ndarray
@@ -58,14 +58,14 @@ def code_words(width: int) -> int:
 def make_work(rows: int, width: int, places: int, groups: int) -> Work:
     chunk = min(round_up(rows, LANES), CHUNK)
     pairs = QUEUED + places * LANES + DOUBLES
-    shapes = 4 * code_words(width), code_words(width), places, 7, 1 + PANEL, 2 * groups
+    shapes = 4 * code_words(width), 2 * code_words(width) + 4, places, 5, 1 + PANEL, 2 * groups
     memory, parts = aligned((sum(shapes), LANES), np.float32), []
     for size in shapes:
         part, memory = memory[:size], memory[size:]
         parts.append(part)
     tile, codes, scores, lanes, words, lows = parts
     return Work(
-        np.empty(chunk + LANES, np.int64),
+        np.zeros(chunk + LANES, np.int64),
         np.empty(chunk, np.int32),
         np.empty((2, chunk), np.int64),
         tile,

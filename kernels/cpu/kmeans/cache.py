@@ -1,0 +1,42 @@
+"""Rounded rows, kept as rows of int32 words so that any of them can fill a tile."""
+
+from typing import Any
+
+import numpy as np
+
+from fastcluster_engine.kernels.cpu.kmeans.work import Work
+from fastcluster_engine.kernels.cpu.loads import address_of, load_four_columns, prefetch_lanes
+from fastcluster_engine.kernels.cpu.simd import as_element, item, load, put, store
+from fastcluster_engine.kernels.cpu.target import FLOATS, LANES
+from fastcluster_engine.kernels.jit import inlined, part
+
+
+def make_cache(rows: int, words: int) -> np.ndarray:
+    """Room for `rows`, and for the words that `fetch_tile` reads past the last."""
+    return np.empty((rows + 1, words), np.int32)[:rows]
+
+
+@part
+def save_tile(work: Work, at: int, cache: np.ndarray) -> None:
+    """Write the lanes of `work.codes` to the tile's rows of `cache`."""
+    words = cache.shape[1]
+    for i in range(LANES):
+        row = item(work.numbers, at + i) * words
+        for j in range(words):
+            put(cache, row + j, item(work.codes, j * LANES + i))
+
+
+@inlined
+def fetch_tile(cache: np.ndarray, work: Work, at: int, words: int, out: Any) -> None:
+    """The reverse, four words at a time and into any 32-bit `out`, while the next tile is fetched."""
+    size, start = 4 * cache.shape[1], address_of(cache, 0)
+    for half in range(0, LANES, FLOATS):
+        addresses = load(work.numbers, at + half, FLOATS) * size + start
+        ahead = load(work.numbers, at + LANES + half, FLOATS) * size + start
+        for j in range(0, words, 4):
+            if j & 15 == 0 and j + 1 < words:
+                prefetch_lanes(ahead, 4 * j)
+            four = load_four_columns(cache, addresses, j)
+            for i in range(4):
+                store(out, (j + i) * LANES + half, as_element(four[i], out))
+        prefetch_lanes(ahead, size - 1)

@@ -1,0 +1,85 @@
+"""Which screen to use, and how many groups: rough costs in cycles, fitted on AVX2 and AVX-512."""
+
+import numpy as np
+
+from fastcluster_engine.kernels.cpu.kmeans.codes import WIDEST, Bytes, byte_words
+from fastcluster_engine.kernels.cpu.kmeans.floats import Floats
+from fastcluster_engine.kernels.cpu.kmeans.plan import MOST_GROUPS, Plan, make_layout
+from fastcluster_engine.kernels.cpu.kmeans.shorts import Shorts, short_words
+from fastcluster_engine.kernels.cpu.rows import DenseRows
+from fastcluster_engine.kernels.cpu.target import AVX2, FLOATS, PANEL, VNNI
+
+CACHED_WORDS = {Bytes: byte_words, Shorts: short_words}
+_SPEEDUP = {Floats: 1.0, Shorts: 2.0 if VNNI else 1.0, Bytes: 4.0 if VNNI else 2.5}
+_SAMPLE = 255
+"""Rows from which the frame is set."""
+_IN_CACHE = 2**24
+"""Bytes of rows that are read again from the processor's cache rather than from memory."""
+_BYTES_A_CYCLE = 5
+"""What one core gets from memory."""
+_WORTH_PACKING = 500_000
+"""Cycles that it takes to round even a few centres."""
+_NARROWEST = 12
+_FEW_CENTRES = 32
+"""Up to here bytes leave too many rows in doubt, and groups save less than 16-bit rows do."""
+_GROUP_COST = 10.0
+"""The least that searching a group should take a row, for its bound to be worth keeping."""
+_PATIENCE, _UNPRUNED = 3, 0.5
+"""Rows are rounded to 16 bits once this many steps have left this share of them unpruned."""
+
+
+def pair_cost(screen: type, width: int) -> float:
+    """To screen one row against one centre, at two vector products a cycle."""
+    return (width / _SPEEDUP[screen] + (4 if screen is Floats else 7)) / (2 * FLOATS)
+
+
+def row_cost(screen: type, rows: DenseRows, cached: bool) -> float:
+    """To bring one row into a tile."""
+    n, width = rows.shape
+    slowness = (n * rows.row_bytes > _IN_CACHE) / _BYTES_A_CYCLE
+    if cached:
+        words = CACHED_WORDS[screen](width)
+        return words * (4 / FLOATS + 4 * slowness)
+    return width * (6 if screen is Floats else 18) / FLOATS + rows.row_bytes * slowness
+
+
+def saving(
+    screen: type, rows: DenseRows, cached: bool, screened: float, pairs: float, rechecked: float
+) -> float:
+    """What a screen saved over the float32 one, on so many rows, pairs and rechecks."""
+    width, reading = rows.shape[1], row_cost(Floats, rows, False)
+    products = pair_cost(Floats, width) - pair_cost(screen, width)
+    rounded = reading - row_cost(screen, rows, cached)
+    return pairs * products + screened * rounded - rechecked * (25 + reading / 2)
+
+
+def _may_pay(screen: type, rows: DenseRows, k: int, cached: bool) -> bool:
+    n, width = rows.shape
+    if not (AVX2 and _NARROWEST <= width <= WIDEST and n * k * width > _WORTH_PACKING):
+        return False
+    rechecked = n * min(k / 64, 1) if screen is Bytes else 0
+    return saving(screen, rows, cached, n, n * k, rechecked) > _WORTH_PACKING + 8 * k * width
+
+
+def make_plan(rows: DenseRows, centres: np.ndarray, room: int = 0) -> Plan:
+    """A plan for one pass, or for iterations that may keep `room` bytes a row."""
+    (n, width), k = rows.shape, len(centres)
+    sample = rows.take(slice(None, None, n // min(_SAMPLE, n // 64 + 7) + 1))
+    words = room // 4 - 2  # Beside the label and the upper bound.
+    shorts = words > short_words(width) and _may_pay(Shorts, rows, k, True)
+    if shorts and k <= _FEW_CENTRES:
+        screen, cached, words = Floats, False, words - short_words(width)
+    elif words > byte_words(width) + 3 and _may_pay(Bytes, rows, k, True):
+        screen, cached, words = Bytes, True, words - byte_words(width)
+    else:
+        screen, cached = Bytes if _may_pay(Bytes, rows, k, False) else Floats, False
+    size = max(_GROUP_COST / pair_cost(screen, width), 1.5 * PANEL)
+    groups = max(1, min(MOST_GROUPS, int(k / size), words))
+    shorts &= room // 4 - 2 >= groups + short_words(width)
+    return Plan(make_layout(sample, centres, groups), room, screen, cached, shorts)
+
+
+def reconsider(plan: Plan, steps: int, unpruned: float) -> None:
+    """After a step, move from floats to 16 bits if bounds are not sparing the rows a reading."""
+    if plan.shorts and plan.screen is Floats and steps >= _PATIENCE and unpruned > _UNPRUNED:
+        plan.screen, plan.cached, plan.shorts = Shorts, True, False
