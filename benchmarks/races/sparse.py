@@ -1,0 +1,63 @@
+"""k-means on sparse rows, beside scikit-learn."""
+
+from functools import partial
+
+import numpy as np
+from scipy import sparse
+from sklearn import cluster
+from sklearn.feature_extraction.text import TfidfTransformer
+
+from benchmarks.timing import Row, timed
+from fastcluster_engine import KMeans
+
+_TOPICS = 50
+
+
+def documents(n: int, d: int, words: int) -> sparse.csr_array:
+    """TF-IDF rows of about `words` words each, of which a third follow the row's topic."""
+    rng = np.random.default_rng(0)
+    owners = np.arange(n, dtype=np.int32).repeat(1 + rng.geometric(1 / words, n))
+    ranks = (20 * (d / 20 + 1) ** rng.random(len(owners)) - 20).astype(np.int64)  # Zipf's law.
+    topics = rng.integers(d, size=_TOPICS)[rng.integers(_TOPICS, size=n)]
+    ranks += topics[owners] * (rng.random(len(owners)) < 1 / 3)
+    columns = rng.permutation(d).astype(np.int32)[ranks % d]
+    counts = sparse.csr_array((np.ones(len(owners), np.float32), (owners, columns)), (n, d))
+    return sparse.csr_array(TfidfTransformer().fit_transform(counts))
+
+
+def categories(n: int, fields: int, levels: int) -> sparse.csr_array:
+    """One-hot float64 rows."""
+    rng = np.random.default_rng(0)
+    codes = (levels * rng.random((n, fields)) ** 3).astype(np.int32)
+    columns = codes + np.arange(fields, dtype=np.int32) * levels
+    starts = np.arange(n + 1, dtype=np.int32) * fields
+    return sparse.csr_array((np.ones(codes.size), columns.ravel(), starts), (n, fields * levels))
+
+
+WORKLOADS = {
+    "articles": (partial(documents, 100_000, 50_000, 100), 100),
+    "newsgroups": (partial(documents, 11_000, 130_000, 200), 20),
+    "titles": (partial(documents, 500_000, 30_000, 10), 16),
+    "hashed": (partial(documents, 50_000, 2**20, 100), 8),
+    "one-hot": (partial(categories, 500_000, 12, 80), 32),
+}
+
+
+def race(name: str, default: bool) -> Row:
+    make, k = WORKLOADS[name]
+    X = make()
+    given = {"random_state": 0} if default else {"init": X[:k].toarray(), "max_iter": 20, "tol": 0}
+    ours = timed(lambda: KMeans(k, backend="cpu", **given).fit(X))
+    theirs = timed(lambda: cluster.KMeans(k, **given).fit(X))
+    ratio = ours.result.inertia_ / -ours.result.from_centers(theirs.result.cluster_centers_).score(X)
+    assert ratio < 1.01
+    job = f"{name} {X.shape[0]:,} x {X.shape[1]:,}, k {k}, {'default fit' if default else 'from given centres'}"
+    check = f"inertia {ratio:.4f}x; {ours.result.n_iter_} and {theirs.result.n_iter_} iterations"
+    return Row(job, ours.seconds, {"scikit-learn": theirs.seconds}, 2, check)
+
+
+JOBS = {
+    name + "-fit" * default: partial(race, name, default)
+    for default in (False, True)
+    for name in WORKLOADS
+}
