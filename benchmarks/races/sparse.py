@@ -49,9 +49,11 @@ def race(name: str, default: bool) -> Row:
     given = {"random_state": 0} if default else {"init": X[:k].toarray(), "max_iter": 20, "tol": 0}
     ours = timed(lambda: KMeans(k, backend="cpu", **given).fit(X))
     theirs = timed(lambda: cluster.KMeans(k, **given).fit(X))
-    ratio = ours.result.inertia_ / -ours.result.from_centers(theirs.result.cluster_centers_).score(X)
+    ratio = ours.result.inertia_ / -ours.result.from_centers(theirs.result.cluster_centers_).score(
+        X
+    )
     assert ratio < 1.01
-    job = f"{name} {X.shape[0]:,} x {X.shape[1]:,}, k {k}, {'default fit' if default else 'from given centres'}"
+    job = f"{name} {X.shape[0]:,} x {X.shape[1]:,}, k {k}" + ", default fit" * default
     check = f"inertia {ratio:.4f}x; {ours.result.n_iter_} and {theirs.result.n_iter_} iterations"
     return Row(job, ours.seconds, {"scikit-learn": theirs.seconds}, 2, check)
 

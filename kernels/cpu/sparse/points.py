@@ -7,27 +7,35 @@ import numpy as np
 from scipy import sparse
 
 from fastcluster_engine.kernels.cpu import pool
+from fastcluster_engine.kernels.cpu.loads import address_of, load_column, load_four_columns
 from fastcluster_engine.kernels.cpu.scratch import aligned, round_up
 from fastcluster_engine.kernels.cpu.simd import (
     bit_count,
     bits,
+    convert,
+    iota,
     item,
     lane,
     load,
+    minimum,
     put,
     splat,
+    store,
 )
-from fastcluster_engine.kernels.cpu.source import make_source, read_tile
 from fastcluster_engine.kernels.cpu.sparse.rows import Piece
 from fastcluster_engine.kernels.cpu.target import DOUBLES, FLOATS
 from fastcluster_engine.kernels.jit import inlined, kernel
 
-WILD = 1e30
+_WILD = 1e30
 """A screen gives up on a squared length beyond this, so that nothing in float32 overflows."""
+_FINITE = 1e306
+"""Beyond this squared length, the deciding distances of a row may overflow."""
 _LARGEST_SCALE = 480
 """As an exponent. Keeps the deciding distance's underflow below the screen's absolute error."""
-_TRANSPOSED = 2**16
-"""Values turned at a time: they stay in the second-level cache."""
+_TURNED = 512
+"""Columns transposed at a time: a page of each point."""
+NARROW = 8
+"""So few points get a table of their own width, which halves what a screen fetches."""
 
 
 class Dense(NamedTuple):
@@ -52,6 +60,10 @@ class Screen(NamedTuple):
     """Half of each squared length, or NaN where that is wild, and in the padding."""
     lengths: np.ndarray
     scale: float
+    share: np.float32
+    """A bound on the relative error of a few float32 steps and of a deciding distance."""
+    tame: np.float32
+    """The squared length of a scaled row below which the bounds hold."""
 
 
 class Points:
@@ -77,17 +89,13 @@ class Points:
     def table(self, kind: type, scale: float) -> np.ndarray:
         """The points times `scale`, with a point in each column, padded to whole vectors."""
         values = self.dense.values
-        (k, width), places = values.shape, round_up(len(values), FLOATS)
-        table, step = aligned((width, places), kind), max(8, _TRANSPOSED // places)
-        numbers, origin = np.minimum(np.arange(places), k - 1), np.zeros(step)
-
-        def task(_: Any, start: int, stop: int) -> None:
-            for low in range(start, stop, step):
-                span = slice(low, min(stop, low + step))
-                source = make_source(values[:, span], None, kind)
-                _transpose(source, numbers, origin, scale, table[span])
-
-        pool.run(task, pool.spans(width, places, self._threads), self._threads)
+        k, width = values.shape
+        table = aligned((width, NARROW if k <= NARROW else round_up(k, FLOATS)), kind)
+        pool.run(
+            lambda _, start, stop: _transpose(values, scale, table, start, stop),
+            pool.spans(width, table.shape[1], self._threads, 4),
+            self._threads,
+        )
         return table
 
     @np.errstate(all="ignore")
@@ -97,10 +105,12 @@ class Points:
             typical = float(np.sort(squares)[len(squares) // 2] or squares.max())
             scale = math.ldexp(1.0, min(-(math.frexp(typical)[1] // 2), _LARGEST_SCALE))
             table, squares = self.table(np.float32, scale), squares * scale * scale
-            halves, lengths = np.full((2, table.shape[1]), np.nan, np.float32)
-            halves[: len(squares)] = np.where(squares < WILD, squares / 2, np.nan)
+            halves, lengths = np.full((2, round_up(len(squares), FLOATS)), np.nan, np.float32)
+            halves[: len(squares)] = np.where(squares < _WILD, squares / 2, np.nan)
             lengths[: len(squares)] = np.sqrt(squares)
-            self._screen = Screen(table, halves, lengths, scale)
+            share = np.float32(2.0**-20 + self.dense.width * 2.0**-50)
+            tame = np.float32(min(_WILD, _FINITE * scale * scale))
+            self._screen = Screen(table, halves, lengths, scale, share, tame)
         return self._screen
 
     def listed(self) -> Piece:
@@ -150,10 +160,24 @@ def _sum_squares(dense: Dense, start: int, stop: int) -> None:
 
 
 @kernel
-def _transpose(
-    source: np.ndarray, numbers: np.ndarray, origin: np.ndarray, scale: float, tile: np.ndarray
-) -> None:
-    read_tile(source, numbers, 0, origin, scale, tile)
+def _transpose(values: np.ndarray, scale: float, table: np.ndarray, start: int, stop: int) -> None:
+    """Fill `table[start:stop]`. The padding is left as it is, or repeats the last point."""
+    (k, width), places = values.shape, table.shape[1]
+    for low in range(start, stop, _TURNED):
+        high = min(low + _TURNED, stop)
+        whole = high - (high - low) % 4
+        for place in range(0, k, NARROW):
+            points = convert(minimum(iota(NARROW) + place, k - 1), np.int64)
+            addresses = points * (8 * width) + address_of(values, 0)
+            for j in range(low, whole, 4):
+                four = load_four_columns(values, addresses, j)
+                for i in range(4):
+                    store(
+                        table, (j + i) * places + place, convert(four[i] * scale, table.dtype.type)
+                    )
+            for j in range(whole, high):
+                column = load_column(values, addresses, j)
+                store(table, j * places + place, convert(column * scale, table.dtype.type))
 
 
 @kernel

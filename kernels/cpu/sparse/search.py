@@ -2,8 +2,9 @@
 
 The screen scores a point c as |c|^2 / 2 - x.c, which is half the distance less |x|^2 / 2. With m
 stored values, the float32 product is within (m + 4) * 2**-23 * |x| * |c| of the true one, by
-Cauchy-Schwarz. The few other float32 steps, and the deciding distance's own rounding, are within
-(2**-20 + width * 2**-50) * (|x|^2 + |c|^2) / 2. Underflow is within `_TINY` and the same share.
+Cauchy-Schwarz; the margin doubles that, since |x| is itself a float32 sum. The few other float32
+steps, and the deciding distance's own rounding, are within `Screen.share` of (|x|^2 + |c|^2) / 2.
+Underflow is within `_TINY` and the same share.
 """
 
 import math
@@ -11,68 +12,103 @@ from typing import Any
 
 import numpy as np
 
+from fastcluster_engine.kernels.cpu.loads import address_of, prefetch
+from fastcluster_engine.kernels.cpu.scratch import aligned
 from fastcluster_engine.kernels.cpu.simd import (
+    I32,
     bits,
     convert,
     fma,
-    iota,
+    instruction,
     item,
-    lane,
     load,
     lowest_bit,
     minimum,
     put,
+    shuffle,
     splat,
     store,
-    total,
-    where,
 )
 from fastcluster_engine.kernels.cpu.sparse.distances import decide, doubt, measure
-from fastcluster_engine.kernels.cpu.sparse.points import WILD, Dense, Screen
+from fastcluster_engine.kernels.cpu.sparse.points import NARROW, Dense, Screen
 from fastcluster_engine.kernels.cpu.sparse.rows import Piece
 from fastcluster_engine.kernels.cpu.target import DOUBLES, FLOATS
-from fastcluster_engine.kernels.jit import inlined, kernel, part
+from fastcluster_engine.kernels.jit import inlined, kernel
 
 UNDECIDED = -2
 """The label of a row that only the deciding distance can settle."""
 _TINY = 2.0**-80
-_FINITE = 1e306
-"""Beyond this, the distances of a row may overflow."""
-_LONGEST = 2**23
+_AHEAD = 24
+"""Stored values by which the table is prefetched."""
+_LONGEST = 2**22
 """The most stored values in a row for which the bound on a product holds."""
 _CANCELLED = 2.0**-8
 """A distance below this share of the two squared lengths is measured again, not from products."""
 _TWO, _THREE, _FOUR = 2 * FLOATS, 3 * FLOATS, 4 * FLOATS
 
 Scratch = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
-"""A row in float32, then for each place a float32 score, an int32 candidate and a float64 bound."""
+"""A piece's values in float32; for each place a score, an int32 candidate and a float64 bound."""
+
+
+@instruction
+def _least(vector: Any) -> Any:
+    """The lowest of lanes that are not NaN, found as a balanced tree."""
+
+    def emit(_: Any, builder: Any, value: Any) -> Any:
+        while (half := value.type.count // 2) > 0:
+            a, b = (shuffle(builder, value, value, range(i, i + half)) for i in (0, half))
+            value = builder.select(builder.fcmp_ordered("<", a, b), a, b)
+        return builder.extract_element(value, I32(0))
+
+    return vector.dtype, emit
 
 
 @inlined
 def _products(
     values: np.ndarray, slots: np.ndarray, start: int, stop: int, table: np.ndarray, out: np.ndarray
-) -> None:
-    """Set `out` to the products of a row, `values[:stop - start]`, with the table's columns."""
-    places, zero = table.shape[1], out.dtype.type(0)
+) -> Any:
+    """Set `out` to the row's products with the table's columns, and return its squared length."""
+    places, last, zero = table.shape[1], len(slots) - 1, out.dtype.type(0)
+    square = zero
+    if places == NARROW:
+        few = splat(zero, NARROW)
+        for at in range(start, stop):
+            prefetch(address_of(table, item(slots, min(at + _AHEAD, last)) * NARROW))
+            x = item(values, at)
+            few, square = fma(load(table, item(slots, at) * NARROW, NARROW), x, few), square + x * x
+        store(out, 0, few)
+        return square
     for place in range(0, places, _FOUR):
-        left = places - place
+        left, square = places - place, zero
         a = b = c = d = splat(zero, FLOATS)
         for at in range(start, stop):
-            x, first = item(values, at - start), item(slots, at) * places + place
-            a = fma(load(table, first, FLOATS), x, a)
+            x, first = item(values, at), item(slots, at) * places + place
+            later = item(slots, min(at + _AHEAD, last)) * places + place
+            prefetch(address_of(table, later))
+            a, square = fma(load(table, first, FLOATS), x, a), square + x * x
             if left > FLOATS:
+                prefetch(address_of(table, later + FLOATS))
                 b = fma(load(table, first + FLOATS, FLOATS), x, b)
             if left > _TWO:
+                prefetch(address_of(table, later + _TWO))
                 c = fma(load(table, first + _TWO, FLOATS), x, c)
             if left > _THREE:
+                prefetch(address_of(table, later + _THREE))
                 d = fma(load(table, first + _THREE, FLOATS), x, d)
         store(out, place, a)
         store(out, place + FLOATS, b)
         store(out, place + _TWO, c)
         store(out, place + _THREE, d)
+    return square
 
 
-@part
+@inlined
+def _narrow(piece: Piece, screen: Screen, scratch: Scratch) -> None:
+    for at in range(0, len(piece.columns), DOUBLES):
+        store(scratch[0], at, convert(load(piece.values, at, DOUBLES) * screen.scale, np.float32))
+
+
+@inlined
 def _candidates(
     piece: Piece,
     slots: np.ndarray,
@@ -87,40 +123,32 @@ def _candidates(
     Returns how many, or -1 for the only point there is, when its distance may not be finite.
     """
     narrow, scores, found, _ = scratch
-    start, stop, squares = item(piece.starts, row), item(piece.starts, row + 1), splat(0.0, DOUBLES)
-    for at in range(start, stop, DOUBLES):
-        present = iota(DOUBLES) < min(stop - at, DOUBLES)
-        x = where(present, load(piece.values, at, DOUBLES) * screen.scale, 0.0)
-        store(narrow, at - start, convert(x, np.float32))
-        squares = fma(x, x, squares)
-    _products(narrow, slots, start, stop, screen.table, scores)
-
-    half, share = total(squares) / 2, 2.0**-20 + dense.width * 2.0**-50
-    reach, lowest = (
-        (stop - start + 4) * 2.0**-23 * math.sqrt(2 * half),
-        splat(np.float32(np.inf), FLOATS),
-    )
+    start, stop = item(piece.starts, row), item(piece.starts, row + 1)
+    square = _products(narrow, slots, start, stop, screen.table, scores)
+    error, share = np.float32(stop - start + 4) * np.float32(2.0**-22), screen.share
+    reach, lowest = error * np.sqrt(square), splat(np.float32(np.inf), FLOATS)
     for place in range(0, len(screen.halves), FLOATS):
         halves = load(screen.halves, place, FLOATS)
         margin = fma(load(screen.lengths, place, FLOATS), reach, halves * share)
         score = halves - load(scores, place, FLOATS)
         store(scores, place, score - margin)
         lowest = minimum(score + margin, lowest)
-    bound = limit * screen.scale * screen.scale * (0.5 + share) - half
-    if math.isnan(limit):
-        bound = np.inf
-        for i in range(FLOATS):
-            bound = min(bound, lane(lowest, i))
-    tame = half < min(WILD, _FINITE * screen.scale * screen.scale) and stop - start < _LONGEST
-    bound = bound + 2 * (half * share + _TINY) if tame else np.inf
+    bound = _least(lowest)
+    if not math.isnan(limit):
+        within = limit * screen.scale * screen.scale * (0.5 + share)
+        bound = np.float32(within - square * (0.5 - error))
+    tame = square < screen.tame and stop - start < _LONGEST
+    bound = bound + (square * share + np.float32(_TINY)) if tame else np.float32(np.inf)
 
     count, k = 0, len(dense.values)
     for place in range(0, k, FLOATS):
         left = ~bits(load(scores, place, FLOATS) > bound) & ((1 << min(FLOATS, k - place)) - 1)
+        put(found, count, place + lowest_bit(left | 1 << FLOATS))  # No branch for none or one.
+        count, left = count + (left != 0), left & (left - 1)
         while left:
             put(found, count, place + lowest_bit(left))
             count, left = count + 1, left & (left - 1)
-    return count if bound < np.inf or count != 1 else -1
+    return count if tame or count != 1 else -1
 
 
 @kernel
@@ -138,6 +166,7 @@ def find_nearest(
     If no points are `listed`, a row that needs them is left UNDECIDED; else rows are ordered.
     """
     _, _, found, lows = scratch
+    _narrow(piece, screen, scratch)
     for row in range(len(labels)):
         count = _candidates(piece, slots, row, dense, screen, np.nan, scratch)
         best, label, left = np.inf, item(found, 0), 0
@@ -178,6 +207,7 @@ def find_closer(
     Rows are ordered. Returns the row that it reached, and the number of pairs.
     """
     count, found = 0, scratch[2]
+    _narrow(piece, screen, scratch)
     while row < len(limits) and count + len(dense.values) <= len(pairs[0]):
         limit = item(limits, row)
         for i in range(abs(_candidates(piece, slots, row, dense, screen, limit, scratch))):
@@ -202,10 +232,8 @@ def fill_matrix(
     """Set float64 `out` to each row's distance from every point, to rounding."""
     k = len(dense.values)
     for row in range(len(out)):
-        start, stop, square = item(piece.starts, row), item(piece.starts, row + 1), 0.0
-        for at in range(start, stop):
-            square += item(piece.values, at) * item(piece.values, at)
-        _products(piece.values[start:], slots, start, stop, table, products)
+        start, stop = item(piece.starts, row), item(piece.starts, row + 1)
+        square = _products(piece.values, slots, start, stop, table, products)
         for c in range(k):
             put(out, row * k + c, square + item(dense.high, c) - 2 * item(products, c))
         for c in range(k):
@@ -215,9 +243,9 @@ def fill_matrix(
 
 def make_scratch(piece: Piece, places: int) -> Scratch:
     narrow, scores = np.empty(len(piece.values), np.float32), make_products(places, np.float32)
-    return narrow, scores, np.empty(places, np.int32), np.empty(places)
+    return narrow, scores, np.empty(places + 1, np.int32), np.empty(places)
 
 
 def make_products(places: int, kind: Any) -> np.ndarray:
     """Room for a row's products with a table, which are stored four vectors at a time."""
-    return np.empty(places + _THREE, kind)
+    return aligned((places + _FOUR,), kind)
