@@ -1,7 +1,11 @@
 """What the k-means family shares: starting centres, and using fitted ones."""
 
+import math
+import operator
 import warnings
-from functools import partial
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
@@ -13,6 +17,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from fastcluster_engine.algorithms import assignment, seeding
+from fastcluster_engine.algorithms.solver import Solver
 from fastcluster_engine.algorithms.survey import LARGEST, refuse
 from fastcluster_engine.blocks.protocol import Block, Blocks, PerRow
 from fastcluster_engine.estimators.base import (
@@ -26,6 +31,25 @@ from fastcluster_engine.kernels.reference.rows import unit_rows
 
 _TYPICAL_ITERATIONS = 30
 """What a fit is taken to need when its backend is chosen."""
+
+
+@dataclass(frozen=True)
+class KMeansState:
+    """What a callback is given after each iteration."""
+
+    restart: int
+    """Counted from 0."""
+    iteration: int
+    """Counted from 1."""
+    centers: np.ndarray
+    shift: float
+    """The sum of the squared distances that the centres just moved."""
+    _measure: Callable[[], float] = field(repr=False)
+
+    @cached_property
+    def inertia(self) -> float:
+        """The inertia of `centers`. Reading it costs a pass over the rows."""
+        return self._measure()
 
 
 class CentroidEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):
@@ -60,12 +84,14 @@ class CentroidEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
     def predict(self, X: Any) -> PerRow:
         """The int32 index of each row's nearest centre."""
         blocks, centres = self._open_fitted(X)
-        return blocks.map(partial(assignment.nearest, centres=centres, unit=blocks.unit))
+        if self._limit == math.inf:
+            return blocks.map(self._labeller(centres))
+        return blocks.map(partial(_labels, measure=self._measurer(centres)))
 
     def assign(self, X: Any) -> tuple[PerRow, PerRow]:
         """Each row's label, and its float64 distance from that centre, in one pass."""
         blocks, centres = self._open_fitted(X)
-        return blocks.map(partial(_assign, centres=centres, unit=blocks.unit))
+        return blocks.map(partial(_assign, measure=self._measurer(centres), unit=blocks.unit))
 
     def transform(self, X: Any) -> PerRow:
         """The distance of each row from every centre, of shape (n_samples, n_clusters)."""
@@ -75,8 +101,12 @@ class CentroidEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
         )
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """Minus the inertia of `X` against the fitted centres."""
-        return -self._reported(assignment.inertia(*self._open_fitted(X, sample_weight)))
+        """Minus the inertia of `X` against the nearest centres, without rows that are trimmed."""
+        blocks, centres = self._open_fitted(X, sample_weight)
+        if self._limit == math.inf:
+            return -self._reported(assignment.inertia(blocks, centres))
+        step = partial(_inertia, measure=self._measurer(centres))
+        return -self._reported(blocks.fold(step, operator.add))
 
     @property
     def _n_features_out(self) -> int:
@@ -85,6 +115,26 @@ class CentroidEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
     @property
     def _unit(self) -> bool:
         return self.metric == "cosine"
+
+    @property
+    def _limit(self) -> float:
+        """The squared distance beyond which a row belongs to no cluster."""
+        return math.inf
+
+    def _labeller(self, centres: Centres) -> Callable[[Block], Array]:
+        """The step that gives each row its cluster."""
+        return partial(assignment.nearest, centres=centres, unit=self._unit)
+
+    def _measurer(self, centres: Centres) -> Callable[[Block], tuple[Array, Array]]:
+        labeller = self._labeller(centres)
+        return partial(_measure, labeller=labeller, centres=centres, limit=self._limit)
+
+    def _inertia_of(self, solver: Solver, centres: np.ndarray) -> float:
+        """The inertia of float64 centres during a fit."""
+        if solver.trim:
+            return self._reported(solver.start(centres).finish().inertia)
+        placed = Centres(solver.blocks.kernels.to_device(centres))
+        return self._reported(assignment.inertia(solver.blocks, placed))
 
     def _reported(self, inertia: float) -> float:
         """Between unit vectors, half the squared distance is one minus the cosine."""
@@ -179,9 +229,32 @@ def checked_centres(given: Any, unit: bool) -> np.ndarray:
     return centres
 
 
-def _assign(block: Block, centres: Centres, unit: bool) -> tuple[Array, Array]:
-    labels = assignment.nearest(block, centres, unit)
-    squares = block.kernels.rounded_distances(block.rows, centres, labels)
+def _measure(
+    block: Block, labeller: Callable[[Block], Array], centres: Centres, limit: float
+) -> tuple[Array, Array]:
+    """Each row's label, which is -1 beyond the limit, and its squared distance."""
+    labels = labeller(block)
+    if limit == math.inf:
+        return labels, block.kernels.rounded_distances(block.rows, centres, labels)
+    squares = block.kernels.distances(block.rows, centres, labels)
+    labels[squares > limit] = -1
+    return labels, squares
+
+
+def _labels(block: Block, measure: Callable[[Block], tuple[Array, Array]]) -> Array:
+    return measure(block)[0]
+
+
+def _inertia(block: Block, measure: Callable[[Block], tuple[Array, Array]]) -> float:
+    labels, costs = measure(block)
+    costs[labels < 0] = 0
+    return float((costs if block.weights is None else costs * block.weights).sum())
+
+
+def _assign(
+    block: Block, measure: Callable[[Block], tuple[Array, Array]], unit: bool
+) -> tuple[Array, Array]:
+    labels, squares = measure(block)
     xp = block.kernels.xp
     return labels, xp.multiply(squares, 0.5, out=squares) if unit else xp.sqrt(squares, out=squares)
 

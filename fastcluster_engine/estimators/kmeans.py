@@ -1,43 +1,26 @@
 """The k-means estimator."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import cached_property
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.utils._param_validation import StrOptions
+from sklearn.utils._param_validation import Interval, StrOptions
 
-from fastcluster_engine.algorithms import assignment
+from fastcluster_engine.algorithms import breathing
 from fastcluster_engine.algorithms.lloyd import Clustering, Lloyd
-from fastcluster_engine.algorithms.survey import survey
+from fastcluster_engine.algorithms.solver import CLEARLY_BETTER, Solver
+from fastcluster_engine.algorithms.trimming import (
+    TrimmedClustering,
+    squared_limit,
+    trimmed_plusplus,
+)
 from fastcluster_engine.blocks.protocol import Blocks
 from fastcluster_engine.estimators.base import generator
-from fastcluster_engine.estimators.centroids import CentroidEstimator, checked_centres
+from fastcluster_engine.estimators.centroids import CentroidEstimator, KMeansState, checked_centres
 from fastcluster_engine.estimators.progress import follow
-from fastcluster_engine.kernels.protocol.kmeans import Centres
-
-_CLEARLY_BETTER = 1 - 1e-10
-"""A restart must win by more than summation order can explain, so that all backends agree."""
-
-
-@dataclass(frozen=True)
-class KMeansState:
-    """What a callback is given after each iteration."""
-
-    restart: int
-    """Counted from 0."""
-    iteration: int
-    """Counted from 1."""
-    centers: np.ndarray
-    shift: float
-    """The sum of the squared distances that the centres just moved."""
-    _measure: Callable[[], float] = field(repr=False)
-
-    @cached_property
-    def inertia(self) -> float:
-        """The inertia of `centers`. Reading it costs a pass over the rows."""
-        return self._measure()
 
 
 class KMeans(CentroidEstimator):
@@ -64,8 +47,16 @@ class KMeans(CentroidEstimator):
         Accepted and without effect: X is never changed, and the engine picks its own pruning.
     metric : {"euclidean", "cosine"}, default="euclidean"
         "cosine" is spherical k-means: centres have length one, and distances are 1 - cosine.
+    refine : bool, default=False
+        Leave local optima by adding centres where error is high and removing those of least use,
+        while that helps (breathing k-means). The inertia is never above the plain fit's.
+    trim : float in [0, 1), default=0
+        The share of the weight, farthest from the centres, that moves no centre, adds nothing to
+        the inertia, and is labelled -1. `tol` is then relative to `trim_radius_` squared over
+        n_features, since outliers would inflate the variance.
     callback : callable, optional
-        Called with a `KMeansState` after each iteration. A true result ends the fit.
+        Called with a `KMeansState` after each iteration, and after each attempt of `refine`. A true
+        result ends the fit.
     backend : {"auto", "cpu", "cuda", "cuda:N", "reference"}, default="auto"
     n_threads : int, optional
         By default, every core that this process may use.
@@ -78,6 +69,10 @@ class KMeans(CentroidEstimator):
     inertia_ : float
         The weighted sum of squared distances to the centres; under "cosine", of 1 - cosine.
     n_iter_ : int
+        The iterations of the run that gave the result.
+    trim_radius_ : float
+        `predict` gives -1 to a row that is farther than this from every centre. Infinite without
+        `trim`.
     backend_ : str
     n_features_in_, feature_names_in_
         As in scikit-learn.
@@ -94,6 +89,8 @@ class KMeans(CentroidEstimator):
         **CentroidEstimator._parameter_constraints,
         "copy_x": ["boolean"],
         "algorithm": [StrOptions({"lloyd", "elkan"})],
+        "refine": ["boolean"],
+        "trim": [Interval(Real, 0, 1, closed="left")],
     }
 
     def __init__(
@@ -109,6 +106,8 @@ class KMeans(CentroidEstimator):
         copy_x: bool = True,
         algorithm: str = "lloyd",
         metric: str = "euclidean",
+        refine: bool = False,
+        trim: float = 0.0,
         callback: Callable[[KMeansState], Any] | None = None,
         backend: str = "auto",
         n_threads: int | None = None,
@@ -123,6 +122,8 @@ class KMeans(CentroidEstimator):
         self.copy_x = copy_x
         self.algorithm = algorithm
         self.metric = metric
+        self.refine = refine
+        self.trim = trim
         self.callback = callback
         self.backend = backend
         self.n_threads = n_threads
@@ -130,24 +131,25 @@ class KMeans(CentroidEstimator):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of `X`, of shape (n_samples, n_features)."""
         blocks = self._open_to_fit(X, sample_weight)
-        extent, rng = survey(blocks), generator(self.random_state)
-        scale, tolerance = extent.fixed_point(blocks), self.tol and self.tol * extent.variance
+        solver = Solver.of(blocks, self.tol, self.max_iter, self.trim)
+        rng = generator(self.random_state)
         best: Clustering | None = None
         for restart in range(self._restarts(default=10)):
-            run = Lloyd(blocks, self._start(X, blocks, self.n_clusters, rng), scale)
-            stopped = self._follow(run, tolerance, blocks, restart)
+            run = solver.start(self._start(X, blocks, self.n_clusters, rng))
+            stopped = self._follow(run, solver, restart)
             result = run.finish()
-            if best is None or result.inertia < best.inertia * _CLEARLY_BETTER:
+            tally = breathing.Tally.of(run, blocks.kernels) if self.refine else None
+            del run  # Its bounds, and a loser's labels, would otherwise outlive the next seeding.
+            if tally and not stopped:
+                result, stopped = self._refine(solver, result, tally, rng, restart)
+            if best is None or result.inertia < best.inertia * CLEARLY_BETTER:
                 best = result
-            del run, result  # Their bounds and labels would otherwise outlive the next seeding.
+            del result
             if stopped:
                 break
         assert best is not None
         self._warn_if_unused(best.weights)
-        self.cluster_centers_, self.labels_ = best.centres, best.labels
-        self.inertia_, self.n_iter_ = self._reported(best.inertia), best.iterations
-        self.backend_ = blocks.kernels.name
-        return self
+        return self._adopt(best, blocks)
 
     @classmethod
     def from_centers(cls, centres: Any, **parameters: Any) -> Self:
@@ -157,6 +159,8 @@ class KMeans(CentroidEstimator):
             values = values.astype(np.float32)
         model = cls(len(values), init=values, **parameters)
         model._validate_params()
+        if model.trim:
+            raise ValueError("from_centers cannot trim: it has no rows to set trim_radius_ by.")
         model.cluster_centers_, model.n_features_in_ = values.copy(), values.shape[1]
         return model
 
@@ -164,18 +168,56 @@ class KMeans(CentroidEstimator):
         """The same fitted model as a `sklearn.cluster.KMeans`."""
         from sklearn import cluster
 
+        if self._limit < math.inf:
+            raise ValueError("scikit-learn's KMeans has no trim.")
         return self._as_sklearn(cluster.KMeans)
 
-    def _follow(self, run: Lloyd, tolerance: float, blocks: Blocks, restart: int) -> bool:
+    @property
+    def _limit(self) -> float:
+        radius = getattr(self, "trim_radius_", math.inf)
+        return 2 * radius if self._unit else squared_limit(radius)
+
+    def _adopt(self, result: Clustering, blocks: Blocks) -> Self:
+        limit = result.limit if isinstance(result, TrimmedClustering) else math.inf
+        self.cluster_centers_, self.labels_ = result.centres, result.labels
+        self.inertia_, self.n_iter_ = self._reported(result.inertia), result.iterations
+        self.trim_radius_ = limit / 2 if self._unit else math.sqrt(limit)
+        self.backend_ = blocks.kernels.name
+        return self
+
+    def _start(self, X: Any, blocks: Blocks, k: int, rng: np.random.Generator) -> np.ndarray:
+        if self.trim and isinstance(self.init, str) and self.init == "k-means++":
+            return trimmed_plusplus(blocks, k, self.trim, rng)
+        return super()._start(X, blocks, k, rng)
+
+    def _follow(self, run: Lloyd, solver: Solver, restart: int) -> bool:
         def state(shift: float) -> KMeansState:
-            centres = Centres(run.centres)
-            return KMeansState(
-                restart,
-                run.iterations,
-                blocks.kernels.to_host(run.centres).copy(),
-                shift,
-                lambda: self._reported(assignment.inertia(blocks, centres)),
-            )
+            centres = solver.blocks.kernels.to_host(run.centres)
+            measure = partial(self._inertia_of, solver, centres)
+            return KMeansState(restart, run.iterations, centres.copy(), shift, measure)
 
         title = f"k-means, start {restart + 1}" if self.verbose else None
-        return follow(run.iterate(tolerance), self.max_iter, state, self.callback, title)
+        return follow(run.iterate(solver.tolerance), self.max_iter, state, self.callback, title)
+
+    def _refine(
+        self,
+        solver: Solver,
+        best: Clustering,
+        tally: breathing.Tally,
+        rng: np.random.Generator,
+        restart: int,
+    ) -> tuple[Clustering, bool]:
+        """The refined clustering, and whether the callback ended the search."""
+
+        def attempts(iteration: int) -> Iterator[KMeansState]:
+            nonlocal best
+            for found in breathing.refine(solver, best, tally, rng):
+                centres, iteration = found.centres.astype(np.float64), iteration + 1
+                shift, best = float(((centres - best.centres) ** 2).sum()), found
+                measure = partial(self._reported, found.inertia)
+                yield KMeansState(restart, iteration, centres, shift, measure)
+
+        title = f"refining, start {restart + 1}" if self.verbose else None
+        steps = attempts(best.iterations)
+        stopped = follow(steps, self.max_iter, lambda state: state, self.callback, title)
+        return best, stopped

@@ -7,17 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from fastcluster_engine.algorithms.lloyd import no_sums
+from fastcluster_engine.algorithms.clusters import squared_gaps, sum_rows
 from fastcluster_engine.algorithms.survey import survey
 from fastcluster_engine.blocks.protocol import Block
-from fastcluster_engine.kernels.fixed_point import FixedPoint
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.kmeans import Centres, Sums
 from fastcluster_engine.kernels.protocol.rows import Array
 from fastcluster_engine.metrics.labelled import Labelled, labelled
-
-_MOST_PAIRS = 2**20
-"""Distances between centres held at a time."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +31,7 @@ class Spread:
     @classmethod
     def of(cls, block: Block, labels: Array, centres: Centres) -> "Spread":
         kernels, k = block.kernels, len(centres.values)
-        squares = kernels.to_host(kernels.distances(block.rows, centres, labels))
+        squares = kernels.to_host(kernels.rounded_distances(block.rows, centres, labels))
         weights = None if block.weights is None else kernels.to_host(block.weights)
         labels, radii = kernels.to_host(labels).astype(np.intp), np.zeros(k)
         square_sums = np.bincount(labels, squares if weights is None else squares * weights, k)
@@ -66,7 +62,7 @@ class Clusters:
         """Three passes: one validates, one sums the rows exactly, and one measures them."""
         blocks, kernels, k = data.blocks, data.blocks.kernels, len(data.names)
         scale, labels = survey(blocks).fixed_point(blocks), blocks.beside(data.codes)
-        sums = labels.summarise(partial(_sums, k=k, scale=scale), Sums.merge)
+        sums = labels.summarise(partial(sum_rows, k=k, scale=scale), Sums.merge)
         means = kernels.means(sums, kernels.xp.zeros((k, blocks.shape[1])), False).centres
         spread = labels.summarise(partial(Spread.of, centres=Centres(means)), Spread.merge)
         return cls(kernels.to_host(means), spread, kernels)
@@ -98,21 +94,11 @@ class Clusters:
     @property
     def davies_bouldin(self) -> float:
         """Clusters with one centre are not compared, as in scikit-learn."""
-        kernels, k = self.kernels, len(self.centres)
-        widths, points = self.spread.lengths / self.spread.weights, kernels.to_device(self.centres)
-        step, total = max(1, _MOST_PAIRS // k), 0.0
-        for start in range(0, k, step):
-            rows = kernels.prepare(self.centres[start : start + step])
-            apart = kernels.to_host(kernels.distance_matrix(rows, points, np.dtype(float), True))
-            apart[apart == 0] = np.inf
-            total += float(((widths[start : start + step, None] + widths) / apart).max(1).sum())
-        return total / k
-
-
-def _sums(block: Block, labels: Array, k: int, scale: FixedPoint) -> Sums:
-    sums = no_sums(block.kernels, k, scale)
-    block.kernels.add_rows(block.rows, block.weights, labels, sums)
-    return sums
+        widths, total = self.spread.lengths / self.spread.weights, 0.0
+        for span, gaps in squared_gaps(self.centres, self.centres, self.kernels):
+            gaps[gaps == 0] = np.inf
+            total += float(((widths[span, None] + widths) / np.sqrt(gaps)).max(axis=1).sum())
+        return total / len(widths)
 
 
 def inertia(

@@ -47,7 +47,7 @@ def labelled(
     """Open both on the backend that suits measuring each row against `partners` others."""
     if n_threads is not None and not (isinstance(n_threads, Integral) and n_threads >= 1):
         raise ValueError(f"n_threads must be None or an integer of at least 1, not {n_threads!r}.")
-    data, encoded = as_input(X), as_labels(labels, "labels").compact()
+    data, encoded = as_input(X, allow_sparse=True), as_labels(labels, "labels").compact()
     n, d = data.shape
     if len(encoded.codes) != n:
         raise ValueError(

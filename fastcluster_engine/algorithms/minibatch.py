@@ -1,0 +1,167 @@
+"""Mini-batch k-means (Sculley, 2010): each centre is the mean of all the rows it was ever given."""
+
+import math
+import operator
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
+
+import numpy as np
+
+from fastcluster_engine.algorithms import assignment
+from fastcluster_engine.algorithms.clusters import coarse, neighbours, sum_by_label, sum_rows
+from fastcluster_engine.algorithms.lloyd import Clustering, Lloyd
+from fastcluster_engine.blocks.protocol import Block, Blocks
+from fastcluster_engine.kernels.fixed_point import FixedPoint
+from fastcluster_engine.kernels.protocol.kmeans import Centres, Draw, Sums
+from fastcluster_engine.kernels.protocol.rows import Array
+from fastcluster_engine.kernels.reference.rows import unit_rows
+
+_ROWS_BETWEEN_CHECKS = 10
+"""Rows for each centre between looks for starved ones, as in scikit-learn."""
+_FETCHED_VALUES, _FEWEST_FETCHED = 2**22, 8
+"""Fetching may cost a pass over files, so batches are fetched many at a time."""
+_REFILLS = 5
+
+
+@dataclass(frozen=True)
+class Update:
+    """What one batch did."""
+
+    mean_cost: float
+    """Its inertia before the move, over its weight."""
+    shift: float
+
+
+@dataclass
+class MiniBatch:
+    """The model between batches."""
+
+    centres: np.ndarray
+    """float64. Each update makes a new array."""
+    counts: np.ndarray
+    """The weight that each centre has been given."""
+    unchecked: int = 0
+    """Rows since the last look for starved centres."""
+
+    def update(
+        self, batch: Blocks, scale: FixedPoint, ratio: float, rng: np.random.Generator
+    ) -> Update:
+        """Move the centres towards their rows of `batch`, and restart those that are starved."""
+        kernels, before = batch.kernels, self.centres
+        centres = Centres(kernels.to_device(before))
+        sums, inertia = batch.fold(partial(_sum, centres=centres, scale=scale), _merge)
+        weights = scale.decode(kernels.to_host(sums.words[:, :, -1:]))[:, 0]
+        self.counts = self.counts + weights
+        moves = kernels.to_host(kernels.means(sums, centres.values, False).centres) - before
+        moves *= (weights / np.where(weights > 0, self.counts, 1))[:, None]
+        self.centres = before + moves
+        if batch.unit:  # Rows that cancel out leave their centre where it was.
+            scaled = unit_rows(self.centres)
+            self.centres = np.where(np.isfinite(scaled), scaled, before)
+        mean_cost = float(coarse(inertia / weights.sum()))
+        self.unchecked += batch.shape[0]
+        if ratio > 0 and self.unchecked >= _ROWS_BETWEEN_CHECKS * len(before):
+            self._restart(batch, self._starved(batch, ratio, mean_cost), rng)
+        np.subtract(self.centres, before, out=moves)
+        return Update(mean_cost, float(np.einsum("ij,ij->", moves, moves)))
+
+    def _starved(self, batch: Blocks, ratio: float, mean_cost: float) -> np.ndarray:
+        """The centres with under `ratio` of the largest count that would not be missed.
+
+        A small cluster that is far from the rest saves more than an average cluster's error.
+        """
+        counts, small = self.counts, np.flatnonzero(self.counts < ratio * self.counts.max())
+        if not len(small) or len(counts) == 1:
+            return small[:0]
+        _, gaps = neighbours(self.centres, small, 1, batch.kernels)
+        small = small[counts[small] * gaps <= mean_cost * counts.mean()]
+        most = min(batch.shape[0] // 2, len(counts) - 1)
+        return small[np.argsort(counts[small], kind="stable")[:most]]
+
+    def _restart(self, batch: Blocks, starved: np.ndarray, rng: np.random.Generator) -> None:
+        """Put those centres on rows drawn by cost."""
+        self.unchecked = 0
+        if not len(starved):
+            return
+        centres, key = Centres(batch.kernels.to_device(self.centres)), int(rng.integers(2**63))
+        drawn = batch.fold(partial(_draw, centres=centres, key=key, size=len(starved)), Draw.merge)
+        if len(drawn.rows):
+            moved = starved[: len(drawn.rows)]
+            self.centres[moved], self.counts[moved] = batch.take(drawn.rows)
+
+
+def batches(
+    blocks: Blocks, weights: np.ndarray | None, size: int, rng: np.random.Generator
+) -> Iterator[Blocks]:
+    """Endless batches of rows of weight one, drawn by `weights` with replacement."""
+    n, d = blocks.shape
+    most = max(1, min(_FETCHED_VALUES // d, max(n // 4, _FEWEST_FETCHED * size)) // size)
+    running = None if weights is None else weights.cumsum()
+    for turn in count():
+        drawn = min(most, _FEWEST_FETCHED << min(turn, 30)) * size
+        if running is None:
+            fetched = blocks.subset(rng.integers(n, size=drawn))
+        else:
+            shares = np.maximum((1 - rng.random(drawn)) * running[-1], 5e-324)
+            fetched = blocks.subset(running.searchsorted(shares), np.ones(drawn))
+        for start in range(0, drawn, size):
+            yield fetched.subset(np.arange(start, start + size))
+
+
+@dataclass
+class Progress:
+    """The batches' mean cost, smoothed over about half an epoch, and how long it has not fallen."""
+
+    rate: float
+    average: float = math.nan
+    least: float = math.inf
+    stalled: int = 0
+
+    def add(self, cost: float) -> None:
+        known = not math.isnan(self.average)
+        self.average = self.average + self.rate * (cost - self.average) if known else cost
+        self.stalled = 0 if self.average < self.least else self.stalled + 1
+        self.least = min(self.least, self.average)
+
+
+def label(blocks: Blocks, centres: np.ndarray) -> Clustering:
+    """Round the centres to the rows' type, and label the rows against those."""
+    rounded = centres.astype(blocks.dtype)
+    placed = Centres(blocks.kernels.to_device(rounded.astype(np.float64)))
+    labels = blocks.map(partial(assignment.nearest, centres=placed, unit=blocks.unit))
+    totals = blocks.beside(labels).summarise(partial(_totals, centres=placed), operator.add)
+    return Clustering(rounded, labels, float(totals[-1]), 0, totals[:-1])
+
+
+def without_empty(blocks: Blocks, result: Clustering, scale: FixedPoint) -> Clustering:
+    """Give rows to the clusters that have none, by iterations of Lloyd's algorithm."""
+    for _ in range(_REFILLS):
+        if result.weights.all() or result.inertia == 0:
+            break
+        run = Lloyd(blocks, result.centres, scale)
+        next(run.iterate(0.0))
+        result = run.finish()
+    return result
+
+
+def _sum(block: Block, centres: Centres, scale: FixedPoint) -> tuple[Sums, float]:
+    labels = block.kernels.nearest(block.rows, centres)
+    sums = sum_rows(block, labels, len(centres.values), scale)
+    return sums, assignment.total_cost(block, centres, labels)
+
+
+def _merge(first: tuple[Sums, float], second: tuple[Sums, float]) -> tuple[Sums, float]:
+    return first[0].merge(second[0]), first[1] + second[1]
+
+
+def _draw(block: Block, centres: Centres, key: int, size: int) -> Draw:
+    costs = assignment.costs(block, centres, block.kernels.nearest(block.rows, centres))
+    return block.kernels.draw(costs, block.first, key, size)
+
+
+def _totals(block: Block, labels: Array, centres: Centres) -> np.ndarray:
+    """Each cluster's weight, and then the inertia."""
+    weights = sum_by_label(block.kernels, labels, block.weights, len(centres.values))
+    return np.append(weights, assignment.total_cost(block, centres, labels))

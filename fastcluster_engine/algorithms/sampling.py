@@ -1,0 +1,71 @@
+"""Weighted samples that stand for all of the rows. They are priority samples, as in `seeding`."""
+
+import operator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from fastcluster_engine.blocks.protocol import Block, Blocks
+from fastcluster_engine.kernels.protocol.kmeans import Centres, Draw
+from fastcluster_engine.kernels.protocol.rows import Array
+
+
+@dataclass(frozen=True)
+class Emphasis:
+    """Draws about half of a sample by cost, so that small far clusters are in it."""
+
+    centres: Centres
+    mean_cost: float
+
+    def factors(self, block: Block) -> Array:
+        labels = block.kernels.nearest(block.rows, self.centres)
+        return block.kernels.rounded_distances(block.rows, self.centres, labels) / self.mean_cost + 1
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Rows in memory, each with the weight that it stands for, which is above zero."""
+
+    blocks: Blocks
+    weights: np.ndarray
+
+    @classmethod
+    def of(
+        cls, blocks: Blocks, size: int, rng: np.random.Generator, emphasis: Emphasis | None = None
+    ) -> "Sample":
+        """At most `size` different rows, drawn by weight."""
+        step = partial(_draw, key=int(rng.integers(2**63)), size=size + 1, emphasis=emphasis)
+        draw = blocks.fold(step, Draw.merge)
+        drawn = blocks.subset(np.sort(draw.rows[:size]))
+        weights = host_weights(drawn)
+        if len(draw.rows) <= size:
+            return cls(drawn, np.ones(len(draw.rows)) if weights is None else weights)
+        factors = np.ones(size)
+        if emphasis is not None:
+            factors = blocks.kernels.to_host(emphasis.factors(only_block(drawn)))
+        weights = np.maximum(1.0 if weights is None else weights, draw.priorities[-1] / factors)
+        return cls(drawn.subset(np.arange(size), weights), weights)
+
+
+def only_block(subset: Blocks) -> Block:
+    """The one block of rows that are in memory."""
+    [block] = subset.fold(lambda block: [block], operator.add)
+    return block
+
+
+def host_weights(blocks: Blocks) -> np.ndarray | None:
+    """Every row's weight, or None for ones."""
+    parts = blocks.fold(_weights, operator.add)
+    return np.concatenate(parts) if parts else None
+
+
+def _weights(block: Block) -> list[np.ndarray]:
+    return [] if block.weights is None else [block.kernels.to_host(block.weights)]
+
+
+def _draw(block: Block, key: int, size: int, emphasis: Emphasis | None) -> Draw:
+    scores = emphasis.factors(block) if emphasis else block.kernels.xp.ones(block.rows.shape[0])
+    if block.weights is not None:
+        scores *= block.weights
+    return block.kernels.draw(scores, block.first, key, size)

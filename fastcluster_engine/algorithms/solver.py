@@ -1,0 +1,44 @@
+"""The settings that every run of Lloyd's algorithm in one fit shares."""
+
+from collections import deque
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+
+from fastcluster_engine.algorithms.lloyd import Lloyd
+from fastcluster_engine.algorithms.survey import survey
+from fastcluster_engine.algorithms.trimming import TrimmedLloyd
+from fastcluster_engine.blocks.protocol import Blocks
+from fastcluster_engine.kernels.fixed_point import FixedPoint
+
+CLEARLY_BETTER = 1 - 1e-10
+"""A rival must win by more than summation order can explain, so that all backends agree."""
+
+
+@dataclass(slots=True)
+class Solver:
+    """Surveyed rows, and when to stop iterating on them."""
+
+    blocks: Blocks
+    scale: FixedPoint
+    tolerance: float
+    max_iter: int
+    trim: float
+
+    @classmethod
+    def of(cls, blocks: Blocks, tol: float, max_iter: int, trim: float = 0.0) -> "Solver":
+        """Validate the rows. `tol` is relative to their variance, or with `trim` to the limit."""
+        extent = survey(blocks)
+        tolerance = tol if trim or not tol else tol * extent.variance
+        return cls(blocks, extent.fixed_point(blocks), tolerance, max_iter, trim)
+
+    def start(self, centres: np.ndarray) -> Lloyd:
+        if self.trim:
+            return TrimmedLloyd(self.blocks, centres, self.scale, self.trim)
+        return Lloyd(self.blocks, centres, self.scale)
+
+    def converge(self, centres: np.ndarray) -> Lloyd:
+        run = self.start(centres)
+        deque(islice(run.iterate(self.tolerance), self.max_iter), 0)
+        return run

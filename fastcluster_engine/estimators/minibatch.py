@@ -1,0 +1,241 @@
+"""The mini-batch k-means estimator."""
+
+import math
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.utils._param_validation import Interval
+
+from fastcluster_engine.algorithms import assignment
+from fastcluster_engine.algorithms.lloyd import Clustering
+from fastcluster_engine.algorithms.minibatch import (
+    MiniBatch,
+    Progress,
+    Update,
+    batches,
+    label,
+    without_empty,
+)
+from fastcluster_engine.algorithms.sampling import Sample, host_weights
+from fastcluster_engine.algorithms.solver import CLEARLY_BETTER, Solver
+from fastcluster_engine.algorithms.survey import survey
+from fastcluster_engine.blocks.protocol import Blocks, PerRow
+from fastcluster_engine.estimators.base import generator
+from fastcluster_engine.estimators.centroids import CentroidEstimator, KMeansState
+from fastcluster_engine.estimators.progress import follow
+from fastcluster_engine.kernels.protocol.kmeans import Centres
+
+
+class MiniBatchKMeans(CentroidEstimator):
+    """k-means from small random batches: a drop-in for `sklearn.cluster.MiniBatchKMeans`.
+
+    The centres are approximate. Every label is still the nearest of them in float64.
+
+    Parameters
+    ----------
+    n_clusters, init, verbose, random_state, metric, backend, n_threads
+        As in `KMeans`.
+    max_iter : int, default=100
+        The most epochs, each of as many rows as `X` has.
+    batch_size : int, default=1024
+    compute_labels : bool, default=True
+        Label every row at the end. Without it there is no `labels_`, and `inertia_` is an estimate.
+    tol : float, default=0
+        Stop when a batch's squared shift of the centres is within `tol` times the columns' mean
+        variance. Zero turns this off.
+    max_no_improvement : int or None, default=10
+        Stop after so many batches in which the smoothed inertia reaches no new low.
+    init_size : int, optional
+        The rows that the start is chosen from: three batches, and at least `n_clusters`.
+    n_init : "auto" or int, default="auto"
+        Starts, of which only the best on those rows is run. "auto" is 3 for "random" and callables.
+    reassignment_ratio : float, default=0.01
+        A centre with less than this share of the largest count starts again on a row drawn by cost,
+        unless it is so far from the others that it saves more than an average cluster's error.
+    callback : callable, optional
+        Called with a `KMeansState` after each batch of `fit`. A true result ends the fit.
+
+    Attributes
+    ----------
+    cluster_centers_, labels_, inertia_, backend_, n_features_in_, feature_names_in_
+        As in `KMeans`. After `partial_fit`, the labels and inertia are those of its rows.
+    n_iter_, n_steps_ : int
+        The epochs begun, and the batches.
+
+    Examples
+    --------
+    >>> from fastcluster_engine import MiniBatchKMeans
+    >>> model = MiniBatchKMeans(2, init=[[0], [9]])
+    >>> model.partial_fit([[1], [8]]).partial_fit([[2], [7]]).cluster_centers_.tolist()
+    [[1.5], [7.5]]
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **CentroidEstimator._parameter_constraints,
+        "batch_size": [Interval(Integral, 1, None, closed="left")],
+        "compute_labels": ["boolean"],
+        "max_no_improvement": [Interval(Integral, 0, None, closed="left"), None],
+        "init_size": [Interval(Integral, 1, None, closed="left"), None],
+        "reassignment_ratio": [Interval(Real, 0, None, closed="left")],
+    }
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        init: Any = "k-means++",
+        max_iter: int = 100,
+        batch_size: int = 1024,
+        verbose: int = 0,
+        compute_labels: bool = True,
+        random_state: Any = None,
+        tol: float = 0.0,
+        max_no_improvement: int | None = 10,
+        init_size: int | None = None,
+        n_init: int | str = "auto",
+        reassignment_ratio: float = 0.01,
+        metric: str = "euclidean",
+        callback: Callable[[KMeansState], Any] | None = None,
+        backend: str = "auto",
+        n_threads: int | None = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.init = init
+        self.max_iter = max_iter
+        self.batch_size = batch_size
+        self.verbose = verbose
+        self.compute_labels = compute_labels
+        self.random_state = random_state
+        self.tol = tol
+        self.max_no_improvement = max_no_improvement
+        self.init_size = init_size
+        self.n_init = n_init
+        self.reassignment_ratio = reassignment_ratio
+        self.metric = metric
+        self.callback = callback
+        self.backend = backend
+        self.n_threads = n_threads
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Cluster the rows of `X`, of shape (n_samples, n_features)."""
+        blocks = self._open_to_fit(X, sample_weight)
+        extent, rng = survey(blocks), generator(self.random_state)
+        n, size = blocks.shape[0], min(self.batch_size, blocks.shape[0])
+        solver = Solver(blocks, extent.fixed_point(blocks), self.tol * extent.variance, 1, 0.0)
+        weights = None if sample_weight is None else host_weights(blocks)
+        model = MiniBatch(self._best_start(X, blocks, rng), np.zeros(self.n_clusters))
+        progress, self.n_steps_ = Progress(min(1.0, 2 * size / (n + 1))), 0
+
+        def updates() -> Iterator[Update]:
+            # Rows drawn by weight each count as one.
+            scale = replace(extent, lightest=1.0, heaviest=1.0).fixed_point(blocks)
+            for self.n_steps_, batch in enumerate(batches(blocks, weights, size, rng), 1):
+                yield (update := model.update(batch, scale, self.reassignment_ratio, rng))
+                if self.n_steps_ > 1:  # The first cost is that of the start.
+                    progress.add(update.mean_cost)
+                    if self._converged(update, progress, solver.tolerance):
+                        return
+
+        def state(update: Update) -> KMeansState:
+            measure = partial(self._inertia_of, solver, model.centres)
+            return KMeansState(0, self.n_steps_, model.centres.copy(), update.shift, measure)
+
+        title = "mini-batch k-means" if self.verbose else None
+        follow(updates(), self.max_iter * n // size, state, self.callback, title)
+        self.n_iter_ = -(-self.n_steps_ * size // n)
+        total = n if weights is None else float(weights.sum())
+        self._store(model, blocks, rng, total / n)
+        if self.compute_labels:
+            result = without_empty(blocks, label(blocks, model.centres), solver.scale)
+            self._warn_if_unused(result.weights)
+            self._store_labels(result)
+        elif math.isnan(progress.average):
+            self.inertia_ = self._inertia_of(solver, model.centres)
+        else:
+            self.inertia_ = self._reported(progress.average * total)
+        return self
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Move the centres by one batch: all of `X`. The first call also chooses the start."""
+        started = hasattr(self, "cluster_centers_")
+        if started:
+            self._validate_params()
+            blocks = self._open_fitted(X, sample_weight)[0]
+        else:
+            blocks = self._open_to_fit(X, sample_weight)
+        scale = survey(blocks).fixed_point(blocks)
+        rng = generator(self._seed if started else self.random_state)
+        if started:
+            centres = self.cluster_centers_.astype(np.float64)
+            model = MiniBatch(centres, self._counts, self._unchecked)
+            # Late moves are smaller than float32 can hold, so they are made to the exact centres.
+            if np.array_equal(self._centres.astype(self.cluster_centers_.dtype), centres):
+                model.centres = np.array(self._centres)
+        else:
+            model = MiniBatch(self._best_start(X, blocks, rng), np.zeros(self.n_clusters))
+        model.update(blocks, scale, self.reassignment_ratio, rng)
+        self.n_steps_ = self.n_steps_ + 1 if started else 1
+        self._store(model, blocks, rng)
+        if self.compute_labels:
+            self._store_labels(label(blocks, model.centres))
+        return self
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> PerRow:
+        """Fit, and return each row's label."""
+        self.fit(X, sample_weight=sample_weight)
+        return self.labels_ if self.compute_labels else self.predict(X)
+
+    def to_sklearn(self) -> Any:
+        """The same fitted model as a `sklearn.cluster.MiniBatchKMeans`, ready for `partial_fit`."""
+        from sklearn import cluster
+
+        model = self._as_sklearn(cluster.MiniBatchKMeans)
+        model._counts = self._counts.astype(self.cluster_centers_.dtype)
+        model._batch_size, model._n_since_last_reassign = self.batch_size, self._unchecked
+        return model
+
+    def _best_start(self, X: Any, blocks: Blocks, rng: np.random.Generator) -> np.ndarray:
+        k, restarts = self.n_clusters, self._restarts(default=3)
+        size = self.init_size or 3 * min(self.batch_size, blocks.shape[0])
+        if size < k and self.init_size:
+            warnings.warn(
+                f"init_size={size} should be larger than n_clusters={k}. Setting it to "
+                "min(3*n_clusters, n_samples)",
+                RuntimeWarning,
+                stacklevel=3,
+            )
+        if not (isinstance(self.init, str) or callable(self.init)):
+            return self._start(X, blocks, k, rng)
+        sample = Sample.of(blocks, size if size >= k else 3 * k, rng).blocks
+        rows = sample.fetch(np.arange(sample.shape[0]))[0] if callable(self.init) else None
+        best, least = self._start(rows, sample, k, rng), math.inf
+        for restart in range(restarts if restarts > 1 else 0):
+            start = self._start(rows, sample, k, rng) if restart else best
+            inertia = assignment.inertia(sample, Centres(sample.kernels.to_device(start)))
+            if inertia < least * CLEARLY_BETTER:
+                best, least = start, inertia
+        return best
+
+    def _converged(self, update: Update, progress: Progress, tolerance: float) -> bool:
+        patience = math.inf if self.max_no_improvement is None else self.max_no_improvement
+        return progress.stalled >= patience or (tolerance > 0 and update.shift <= tolerance)
+
+    def _store(
+        self, model: MiniBatch, blocks: Blocks, rng: np.random.Generator, row_weight: float = 1.0
+    ) -> None:
+        """Keep what `partial_fit` goes on from, and drop what described other rows."""
+        self._centres, self._counts = model.centres, model.counts * row_weight
+        self._unchecked, self._seed = model.unchecked, int(rng.integers(2**63))
+        self.cluster_centers_ = model.centres.astype(blocks.dtype)
+        self.backend_ = blocks.kernels.name
+        for stale in ("labels_", "inertia_"):
+            vars(self).pop(stale, None)
+
+    def _store_labels(self, result: Clustering) -> None:
+        self.cluster_centers_, self.labels_ = result.centres, result.labels
+        self.inertia_ = self._reported(result.inertia)
