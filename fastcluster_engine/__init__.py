@@ -11,12 +11,14 @@ if TYPE_CHECKING:
     from fastcluster_engine.backends import available_backends as available_backends
     from fastcluster_engine.blocks.files.scan import scan as scan
     from fastcluster_engine.estimators.kmeans import KMeans as KMeans
+    from fastcluster_engine.estimators.minibatch import MiniBatchKMeans as MiniBatchKMeans
     from fastcluster_engine.estimators.plusplus import kmeans_plusplus as kmeans_plusplus
     from fastcluster_engine.estimators.saving import load as load
     from fastcluster_engine.estimators.saving import save as save
 
 _HOMES = {
     "KMeans": "estimators.kmeans",
+    "MiniBatchKMeans": "estimators.minibatch",
     "available_backends": "backends",
     "kmeans_plusplus": "estimators.plusplus",
     "load": "estimators.saving",

@@ -15,6 +15,7 @@ import numpy as np
 from fastcluster_engine.algorithms.clusters import coarse, errors, neighbours, sum_by_label
 from fastcluster_engine.algorithms.lloyd import Clustering, Kept, Lloyd, Step
 from fastcluster_engine.algorithms.solver import CLEARLY_BETTER, Solver
+from fastcluster_engine.algorithms.trimming import TrimmedLloyd
 from fastcluster_engine.blocks.protocol import Block
 from fastcluster_engine.kernels.host.hartigan import swap_randomly
 from fastcluster_engine.kernels.protocol import Kernels
@@ -104,7 +105,8 @@ def _breathe_out(run: Lloyd, count: int, kernels: Kernels) -> np.ndarray:
     """The centres without the `count` that would be missed least."""
     centres = kernels.to_host(run.centres)
     nearest = neighbours(centres, np.arange(len(centres)), _NEIGHBOURS, kernels)[0]
-    utilities = run.summarise(partial(_utilities, nearest=nearest), operator.add)
+    limit = run.limit if isinstance(run, TrimmedLloyd) else math.inf
+    utilities = run.summarise(partial(_utilities, nearest=nearest, limit=limit), operator.add)
     removed: list[int] = []
     frozen: set[int] = set()  # Of two close centres either is of little use, but not both.
     for centre in np.argsort(coarse(utilities), kind="stable").tolist():
@@ -120,10 +122,12 @@ def _tally(step: Step, block: Block, kept: Kept) -> np.ndarray:
     return np.stack((errors(block, step.centres, labels), weights))
 
 
-def _utilities(step: Step, block: Block, kept: Kept, nearest: np.ndarray) -> np.ndarray:
-    """How much the inertia would rise if each centre alone were removed."""
+def _utilities(
+    step: Step, block: Block, kept: Kept, nearest: np.ndarray, limit: float
+) -> np.ndarray:
+    """How much the inertia would rise if each centre alone were removed. No row costs over `limit`."""
     kernels, labels = block.kernels, step.labels(block, kept)
-    own, rises = kernels.xp.maximum(labels, 0), kernels.xp.full(len(labels), np.inf)
+    own, rises = kernels.xp.maximum(labels, 0), kernels.xp.full(len(labels), limit)
     for others in kernels.to_device(nearest):
         choices = Centres(step.centres.values[others])
         kernels.xp.minimum(rises, kernels.rounded_distances(block.rows, choices, own), out=rises)

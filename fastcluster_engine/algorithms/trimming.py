@@ -48,15 +48,19 @@ class TrimmedLloyd(Lloyd):
         self._share = share
         self._step = _TrimmedStep(self._step.centres, scale, 0, self._step.room - 8)
 
+    @property
+    def limit(self) -> float:
+        return self._step.limit
+
     def iterate(self, tolerance: float) -> Iterator[float]:
         """`tolerance` is a share of the limit for each column, since outliers inflate a variance."""
         for shift in super().iterate(0.0):
             yield shift
-            if shift <= tolerance * self._step.limit / self._blocks.shape[1]:
+            if shift <= tolerance * self.limit / self._blocks.shape[1]:
                 return
 
     def finish(self) -> TrimmedClustering:
-        return TrimmedClustering(**vars(super().finish()), limit=self._step.limit)
+        return TrimmedClustering(**vars(super().finish()), limit=self.limit)
 
     def _assign(self, centres: Array) -> Sums:
         sums = super()._assign(centres)

@@ -40,6 +40,9 @@ class _Loadable:
 
 _LOADABLE = {
     "KMeans": _Loadable("estimators.kmeans", {"cluster_centers_": "kd"}),
+    "MiniBatchKMeans": _Loadable(
+        "estimators.minibatch", {"cluster_centers_": "kd", "_centres": "kd", "_counts": "k"}
+    ),
 }
 """The only classes that a file can name."""
 

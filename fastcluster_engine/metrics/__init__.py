@@ -7,6 +7,7 @@ from fastcluster_engine.metrics.centroid import (
     inertia,
     signal_to_variance_ratio,
 )
+from fastcluster_engine.metrics.description import describe_clusters
 from fastcluster_engine.metrics.external import (
     adjusted_mutual_info_score,
     adjusted_rand_score,
@@ -18,6 +19,7 @@ from fastcluster_engine.metrics.external import (
     purity_score,
     rand_score,
 )
+from fastcluster_engine.metrics.silhouette import silhouette_samples, silhouette_score
 
 __all__ = [
     "adjusted_mutual_info_score",
@@ -27,6 +29,7 @@ __all__ = [
     "compare",
     "contingency_matrix",
     "davies_bouldin_score",
+    "describe_clusters",
     "evaluate",
     "inertia",
     "normalized_mutual_info_score",
@@ -34,4 +37,6 @@ __all__ = [
     "purity_score",
     "rand_score",
     "signal_to_variance_ratio",
+    "silhouette_samples",
+    "silhouette_score",
 ]

@@ -8,6 +8,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from fastcluster_engine.blocks.outputs import on_host
+
 _LARGEST = 2**53
 """Whole numbers up to this are the same in every type that can hold them."""
 _SHORT_RANGE = 1024
@@ -62,12 +64,15 @@ def as_labels(given: Any, name: str) -> Labels:
     if whole and max(-float(low), float(high)) < _LARGEST:
         names = range(int(low), int(high) + 1)
         if len(names) <= max(len(values), _SHORT_RANGE):
-            return Labels(values, names.start, np.arange(names.start, names.stop, dtype=np.int64))
+            return Labels(
+                values, names.start, np.arange(names.start, names.stop).astype(values.dtype)
+            )
     distinct, codes = np.unique(values, return_inverse=True)
     return Labels(codes, 0, distinct)
 
 
 def _as_array(given: Any) -> np.ndarray:
+    given = on_host(given)
     if np.ma.is_masked(given):
         return np.where(given.mask, np.array(None), given.data)
     if isinstance(given, Sequence) and not isinstance(given, str | bytes):

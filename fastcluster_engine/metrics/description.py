@@ -1,0 +1,108 @@
+"""Each cluster's size and extent, and the textbook definitions of a cluster that it meets."""
+
+import math
+from collections.abc import Iterator
+from itertools import pairwise
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from sklearn.utils._param_validation import Interval, validate_params
+
+from fastcluster_engine.algorithms.diameter import diameter
+from fastcluster_engine.blocks.arrays import dense
+from fastcluster_engine.kernels.protocol import Kernels
+from fastcluster_engine.kernels.protocol.pairs import Metric, Points
+from fastcluster_engine.metrics.centroid import Clusters
+from fastcluster_engine.metrics.labelled import Labelled, labelled
+
+_FETCHED_VALUES = 2**22
+"""Small clusters are fetched together, since a fetch may cost a pass over files."""
+_ROUNDING = 1 + 1e-12
+"""A mean of distances may pass the threshold by its own rounding."""
+_DISTANCE = [Interval(Real, 0, None, closed="left"), None]
+
+
+@validate_params(
+    {"threshold": _DISTANCE, "max_distance": _DISTANCE}, prefer_skip_nested_validation=True
+)
+def describe_clusters(
+    X: Any,
+    labels: Any,
+    threshold: float | None = None,
+    max_distance: float | None = None,
+    *,
+    backend: str = "auto",
+    n_threads: int | None = None,
+) -> dict[str, np.ndarray]:
+    """A table, as a dict of columns, with a row for each cluster in the order of the labels.
+
+    The columns are "label", "size", "center" (the mean, of shape (n_clusters, n_features)),
+    "radius" (the greatest distance from it) and "diameter" (the greatest between two members).
+    A `threshold` T adds four of booleans:
+
+    - "all_pairs": every pair is within T.
+    - "neighbor": every member has another within T. A cluster of one row fails only this.
+    - "member_mean": every member's mean distance to the others is within T.
+    - "overall_mean": the mean over all pairs is within T, and every pair is within `max_distance`,
+      which is T by default.
+
+    The largest cluster is held in memory, and takes up to quadratic time.
+
+    >>> table = describe_clusters([[0], [2], [4], [9]], [0, 0, 0, 1], threshold=3)
+    >>> table["diameter"].tolist(), table["all_pairs"].tolist(), table["member_mean"].tolist()
+    ([4.0, 0.0], [False, True], [True, True])
+    """
+    if threshold is None and max_distance is not None:
+        raise ValueError(
+            "max_distance belongs to a definition of a cluster, and needs a threshold."
+        )
+    data = labelled(X, labels, backend, n_threads, partners=1 if threshold is None else np.inf)
+    clusters, kernels = Clusters.of(data), data.blocks.kernels
+    measures = [_measure(rows, threshold, kernels) for rows in _members(data)]
+    diameters, loneliest, worst_mean, mean = np.array(measures).T
+    table = {
+        "label": data.names,
+        "size": np.bincount(data.codes),
+        "center": clusters.centres,
+        "radius": clusters.spread.radii,
+        "diameter": diameters,
+    }
+    if threshold is None:
+        return table
+    widest = threshold if max_distance is None else max_distance
+    return table | {
+        "all_pairs": diameters <= threshold,
+        "neighbor": loneliest <= threshold,
+        "member_mean": worst_mean <= threshold * _ROUNDING,
+        "overall_mean": (mean <= threshold * _ROUNDING) & (diameters <= widest),
+    }
+
+
+def _members(data: Labelled) -> Iterator[np.ndarray]:
+    """The float64 rows of each cluster in turn."""
+    order, ends = np.argsort(data.codes, kind="stable"), np.bincount(data.codes).cumsum()
+    turns = (ends - 1) // max(1, _FETCHED_VALUES // data.blocks.shape[1])
+    start = 0
+    for group in np.split(ends, np.flatnonzero(np.diff(turns)) + 1):
+        rows = data.blocks.fetch(order[start : group[-1]])[0]
+        for first, stop in pairwise([0, *(group - start)]):
+            yield dense(rows[first:stop])
+        start = group[-1]
+
+
+def _measure(rows: np.ndarray, threshold: float | None, kernels: Kernels) -> tuple[float, ...]:
+    """The diameter; the greatest distance to a nearest other; the greatest and the average mean.
+
+    The diameter stands in for the last three where it decides as they would.
+    """
+    if len(rows) == 1:
+        return 0.0, math.inf, 0.0, 0.0
+    points = Points.of(rows)
+    width = math.sqrt(diameter(kernels, points, Metric.SQUARED).gap)
+    if threshold is None or width <= threshold:
+        return (width,) * 4
+    gaps = kernels.neighbours(points, points, Metric.SQUARED, 1)[1]
+    one = np.zeros(len(rows), np.int32)
+    means = kernels.mean_distances(rows, one, Metric.EUCLIDEAN, rows.dtype)[0]
+    return width, math.sqrt(gaps.max()), means.max(), means.mean()
