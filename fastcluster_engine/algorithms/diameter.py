@@ -4,10 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastcluster_engine.kernels.host.radii import gaps_from, mean_of
+from fastcluster_engine.kernels.host.radii import gaps_from, mean_of, widest_pair
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.pairs import Metric, Points
 
+_TOO_FEW_TO_PRUNE = 10**6
+"""Pairs times their width that take no longer than one call of a backend."""
 _FIRST_QUERIES = 128
 """The outermost rows, which nearly always find the diameter, and so prune the rest."""
 _SAFELY_SHORT = 1 - 1e-9
@@ -28,6 +30,8 @@ def diameter(kernels: Kernels, points: Points, metric: Metric) -> Diameter:
     No gap exceeds the sum of two radii about the mean. So rows are taken from the outside in, and
     each meets only those with which it could beat the best so far.
     """
+    if len(points.numbers) ** 2 * (points.values.shape[1] + 8) < _TOO_FEW_TO_PRUNE:
+        return Diameter(*widest_pair(points.values, points.numbers, metric))
     lowest, middle = int(points.numbers.min()), mean_of(points.values, points.numbers)
     radii = gaps_from(middle, points.values, points.numbers, metric)
     length = np.sqrt if metric == Metric.SQUARED else np.abs

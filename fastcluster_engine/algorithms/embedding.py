@@ -45,12 +45,20 @@ def checked_rows(kernels: Kernels, block: Any, unit: bool = False) -> np.ndarray
     return blocks.take(np.arange(blocks.shape[0]))[0]
 
 
+def standardised(rows: np.ndarray, first: int = 0) -> np.ndarray:
+    """Overwrite finite rows, numbered from `first`, so that each has mean zero and length one."""
+    ranges = np.ptp(rows, axis=1, keepdims=True)
+    if not ranges.all():
+        raise ValueError(f"Row {first + ranges.argmin()} of X is constant, so has no correlation.")
+    rows -= rows.mean(axis=1, keepdims=True)
+    rows /= ranges
+    rows /= np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None]
+    return rows
+
+
 def embed(kernels: Kernels, block: Any, metric: str) -> Embedding:
     """A block's rows under one of `METRICS`. One minus a cosine is half a squared distance."""
     if metric == "correlation":
-        block = checked_rows(kernels, block)
-        if len(flat := np.flatnonzero(np.ptp(block, axis=1) == 0)):
-            raise ValueError(f"Row {flat[0]} of X is constant, so it has no correlation.")
-        block -= block.mean(axis=1, keepdims=True)
-    unit = metric in ("cosine", "correlation")
+        return Embedding(standardised(checked_rows(kernels, block)), METRICS[metric], 0.5)
+    unit = metric == "cosine"
     return Embedding(checked_rows(kernels, block, unit), METRICS[metric], 0.5 if unit else 1.0)

@@ -7,6 +7,13 @@ from fastcluster_engine.kernels.cpu.target import DOUBLES
 from fastcluster_engine.kernels.jit import kernel
 
 
+def _with_room(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The numbers, and a place for their gaps, padded as `gaps_to` needs."""
+    padded = np.empty(len(numbers) + DOUBLES, np.int64)
+    padded[:-DOUBLES] = numbers
+    return padded, np.empty(len(padded))
+
+
 @kernel
 def _gaps(
     metric: int, point: np.ndarray, values: np.ndarray, numbers: np.ndarray, out: np.ndarray
@@ -18,8 +25,7 @@ def gaps_from(
     point: np.ndarray, values: np.ndarray, numbers: np.ndarray, metric: int
 ) -> np.ndarray:
     """The gap between a point and each of `values[numbers]`. EUCLIDEAN's stay squared."""
-    padded, out = np.empty(len(numbers) + DOUBLES, np.int64), np.empty(len(numbers) + DOUBLES)
-    padded[:-DOUBLES] = numbers
+    padded, out = _with_room(numbers)
     _gaps(int(metric), point[None], values, padded, out)
     return out[:-DOUBLES]
 
@@ -36,3 +42,22 @@ def mean_of(values: np.ndarray, numbers: np.ndarray) -> np.ndarray:
     sums = np.zeros(values.shape[1])
     _add_rows(values, numbers, sums)
     return sums / len(numbers)
+
+
+@kernel
+def _widest(
+    metric: int, values: np.ndarray, numbers: np.ndarray, gaps: np.ndarray
+) -> tuple[float, int, int]:
+    count = len(numbers) - DOUBLES
+    best, first, second = 0.0, numbers[0], numbers[0]
+    for i in range(count - 1):
+        gaps_to(metric, values, numbers[i], values, numbers[i + 1 :], count - i - 1, gaps)
+        for j in range(count - i - 1):
+            if gaps[j] > best:
+                best, first, second = gaps[j], numbers[i], numbers[i + 1 + j]
+    return best, first, second
+
+
+def widest_pair(values: np.ndarray, numbers: np.ndarray, metric: int) -> tuple[float, int, int]:
+    """The greatest gap among a few rows, and the lowest pair that has it, by trying them all."""
+    return _widest(int(metric), values, *_with_room(np.sort(numbers)))

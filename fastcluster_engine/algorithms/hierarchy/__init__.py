@@ -1,0 +1,1 @@
+"""Hierarchical clustering, bottom-up and top-down."""

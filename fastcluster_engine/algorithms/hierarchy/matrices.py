@@ -1,0 +1,86 @@
+"""Square matrices of distances, and refusing those that cannot fit."""
+
+import math
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fastcluster_engine.algorithms.embedding import Embedding
+from fastcluster_engine.kernels.host.trees.scans import mirror
+from fastcluster_engine.kernels.protocol import Kernels
+
+_LARGEST = 1e140
+"""Beyond this, Ward's weighted squares could overflow."""
+_ALWAYS_FITS = 2**26
+_STEP = 2**24
+"""Entries handled between chances for Ctrl-C."""
+_LIMIT_FILES = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
+
+
+def available_memory() -> float:
+    """The bytes that this process can hope for. Where nothing says, the allocator must refuse."""
+    limits = [math.inf]
+    with suppress(AttributeError, ValueError):
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    with suppress(OSError, IndexError):
+        limits.append(1024 * int(Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0]))
+    for name in _LIMIT_FILES:
+        with suppress(OSError, ValueError):
+            limits.append(int(Path(name).read_text()))
+    return min(limits)
+
+
+def require_room(n: int, method: str, entries: float) -> None:
+    """Raise MemoryError unless a matrix of so many `entries`, for `n` rows, can fit."""
+    if (size := 8 * entries) > _ALWAYS_FITS and size > (room := available_memory()):
+        raise MemoryError(
+            f"Method {method!r} on {n:,} rows needs {size / 1e9:,.1f} GB for a matrix of distances, "
+            f"and {room / 1e9:,.1f} GB is available. Given rows, these need no matrix: 'ward', "
+            "'centroid' and 'median'; 'average' and 'weighted' with the cosine, correlation or "
+            "sqeuclidean metric; 'single' and 'diameter' with those or euclidean, manhattan or "
+            "chebyshev."
+        )
+
+
+def rows_of_condensed(length: int) -> int:
+    """The n for which a condensed matrix has this length."""
+    n = (1 + math.isqrt(1 + 8 * length)) // 2
+    if n * (n - 1) != 2 * length or n < 2:
+        raise ValueError(
+            f"A condensed matrix has n (n - 1) / 2 distances for some n of at least 2, not {length}. "
+            "If this is one column of data, pass X.reshape(-1, 1)."
+        )
+    return n
+
+
+def from_given(distances: Any, method: str) -> np.ndarray:
+    """A new symmetric matrix, from a condensed one or from the upper triangle of a square one."""
+    n = len(distances) if distances.ndim == 2 else rows_of_condensed(len(distances))
+    require_room(n, method, n * n)
+    matrix, at = np.empty((n, n)), 0
+    for i in range(n):
+        matrix[i, i], count = 0, n - i - 1
+        matrix[i, i + 1 :] = distances[i, i + 1 :] if distances.ndim == 2 else distances[at : at + count]
+        at += count
+    for start in range(0, n, step := max(1, _STEP // n)):
+        mirror(matrix, start, min(n, start + step))
+        strip = matrix[start : start + step]
+        if not -_LARGEST <= strip.min() <= strip.max() <= _LARGEST:
+            i, j = np.argwhere(~(np.abs(strip) <= _LARGEST))[0]
+            raise ValueError(
+                f"The distance between rows {start + i} and {j} is {strip[i, j]:.3g}. Distances must "
+                f"not be NaN, infinity or above {_LARGEST}."
+            )
+    return matrix
+
+
+def from_rows(kernels: Kernels, space: Embedding, method: str) -> np.ndarray:
+    """The distance between every two rows."""
+    n = len(space.values)
+    require_room(n, method, n * n)
+    matrix = kernels.group_distances(space.values, np.arange(n + 1), None, space.metric)
+    np.fill_diagonal(matrix, 0)
+    return matrix if space.factor == 1 else np.multiply(matrix, space.factor, out=matrix)

@@ -1,0 +1,77 @@
+"""A dendrogram that stays readable however many rows there are."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_scalar
+from sklearn.utils.validation import check_is_fitted
+
+from fastcluster_engine.algorithms.hierarchy.tree import crown, cut
+
+_UNCUT = "0.45"
+"""The grey of links between clusters."""
+
+
+def plot_dendrogram(
+    tree: Any, n_clusters: int | None = None, *, max_leaves: int = 40, ax: Any = None
+) -> Any:
+    """Draw the top of a tree with Matplotlib, and return the axes.
+
+    Each leaf is a row, shown by its number, or a whole branch, shown by its size in brackets.
+
+    Parameters
+    ----------
+    tree : ndarray of shape (n - 1, 4), or a fitted hierarchical estimator
+    n_clusters : int, optional
+        Colour so many clusters, and mark the cut. By default, an estimator's own.
+    max_leaves : int, default=40
+        The most leaves to draw.
+    ax : matplotlib.axes.Axes, optional
+        By default, those of a new figure.
+    """
+    from scipy.cluster.hierarchy import dendrogram, is_valid_linkage
+
+    check_scalar(max_leaves, "max_leaves", Integral, min_val=2)
+    rows = None
+    if hasattr(tree, "fit"):
+        check_is_fitted(tree)
+        if len(tree.linkage_matrix_) + 1 < len(tree.labels_):
+            rows = np.bincount(tree.labels_)
+        tree, n_clusters = tree.linkage_matrix_, tree.n_clusters_ if n_clusters is None else n_clusters
+    tree = np.asarray(tree, np.float64)
+    is_valid_linkage(tree, throw=True, name="tree")
+    if n_clusters is not None:
+        check_scalar(n_clusters, "n_clusters", Integral, min_val=1, max_val=len(tree) + 1)
+
+    top, nodes, sizes = crown(tree, max_leaves, rows)
+    names = [
+        str(node) if size == 1 and rows is None else f"({size:,})"
+        for node, size in zip(nodes, sizes, strict=True)
+    ]
+    ax = _new_axes() if ax is None else ax
+    colours = _colours(top, min(n_clusters or 1, len(nodes)))
+    dendrogram(top, labels=names, link_color_func=colours.__getitem__, leaf_rotation=90, leaf_font_size=8, ax=ax)
+    if n_clusters is not None and 1 < n_clusters < len(nodes):
+        ax.axhline(top[[-n_clusters, 1 - n_clusters], 2].mean(), color=_UNCUT, linestyle=":")
+    ax.set(xlabel="row, or (rows in the branch)", ylabel="distance")
+    return ax
+
+
+def _colours(tree: np.ndarray, n_clusters: int) -> list[str]:
+    """A colour for each node."""
+    children = tree[:, :2].astype(np.intp)
+    colours = [f"C{label % 10}" for label in cut(children, n_clusters)]
+    for child in children[: len(children) + 1 - n_clusters, 0]:
+        colours.append(colours[child])
+    return colours + [_UNCUT] * (n_clusters - 1)
+
+
+def _new_axes() -> Any:
+    try:
+        from matplotlib import pyplot
+    except ImportError as error:
+        raise ImportError(
+            "Plotting needs Matplotlib. Run: pip install 'fastcluster-engine[plot]'"
+        ) from error
+    return pyplot.subplots(figsize=(9, 4.5), layout="constrained")[1]

@@ -1,0 +1,130 @@
+"""What the two hierarchical estimators share: opening the rows, and labelling new ones."""
+
+from dataclasses import replace
+from functools import partial
+from numbers import Integral, Real
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.base import ClusterMixin
+from sklearn.utils._param_validation import Interval
+
+from fastcluster_engine.algorithms.embedding import METRICS, Embedding, embed, standardised
+from fastcluster_engine.algorithms.hierarchy import matrices
+from fastcluster_engine.algorithms.survey import LARGEST, refuse
+from fastcluster_engine.blocks.outputs import on_host
+from fastcluster_engine.blocks.protocol import Block, PerRow
+from fastcluster_engine.estimators.base import BACKEND_CONSTRAINTS, Estimator
+from fastcluster_engine.estimators.linkage import NEEDED_BY, kernels_for, measured
+from fastcluster_engine.kernels.protocol import Kernels
+from fastcluster_engine.kernels.protocol.pairs import Points
+from fastcluster_engine.kernels.protocol.rows import Array
+
+_PIECE = 2**22
+"""Values, or distances, that `predict` holds at a time."""
+
+
+class HierarchyEstimator(ClusterMixin, Estimator):
+    """An estimator that cuts a tree, and keeps its rows so that it can label others."""
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        "n_clusters": [Interval(Integral, 1, None, closed="left"), None],
+        "distance_threshold": [Interval(Real, 0, None, closed="left"), None],
+        "metric": [str, callable],
+        **BACKEND_CONSTRAINTS,
+    }
+
+    n_clusters: int | None
+    distance_threshold: float | None
+    metric: Any
+    labels_: np.ndarray
+    training_rows_: np.ndarray
+
+    def predict(self, X: Any) -> PerRow:
+        """The label of each row's nearest training row; among equals, of the first.
+
+        Under `metric="precomputed"`, `X` holds each row's distances to the training rows.
+        """
+        data = self._input(X, reset=False)
+        blocks = self._blocks(data, len(self.labels_), unit=self.metric == "cosine")
+        known = self.training_rows_
+        if self.metric in METRICS:
+            space = embed(blocks.kernels, known, self.metric)
+            nearest = partial(_nearest_on_kernels, points=Points.of(space.values), space=space)
+            width = data.shape[1]
+        else:
+            nearest = partial(_nearest_by_matrix, known=known, metric=self.metric)
+            width = len(self.labels_)
+        return blocks.map(
+            partial(_predict, nearest=nearest, labels=self.labels_, metric=self.metric, width=width)
+        )
+
+    def _measured(self, X: Any, method: str) -> tuple[Kernels, Embedding | np.ndarray]:
+        """Check the parameters and `X`, keep its rows, and make them ready for `method`."""
+        self._validate_params()
+        if (self.n_clusters is None) == (self.distance_threshold is None):
+            raise ValueError(
+                "Exactly one of n_clusters and distance_threshold has to be set, and the other "
+                "needs to be None."
+            )
+        data = self._input(X, reset=True)
+        block, n = data.whole(NEEDED_BY), data.shape[0]
+        if n > 1 and (self.n_clusters or 1) > n:
+            raise ValueError(
+                f"Cannot extract more clusters than samples: {self.n_clusters} clusters were given "
+                f"for a tree with {n} leaves."
+            )
+        kernels = kernels_for(data, self.backend, self.n_threads)
+        if callable(self.metric):
+            matrices.require_room(n, method, 2 * n * n)
+            square = np.asarray(self.metric(np.asarray(on_host(block))))
+            source = measured(kernels, replace(data, data=square, shape=square.shape), method, "precomputed")
+        else:
+            source = measured(kernels, data, method, self.metric)
+        kept = np.empty((0, n)) if self.metric == "precomputed" else on_host(block)
+        self.training_rows_, self.backend_ = np.array(kept, order="C"), kernels.name
+        return kernels, source
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self.metric == "precomputed"
+        return tags
+
+
+def _predict(block: Block, nearest: Any, labels: np.ndarray, metric: Any, width: int) -> Array:
+    n, step = block.rows.shape[0], max(1, _PIECE // width)
+    found = np.empty(n, labels.dtype)
+    for start in range(0, n, step):
+        rows = block.kernels.take(block.rows, np.arange(start, min(n, start + step)))
+        if not np.abs(rows).max() <= LARGEST:
+            refuse(block, metric == "cosine")
+        if metric == "correlation":
+            rows = standardised(rows, block.first + start)
+        found[start : start + step] = labels[nearest(block.kernels, rows)]
+    return block.kernels.to_device(found)
+
+
+def _nearest_on_kernels(
+    kernels: Kernels, rows: np.ndarray, points: Points, space: Embedding
+) -> np.ndarray:
+    queries = replace(Points.of(rows), groups=np.full(len(rows), -1, np.int32))
+    return kernels.neighbours(queries, points, space.ranking, 1)[0][:, 0]
+
+
+def _nearest_by_matrix(_: Kernels, rows: np.ndarray, known: np.ndarray, metric: Any) -> np.ndarray:
+    from scipy.spatial.distance import cdist
+
+    if metric == "precomputed":
+        return rows.argmin(axis=1)
+    if callable(metric):
+        return np.argmin(metric(rows, known), axis=1)
+    # Left to itself, SciPy would fit these two metrics to the new rows as well.
+    fitted = {}
+    if metric == "seuclidean":
+        fitted["V"] = known.var(axis=0, ddof=1, dtype=np.float64)
+    elif metric == "mahalanobis":
+        fitted["VI"] = np.linalg.inv(np.atleast_2d(np.cov(known.T)))
+    distances = cdist(rows, known, metric, **fitted)
+    if np.isnan(distances).any():
+        raise ValueError(f"The {metric} distance of a row of X is NaN.")
+    return distances.argmin(axis=1)

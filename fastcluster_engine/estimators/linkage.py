@@ -1,0 +1,153 @@
+"""SciPy's `linkage`, and the way from any input and metric to a tree."""
+
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+
+from fastcluster_engine.algorithms.embedding import METRICS, Embedding, checked_rows, embed
+from fastcluster_engine.algorithms.hierarchy import agglomerative, divisive, matrices
+from fastcluster_engine.algorithms.hierarchy.tree import linkage_matrix
+from fastcluster_engine.backends import choose_kernels
+from fastcluster_engine.blocks.arrays import as_block
+from fastcluster_engine.blocks.inputs import Input, as_input
+from fastcluster_engine.blocks.outputs import on_host
+from fastcluster_engine.kernels.cpu.pool import default_threads
+from fastcluster_engine.kernels.host.trees.clusters import METHODS
+from fastcluster_engine.kernels.protocol import Kernels
+from fastcluster_engine.kernels.protocol.pairs import Metric
+
+NEEDED_BY = "Hierarchical clustering"
+_MOST_ROWS = 2**31 - 1
+
+
+def linkage(
+    y: Any,
+    method: str = "single",
+    metric: Any = "euclidean",
+    optimal_ordering: bool = False,
+    *,
+    backend: str = "auto",
+    n_threads: int | None = None,
+) -> np.ndarray:
+    """Hierarchical clustering: a drop-in for `scipy.cluster.hierarchy.linkage`.
+
+    Parameters
+    ----------
+    y : array of shape (n, d), or condensed distances of shape (n * (n - 1) / 2,)
+    method : str, default="single"
+        Bottom-up: "single", "complete", "average", "weighted", "centroid", "median" or "ward".
+        Top-down: "diameter" or "diana"; see `DivisiveClustering`.
+    metric : str or callable, default="euclidean"
+        "euclidean", "sqeuclidean", "cosine", "correlation", "manhattan" and "chebyshev" run on the
+        backend. Any other goes to SciPy's `pdist`. With "precomputed", `y` is a square matrix, of
+        which the upper triangle is read. Condensed distances need no metric.
+    optimal_ordering : bool, default=False
+        Apply SciPy's `optimal_leaf_ordering`, which is slow for large n.
+    backend : {"auto", "cpu", "cuda", "cuda:N", "reference"}, default="auto"
+    n_threads : int, optional
+
+    Returns
+    -------
+    Z : ndarray of shape (n - 1, 4)
+        Row i makes cluster n + i: its two parts, their distance, and its size.
+
+    Raises
+    ------
+    MemoryError
+        If the method needs a matrix of distances that cannot fit.
+
+    Examples
+    --------
+    >>> from fastcluster_engine import linkage
+    >>> linkage([[0], [1], [5]], "complete").tolist()
+    [[0.0, 1.0, 1.0, 2.0], [2.0, 3.0, 5.0, 3.0]]
+    """
+    if method not in (known := METHODS + divisive.METHODS):
+        raise ValueError(f"method must be one of {', '.join(map(repr, known))}, not {method!r}.")
+    if not hasattr(y, "shape") and np.iterable(y):
+        y = as_block(y)
+    if len(getattr(y, "shape", ())) == 1:
+        kernels = choose_kernels(backend, n_threads)
+        source: Embedding | np.ndarray = matrices.from_given(as_block(on_host(y)), method)
+    else:
+        data = as_input(y)
+        kernels = kernels_for(data, backend, n_threads)
+        source = measured(kernels, data, method, metric)
+        if metric != "precomputed":
+            _warn_if_distances(data)
+    if optimal_ordering:
+        from scipy.cluster.hierarchy import optimal_leaf_ordering
+        from scipy.spatial.distance import squareform
+
+        condensed = squareform(_square(kernels, source, method), checks=False)
+        return optimal_leaf_ordering(build_tree(kernels, source, method, n_threads), condensed)
+    return build_tree(kernels, source, method, n_threads)
+
+
+def kernels_for(data: Input, backend: str, n_threads: int | None) -> Kernels:
+    """The backend for measuring all pairs of these rows."""
+    return choose_kernels(backend, n_threads, data.data, data.shape[0] * math.prod(data.shape))
+
+
+def measured(kernels: Kernels, data: Input, method: str, metric: Any) -> Embedding | np.ndarray:
+    """The rows under a metric of the kernels', or else a new square matrix of their distances."""
+    block, (n, d) = data.whole(NEEDED_BY), data.shape
+    if not 2 <= n <= _MOST_ROWS:
+        raise ValueError(
+            f"Found array with {n} sample(s) (shape={data.shape}) while a minimum of 2, and at "
+            f"most {_MOST_ROWS}, is required."
+        )
+    if metric == "precomputed":
+        if n != d:
+            raise ValueError(f"Distance matrix should be square, got matrix of shape {(n, d)}.")
+        return matrices.from_given(np.asarray(on_host(block)), method)
+    if method in agglomerative.GEOMETRIC and METRICS.get(metric) != Metric.EUCLIDEAN:
+        raise ValueError(
+            f"{metric} was provided as metric. {method.title()} can only work with euclidean "
+            "distances (i.e. 'euclidean' and 'l2')."
+        )
+    if metric in METRICS:
+        return embed(kernels, block, metric)
+
+    from scipy.spatial.distance import pdist
+
+    matrices.require_room(n, method, 1.5 * n * n)
+    return matrices.from_given(pdist(checked_rows(kernels, block), metric), method)
+
+
+def splitter(kernels: Kernels, source: Embedding | np.ndarray, method: str) -> divisive.Splitter:
+    """What splits clusters by `method`, given the result of `measured`."""
+    if method == "diameter" and isinstance(source, Embedding):
+        return divisive.RowSplitter(kernels, source)
+    return divisive.MatrixSplitter(_square(kernels, source, method), method)
+
+
+def _square(kernels: Kernels, source: Embedding | np.ndarray, method: str) -> np.ndarray:
+    return matrices.from_rows(kernels, source, method) if isinstance(source, Embedding) else source
+
+
+def build_tree(
+    kernels: Kernels, source: Embedding | np.ndarray, method: str, n_threads: int | None
+) -> np.ndarray:
+    """SciPy's Z for the result of `measured`, which is overwritten."""
+    if method in divisive.METHODS:
+        splits = splitter(kernels, source, method)
+        return linkage_matrix(divisive.divide(splits, splits.count).merges, sort=False)
+    if isinstance(source, Embedding):
+        return agglomerative.agglomerate_rows(kernels, source, method, n_threads or default_threads())
+    return agglomerative.agglomerate_matrix(source, method)
+
+
+def _warn_if_distances(data: Input) -> None:
+    if data.shape[0] == data.shape[1] and isinstance(x := data.data, np.ndarray):
+        from scipy.cluster.hierarchy import ClusterWarning
+
+        if not x.diagonal().any() and x.min() >= 0 and np.allclose(x, x.T):
+            warnings.warn(
+                "These rows look like a square matrix of distances. If they are, pass "
+                "metric='precomputed'.",
+                ClusterWarning,
+                stacklevel=3,
+            )

@@ -1,0 +1,1 @@
+"""The sequential steps of hierarchical clustering: merging, splitting and numbering."""

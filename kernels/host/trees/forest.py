@@ -1,0 +1,110 @@
+"""Disjoint sets of rows, and SciPy's numbering of the merges between them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastcluster_engine.kernels.cpu.simd import item, put
+from fastcluster_engine.kernels.jit import inlined, kernel
+
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
+"""2^64 over the golden ratio, which spreads a word's bits upwards."""
+
+
+class Merges(NamedTuple):
+    """Merges, children before parents. Each names one row of either cluster."""
+
+    pairs: np.ndarray
+    """(m, 2) int32."""
+    heights: np.ndarray
+
+    @classmethod
+    def empty(cls, count: int) -> "Merges":
+        """Room for `count`."""
+        return cls(np.empty((count, 2), np.int32), np.empty(count))
+
+    def renamed(self, rows: np.ndarray) -> "Merges":
+        """The same, with row i called `rows[i]`."""
+        return Merges(rows.astype(np.int32, copy=False)[self.pairs], self.heights)
+
+    def first(self, count: int) -> "Merges":
+        """Only the first `count`."""
+        return Merges(self.pairs[:count], self.heights[:count])
+
+    def then(self, later: "Merges") -> "Merges":
+        """These, followed by others."""
+        return Merges(*map(np.concatenate, zip(self, later, strict=True)))
+
+
+@inlined
+def record(merges: Merges, at: int, a: int, b: int, height: float) -> None:
+    """Write one merge."""
+    put(merges.pairs, 2 * at, a)
+    put(merges.pairs, 2 * at + 1, b)
+    put(merges.heights, at, height)
+
+
+@inlined
+def root_of(parents: np.ndarray, node: int) -> int:
+    """The root of a node's set, which is its own parent. The path to it is halved."""
+    while (parent := item(parents, node)) != node:
+        put(parents, node, item(parents, parent))
+        node = item(parents, parent)
+    return node
+
+
+@kernel
+def number_merges(
+    merges: Merges, order: np.ndarray, sets: tuple[np.ndarray, ...], out: np.ndarray
+) -> None:
+    """Fill SciPy's Z with the merges in `order`. `sets` is each row's parent, cluster and size."""
+    parents, clusters, sizes = sets
+    for step in range(len(order)):
+        at = item(order, step)
+        a, b = (
+            root_of(parents, item(merges.pairs, 2 * at)),
+            root_of(parents, item(merges.pairs, 2 * at + 1)),
+        )
+        first, second = item(clusters, a), item(clusters, b)
+        size = item(sizes, a) + item(sizes, b)
+        larger = a if item(sizes, a) >= item(sizes, b) else b
+        put(parents, a + b - larger, larger)
+        put(clusters, larger, len(parents) + step)
+        put(sizes, larger, size)
+        put(out, 4 * step, min(first, second))
+        put(out, 4 * step + 1, max(first, second))
+        put(out, 4 * step + 2, item(merges.heights, at))
+        put(out, 4 * step + 3, size)
+
+
+@kernel
+def hand_down(children: np.ndarray, labels: np.ndarray) -> None:
+    """Give the label of each node, where it is not negative, to all of its descendants."""
+    leaves = len(children) + 1
+    for step in range(len(children) - 1, -1, -1):
+        if labels[leaves + step] >= 0:
+            labels[children[step, 0]] = labels[children[step, 1]] = labels[leaves + step]
+
+
+@kernel
+def find_repeats(values: np.ndarray, words: np.ndarray, table: np.ndarray, out: np.ndarray) -> None:
+    """Set `out[i]` to the first row that equals row i.
+
+    `words` is `values` seen as uint64. `table` is all -1, and its length is a power of two above n.
+    """
+    for i in range(len(values)):
+        digest = np.uint64(0)
+        for j in range(values.shape[1]):
+            digest = (digest ^ (words[i, j] if values[i, j] else np.uint64(0))) * _MIXER
+            digest ^= digest >> np.uint64(32)
+        at = np.intp(digest * _MIXER >> np.uint64(32)) & (len(table) - 1)
+        while table[at] >= 0:
+            j = 0
+            while j < values.shape[1] and values[i, j] == values[table[at], j]:
+                j += 1
+            if j == values.shape[1]:
+                break
+            at = (at + 1) & (len(table) - 1)
+        if table[at] < 0:
+            table[at] = i
+        out[i] = table[at]

@@ -1,0 +1,65 @@
+"""Building and searching the k-d tree on threads."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastcluster_engine.kernels.cpu import pool
+from fastcluster_engine.kernels.host.trees.components import Edges
+from fastcluster_engine.kernels.host.trees.kdtree import (
+    LEAF,
+    Tree,
+    mark_owners,
+    search_leaves,
+    split_nodes,
+)
+
+_DEEPEST = 64
+
+
+@dataclass(frozen=True)
+class Nearby:
+    """A tree, and Borůvka's lists for its rows."""
+
+    tree: Tree
+    rows: np.ndarray
+    """The number that each of the tree's rows had."""
+    padded: Edges
+    threads: int
+
+    @classmethod
+    def of(cls, values: np.ndarray, metric: int, threads: int) -> "Nearby":
+        """Every row in a component of its own."""
+        n, d = values.shape
+        depth = ((n - 1) // LEAF).bit_length()
+        boxes = np.tile([np.inf, -np.inf], (2 << depth, d, 1))
+        given, out = ((np.zeros((d, n + LEAF)), np.arange(n, dtype=np.int32)) for _ in range(2))
+        given[0][:, :n] = values.T
+        scratch = np.empty(n), np.empty(n), np.empty(n, np.int32)
+        for level in range(depth + 1):
+            span, arrays = LEAF << (depth - level), (boxes, given, out, scratch)
+            pool.run(
+                lambda _, *cut, level=level, arrays=arrays: split_nodes(level, *cut, *arrays),
+                pool.spans(-(-n // span), span * (16.0 + 3 * d), threads),
+                threads,
+            )
+            given, out = out, given
+        lists = np.full((n + LEAF, 1), -1, np.int32), np.zeros((n + LEAF, 1))
+        tree = Tree(int(metric), n, out[0], boxes, np.full(len(boxes), -1, np.int32))
+        return cls(tree, out[1], Edges(np.arange(n + LEAF, dtype=np.int32), *lists), threads)
+
+    @property
+    def edges(self) -> Edges:
+        """The lists, without their padding."""
+        return Edges(*(array[: self.tree.count] for array in self.padded))
+
+    def search(self, shortest: np.ndarray) -> None:
+        """Renew the lists that could hold an edge shorter than their component's `shortest`."""
+        mark_owners(self.tree, self.padded.components)
+        cost = LEAF * 50.0 * 2 ** len(self.tree.columns)
+        pool.run(
+            lambda own, *cut: search_leaves(self.tree, self.padded, shortest, *cut, own),
+            pool.even_spans(-(-self.tree.count // LEAF), cost),
+            self.threads,
+            lambda: (np.empty(_DEEPEST, np.int64), np.empty(LEAF)),
+        )

@@ -1,0 +1,134 @@
+from itertools import combinations
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from scipy.cluster import hierarchy
+from scipy.spatial.distance import pdist, squareform
+
+from fastcluster_engine import linkage
+from fastcluster_engine.algorithms.hierarchy import merging, spanning
+from fastcluster_engine.kernels.cpu.pairs import CpuPairs
+
+ANY_METRIC = ["single", "complete", "average", "weighted"]
+METHODS = [*ANY_METRIC, "centroid", "median", "ward"]
+METRICS = ["sqeuclidean", "cosine", "correlation", "cityblock", "chebyshev", "canberra"]
+
+
+def blobs(n, d):
+    rng = np.random.default_rng(n + d)
+    return rng.normal(size=(n, d)) + rng.normal(0, 3, (5, d))[rng.integers(5, size=n)]
+
+
+def assert_same_tree(found, wanted, tolerance=1e-9):
+    np.testing.assert_array_equal(found[:, [0, 1, 3]], wanted[:, [0, 1, 3]])
+    np.testing.assert_allclose(found[:, 2], wanted[:, 2], tolerance)
+
+
+def assert_each_merge_is_a_closest_pair(tree, x, method):
+    """Replays the tree on the textbook's definitions, which allow any choice among ties."""
+    assert hierarchy.is_valid_linkage(tree)
+    gaps = squareform(pdist(x))
+    clusters = dict(enumerate(np.eye(len(x))))
+
+    def distance(a, b):
+        sizes = np.count_nonzero(a), np.count_nonzero(b)
+        if method in ("single", "complete"):
+            return (np.min if method == "single" else np.max)(gaps[a > 0][:, b > 0])
+        if method in ("average", "weighted"):
+            return a @ gaps @ b
+        factor = 2 * np.prod(sizes) / sum(sizes) if method == "ward" else 1
+        return np.sqrt(factor) * np.linalg.norm((a - b) @ x)
+
+    for step, (i, j, height, size) in enumerate(tree):
+        closest = min(distance(*pair) for pair in combinations(clusters.values(), 2))
+        a, b = clusters.pop(i), clusters.pop(j)
+        assert [height, distance(a, b)] == pytest.approx([closest] * 2, abs=1e-7)
+        share = 0.5 if method in ("weighted", "median") else np.count_nonzero(a) / size
+        clusters[len(x) + step] = share * a + (1 - share) * b
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_the_tree_is_scipys(backend, method):
+    x = blobs(330, 7)
+    assert_same_tree(linkage(x, method, backend=backend), hierarchy.linkage(x, method))
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("shape", [(2, 3), (3, 1), (1500, 1), (1500, 2), (1200, 40)])
+def test_the_tree_is_scipys_for_any_shape(method, shape):
+    x = blobs(*shape).astype(np.float32 if shape[1] > 2 else np.float64)
+    assert_same_tree(linkage(x, method), hierarchy.linkage(x, method), 1e-7)
+
+
+@pytest.mark.parametrize("method", ANY_METRIC)
+@pytest.mark.parametrize("metric", METRICS)
+def test_the_tree_is_scipys_under_any_metric(method, metric):
+    x = blobs(400, 6)
+    found, wanted = linkage(x, method, metric), hierarchy.linkage(x, method, metric)
+    np.testing.assert_allclose(hierarchy.cophenet(found), hierarchy.cophenet(wanted), 1e-9)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_given_distances_give_scipys_tree_and_are_left_unchanged(method):
+    condensed = pdist(blobs(150, 3))
+    wanted, square = hierarchy.linkage(condensed, method), squareform(condensed)
+    condensed.flags.writeable = square.flags.writeable = False
+    assert_same_tree(linkage(condensed, method), wanted)
+    assert_same_tree(linkage(square, method, "precomputed"), wanted)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@given(arrays(float, st.tuples(st.integers(2, 13), st.just(2)), elements=st.integers(0, 3), fill=st.nothing()))
+def test_ties_give_a_valid_tree_by_every_route(method, x):
+    assert_each_merge_is_a_closest_pair(linkage(pdist(x), method), x, method)
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in {"_FEW": 3, "_LISTED": 2, "_LISTED_ONCE": 2, "_SPELL": 1}.items():
+            patch.setattr(merging, name, value)
+        patch.setattr(spanning, "_LISTED", 1)
+        assert_each_merge_is_a_closest_pair(linkage(np.pad(x, [(0, 0), (0, 12)]), method), x, method)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_ties_are_broken_alike_on_any_number_of_threads(method):
+    x = np.random.default_rng(0).integers(3, size=(1500, 9))
+    one, many = (linkage(x, method, n_threads=threads) for threads in (1, 3))
+    assert hierarchy.is_valid_linkage(one)
+    np.testing.assert_array_equal(one, many)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cityblock", "chebyshev"])
+@pytest.mark.parametrize("levels", [1, 4, 40, 10**9])
+def test_the_kd_tree_spans_rows_that_repeat_and_tie(metric, levels):
+    x = np.random.default_rng(0).integers(levels, size=(1111, 3)).astype(float)
+    assert spanning.suits_tree(*x.shape)
+    found, wanted = linkage(x, metric=metric), hierarchy.linkage(x, metric=metric)
+    np.testing.assert_allclose(hierarchy.cophenet(found), hierarchy.cophenet(wanted), 1e-14)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(("scale", "shift"), [(1, 1e9), (1e30, 0), (1e-30, 0)])
+def test_neither_scale_nor_a_far_origin_costs_digits(method, scale, shift):
+    x = blobs(500, 12) * scale + shift
+    assert_same_tree(linkage(x, method), hierarchy.linkage(x, method), 1e-12)
+
+
+def test_rows_on_a_line_are_not_measured_a_cubic_number_of_times(monkeypatch):
+    pairs, neighbours = [], CpuPairs.neighbours
+
+    def counted(self, queries, points, *rest):
+        pairs.append(len(queries.numbers) * len(points.numbers))
+        return neighbours(self, queries, points, *rest)
+
+    monkeypatch.setattr(CpuPairs, "neighbours", counted)
+    x = 1.05 ** np.arange(2000.0)[::-1, None]
+    assert_same_tree(linkage(x, "ward"), hierarchy.linkage(x, "ward"))
+    assert len(pairs) < 100
+    assert sum(pairs) < 4 * len(x) ** 2
+
+
+def test_li_hangs_example_merges_at_the_published_heights():
+    distances = [[0, 7, 2, 9, 3], [7, 0, 5, 4, 6], [2, 5, 0, 8, 1], [9, 4, 8, 0, 5], [3, 6, 1, 5, 0]]
+    assert linkage(distances, "single", "precomputed")[:, 2].tolist() == [1, 2, 4, 5]
