@@ -10,18 +10,28 @@ if TYPE_CHECKING:
     from fastcluster_engine import metrics as metrics
     from fastcluster_engine.backends import available_backends as available_backends
     from fastcluster_engine.blocks.files.scan import scan as scan
+    from fastcluster_engine.estimators.agglomerative import (
+        AgglomerativeClustering as AgglomerativeClustering,
+    )
+    from fastcluster_engine.estimators.dendrogram import plot_dendrogram as plot_dendrogram
+    from fastcluster_engine.estimators.divisive import DivisiveClustering as DivisiveClustering
     from fastcluster_engine.estimators.kmeans import KMeans as KMeans
+    from fastcluster_engine.estimators.linkage import linkage as linkage
     from fastcluster_engine.estimators.minibatch import MiniBatchKMeans as MiniBatchKMeans
     from fastcluster_engine.estimators.plusplus import kmeans_plusplus as kmeans_plusplus
     from fastcluster_engine.estimators.saving import load as load
     from fastcluster_engine.estimators.saving import save as save
 
 _HOMES = {
+    "AgglomerativeClustering": "estimators.agglomerative",
+    "DivisiveClustering": "estimators.divisive",
     "KMeans": "estimators.kmeans",
     "MiniBatchKMeans": "estimators.minibatch",
     "available_backends": "backends",
     "kmeans_plusplus": "estimators.plusplus",
+    "linkage": "estimators.linkage",
     "load": "estimators.saving",
+    "plot_dendrogram": "estimators.dendrogram",
     "save": "estimators.saving",
     "scan": "blocks.files.scan",
 }

@@ -101,7 +101,7 @@ class AgglomerativeClustering(HierarchyEstimator):
         vars(self).pop("distances_", None)
         if self.compute_distances or self.distance_threshold is not None:
             self.distances_ = tree[:, 2].copy()
-        # Centroid and median heights can fall again, but merging stops at the first that is too far.
+        # Centroid and median heights can fall again, but merging stops at the first too high.
         self.n_clusters_ = self.n_clusters or 1 + int(
             np.count_nonzero(np.maximum.accumulate(tree[:, 2]) >= self.distance_threshold)
         )

@@ -38,7 +38,10 @@ def plot_dendrogram(
         check_is_fitted(tree)
         if len(tree.linkage_matrix_) + 1 < len(tree.labels_):
             rows = np.bincount(tree.labels_)
-        tree, n_clusters = tree.linkage_matrix_, tree.n_clusters_ if n_clusters is None else n_clusters
+        tree, n_clusters = (
+            tree.linkage_matrix_,
+            tree.n_clusters_ if n_clusters is None else n_clusters,
+        )
     tree = np.asarray(tree, np.float64)
     is_valid_linkage(tree, throw=True, name="tree")
     if n_clusters is not None:
@@ -51,7 +54,14 @@ def plot_dendrogram(
     ]
     ax = _new_axes() if ax is None else ax
     colours = _colours(top, min(n_clusters or 1, len(nodes)))
-    dendrogram(top, labels=names, link_color_func=colours.__getitem__, leaf_rotation=90, leaf_font_size=8, ax=ax)
+    dendrogram(
+        top,
+        labels=names,
+        link_color_func=colours.__getitem__,
+        leaf_rotation=90,
+        leaf_font_size=8,
+        ax=ax,
+    )
     if n_clusters is not None and 1 < n_clusters < len(nodes):
         ax.axhline(top[[-n_clusters, 1 - n_clusters], 2].mean(), color=_UNCUT, linestyle=":")
     ax.set(xlabel="row, or (rows in the branch)", ylabel="distance")

@@ -78,7 +78,9 @@ class HierarchyEstimator(ClusterMixin, Estimator):
         if callable(self.metric):
             matrices.require_room(n, method, 2 * n * n)
             square = np.asarray(self.metric(np.asarray(on_host(block))))
-            source = measured(kernels, replace(data, data=square, shape=square.shape), method, "precomputed")
+            source = measured(
+                kernels, replace(data, data=square, shape=square.shape), method, "precomputed"
+            )
         else:
             source = measured(kernels, data, method, self.metric)
         kept = np.empty((0, n)) if self.metric == "precomputed" else on_host(block)

@@ -136,7 +136,9 @@ def build_tree(
         splits = splitter(kernels, source, method)
         return linkage_matrix(divisive.divide(splits, splits.count).merges, sort=False)
     if isinstance(source, Embedding):
-        return agglomerative.agglomerate_rows(kernels, source, method, n_threads or default_threads())
+        return agglomerative.agglomerate_rows(
+            kernels, source, method, n_threads or default_threads()
+        )
     return agglomerative.agglomerate_matrix(source, method)
 
 

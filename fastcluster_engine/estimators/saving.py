@@ -39,6 +39,8 @@ class _Loadable:
 
 
 _LOADABLE = {
+    "AgglomerativeClustering": _Loadable("estimators.agglomerative", {"training_rows_": "nd"}),
+    "DivisiveClustering": _Loadable("estimators.divisive", {"training_rows_": "nd"}),
     "KMeans": _Loadable("estimators.kmeans", {"cluster_centers_": "kd"}),
     "MiniBatchKMeans": _Loadable(
         "estimators.minibatch", {"cluster_centers_": "kd", "_centres": "kd", "_counts": "k"}

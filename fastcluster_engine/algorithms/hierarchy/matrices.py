@@ -26,7 +26,9 @@ def available_memory() -> float:
     with suppress(AttributeError, ValueError):
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
     with suppress(OSError, IndexError):
-        limits.append(1024 * int(Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0]))
+        limits.append(
+            1024 * int(Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0])
+        )
     for name in _LIMIT_FILES:
         with suppress(OSError, ValueError):
             limits.append(int(Path(name).read_text()))
@@ -37,7 +39,7 @@ def require_room(n: int, method: str, entries: float) -> None:
     """Raise MemoryError unless a matrix of so many `entries`, for `n` rows, can fit."""
     if (size := 8 * entries) > _ALWAYS_FITS and size > (room := available_memory()):
         raise MemoryError(
-            f"Method {method!r} on {n:,} rows needs {size / 1e9:,.1f} GB for a matrix of distances, "
+            f"Method {method!r} on {n:,} rows needs {size / 1e9:,.1f} GB for a distance matrix, "
             f"and {room / 1e9:,.1f} GB is available. Given rows, these need no matrix: 'ward', "
             "'centroid' and 'median'; 'average' and 'weighted' with the cosine, correlation or "
             "sqeuclidean metric; 'single' and 'diameter' with those or euclidean, manhattan or "
@@ -50,7 +52,7 @@ def rows_of_condensed(length: int) -> int:
     n = (1 + math.isqrt(1 + 8 * length)) // 2
     if n * (n - 1) != 2 * length or n < 2:
         raise ValueError(
-            f"A condensed matrix has n (n - 1) / 2 distances for some n of at least 2, not {length}. "
+            f"A condensed matrix has n (n - 1) / 2 distances for an n above 1, not {length}. "
             "If this is one column of data, pass X.reshape(-1, 1)."
         )
     return n
@@ -63,7 +65,9 @@ def from_given(distances: Any, method: str) -> np.ndarray:
     matrix, at = np.empty((n, n)), 0
     for i in range(n):
         matrix[i, i], count = 0, n - i - 1
-        matrix[i, i + 1 :] = distances[i, i + 1 :] if distances.ndim == 2 else distances[at : at + count]
+        matrix[i, i + 1 :] = (
+            distances[i, i + 1 :] if distances.ndim == 2 else distances[at : at + count]
+        )
         at += count
     for start in range(0, n, step := max(1, _STEP // n)):
         mirror(matrix, start, min(n, start + step))
@@ -71,8 +75,8 @@ def from_given(distances: Any, method: str) -> np.ndarray:
         if not -_LARGEST <= strip.min() <= strip.max() <= _LARGEST:
             i, j = np.argwhere(~(np.abs(strip) <= _LARGEST))[0]
             raise ValueError(
-                f"The distance between rows {start + i} and {j} is {strip[i, j]:.3g}. Distances must "
-                f"not be NaN, infinity or above {_LARGEST}."
+                f"The distance between rows {start + i} and {j} is {strip[i, j]:.3g}. Distances "
+                f"must not be NaN, infinity or above {_LARGEST}."
             )
     return matrix
 

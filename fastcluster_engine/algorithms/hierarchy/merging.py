@@ -98,7 +98,7 @@ def merge_matrix(matrix: np.ndarray, sizes: np.ndarray, method: int) -> Merges:
 
 
 def _move_to_origin(values: np.ndarray) -> None:
-    """Shift the columns where that is exact (Sterbenz's lemma), so that centroids keep their digits."""
+    """Shift columns where that is exact (Sterbenz's lemma), so centroids keep their digits."""
     low, high = values.min(axis=0), values.max(axis=0)
     if (far := (2 * low >= high) & (low > 0) | (2 * high <= low) & (high < 0)).any():
         values -= low * far
@@ -112,7 +112,9 @@ def _rounds(kernels: Kernels, space: Centroids, points: Points) -> tuple[Merges,
     debt = 0.0
     while len(living) > _FEW:
         if len(asked):
-            near = kernels.neighbours(points.only(asked), points.only(living), Metric.SQUARED, _LISTED)
+            near = kernels.neighbours(
+                points.only(asked), points.only(living), Metric.SQUARED, _LISTED
+            )
             _renew(lists, asked, *near, done)
         before = done
         living, done = _sweeps(space, lists, living, merges, done)

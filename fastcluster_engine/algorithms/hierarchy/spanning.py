@@ -19,7 +19,7 @@ _WORTH_A_ROUND = 0.25
 
 
 def suits_tree(n: int, d: int) -> bool:
-    """Whether a k-d tree prunes enough to beat measuring all pairs, even on rows of no structure."""
+    """Whether a k-d tree prunes enough to beat measuring all pairs, even on uniform rows."""
     return n >= 2 ** (min(d, 64) + 7)
 
 
@@ -32,7 +32,9 @@ def span_by_tree(values: np.ndarray, metric: Metric, threads: int) -> Merges:
 def span_by_pairs(kernels: Kernels, values: np.ndarray, metric: Metric) -> Merges:
     """The spanning tree's edges, on a backend."""
     n = len(values)
-    edges = Edges(np.arange(n, dtype=np.int32), np.full((n, _LISTED), -1, np.int32), np.zeros((n, _LISTED)))
+    edges = Edges(
+        np.arange(n, dtype=np.int32), np.full((n, _LISTED), -1, np.int32), np.zeros((n, _LISTED))
+    )
     points = replace(Points.of(values), groups=edges.components)
     return _boruvka(edges, partial(_search, kernels, points, metric, edges))
 
@@ -44,7 +46,9 @@ def _search(
     spent = (edges.found.max(axis=1) < 0) & (edges.gaps[:, -1] <= shortest[edges.components])
     outside = edges.components != np.bincount(edges.components).argmax()
     if len(rows := np.flatnonzero(spent & outside)):
-        edges.found[rows], edges.gaps[rows] = kernels.neighbours(points.only(rows), points, metric, _LISTED)
+        edges.found[rows], edges.gaps[rows] = kernels.neighbours(
+            points.only(rows), points, metric, _LISTED
+        )
 
 
 def _boruvka(edges: Edges, search: Callable[[np.ndarray], None]) -> Merges:

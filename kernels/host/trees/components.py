@@ -1,4 +1,4 @@
-"""The bookkeeping of Borůvka's algorithm: each component's shortest edge, and joining along them."""
+"""Borůvka's bookkeeping: each component's shortest edge, and joining along them."""
 
 from typing import NamedTuple
 

@@ -47,9 +47,9 @@ def record(merges: Merges, at: int, a: int, b: int, height: float) -> None:
 @inlined
 def root_of(parents: np.ndarray, node: int) -> int:
     """The root of a node's set, which is its own parent. The path to it is halved."""
-    while (parent := item(parents, node)) != node:
-        put(parents, node, item(parents, parent))
-        node = item(parents, parent)
+    while item(parents, node) != node:
+        put(parents, node, item(parents, item(parents, node)))
+        node = item(parents, node)
     return node
 
 

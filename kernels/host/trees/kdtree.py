@@ -1,7 +1,7 @@
 """A k-d tree that finds each row's nearest in another component, a leaf of rows at a time.
 
-The tree is a heap: node 1 is the root, and node i has the children 2 i and 2 i + 1. Leaves fill from
-the left. A leaf's rows search together, one to a lane, so a node costs one test for all of them.
+The tree is a heap: node 1 is the root, and node i has the children 2 i and 2 i + 1. Leaves fill
+from the left. A leaf's rows search together, one to a lane, so a node costs one test for them all.
 """
 
 from typing import Any, NamedTuple
@@ -108,7 +108,9 @@ def split_nodes(
         for i in range(count):
             put(keys, i, item(columns, side + i))
         half = span // 2
-        pivot, ties = _select(keys, scratch[1][start:], count, half) if count > half else (np.inf, 0)
+        pivot, ties = (
+            _select(keys, scratch[1][start:], count, half) if count > half else (np.inf, 0)
+        )
         left, right = start, start + half
         for i in range(count):
             key = item(columns, side + i)
@@ -216,5 +218,6 @@ def search_leaves(
         component = item(edges.components, start + present - 1)
         if component != recent:
             recent, recent_best = component, np.inf
-        while lower := bits(asking & (listed >= 0) & (own == recent) & (beyond < recent_best)):
-            recent_best = lane(beyond, lowest_bit(lower))
+        beyond = where(asking & (listed >= 0) & (own == recent), beyond, np.inf)
+        while bits(beyond < recent_best):
+            recent_best = lane(beyond, lowest_bit(bits(beyond < recent_best)))

@@ -72,10 +72,10 @@ def _least(space: Any, lists: Lists, a: int, done: int) -> float:
 
 @kernel
 def sweep(space: Any, lists: Lists, clusters: np.ndarray, merges: Merges, done: int) -> int:
-    """Merge each of `clusters` with its nearest while that is proved right. Returns the new `done`."""
+    """Merge each of `clusters` with its nearest while that is proved right. Returns `done`."""
     for a in clusters:
         while lists.parents[a] == a:
-            height, b = _least(space, lists, a, done), lists.candidates[a, 0]
+            height, b = _least(space, lists, a, done), np.intp(lists.candidates[a, 0])
             if b < 0 or height > min(lists.floors[a], lists.floors[b]):
                 break
             size, other = space.sizes[a], space.sizes[b]

@@ -72,8 +72,8 @@ def least(values: np.ndarray, start: int, count: int) -> tuple[int, float]:
         low = splat(np.inf, LANES)
         for i in range(first, min(first + _RUN, whole), LANES):
             low = minimum(load(values, start + i, LANES), low)
-        while lower := bits(low < best):
-            best, at = lane(low, lowest_bit(lower)), first
+        while bits(low < best):
+            best, at = lane(low, lowest_bit(bits(low < best))), first
     for i in range(whole, count):
         if item(values, start + i) < best:
             best, at = item(values, start + i), i

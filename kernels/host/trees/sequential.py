@@ -19,7 +19,7 @@ def follow_chain(
     """The nearest-neighbour chain, for reducible methods. Returns how many merges are done.
 
     `state` is the chain, each link's distance from the one before, whether each cluster is on it,
-    and its length. It starts as cluster 0, at an infinite distance, which every union with it keeps.
+    and its length. It starts as cluster 0, at an infinite distance; a union with 0 is called 0.
     """
     chain, links, chained, length = state
     for _ in range(scans):
@@ -45,8 +45,8 @@ def merge_closest(
     """Müllner's generic algorithm, which merges the closest pair under any method. Returns `done`.
 
     `state` is each cluster's nearest and its distance when it last looked, the merges done by then
-    (-1 for never), and the merges done when it last changed. A union looks at once, so every pair is
-    bounded from below by the distance that one of its two clusters holds.
+    (-1 for never), and the merges done when it last changed. A union looks at once, so every pair
+    is bounded from below by the distance that one of its two clusters holds.
     """
     partners, distances, looked, changed = state
     for _ in range(scans):

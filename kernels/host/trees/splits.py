@@ -74,7 +74,9 @@ def splinter(
     for _ in range(scans):
         mover, keenest, staying = -1, 0.0 if count else -np.inf, len(members) - count - 1
         for i in range(len(members) if staying else 0):
-            keenness = (item(tallies.sums, members[i]) - apart[i]) / staying - apart[i] / max(count, 1)
+            keenness = (item(tallies.sums, members[i]) - apart[i]) / staying - apart[i] / max(
+                count, 1
+            )
             if keenness > keenest and not gone[i]:
                 mover, keenest = i, keenness
         if mover < 0:

@@ -81,14 +81,23 @@ def test_given_distances_give_scipys_tree_and_are_left_unchanged(method):
 
 
 @pytest.mark.parametrize("method", METHODS)
-@given(arrays(float, st.tuples(st.integers(2, 13), st.just(2)), elements=st.integers(0, 3), fill=st.nothing()))
+@given(
+    arrays(
+        float,
+        st.tuples(st.integers(2, 13), st.just(2)),
+        elements=st.integers(0, 3),
+        fill=st.nothing(),
+    )
+)
 def test_ties_give_a_valid_tree_by_every_route(method, x):
     assert_each_merge_is_a_closest_pair(linkage(pdist(x), method), x, method)
     with pytest.MonkeyPatch.context() as patch:
         for name, value in {"_FEW": 3, "_LISTED": 2, "_LISTED_ONCE": 2, "_SPELL": 1}.items():
             patch.setattr(merging, name, value)
         patch.setattr(spanning, "_LISTED", 1)
-        assert_each_merge_is_a_closest_pair(linkage(np.pad(x, [(0, 0), (0, 12)]), method), x, method)
+        assert_each_merge_is_a_closest_pair(
+            linkage(np.pad(x, [(0, 0), (0, 12)]), method), x, method
+        )
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -130,5 +139,11 @@ def test_rows_on_a_line_are_not_measured_a_cubic_number_of_times(monkeypatch):
 
 
 def test_li_hangs_example_merges_at_the_published_heights():
-    distances = [[0, 7, 2, 9, 3], [7, 0, 5, 4, 6], [2, 5, 0, 8, 1], [9, 4, 8, 0, 5], [3, 6, 1, 5, 0]]
+    distances = [
+        [0, 7, 2, 9, 3],
+        [7, 0, 5, 4, 6],
+        [2, 5, 0, 8, 1],
+        [9, 4, 8, 0, 5],
+        [3, 6, 1, 5, 0],
+    ]
     assert linkage(distances, "single", "precomputed")[:, 2].tolist() == [1, 2, 4, 5]

@@ -82,7 +82,14 @@ def test_a_huge_outlier_leaves_no_trace_in_dianas_sums():
 
 
 @pytest.mark.parametrize("method", divisive.METHODS)
-@given(arrays(float, st.tuples(st.integers(2, 25), st.just(3)), elements=st.integers(0, 3), fill=st.nothing()))
+@given(
+    arrays(
+        float,
+        st.tuples(st.integers(2, 25), st.just(3)),
+        elements=st.integers(0, 3),
+        fill=st.nothing(),
+    )
+)
 def test_ties_go_to_the_first_row(method, x):
     distances = pdist(x, "cityblock")
     assert_naive(linkage(x, method, "manhattan"), distances, method)
