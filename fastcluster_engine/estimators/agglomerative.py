@@ -98,7 +98,7 @@ class AgglomerativeClustering(HierarchyEstimator):
         tree = build_tree(*self._measured(X, self.linkage), self.linkage, self.n_threads)
         self.linkage_matrix_, self.children_ = tree, tree[:, :2].astype(np.intp)
         self.n_leaves_, self.n_connected_components_ = len(tree) + 1, 1
-        vars(self).pop("distances_", None)
+        self.__dict__.pop("distances_", None)
         if self.compute_distances or self.distance_threshold is not None:
             self.distances_ = tree[:, 2].copy()
         # Centroid and median heights can fall again, but merging stops at the first too high.

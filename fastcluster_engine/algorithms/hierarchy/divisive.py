@@ -55,8 +55,8 @@ class MatrixSplitter:
     def __init__(self, matrix: np.ndarray, method: str) -> None:
         n = self.count = len(matrix)
         self._method = method
-        names, floats = np.zeros((2, n), np.int64), np.zeros((2, n))
-        self._tallies = Tallies(matrix, *names, *floats, np.full(n, np.inf))
+        names = np.zeros(n, np.int64), np.zeros(n, np.int64)
+        self._tallies = Tallies(matrix, *names, np.zeros(n), np.zeros(n), np.full(n, np.inf))
 
     def widest(self, members: np.ndarray) -> Diameter:
         while (row := widest_row(self._tallies, members, 2 + _SPELL // len(members))) < 0:

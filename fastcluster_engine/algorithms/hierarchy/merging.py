@@ -131,7 +131,8 @@ def _rounds(kernels: Kernels, space: Centroids, points: Points) -> tuple[Merges,
 def _lists(n: int, k: int) -> Lists:
     known = np.empty((n, k), np.int32), np.empty((n, k)), np.empty(n)
     scratch = np.empty(2 * k + DOUBLES, np.int64), np.empty(2 * k + DOUBLES)
-    return Lists(np.arange(n, dtype=np.int32), *known, *np.zeros((2, n), np.int32), *scratch)
+    times = np.zeros(n, np.int32), np.zeros(n, np.int32)
+    return Lists(np.arange(n, dtype=np.int32), *known, *times, *scratch)
 
 
 def _renew(lists: Lists, clusters: np.ndarray, found: Any, distances: Any, done: int) -> None:
@@ -156,7 +157,7 @@ def _sweeps(
 def _tiles(centroids: Centroids) -> Tiles:
     n, d = centroids.values.shape
     tiles = aligned((-(-n // LANES), d + 2, LANES), np.float64)
-    places = np.empty((2, n), np.int64)
+    places = np.empty(n, np.int64), np.empty(n, np.int64)
     fill_tiles(space := Tiles(centroids, tiles, *places, aligned((n + LANES,), np.float64)))
     return space
 

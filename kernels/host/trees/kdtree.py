@@ -34,9 +34,9 @@ class Tree(NamedTuple):
     """Rows in the order of the leaves."""
 
     metric: int
-    count: int
+    size: int
     columns: np.ndarray
-    """(d, count + LEAF)."""
+    """(d, size + LEAF)."""
     boxes: np.ndarray
     """(nodes, d, 2): least and greatest values. A node with no rows has infinity, then minus it."""
     owners: np.ndarray
@@ -128,7 +128,7 @@ def split_nodes(
 def mark_owners(tree: Tree, components: np.ndarray) -> None:
     """Fill `tree.owners`. `components` has LEAF entries of padding."""
     leaves = len(tree.owners) // 2
-    for leaf in range(-(-tree.count // LEAF)):
+    for leaf in range(-(-tree.size // LEAF)):
         own = item(components, leaf * LEAF)
         mixed = bits(load(components, leaf * LEAF, LEAF) != own)
         put(tree.owners, leaves + leaf, _MIXED if mixed else own)
@@ -173,7 +173,7 @@ def search_leaves(
     leaves, recent, recent_best = len(tree.owners) // 2, -1, np.inf
     for start in range(first * LEAF, last * LEAF, LEAF):
         own, floors = load(edges.components, start, LEAF), load(edges.gaps, start, LEAF)
-        present = min(LEAF, tree.count - start)
+        present = min(LEAF, tree.size - start)
         for i in range(LEAF):
             component = item(edges.components, start + min(i, present - 1))
             limit = min(item(shortest, component), recent_best if component == recent else np.inf)
@@ -205,7 +205,7 @@ def search_leaves(
                 depth += 2
             else:
                 begin = (node - leaves) * LEAF
-                for row in range(begin, min(begin + LEAF, tree.count)):
+                for row in range(begin, min(begin + LEAF, tree.size)):
                     gap = splat(0.0, LEAF)
                     for j in range(width):
                         x = load(tree.columns, j * stride + start, LEAF)

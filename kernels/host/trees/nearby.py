@@ -51,7 +51,7 @@ class Nearby:
     @property
     def edges(self) -> Edges:
         """The lists, without their padding."""
-        return Edges(*(array[: self.tree.count] for array in self.padded))
+        return Edges(*(array[: self.tree.size] for array in self.padded))
 
     def search(self, shortest: np.ndarray) -> None:
         """Renew the lists that could hold an edge shorter than their component's `shortest`."""
@@ -59,7 +59,7 @@ class Nearby:
         cost = LEAF * 50.0 * 2 ** len(self.tree.columns)
         pool.run(
             lambda own, *cut: search_leaves(self.tree, self.padded, shortest, *cut, own),
-            pool.even_spans(-(-self.tree.count // LEAF), cost),
+            pool.even_spans(-(-self.tree.size // LEAF), cost),
             self.threads,
             lambda: (np.empty(_DEEPEST, np.int64), np.empty(LEAF)),
         )
