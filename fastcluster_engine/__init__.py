@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from fastcluster_engine.estimators.kmeans import KMeans as KMeans
     from fastcluster_engine.estimators.linkage import linkage as linkage
     from fastcluster_engine.estimators.minibatch import MiniBatchKMeans as MiniBatchKMeans
+    from fastcluster_engine.estimators.mixture import GaussianMixture as GaussianMixture
+    from fastcluster_engine.estimators.pca import PCA as PCA
     from fastcluster_engine.estimators.plusplus import kmeans_plusplus as kmeans_plusplus
     from fastcluster_engine.estimators.saving import load as load
     from fastcluster_engine.estimators.saving import save as save
@@ -27,6 +29,9 @@ _HOMES = {
     "DivisiveClustering": "estimators.divisive",
     "KMeans": "estimators.kmeans",
     "MiniBatchKMeans": "estimators.minibatch",
+    "GaussianMixture": "estimators.mixture",
+    "KMeans": "estimators.kmeans",
+    "PCA": "estimators.pca",
     "available_backends": "backends",
     "kmeans_plusplus": "estimators.plusplus",
     "linkage": "estimators.linkage",

@@ -41,6 +41,8 @@ class _Loadable:
 _LOADABLE = {
     "AgglomerativeClustering": _Loadable("estimators.agglomerative", {"training_rows_": "nd"}),
     "DivisiveClustering": _Loadable("estimators.divisive", {"training_rows_": "nd"}),
+    "GaussianMixture": _Loadable("estimators.mixture", {"weights_": "k", "means_": "kd"}),
+    "PCA": _Loadable("estimators.pca", {"components_": "kd", "mean_": "d", "scale_": "d"}),
     "KMeans": _Loadable("estimators.kmeans", {"cluster_centers_": "kd"}),
     "MiniBatchKMeans": _Loadable(
         "estimators.minibatch", {"cluster_centers_": "kd", "_centres": "kd", "_counts": "k"}

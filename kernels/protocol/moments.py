@@ -1,9 +1,152 @@
-"""The kernels of Gaussian mixtures and PCA."""
+"""The kernels of Gaussian mixtures and PCA. Backends agree to rounding."""
 
-from typing import Protocol
+from dataclasses import dataclass
+from typing import Any, Protocol
 
-from fastcluster_engine.kernels.protocol.rows import RowKernels
+import numpy as np
+
+from fastcluster_engine.kernels.protocol.rows import Array, RowKernels, Rows
+
+
+@dataclass(frozen=True)
+class Moments:
+    """The weight, mean and scatter of each of k weighted sets of rows, in float64."""
+
+    weight: Array
+    """(k,)."""
+    mean: Array
+    """(k, d)."""
+    scatter: Array
+    """Weighted sums of products of deviations from the mean: (k, d, d), or the (k, d) diagonals."""
+
+    @classmethod
+    @np.errstate(all="ignore")
+    def about(cls, centres: Array, weight: Array, sums: Array, products: Array) -> "Moments":
+        """From weighted sums of deviations from `centres`, and of their products."""
+        step = sums / (weight + (weight == 0))[:, None]
+        return cls(weight, centres + step, products - outer(step, weight, products.ndim == 2))
+
+    @property
+    def squares(self) -> Array:
+        """The (k, d) diagonals of the scatter."""
+        return diagonals(self.scatter)
+
+    @np.errstate(all="ignore")
+    def merge(self, other: "Moments") -> "Moments":
+        """The moments of both together, by Chan's update."""
+        weight, step = self.weight + other.weight, other.mean - self.mean
+        share = other.weight / (weight + (weight == 0))
+        scatter = outer(step, self.weight * share, self.scatter.ndim == 2)
+        scatter += self.scatter
+        scatter += other.scatter
+        # Stepping from the heavier side keeps its digits when the other has next to no weight.
+        theirs = (share > 0.5)[:, None]
+        start = self.mean * ~theirs + other.mean * theirs
+        return Moments(weight, start + step * (share[:, None] - theirs), scatter)
+
+
+def outer(vectors: Array, weights: Array, diagonal: bool) -> Array:
+    """Each of k weights times its vector's outer product, exactly symmetric, or its diagonal."""
+    scaled = vectors * (weights**0.5)[:, None]
+    return scaled * scaled if diagonal else scaled[:, :, None] * scaled[:, None, :]
+
+
+def diagonals(matrices: Array) -> Array:
+    """The (k, d) diagonals of k matrices, which may be held as just those."""
+    return matrices if matrices.ndim == 2 else matrices.diagonal(0, 1, 2)
+
+
+@dataclass(slots=True)
+class Gaussians:
+    """Weighted densities, exp(log_scales[c] - |(x - means[c]) @ factors[c]|^2 / 2), in float64."""
+
+    log_scales: Array
+    """(k,), minus infinity for a component of no weight."""
+    means: Array
+    """(k, d)."""
+    factors: Array
+    """(k, d, d) upper triangles, or (k, d) diagonals. May be a broadcast view."""
+    arithmetic: np.dtype
+    """The narrowest type to compute in. It is float32 only for rows that float32 holds exactly.
+
+    Rounding is relative to x - means[c], never to x.
+    """
+    packed: Any = None
+    """A backend's own form of them, made on first use and shared by all blocks."""
+
+
+@dataclass(frozen=True)
+class Tally:
+    """How an EM step is to gather each component's moments."""
+
+    centres: Array
+    """(k, d) float64. Rounding is relative to deviations from these."""
+    floors: Array
+    """(k,) float64. A responsibility that is not above its floor may be taken as zero."""
+    diagonal: bool
+    arithmetic: np.dtype
+    """The narrowest type for sums over a few hundred rows, and no narrower than the densities'."""
+    hard: bool = False
+    """Whether each row goes wholly to its likeliest component."""
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """What an EM step learns from some rows."""
+
+    log_likelihood: float
+    """Their weighted sum of log densities. It is not finite if any row's is not."""
+    moments: Moments
+
+    def merge(self, other: "Expectation") -> "Expectation":
+        total = self.log_likelihood + other.log_likelihood
+        return Expectation(total, self.moments.merge(other.moments))
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """What a mixture says of each row."""
+
+    labels: Array
+    """(n,) int64: the likeliest component, and the first among equals."""
+    log_densities: Array
+    """(n,) float64."""
+    responsibilities: Array | None
+    """(n, k)."""
 
 
 class MomentKernels(RowKernels, Protocol):
-    """Means, scatters and projections."""
+    """Means, scatters and projections. `weights` is (n,) float64, or None for ones.
+
+    A bad value in a row, or overflow, gives results that are not finite. The type of a `matrix` or
+    of `coefficients` is the narrowest to compute in. Only `moments` (unweighted and whole),
+    `project`, `combine` and `triangle` take sparse rows.
+    """
+
+    def em(
+        self, rows: Rows, weights: Array | None, gaussians: Gaussians, tally: Tally
+    ) -> Expectation:
+        """The moments of the rows under each component's responsibilities, in one pass."""
+
+    def posterior(self, rows: Rows, gaussians: Gaussians, dtype: np.dtype | None) -> Posterior:
+        """Label and score each row. With a `dtype`, give the responsibilities too, in that type."""
+
+    def whiteners(self, covariances: Array) -> Array:
+        """For (k, d, d) covariances, the upper triangles U for which U @ U.T are their inverses.
+
+        That of a covariance which is not positive definite has NaN on its diagonal.
+        """
+
+    def moments(
+        self, rows: Rows, weights: Array | None, arithmetic: np.dtype, diagonal: bool = False
+    ) -> Moments:
+        """The moments of all the rows, as one set. Rounding is relative to their spread."""
+
+    def project(self, rows: Rows, centre: Array, matrix: Array, dtype: np.dtype) -> Array:
+        """(rows - centre) @ matrix, for a float64 centre and a (d, m) matrix, as a new array."""
+
+    def combine(self, rows: Rows, centre: Array, coefficients: Array) -> Array:
+        """(rows - centre).T @ coefficients, for (n, m) coefficients, as float64."""
+
+    def triangle(self, rows: Rows, centre: Array) -> Array:
+        """The float64 R, of min(n, d) rows, of a Householder QR factorisation of rows - centre."""

@@ -1,0 +1,155 @@
+"""Expectation-maximisation: share each row among the components, refit each to its shares."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from fastcluster_engine.algorithms.mixture import DOUBLE, SINGLE, Mixture, widened
+from fastcluster_engine.algorithms.survey import Extent
+from fastcluster_engine.blocks.protocol import Block, Blocks
+from fastcluster_engine.kernels.protocol.moments import (
+    Expectation,
+    Gaussians,
+    Moments,
+    Tally,
+    diagonals,
+    outer,
+)
+from fastcluster_engine.kernels.protocol.rows import Array
+
+_PADDING = 10 * 2.0**-52
+"""The rows' worth of weight that scikit-learn adds to each component, so that none has zero."""
+_DYING = 2.0**30 * _PADDING
+"""The rows' worth of weight above which that padding changes nothing."""
+_ROUNDOFF = {SINGLE: 2.0**-24, DOUBLE: 2.0**-53}
+_SINGLE_WEIGHTS = 1e-6, 1e6
+"""The heaviest row's weight must be between these for float32 to hold its products."""
+_MOST_FOR_SINGLE_SCATTER = 2.0**10
+"""Times the root of d, the amplification under which a float32 scatter errs by less than a
+thousandth of the variance in any direction."""
+_MOST_FOR_A_MOVE = 2.0**20
+"""The squared Mahalanobis length of a mean's move at which cancellation leaves ten digits."""
+_MOST_SHRINKAGE = 2.0**6
+"""How far a component's weight may fall in one step before what its floor left out could matter."""
+_REDOS = 2
+"""One finds the means if float32 overflowed, and one more gathers about them."""
+
+
+@dataclass(frozen=True)
+class Family:
+    """The mixtures among which to search."""
+
+    covariance_type: str
+    reg_covar: float
+
+    @property
+    def diagonal(self) -> bool:
+        return self.covariance_type in ("diag", "spherical")
+
+
+class EM:
+    """Fits mixtures of one family to one set of rows."""
+
+    def __init__(self, blocks: Blocks, extent: Extent, family: Family) -> None:
+        self.blocks, self.extent, self.family = blocks, extent, family
+        self._xp = blocks.kernels.xp
+        in_range = _SINGLE_WEIGHTS[0] < extent.heaviest < _SINGLE_WEIGHTS[1]
+        self._dtype = blocks.dtype if in_range else DOUBLE
+
+    def iterate(self, mixture: Mixture) -> Iterator[tuple[float, Mixture]]:
+        """Yield, for ever, a mixture's mean log-likelihood and the better mixture that follows."""
+        while True:
+            log_likelihood, mixture = self._step(mixture, mixture.gaussians(self._xp, self._dtype))
+            yield log_likelihood, defined(mixture)
+
+    def around(self, centres: Array) -> Mixture:
+        """The mixture of the clusters of rows nearest to each centre."""
+        variances = self._xp.full((len(centres), 1), self.extent.variance or 1.0)
+        equal = Mixture(self._xp.ones(len(centres)), centres, variances, variances**-0.5)
+        gaussians = equal.gaussians(self._xp, self._dtype)
+        gaussians.log_scales *= 0  # They would round small distances away.
+        return self._step(equal, gaussians, hard=True)[1]
+
+    @np.errstate(all="ignore")
+    def maximise(self, moments: Moments) -> Mixture:
+        """The likeliest mixture, given each component's moments. Its factors may not be finite."""
+        xp, family = self._xp, self.family
+        row = float(moments.weight.sum()) / self.extent.weighted_rows
+        padded, means, scatter = moments.weight + _PADDING * row, moments.mean, moments.scatter
+        if float(moments.weight.min()) < _DYING * row:  # In scikit-learn it fades to the origin.
+            fading = means * (_PADDING * row / padded * (padded < _DYING * row))[:, None]
+            means, scatter = (
+                means - fading,
+                scatter + outer(fading, moments.weight, family.diagonal),
+            )
+        if family.covariance_type == "tied":
+            covariances = scatter.sum(axis=0, keepdims=True) / padded.sum()
+        elif family.covariance_type == "spherical":
+            covariances = scatter.mean(axis=1, keepdims=True) / padded[:, None]
+        else:
+            covariances = scatter / padded.reshape(-1, *[1] * (scatter.ndim - 1))
+        if family.diagonal:
+            covariances += family.reg_covar
+            factors = 1 / xp.sqrt(covariances)
+        else:
+            covariances += family.reg_covar * xp.eye(means.shape[1])
+            factors = self.blocks.kernels.whiteners(covariances)
+        return Mixture(padded / padded.sum(), means, covariances, factors)
+
+    def _step(
+        self, mixture: Mixture, gaussians: Gaussians, hard: bool = False
+    ) -> tuple[float, Mixture]:
+        """One iteration: in the cheapest arithmetic likely to do, and again if that did not."""
+        xp, roundoff = self._xp, _ROUNDOFF[self._dtype]
+        easy = mixture.amplification(diagonals(mixture.covariances)) < self._single_limit / 2
+        arithmetic = gaussians.arithmetic if easy else DOUBLE
+        floors = roundoff * mixture.weights
+        tally = Tally(mixture.means, floors, self.family.diagonal, arithmetic, hard)
+        for _ in range(1 + _REDOS):
+            step = partial(_expect, gaussians=gaussians, tally=tally)
+            expectation = self.blocks.fold(step, Expectation.merge)
+            moments = expectation.moments
+            better = self.maximise(moments)
+            floors = roundoff * better.weights
+            if self._is_accurate(tally, moments, better, floors):
+                break
+            centres = xp.where(xp.isfinite(moments.mean), moments.mean, tally.centres)
+            tally = replace(tally, centres=centres, floors=floors, arithmetic=DOUBLE)
+        return expectation.log_likelihood / float(moments.weight.sum()), better
+
+    @property
+    def _single_limit(self) -> float:
+        d = self.blocks.shape[1]
+        return d + _MOST_FOR_SINGLE_SCATTER * math.sqrt(d)
+
+    @np.errstate(all="ignore")
+    def _is_accurate(self, tally: Tally, moments: Moments, better: Mixture, floors: Array) -> bool:
+        """Whether rounding, and the responsibilities left out, are small beside the result."""
+        if not (tally.hard or float((tally.floors / floors).max()) < _MOST_SHRINKAGE):
+            return False
+        moves = (moments.mean - tally.centres) ** 2
+        if tally.arithmetic == DOUBLE:
+            return better.amplification(moves) < _MOST_FOR_A_MOVE
+        return better.amplification(moves + diagonals(better.covariances)) < self._single_limit
+
+
+def defined(mixture: Mixture) -> Mixture:
+    """The mixture, if all of its covariances are positive definite. Raises ValueError if not."""
+    if not math.isfinite(diagonals(mixture.factors).sum()):
+        raise ValueError(
+            "Fitting the mixture model failed because some components have ill-defined empirical "
+            "covariance (for instance caused by singleton or collapsed samples). Try to decrease "
+            "the number of components, increase reg_covar, or scale the input data."
+        )
+    return mixture
+
+
+def _expect(block: Block, gaussians: Gaussians, tally: Tally) -> Expectation:
+    while True:
+        expectation = block.kernels.em(block.rows, block.weights, gaussians, tally)
+        if math.isfinite(expectation.log_likelihood):
+            return expectation
+        gaussians, tally = widened(gaussians, block), replace(tally, arithmetic=DOUBLE)

@@ -1,0 +1,121 @@
+"""A mixture of Gaussians, and the steps that measure one block against it."""
+
+import math
+import operator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fastcluster_engine.algorithms.survey import refuse
+from fastcluster_engine.blocks.protocol import Block, Blocks
+from fastcluster_engine.kernels.host.blas import serial_blas
+from fastcluster_engine.kernels.protocol.moments import Gaussians, Posterior, diagonals
+from fastcluster_engine.kernels.protocol.rows import Array
+
+SINGLE, DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
+SINGLE_VARIANCES = 1e-24, 1e24
+"""Between these, weighted sums of squared deviations stay well within float32's range."""
+_MOST_FOR_SINGLE_DENSITIES = 2.0**26
+"""A whitened row errs by the unit roundoff times the amplification's root: here 5e-4."""
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """Float64 parameters. Covariances and factors broadcast to (k, d, d), or to (k, d) diagonals.
+
+    So tied ones are (1, d, d), and spherical ones (k, 1).
+    """
+
+    weights: Array
+    means: Array
+    covariances: Array
+    factors: Array
+    """Upper triangles U for which U @ U.T is the precision."""
+
+    def moved(self, move: Any) -> "Mixture":
+        """The mixture after a backend's `to_host` or `to_device`."""
+        return Mixture(*map(move, (self.weights, self.means, self.covariances, self.factors)))
+
+    @np.errstate(all="ignore")
+    def amplification(self, squares: Array) -> float:
+        """How much whitening magnifies errors that are relative to each column's `squares`.
+
+        With the variances it bounds one over the smallest eigenvalue of any correlation matrix.
+        """
+        precisions = self.factors**2
+        if precisions.ndim == 3:
+            precisions = precisions.sum(axis=2)
+        return float((squares * precisions).sum(axis=1).max())
+
+    @np.errstate(divide="ignore")
+    def gaussians(self, xp: Any, dtype: np.dtype) -> Gaussians:
+        """Its densities for rows of type `dtype`, in float32 if that is both theirs and enough."""
+        (k, d), variances = self.means.shape, diagonals(self.covariances)
+        factors = xp.broadcast_to(self.factors, (k, d, d)[: self.factors.ndim])
+        log_scales = xp.log(self.weights) + xp.log(diagonals(factors)).sum(axis=1)
+        single = (
+            dtype == SINGLE
+            and SINGLE_VARIANCES[0] < float(variances.min())
+            and float(variances.max()) < SINGLE_VARIANCES[1]
+            and self.amplification(variances) < _MOST_FOR_SINGLE_DENSITIES
+        )
+        log_scales -= d / 2 * math.log(2 * math.pi)
+        return Gaussians(log_scales, self.means, factors, SINGLE if single else DOUBLE)
+
+    @serial_blas()
+    def sample(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Rows drawn from a mixture on the host, in order of component, and their components."""
+        (k, d), full = self.means.shape, self.covariances.ndim == 3
+        counts = rng.multinomial(count, self.weights / self.weights.sum())
+        roots = np.linalg.cholesky(self.covariances) if full else np.sqrt(self.covariances)
+        rows = rng.standard_normal((count, d))
+        for c, part in enumerate(np.split(rows, counts.cumsum()[:-1])):
+            root = roots[c % len(roots)]
+            np.add(part @ root.T if full else part * root, self.means[c], out=part)
+        return rows, np.repeat(np.arange(k), counts)
+
+
+def widened(gaussians: Gaussians, block: Block) -> Gaussians:
+    """What to try once a block's densities were not finite. Raises ValueError if nothing."""
+    if gaussians.arithmetic == DOUBLE:
+        refuse(block, unit=False)
+    return replace(gaussians, arithmetic=DOUBLE, packed=None)
+
+
+def _posterior(block: Block, gaussians: Gaussians, dtype: np.dtype | None = None) -> Posterior:
+    while True:
+        posterior = block.kernels.posterior(block.rows, gaussians, dtype)
+        if math.isfinite(posterior.log_densities.min()):
+            return posterior
+        gaussians = widened(gaussians, block)
+
+
+def labels(block: Block, gaussians: Gaussians) -> Array:
+    """Each row's likeliest component."""
+    return _posterior(block, gaussians).labels
+
+
+def log_densities(block: Block, gaussians: Gaussians) -> Array:
+    """The log of the mixture's density at each row."""
+    return _posterior(block, gaussians).log_densities
+
+
+def responsibilities(block: Block, gaussians: Gaussians, dtype: np.dtype) -> Array:
+    """The probability of each component, given each row."""
+    return _posterior(block, gaussians, dtype).responsibilities
+
+
+def _totals(block: Block, gaussians: Gaussians) -> np.ndarray:
+    terms, weights = log_densities(block, gaussians), block.weights
+    if weights is None:
+        return np.array([float(terms.sum()), len(terms)])
+    terms *= weights
+    return np.array([float(terms.sum()), float(weights.sum())])
+
+
+def log_likelihood(blocks: Blocks, gaussians: Gaussians) -> tuple[float, float]:
+    """The weighted sum of the rows' log densities, and the sum of their weights."""
+    total, weight = blocks.fold(partial(_totals, gaussians=gaussians), operator.add)
+    return float(total), float(weight)

@@ -1,0 +1,370 @@
+"""The Gaussian mixture estimator."""
+
+import math
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, DensityMixin, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils.validation import check_is_fitted
+
+from fastcluster_engine.algorithms import mixture as measure
+from fastcluster_engine.algorithms.em import EM, Family, defined
+from fastcluster_engine.algorithms.em_starts import STARTS
+from fastcluster_engine.algorithms.mixture import Mixture
+from fastcluster_engine.algorithms.survey import survey
+from fastcluster_engine.blocks.protocol import Blocks, PerRow
+from fastcluster_engine.estimators.base import (
+    BACKEND_CONSTRAINTS,
+    PROGRESS_CONSTRAINTS,
+    Estimator,
+    generator,
+)
+from fastcluster_engine.estimators.mixture_parameters import Layout, factors_of, precisions_of
+from fastcluster_engine.estimators.progress import follow
+from fastcluster_engine.kernels.protocol.moments import Gaussians
+
+_TYPICAL_ITERATIONS = 20
+"""What a fit is taken to need when its backend is chosen."""
+_CLEARLY_BETTER = 1e-12
+"""A restart must gain more log-likelihood a row than summation order can explain."""
+
+
+@dataclass(frozen=True)
+class MixtureState:
+    """What a callback is given after each iteration.
+
+    `GaussianMixture.from_parameters` turns the arrays into a model to save, or to resume from.
+    """
+
+    restart: int
+    """Counted from 0."""
+    iteration: int
+    """Counted from 1."""
+    lower_bound: float
+    """The mean log-likelihood of the parameters that this iteration started from."""
+    change: float
+    """Its gain over the iteration before."""
+    weights: np.ndarray
+    means: np.ndarray
+    covariances: np.ndarray
+
+
+@dataclass
+class _Run:
+    """How far one start has got."""
+
+    mixture: Mixture
+    lower_bound: float = -math.inf
+    lower_bounds: list[float] = field(default_factory=list)
+    converged: bool = False
+
+    def iterate(self, em: EM, tolerance: float) -> Iterator[float]:
+        """Yield each iteration's change of the lower bound, until that is under `tolerance`."""
+        for lower_bound, self.mixture in em.iterate(self.mixture):  # noqa: B020
+            change, self.lower_bound = lower_bound - self.lower_bound, lower_bound
+            self.lower_bounds.append(lower_bound)
+            self.converged = abs(change) < tolerance
+            yield change
+            if self.converged:
+                return
+
+
+class GaussianMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, Estimator):
+    """A mixture of Gaussians fitted by EM: a drop-in for `sklearn.mixture.GaussianMixture`.
+
+    Parameters
+    ----------
+    n_components : int, default=1
+    covariance_type : {"full", "tied", "diag", "spherical"}, default="full"
+    tol : float, default=1e-3
+        Stop when the mean log-likelihood changes by less than this.
+    reg_covar : float, default=1e-6
+        Added to each variance.
+    max_iter : int, default=100
+    n_init : int, default=1
+        Restarts, of which the likeliest is kept.
+    init_params : {"kmeans", "k-means++", "random", "random_from_data"}, default="kmeans"
+    weights_init, means_init, precisions_init : arrays, optional
+        Starting values, in the shapes of the attributes. Each replaces what `init_params` gives.
+    random_state : int, RandomState, Generator or None
+    warm_start : bool, default=False
+        Continue from the last fit, if there was one.
+    verbose : int, default=0
+        Show a progress bar on standard error.
+    verbose_interval : int, default=10
+        Accepted and without effect.
+    callback : callable, optional
+        Called with a `MixtureState` after each iteration. A true result ends the fit.
+    backend : {"auto", "cpu", "cuda", "cuda:N", "reference"}, default="auto"
+    n_threads : int, optional
+        By default, every core that this process may use.
+
+    Attributes
+    ----------
+    weights_ : float64 ndarray of shape (n_components,)
+    means_ : float64 ndarray of shape (n_components, n_features)
+    covariances_, precisions_, precisions_cholesky_ : float64 ndarrays
+        For k components and d features: (k, d, d) if "full", (d, d) if "tied", (k, d) if "diag",
+        and (k,) if "spherical".
+    labels_ : int64 array of shape (n_samples,)
+    converged_, n_iter_, lower_bound_, lower_bounds_, n_features_in_, feature_names_in_
+        As in scikit-learn.
+    backend_ : str
+
+    Examples
+    --------
+    >>> from fastcluster_engine import GaussianMixture
+    >>> X = [[0.0], [1.0], [10.0], [14.0]]
+    >>> model = GaussianMixture(2, means_init=[[0], [9]], random_state=0).fit(X)
+    >>> model.means_.round(3).tolist()
+    [[0.5], [12.0]]
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        "n_components": [Interval(Integral, 1, None, closed="left")],
+        "covariance_type": [StrOptions({"full", "tied", "diag", "spherical"})],
+        "tol": [Interval(Real, 0, None, closed="left")],
+        "reg_covar": [Interval(Real, 0, None, closed="left")],
+        "max_iter": [Interval(Integral, 0, None, closed="left")],
+        "n_init": [Interval(Integral, 1, None, closed="left")],
+        "init_params": [StrOptions(set(STARTS))],
+        "weights_init": ["array-like", None],
+        "means_init": ["array-like", None],
+        "precisions_init": ["array-like", None],
+        "random_state": ["random_state", np.random.Generator],
+        "warm_start": ["boolean"],
+        "verbose_interval": [Interval(Integral, 1, None, closed="left")],
+        **BACKEND_CONSTRAINTS,
+        **PROGRESS_CONSTRAINTS,
+    }
+
+    lower_bound_: float
+
+    def __init__(
+        self,
+        n_components: int = 1,
+        *,
+        covariance_type: str = "full",
+        tol: float = 1e-3,
+        reg_covar: float = 1e-6,
+        max_iter: int = 100,
+        n_init: int = 1,
+        init_params: str = "kmeans",
+        weights_init: Any = None,
+        means_init: Any = None,
+        precisions_init: Any = None,
+        random_state: Any = None,
+        warm_start: bool = False,
+        verbose: int = 0,
+        verbose_interval: int = 10,
+        callback: Callable[[MixtureState], Any] | None = None,
+        backend: str = "auto",
+        n_threads: int | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.covariance_type = covariance_type
+        self.tol = tol
+        self.reg_covar = reg_covar
+        self.max_iter = max_iter
+        self.n_init = n_init
+        self.init_params = init_params
+        self.weights_init = weights_init
+        self.means_init = means_init
+        self.precisions_init = precisions_init
+        self.random_state = random_state
+        self.warm_start = warm_start
+        self.verbose = verbose
+        self.verbose_interval = verbose_interval
+        self.callback = callback
+        self.backend = backend
+        self.n_threads = n_threads
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit to the rows of `X`, of shape (n_samples, n_features)."""
+        self._validate_params()
+        resumed = self.warm_start and hasattr(self, "converged_")
+        data = self._input(X, reset=not resumed)
+        if data.shape[0] < max(2, self.n_components):
+            raise ValueError(
+                "Expected n_samples >= n_components, and at least 2, but got n_components = "
+                f"{self.n_components}, n_samples = {data.shape[0]}"
+            )
+        layout = Layout(self.covariance_type, self.n_components, data.shape[1])
+        given = self._given(layout)
+        blocks = self._blocks(data, _TYPICAL_ITERATIONS * _work(layout), sample_weight)
+        em = EM(blocks, survey(blocks), Family(self.covariance_type, self.reg_covar))
+        rng, best = generator(self.random_state), None
+        for restart in range(1 if resumed or len(given) == 4 else self.n_init):
+            if resumed:
+                run = _Run(layout.mixture(self).moved(blocks.kernels.to_device), self.lower_bound_)
+            else:
+                run = _Run(self._start(em, given, rng))
+            stopped = self._follow(run, em, layout, restart)
+            if best is None or run.lower_bound > best.lower_bound + _CLEARLY_BETTER:
+                best = run
+            if stopped:
+                break
+        assert best is not None
+        if self.max_iter and not (best.converged or stopped):
+            warnings.warn(
+                "Best performing initialization did not converge. Try different init parameters, "
+                "or increase max_iter, tol, or check for degenerate data.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+        gaussians = best.mixture.gaussians(blocks.kernels.xp, blocks.dtype)
+        self.labels_ = blocks.map(partial(measure.labels, gaussians=gaussians))
+        self._store(best.mixture.moved(blocks.kernels.to_host), layout)
+        self.converged_, self.n_iter_ = best.converged, len(best.lower_bounds)
+        self.lower_bound_, self.lower_bounds_ = best.lower_bound, best.lower_bounds
+        self.backend_ = blocks.kernels.name
+        return self
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> PerRow:
+        """Fit, and return `labels_`."""
+        return self.fit(X, sample_weight=sample_weight).labels_
+
+    def predict(self, X: Any) -> PerRow:
+        """The index of each row's likeliest component."""
+        blocks, gaussians = self._open_fitted(X)
+        return blocks.map(partial(measure.labels, gaussians=gaussians))
+
+    def predict_proba(self, X: Any) -> PerRow:
+        """The responsibilities, of shape (n_samples, n_components); float32 for float32 rows."""
+        blocks, gaussians = self._open_fitted(X)
+        return blocks.map(
+            partial(measure.responsibilities, gaussians=gaussians, dtype=blocks.dtype)
+        )
+
+    def transform(self, X: Any) -> PerRow:
+        """`predict_proba`, as features for the next step of a pipeline."""
+        return self.predict_proba(X)
+
+    def score_samples(self, X: Any) -> PerRow:
+        """The float64 log of the density at each row."""
+        blocks, gaussians = self._open_fitted(X)
+        return blocks.map(partial(measure.log_densities, gaussians=gaussians))
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The mean log-likelihood of the rows."""
+        total, weight = measure.log_likelihood(*self._open_fitted(X, sample_weight))
+        return total / weight
+
+    def bic(self, X: Any, sample_weight: Any = None) -> float:
+        """The Bayesian information criterion, where lower is better. Weights count as repeats."""
+        total, weight = measure.log_likelihood(*self._open_fitted(X, sample_weight))
+        return -2 * total + self._n_parameters() * math.log(weight)
+
+    def aic(self, X: Any, sample_weight: Any = None) -> float:
+        """Akaike's information criterion, where lower is better. Weights count as repeats."""
+        total, _ = measure.log_likelihood(*self._open_fitted(X, sample_weight))
+        return -2 * total + 2 * self._n_parameters()
+
+    def sample(self, n_samples: int = 1) -> tuple[np.ndarray, np.ndarray]:
+        """Rows drawn from the mixture, in order of component, and the component of each."""
+        check_is_fitted(self)
+        if n_samples < 1:
+            raise ValueError(
+                f"Invalid value for 'n_samples': {n_samples}. At least one sample is required."
+            )
+        return self._layout.mixture(self).sample(n_samples, generator(self.random_state))
+
+    @classmethod
+    def from_parameters(cls, weights: Any, means: Any, covariances: Any, **parameters: Any) -> Self:
+        """A model that predicts with these parameters, and that `fit` would start from them.
+
+        `covariances` has the shape of `covariances_` for the `covariance_type` in `parameters`.
+        """
+        if np.ndim(means) != 2:
+            raise ValueError(f"means must be a matrix, but has the shape {np.shape(means)}.")
+        model = cls(len(means), **parameters)
+        model._validate_params()
+        layout = Layout(model.covariance_type, *np.shape(means))
+        weights, means = layout.weights(weights), layout.means(means)
+        covariances, precisions = layout.with_inverses(covariances, "covariance")
+        model._store(Mixture(weights, means, covariances, factors_of(precisions)), layout)
+        model.n_features_in_ = layout.d
+        return model.set_params(
+            weights_init=weights.copy(),
+            means_init=means.copy(),
+            precisions_init=precisions.reshape(layout.public),
+        )
+
+    def to_sklearn(self) -> Any:
+        """The same fitted model as a `sklearn.mixture.GaussianMixture`."""
+        from sklearn import mixture
+
+        model = self._as_sklearn(mixture.GaussianMixture)
+        vars(model).pop("labels_", None)
+        return model
+
+    @property
+    def _layout(self) -> Layout:
+        return Layout(self.covariance_type, *np.shape(self.means_))
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.means_)
+
+    def _n_parameters(self) -> int:
+        return self._layout.free_parameters
+
+    def _given(self, layout: Layout) -> dict[str, np.ndarray]:
+        """The fields of the starting `Mixture` that the user has set."""
+        given = {}
+        if self.weights_init is not None:
+            given["weights"] = layout.weights(self.weights_init)
+        if self.means_init is not None:
+            given["means"] = layout.means(self.means_init)
+        if self.precisions_init is not None:
+            precisions, given["covariances"] = layout.with_inverses(
+                self.precisions_init, "precision"
+            )
+            given["factors"] = factors_of(precisions)
+        return given
+
+    def _start(self, em: EM, given: dict[str, np.ndarray], rng: np.random.Generator) -> Mixture:
+        placed = {name: em.blocks.kernels.to_device(values) for name, values in given.items()}
+        if len(placed) == 4:
+            return Mixture(**placed)
+        return defined(replace(STARTS[self.init_params](em, self.n_components, rng), **placed))
+
+    def _follow(self, run: _Run, em: EM, layout: Layout, restart: int) -> bool:
+        def state(change: float) -> MixtureState:
+            now = run.mixture
+            arrays = now.weights, now.means, now.covariances.reshape(layout.public)
+            copies = (em.blocks.kernels.to_host(array).copy() for array in arrays)
+            return MixtureState(restart, len(run.lower_bounds), run.lower_bound, change, *copies)
+
+        title = f"Gaussian mixture, start {restart + 1}" if self.verbose else None
+        return follow(run.iterate(em, self.tol), self.max_iter, state, self.callback, title)
+
+    def _store(self, mixture: Mixture, layout: Layout) -> None:
+        self.weights_, self.means_ = mixture.weights, mixture.means
+        self.covariances_ = mixture.covariances.reshape(layout.public)
+        self.precisions_cholesky_ = mixture.factors.reshape(layout.public)
+        self.precisions_ = precisions_of(mixture.factors).reshape(layout.public)
+
+    def _open_fitted(self, X: Any, sample_weight: Any = None) -> tuple[Blocks, Gaussians]:
+        data = self._input(X, reset=False)
+        layout = replace(self._layout, d=data.shape[1])
+        blocks = self._blocks(data, _work(layout), sample_weight)
+        mixture = layout.mixture(self).moved(blocks.kernels.to_device)
+        return blocks, mixture.gaussians(blocks.kernels.xp, blocks.dtype)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+def _work(layout: Layout) -> float:
+    """The multiply-adds for each value of X that its densities take."""
+    return layout.k * (2 + layout.d / 2 * (len(layout.inner) == 3))

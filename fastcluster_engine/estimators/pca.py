@@ -1,0 +1,302 @@
+"""The principal component analysis estimator."""
+
+from dataclasses import replace
+from functools import partial
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils._param_validation import Interval, RealNotInt, StrOptions
+from sklearn.utils.validation import check_is_fitted
+
+from fastcluster_engine.algorithms import mixture, pca
+from fastcluster_engine.algorithms.mixture import SINGLE, SINGLE_VARIANCES, Mixture
+from fastcluster_engine.blocks.inputs import Input, as_input
+from fastcluster_engine.blocks.protocol import Block, Blocks, PerRow
+from fastcluster_engine.estimators.base import BACKEND_CONSTRAINTS, Estimator, generator
+from fastcluster_engine.kernels.host.blas import serial_blas
+from fastcluster_engine.kernels.protocol.moments import Gaussians, Moments
+from fastcluster_engine.kernels.protocol.rows import Array
+
+_SINGLE_RANGE = 2.0**-20
+"""A component with this share of the first's variance keeps four digits in float32."""
+_LEAST_SHARE = 2.0**-40
+"""The share of the first variance given to every direction of a singular model."""
+
+
+class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
+    """Principal component analysis: a drop-in for `sklearn.decomposition.PCA`.
+
+    Parameters
+    ----------
+    n_components : int, float in (0, 1), "mle" or None
+        A count, a share of the variance to pass, Minka's estimate, or all of them.
+    copy, power_iteration_normalizer
+        Accepted and without effect: X is never changed, and every iterate is orthonormalised.
+    whiten : bool, default=False
+        Scale the scores to unit variance. Those of a component that is only rounding are zero.
+    svd_solver : {"auto", "covariance_eigh", "gram", "randomized", "arpack", "full"}
+        "auto" takes the fastest that is as accurate as scikit-learn's choice.
+    tol : float, default=0.0
+        For "arpack": the residual wanted, as a share of each eigenvalue. Zero means very small.
+    iterated_power : int or "auto"
+        For "randomized": be at least as accurate as this many power iterations.
+    n_oversamples : int, default=10
+        For "randomized": the fewest vectors to iterate beyond `n_components`.
+    random_state : int, RandomState, Generator or None
+    standardize : bool, default=False
+        Scale each column to unit variance first, as `StandardScaler` does.
+    backend : {"auto", "cpu", "cuda", "cuda:N", "reference"}, default="auto"
+    n_threads : int, optional
+        By default, every core that this process may use.
+
+    Attributes
+    ----------
+    components_ : float64 ndarray of shape (n_components, n_features)
+        Orthonormal rows, in each of which the entry of largest magnitude is positive.
+    explained_variance_, explained_variance_ratio_, singular_values_, mean_, noise_variance_
+    n_components_, n_samples_, n_features_in_, feature_names_in_
+        As in scikit-learn.
+    scale_ : ndarray of shape (n_features,)
+        What each column is divided by: ones without `standardize`.
+    resolution_ : ndarray of shape (n_components,)
+        The variance of each component that rounding alone could explain.
+    scatter_ : ndarray of shape (n_features, n_features) or None
+        The sums of products of deviations from `mean_`, if the solver formed them.
+    svd_solver_, backend_ : str
+
+    Examples
+    --------
+    >>> from fastcluster_engine import PCA
+    >>> PCA(1).fit([[0, 0], [3, 4], [6, 8]]).components_.round(3).tolist()
+    [[0.6, 0.8]]
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        "n_components": [
+            Interval(Integral, 0, None, closed="left"),
+            Interval(RealNotInt, 0, 1, closed="neither"),
+            StrOptions({"mle"}),
+            None,
+        ],
+        "copy": ["boolean"],
+        "whiten": ["boolean"],
+        "svd_solver": [
+            StrOptions({"auto", "covariance_eigh", "gram", "randomized", "arpack", "full"})
+        ],
+        "tol": [Interval(Real, 0, None, closed="left")],
+        "iterated_power": [StrOptions({"auto"}), Interval(Integral, 0, None, closed="left")],
+        "n_oversamples": [Interval(Integral, 1, None, closed="left")],
+        "power_iteration_normalizer": [StrOptions({"auto", "QR", "LU", "none"})],
+        "random_state": ["random_state", np.random.Generator],
+        "standardize": ["boolean"],
+        **BACKEND_CONSTRAINTS,
+    }
+
+    scatter_: np.ndarray | None
+    mean_: np.ndarray
+    n_samples_: int
+
+    def __init__(
+        self,
+        n_components: int | float | str | None = None,
+        *,
+        copy: bool = True,
+        whiten: bool = False,
+        svd_solver: str = "auto",
+        tol: float = 0.0,
+        iterated_power: int | str = "auto",
+        n_oversamples: int = 10,
+        power_iteration_normalizer: str = "auto",
+        random_state: Any = None,
+        standardize: bool = False,
+        backend: str = "auto",
+        n_threads: int | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.copy = copy
+        self.whiten = whiten
+        self.svd_solver = svd_solver
+        self.tol = tol
+        self.iterated_power = iterated_power
+        self.n_oversamples = n_oversamples
+        self.power_iteration_normalizer = power_iteration_normalizer
+        self.random_state = random_state
+        self.standardize = standardize
+        self.backend = backend
+        self.n_threads = n_threads
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Find the components of the rows of `X`, of shape (n_samples, n_features)."""
+        self._validate_params()
+        data = self._input(X, reset=True)
+        stored = data.data.nnz if sparse.issparse(data.data) else None
+        solver = "arpack" if self.svd_solver == "auto" and stored is not None else self.svd_solver
+        request = self._request(data.shape, solver)
+        blocks = self._blocks(data, min(data.shape) / 2)
+        rng = generator(0 if self.random_state is None else self.random_state)
+        return self._store(pca.solve(blocks, request, stored, rng), blocks)
+
+    def partial_fit(self, X: Any, y: Any = None) -> Self:
+        """Add rows. The result is that of `fit` on all rows so far, by "covariance_eigh".
+
+        Until there are as many rows as `n_components`, there are only as many components as rows.
+        """
+        self._validate_params()
+        first = not hasattr(self, "scatter_")
+        data = self._input(X, reset=first)
+        n, d = data.shape[0] + (0 if first else self.n_samples_), data.shape[1]
+        request = self._request((max(n, d), d), "covariance_eigh")
+        if self.svd_solver not in ("auto", "covariance_eigh") or not (
+            first or self.scatter_ is not None
+        ):
+            raise ValueError(
+                "partial_fit adds to the scatter that only svd_solver='covariance_eigh' forms. "
+                "Start with partial_fit and the default solver, or fit with that one."
+            )
+        blocks = self._blocks(data, d / 2)
+        moments = pca.gather(blocks)
+        if not first and self.scatter_ is not None:
+            count = np.array([float(self.n_samples_)])
+            moments = Moments(count, self.mean_[None], self.scatter_[None]).merge(moments)
+        if isinstance(request.n_components, int):
+            request = replace(request, n_components=min(request.n_components, n))
+        return self._store(pca.from_moments(blocks.kernels, moments, request), blocks)
+
+    def transform(self, X: Any) -> PerRow:
+        """The rows' scores, of shape (n_samples, n_components); float32 for float32 rows."""
+        blocks = self._blocks(self._input(X, reset=False), self._n_features_out)
+        variances, matrix = self.explained_variance_, self.components_.T / self.scale_[:, None]
+        if self.whiten:
+            matrix /= np.sqrt(np.where(variances > self.resolution_, variances, np.inf))
+        extremes = np.append(variances, self.scale_**2)
+        single = bool(
+            blocks.dtype == SINGLE
+            and all(variances >= _SINGLE_RANGE * variances[:1])
+            and all((SINGLE_VARIANCES[0] < extremes) & (extremes < SINGLE_VARIANCES[1]))
+        )
+        centre, matrix = map(blocks.kernels.to_device, (self.mean_, matrix))
+        return blocks.map(
+            partial(pca.project, centre=centre, matrix=matrix, single=single, dtype=blocks.dtype)
+        )
+
+    def inverse_transform(self, X: Any) -> PerRow:
+        """The rows, in the span of the components, whose scores are `X`."""
+        check_is_fitted(self)
+        data, matrix = as_input(X), self.components_ * self.scale_
+        if data.shape[1] != len(matrix):
+            raise ValueError(
+                f"X has {data.shape[1]} columns, but PCA has {len(matrix)} components."
+            )
+        if self.whiten:
+            matrix *= np.sqrt(self.explained_variance_[:, None])
+        blocks = self._blocks(data, matrix.shape[1])
+        mean, matrix = map(blocks.kernels.to_device, (self.mean_, matrix))
+        return blocks.map(partial(_restore, mean=mean, matrix=matrix, dtype=blocks.dtype))
+
+    def score_samples(self, X: Any) -> PerRow:
+        """Each row's float64 log density under probabilistic PCA (Tipping and Bishop)."""
+        blocks, gaussian = self._open_gaussian(self._input(X, reset=False))
+        return blocks.map(partial(mixture.log_densities, gaussians=gaussian))
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The mean of `score_samples`."""
+        total, count = mixture.log_likelihood(*self._open_gaussian(self._input(X, reset=False)))
+        return total / count
+
+    @serial_blas()
+    def get_covariance(self) -> np.ndarray:
+        """The model's covariance, in the units of X. With `whiten` it follows scikit-learn's."""
+        check_is_fitted(self)
+        variances, noise = self.explained_variance_, self.noise_variance_
+        excess = np.maximum(variances - noise, 0) * (variances if self.whiten else 1)
+        loadings = self.components_ * self.scale_ * np.sqrt(excess[:, None])
+        return loadings.T @ loadings + np.diag(noise * self.scale_**2)
+
+    @serial_blas()
+    def get_precision(self) -> np.ndarray:
+        """The inverse of `get_covariance`."""
+        return np.linalg.inv(self.get_covariance())
+
+    def to_sklearn(self) -> Any:
+        """The same fitted model as a `sklearn.decomposition.PCA`."""
+        from sklearn import decomposition
+
+        if self.standardize:
+            raise ValueError("scikit-learn's PCA has no standardize=True.")
+        model = self._as_sklearn(decomposition.PCA)
+        for name in ("scale_", "resolution_", "scatter_", "svd_solver_"):
+            delattr(model, name)
+        return model.set_params(svd_solver=self.svd_solver.replace("gram", "full"))
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.components_)
+
+    def _request(self, shape: tuple[int, int], solver: str) -> pca.Request:
+        wanted: Any = self.n_components
+        rank, least = min(shape), int(solver in ("arpack", "randomized"))
+        if wanted is None:
+            wanted = max(rank - (solver == "arpack"), 1)
+        if isinstance(wanted, Integral):
+            wanted = int(wanted)
+            if not least <= wanted <= rank:
+                raise ValueError(
+                    f"n_components={wanted} must be between {least} and min(n_samples, n_features)"
+                    f"={rank} with svd_solver={solver!r}"
+                )
+        elif wanted == "mle" and shape[0] < shape[1]:
+            raise ValueError("n_components='mle' is only supported if n_samples >= n_features")
+        return pca.Request(
+            wanted,
+            self.svd_solver,
+            self.standardize,
+            self.whiten,
+            self.tol,
+            self.iterated_power,
+            self.n_oversamples,
+        )
+
+    def _store(self, solution: pca.Solution, blocks: Blocks) -> Self:
+        spectrum, frame = solution.spectrum, solution.spectrum.frame
+        axes, freedom = spectrum.axes, max(frame.count - 1, 1)
+        for axis in axes:
+            axis *= np.sign(axis[np.abs(axis).argmax()])
+        self.components_, self.n_components_ = axes, len(axes)
+        self.mean_, self.scale_, self.n_samples_ = frame.mean, frame.scale, frame.count
+        self.explained_variance_ = spectrum.kept / freedom
+        self.explained_variance_ratio_ = spectrum.kept / (frame.squares.sum() or 1)
+        self.singular_values_ = np.sqrt(spectrum.kept)
+        self.noise_variance_ = spectrum.rest / freedom
+        self.resolution_ = spectrum.resolution(blocks.dtype) / freedom
+        self.scatter_ = None if solution.moments is None else solution.moments.scatter[0]
+        self.svd_solver_, self.backend_ = solution.solver, blocks.kernels.name
+        return self
+
+    def _open_gaussian(self, data: Input) -> tuple[Blocks, Gaussians]:
+        if sparse.issparse(data.data):
+            raise TypeError("PCA cannot score sparse rows. Convert them with X.toarray().")
+        blocks = self._blocks(data, data.shape[1] / 2)
+        kernels, xp = blocks.kernels, blocks.kernels.xp
+        covariance = self.get_covariance()
+        least = _LEAST_SHARE * (np.trace(covariance / self.scale_**2) or 1) * self.scale_**2
+        for padding in (0 * least, least):
+            padded = kernels.to_device((covariance + np.diag(padding))[None])
+            if xp.isfinite(factors := kernels.whiteners(padded)).all():
+                break
+        model = Mixture(xp.ones(1), kernels.to_device(self.mean_[None]), padded, factors)
+        return blocks, model.gaussians(xp, blocks.dtype)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        tags.input_tags.sparse = True
+        return tags
+
+
+def _restore(block: Block, mean: Array, matrix: Array, dtype: np.dtype) -> Array:
+    rows = pca.project(block, block.kernels.xp.zeros(len(matrix)), matrix, False, dtype)
+    rows += mean
+    return rows
