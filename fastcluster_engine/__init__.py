@@ -30,7 +30,6 @@ _HOMES = {
     "KMeans": "estimators.kmeans",
     "MiniBatchKMeans": "estimators.minibatch",
     "GaussianMixture": "estimators.mixture",
-    "KMeans": "estimators.kmeans",
     "PCA": "estimators.pca",
     "available_backends": "backends",
     "kmeans_plusplus": "estimators.plusplus",
