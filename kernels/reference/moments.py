@@ -15,8 +15,11 @@ from fastcluster_engine.kernels.protocol.moments import (
     Posterior,
     Tally,
 )
-from fastcluster_engine.kernels.protocol.rows import Array
+from fastcluster_engine.kernels.protocol.rows import Array, RowKernels, Rows
 from fastcluster_engine.kernels.reference.rows import PlainRows, ReferenceRows
+
+_SAMPLED = 251
+"""A prime, so that the spacing seldom falls in step with a pattern in the rows."""
 
 
 @serial_blas()
@@ -27,6 +30,14 @@ def whiteners(covariances: np.ndarray) -> np.ndarray:
         lower, failed = lapack.dpotrf(covariance.T, lower=True)
         factor[:] = np.nan if failed else lapack.dtrtri(lower, lower=True, overwrite_c=True)[0].T
     return factors
+
+
+@np.errstate(all="ignore")
+def rough_mean(kernels: RowKernels, rows: Rows) -> np.ndarray:
+    """A point to gather moments about, from evenly spaced rows. It is exact in constant columns."""
+    n = rows.shape[0]
+    sample = kernels.take(rows, np.arange(0, n, -(-n // _SAMPLED)))
+    return sample[0] + (sample - sample[0]).mean(axis=0)
 
 
 def stacked_triangle(xp: Any, pieces: Iterable[Array]) -> Array:

@@ -1,23 +1,180 @@
 """Mixtures and PCA on the CPU."""
 
+from functools import partial
+from itertools import pairwise
 from typing import Any
 
-from fastcluster_engine.kernels.cpu.rows import CpuRows
-from fastcluster_engine.kernels.reference.moments import ReferenceMoments, whiteners
-from fastcluster_engine.kernels.reference.rows import PlainRows
+import numpy as np
+
+from fastcluster_engine.kernels.cpu import pool
+from fastcluster_engine.kernels.cpu.moments import em, products, sparse
+from fastcluster_engine.kernels.cpu.moments.densities import Chunk, Model, describe
+from fastcluster_engine.kernels.cpu.moments.folding import add_in_place, fold, summing_spans
+from fastcluster_engine.kernels.cpu.moments.products import Run, in_strips, padded_centres
+from fastcluster_engine.kernels.cpu.moments.registers import per_register
+from fastcluster_engine.kernels.cpu.rows import CpuRows, DenseRows, read_cost
+from fastcluster_engine.kernels.cpu.scratch import aligned, round_up
+from fastcluster_engine.kernels.cpu.sparse.rows import SparseRows
+from fastcluster_engine.kernels.cpu.target import PANEL
+from fastcluster_engine.kernels.host.blas import serial_blas
+from fastcluster_engine.kernels.protocol.moments import (
+    Expectation,
+    Gaussians,
+    Moments,
+    Posterior,
+    Tally,
+)
+from fastcluster_engine.kernels.reference.moments import rough_mean, stacked_triangle, whiteners
+
+_NO_WEIGHTS = np.empty(0)
+_SUMMED_ROWS = 256
+"""Rows in a chunk of a scatter or a combination: a strip of them fills the first-level cache."""
+_PROJECTED_ROWS = 48
+_SHARED_FROM = 768
+"""The width from which threads share out one scatter's columns, and do not each hold a scatter."""
+_FACTORED_VALUES = 2**15
+"""Values in a piece of rows that LAPACK's unblocked QR goes over within the cache."""
 
 
-def _plain(name: str) -> Any:
-    def method(_: Any, rows: Any, *rest: Any, **named: Any) -> Any:
-        block = rows.matrix if hasattr(rows, "matrix") else rows.block
-        return getattr(ReferenceMoments(), name)(PlainRows(block, False), *rest, **named)
+def _model(gaussians: Gaussians) -> Model:
+    if gaussians.packed is None:
+        gaussians.packed = Model.of(gaussians)
+    return gaussians.packed
 
-    return method
+
+def _source(rows: DenseRows, dtype: np.dtype) -> np.ndarray:
+    return rows.source if dtype == np.float32 else rows.source64
+
+
+def _product_cost(d: int, m: float, dtype: np.dtype) -> float:
+    return read_cost(d) + d * max(m / per_register(dtype), 1) / 2
 
 
 class CpuMoments(CpuRows):
     """Implements `MomentKernels`."""
 
-    em, posterior, moments = _plain("em"), _plain("posterior"), _plain("moments")
-    project, combine, triangle = _plain("project"), _plain("combine"), _plain("triangle")
-    whiteners = staticmethod(whiteners)
+    def em(
+        self, rows: DenseRows, weights: np.ndarray | None, gaussians: Gaussians, tally: Tally
+    ) -> Expectation:
+        model, (n, d) = _model(gaussians), rows.shape
+        plan, source = em.Plan.of(tally, model), _source(rows, gaussians.arithmetic)
+        shape = em.totals_shape(model.k, d, tally.diagonal)
+        given = _NO_WEIGHTS if weights is None else weights
+
+        def task(own: Any, start: int, stop: int) -> np.ndarray:
+            totals = aligned(shape, np.float64)
+            # The log-likelihood rides in a spare place, to be merged with the rest.
+            totals[0, 0, -1] = em.step(source, start, stop, given, model, plan, *own, totals)
+            return totals
+
+        cost = model.cost + em.queued_cost(tally)
+        totals = fold(
+            task,
+            summing_spans(n, cost, shape[0] * shape[1] * shape[2], model.chunk_rows),
+            self.threads,
+            lambda: (Chunk.for_model(model), em.Queues.make(model, tally)),
+        )
+        return Expectation(float(totals[0, 0, -1]), em.as_moments(totals, plan.centres, d))
+
+    def posterior(self, rows: DenseRows, gaussians: Gaussians, dtype: np.dtype | None) -> Posterior:
+        model, n, source = _model(gaussians), rows.shape[0], _source(rows, gaussians.arithmetic)
+        shares = np.empty((0 if dtype is None else n, model.k), dtype or gaussians.arithmetic)
+        out = np.empty(n, np.int64), np.empty(n), shares
+        pool.run(
+            lambda chunk, start, stop: describe(source, start, stop, model, chunk, out),
+            pool.spans(n, model.cost, self.threads, model.chunk_rows),
+            self.threads,
+            partial(Chunk.for_model, model),
+        )
+        return Posterior(out[0], out[1], None if dtype is None else shares)
+
+    def whiteners(self, covariances: np.ndarray) -> np.ndarray:
+        return whiteners(covariances)
+
+    def moments(
+        self, rows: Any, weights: np.ndarray | None, arithmetic: np.dtype, diagonal: bool = False
+    ) -> Moments:
+        if isinstance(rows, SparseRows):
+            return sparse.moments(rows, self.threads)
+        (n, d), source = rows.shape, rows.source
+        centre, shape = padded_centres(rough_mean(self, rows)), em.totals_shape(1, d, diagonal)
+        given = _NO_WEIGHTS if weights is None else weights
+        cost = _product_cost(d, 0 if diagonal else d / 2, arithmetic)
+        scratch = partial(Run.make, min(n, _SUMMED_ROWS), d, arithmetic)
+
+        def add(totals: np.ndarray, run: Run, start: int, stop: int, begin: int, end: int) -> Any:
+            run.head[:] = 0
+            products.scatter(
+                source, (start, stop, begin, end), given, centre, run, totals[em.HEAD :]
+            )
+            if begin == 0:
+                add_in_place(totals[: em.HEAD], run.head)
+            return totals
+
+        def whole(run: Run, start: int, stop: int) -> np.ndarray:
+            return add(aligned(shape[1:], np.float64), run, start, stop, 0, 0 if diagonal else d)
+
+        if diagonal or d < _SHARED_FROM:
+            cuts = summing_spans(n, cost, shape[1] * shape[2], _SUMMED_ROWS)
+            totals = fold(whole, cuts, self.threads, scratch)
+        else:
+            totals, columns = aligned(shape[1:], np.float64), self._equal_areas(d, arithmetic)
+            runs = {begin: scratch() for begin, _ in columns}
+            for span in pool.spans(n, cost / len(columns), 1, _SUMMED_ROWS):
+                pool.run(
+                    lambda _, begin, end, span=span: add(totals, runs[begin], *span, begin, end),  # type: ignore[misc]
+                    columns,
+                    self.threads,
+                )
+        return em.as_moments(totals[None], centre[None], d)
+
+    def _equal_areas(self, d: int, dtype: np.dtype) -> list[tuple[int, int]]:
+        """A range of an upper triangle's columns for each thread, cut between strips."""
+        strip, shares = 2 * per_register(dtype), np.arange(self.threads) / self.threads
+        cuts = {int(d * share**0.5 / strip + 0.5) * strip for share in shares}
+        return list(pairwise([*sorted(cut for cut in cuts if cut < d), d]))
+
+    def project(
+        self, rows: Any, centre: np.ndarray, matrix: np.ndarray, dtype: np.dtype
+    ) -> np.ndarray:
+        if isinstance(rows, SparseRows):
+            return sparse.project(rows, centre, matrix, dtype, self.threads)
+        (n, d), m, source = rows.shape, matrix.shape[1], rows.source
+        strips, origin, out = in_strips(matrix), padded_centres(centre), np.empty((n, m), dtype)
+        sums = _PROJECTED_ROWS + PANEL, len(strips) * strips.shape[2]
+        pool.run(
+            lambda own, *span: products.project(source, span, origin, strips, *own, out),
+            pool.spans(n, _product_cost(d, m, matrix.dtype) + m, self.threads, _PROJECTED_ROWS),
+            self.threads,
+            lambda: (Run.make(_PROJECTED_ROWS, d, matrix.dtype), aligned(sums, matrix.dtype)),
+        )
+        return out
+
+    def combine(self, rows: Any, centre: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+        if isinstance(rows, SparseRows):
+            return sparse.combine(rows, centre, coefficients, self.threads)
+        (n, d), (_, m), dtype = rows.shape, coefficients.shape, coefficients.dtype
+        source, origin = rows.source, padded_centres(centre)
+        shape = d + PANEL, round_up(m, 2 * per_register(dtype))
+
+        def task(run: Run, start: int, stop: int) -> np.ndarray:
+            out = aligned(shape, np.float64)
+            products.combine(source, start, origin, in_strips(coefficients[start:stop]), run, out)
+            return out
+
+        cuts = summing_spans(n, _product_cost(d, m, dtype), shape[0] * shape[1])
+        scratch = partial(Run.make, min(n, _SUMMED_ROWS), d, dtype)
+        return fold(task, cuts, self.threads, scratch)[:d, :m]
+
+    @serial_blas()
+    def triangle(self, rows: Any, centre: np.ndarray) -> np.ndarray:
+        n, d = rows.shape
+        step = max(4 * d, _FACTORED_VALUES // d)
+
+        def task(_: Any, start: int, stop: int) -> np.ndarray:
+            firsts = range(start, stop, step)
+            pieces = (rows.take(np.arange(at, min(stop, at + step))) - centre for at in firsts)
+            return stacked_triangle(np, pieces)
+
+        cuts = pool.even_spans(n, d * (8 + d / 4), step)
+        return fold(task, cuts, self.threads, merge=lambda *both: stacked_triangle(np, both))

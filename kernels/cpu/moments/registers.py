@@ -1,0 +1,127 @@
+"""Vectors sized by an array's type, so that one kernel's source serves float32 and float64.
+
+A *group* is two registers' worth of rows, one to a lane.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numba import types
+
+from fastcluster_engine.kernels.cpu.simd import (
+    I64,
+    Vector,
+    broadcast,
+    call,
+    instruction,
+    pointer,
+    suffix,
+)
+from fastcluster_engine.kernels.cpu.target import FLOATS
+
+
+def per_register(dtype: Any) -> int:
+    """How many values of a NumPy or Numba type fill a register."""
+    return 32 * FLOATS // (getattr(dtype, "bitwidth", 0) or 8 * np.dtype(dtype).itemsize)
+
+
+def fused(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    """Emit a * b + c."""
+    return call(builder, f"llvm.fmuladd.{suffix(a.type)}", a.type, a, b, c)
+
+
+@dataclass(frozen=True)
+class Memory:
+    """Emits accesses to a contiguous float array, converting to and from vectors of any float."""
+
+    context: Any
+    builder: Any
+    kind: Any
+    array: Any
+
+    def _place(self, at: Any, plus: int, lanes: int) -> Any:
+        at = self.builder.add(at, I64(plus))
+        first = pointer(self.context, self.builder, self.kind, self.array, at, lanes)
+        vector = self.context.get_value_type(Vector(self.kind.dtype, lanes))
+        return self.builder.bitcast(first, vector.as_pointer())
+
+    def _as(self, value: Any, vector: Any) -> Any:
+        if value.type == vector:
+            return value
+        widens = vector.element.intrinsic_name == "f64"
+        return (self.builder.fpext if widens else self.builder.fptrunc)(value, vector)
+
+    def load(self, vector: Any, at: Any, plus: int = 0) -> Any:
+        """Consecutive elements from `at + plus`."""
+        return self._as(self.builder.load(self._place(at, plus, vector.count), align=1), vector)
+
+    def spread(self, vector: Any, at: Any, plus: int = 0) -> Any:
+        """One element in every lane."""
+        at = self.builder.add(at, I64(plus))
+        value = self.builder.load(pointer(self.context, self.builder, self.kind, self.array, at))
+        lanes = broadcast(self.builder, value, vector.count)
+        return self._as(lanes, vector)
+
+    def store(self, value: Any, at: Any, plus: int = 0) -> None:
+        place = self._place(at, plus, value.type.count)
+        self.builder.store(self._as(value, place.type.pointee), place, align=1)
+
+    def add(self, value: Any, at: Any, plus: int = 0) -> None:
+        place = self._place(at, plus, value.type.count)
+        old = self.builder.load(place, align=1)
+        self.builder.store(self.builder.fadd(old, self._as(value, old.type)), place, align=1)
+
+
+@instruction
+def register_lanes(array: Any) -> Any:
+    """How many of an array's values fill a register: a constant."""
+    return types.int64, lambda *_: I64(per_register(array.dtype))
+
+
+@instruction
+def load_group(array: Any, at: Any, like: Any) -> Any:
+    """As many elements as a group of the array `like` has, in that one's type."""
+    vector = Vector(like.dtype, 2 * per_register(like.dtype))
+
+    def emit(context: Any, builder: Any, values: Any, at: Any, _: Any) -> Any:
+        return Memory(context, builder, array, values).load(context.get_value_type(vector), at)
+
+    return vector, emit
+
+
+@instruction
+def load_like(array: Any, at: Any, like: Any) -> Any:
+    """Consecutive elements, as a vector of the kind of `like`."""
+    return like, lambda context, builder, values, at, other: Memory(
+        context, builder, array, values
+    ).load(other.type, at)
+
+
+@instruction
+def fill_group(value: Any, like: Any) -> Any:
+    """A value in every lane of a group of the array `like`."""
+    vector = Vector(like.dtype, 2 * per_register(like.dtype))
+    return vector, lambda context, builder, number, _: broadcast(
+        builder, context.cast(builder, number, value, like.dtype), vector.lanes
+    )
+
+
+@instruction
+def store_as(array: Any, at: Any, vector: Any) -> Any:
+    """Overwrite consecutive elements, converting the vector to their type."""
+    return types.void, lambda context, builder, values, at, value: Memory(
+        context, builder, array, values
+    ).store(value, at)
+
+
+@instruction
+def doubled(vector: Any) -> Any:
+    """A vector of either float type as float64."""
+    result = Vector(types.float64, vector.lanes)
+    return (
+        result,
+        lambda context, builder, value: (
+            value if result == vector else builder.fpext(value, context.get_value_type(result))
+        ),
+    )
