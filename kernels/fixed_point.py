@@ -25,6 +25,7 @@ class FixedPoint:
     factors: np.ndarray
     """(d + 1,) powers of two."""
     words: int
+    """At least two."""
     bits: int
 
     @classmethod
@@ -35,7 +36,7 @@ class FixedPoint:
         bits = min(_MOST_BITS, 62 - count.bit_length())
         top = np.maximum(np.frexp(largest)[1], _LOWEST_EXPONENT)
         span = int((top - np.frexp(np.minimum(smallest, largest))[1]).max()) + precision
-        return cls(np.ldexp(1.0, bits - top), min(max(-(-span // bits), 1), MOST_WORDS), bits)
+        return cls(np.ldexp(1.0, bits - top), min(max(-(-span // bits), 2), MOST_WORDS), bits)
 
     def encode(self, terms: np.ndarray) -> np.ndarray:
         """(n, d + 1) float64 as (n, words, d + 1) int64."""

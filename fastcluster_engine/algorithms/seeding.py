@@ -22,6 +22,9 @@ from fastcluster_engine.kernels.protocol.kmeans import Centres, Draw
 _PER_CENTRE = 16
 """Rows in each draw for each centre: fitted so that the seeds match those chosen from all rows."""
 _FEWEST = 4096
+_MOST_VALUES = 2**21
+"""Wide rows are drawn in smaller numbers, down to two for each centre, to bound their memory."""
+_FEWEST_WIDE = 512
 _ROUGH_TRIALS = 2
 _GROWTH = 2
 """A batch of trials adds one centre for every so many chosen, so that few are rejected."""
@@ -44,7 +47,8 @@ def random_rows(blocks: Blocks, k: int, rng: np.random.Generator) -> Seeds:
 
 def plusplus(blocks: Blocks, k: int, rng: np.random.Generator, trials: int | None = None) -> Seeds:
     """Greedy k-means++: each centre is the best of `trials` rows drawn by cost."""
-    kernels, size = blocks.kernels, max(_FEWEST, _PER_CENTRE * k)
+    kernels, affordable = blocks.kernels, max(_MOST_VALUES // blocks.shape[1], _FEWEST_WIDE, 2 * k)
+    size = min(max(_FEWEST, _PER_CENTRE * k), affordable)
     if blocks.shape[0] <= 2 * size:
         numbers = np.arange(blocks.shape[0])
         rows, weights = blocks.fetch(numbers)
@@ -65,6 +69,7 @@ def _candidates(
     standing = np.maximum(weights, heavy_cut)
     picked = _greedy(kernels, rows, standing, weights, k, _ROUGH_TRIALS, rng)
     rough = Centres(kernels.to_device(rows[picked]))
+    del rows
     costly, costly_cut = _sample(_draw(blocks, rough, key, size + 1))
 
     numbers = np.union1d(heavy, costly)

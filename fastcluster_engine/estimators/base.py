@@ -1,6 +1,7 @@
 """What every front end shares: opening the input on a backend, and seeds."""
 
 from copy import copy
+from functools import cache
 from numbers import Integral
 from typing import Any
 
@@ -9,7 +10,12 @@ from scipy.sparse import issparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import (
+    _check_n_features,
+    _get_feature_names,
+    check_is_fitted,
+    validate_data,
+)
 
 from fastcluster_engine.backends import choose_kernels
 from fastcluster_engine.blocks.inputs import Input, as_input
@@ -21,6 +27,7 @@ BACKEND_CONSTRAINTS: dict[str, Any] = {
     "n_threads": [Interval(Integral, 1, None, closed="left"), None],
 }
 PROGRESS_CONSTRAINTS: dict[str, Any] = {"callback": [callable, None], "verbose": ["verbose"]}
+_NAMES_SHOWN = 10
 
 
 def generator(random_state: Any) -> np.random.Generator:
@@ -36,6 +43,11 @@ class Estimator(BaseEstimator):
     backend: str
     n_threads: int | None
 
+    @classmethod
+    @cache
+    def _get_param_names(cls) -> list[str]:
+        return super()._get_param_names()  # Inspecting the signature costs much of a small fit.
+
     def __getstate__(self) -> dict[str, Any]:
         return {name: on_host(value) for name, value in super().__getstate__().items()}
 
@@ -43,9 +55,26 @@ class Estimator(BaseEstimator):
         """Check the shape of `X`, and record its columns or hold it to the recorded ones."""
         if not reset:
             check_is_fitted(self)
+            self._require_order(X)
         data = as_input(X, issparse(X) and self.__sklearn_tags__().input_tags.sparse)
-        validate_data(self, data.described(X), reset=reset, skip_check_array=True)
+        if type(X) is np.ndarray and not hasattr(self, "feature_names_in_"):
+            _check_n_features(self, X, reset)  # Looking for names costs more than a small predict.
+        else:
+            validate_data(self, data.described(X), reset=reset, skip_check_array=True)
         return data
+
+    def _require_order(self, X: Any) -> None:
+        """scikit-learn refuses reordered columns too, but without naming them."""
+        if hasattr(self, "feature_names_in_") and (names := _get_feature_names(X)) is not None:
+            fitted, given = self.feature_names_in_.tolist(), names.tolist()
+            if fitted != given and sorted(fitted) == sorted(given):
+                moved = [pair for pair in zip(fitted, given, strict=True) if pair[0] != pair[1]]
+                expected, found = map(list, zip(*moved[:_NAMES_SHOWN], strict=True))
+                raise ValueError(
+                    "The feature names should match those that were passed during fit.\n"
+                    "Feature names must be in the same order as they were in fit.\n"
+                    f"Where the fit had {expected}, X has {found}."
+                )
 
     def _blocks(
         self, data: Input, work: float, sample_weight: Any = None, unit: bool = False

@@ -86,6 +86,21 @@ def _at_column(builder: Any, addresses: Any, column: Any, kind: str) -> list[Any
     return [builder.add(address, offset) for address in _lanes(builder, addresses)]
 
 
+def _transpose(builder: Any, a: Any, b: Any, c: Any, d: Any) -> list[Any]:
+    """Transpose each 4 x 4 block that four vectors make."""
+    lanes = a.type.count
+
+    def mix(x: Any, y: Any, pattern: tuple[int, ...]) -> Any:
+        picks = [base + i % 4 + lanes * (i // 4) for base in range(0, lanes, 4) for i in pattern]
+        return shuffle(builder, x, y, picks)
+
+    return [
+        mix(mix(a, b, pairs), mix(c, d, pairs), halves)
+        for pairs in ((0, 4, 1, 5), (2, 6, 3, 7))
+        for halves in ((0, 1, 4, 5), (2, 3, 6, 7))
+    ]
+
+
 @instruction
 def load_run(like: Any, address: Any, at: Any, lanes: int) -> Any:
     """Consecutive values of the row at `address`, from column `at`."""
@@ -118,24 +133,26 @@ def load_four_columns(like: Any, addresses: Any, at: Any) -> Any:
     result = types.UniTuple(Vector(types.int32 if words else types.float64, lanes), 4)
 
     def emit(context: Any, builder: Any, _: Any, rows: Any, at: Any) -> Any:
-        def mix(a: Any, b: Any, pattern: tuple[int, ...]) -> Any:
-            picks = [
-                base + i % 4 + lanes * (i // 4) for base in range(0, lanes, 4) for i in pattern
-            ]
-            return shuffle(builder, a, b, picks)
-
         four = ir.VectorType(_element(kind), 4)
         runs = [_read(builder, start, four) for start in _at_column(builder, rows, at, kind)]
-        a, b, c, d = (join(builder, runs[first::4]) for first in range(4))
-        columns = [
-            mix(mix(a, b, pairs), mix(c, d, pairs), halves)
-            for pairs in ((0, 4, 1, 5), (2, 6, 3, 7))
-            for halves in ((0, 1, 4, 5), (2, 3, 6, 7))
-        ]
+        columns = _transpose(builder, *(join(builder, runs[first::4]) for first in range(4)))
         values = columns if words else [_widen(builder, column, kind) for column in columns]
         return context.make_tuple(builder, result, values)
 
     return result, emit
+
+
+@instruction
+def store_four_columns(addresses: Any, at: Any, four: Any) -> Any:
+    """The reverse of `load_four_columns`, for int32 words."""
+
+    def emit(_: Any, builder: Any, rows: Any, at: Any, columns: Any) -> None:
+        runs = _transpose(builder, *(builder.extract_value(columns, i) for i in range(4)))
+        for row, start in enumerate(_at_column(builder, rows, at, "i4")):
+            run = shuffle(builder, runs[row % 4], runs[row % 4], range(row & -4, (row & -4) + 4))
+            builder.store(run, builder.inttoptr(start, run.type.as_pointer()), align=1)
+
+    return types.void, emit
 
 
 @instruction

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastcluster_engine.kernels.cpu import pool
+from fastcluster_engine.kernels.cpu.frame import Frame, frame_of
 from fastcluster_engine.kernels.cpu.simd import (
     fabs,
     fma,
@@ -30,6 +31,8 @@ from fastcluster_engine.kernels.cpu.target import DOUBLES
 from fastcluster_engine.kernels.jit import kernel
 from fastcluster_engine.kernels.protocol.rows import Columns, Survey
 
+_SAMPLE = 255
+"""The most rows from which a frame is set."""
 _BATCH = 32
 """Rows read at a time: a multiple of DOUBLES that stays in the first-level cache."""
 
@@ -50,6 +53,11 @@ class DenseRows:
         if isinstance(self.block, Columns):
             return sum(array.itemsize for array in self.block.arrays)
         return self.block.itemsize * self.block.shape[1]
+
+    @cached_property
+    def frame(self) -> Frame:
+        n = self.shape[0]
+        return frame_of(self.take(slice(None, None, n // min(_SAMPLE, n // 64 + 7) + 1)))
 
     @cached_property
     def source(self) -> np.ndarray:

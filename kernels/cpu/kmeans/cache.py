@@ -5,8 +5,13 @@ from typing import Any
 import numpy as np
 
 from fastcluster_engine.kernels.cpu.kmeans.work import Work
-from fastcluster_engine.kernels.cpu.loads import address_of, load_four_columns, prefetch_lanes
-from fastcluster_engine.kernels.cpu.simd import as_element, item, load, put, store
+from fastcluster_engine.kernels.cpu.loads import (
+    address_of,
+    load_four_columns,
+    prefetch_lanes,
+    store_four_columns,
+)
+from fastcluster_engine.kernels.cpu.simd import as_element, load, store
 from fastcluster_engine.kernels.cpu.target import FLOATS, LANES
 from fastcluster_engine.kernels.jit import inlined, part
 
@@ -18,12 +23,16 @@ def make_cache(rows: int, words: int) -> np.ndarray:
 
 @part
 def save_tile(work: Work, at: int, cache: np.ndarray) -> None:
-    """Write the lanes of `work.codes` to the tile's rows of `cache`."""
-    words = cache.shape[1]
-    for i in range(LANES):
-        row = item(work.numbers, at + i) * words
-        for j in range(words):
-            put(cache, row + j, item(work.codes, j * LANES + i))
+    """Write the lanes of `work.codes` to the tile's rows of `cache`, of four words or more."""
+    words, codes = cache.shape[1], work.codes
+    for half in range(0, LANES, FLOATS):
+        addresses = load(work.numbers, at + half, FLOATS) * (4 * words) + address_of(cache, 0)
+        for first in range(0, words, 4):
+            j = min(first, words - 4)  # The last four may overlap those before.
+            to = j * LANES + half
+            a, b = load(codes, to, FLOATS), load(codes, to + LANES, FLOATS)
+            c, d = load(codes, to + 2 * LANES, FLOATS), load(codes, to + 3 * LANES, FLOATS)
+            store_four_columns(addresses, j, (a, b, c, d))
 
 
 @inlined

@@ -11,8 +11,6 @@ from fastcluster_engine.kernels.cpu.target import AVX2, FLOATS, PANEL, VNNI
 
 CACHED_WORDS = {Bytes: byte_words, Shorts: short_words}
 _SPEEDUP = {Floats: 1.0, Shorts: 2.0 if VNNI else 1.0, Bytes: 4.0 if VNNI else 2.5}
-_SAMPLE = 255
-"""Rows from which the frame is set."""
 _IN_CACHE = 2**24
 """Bytes of rows that are read again from the processor's cache rather than from memory."""
 _BYTES_A_CYCLE = 5
@@ -63,8 +61,7 @@ def _may_pay(screen: type, rows: DenseRows, k: int, cached: bool) -> bool:
 
 def make_plan(rows: DenseRows, centres: np.ndarray, room: int = 0) -> Plan:
     """A plan for one pass, or for iterations that may keep `room` bytes a row."""
-    (n, width), k = rows.shape, len(centres)
-    sample = rows.take(slice(None, None, n // min(_SAMPLE, n // 64 + 7) + 1))
+    width, k = rows.shape[1], len(centres)
     words = room // 4 - 2  # Beside the label and the upper bound.
     shorts = words > short_words(width) and _may_pay(Shorts, rows, k, True)
     if shorts and k <= _FEW_CENTRES:
@@ -76,7 +73,7 @@ def make_plan(rows: DenseRows, centres: np.ndarray, room: int = 0) -> Plan:
     size = max(_GROUP_COST / pair_cost(screen, width), 1.5 * PANEL)
     groups = max(1, min(MOST_GROUPS, int(k / size), words))
     shorts &= room // 4 - 2 >= groups + short_words(width)
-    return Plan(make_layout(sample, centres, groups), room, screen, cached, shorts)
+    return Plan(make_layout(rows.frame, centres, groups), room, screen, cached, shorts)
 
 
 def reconsider(plan: Plan, steps: int, unpruned: float) -> None:

@@ -1,27 +1,24 @@
 """What stays fixed while centres move: the frame of the screens, and the centres' groups."""
 
-import math
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastcluster_engine.kernels.cpu.frame import Frame
 from fastcluster_engine.kernels.cpu.target import PANEL
 
 MOST_GROUPS = 16
 """A row's groups are sorted as two bytes."""
-_LARGEST_SCALE = 480
-"""As an exponent. Keeps the deciding distance's underflow below the screens' absolute error."""
 _POWER_STEPS = 3
 
 
 class Layout(NamedTuple):
-    """Screens see (x - origin) * scale, and see the centres in places sorted by group."""
+    """A `Frame`, and the centres in places sorted by group."""
 
     origin: np.ndarray
     scale: float
     length: float
-    """A typical row's length in the frame."""
     order: np.ndarray
     """int32: the centre at each place, then -1 up to a multiple of PANEL."""
     edges: np.ndarray
@@ -51,19 +48,9 @@ class Plan:
         return Plan, (self.layout, self.room, self.screen, self.cached, self.shorts)
 
 
-def make_layout(sample: np.ndarray, centres: np.ndarray, groups: int) -> Layout:
-    """Centre the frame on a sample of rows, by medians so that outliers cannot spoil it."""
-    k, middle = len(centres), len(sample) // 2
-    origin = np.partition(sample, middle, axis=0)[middle]
-    if not np.isfinite(origin).all():
-        origin = centres[0]
-    with np.errstate(all="ignore"):
-        moved = sample - origin
-        squares = np.sort(np.einsum("ij,ij->i", moved, moved))
-        size = math.sqrt(squares[middle] or squares[-1]) or np.abs(centres - origin).max()
-    length, exponent = math.frexp(size if 0 < size < np.inf else 1.0)
-    scale = math.ldexp(1.0, min(-exponent, _LARGEST_SCALE))
-
+def make_layout(frame: Frame, centres: np.ndarray, groups: int) -> Layout:
+    """Sort the centres into at most so many groups of neighbours."""
+    k, (origin, scale, length) = len(centres), frame
     order, edges = np.arange(-(-k // PANEL) * PANEL, dtype=np.int32), [0]
     order[k:] = -1
     group = np.zeros(k, np.int32)

@@ -45,15 +45,22 @@ class Ledger(NamedTuple):
 
 
 @inlined
+def _add_digit(ledger: Ledger, rest: Any, old: int, new: int, at: int) -> Any:
+    rounded = rest + _ROUNDER
+    digits = reinterpret(rounded, np.int64) - _ROUNDER_BITS
+    if old >= 0:
+        accumulate(ledger.words, old + at, 0 - digits)
+    if new >= 0:
+        accumulate(ledger.words, new + at, digits)
+    return (rest - (rounded - _ROUNDER)) * ledger.base
+
+
+@inlined
 def _add_digits(ledger: Ledger, rest: Any, old: int, new: int, j: int) -> None:
-    for word in range(ledger.words.shape[1]):
-        at, rounded = j + word * len(ledger.factors), rest + _ROUNDER
-        digits = reinterpret(rounded, np.int64) - _ROUNDER_BITS
-        if old >= 0:
-            accumulate(ledger.words, old + at, 0 - digits)
-        if new >= 0:
-            accumulate(ledger.words, new + at, digits)
-        rest = (rest - (rounded - _ROUNDER)) * ledger.base
+    width = len(ledger.factors)
+    rest = _add_digit(ledger, _add_digit(ledger, rest, old, new, j), old, new, j + width)
+    for word in range(2, ledger.words.shape[1]):  # Most data needs just the first two.
+        rest = _add_digit(ledger, rest, old, new, j + word * width)
 
 
 @part
