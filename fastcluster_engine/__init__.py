@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from fastcluster_engine.estimators.agglomerative import (
         AgglomerativeClustering as AgglomerativeClustering,
     )
+    from fastcluster_engine.estimators.bisecting import BisectingKMeans as BisectingKMeans
     from fastcluster_engine.estimators.dendrogram import plot_dendrogram as plot_dendrogram
     from fastcluster_engine.estimators.divisive import DivisiveClustering as DivisiveClustering
     from fastcluster_engine.estimators.kmeans import KMeans as KMeans
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "AgglomerativeClustering": "estimators.agglomerative",
     "DivisiveClustering": "estimators.divisive",
+    "BisectingKMeans": "estimators.bisecting",
     "KMeans": "estimators.kmeans",
     "MiniBatchKMeans": "estimators.minibatch",
     "GaussianMixture": "estimators.mixture",

@@ -43,6 +43,10 @@ _LOADABLE = {
     "DivisiveClustering": _Loadable("estimators.divisive", {"training_rows_": "nd"}),
     "GaussianMixture": _Loadable("estimators.mixture", {"weights_": "k", "means_": "kd"}),
     "PCA": _Loadable("estimators.pca", {"components_": "kd", "mean_": "d", "scale_": "d"}),
+    "BisectingKMeans": _Loadable(
+        "estimators.bisecting",
+        {"cluster_centers_": "kd", "_node_centres": "md", "_node_labels": "m", "_parents": "s"},
+    ),
     "KMeans": _Loadable("estimators.kmeans", {"cluster_centers_": "kd"}),
     "MiniBatchKMeans": _Loadable(
         "estimators.minibatch", {"cluster_centers_": "kd", "_centres": "kd", "_counts": "k"}

@@ -1,7 +1,8 @@
 """The `cuda` backend, assembled from its families of kernels."""
 
 from fastcluster_engine.kernels.cuda.rows import CudaRows
+from fastcluster_engine.kernels.reference.halving import ComposedHalving
 
 
-class CudaKernels(CudaRows):
+class CudaKernels(ComposedHalving, CudaRows):
     """The `cuda` backend."""

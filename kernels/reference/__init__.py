@@ -1,9 +1,10 @@
 """The specification: every kernel in plain NumPy and float64."""
 
+from fastcluster_engine.kernels.reference.halving import ComposedHalving
 from fastcluster_engine.kernels.reference.kmeans import ReferenceKMeans
 from fastcluster_engine.kernels.reference.moments import ReferenceMoments
 from fastcluster_engine.kernels.reference.pairs import ReferencePairs
 
 
-class ReferenceKernels(ReferenceKMeans, ReferenceMoments, ReferencePairs):
+class ReferenceKernels(ReferenceKMeans, ComposedHalving, ReferenceMoments, ReferencePairs):
     """The `reference` backend."""

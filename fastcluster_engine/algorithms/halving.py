@@ -1,0 +1,164 @@
+"""Lloyd's algorithm for two centres in each of many leaves of a tree, all in the same passes."""
+
+import operator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from fastcluster_engine.algorithms.clusters import coarse, sum_by_label
+from fastcluster_engine.algorithms.lloyd import no_sums
+from fastcluster_engine.blocks.protocol import Block, Blocks, States
+from fastcluster_engine.kernels.fixed_point import FixedPoint
+from fastcluster_engine.kernels.protocol.kmeans import Centres, LloydState, Sums
+from fastcluster_engine.kernels.protocol.rows import Array
+
+
+@dataclass(frozen=True)
+class Tree:
+    """Node 0 is the root, and split s divides the node `parents[s]` into 2s + 1 and 2s + 2."""
+
+    centres: np.ndarray
+    """Each node's, in float64."""
+    parents: np.ndarray
+
+    def split(self, leaves: np.ndarray, centres: np.ndarray) -> "Tree":
+        return Tree(np.concatenate((self.centres, centres)), np.concatenate((self.parents, leaves)))
+
+    def places(self, nodes: np.ndarray) -> np.ndarray:
+        """For each node, its int32 place among `nodes`, or -1."""
+        places = np.full(len(self.centres), -1, np.int32)
+        places[nodes] = np.arange(len(nodes))
+        return places
+
+    def descend(self, block: Block) -> Array:
+        """Each row's leaf: from the root, it goes to the nearer child each time."""
+        kernels, xp = block.kernels, block.kernels.xp
+        nodes, splits = xp.zeros(block.rows.shape[0], np.int32), self.places(self.parents)
+        splits, children = kernels.to_device(splits), Centres(kernels.to_device(self.centres[1:]))
+        while (groups := splits.take(nodes)).max() >= 0:
+            labels = kernels.halve(block.rows, None, groups, children, None, None).labels
+            nodes = xp.where(labels < 0, nodes, labels + 1)
+        return nodes
+
+
+@dataclass(frozen=True)
+class Place:
+    """A block's state: where its rows are in a tree of `size` nodes, and in the splits under way."""
+
+    size: int
+    nodes: Array
+    squares: Array = None
+    """Each row's squared distance from its leaf's centre, until the next splits begin."""
+    number: int = -1
+    """That of the step that left `groups` and `halves`."""
+    groups: Array | None = None
+    halves: LloydState | None = None
+
+
+def place_in(tree: Tree, block: Block, kept: Place | None) -> Place:
+    """The block's state, rebuilt if it was lost or is of another tree."""
+    if kept is not None and kept.size == len(tree.centres):
+        return kept
+    return Place(len(tree.centres), tree.descend(block))
+
+
+def measured(tree: Tree, block: Block, kept: Place | None) -> Place:
+    """`place_in`, with the squared distances."""
+    place = place_in(tree, block, kept)
+    if place.squares is not None:
+        return place
+    centres = Centres(block.kernels.to_device(tree.centres))
+    squares = block.kernels.rounded_distances(block.rows, centres, place.nodes)
+    return Place(place.size, place.nodes, squares)
+
+
+class Halving:
+    """One run, in which the leaf `leaves[g]` has the centres 2g and 2g + 1."""
+
+    def __init__(
+        self, blocks: Blocks, states: States, scale: FixedPoint, tree: Tree, leaves: np.ndarray
+    ) -> None:
+        self._blocks, self._states, self._leaves = blocks, states, leaves
+        self._step = _Step(tree, tree.places(leaves), Centres(None), scale, 0)
+        self._sums: Sums | None = None
+
+    def converge(self, centres: np.ndarray, tolerance: float, limit: int) -> np.ndarray:
+        """Move each pair of centres until its squared shift is within `tolerance`."""
+        kernels, centres = self._blocks.kernels, centres.copy()
+        live = np.arange(len(centres))
+        for _ in range(limit):
+            sums, before = self._assign(centres.copy()), centres[live]
+            some = Sums(sums.words[kernels.to_device(live)], sums.scale)
+            means = kernels.means(some, kernels.to_device(before), self._blocks.unit)
+            centres[live] = after = kernels.to_host(means.centres)
+            moves = (after - before).reshape(len(live) // 2, -1)
+            live = live[(np.einsum("ij,ij->i", moves, moves) > tolerance).repeat(2)]
+            if not len(live):
+                break
+        return centres
+
+    def weights(self) -> np.ndarray:
+        """The weight of each centre's rows at the last assignment, of shape (leaves, 2)."""
+        assert self._sums is not None
+        words = self._blocks.kernels.to_host(self._sums.words[:, :, -1:])
+        return self._sums.scale.decode(words).reshape(-1, 2)
+
+    def gains(self, centres: np.ndarray) -> np.ndarray:
+        """The inertia that each leaf saves by its split, if `centres` are the last means."""
+        weights, gaps = self.weights(), centres[::2] - centres[1::2]
+        shares = weights[:, 0] / np.maximum(weights.sum(axis=1), 5e-324)
+        return coarse(shares * weights[:, 1] * np.einsum("ij,ij->i", gaps, gaps))
+
+    def finish(self, centres: np.ndarray) -> tuple[Tree, np.ndarray]:
+        """Split by these centres. Returns the new tree, and each new node's rows and inertia."""
+        self._assign(centres)
+        grown = self._step.tree.split(self._leaves, centres)
+        return grown, self._states.fold(partial(self._step.grow, grown=grown), operator.add, None)
+
+    def _assign(self, centres: np.ndarray) -> Sums:
+        last = self._step
+        moved = Centres(self._blocks.kernels.to_device(centres), last.centres.values)
+        self._step = _Step(last.tree, last.groups, moved, last.scale, last.number + 1)
+        self._sums = self._states.fold(self._step, Sums.merge, self._sums)
+        return self._sums
+
+
+@dataclass(frozen=True)
+class _Step:
+    tree: Tree
+    groups: np.ndarray
+    """Each node's group, or -1."""
+    centres: Centres
+    scale: FixedPoint
+    number: int
+
+    def __call__(self, block: Block, kept: Place | None, sums: Sums | None) -> tuple[Place, Sums]:
+        place = self._after(block, kept, self.number - 1, self.centres.previous)
+        sums = sums or no_sums(block.kernels, len(self.centres.values), self.scale)
+        given = block.rows, block.weights, place.groups, self.centres, sums, place.halves
+        halves = block.kernels.halve(*given)
+        return Place(place.size, place.nodes, None, self.number, place.groups, halves), sums
+
+    def grow(
+        self, block: Block, kept: Place | None, totals: np.ndarray | None, grown: Tree
+    ) -> tuple[Place, np.ndarray]:
+        kernels, place = block.kernels, self._after(block, kept, self.number, self.centres.values)
+        assert place.halves is not None
+        labels = place.halves.labels
+        nodes = kernels.xp.where(labels < 0, place.nodes, labels + place.size)
+        place = measured(grown, block, Place(len(grown.centres), nodes))
+        costs = place.squares if block.weights is None else place.squares * block.weights
+        count = len(self.centres.values)
+        found = np.stack([sum_by_label(kernels, labels, values, count) for values in (None, costs)])
+        return place, found if totals is None else totals + found
+
+    def _after(self, block: Block, kept: Place | None, number: int, points: Array | None) -> Place:
+        """The state that step `number` left, whose centres were `points`. Step 0 has none."""
+        place = place_in(self.tree, block, kept)
+        if place.number == number:
+            return place
+        groups, halves = block.kernels.to_device(self.groups).take(place.nodes), None
+        if points is not None:  # Lost, though its rows are in the sums.
+            halves = block.kernels.halve(block.rows, None, groups, Centres(points), None, None)
+        return Place(place.size, place.nodes, None, number, groups, halves)
