@@ -50,6 +50,16 @@ def result_type(values: np.dtype) -> np.dtype:
     return np.dtype(np.float32 if values.type is np.float32 else np.float64)
 
 
+def require_type(block: Any, stated: np.dtype) -> None:
+    """Refuse a block that has more precision than the type stated for all of X."""
+    found = common_type(block)
+    if result_type(stated) != np.float32 or np.can_cast(found, np.float32):
+        return
+    # Integers with nulls arrive as float64 with NaN, which the survey names by row and column.
+    if sparse.issparse(block) or bool(np.isfinite(block).all()):
+        raise ValueError(f"X has the type {stated}, but a block of it has {found}.")
+
+
 def row_bytes(block: Any) -> int:
     """What a row of the block takes in memory."""
     if isinstance(block, Columns):

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from fastcluster_engine.backends import choose_kernels
 from fastcluster_engine.blocks.arrays import as_block
 from fastcluster_engine.blocks.memory import MemoryBlocks
+from fastcluster_engine.blocks.outputs import is_lazy
 from fastcluster_engine.blocks.protocol import Blocks
 from fastcluster_engine.blocks.sparse import SparseBlocks, as_csr
 from fastcluster_engine.blocks.stream import Stream, StreamBlocks
@@ -33,33 +35,98 @@ class Input:
     def whole(self, needed_by: str) -> Any:
         """The one block that holds every row, for an algorithm that cannot work block by block."""
         if isinstance(self.data, Stream):
-            n, d = self.shape
-            raise ValueError(
-                f"{needed_by} needs all rows at once, so it cannot stream them. If these {n:,} x "
-                f"{d:,} values fit in memory, pass X.to_numpy()."
-            )
+            raise self._not_whole(needed_by, "X.to_numpy()")
         return self.data
+
+    def open(
+        self,
+        backend: str,
+        n_threads: int | None,
+        work: float,
+        sample_weight: Any = None,
+        unit: bool = False,
+    ) -> Blocks:
+        """The rows on the backend that a user named, or that suits `work` multiply-adds."""
+        return self.blocks(choose_kernels(backend, n_threads, self.data, work), sample_weight, unit)
 
     def blocks(self, kernels: Kernels, sample_weight: Any = None, unit: bool = False) -> Blocks:
         weights = None if sample_weight is None else _weights(sample_weight, self.shape[0])
+        return self.checked_blocks(kernels, weights, unit)
+
+    def checked_blocks(self, kernels: Kernels, weights: Any, unit: bool) -> Blocks:
+        """`blocks`, for weights that are known to be valid."""
+        weights = None if weights is None else np.require(weights, np.float64, ["C", "A", "W", "E"])
         if isinstance(self.data, Stream):
             return StreamBlocks(self.data, kernels, weights, unit)
         kind = SparseBlocks if sparse.issparse(self.data) else MemoryBlocks
         return kind(self.data, kernels, weights, unit)
 
+    def _not_whole(self, needed_by: str, remedy: str) -> ValueError:
+        return ValueError(
+            f"{needed_by} needs all rows at once, so it cannot take them block by block. If these "
+            f"{self.shape[0]:,} x {self.shape[1]:,} values fit in memory, pass {remedy}."
+        )
+
+
+@dataclass(frozen=True)
+class _DaskInput(Input):
+    """`data` is `Partitions`."""
+
+    def described(self, X: Any) -> Any:
+        return self.data.meta if hasattr(self.data.meta, "columns") else self.data
+
+    def whole(self, needed_by: str) -> Any:
+        raise self._not_whole(needed_by, "X.compute()")
+
+    def open(
+        self,
+        backend: str,
+        n_threads: int | None,
+        work: float,
+        sample_weight: Any = None,
+        unit: bool = False,
+    ) -> Blocks:
+        # A GPU here says nothing of the workers, so only the kind of their blocks may choose one.
+        kernels = choose_kernels(backend, n_threads, as_values(self.data.meta))
+        return self.blocks(kernels, sample_weight, unit, n_threads)
+
+    def blocks(
+        self,
+        kernels: Kernels,
+        sample_weight: Any = None,
+        unit: bool = False,
+        n_threads: int | None = None,
+    ) -> Blocks:
+        from fastcluster_engine.blocks.dask.blocks import DaskBlocks
+
+        weights = None if sample_weight is None else _weights(sample_weight, self.shape[0])
+        return DaskBlocks(self.data, kernels, weights, unit, n_threads)
+
 
 def as_input(X: Any, allow_sparse: bool = False) -> Input:
     """Recognise `X` and check its shape, without reading its values."""
-    if sparse.issparse(X):
-        if not allow_sparse:
-            raise TypeError(
-                "Sparse input is supported by the k-means family and PCA, but not here. Convert "
-                "it with X.toarray(), or reduce it with PCA first."
-            )
-        shape = _checked_shape(X.shape)
-        return Input(as_csr(X), shape)
-    data = X if isinstance(X, Stream) else as_block(X)
+    if not allow_sparse and is_sparse(X):
+        raise TypeError(
+            "Sparse input is supported by the k-means family and PCA, but not here. Convert it "
+            "with X.toarray(), or reduce it with PCA first."
+        )
+    if is_lazy(X):
+        from fastcluster_engine.blocks.dask.partitions import Partitions
+
+        partitions = Partitions.of(X)
+        return _DaskInput(partitions, _checked_shape(partitions.shape))
+    data = X if isinstance(X, Stream) else as_values(X)
     return Input(data, _checked_shape(data.shape))
+
+
+def is_sparse(X: Any) -> bool:
+    """Whether `X` is a SciPy sparse matrix, or a Dask array of them."""
+    return sparse.issparse(X._meta if is_lazy(X) else X)
+
+
+def as_values(X: Any) -> Any:
+    """Rows in memory as a block that backends can prepare. Its shape is not checked."""
+    return as_csr(X) if sparse.issparse(X) else as_block(X)
 
 
 def _checked_shape(shape: tuple[int, ...]) -> tuple[int, int]:
@@ -76,18 +143,23 @@ def _checked_shape(shape: tuple[int, ...]) -> tuple[int, int]:
     return shape[0], shape[1]
 
 
-def _weights(sample_weight: Any, count: int) -> np.ndarray:
-    weights = np.asarray(sample_weight, np.float64)
+def _weights(sample_weight: Any, count: int) -> Any:
+    """Valid float64 weights, which are lazy if those given are."""
+    if is_lazy(sample_weight):
+        from fastcluster_engine.blocks.dask.partitions import with_known_chunks
+
+        weights = with_known_chunks(sample_weight).astype(np.float64)
+    else:
+        weights = np.asarray(sample_weight, np.float64)
     if weights.shape not in ((), (count,)):
         raise ValueError(f"sample_weight.shape == {weights.shape}, expected {(count,)}.")
-    weights = np.require(
-        weights if weights.ndim else np.full(count, weights), requirements=["C", "A", "W"]
-    )
-    if not (weights.min() >= 0 and weights.max() < np.inf):
-        row = np.argmin((weights >= 0) & (weights < np.inf))
+    weights = weights if weights.ndim else np.full(count, float(weights))
+    heaviest = float(weights.max())
+    if not (weights.min() >= 0 and heaviest < np.inf):
+        row = int(np.argmin((weights >= 0) & (weights < np.inf)))
         raise ValueError(
-            f"sample_weight must be finite and not negative: row {row} has {weights[row]}."
+            f"sample_weight must be finite and not negative: row {row} has {float(weights[row])}."
         )
-    if not weights.any():
+    if heaviest == 0:
         raise ValueError("sample_weight is zero for every row; at least one must be non-zero.")
     return weights

@@ -3,9 +3,14 @@
 from typing import Any
 
 
+def is_lazy(value: Any) -> bool:
+    """Whether this is a Dask array, frame or series."""
+    return type(value).__module__.startswith("dask") and hasattr(value, "_meta")
+
+
 def on_host(value: Any) -> Any:
     """A CuPy, PyTorch or Dask array as a NumPy array. Anything else is returned as it is."""
-    if hasattr(value, "__dask_graph__"):
+    if is_lazy(value):
         value = value.compute()
     if hasattr(value, "detach"):
         return value.detach().cpu().numpy()

@@ -13,6 +13,8 @@ _WIDEST = 2**31 - 1
 
 def as_csr(X: Any) -> sparse.csr_array:
     """`X` as valid CSR in which no row names a column twice. Such a matrix's arrays are shared."""
+    if X.ndim != 2:
+        return X  # For the caller to refuse by its shape.
     if X.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: X has the type {X.dtype}.")
     if X.shape[1] > _WIDEST:

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from fastcluster_engine.blocks.arrays import common_type, result_type, row_bytes
+from fastcluster_engine.blocks.arrays import require_type, result_type, row_bytes
 from fastcluster_engine.blocks.local import LocalBlocks
 from fastcluster_engine.blocks.memory import MemoryBlocks
 from fastcluster_engine.blocks.protocol import Block, Blocks
@@ -130,14 +130,7 @@ class Stream:
                 f"X changed while it was read: a block of shape {block.shape} that ends at row "
                 f"{count} is no part of {self.shape}."
             )
-        # Integers with nulls arrive as floats with NaN, which the survey names by row and column.
-        found = common_type(block)
-        if self.dtype.kind == "f" and not np.can_cast(found, self.dtype) and _finite(block):
-            raise ValueError(f"X has the type {self.dtype}, but a block of it has {found}.")
-
-
-def _finite(block: Values) -> bool:
-    return bool(np.isfinite(np.asarray(block)).all())
+        require_type(block, self.dtype)
 
 
 def read_ahead(readers: Iterable[Callable[[], Iterable[Item]]], threads: int) -> Iterator[Item]:

@@ -6,7 +6,6 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from scipy.sparse import issparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval
@@ -17,8 +16,7 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
-from fastcluster_engine.backends import choose_kernels
-from fastcluster_engine.blocks.inputs import Input, as_input
+from fastcluster_engine.blocks.inputs import Input, as_input, is_sparse
 from fastcluster_engine.blocks.outputs import on_host
 from fastcluster_engine.blocks.protocol import Blocks
 
@@ -55,12 +53,14 @@ class Estimator(BaseEstimator):
         """Check the shape of `X`, and record its columns or hold it to the recorded ones."""
         if not reset:
             check_is_fitted(self)
-            self._require_order(X)
-        data = as_input(X, issparse(X) and self.__sklearn_tags__().input_tags.sparse)
+        data = as_input(X, is_sparse(X) and self.__sklearn_tags__().input_tags.sparse)
         if type(X) is np.ndarray and not hasattr(self, "feature_names_in_"):
             _check_n_features(self, X, reset)  # Looking for names costs more than a small predict.
         else:
-            validate_data(self, data.described(X), reset=reset, skip_check_array=True)
+            described = data.described(X)
+            if not reset:
+                self._require_order(described)
+            validate_data(self, described, reset=reset, skip_check_array=True)
         return data
 
     def _require_order(self, X: Any) -> None:
@@ -81,8 +81,7 @@ class Estimator(BaseEstimator):
     ) -> Blocks:
         """The rows on the backend that suits `work` multiply-adds for each of their values."""
         total = work * data.shape[0] * data.shape[1]
-        kernels = choose_kernels(self.backend, self.n_threads, data.data, total)
-        return data.blocks(kernels, sample_weight, unit)
+        return data.open(self.backend, self.n_threads, total, sample_weight, unit)
 
     def _as_sklearn(self, kind: type) -> Any:
         """An estimator of scikit-learn's `kind`, with copies of our parameters and attributes."""

@@ -8,7 +8,6 @@ from sklearn.utils._param_validation import Interval, validate_params
 
 from fastcluster_engine.algorithms import seeding
 from fastcluster_engine.algorithms.survey import survey
-from fastcluster_engine.backends import choose_kernels
 from fastcluster_engine.blocks.inputs import as_input
 from fastcluster_engine.estimators.base import BACKEND_CONSTRAINTS, generator
 from fastcluster_engine.estimators.centroids import require_rows
@@ -44,7 +43,7 @@ def kmeans_plusplus(
     >>> sorted(centres.ravel().tolist())
     [0.0, 9.0]
     """
-    data = as_input(X)
+    data = as_input(X, allow_sparse=True)
     n, d = data.shape
     require_rows(n, n_clusters)
     if x_squared_norms is not None and len(x_squared_norms) != n:
@@ -52,8 +51,7 @@ def kmeans_plusplus(
             f"The length of x_squared_norms {len(x_squared_norms)} should be equal to the length "
             f"of n_samples {n}."
         )
-    kernels = choose_kernels(backend, n_threads, data.data, n * d * n_clusters)
-    blocks = data.blocks(kernels, sample_weight)
+    blocks = data.open(backend, n_threads, n * d * n_clusters, sample_weight)
     survey(blocks)
     seeds = seeding.plusplus(blocks, n_clusters, generator(random_state), n_local_trials)
     return seeds.centres.astype(blocks.dtype), seeds.numbers

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from fastcluster_engine.backends import choose_kernels
 from fastcluster_engine.blocks.inputs import as_input
 from fastcluster_engine.blocks.protocol import Blocks
 from fastcluster_engine.metrics.labels import as_labels
@@ -54,5 +53,5 @@ def labelled(
             f"Found input variables with inconsistent numbers of samples: X has {n} rows, and "
             f"there are {len(encoded.codes)} labels."
         )
-    kernels = choose_kernels(backend, n_threads, data.data, n * d * min(partners, n))
-    return Labelled(data.blocks(kernels, sample_weight), encoded.codes, encoded.names)
+    blocks = data.open(backend, n_threads, n * d * min(partners, n), sample_weight)
+    return Labelled(blocks, encoded.codes, encoded.names)

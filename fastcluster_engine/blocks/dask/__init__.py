@@ -1,0 +1,1 @@
+"""Rows on Dask workers. Importing anything here imports Dask."""

@@ -1,0 +1,258 @@
+"""Blocks on Dask workers: each pass is a graph of one task for each block, and a tree of merges."""
+
+import operator
+import uuid
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+from dask.base import get_scheduler
+from dask.delayed import Delayed
+from dask.task_spec import DataNode, Task, TaskRef
+from scipy import sparse
+
+from fastcluster_engine.blocks.arrays import common_type, dense, result_type
+from fastcluster_engine.blocks.dask import tasks
+from fastcluster_engine.blocks.dask.partitions import Graph, Partitions, cut, graph_of
+from fastcluster_engine.blocks.inputs import as_input, as_values
+from fastcluster_engine.blocks.outputs import is_lazy, on_host
+from fastcluster_engine.blocks.protocol import Block, Blocks, PerRow, Summary
+from fastcluster_engine.kernels.protocol import Kernels
+from fastcluster_engine.kernels.protocol.rows import Array
+
+_FAN_IN = 8
+"""Summaries merged by one task."""
+_STATE_BYTES = 32
+"""For each row, beyond half of the row's own size: what Dask is told that a state may take."""
+
+
+@dataclass(frozen=True)
+class _Column:
+    """Something for each block that has rows: the argument that stands for it, and its graph."""
+
+    graph: Graph
+    arguments: Sequence[Any]
+
+    @classmethod
+    def of(cls, graph: Graph, keys: Sequence[Hashable]) -> "_Column":
+        return cls(graph, [TaskRef(key) for key in keys])
+
+
+class DaskBlocks:
+    """`Blocks` over the partitions of a Dask collection, run by Dask's current scheduler.
+
+    On a cluster the first fold persists the rows, until this object is dropped. Lazy results are
+    built on the user's own graph, so that they hold nothing there and outlive the client.
+    """
+
+    def __init__(
+        self, rows: Partitions, kernels: Kernels, weights: Any, unit: bool, n_threads: int | None
+    ) -> None:
+        n, d = rows.shape
+        self.shape, self.kernels, self.unit = (n, d), kernels, unit
+        self._rows, self._meta, self._weighted = rows, as_values(rows.meta), weights is not None
+        stored = common_type(self._meta)
+        self.dtype, self._sizes = result_type(stored), [size for size in rows.sizes if size]
+        self._places = [
+            tasks.Place(first, (size, d), stored, unit, kernels.name, n_threads)
+            for first, size in zip(accumulate(self._sizes, initial=0), self._sizes, strict=False)
+        ]
+        self._weights = self._column(weights)
+        client = getattr(get_scheduler(), "__self__", None)
+        self._client: Any = client if hasattr(client, "scheduler_info") else None
+
+    def fold(
+        self, step: Callable[[Block], Summary], merge: Callable[[Summary, Summary], Summary]
+    ) -> Summary:
+        return self.reduce(tasks.run, step, merge)
+
+    def map(self, step: Callable[[Block], Array]) -> PerRow:
+        return self.lazily(tasks.run, step, step(self.stand_in()))
+
+    def take(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        rows, weights = self.fetch(numbers)
+        return dense(rows), weights
+
+    def fetch(self, numbers: np.ndarray) -> tuple[Any, np.ndarray]:
+        return self._fetch(numbers, self.unit)
+
+    def subset(self, numbers: np.ndarray, weights: np.ndarray | None = None) -> Blocks:
+        rows, own = self._fetch(numbers, unit=False)
+        weights = own if weights is None and self._weighted else weights
+        data = as_input(rows.astype(self.dtype, copy=False), allow_sparse=True)
+        return data.checked_blocks(self.kernels, weights, self.unit)
+
+    def states(self) -> "DaskStates":
+        each = _STATE_BYTES + self.shape[1] * self._places[0].dtype.itemsize // 2
+        rooms = [
+            size * (_STATE_BYTES if sparse.issparse(self._meta) else each) for size in self._sizes
+        ]
+        if self._client is None:
+            slots = _Column({}, [tasks.Slot() for _ in rooms])
+        else:
+            name, rows = _name("state"), self._held[0]
+            made = [
+                Task((name, i), tasks.Slot, room, block)
+                for i, (room, block) in enumerate(zip(rooms, rows.arguments, strict=True))
+            ]
+            slots = self._persist(_Column.of(_graph(made) | rows.graph, [t.key for t in made]))
+        return DaskStates(self, slots, self._column(None), None)
+
+    def beside(self, values: PerRow) -> "DaskStates":
+        values = values if is_lazy(values) else on_host(values)
+        shares = self._column(values)
+        example = self.kernels.xp.zeros((1, *values.shape[1:]), values.dtype)
+        return DaskStates(self, self._persist(shares), shares, example)
+
+    def reduce(self, task: Callable[..., Any], step: Any, merge: Any, *more: _Column) -> Any:
+        """Run `task` on each block, and merge neighbours' results until one is left."""
+        graph, level = self._tasks(task, step, (*self._held, *more))
+        while len(level) > 1:
+            name, groups = _name("merge"), range(0, len(level), _FAN_IN)
+            level = [
+                Task((name, at), tasks.merged, merge, *(t.ref() for t in level[at : at + _FAN_IN]))
+                for at in groups
+            ]
+            graph |= _graph(level)
+        return Delayed(level[0].key, graph).compute()
+
+    def lazily(self, task: Callable[..., Any], step: Any, example: Any, *more: _Column) -> PerRow:
+        """Arrays of what `task` gives for each block, which is like `example` but for length."""
+        graph, results = self._tasks(
+            task, step, (self._source(self._rows.collection), self._weights, *more)
+        )
+        if not isinstance(example, tuple):
+            return self._array(graph, results, _whole, example)
+        picks = map(operator.itemgetter, range(len(example)))
+        return tuple(
+            self._array(graph, results, *both) for both in zip(picks, example, strict=True)
+        )
+
+    def stand_in(self) -> Block:
+        """One row of ones, on which a step shows the type and width of its result."""
+        row = self.kernels.prepare(np.ones((1, self.shape[1]), self.dtype), self.unit)
+        return Block(self.kernels, row, None, 0, 0)
+
+    @cached_property
+    def _held(self) -> tuple[_Column, _Column]:
+        """The rows and their weights."""
+        rows = self._rows.collection
+        return self._source(rows.persist() if self._client else rows), self._persist(self._weights)
+
+    def _source(self, collection: Any) -> _Column:
+        graph, keys = graph_of(collection)
+        return _Column.of(
+            graph, [k for k, size in zip(keys, self._rows.sizes, strict=True) if size]
+        )
+
+    def _column(self, values: Any) -> _Column:
+        if values is None:
+            return _Column({}, [None] * len(self._sizes))
+        return _Column.of(*cut(values, self._sizes, _name("share")))
+
+    def _persist(self, column: _Column) -> _Column:
+        if self._client is None or not column.graph:
+            return column
+        keys = [reference.key for reference in column.arguments]
+        futures = self._client.get(column.graph, keys, sync=False)
+        return _Column(dict(zip(keys, futures, strict=True)), column.arguments)
+
+    def _tasks(
+        self, task: Callable[..., Any], step: Any, columns: Sequence[_Column]
+    ) -> tuple[Graph, list[Task]]:
+        name, sent = _name(task.__name__), DataNode(_name("step"), tasks.sealed(step))
+        given = zip(self._places, *(column.arguments for column in columns), strict=True)
+        made = [Task((name, i), task, sent.ref(), *own) for i, own in enumerate(given)]
+        graph = _graph([sent, *made])
+        for column in columns:
+            graph |= column.graph
+        return graph, made
+
+    def _array(self, graph: Graph, results: list[Task], pick: Any, example: Array) -> da.Array:
+        """An array with a chunk for each of the input's partitions, even the empty ones."""
+        on_device = hasattr(self._meta, "__cuda_array_interface__")
+        meta, name, waiting = (
+            (example if on_device else on_host(example))[:0],
+            _name("rows"),
+            iter(results),
+        )
+        keys = [(name, i, *[0] * (meta.ndim - 1)) for i in range(len(self._rows.sizes))]
+        chunks = [
+            Task(key, _picked, pick, on_device, next(waiting).ref())
+            if size
+            else DataNode(key, meta)
+            for key, size in zip(keys, self._rows.sizes, strict=True)
+        ]
+        sizes = self._rows.sizes, *((width,) for width in meta.shape[1:])
+        return da.Array(graph | _graph(chunks), name, sizes, meta=meta)
+
+    def _fetch(self, numbers: np.ndarray, unit: bool) -> tuple[Any, np.ndarray]:
+        if len(numbers) == 0:
+            return np.empty((0, self.shape[1])), np.empty(0)
+        order, name, (rows, weights) = np.argsort(numbers), _name("fetch"), self._held
+        runs = np.split(numbers[order], numbers[order].searchsorted(np.cumsum(self._sizes)[:-1]))
+        given = zip(runs, self._places, rows.arguments, weights.arguments, strict=True)
+        made = [
+            Task(
+                (name, place.first), tasks.fetch, run - place.first, replace(place, unit=unit), *own
+            )
+            for run, place, *own in given
+            if len(run)
+        ]
+        graph = rows.graph | weights.graph | _graph(made)
+        found, own = zip(*dask.compute(*(Delayed(task.key, graph) for task in made)), strict=True)
+        joined = sparse.vstack(found, "csr") if sparse.issparse(found[0]) else np.concatenate(found)
+        back = np.argsort(order)
+        return joined[back], np.concatenate(own)[back]
+
+
+@dataclass(frozen=True)
+class DaskStates:
+    """`States`, beside the blocks on their workers."""
+
+    blocks: DaskBlocks
+    held: _Column
+    unheld: _Column
+    """What a lazy result may depend on: no slots, which go when the fit ends."""
+    example: Any
+
+    def fold(
+        self,
+        step: Callable[[Block, Any, Summary | None], tuple[Any, Summary]],
+        merge: Callable[[Summary, Summary], Summary],
+        total: Summary | None,
+    ) -> Summary:
+        change = self.blocks.reduce(tasks.advance, step, merge, self.held)
+        return change if total is None else merge(total, change)
+
+    def summarise(
+        self,
+        step: Callable[[Block, Any], Summary],
+        merge: Callable[[Summary, Summary], Summary],
+    ) -> Summary:
+        return self.blocks.reduce(tasks.consult, step, merge, self.held)
+
+    def map(self, step: Callable[[Block, Any], Array]) -> PerRow:
+        example = step(self.blocks.stand_in(), self.example)
+        return self.blocks.lazily(tasks.consult, step, example, self.unheld)
+
+
+def _name(what: str) -> str:
+    return f"fastcluster-{what}-{uuid.uuid4().hex}"
+
+
+def _graph(nodes: Sequence[Any]) -> Graph:
+    return {node.key: node for node in nodes}
+
+
+def _whole(result: Array) -> Array:
+    return result
+
+
+def _picked(pick: Callable[[Any], Array], on_device: bool, result: Any) -> Array:
+    return pick(result) if on_device else on_host(pick(result))

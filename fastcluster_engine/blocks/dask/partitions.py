@@ -1,0 +1,69 @@
+"""A Dask collection as a plain graph, with a key for each run of rows."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+from dask.task_spec import Alias, DataNode
+
+from fastcluster_engine.blocks.outputs import is_lazy
+
+Graph = dict[Hashable, Any]
+
+
+@dataclass(frozen=True)
+class Partitions:
+    """A Dask array with whole rows in each chunk, or a Dask frame, and the partitions' lengths."""
+
+    collection: Any
+    sizes: tuple[int, ...]
+    """Some may be zero."""
+
+    @classmethod
+    def of(cls, X: Any) -> "Partitions":
+        """Lengths that Dask does not know are computed, which costs a pass over the rows."""
+        if not isinstance(X, da.Array) and X.ndim == 2:
+            X = X.optimize()  # Which may merge partitions, and so must come before counting.
+            return cls(X, tuple(dask.compute(*map(dask.delayed(len), X.to_delayed()))))
+        X = with_known_chunks(X)
+        X = X.rechunk({1: -1}) if X.ndim == 2 else X
+        return cls(X, X.chunks[0] if X.ndim else ())
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        if isinstance(self.collection, da.Array):
+            return self.collection.shape
+        return sum(self.sizes), len(self.collection.columns)
+
+    @property
+    def meta(self) -> Any:
+        """A partition with no rows."""
+        return self.collection._meta
+
+
+def with_known_chunks(values: Any) -> da.Array:
+    """A Dask array or series as an array whose shape is known. The original is left as it is."""
+    array = values if isinstance(values, da.Array) else values.to_dask_array()
+    return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
+
+
+def graph_of(collection: Any) -> tuple[Graph, list[Hashable]]:
+    """The graph of a collection that is cut only by rows, and its partitions' keys."""
+    # Optimising would drop the futures of a persisted array, which are what keeps it alive.
+    parts = collection.to_delayed(optimize_graph=False)
+    parts = parts.ravel() if isinstance(collection, da.Array) else parts
+    graph, keys = dict(parts[0].dask), [part.key for part in parts]
+    return graph, [graph[key].target if isinstance(graph[key], Alias) else key for key in keys]
+
+
+def cut(values: Any, sizes: Sequence[int], name: str) -> tuple[Graph, list[Hashable]]:
+    """A graph and keys for `values` in runs of these `sizes`, none of which is zero."""
+    if is_lazy(values):
+        array = with_known_chunks(values)
+        return graph_of(array.rechunk((tuple(sizes), *array.shape[1:])))
+    runs = np.split(values, np.cumsum(sizes)[:-1])
+    graph: Graph = {(name, i): DataNode((name, i), run) for i, run in enumerate(runs)}
+    return graph, list(graph)

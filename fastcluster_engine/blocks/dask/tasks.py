@@ -1,0 +1,109 @@
+"""What runs on the workers."""
+
+import dataclasses
+import io
+import pickle
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from fastcluster_engine.backends import choose_kernels
+from fastcluster_engine.blocks.arrays import require_type
+from fastcluster_engine.blocks.inputs import as_input
+from fastcluster_engine.blocks.protocol import Block
+
+
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        # A model's packed form is a cache for one process, and is often larger than the model.
+        if dataclasses.is_dataclass(type(value)) and getattr(value, "packed", None) is not None:
+            return replace(value, packed=None).__reduce_ex__(pickle.HIGHEST_PROTOCOL)
+        return super().reducer_override(value)
+
+
+def sealed(step: Callable[..., Any]) -> bytes:
+    """A step as it travels. Each task opens a copy of its own, in which it may keep caches."""
+    _Pickler(file := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(step)
+    return file.getvalue()
+
+
+@dataclass(frozen=True)
+class Place:
+    """What the client knows of a block, and how it is to be opened."""
+
+    first: int
+    shape: tuple[int, int]
+    dtype: np.dtype
+    unit: bool
+    backend: str
+    n_threads: int | None
+
+
+class Slot:
+    """Holds a block's state on its worker. Moved, spilled or computed again, it is empty.
+
+    Were states results, each would depend on the last, and one lost worker would replay the fit.
+    """
+
+    def __init__(self, room: int = 0, _: Any = None) -> None:
+        """The block is a second argument only so that Dask makes the slot beside it."""
+        self.held: dict[None, Any] = {}
+        self._room = room
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Slot, (self._room,)
+
+    def __sizeof__(self) -> int:
+        return self._room
+
+
+def _open(place: Place, values: Any, weights: Any) -> Any:
+    if values.shape != place.shape:
+        raise ValueError(
+            f"The Dask block at row {place.first} has the shape {values.shape}, not {place.shape}. "
+            "Its chunks are misstated or differ from run to run; X.persist() fixes the second."
+        )
+    data = as_input(values, allow_sparse=True)
+    require_type(data.data, place.dtype)
+    kernels = choose_kernels(place.backend, place.n_threads, data.data)
+    return data.checked_blocks(kernels, weights, place.unit)
+
+
+def _block(place: Place, values: Any, weights: Any) -> Block:
+    (block,) = _open(place, values, weights)
+    return replace(block, first=place.first)
+
+
+def run(step: bytes, place: Place, values: Any, weights: Any) -> Any:
+    return pickle.loads(step)(_block(place, values, weights))
+
+
+def consult(step: bytes, place: Place, values: Any, weights: Any, kept: Any) -> Any:
+    """Run a step that reads what is `kept`: a slot, the block's share of an array, or None."""
+    block = _block(place, values, weights)
+    return pickle.loads(step)(block, _state(block, kept))
+
+
+def advance(step: bytes, place: Place, values: Any, weights: Any, slot: Slot) -> Any:
+    # While the state is being changed it is out of the slot, so a failed task leaves none behind.
+    block, state = _block(place, values, weights), slot.held.pop(None, None)
+    slot.held[None], total = pickle.loads(step)(block, state, None)
+    return total
+
+
+def _state(block: Block, kept: Any) -> Any:
+    if isinstance(kept, Slot):
+        return kept.held.get(None)
+    return None if kept is None else block.kernels.to_device(np.require(kept, None, ["C", "W"]))
+
+
+def merged(merge: Callable[[Any, Any], Any], *summaries: Any) -> Any:
+    return reduce(merge, summaries)
+
+
+def fetch(numbers: np.ndarray, place: Place, values: Any, weights: Any) -> tuple[Any, np.ndarray]:
+    return _open(place, values, weights).fetch(numbers)
