@@ -8,9 +8,6 @@ import numpy as np
 
 from fastcluster_engine.kernels.protocol.rows import Array, RowKernels, Rows
 
-MOST_NEIGHBOURS = 16
-"""The greatest `count` that `neighbours` takes."""
-
 
 class Metric(IntEnum):
     """A *gap* between two rows: float64, folded in column order with no FMA."""

@@ -5,6 +5,8 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from fastcluster_engine.backends import choose_kernels
+from fastcluster_engine.kernels.cpu.pairs.tiles import Frame
+from fastcluster_engine.kernels.cuda import pairs as cuda_pairs
 from fastcluster_engine.kernels.protocol.pairs import Metric, Points
 from fastcluster_engine.kernels.reference import ReferenceKernels
 
@@ -127,3 +129,30 @@ def test_threads_change_no_bit_of_the_mean_distances():
         for threads in (1, 3)
     )
     np.testing.assert_equal(one, many)
+
+
+@pytest.mark.parametrize("kind", ["normal", "far from the origin", "huge", "tiny"])
+@pytest.mark.parametrize("backend", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)], indirect=True)
+def test_the_screen_settles_nearly_every_query(kernels, kind, monkeypatch):
+    doubtful, only = [], Points.only
+    monkeypatch.setattr(Points, "only", lambda *given: doubtful.extend(given[1]) or only(*given))
+    points = Points.of(rows(kind, 400, 21))
+    kernels.neighbours(points, points, Metric.SQUARED, 4)
+    assert len(doubtful) <= 2
+    assert Frame.around(points.values, points.numbers, Metric.SQUARED, np.float32).expanded
+
+
+@pytest.mark.cuda
+def test_work_cut_into_many_launches_gives_the_same_results(cuda, monkeypatch):
+    for module in cuda_pairs, cuda_pairs.neighbours:
+        monkeypatch.setattr(module, "LAUNCH_WORK", 1)
+    monkeypatch.setattr(cuda_pairs, "_PIECE", 2000)
+    x, reference = rows("normal", 1100, 5), ReferenceKernels()
+    asked = Points.of(x).only(np.arange(400)), Points.of(x), Metric.SQUARED, 3
+    np.testing.assert_equal(cuda.neighbours(*asked), reference.neighbours(*asked))
+    check_means(cuda, x, np.arange(len(x)) % 3, Metric.EUCLIDEAN, "float32")
+    found = cuda.distance_matrix(cuda.prepare(x, True), cuda.to_device(x[:9]), x.dtype, False)
+    wanted = reference.distance_matrix(reference.prepare(x, True), x[:9], x.dtype, False)
+    np.testing.assert_array_equal(found.get(), wanted)
+    found = cuda.group_distances(x[:100], np.arange(101), None, Metric.MANHATTAN)
+    np.testing.assert_allclose(found, cdist(x[:100], x[:100], "cityblock"))

@@ -1,10 +1,12 @@
 """All pairs of rows on the CPU: one way to measure tiles, and a file for each reduction."""
 
+from functools import partial
+
 import numpy as np
 
 from fastcluster_engine.kernels.cpu.pairs.groups import group_distances
 from fastcluster_engine.kernels.cpu.pairs.matrix import distance_matrix
-from fastcluster_engine.kernels.cpu.pairs.neighbours import neighbours
+from fastcluster_engine.kernels.cpu.pairs.neighbours import find, screen_then_decide
 from fastcluster_engine.kernels.cpu.pairs.sums import mean_distances
 from fastcluster_engine.kernels.cpu.rows import CpuRows, DenseRows
 from fastcluster_engine.kernels.protocol.pairs import Metric, Points
@@ -21,7 +23,8 @@ class CpuPairs(CpuRows):
     def neighbours(
         self, queries: Points, points: Points, metric: Metric, count: int, farthest: bool = False
     ) -> tuple[np.ndarray, np.ndarray]:
-        return neighbours(queries, points, metric, count, farthest, self.threads)
+        finder = partial(find, self.threads)
+        return screen_then_decide(finder, queries, points, metric, count, farthest)
 
     def mean_distances(
         self, values: np.ndarray, labels: np.ndarray, metric: Metric, dtype: np.dtype

@@ -27,8 +27,6 @@ from fastcluster_engine.kernels.jit import kernel
 
 _BATCH = 2 * math.lcm(PANEL, DOUBLES)
 """Rows that meet each tile of points while it is in the cache."""
-_MILD = 2.0**40
-"""Scales within this factor of one can be undone in float32."""
 
 
 @kernel
@@ -86,9 +84,7 @@ def distance_matrix(
     """`PairKernels.distance_matrix`."""
     (n, d), k, source = rows.shape, len(points), rows.source
     points, metric = np.require(points, np.float64, ["C", "A", "W"]), EUCLIDEAN if root else SQUARED
-    frame = Frame.around(points, np.arange(k), metric, dtype)
-    if not 1 / _MILD < frame.scale < _MILD:
-        frame = Frame.direct(metric, d)
+    frame = Frame.around(points, np.arange(k), metric, dtype).if_undoable()
     tiles = frame.empty(-(-k // frame.lanes), d, frame.lanes)
     norms, out = frame.empty(len(tiles) * frame.lanes), np.empty((n, k), dtype)
     _pack(frame, points, tiles, norms)

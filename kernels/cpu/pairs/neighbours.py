@@ -5,10 +5,11 @@ are below the last bound listed, nothing unlisted can matter; other queries are 
 
 The bound: rounding x and y to float32 and summing d products errs in 2 x.y by at most
 (d + 2) u (|x|^2 + |y|^2) to first order, for u = 2^-24. The few operations after it add less than
-14 u of the same norms and of the spreads, and `_SLACK` covers what is relative to the distance.
+14 u of the same norms and of the spreads, and `SLACK` covers what is relative to the distance.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -30,10 +31,10 @@ from fastcluster_engine.kernels.cpu.target import DOUBLES, LANES, PANEL
 from fastcluster_engine.kernels.jit import inlined, kernel
 from fastcluster_engine.kernels.protocol.pairs import Points
 
-_SPARE = 2
+SPARE = 2
 """Extra points that the screen lists, so that a near tie seldom leaves a query in doubt."""
-_SLACK = 2.0**-20
-_LARGEST_NORM = 2.0**80
+SLACK = 2.0**-20
+LARGEST_NORM = 2.0**80
 """Well short of overflow in float32, even after division by the softness."""
 _WORTH_A_SCREEN = 2**21
 """Multiply-adds that repay its setting up."""
@@ -44,7 +45,7 @@ _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
 @inlined
-def _offset(frame: Frame, sign: float, norm: float, spread: float) -> float:
+def offset_of(frame: Frame, sign: float, norm: float, spread: float) -> float:
     """A row's own part of sign * (gap + spreads); if expanded, less its part of the error."""
     if not frame.expanded:
         return sign * spread
@@ -63,7 +64,7 @@ def _pack(
     greatest = 0.0
     for p in range(start, stop):
         row = item(numbers, p)
-        offset = _offset(frame, sign, pack_row(frame, values, row, packed, p), item(spreads, row))
+        offset = offset_of(frame, sign, pack_row(frame, values, row, packed, p), item(spreads, row))
         put(offsets, p, offset)
         put(packed_softness, p, item(softness, row))
         put(packed_groups, p, item(groups, row))
@@ -98,11 +99,11 @@ def _search(
         for i in range(-(-height // lanes) * lanes):
             row = item(queries, band + min(i, height - 1))
             norm = pack_lane(frame, values, row, tiles[i // lanes], i % lanes)
-            offset = _offset(frame, sign, norm, item(spreads, row))
+            offset = offset_of(frame, sign, norm, item(spreads, row))
             put(own_offsets, i, offset)
             put(own_softness, i, item(softness, row))
             put(own_groups, i, item(groups, row))
-            usable = not frame.expanded or abs(offset) < _LARGEST_NORM
+            usable = not frame.expanded or abs(offset) < LARGEST_NORM
             put(limits, i, np.inf if usable and i < height else np.nan)
             put(bases, i, np.inf)
             if i < height and not usable:
@@ -132,7 +133,7 @@ def _search(
                             key /= soft + item(point_softness, first + p)
                             enlist(keys, found, band + i, key, item(numbers, first + p))
                             last = item(keys, (band + i + 1) * keys.shape[1] - 1)
-                            last += abs(last) * _SLACK
+                            last += abs(last) * SLACK
                             put(limits, i, last)
                             put(bases, i, last * soft - own)
 
@@ -161,7 +162,7 @@ def _settle(
             key = sign * (gaps[c] + (spreads[row] + other_spreads[other]))
             enlist(keys, found, i, key / (softness[row] + other_softness[other]), other)
         bound = bounds[i, -1]
-        if bound != np.inf and not keys[i, -1] * frame.scale**2 < bound - abs(bound) * _SLACK:
+        if bound != np.inf and not keys[i, -1] * frame.scale**2 < bound - abs(bound) * SLACK:
             keys[i, -1] = np.nan
 
 
@@ -169,7 +170,7 @@ def _lists(rows: int, count: int) -> tuple[np.ndarray, np.ndarray]:
     return np.full((rows, count), np.inf), np.full((rows, count), -1, np.int32)
 
 
-def _scattered(numbers: np.ndarray) -> np.ndarray:
+def scattered(numbers: np.ndarray) -> np.ndarray:
     """An order in which a query's list seldom improves, even if the rows were sorted."""
     step = int(len(numbers) * _GOLDEN)
     while math.gcd(step, len(numbers)) != 1:
@@ -177,11 +178,11 @@ def _scattered(numbers: np.ndarray) -> np.ndarray:
     return numbers[np.arange(len(numbers)) * step % len(numbers)]
 
 
-def _find(
-    frame: Frame, queries: Points, points: Points, count: int, sign: float, threads: int
+def find(
+    threads: int, frame: Frame, queries: Points, points: Points, count: int, sign: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each query's keys and points. The last key is NaN where the screen leaves a doubt."""
-    numbers, d, lanes = _scattered(points.numbers), points.values.shape[1], frame.lanes
+    numbers, d, lanes = scattered(points.numbers), points.values.shape[1], frame.lanes
     m, (keys, found) = round_up(len(numbers), PANEL), _lists(len(queries.numbers), count)
     rows = np.empty((m, d), frame.zeros.dtype)
     packed = rows, np.full(m, np.nan, rows.dtype), np.ones(m, rows.dtype), np.empty(m, np.int32)
@@ -191,7 +192,7 @@ def _find(
         pool.spans(len(numbers), 2 * read_cost(d), threads),
         threads,
     )
-    if frame.expanded and not max(offsets) < _LARGEST_NORM:
+    if frame.expanded and not max(offsets) < LARGEST_NORM:
         return keys * np.nan, found
 
     def scratch() -> tuple[np.ndarray, ...]:
@@ -201,27 +202,32 @@ def _find(
 
     def task(own: Any, start: int, stop: int) -> None:
         asked, out = queries.numbers[start:stop], (keys[start:stop], found[start:stop])
-        listed = _lists(len(asked), count + _SPARE) if frame.expanded else out
+        listed = _lists(len(asked), count + SPARE) if frame.expanded else out
         _search(frame, sign, queries.table, asked, numbers, packed, own, listed)
         if frame.expanded:
-            room = np.empty(count + _SPARE + DOUBLES, np.int64), np.empty(count + _SPARE + DOUBLES)
+            room = np.empty(count + SPARE + DOUBLES, np.int64), np.empty(count + SPARE + DOUBLES)
             _settle(frame, sign, (queries.table, points.table), asked, listed, room, out)
 
-    cost = m * frame.cost + 300 * (count + _SPARE)
+    cost = m * frame.cost + 300 * (count + SPARE)
     pool.run(task, pool.spans(len(keys), cost, threads, lanes), threads, scratch)
     return keys, found
 
 
-def neighbours(
-    queries: Points, points: Points, metric: int, count: int, farthest: bool, threads: int
+def screen_then_decide(
+    finder: Callable[..., Any],
+    queries: Points,
+    points: Points,
+    metric: int,
+    count: int,
+    farthest: bool,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`PairKernels.neighbours`."""
+    """`PairKernels.neighbours`, given a backend's `find` with its first argument bound."""
     sign, d = -1.0 if farthest else 1.0, points.values.shape[1]
     frame = direct = Frame.direct(metric, d)
     if len(queries.numbers) * len(points.numbers) * d >= _WORTH_A_SCREEN:
         frame = Frame.around(points.values, points.numbers, metric, np.float32)
-    keys, found = _find(frame, queries, points, count, sign, threads)
+    keys, found = finder(frame, queries, points, count, sign)
     if len(doubtful := np.flatnonzero(np.isnan(keys[:, -1]))):
         again = queries.only(queries.numbers[doubtful])
-        keys[doubtful], found[doubtful] = _find(direct, again, points, count, sign, threads)
+        keys[doubtful], found[doubtful] = finder(direct, again, points, count, sign)
     return found, np.negative(keys, out=keys) if farthest else keys

@@ -45,8 +45,6 @@ _STRIP_CYCLES = 4e8
 """Keeps Ctrl-C answered when rows are many or wide."""
 _SMALL = 2 * LANES
 """A cluster with fewer rows wastes more on empty lanes than symmetry saves."""
-_FLOAT32_RANGE = 2.0**40
-"""Rows further than this many of a strip's spreads from it would overflow float32."""
 
 
 class _Strip(NamedTuple):
@@ -157,9 +155,9 @@ def mean_distances(
 
     def task(_: Any, index: int, __: int) -> np.ndarray:
         strip, columns = strips[index], np.empty(n)
-        frame = Frame.around(values, np.arange(strip.start, strip.stop), metric, dtype)
-        if reach * frame.scale > _FLOAT32_RANGE or reach * frame.scale < 1 / _FLOAT32_RANGE:
-            frame = Frame.direct(metric, d)
+        frame = Frame.around(values, np.arange(strip.start, strip.stop), metric, dtype).if_within(
+            reach
+        )
         lanes, height = frame.lanes, round_up(strip.stop - strip.start, frame.lanes)
         rows = frame.empty(height // lanes, d, lanes), frame.empty(height), frame.empty(height)
         points = frame.empty(_CHUNK, d), frame.empty(_CHUNK), frame.empty(_CHUNK, lanes)

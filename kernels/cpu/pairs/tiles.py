@@ -39,6 +39,8 @@ _SAMPLE = 31
 _TRUSTED = {4: (2.0**-4, 2.0**-100), 8: (2.0**-8, 2.0**-900)}
 """By item size: the least share of the two norms, and the least value, of an expanded gap that has
 lost only a few digits to cancellation and none to underflow."""
+_MILD = 2.0**40
+"""Numbers within this factor of one have squares that float32 holds with ease."""
 _ZEROS: dict[int, np.ndarray] = {4: np.zeros(PANEL, np.float32), 8: np.zeros(PANEL)}
 
 
@@ -71,6 +73,15 @@ class Frame(NamedTuple):
         exponent = math.frexp((sample[-1 - quarter] - sample[quarter]).max())[1]
         scale = 2.0 ** -min(max(exponent, -500), 500)
         return cls(int(metric), True, origin, scale, _ZEROS[size], *_TRUSTED[size])
+
+    def if_within(self, reach: float) -> "Frame":
+        """This frame if it can hold the squares of differences up to `reach`, or a direct one."""
+        mild = 1 / _MILD < reach * self.scale < _MILD
+        return self if mild else Frame.direct(self.metric, len(self.origin))
+
+    def if_undoable(self) -> "Frame":
+        """This frame if its scale can be undone in its own type, or a direct one."""
+        return self.if_within(1.0)
 
     @property
     def lanes(self) -> int:

@@ -1,0 +1,94 @@
+"""Nearest and farthest points on the device, by the same screen and proof as on the CPU."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastcluster_engine.kernels.cpu.pairs.neighbours import (
+    LARGEST_NORM,
+    SLACK,
+    SPARE,
+    offset_of,
+    scattered,
+)
+from fastcluster_engine.kernels.cpu.pairs.tiles import Frame
+from fastcluster_engine.kernels.cpu.scratch import round_up
+from fastcluster_engine.kernels.cuda.pairs.tiles import (
+    LAUNCH_WORK,
+    PANEL,
+    THREADS,
+    WARPS,
+    Packed,
+    frame_view,
+    kernel,
+    record,
+    tile_of,
+)
+from fastcluster_engine.kernels.cuda.program import blocks_for
+from fastcluster_engine.kernels.cuda.rows import CudaRows, DeviceRows
+from fastcluster_engine.kernels.protocol.pairs import Points
+from fastcluster_engine.kernels.protocol.rows import Array
+
+_SHORTEST_SLICE = 8 * PANEL
+"""Points that are worth a list of their own."""
+_MOST_QUERIES = 2**18
+"""In one launch, which bounds the memory of their lists."""
+
+
+@dataclass(frozen=True)
+class _Side:
+    """Queries or points on the device."""
+
+    packed: Packed
+    arrays: tuple[Array, ...]
+    """In the order of the kernels' `Side`."""
+    usable: bool
+    """Whether the frame's type can hold them."""
+
+    @classmethod
+    def of(
+        cls, cuda: CudaRows, points: Points, numbers: np.ndarray, frame: Frame, sign: float
+    ) -> "_Side":
+        values, groups, softness, spreads = (cuda.to_device(part[numbers]) for part in points.table)
+        packed, real = Packed.of(cuda.xp, DeviceRows(values), frame), frame.zeros.dtype
+        offsets = offset_of.py_func(frame, sign, packed.norms[: len(numbers)], spreads)
+        usable = not frame.expanded or float(abs(offsets).max()) < LARGEST_NORM
+        rounded = (offsets.astype(real), softness.astype(real)) if usable else ()
+        names = groups, cuda.to_device(numbers.astype(np.int32))
+        return cls(packed, (values, softness, spreads, *rounded, *names), usable)
+
+    @property
+    def view(self) -> np.ndarray:
+        return record([array.data.ptr for array in self.arrays])
+
+
+def find(
+    cuda: CudaRows, frame: Frame, queries: Points, points: Points, count: int, sign: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each query's keys and points. The last key is NaN where the screen leaves a doubt."""
+    xp, m, length = cuda.xp, len(points.numbers), count + SPARE * frame.expanded
+    keys = np.full((len(queries.numbers), count), np.nan)
+    found, head = np.empty(keys.shape, np.int32), (frame_view(frame), sign, SLACK)
+    asked = _Side.of(cuda, points, scattered(points.numbers), frame, sign)
+    step = min(_MOST_QUERIES, round_up(LAUNCH_WORK // asked.packed.columns.size + 1, THREADS))
+    for start in range(0, len(keys) if asked.usable else 0, step):
+        span = slice(start, start + step)
+        asking = _Side.of(cuda, queries, queries.numbers[span], frame, sign)
+        if not asking.usable:
+            continue
+        # Few queries would leave the card idle, so their warps share out the points.
+        q, tiles = asking.packed.count, blocks_for(asking.packed.count, tile_of(frame))
+        down = min(blocks_for(cuda.full_grid // 2, tiles), blocks_for(m, WARPS * _SHORTEST_SLICE))
+        slices, own = down * WARPS, (asking.packed.view, asking.view)
+        lists = (
+            length,
+            xp.full((slices, q, length), np.inf),
+            xp.empty((slices, q, length), np.int32),
+        )
+        among = asked.packed.view, asked.view, round_up(blocks_for(m, slices), PANEL)
+        kernel("search", frame)((tiles, down), THREADS, *head, *own, *among, *lists)
+        best, chosen = xp.full((q, count), np.inf), xp.full((q, count), -1, np.int32)
+        arguments = *head, *own, asked.view, slices, *lists, count, best, chosen
+        kernel("settle", frame)(blocks_for(q, THREADS), THREADS, *arguments)
+        keys[span], found[span] = best.get(), chosen.get()
+    return keys, found
