@@ -132,7 +132,9 @@ def test_threads_change_no_bit_of_the_mean_distances():
 
 
 @pytest.mark.parametrize("kind", ["normal", "far from the origin", "huge", "tiny"])
-@pytest.mark.parametrize("backend", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)], indirect=True)
+@pytest.mark.parametrize(
+    "backend", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)], indirect=True
+)
 def test_the_screen_settles_nearly_every_query(kernels, kind, monkeypatch):
     doubtful, only = [], Points.only
     monkeypatch.setattr(Points, "only", lambda *given: doubtful.extend(given[1]) or only(*given))

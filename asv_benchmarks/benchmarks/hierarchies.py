@@ -1,0 +1,52 @@
+"""Hierarchies: whole trees, a few splits, and prediction."""
+
+from fastcluster_engine import DivisiveClustering, linkage
+
+from .common import BACKENDS, THREADS, blobs, skip_unless_useful
+
+SHAPES = [(1_000, 8), (20_000, 2), (20_000, 32), (5_000, 384)]
+METHODS = [
+    "single",
+    "complete",
+    "average",
+    "average cosine",
+    "centroid",
+    "ward",
+    "diameter",
+    "diana",
+]
+
+
+class LinkageSuite:
+    params = (BACKENDS, SHAPES, METHODS, THREADS)
+    param_names = ("backend", "n, d", "method", "threads")
+    timeout = 300
+
+    def setup(self, backend, shape, method, threads):
+        skip_unless_useful(backend, threads, 3 * shape[0] ** 2 * shape[1])
+        self.X, self.where = blobs(*shape, 20), {"backend": backend, "n_threads": threads}
+        linkage(self.X[:1000], *method.split(), **self.where)
+
+    def time_linkage(self, _, __, method, ___):
+        linkage(self.X, *method.split(), **self.where)
+
+    peakmem_linkage = time_linkage
+
+
+class DivisiveSuite:
+    params = (BACKENDS, [*SHAPES, (200_000, 32)], THREADS)
+    param_names = ("backend", "n, d", "threads")
+    timeout = 300
+
+    def setup(self, backend, shape, threads):
+        skip_unless_useful(backend, threads, 3 * shape[0] ** 2 * shape[1])
+        self.X = blobs(*shape, 20)
+        self.model = DivisiveClustering(50, backend=backend, n_threads=threads).fit(self.X)
+
+    def time_fit(self, *_):
+        self.model.fit(self.X)
+
+    def time_predict(self, *_):
+        self.model.predict(self.X[:10_000])
+
+    peakmem_fit = time_fit

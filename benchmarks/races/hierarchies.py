@@ -1,0 +1,95 @@
+"""Hierarchies, beside fastcluster, quitefastmst, and a divisive baseline on SciPy."""
+
+from functools import partial
+
+import numpy as np
+from scipy.spatial.distance import cdist, pdist
+
+from benchmarks.timing import Row, timed
+from benchmarks.workloads import gaussians, uniform
+from fastcluster_engine import DivisiveClustering, available_backends, linkage
+
+_H100_BUDGET = 0.15
+"""Seconds allowed for the GPU job."""
+
+
+def _blobs(n: int = 20_000) -> np.ndarray:
+    return gaussians(n, 32, 20, dtype="float64")
+
+
+def _same_tree(ours: np.ndarray, theirs: np.ndarray) -> str:
+    np.testing.assert_array_equal(ours[:, [0, 1, 3]], theirs[:, [0, 1, 3]])
+    np.testing.assert_allclose(ours[:, 2], theirs[:, 2], 1e-9)
+    return "same tree"
+
+
+def _bottom_up(method: str, target: float) -> Row:
+    import fastcluster
+
+    X = _blobs()
+    ours, peer = (timed(partial(run, X, method)) for run in (linkage, fastcluster.linkage))
+    peers = {"fastcluster": peer.seconds}
+    if method == "ward":
+        peers["its linkage_vector"] = timed(lambda: fastcluster.linkage_vector(X, method)).seconds
+    check = _same_tree(ours.result, peer.result)
+    return Row(f"{method}, 20k x 32", ours.seconds, peers, target, check)
+
+
+def _single(name: str, X: np.ndarray, target: float) -> Row:
+    import quitefastmst
+
+    ours, peer = timed(lambda: linkage(X)), timed(lambda: quitefastmst.mst_euclid(X))
+    np.testing.assert_allclose(ours.result[:, 2], peer.result[0], 1e-9)
+    return Row(
+        f"single, {name}", ours.seconds, {"quitefastmst": peer.seconds}, target, "same heights"
+    )
+
+
+def _divide_by_pdist(X: np.ndarray, k: int) -> np.ndarray:
+    def measured(members: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+        if len(members) == 1:
+            return 0.0, members, members
+        distances = pdist(X[members])
+        at, ends = distances.argmax(), np.cumsum(np.arange(len(members) - 1, 0, -1))
+        first = np.searchsorted(ends, at, side="right")
+        return distances[at], members[[first, len(members) + at - ends[first]]], members
+
+    clusters, labels = [measured(np.arange(len(X)))], np.empty(len(X), int)
+    while len(clusters) < k:
+        _, founders, members = clusters.pop(np.argmax([cluster[0] for cluster in clusters]))
+        sides = cdist(X[members], X[founders]).argmin(axis=1)
+        clusters += [measured(members[sides == side]) for side in (0, 1)]
+    for label, (*_, members) in enumerate(sorted(clusters, key=lambda cluster: cluster[2][0])):
+        labels[members] = label
+    return labels
+
+
+def _divisive() -> Row:
+    X = _blobs()
+    ours = timed(lambda: DivisiveClustering(50).fit_predict(X))
+    peer = timed(lambda: _divide_by_pdist(X, 50))
+    np.testing.assert_array_equal(ours.result, peer.result)
+    peers = {"pdist at each split": peer.seconds}
+    return Row("diameter, 20k x 32, 50 clusters", ours.seconds, peers, 20, "same labels")
+
+
+def _ward_on_gpu() -> Row | None:
+    if "cuda" not in available_backends():
+        return None
+    X = _blobs(100_000)
+    ours, cpu = (timed(partial(linkage, X, "ward", backend=name)) for name in ("cuda", "cpu"))
+    check = f"{_same_tree(ours.result, cpu.result)} as cpu, which took {cpu.seconds:.3g} s"
+    return Row(
+        "ward on cuda, 100k x 32", ours.seconds, {"budget on an H100": _H100_BUDGET}, 1, check
+    )
+
+
+JOBS = {
+    "ward": partial(_bottom_up, "ward", 20),
+    "average": partial(_bottom_up, "average", 8),
+    "complete": partial(_bottom_up, "complete", 8),
+    "single": lambda: _single("20k x 32", _blobs(), 4),
+    "plane": lambda: _single("1M x 2", uniform(1_000_000, 2).astype(np.float64), 1.5),
+    "diameter": _divisive,
+    "gpu": _ward_on_gpu,
+}
