@@ -1,9 +1,8 @@
 """The `cuda` backend, assembled from its families of kernels."""
 
 from fastcluster_engine.kernels.cuda.pairs import CudaPairs
-from fastcluster_engine.kernels.cuda.rows import CudaRows
 from fastcluster_engine.kernels.reference.halving import ComposedHalving
 
 
-class CudaKernels(ComposedHalving, CudaRows, CudaPairs):
+class CudaKernels(ComposedHalving, CudaPairs):
     """The `cuda` backend."""
