@@ -1,8 +1,9 @@
 """The `cuda` backend, assembled from its families of kernels."""
 
+from fastcluster_engine.kernels.cuda.kmeans import CudaKMeans
 from fastcluster_engine.kernels.cuda.pairs import CudaPairs
 from fastcluster_engine.kernels.reference.halving import ComposedHalving
 
 
-class CudaKernels(ComposedHalving, CudaPairs):
+class CudaKernels(CudaKMeans, ComposedHalving, CudaPairs):
     """The `cuda` backend."""

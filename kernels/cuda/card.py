@@ -20,6 +20,10 @@ class NoCardError(RuntimeError):
     """Why the `cuda` backend cannot run, and what to do about it."""
 
 
+class SelfCheckWarning(RuntimeWarning):
+    """A tensor-core kernel was wrong on this card, and a plain one takes its place."""
+
+
 @dataclass(frozen=True)
 class Card:
     """One GPU."""

@@ -1,12 +1,15 @@
 """`.cu` files, compiled on first use by NVRTC and kept in CuPy's disk cache."""
 
 import re
+import struct
 import threading
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import product
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from fastcluster_engine.kernels.cuda.card import load_cupy
 
@@ -74,6 +77,18 @@ def _pasted(path: str, seen: set[str]) -> str:
     seen.add(path)
     text = (_ROOT / path).read_text(encoding="utf-8")
     return _INCLUDE.sub(lambda include: _pasted(include[1], seen), text)
+
+
+def record(*fields: Any) -> np.ndarray:
+    """The argument for a struct of 8-byte fields, which are passed as a launch passes them.
+
+    It holds addresses, so its arrays must live until the launch.
+    """
+    codes, values = "", []
+    for field in fields:
+        codes += "d" if isinstance(field, float) else "q"
+        values.append(field.data.ptr if hasattr(field, "get") else field or 0)
+    return np.frombuffer(struct.pack(codes, *values), f"V{8 * len(values)}")
 
 
 def blocks_for(count: int, each: int) -> int:

@@ -60,6 +60,7 @@ struct DecidingSpace {
   i64 row[32];
   const double* point[32];
 };
+static_assert(sizeof(DecidingSpace) == 32 * 19 * 8, "DECIDING_SPACE in rows.py");
 
 // The same for a row and a point in each lane, where a row of -1 is none. All 32 lanes call it.
 // They read each row together, 16 columns at a time, and then each adds its own squares in order.

@@ -1,15 +1,16 @@
 """Rows on the device, and the kernels that read each of them once."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from types import ModuleType
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from fastcluster_engine.kernels.cpu.pool import default_threads
 from fastcluster_engine.kernels.cuda.card import Card, load_cupy
-from fastcluster_engine.kernels.cuda.program import Program, blocks_for
+from fastcluster_engine.kernels.cuda.program import Program, blocks_for, record
 from fastcluster_engine.kernels.cuda.upload import Uploader
 from fastcluster_engine.kernels.protocol.rows import Array, Survey
 
@@ -21,7 +22,9 @@ _SURVEYED = 16
 """The fewest rows that are worth a thread."""
 _FLOATS = ("float32", "float64", "float16", "bfloat16")
 _KINDS = (*_FLOATS, *(f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("u", "")))
-_VIEW = np.dtype([("fields", np.int64, 7)])
+
+DECIDING_SPACE = 32 * 19 * 8
+"""The bytes of a `DecidingSpace`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +34,8 @@ class DeviceRows:
     values: Array
     factors: Array | None = None
     """(n,) float64: what scales each row to length one, if that was asked for."""
+    derived: dict[Any, Any] = field(default_factory=dict, repr=False)
+    """Forms of these rows that a family of kernels has made, and keeps with them."""
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -40,10 +45,21 @@ class DeviceRows:
     def view(self) -> np.ndarray:
         """The argument for a kernel's `Rows`. Valid while this object lives."""
         values = self.values
-        factors = 0 if self.factors is None else self.factors.data.ptr
         steps = [stride // values.itemsize for stride in values.strides]
         kind = _KINDS.index("uint8" if values.dtype == bool else values.dtype.name)
-        return np.array([([values.data.ptr, factors, *values.shape, *steps, kind],)], _VIEW)
+        return record(values, self.factors, *values.shape, *steps, kind)
+
+    @property
+    def fits_single(self) -> bool:
+        """Whether float32 holds every value that kernels see."""
+        return self.factors is None and (self.values.itemsize < 4 or self.values.dtype == "float32")
+
+    def part(self, start: int, stop: int) -> "DeviceRows":
+        """A run of the rows, uncopied."""
+        if start == 0 and stop >= len(self.values):
+            return self
+        factors = None if self.factors is None else self.factors[start:stop]
+        return DeviceRows(self.values[start:stop], factors)
 
 
 class CudaRows:
@@ -65,6 +81,10 @@ class CudaRows:
         return load_cupy()
 
     def to_device(self, array: np.ndarray) -> Array:
+        return self.in_order(array.toarray() if sparse.issparse(array) else array)
+
+    def in_order(self, array: Any) -> Array:
+        """`array` on this card in C order, which is all that a kernel's pointer can describe."""
         return self.xp.asarray(array, order="C")
 
     def to_host(self, array: Array) -> np.ndarray:

@@ -1,0 +1,160 @@
+"""Rows and centres in the forms that the screens read. No result depends on any of them."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fastcluster_engine.kernels.cuda.program import Program, blocks_for, record
+from fastcluster_engine.kernels.cuda.rows import CudaRows, DeviceRows
+from fastcluster_engine.kernels.protocol.rows import Array
+
+PACKING = Program("kmeans/packing.cu")
+THREADS = 256
+
+_SAMPLE = 127
+"""Rows whose median is the origin: enough to put it within a ninth of a deviation of the middle."""
+_LENGTH = 6
+"""A typical row's length in the frame, as an exponent. Float16 reaches 2**10 times further."""
+_SCALES = (-440, 480)
+"""As exponents. Between them, the deciding distance of anything that a screen vouches for neither
+overflows nor underflows by more than the screens' absolute error."""
+_SINGLE_SCALE = 60
+"""Within this exponent, moving a row into the frame in float32 loses no more than that error."""
+
+PLAIN_WIDTHS = (3, 4, 8, 16, 32)
+DEPTHS = (32, 64, 128, 256)
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Screens see (x - origin) * scale."""
+
+    origin: Array
+    single_origin: Array | None
+    scale: float
+
+    @classmethod
+    def of(cls, kernels: CudaRows, rows: DeviceRows) -> "Frame":
+        """A frame centred on the rows, by medians so that outliers cannot spoil it."""
+        n = rows.shape[0]
+        sample = kernels.take(rows, np.linspace(0, n - 1, min(n, _SAMPLE)).astype(np.int64))
+        with np.errstate(all="ignore"):
+            origin = np.sort(sample, axis=0)[len(sample) // 2]
+            origin[~np.isfinite(origin)] = 0
+            squares = np.sort(np.square(sample - origin).sum(axis=1))
+        squares = squares[(squares > 0) & (squares < np.inf)]
+        size = math.sqrt(squares[len(squares) // 2]) if len(squares) else 1.0
+        exponent = min(max(_LENGTH - math.frexp(size)[1], _SCALES[0]), _SCALES[1])
+        single = None
+        if rows.fits_single and abs(exponent) <= _SINGLE_SCALE:
+            single = kernels.to_device(origin.astype(np.float32))  # Exact: it is the rows' values.
+        return cls(kernels.to_device(origin), single, math.ldexp(1.0, exponent))
+
+    @cached_property
+    def view(self) -> np.ndarray:
+        single_scale = np.float32(0 if self.single_origin is None else self.scale)
+        return record(self.origin, self.single_origin, self.scale, int(single_scale.view(np.int32)))
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The variant of `screen.cu` for a number of columns, with the constants that it derives."""
+
+    depth: int
+    width: int
+    """The columns after padding."""
+
+    @classmethod
+    def of(cls, d: int) -> "Shape":
+        depth = next((depth for depth in DEPTHS if d <= depth), 0)
+        return cls(depth, depth or 32 * blocks_for(d, 32))
+
+    @property
+    def threads(self) -> int:
+        """In a block, which has as many rows."""
+        return 256 if self.depth in (0, 256) else 192
+
+    @property
+    def tile(self) -> int:
+        return {0: 128, 256: 32}.get(self.depth, 64)
+
+
+@dataclass(frozen=True)
+class HalfRows:
+    """Rows in float16, and what bounds each one's scores."""
+
+    values: Array
+    sizes: Array
+
+    @classmethod
+    def empty(cls, kernels: CudaRows, n: int, shape: Shape) -> "HalfRows":
+        xp = kernels.xp
+        return cls(xp.empty((n, shape.width), np.float16), xp.empty((n, 2), np.float32))
+
+    def fill(self, rows: DeviceRows, frame: Frame) -> "HalfRows":
+        grid = blocks_for(16 * rows.shape[0], THREADS)
+        PACKING.kernel("pack_rows")(grid, THREADS, rows.view, frame.view, self.view())
+        return self
+
+    def view(self, first: int = 0) -> np.ndarray:
+        """The argument for a kernel's `HalfRows`, from row `first` on."""
+        width = self.values.shape[1]
+        values, sizes = self.values.data.ptr, self.sizes.data.ptr
+        return record(values + 2 * width * first, sizes + 8 * first, width)
+
+
+@dataclass(frozen=True)
+class Drifts:
+    """How far centres have moved in all, in the frame: see `Ledger` in ledger.cuh."""
+
+    each: Array
+    greatest: Array
+    greatest_before: Array
+
+    @classmethod
+    def none(cls, kernels: CudaRows, k: int) -> "Drifts":
+        zeros = kernels.xp.zeros(k + 2, np.float32)
+        return cls(zeros[:k], zeros[k : k + 1], zeros[k + 1 :])
+
+    def turned(self) -> "Drifts":
+        """Ready to be advanced: a kernel cannot raise the total that its other blocks read."""
+        return Drifts(self.each, self.greatest_before, self.greatest)
+
+
+class PackedCentres:
+    """Centres in float32, and also in float16 stages if there is a `shape`."""
+
+    def __init__(self, kernels: CudaRows, values: Array, shape: Shape | None) -> None:
+        xp, (self.k, d) = kernels.xp, values.shape
+        self.values, self.shape = values, shape
+        self.held = next((width for width in PLAIN_WIDTHS if d <= width), 0)
+        """The variant of `plain.cu`."""
+        self.width = max(4, self.held or 32 * blocks_for(d, 32))
+        tile = shape.tile if shape else 32
+        self.tiles = blocks_for(self.k, tile)
+        self.singles = xp.empty((self.tiles * tile, self.width), np.float32)
+        self.stages = self.spreads = None
+        self._staging = (0, 0, 0)
+        if shape:
+            depth = shape.depth or 32
+            self._staging = (shape.width, tile, depth)
+            self.stages = xp.empty(
+                len(self.singles) * shape.width // depth * (depth + 4), np.float16
+            )
+            self.spreads = xp.empty((len(self.singles), 2), np.float32)
+
+    def fill(
+        self, frame: Frame, previous: Array | None = None, drifts: Drifts | None = None
+    ) -> "PackedCentres":
+        """Pack them, and advance `drifts` by their distances from `previous`."""
+        places = len(self.singles)
+        totals = (drifts.each, drifts.greatest_before, drifts.greatest) if drifts else (None,) * 3
+        PACKING.kernel("pack_centres")(
+            blocks_for(32 * places, THREADS),
+            THREADS,
+            *(self.values, *self.values.shape, frame.view, places, self.singles, self.width),
+            *(record(self.stages, self.spreads, *self._staging), previous, *totals),
+        )
+        return self
