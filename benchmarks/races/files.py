@@ -43,7 +43,9 @@ def race(name: str, form: str) -> Row:
     np.testing.assert_array_equal(ours.result.cluster_centers_, memory.result.cluster_centers_)
     np.testing.assert_array_equal(ours.result.labels_, memory.result.labels_)
     passes = memory.result.n_iter_ + 2  # One validates the rows, and one labels them at the end.
-    baseline = {f"memory {memory.seconds:.3g} + {passes} reads =": memory.seconds + passes * bare.seconds}
+    baseline = {
+        f"memory {memory.seconds:.3g} + {passes} reads =": memory.seconds + passes * bare.seconds
+    }
     return Row(f"{name}, {form}", ours.seconds, baseline, 1 / 1.5, "the same bits")
 
 
