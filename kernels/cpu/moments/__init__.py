@@ -10,8 +10,9 @@ from fastcluster_engine.kernels.cpu import pool
 from fastcluster_engine.kernels.cpu.moments import em, products, sparse
 from fastcluster_engine.kernels.cpu.moments.densities import Chunk, Model, describe
 from fastcluster_engine.kernels.cpu.moments.folding import add_in_place, fold, summing_spans
-from fastcluster_engine.kernels.cpu.moments.products import Run, in_strips, padded_centres
+from fastcluster_engine.kernels.cpu.moments.products import in_strips
 from fastcluster_engine.kernels.cpu.moments.registers import per_register
+from fastcluster_engine.kernels.cpu.moments.staging import Run, padded_centres
 from fastcluster_engine.kernels.cpu.rows import CpuRows, DenseRows, read_cost
 from fastcluster_engine.kernels.cpu.scratch import aligned, round_up
 from fastcluster_engine.kernels.cpu.sparse.rows import SparseRows
@@ -72,7 +73,7 @@ class CpuMoments(CpuRows):
             task,
             summing_spans(n, cost, shape[0] * shape[1] * shape[2], model.chunk_rows),
             self.threads,
-            lambda: (Chunk.for_model(model), em.Queues.make(model, tally)),
+            lambda: (Chunk.for_model(model), em.Queues.make(rows, model, tally)),
         )
         return Expectation(float(totals[0, 0, -1]), em.as_moments(totals, plan.centres, d))
 
@@ -100,12 +101,12 @@ class CpuMoments(CpuRows):
         centre, shape = padded_centres(rough_mean(self, rows)), em.totals_shape(1, d, diagonal)
         given = _NO_WEIGHTS if weights is None else weights
         cost = _product_cost(d, 0 if diagonal else d / 2, arithmetic)
-        scratch = partial(Run.make, min(n, _SUMMED_ROWS), d, arithmetic)
+        scratch = partial(Run.make, rows, min(n, _SUMMED_ROWS), arithmetic)
 
         def add(totals: np.ndarray, run: Run, start: int, stop: int, begin: int, end: int) -> Any:
             run.head[:] = 0
             products.scatter(
-                source, (start, stop, begin, end), given, centre, run, totals[em.HEAD :]
+                source, (start, stop), (begin, end), given, centre, run, totals[em.HEAD :]
             )
             if begin == 0:
                 add_in_place(totals[: em.HEAD], run.head)
@@ -146,7 +147,7 @@ class CpuMoments(CpuRows):
             lambda own, *span: products.project(source, span, origin, strips, *own, out),
             pool.spans(n, _product_cost(d, m, matrix.dtype) + m, self.threads, _PROJECTED_ROWS),
             self.threads,
-            lambda: (Run.make(_PROJECTED_ROWS, d, matrix.dtype), aligned(sums, matrix.dtype)),
+            lambda: (Run.make(rows, _PROJECTED_ROWS, matrix.dtype), aligned(sums, matrix.dtype)),
         )
         return out
 
@@ -163,7 +164,7 @@ class CpuMoments(CpuRows):
             return out
 
         cuts = summing_spans(n, _product_cost(d, m, dtype), shape[0] * shape[1])
-        scratch = partial(Run.make, min(n, _SUMMED_ROWS), d, dtype)
+        scratch = partial(Run.make, rows, min(n, _SUMMED_ROWS), dtype)
         return fold(task, cuts, self.threads, scratch)[:d, :m]
 
     @serial_blas()

@@ -11,13 +11,7 @@ from numba import types
 from numba.core import cgutils
 
 from fastcluster_engine.kernels.cpu.moments.densities import Model, expect
-from fastcluster_engine.kernels.cpu.moments.products import (
-    Staging,
-    add_scatter,
-    centre_rows,
-    padded_centres,
-    padded_width,
-)
+from fastcluster_engine.kernels.cpu.moments.products import add_scatter
 from fastcluster_engine.kernels.cpu.moments.registers import (
     Memory,
     doubled,
@@ -28,6 +22,13 @@ from fastcluster_engine.kernels.cpu.moments.registers import (
     per_register,
     register_lanes,
 )
+from fastcluster_engine.kernels.cpu.moments.staging import (
+    Staging,
+    centre_rows,
+    padded_centres,
+    padded_width,
+)
+from fastcluster_engine.kernels.cpu.rows import DenseRows
 from fastcluster_engine.kernels.cpu.scratch import aligned, round_up
 from fastcluster_engine.kernels.cpu.simd import (
     I64,
@@ -98,15 +99,15 @@ class Queues(NamedTuple):
     staging: Staging
 
     @classmethod
-    def make(cls, model: Model, tally: Tally) -> "Queues":
-        rows, shape = (model.chunk_rows,), (model.k, _QUEUE + DOUBLES)
+    def make(cls, rows: DenseRows, model: Model, tally: Tally) -> "Queues":
+        chunk, shape = (model.chunk_rows,), (model.k, _QUEUE + DOUBLES)
         return cls(
-            aligned(rows, model.means.dtype),
-            aligned(rows, model.means.dtype),
+            aligned(chunk, model.means.dtype),
+            aligned(chunk, model.means.dtype),
             np.empty(shape, np.int64),
-            np.empty(shape),
+            np.empty(shape, tally.arithmetic),
             np.zeros(model.k, np.int64),
-            Staging.make(_QUEUE, model.means.shape[1], tally.arithmetic),
+            Staging.make(rows, _QUEUE, tally.arithmetic),
         )
 
 
@@ -221,10 +222,12 @@ def _add_chunk(tiles: Any, groups: int, c: int, plan: Any, queues: Any, totals: 
 @part
 def _add_queue(source: np.ndarray, c: int, plan: Any, queues: Any, totals: np.ndarray) -> None:
     count, staging = item(queues.lengths, c), queues.staging
-    listed = queues.numbers[c], queues.roots[c], 0 * count, count
-    centre_rows(source, listed, plan.centres[c], staging, totals[c])
+    centre_rows(
+        source, queues.numbers[c], queues.roots[c], count, plan.centres[c], staging, totals[c]
+    )
     if not plan.diagonal:
-        add_scatter(staging.centred, count, 0 * count, item(source, WIDTH), totals[c][HEAD:])
+        none = np.int64(0)  # Not a literal, which would be another compilation.
+        add_scatter(staging, count, (none, item(source, WIDTH)), none, totals[c][HEAD:])
     put(queues.lengths, c, 0)
 
 
@@ -240,7 +243,7 @@ def step(
     queues: Any,
     totals: np.ndarray,
 ) -> float:
-    """Add the rows' moments to `totals`, and return their log-likelihood. Empty `weights` are ones."""
+    """Add the rows' moments to `totals`; return their log-likelihood. No `weights` means ones."""
     shares, own, lanes = chunk.shares, queues.own, 2 * register_lanes(chunk.tiles)
     likelihood = doubled(fill_group(0, own))
     for first in range(start, stop, len(own)):

@@ -31,6 +31,14 @@ def fused(builder: Any, a: Any, b: Any, c: Any) -> Any:
     return call(builder, f"llvm.fmuladd.{suffix(a.type)}", a.type, a, b, c)
 
 
+def as_floats(builder: Any, value: Any, vector: Any) -> Any:
+    """Emit a vector of either float type as one of the IR type `vector`."""
+    if value.type == vector:
+        return value
+    widens = vector.element.intrinsic_name == "f64"
+    return (builder.fpext if widens else builder.fptrunc)(value, vector)
+
+
 @dataclass(frozen=True)
 class Memory:
     """Emits accesses to a contiguous float array, converting to and from vectors of any float."""
@@ -46,31 +54,29 @@ class Memory:
         vector = self.context.get_value_type(Vector(self.kind.dtype, lanes))
         return self.builder.bitcast(first, vector.as_pointer())
 
-    def _as(self, value: Any, vector: Any) -> Any:
-        if value.type == vector:
-            return value
-        widens = vector.element.intrinsic_name == "f64"
-        return (self.builder.fpext if widens else self.builder.fptrunc)(value, vector)
-
     def load(self, vector: Any, at: Any, plus: int = 0) -> Any:
         """Consecutive elements from `at + plus`."""
-        return self._as(self.builder.load(self._place(at, plus, vector.count), align=1), vector)
+        return as_floats(
+            self.builder, self.builder.load(self._place(at, plus, vector.count), align=1), vector
+        )
 
     def spread(self, vector: Any, at: Any, plus: int = 0) -> Any:
         """One element in every lane."""
         at = self.builder.add(at, I64(plus))
         value = self.builder.load(pointer(self.context, self.builder, self.kind, self.array, at))
         lanes = broadcast(self.builder, value, vector.count)
-        return self._as(lanes, vector)
+        return as_floats(self.builder, lanes, vector)
 
     def store(self, value: Any, at: Any, plus: int = 0) -> None:
         place = self._place(at, plus, value.type.count)
-        self.builder.store(self._as(value, place.type.pointee), place, align=1)
+        self.builder.store(as_floats(self.builder, value, place.type.pointee), place, align=1)
 
     def add(self, value: Any, at: Any, plus: int = 0) -> None:
         place = self._place(at, plus, value.type.count)
         old = self.builder.load(place, align=1)
-        self.builder.store(self.builder.fadd(old, self._as(value, old.type)), place, align=1)
+        self.builder.store(
+            self.builder.fadd(old, as_floats(self.builder, value, old.type)), place, align=1
+        )
 
 
 @instruction
@@ -119,9 +125,6 @@ def store_as(array: Any, at: Any, vector: Any) -> Any:
 def doubled(vector: Any) -> Any:
     """A vector of either float type as float64."""
     result = Vector(types.float64, vector.lanes)
-    return (
-        result,
-        lambda context, builder, value: (
-            value if result == vector else builder.fpext(value, context.get_value_type(result))
-        ),
+    return result, lambda context, builder, value: as_floats(
+        builder, value, context.get_value_type(result)
     )

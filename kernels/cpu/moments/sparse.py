@@ -28,7 +28,7 @@ def _project(piece: Any, table: np.ndarray, origin: np.ndarray, out: np.ndarray)
 
 @kernel
 def _combine(piece: Any, coefficients: np.ndarray, out: np.ndarray) -> None:
-    """Add piece.T @ coefficients to `out`, and the sum of the coefficients to its spare last row."""
+    """Add piece.T @ coefficients to `out`, and the coefficients' sum to its spare last row."""
     (starts, columns, values), m = piece, out.shape[1]
     for i in range(len(starts) - 1):
         for j in range(0, m, DOUBLES):
@@ -99,7 +99,7 @@ def combine(
 
 @np.errstate(all="ignore")
 def moments(rows: SparseRows, threads: int) -> Moments:
-    """Implements `MomentKernels.moments`, with rounding relative to the rows' distance from zero."""
+    """Implements `MomentKernels.moments`, with rounding relative to the values themselves."""
     n, d = rows.shape
 
     def task(_: Any, start: int, stop: int) -> np.ndarray:

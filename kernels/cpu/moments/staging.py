@@ -1,0 +1,201 @@
+"""Centring a chunk of rows into scratch, each held across the lanes, for the products to read.
+
+A centre is subtracted as a rounded value and then its remainder, so errors are relative to the
+deviations, however far the rows are from zero.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from fastcluster_engine.kernels.cpu.loads import address_of
+from fastcluster_engine.kernels.cpu.moments.registers import (
+    Memory,
+    as_floats,
+    doubled,
+    fused,
+    per_register,
+    register_lanes,
+)
+from fastcluster_engine.kernels.cpu.rows import DenseRows
+from fastcluster_engine.kernels.cpu.scratch import aligned, round_up
+from fastcluster_engine.kernels.cpu.simd import (
+    I32,
+    I64,
+    Vector,
+    accumulate,
+    broadcast,
+    call,
+    instruction,
+    item,
+    load,
+    pointer,
+    put,
+    suffix,
+)
+from fastcluster_engine.kernels.cpu.source import WIDTH, read_rows
+from fastcluster_engine.kernels.cpu.target import AVX2, DOUBLES, FLOATS, PANEL
+from fastcluster_engine.kernels.jit import inlined, part
+
+_BATCH = 16
+"""Rows read side by side: a multiple of DOUBLES."""
+
+
+def padded_width(d: int) -> int:
+    """The row length of centres and totals: whole registers, and an odd number of float64 ones."""
+    return round_up(d, FLOATS) + DOUBLES
+
+
+def padded_centres(centres: np.ndarray) -> np.ndarray:
+    """Float64 centres, along the last axis, as the kernels take them."""
+    padded = aligned((*centres.shape[:-1], padded_width(centres.shape[-1])), np.float64)
+    padded[..., : centres.shape[-1]] = centres
+    return padded
+
+
+class Staging(NamedTuple):
+    """A thread's scratch for a chunk of rows."""
+
+    address: int
+    stride: int
+    itemsize: int
+    """Where the rows are, if they are plain adjacent floats. Otherwise all three are zero."""
+    batch: np.ndarray
+    """A few rows of any other kind, as float64."""
+    addresses: np.ndarray
+    centred: np.ndarray
+    """The chunk. Rows are an odd number of registers long, to spread over the cache's sets."""
+
+    @classmethod
+    def make(cls, rows: DenseRows, count: int, dtype: Any) -> "Staging":
+        block, d, lanes, place = rows.block, rows.shape[1], per_register(dtype), (0, 0, 0)
+        # Only x86 has loads that stop at the end of a row.
+        if AVX2 and isinstance(block, np.ndarray) and rows.factors is None:  # noqa: SIM102
+            if block.dtype in (np.float32, np.float64) and block.strides[1] == block.itemsize:
+                place = block.ctypes.data, block.strides[0], block.itemsize
+        return cls(
+            *place,
+            aligned((0 if place[2] else _BATCH, round_up(d, FLOATS)), np.float64),
+            np.empty(_BATCH, np.int64),
+            aligned((count + PANEL, (-(-d // lanes) | 1) * lanes), dtype),
+        )
+
+
+def _centring_kernel(stored: Any) -> Any:
+    def typer(addresses: Any, roots: Any, centre: Any, centred: Any, head: Any, places: Any) -> Any:
+        """Centre one register of columns, from j, of some rows whose values have the type `stored`.
+
+        `places` is (the rows' count, the first one's place in the chunk, j, d, the steps of
+        `centred` and of `head`).
+        """
+        register = Vector(centred.dtype, per_register(centred.dtype))
+
+        def emit(context: Any, b: Any, addresses_: Any, *values: Any) -> None:
+            arrays = zip((roots, centre, centred, head), values, strict=False)
+            root, origin, out, totals = (Memory(context, b, *array) for array in arrays)
+            count, first, j, d, step, pitch = cgutils.unpack_tuple(b, values[-1])
+            vector, lanes = context.get_value_type(register), register.lanes
+            raw, doubles = (
+                context.get_value_type(Vector(kind, lanes)) for kind in (stored, types.float64)
+            )
+            exact = origin.load(doubles, j)
+            rounded = as_floats(b, exact, vector)
+            remainder = as_floats(b, b.fsub(exact, as_floats(b, rounded, doubles)), vector)
+            left = broadcast(b, b.trunc(b.sub(d, j), I32), lanes)
+            inside = b.icmp_signed("<", ir.Constant(left.type, list(range(lanes))), left)
+            sums, squares = (cgutils.alloca_once_value(b, vector(None)) for _ in range(2))
+            with cgutils.for_range(b, count) as loop:
+                row = b.load(pointer(context, b, addresses, addresses_, loop.index))
+                place = b.inttoptr(
+                    b.add(row, b.mul(j, I64(stored.bitwidth // 8))), raw.as_pointer()
+                )
+                if AVX2:
+                    name = f"llvm.masked.load.{suffix(raw)}.p0"
+                    x = call(b, name, raw, place, I32(1), inside, raw(None))
+                else:
+                    x = b.load(place, align=1)
+                factor = root.spread(vector, b.add(first, loop.index))
+                value = b.fsub(b.fsub(as_floats(b, x, vector), rounded), remainder)
+                value = b.fmul(value, factor)
+                out.store(value, b.add(b.mul(b.add(first, loop.index), step), j))
+                b.store(fused(b, value, factor, b.load(sums)), sums)
+                b.store(fused(b, value, value, b.load(squares)), squares)
+            totals.add(b.load(sums), b.add(pitch, j))
+            totals.add(b.load(squares), b.add(b.add(pitch, pitch), j))
+
+        return types.void, emit
+
+    return instruction(typer)
+
+
+_centre_singles, _centre_doubles = map(_centring_kernel, (types.float32, types.float64))
+
+
+@part
+def centre_rows(
+    source: np.ndarray,
+    numbers: np.ndarray,
+    roots: np.ndarray,
+    count: int,
+    centre: np.ndarray,
+    staging: Any,
+    head: np.ndarray,
+) -> None:
+    """Set `staging.centred[i]` to roots[i] * (row numbers[i] - centre), for i < count.
+
+    `numbers` and `roots` need DOUBLES of room after that. To the first three rows of `head` are
+    added the rows' weight (spread over a register), and their weighted sums of deviations and of
+    their squares. A row's weight is its root squared.
+    """
+    address, stride, itemsize, batch, addresses, centred = staging
+    d = item(source, WIDTH)
+    for i in range(count, count + DOUBLES):
+        put(numbers, i, item(numbers, 0))
+        put(roots, i, 0)
+    for first in range(0, count, _BATCH):
+        present = min(_BATCH, count - first)
+        if not itemsize:
+            read_rows(source, numbers, first, present, batch)
+        for i in range(present):
+            own = address + stride * item(numbers, first + i)
+            put(addresses, i, own if itemsize else address_of(batch, i * batch.shape[1]))
+        for j in range(0, d, register_lanes(centred)):
+            places = present, first, j, d, centred.shape[1], head.shape[1]
+            if itemsize == 4:
+                _centre_singles(addresses, roots, centre, centred, head, places)
+            else:
+                _centre_doubles(addresses, roots, centre, centred, head, places)
+    for i in range(0, count, DOUBLES):
+        root = doubled(load(roots, i, DOUBLES))
+        accumulate(head, 0, root * root)
+
+
+class Run(NamedTuple):
+    """A thread's scratch for centring consecutive rows."""
+
+    numbers: np.ndarray
+    roots: np.ndarray
+    staging: Staging
+    head: np.ndarray
+
+    @classmethod
+    def make(cls, rows: DenseRows, count: int, dtype: Any) -> "Run":
+        room, head = count + DOUBLES, aligned((3, padded_width(rows.shape[1])), np.float64)
+        staging = Staging.make(rows, count, dtype)
+        return cls(np.empty(room, np.int64), np.empty(room, dtype), staging, head)
+
+
+@inlined
+def centre_run(
+    source: np.ndarray, first: int, stop: int, weights: Any, centre: np.ndarray, run: Any
+) -> int:
+    """`centre_rows` on a chunk from `first`, with no `weights` if it is empty. Returns its size."""
+    count = min(len(run.numbers) - DOUBLES, stop - first)
+    for i in range(count):
+        put(run.numbers, i, first + i)
+        put(run.roots, i, np.sqrt(item(weights, first + i)) if len(weights) else 1.0)
+    centre_rows(source, run.numbers, run.roots, count, centre, run.staging, run.head)
+    return count
