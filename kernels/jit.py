@@ -10,6 +10,7 @@ from typing import Any
 import numba
 from numba.core import sigutils
 from numba.core.ccallback import CFunc
+from numba.core.types import unliteral
 from numba.extending import overload
 
 _ROOT = Path(__file__).parent
@@ -54,14 +55,21 @@ def callback(function: Callable[..., Any], signature: Any) -> Any:
     return compiled
 
 
+def _for_any_constant(compiled: Any) -> Any:
+    """Numba would compile a callee again for each constant that it is given."""
+    template = compiled.get_call_template
+    compiled.get_call_template = lambda given, named: template(tuple(map(unliteral, given)), named)
+    return compiled
+
+
 def part(function: Callable[..., Any]) -> Any:
     """Compile a function that only compiled code calls."""
-    return _compile(no_cpython_wrapper=True)(function)
+    return _for_any_constant(_compile(no_cpython_wrapper=True)(function))
 
 
 def inlined(function: Callable[..., Any]) -> Any:
     """A `part` that is always inlined, as one that takes or returns vectors must be."""
-    return _compile(no_cpython_wrapper=True, forceinline=True)(function)
+    return _for_any_constant(_compile(no_cpython_wrapper=True, forceinline=True)(function))
 
 
 def by_type(versions: dict[type, Callable[..., Any]]) -> Any:

@@ -125,15 +125,15 @@ class Step:
     room: int
 
     def __call__(self, block: Block, kept: Kept, sums: Sums | None) -> tuple[Kept, Sums]:
-        kernels, (k, _) = block.kernels, self.centres.values.shape
-        run = partial(kernels.lloyd, block.rows, block.weights, room=self.room + block.spare)
-        state = None
+        kernels, k, state = block.kernels, len(self.centres.values), None
+        rows, weights, room = block.rows, block.weights, self.room + block.spare
         if kept is not None and kept[0] == self.number - 1:
             state = kept[1]
         elif self.centres.previous is not None:  # Lost, though its rows are in the sums.
-            state = run(Centres(self.centres.previous), no_sums(kernels, k, self.scale), None)
+            before, discarded = Centres(self.centres.previous), no_sums(kernels, k, self.scale)
+            state = kernels.lloyd(rows, weights, before, discarded, None, room)
         sums = sums or no_sums(kernels, k, self.scale)
-        return (self.number, run(self.centres, sums, state)), sums
+        return (self.number, kernels.lloyd(rows, weights, self.centres, sums, state, room)), sums
 
     def labels(self, block: Block, kept: Kept) -> Array:
         if kept is not None and kept[0] == self.number:

@@ -19,9 +19,9 @@ from fastcluster_engine.kernels.host.greedy import choose_greedily
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.kmeans import Centres, Draw
 
-_PER_CENTRE = 16
+_PER_CENTRE = 32
 """Rows in each draw for each centre: fitted so that the seeds match those chosen from all rows."""
-_FEWEST = 4096
+_FEWEST = 8192
 _MOST_VALUES = 2**21
 """Wide rows are drawn in smaller numbers, down to two for each centre, to bound their memory."""
 _FEWEST_WIDE = 512

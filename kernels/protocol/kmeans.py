@@ -1,7 +1,7 @@
 """The kernels of k-means and its seeding. Every backend gives the same bits from each."""
 
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -41,8 +41,7 @@ class Sums:
         return Sums(self.words + other.words, self.scale)
 
 
-@dataclass(frozen=True)
-class Means:
+class Means(NamedTuple):
     """The centres that `Sums` imply."""
 
     centres: Array

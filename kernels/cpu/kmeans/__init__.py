@@ -74,6 +74,8 @@ class CpuKMeans(CpuRows):
         centres, (k, width) = np.empty_like(before), before.shape
         given = sums.words, sums.scale.factors, 2.0**sums.scale.bits, before, unit, centres
         cuts = pool.even_spans(k, 8 * read_cost(width))
+        if len(cuts) == 1:
+            return Means(centres, *find_means(*given, 0, k))
         parts = pool.run(lambda _, start, stop: find_means(*given, start, stop), cuts, self.threads)
         shifts, empty = zip(*parts, strict=True)
         return Means(centres, sum(shifts), sum(empty))

@@ -1,5 +1,6 @@
 """Running `sweep` over a block: its state, and each thread's share."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,10 +17,11 @@ from fastcluster_engine.kernels.cpu.kmeans.choice import (
 )
 from fastcluster_engine.kernels.cpu.kmeans.codes import Bytes, pack_bytes
 from fastcluster_engine.kernels.cpu.kmeans.floats import Floats, pack_floats
-from fastcluster_engine.kernels.cpu.kmeans.plan import Plan
+from fastcluster_engine.kernels.cpu.kmeans.plan import Layout, Plan
 from fastcluster_engine.kernels.cpu.kmeans.shorts import Shorts, pack_shorts
 from fastcluster_engine.kernels.cpu.kmeans.sums import (
     Ledger,
+    Moves,
     ledger_scratch,
     make_ledger,
     move_rows,
@@ -67,6 +69,8 @@ class State:
     """The rounded rows, where the plan keeps them."""
     rounded_for: type | None = None
     steps: int = 0
+    small_costs: tuple[float, float] | None = None
+    """Set once the block has proved to be one short task in float32."""
 
     @classmethod
     def new(cls, plan: Plan, n: int, bounded: bool) -> "State":
@@ -75,6 +79,20 @@ class State:
             labels[:n], labels[n:] = -1, 0
             limits = aligned((len(labels) // LANES, len(plan.layout.edges), LANES), np.float32)
         return cls(plan, labels[:n], Bounds(labels, limits), _NO_CACHE)
+
+
+def _costs(screen: type, rows: DenseRows, layout: Layout, cached: bool) -> tuple[float, float]:
+    """Of reading a row, and of searching a group for it."""
+    size = len(layout.order) / (len(layout.edges) - 1)
+    return row_cost(screen, rows, cached), size * pair_cost(screen, rows.shape[1])
+
+
+def _borrow(plan: Plan, width: int) -> tuple[Work, Moves]:
+    try:
+        return plan.idle.pop()
+    except IndexError:
+        places, groups = len(plan.layout.order), len(plan.layout.edges) - 1
+        return make_work(CHUNK, width, places, groups), ledger_scratch(width)
 
 
 def label(
@@ -86,53 +104,32 @@ def label(
     weights: np.ndarray | None = None,
 ) -> None:
     """Bring `state`, and `sums` if it keeps bounds, up to date with `centres`."""
-    plan, (n, width), source = state.plan, rows.shape, rows.source
-    layout, pack, fresh = plan.layout, packed(centres, plan), state.steps == 0
-    places, groups, screen = len(layout.order), len(layout.edges) - 1, plan.screen
-    floats_cost, cached = read_cost(width) + places * pair_cost(Floats, width), False
-    if screen is not Floats:
-        if not isinstance(pack.rounded, screen):
-            pack.rounded = _PACKERS[screen](layout, pack.floats, width)
-        cached = state.rounded_for is screen
-        if plan.cached and not cached:
-            state.cache, state.rounded_for = make_cache(n, CACHED_WORDS[screen](width)), screen
-        # Starting centres are rows, which leave more in doubt than means do: allow for some loss.
-        plan.saving = _PROBE * floats_cost / 2 if fresh else 0.0
+    plan, (n, width) = state.plan, rows.shape
+    if state.small_costs:  # Arranging a step would take longer than the step.
+        floats, (work, moves) = packed(centres, plan).floats, _borrow(plan, width)
+        kept = floats.facts, state.bounds, _NO_CACHE, False, False, state.small_costs
+        ledger = make_ledger(sums.words, sums, weights, moves)
+        sweep(rows.source, centres.values, plan.layout, floats, *kept, work, ledger, 0, n)
+        plan.idle.append((work, moves))
+        return
 
-    def task(own: tuple[Work, Ledger], start: int, stop: int) -> int:
-        now = plan.screen
-        points, cache = (pack.floats, _NO_CACHE) if now is Floats else (pack.rounded, state.cache)
-        ready = cached and now is not Floats
-        costs = row_cost(now, rows, ready), pair_cost(now, width) * places / groups
-        kept = pack.floats.facts, state.bounds, cache, fresh, ready, costs
-        screened, met, rechecked = sweep(
-            source, centres.values, layout, points, *kept, *own, start, stop
-        )
-        if now is not Floats:
-            pairs = met * places / groups
-            plan.saving += saving(now, rows, len(cache) > 0, screened, pairs, rechecked)
-            if plan.saving < 0:  # For good: the cache may now be incomplete.
-                plan.screen = Floats
-        return screened
-
-    cuts = pool.spans(n, floats_cost, threads, LANES)
-    alone = threads == 1 or len(cuts) == 1
+    cost = read_cost(width) + len(plan.layout.order) * pair_cost(Floats, width)
+    cuts, fresh = pool.spans(n, cost, threads, LANES), state.steps == 0
+    # Starting centres are rows, which leave more in doubt than means do: allow for some loss.
+    plan.saving = _PROBE * cost / 2 if fresh else 0.0
+    task, alone = _task(rows, centres, state), threads == 1 or len(cuts) == 1
     fused = alone or sums.words.nbytes <= _PRIVATE_SUMS
     before = state.labels[:0] if fused or fresh else state.labels.copy()
     borrowed, copies = [], []
 
     def scratch() -> tuple[Work, Ledger]:
-        try:
-            own = plan.idle.pop()
-        except IndexError:
-            own = make_work(CHUNK, width, places, groups), ledger_scratch(width)
-        borrowed.append(own)
+        borrowed.append(own := _borrow(plan, width))
         words = sums.words if fused else _NO_SUMS.words
         if not alone:
             copies.append(words := aligned(words.shape, np.int64))
         return own[0], make_ledger(words, sums, weights, own[1])
 
-    if screen is Bytes and fresh and cuts[0][1] > _PROBE:
+    if plan.screen is Bytes and fresh and cuts[0][1] > _PROBE:
         task(scratch(), 0, _PROBE)
         plan.idle.append(borrowed.pop())
         cuts[0] = _PROBE, cuts[0][1]
@@ -146,4 +143,35 @@ def label(
     state.steps += 1
     if plan.screen is Floats:
         state.cache, state.rounded_for = _NO_CACHE, None
+        if len(cuts) == 1 and n <= CHUNK and not plan.shorts:
+            state.small_costs = _costs(Floats, rows, plan.layout, False)
         reconsider(plan, state.steps, screened / n)
+
+
+def _task(rows: DenseRows, centres: Centres, state: State) -> Callable[..., int]:
+    """Ready the plan's screen. The task returns how many rows it screened, and may drop that screen."""
+    plan, (n, width), source = state.plan, rows.shape, rows.source
+    layout, pack, screen = plan.layout, packed(centres, plan), plan.screen
+    cached = state.rounded_for is screen
+    if screen is not Floats and not isinstance(pack.rounded, screen):
+        pack.rounded = _PACKERS[screen](layout, pack.floats, width)
+    if screen is not Floats and plan.cached and not cached:
+        state.cache, state.rounded_for = make_cache(n, CACHED_WORDS[screen](width)), screen
+
+    def task(own: tuple[Work, Ledger], start: int, stop: int) -> int:
+        now = plan.screen
+        points, cache = (pack.floats, _NO_CACHE) if now is Floats else (pack.rounded, state.cache)
+        ready = cached and now is not Floats
+        kept = pack.floats.facts, state.bounds, cache, state.steps == 0, ready
+        costs = _costs(now, rows, layout, ready)
+        screened, met, rechecked = sweep(
+            source, centres.values, layout, points, *kept, costs, *own, start, stop
+        )
+        if now is not Floats:
+            pairs = met * len(layout.order) / (len(layout.edges) - 1)
+            plan.saving += saving(now, rows, len(cache) > 0, screened, pairs, rechecked)
+            if plan.saving < 0:  # For good: the cache may now be incomplete.
+                plan.screen = Floats
+        return screened
+
+    return task

@@ -29,6 +29,9 @@ BATCH = LANES
 _CAPACITY = BATCH + 2 * LANES + QUEUED + DOUBLES
 _NO_WEIGHTS = np.empty(0)
 
+Moves = tuple[np.ndarray, np.ndarray]
+"""The last two fields of a `Ledger`."""
+
 
 class Ledger(NamedTuple):
     """Where a thread adds rows, and its list of those that are waiting to move."""
@@ -157,7 +160,7 @@ def find_means(
     return shift, empty
 
 
-def ledger_scratch(width: int) -> tuple[np.ndarray, np.ndarray]:
+def ledger_scratch(width: int) -> Moves:
     return np.empty((3, _CAPACITY), np.int64), np.ones((DOUBLES, width + 1))
 
 
@@ -165,7 +168,7 @@ def make_ledger(
     words: np.ndarray,
     sums: Sums,
     weights: np.ndarray | None,
-    scratch: tuple[np.ndarray, np.ndarray],
+    scratch: Moves,
 ) -> Ledger:
     weights = _NO_WEIGHTS if weights is None else weights
     return Ledger(words, sums.scale.factors, 2.0**sums.scale.bits, weights, *scratch)
