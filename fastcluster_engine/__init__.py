@@ -14,6 +14,7 @@ if TYPE_CHECKING:
         AgglomerativeClustering as AgglomerativeClustering,
     )
     from fastcluster_engine.estimators.bisecting import BisectingKMeans as BisectingKMeans
+    from fastcluster_engine.estimators.choosing import choose_k as choose_k
     from fastcluster_engine.estimators.dendrogram import plot_dendrogram as plot_dendrogram
     from fastcluster_engine.estimators.divisive import DivisiveClustering as DivisiveClustering
     from fastcluster_engine.estimators.kmeans import KMeans as KMeans
@@ -34,6 +35,7 @@ _HOMES = {
     "GaussianMixture": "estimators.mixture",
     "PCA": "estimators.pca",
     "available_backends": "backends",
+    "choose_k": "estimators.choosing",
     "kmeans_plusplus": "estimators.plusplus",
     "linkage": "estimators.linkage",
     "load": "estimators.saving",

@@ -146,11 +146,12 @@ class CentroidEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
         values = np.array(self.cluster_centers_, np.float64, order="C")
         return blocks, Centres(blocks.kernels.to_device(values))
 
-    def _open_to_fit(self, X: Any, sample_weight: Any) -> Blocks:
+    def _open_to_fit(self, X: Any, sample_weight: Any, work: int | None = None) -> Blocks:
+        """`work` is the centres of all of the fits that the rows are opened for."""
         self._validate_params()
         data = self._input(X, reset=True)
         require_rows(data.shape[0], self.n_clusters)
-        return self._blocks(data, _TYPICAL_ITERATIONS * self.n_clusters, sample_weight, self._unit)
+        return self._blocks(data, _TYPICAL_ITERATIONS * (work or self.n_clusters), sample_weight, self._unit)
 
     def _restarts(self, default: int) -> int:
         """How many starts `n_init` asks for, where "auto" means `default` for a random `init`."""

@@ -52,7 +52,7 @@ def plot_dendrogram(
         str(node) if size == 1 and rows is None else f"({size:,})"
         for node, size in zip(nodes, sizes, strict=True)
     ]
-    ax = _new_axes() if ax is None else ax
+    ax = new_axes() if ax is None else ax
     colours = _colours(top, min(n_clusters or 1, len(nodes)))
     dendrogram(
         top,
@@ -77,7 +77,7 @@ def _colours(tree: np.ndarray, n_clusters: int) -> list[str]:
     return colours + [_UNCUT] * (n_clusters - 1)
 
 
-def _new_axes() -> Any:
+def new_axes() -> Any:
     try:
         from matplotlib import pyplot
     except ImportError as error:

@@ -9,7 +9,8 @@ import numpy as np
 
 from fastcluster_engine.algorithms.clusters import squared_gaps, sum_rows
 from fastcluster_engine.algorithms.survey import survey
-from fastcluster_engine.blocks.protocol import Block
+from fastcluster_engine.blocks.protocol import Block, Blocks, PerRow
+from fastcluster_engine.kernels.fixed_point import FixedPoint
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.kmeans import Centres, Sums
 from fastcluster_engine.kernels.protocol.rows import Array
@@ -30,15 +31,18 @@ class Spread:
 
     @classmethod
     def of(cls, block: Block, labels: Array, centres: Centres) -> "Spread":
+        """Rows labelled -1 are left out."""
         kernels, k = block.kernels, len(centres.values)
-        squares = kernels.to_host(kernels.rounded_distances(block.rows, centres, labels))
+        squares = kernels.rounded_distances(block.rows, centres, kernels.xp.maximum(labels, 0))
+        squares, places = kernels.to_host(squares), np.add(kernels.to_host(labels), 1, dtype=np.intp)
         weights = None if block.weights is None else kernels.to_host(block.weights)
-        labels, radii = kernels.to_host(labels).astype(np.intp), np.zeros(k)
-        square_sums = np.bincount(labels, squares if weights is None else squares * weights, k)
-        lengths = np.sqrt(squares, out=squares)
-        np.maximum.at(radii, labels, lengths)
-        length_sums = np.bincount(labels, lengths if weights is None else lengths * weights, k)
-        return cls(np.bincount(labels, weights, k), square_sums, length_sums, radii)
+
+        def total(values: np.ndarray) -> np.ndarray:
+            return np.bincount(places, values if weights is None else values * weights, k + 1)[1:]
+
+        square_sums, lengths, radii = total(squares), np.sqrt(squares, out=squares), np.zeros(k + 1)
+        np.maximum.at(radii, places, lengths)
+        return cls(np.bincount(places, weights, k + 1)[1:], square_sums, total(lengths), radii[1:])
 
     def merge(self, other: "Spread") -> "Spread":
         return Spread(
@@ -58,10 +62,9 @@ class Clusters:
     kernels: Kernels
 
     @classmethod
-    def of(cls, data: Labelled) -> "Clusters":
-        """Three passes: one validates, one sums the rows exactly, and one measures them."""
-        blocks, kernels, k = data.blocks, data.blocks.kernels, len(data.names)
-        scale, labels = survey(blocks).fixed_point(blocks), blocks.beside(data.codes)
+    def of(cls, blocks: Blocks, codes: PerRow, k: int, scale: FixedPoint) -> "Clusters":
+        """Two passes: one sums the rows exactly, and one measures them."""
+        kernels, labels = blocks.kernels, blocks.beside(codes)
         sums = labels.summarise(partial(sum_rows, k=k, scale=scale), Sums.merge)
         means = kernels.means(sums, kernels.xp.zeros((k, blocks.shape[1])), False).centres
         spread = labels.summarise(partial(Spread.of, centres=Centres(means)), Spread.merge)
@@ -101,6 +104,12 @@ class Clusters:
         return total / len(widths)
 
 
+def clusters_of(data: Labelled) -> Clusters:
+    """Validate the rows, and measure their clusters."""
+    scale = survey(data.blocks).fixed_point(data.blocks)
+    return Clusters.of(data.blocks, data.codes, len(data.names), scale)
+
+
 def inertia(
     X: Any,
     labels: Any,
@@ -114,14 +123,14 @@ def inertia(
     >>> inertia([[0], [2], [9]], ["a", "a", "b"])
     2.0
     """
-    return Clusters.of(labelled(X, labels, backend, n_threads, sample_weight=sample_weight)).within
+    return clusters_of(labelled(X, labels, backend, n_threads, sample_weight=sample_weight)).within
 
 
 def signal_to_variance_ratio(
     X: Any, labels: Any, *, backend: str = "auto", n_threads: int | None = None
 ) -> float:
     """The sum of squares between clusters over that within them. Higher is better."""
-    return Clusters.of(labelled(X, labels, backend, n_threads)).signal_to_variance
+    return clusters_of(labelled(X, labels, backend, n_threads)).signal_to_variance
 
 
 def calinski_harabasz_score(
@@ -131,7 +140,7 @@ def calinski_harabasz_score(
 
     As in scikit-learn, it is 1 where every row is on its centre.
     """
-    return _calinski_harabasz(Clusters.of(labelled(X, labels, backend, n_threads).comparable()))
+    return _calinski_harabasz(clusters_of(labelled(X, labels, backend, n_threads).comparable()))
 
 
 def davies_bouldin_score(
@@ -141,7 +150,7 @@ def davies_bouldin_score(
 
     A width is the mean distance from the centre. Lower is better, and the least is 0.
     """
-    return Clusters.of(labelled(X, labels, backend, n_threads).comparable()).davies_bouldin
+    return clusters_of(labelled(X, labels, backend, n_threads).comparable()).davies_bouldin
 
 
 def evaluate(
@@ -149,7 +158,7 @@ def evaluate(
 ) -> dict[str, float]:
     """Every linear-time score, for the cost of one. Those that need 1 < k < n are otherwise NaN."""
     data = labelled(X, labels, backend, n_threads)
-    clusters, defined = Clusters.of(data), 1 < len(data.names) < len(data.codes)
+    clusters, defined = clusters_of(data), 1 < len(data.names) < len(data.codes)
     return {
         "inertia": clusters.within,
         "calinski_harabasz": _calinski_harabasz(clusters) if defined else math.nan,

@@ -13,7 +13,7 @@ from fastcluster_engine.algorithms.diameter import diameter
 from fastcluster_engine.blocks.arrays import dense
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.pairs import Metric, Points
-from fastcluster_engine.metrics.centroid import Clusters
+from fastcluster_engine.metrics.centroid import clusters_of
 from fastcluster_engine.metrics.labelled import Labelled, labelled
 
 _FETCHED_VALUES = 2**22
@@ -58,7 +58,7 @@ def describe_clusters(
             "max_distance belongs to a definition of a cluster, and needs a threshold."
         )
     data = labelled(X, labels, backend, n_threads, partners=1 if threshold is None else np.inf)
-    clusters, kernels = Clusters.of(data), data.blocks.kernels
+    clusters, kernels = clusters_of(data), data.blocks.kernels
     measures = [_measure(rows, threshold, kernels) for rows in _members(data)]
     diameters, loneliest, worst_mean, mean = np.array(measures).T
     table = {

@@ -17,8 +17,8 @@ from fastcluster_engine.blocks.protocol import Blocks
 from fastcluster_engine.blocks.sparse import SparseBlocks
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.pairs import Metric
-from fastcluster_engine.metrics.labelled import Labelled, labelled, require_clusters
-from fastcluster_engine.metrics.labels import Labels
+from fastcluster_engine.metrics.labelled import labelled, require_clusters
+from fastcluster_engine.metrics.labels import as_labels
 
 _MOST_VALUES = 2**22
 """Distances, or values of sparse rows made dense, that are held at a time."""
@@ -55,7 +55,7 @@ def silhouette_samples(
     [0.5, 0.0, 0.0, 0.0]
     """
     data = labelled(X, labels, backend, n_threads, partners=np.inf)
-    return silhouettes(data, np.arange(len(data.codes)), metric, kwds)
+    return silhouettes(data.blocks, np.arange(len(data.codes)), data.codes, metric, kwds)
 
 
 @_checks
@@ -80,21 +80,21 @@ def silhouette_score(
     if sample_size is not None:
         survey(data.blocks)  # So that an error names the row of X, not of the sample.
         numbers = np.sort(check_random_state(random_state).permutation(numbers)[:sample_size])
-    return float(silhouettes(data, numbers, metric, kwds).mean())
+    return float(silhouettes(data.blocks, numbers, data.codes[numbers], metric, kwds).mean())
 
 
-def silhouettes(data: Labelled, numbers: np.ndarray, metric: Any, options: Any) -> np.ndarray:
-    """The silhouettes of the rows with these numbers, among themselves."""
-    kernels, codes = data.blocks.kernels, Labels(data.codes[numbers], 0, data.names).compact().codes
+def silhouettes(blocks: Blocks, numbers: np.ndarray, labels: np.ndarray, metric: Any, options: Any) -> np.ndarray:
+    """The silhouettes of the rows with these numbers and labels, among themselves."""
+    kernels, codes = blocks.kernels, as_labels(labels, "labels").compact().codes
     require_clusters(codes.max() + 1, len(codes))
     if metric == "precomputed":
-        means = _from_runs(_given(data.blocks, numbers), codes)
+        means = _from_runs(_given(blocks, numbers), codes)
     else:
-        rows = data.blocks.fetch(numbers)[0]
+        rows = blocks.fetch(numbers)[0]
         native = isinstance(metric, str) and metric in METRICS and not options.keys() - {"n_jobs"}
         if native and not (sparse.issparse(rows) and np.prod(rows.shape) > _MOST_VALUES):
             space = embed(kernels, dense(rows), metric)
-            means = kernels.mean_distances(space.values, codes, space.metric, data.blocks.dtype)
+            means = kernels.mean_distances(space.values, codes, space.metric, blocks.dtype)
         elif native and metric in _BY_PRODUCTS:
             means = _from_runs(_sparse_distances(rows, metric, kernels), codes)
         else:
@@ -102,10 +102,10 @@ def silhouettes(data: Labelled, numbers: np.ndarray, metric: Any, options: Any) 
 
             runs = pairwise_distances_chunked(rows, metric=metric, working_memory=32, **options)
             means = _from_runs(runs, codes)
-    return from_means(*means, codes)
+    return _from_means(*means, codes)
 
 
-def from_means(own: np.ndarray, other: np.ndarray, codes: np.ndarray) -> np.ndarray:
+def _from_means(own: np.ndarray, other: np.ndarray, codes: np.ndarray) -> np.ndarray:
     """The silhouettes, from each row's mean distance to its own cluster and to the next."""
     larger = np.maximum(own, other)
     defined = (np.bincount(codes)[codes] > 1) & (larger > 0)

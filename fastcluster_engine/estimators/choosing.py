@@ -1,0 +1,164 @@
+"""Choosing the number of clusters."""
+
+import warnings
+from collections.abc import Iterable
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from fastcluster_engine.algorithms.solver import Solver
+from fastcluster_engine.estimators.base import generator
+from fastcluster_engine.estimators.choice import Choice
+from fastcluster_engine.estimators.kmeans import KMeans
+from fastcluster_engine.metrics.criteria import Fits
+from fastcluster_engine.metrics.gap import Gap
+
+_CRITERIA = {
+    "kmeans": ("calinski_harabasz", "silhouette", "davies_bouldin", "bic", "gap"),
+    "gmm": ("bic", "aic"),
+}
+_LOWER_IS_BETTER = ("davies_bouldin", "bic", "aic")
+_OURS_TO_SET = {
+    *("n_clusters", "n_components", "random_state", "n_init", "refine", "warm_start"),
+    *("init", "init_params", "weights_init", "means_init", "precisions_init"),
+}
+_GAP_SLACK = 0.2
+"""The share of the highest gap that Calinski-Harabasz's choice may lack, beyond two errors."""
+
+
+def choose_k(
+    X: Any,
+    ks: Iterable[int] = range(1, 21),
+    *,
+    model: str = "kmeans",
+    criterion: str = "auto",
+    rng: Any = None,
+    backend: str = "auto",
+    n_threads: int | None = None,
+    **parameters: Any,
+) -> Choice:
+    """Fit each of `ks`, score the fits, and choose one.
+
+    The answer is 1 where the rows have no more structure than one Gaussian or a uniform box. A best
+    k at an end of the range gives a `UserWarning`, since a better one may lie beyond.
+
+    Parameters
+    ----------
+    X : anything that the model's `fit` takes
+    ks : iterable of int, default=range(1, 21)
+        Those above half of the rows, or above the different rows, are left out.
+    model : {"kmeans", "gmm"}, default="kmeans"
+    criterion : str, default="auto"
+        For k-means, "calinski_harabasz", "silhouette", "davies_bouldin", "bic" or "gap"; "auto" is
+        Calinski-Harabasz, unless the gap has a clear peak at another k. For mixtures, "bic", which is
+        "auto", or "aic".
+    rng : int, Generator or None
+    backend, n_threads, **parameters
+        For the estimator, such as `metric`, `trim` or `covariance_type`.
+
+    Returns
+    -------
+    Choice
+        With `k`, the fitted `model`, the `table` of criteria, `notes` and `plot()`.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(300, 2)) + rng.integers(3, size=(300, 1)) * 8
+    >>> choose_k(X, range(1, 8), rng=0).k
+    3
+    """
+    _check_options(model, criterion, parameters)
+    wanted, rng = _checked_ks(ks), generator(rng)
+    where = {"backend": backend, "n_threads": n_threads}
+    kmeans = KMeans(wanted[0], **where, **(parameters if model == "kmeans" else {}))
+    if model == "gmm":
+        from fastcluster_engine.estimators.choosing_mixtures import Mixtures, template_for
+
+        template = template_for(X, **where, **parameters)
+    blocks = kmeans._open_to_fit(X, None, work=sum(wanted))
+    possible = [k for k in wanted if k == 1 or 2 * k <= blocks.shape[0] * (1 - kmeans.trim)]
+    if not possible:
+        raise ValueError(f"X has {blocks.shape[0]} rows, too few to judge {wanted[0]} clusters.")
+    solver = Solver.of(blocks, kmeans.tol, kmeans.max_iter, kmeans.trim)
+    fits = Fits.of(solver, kmeans.tol, possible, rng, quadratic=model == "kmeans")
+    gap, notes = fits.gap(rng), []
+    structure = gap.structure
+    if model == "kmeans":
+        table = _kmeans_table(fits, gap)
+        criterion = _trusted(table) if criterion == "auto" else criterion
+        if fits.silhouette_rows < blocks.shape[0]:
+            notes.append(f"The silhouette is that of a sample of {fits.silhouette_rows:,} rows.")
+    else:
+        mixtures = Mixtures.of(X, template, fits)
+        table = mixtures.table
+        criterion = "bic" if criterion == "auto" else criterion
+        structure = structure or not mixtures.beaten_by_one(X, blocks, rng)
+    best = _best(table, criterion)
+    if fits.ks[-1] < wanted[-1]:
+        notes.append(f"X has too few different rows to judge more than {fits.ks[-1]} clusters.")
+    if not structure:
+        notes.append("The rows have no more structure than one Gaussian or a uniform box.")
+        best = 0 if fits.ks[0] == 1 else best
+    k = int(fits.ks[best])
+    if structure and len(wanted) > 1 and (k == wanted[-1] or 1 < k == wanted[0]):
+        notes.append(f"The best k, {k}, is at the end of the range; a better one may lie beyond it.")
+        warnings.warn(notes[-1], stacklevel=2)
+    if model == "kmeans":
+        fitted = kmeans.set_params(n_clusters=k, init=fits.starts[best]).fit(X)
+    else:
+        fitted = mixtures.fit(X, best)
+    return Choice(k, fitted, criterion, table, tuple(notes))
+
+
+def _kmeans_table(fits: Fits, gap: Gap) -> dict[str, np.ndarray]:
+    return {
+        "k": fits.ks,
+        "inertia": np.array(fits.inertias),
+        **fits.table(),
+        "gap": gap.values,
+        "gap_error": gap.errors,
+        "silhouette_rows": np.full(len(fits.ks), fits.silhouette_rows),
+    }
+
+
+def _best(table: dict[str, np.ndarray], criterion: str) -> int:
+    """The place of the best k."""
+    scores = -table[criterion] if criterion in _LOWER_IS_BETTER else table[criterion]
+    return int(np.where(np.isnan(scores), -np.inf, scores).argmax())
+
+
+def _trusted(table: dict[str, np.ndarray]) -> str:
+    """Calinski-Harabasz, unless the gap has a clear peak at another k.
+
+    Left alone, it rises with k without end in one column, and favours 2 where many clusters overlap.
+    """
+    gaps, errors, peak = table["gap"], table["gap_error"], _best(table, "gap")
+    clear = all(
+        gaps[place] < gaps[peak] * (1 - slack) - 2 * max(errors[place], errors[peak])
+        for place, slack in ((_best(table, "calinski_harabasz"), _GAP_SLACK), (-1, 0))
+    )
+    return "gap" if clear else "calinski_harabasz"
+
+
+def _check_options(model: str, criterion: str, parameters: dict[str, Any]) -> None:
+    if model not in _CRITERIA:
+        raise ValueError(f"model must be 'kmeans' or 'gmm', not {model!r}.")
+    if criterion not in ("auto", *_CRITERIA[model]):
+        elbow = " Inertia always falls with k, and its elbow is not a sound criterion."
+        raise ValueError(
+            f"criterion must be 'auto' or one of {list(_CRITERIA[model])} for model={model!r}, not "
+            f"{criterion!r}.{elbow * (criterion in ('inertia', 'elbow'))}"
+        )
+    if taken := sorted(parameters.keys() & _OURS_TO_SET):
+        raise ValueError(
+            f"choose_k does not take {taken[0]}: it sets each fit's size and start. Seed it with rng."
+        )
+
+
+def _checked_ks(ks: Iterable[int]) -> list[int]:
+    listed = list(ks) if isinstance(ks, Iterable) else []
+    if not listed or not all(isinstance(k, Integral) and k >= 1 for k in listed):
+        raise ValueError(f"ks must hold integers of at least 1, such as range(1, 21), not {ks!r}.")
+    return sorted(set(map(int, listed)))

@@ -1,0 +1,107 @@
+"""Gaussian mixtures over a range of k, for `choose_k`."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from fastcluster_engine.algorithms.sampling import Sample
+from fastcluster_engine.blocks.protocol import Blocks
+from fastcluster_engine.estimators.mixture import GaussianMixture
+from fastcluster_engine.estimators.mixture_parameters import Layout
+from fastcluster_engine.kernels.host.blas import serial_blas
+from fastcluster_engine.metrics.centroid import Clusters
+from fastcluster_engine.metrics.criteria import Fits
+
+_BOX_ROWS = 2**14
+"""Rows whose range stands for that of all."""
+
+Start = dict[str, Any]
+"""The parameters that start a `GaussianMixture`."""
+
+
+def template_for(X: Any, **parameters: Any) -> GaussianMixture:
+    """The estimator that every fit copies. Raises at once for what it would refuse."""
+    template = GaussianMixture(**parameters)
+    template._validate_params()
+    template._input(X, reset=True)
+    return clone(template)
+
+
+@dataclass(frozen=True)
+class Mixtures:
+    """The start of the best fit for each k, and the criteria of those fits."""
+
+    template: GaussianMixture
+    starts: list[Start]
+    table: dict[str, np.ndarray]
+
+    @classmethod
+    def of(cls, X: Any, template: GaussianMixture, fits: Fits) -> "Mixtures":
+        """Each k is started from k-means, and from the next k's fit without its lightest parts.
+
+        The first suits round clusters. The second finds long ones, which k-means cuts across.
+        """
+        starts, likelihoods, counts, larger = [], [], [], None
+        n = fits.clusters[0].spread.weights.sum()
+        for clusters in reversed(fits.clusters):
+            tried = [_from_clusters(clusters, template)]
+            if larger is not None:
+                tried.append(_without_lightest(larger, len(clusters.centres)))
+            models = [clone(template).set_params(**start).fit(X) for start in tried]
+            scores = [model.score(X) for model in models]
+            best = int(np.argmax(scores))
+            larger = models[best]
+            starts.insert(0, tried[best])
+            likelihoods.insert(0, scores[best] * n)
+            counts.insert(0, larger._n_parameters())
+        deviances, sizes = -2 * np.array(likelihoods), np.array(counts)
+        table = {
+            "k": fits.ks,
+            "log_likelihood": np.array(likelihoods),
+            "bic": deviances + sizes * math.log(n),
+            "aic": deviances + 2 * sizes,
+        }
+        return cls(template, starts, table)
+
+    def fit(self, X: Any, place: int) -> GaussianMixture:
+        return clone(self.template).set_params(**self.starts[place]).fit(X)
+
+    def beaten_by_one(self, X: Any, blocks: Blocks, rng: np.random.Generator) -> bool:
+        """Whether one full Gaussian, or a box along the columns or its axes, has the lowest BIC."""
+        (n, d), floor = blocks.shape, math.sqrt(2 * math.pi * math.e * self.template.reg_covar)
+        gaussian = clone(self.template).set_params(covariance_type="full", random_state=0).fit(X)
+        sample = Sample.of(blocks, _BOX_ROWS, rng).blocks
+        rows, rivals = sample.take(np.arange(sample.shape[0]))[0], [gaussian.bic(X)]
+        with serial_blas():
+            turned = (rows - rows[0]) @ np.linalg.eigh(gaussian.covariances_[0])[1]
+        for values, count in (rows, 2 * d), (turned, d * (d + 3) / 2):
+            widths = np.ptp(values, axis=0) * (len(rows) + 1) / (len(rows) - 1)
+            rivals.append(2 * n * np.log(np.maximum(widths, floor)).sum() + count * math.log(n))
+        return bool(min(rivals) <= self.table["bic"].min())
+
+
+def _from_clusters(clusters: Clusters, template: GaussianMixture) -> Start:
+    """Round components of one variance, so that the first step follows the clusters."""
+    (k, d), weights = clusters.centres.shape, clusters.spread.weights
+    shape = Layout(template.covariance_type, k, d).public
+    unit = np.eye(d) if template.covariance_type in ("full", "tied") else 1.0
+    variance = clusters.within / (weights.sum() * d) + template.reg_covar
+    return _start(weights, clusters.centres, np.broadcast_to(unit / (variance or 1.0), shape).copy())
+
+
+def _without_lightest(model: GaussianMixture, k: int) -> Start:
+    kept = np.sort(np.argsort(-model.weights_, kind="stable")[:k])
+    precisions = model.precisions_ if model.covariance_type == "tied" else model.precisions_[kept]
+    return _start(model.weights_[kept], model.means_[kept], precisions)
+
+
+def _start(weights: np.ndarray, means: np.ndarray, precisions: np.ndarray) -> Start:
+    return {
+        "n_components": len(weights),
+        "weights_init": weights / weights.sum(),
+        "means_init": means,
+        "precisions_init": precisions,
+    }

@@ -1,0 +1,144 @@
+"""Every criterion for the number of clusters, on refined k-means fits over a range of k."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from fastcluster_engine.algorithms.lloyd import Clustering
+from fastcluster_engine.algorithms.sampling import Sample, only_block
+from fastcluster_engine.algorithms.solver import Solver
+from fastcluster_engine.algorithms.sweep import summary, sweep
+from fastcluster_engine.algorithms.trimming import TrimmedClustering
+from fastcluster_engine.blocks.arrays import dense
+from fastcluster_engine.blocks.protocol import Blocks
+from fastcluster_engine.kernels.host.blas import serial_blas
+from fastcluster_engine.kernels.protocol.kmeans import Centres
+from fastcluster_engine.metrics.centroid import Clusters
+from fastcluster_engine.metrics.gap import Gap, Reference
+from fastcluster_engine.metrics.silhouette import silhouettes
+
+_SILHOUETTE_WORK, _SILHOUETTE_ROWS = 2**31, (2000, 8000)
+"""The multiply-adds for each k, which set the rows of a silhouette within these bounds."""
+_WIDEST = 1024
+"""Wider rows are folded to this many columns to find their principal variances."""
+_ROUNDING = 1e-24
+"""An inertia below this share of the centres' own squares comes of rounding their means."""
+
+
+@dataclass(frozen=True)
+class Fits:
+    """A fit for each k, as far as there are different rows for it."""
+
+    starts: list[np.ndarray]
+    """The centres from which Lloyd's algorithm gives each fit."""
+    inertias: list[float]
+    clusters: list[Clusters]
+    silhouettes: list[float]
+    silhouette_rows: int
+    reference: Reference | None
+    """None where all rows are equal."""
+
+    @classmethod
+    def of(
+        cls, solver: Solver, tol: float, ks: list[int], rng: np.random.Generator, quadratic: bool
+    ) -> "Fits":
+        """Refine on a summary of many rows, then converge on all. `quadratic` adds silhouettes."""
+        blocks, (n, d) = solver.blocks, solver.blocks.shape
+        rows = summary(blocks, max(ks), rng)
+        rough = solver if rows is blocks else Solver.of(rows, tol, solver.max_iter, solver.trim)
+        size = int(np.clip(math.sqrt(_SILHOUETTE_WORK / d), *_SILHOUETTE_ROWS))
+        sample = Sample.of(blocks, size, rng).blocks
+        starts, inertias, clusters, scores = [], [], [], []
+        for start, _ in sweep(rough, ks, rng, refine=True):
+            result = solver.converge(start).finish()
+            if not result.weights.all():
+                break
+            starts.append(start)
+            inertias.append(result.inertia / (1 + blocks.unit))
+            clusters.append(Clusters.of(blocks, result.labels, len(start), solver.scale))
+            scores.append(_silhouette(sample, result) if quadratic else math.nan)
+            last = result
+        if not starts:
+            raise ValueError(f"X has fewer than {ks[0]} different rows, which is the least of ks.")
+        variances, reference = _principal_variances(rows, last, rng), None
+        if not (exact(clusters[0]) and ks[0] == 1):
+            reference = Reference.of(variances, n, max(ks), blocks.kernels)
+        return cls(starts, inertias, clusters, scores, sample.shape[0], reference)
+
+    @property
+    def ks(self) -> np.ndarray:
+        return np.array([len(start) for start in self.starts])
+
+    def gap(self, rng: np.random.Generator) -> Gap:
+        if self.reference is None:
+            return Gap(np.zeros(len(self.ks)), np.zeros(len(self.ks)), False)
+        shares = [0 if exact(c) else c.within / (c.within + c.between) for c in self.clusters]
+        return Gap.of(self.ks, np.array(shares, float), self.reference, rng)
+
+    def table(self) -> dict[str, np.ndarray]:
+        several = self.ks > 1
+        return {
+            "calinski_harabasz": np.array([_calinski_harabasz(c) for c in self.clusters]),
+            "silhouette": np.array(self.silhouettes),
+            "davies_bouldin": np.where(several, [c.davies_bouldin for c in self.clusters], np.nan),
+            "bic": np.array([_bic(c) for c in self.clusters]),
+        }
+
+
+def exact(clusters: Clusters) -> bool:
+    """Whether every row is on its centre."""
+    squares = np.einsum("i,ij,ij->", clusters.spread.weights, clusters.centres, clusters.centres)
+    return bool(clusters.within <= _ROUNDING * squares)
+
+
+def _calinski_harabasz(clusters: Clusters) -> float:
+    if len(clusters.centres) == 1:
+        return math.nan
+    return math.inf if exact(clusters) else clusters.calinski_harabasz
+
+
+def _bic(clusters: Clusters) -> float:
+    """That of round Gaussians of one variance, with each row in its own cluster alone."""
+    if exact(clusters):
+        return -math.inf
+    (k, d), sizes = clusters.centres.shape, clusters.spread.weights
+    n = sizes.sum()
+    spread = n * d * (math.log(2 * math.pi * clusters.within / (n * d)) + 1)
+    return float(spread - 2 * (sizes * np.log(sizes / n)).sum() + k * (d + 1) * math.log(n))
+
+
+def _labels(sample: Blocks, result: Clustering) -> np.ndarray:
+    """The labels that `result` gives to rows in memory."""
+    centres = Centres(sample.kernels.to_device(result.centres.astype(np.float64)))
+    limit = result.limit if isinstance(result, TrimmedClustering) else math.inf
+    block = only_block(sample)
+    labels = block.kernels.nearest(block.rows, centres)
+    if limit < math.inf:
+        labels[block.kernels.distances(block.rows, centres, labels) > limit] = -1
+    return block.kernels.to_host(labels)
+
+
+def _silhouette(sample: Blocks, result: Clustering) -> float:
+    labels = _labels(sample, result)
+    kept = np.flatnonzero(labels >= 0)
+    if not 1 < len(np.unique(labels[kept])) < len(kept):
+        return math.nan
+    metric = "cosine" if sample.unit else "euclidean"
+    return float(silhouettes(sample, kept, labels[kept], metric, {}).mean())
+
+
+@serial_blas()
+def _principal_variances(rows: Blocks, result: Clustering, rng: np.random.Generator) -> np.ndarray:
+    """Those of the rows that `result` does not trim, from the largest down, in proportion."""
+    d, rows = rows.shape[1], rows.subset(np.arange(rows.shape[0]))
+    kept = np.flatnonzero(_labels(rows, result) >= 0)
+    values, weights = rows.fetch(kept)
+    if d > _WIDEST:  # Columns summed with random signs keep the large variances, and the total.
+        entries = rng.choice([-1.0, 1.0], d), (np.arange(d), rng.permutation(d) % _WIDEST)
+        values = values @ sparse.csr_array(entries)
+    values = dense(values)
+    values = (values - np.average(values, axis=0, weights=weights)) * np.sqrt(weights)[:, None]
+    gram = values.T @ values if values.shape[1] <= len(values) else values @ values.T
+    return np.maximum(np.linalg.eigvalsh(gram)[::-1], 0)
