@@ -40,7 +40,11 @@ JOBS = {
     "ari": partial(_race, "ARI, 5M labels", "adjusted_rand_score", _MANY, 25),
     "nmi": partial(_race, "NMI, 5M labels", "normalized_mutual_info_score", _MANY, 25),
     "ami": partial(
-        _race, "AMI, 200k labels", "adjusted_mutual_info_score", partial(_labellings, 200_000, 100), 2
+        _race,
+        "AMI, 200k labels",
+        "adjusted_mutual_info_score",
+        partial(_labellings, 200_000, 100),
+        2,
     ),
     "calinski": partial(_rows, "Calinski-Harabasz, 1M x 16", "calinski_harabasz_score", _TALL, 2),
     "davies": partial(_rows, "Davies-Bouldin, 1M x 16", "davies_bouldin_score", _TALL, 2),

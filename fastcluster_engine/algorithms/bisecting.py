@@ -50,7 +50,9 @@ class Bisection:
             run = Halving(solver.blocks, self._states, solver.scale, tree, leaves)
             best, most = tree.centres[leaves.repeat(2)], np.full(len(leaves), -1.0)
             for _ in range(restarts):
-                centres = run.converge(sample.starts(seeding, rng), solver.tolerance, solver.max_iter)
+                centres = run.converge(
+                    sample.starts(seeding, rng), solver.tolerance, solver.max_iter
+                )
                 gains = run.gains(centres)
                 best = np.where((gains > most).repeat(2)[:, None], centres, best)
                 most = np.maximum(gains, most)
@@ -123,9 +125,7 @@ def _sum_all(block: Block, scale: FixedPoint) -> Sums:
     return sum_rows(block, block.kernels.xp.zeros(block.rows.shape[0], np.int32), 1, scale)
 
 
-def _start(
-    block: Block, _: None, total: np.ndarray | None, tree: Tree
-) -> tuple[Place, np.ndarray]:
+def _start(block: Block, _: None, total: np.ndarray | None, tree: Tree) -> tuple[Place, np.ndarray]:
     place = measured(tree, block, None)
     costs = place.squares if block.weights is None else place.squares * block.weights
     return place, np.array([float(costs.sum())]) + (0 if total is None else total)

@@ -40,7 +40,10 @@ class _Drawn:
         draw, rows = self.draw.merge(other.draw), np.append(self.draw.rows, other.draw.rows)
         order = np.argsort(rows)
         kept = order[rows.searchsorted(draw.rows, sorter=order)]
-        groups, factors = np.append(self.groups, other.groups), np.append(self.factors, other.factors)
+        groups, factors = (
+            np.append(self.groups, other.groups),
+            np.append(self.factors, other.factors),
+        )
         return _Drawn(draw, groups[kept], factors[kept])
 
 
@@ -106,7 +109,10 @@ class LeafSample:
         speeds = chances / rng.standard_exponential(len(chances))
         fastest = np.zeros(_TRIALS * self.leaves)
         np.maximum.at(fastest, self.groups, speeds)
-        picked, winners = np.zeros(len(fastest), int), np.flatnonzero(speeds == fastest[self.groups])
+        picked, winners = (
+            np.zeros(len(fastest), int),
+            np.flatnonzero(speeds == fastest[self.groups]),
+        )
         picked[self.groups[winners]] = winners
         return picked
 

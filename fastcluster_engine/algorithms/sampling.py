@@ -20,7 +20,9 @@ class Emphasis:
 
     def factors(self, block: Block) -> Array:
         labels = block.kernels.nearest(block.rows, self.centres)
-        return block.kernels.rounded_distances(block.rows, self.centres, labels) / self.mean_cost + 1
+        return (
+            block.kernels.rounded_distances(block.rows, self.centres, labels) / self.mean_cost + 1
+        )
 
 
 @dataclass(frozen=True)

@@ -151,7 +151,9 @@ class CentroidEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
         self._validate_params()
         data = self._input(X, reset=True)
         require_rows(data.shape[0], self.n_clusters)
-        return self._blocks(data, _TYPICAL_ITERATIONS * (work or self.n_clusters), sample_weight, self._unit)
+        return self._blocks(
+            data, _TYPICAL_ITERATIONS * (work or self.n_clusters), sample_weight, self._unit
+        )
 
     def _restarts(self, default: int) -> int:
         """How many starts `n_init` asks for, where "auto" means `default` for a random `init`."""

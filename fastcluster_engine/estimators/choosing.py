@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastcluster_engine.algorithms.solver import Solver
+from fastcluster_engine.backends import choose_kernels
 from fastcluster_engine.estimators.base import generator
 from fastcluster_engine.estimators.choice import Choice
 from fastcluster_engine.estimators.kmeans import KMeans
@@ -83,7 +84,7 @@ def choose_k(
         raise ValueError(f"X has {blocks.shape[0]} rows, too few to judge {wanted[0]} clusters.")
     solver = Solver.of(blocks, kmeans.tol, kmeans.max_iter, kmeans.trim)
     fits = Fits.of(solver, kmeans.tol, possible, rng, quadratic=model == "kmeans")
-    gap, notes = fits.gap(rng), []
+    gap, notes = fits.gap(choose_kernels("auto", n_threads), rng), []
     structure = gap.structure
     if model == "kmeans":
         table = _kmeans_table(fits, gap)
@@ -98,12 +99,14 @@ def choose_k(
     best = _best(table, criterion)
     if fits.ks[-1] < wanted[-1]:
         notes.append(f"X has too few different rows to judge more than {fits.ks[-1]} clusters.")
-    if not structure:
+    if not structure and fits.ks[-1] > 1:
         notes.append("The rows have no more structure than one Gaussian or a uniform box.")
         best = 0 if fits.ks[0] == 1 else best
     k = int(fits.ks[best])
     if structure and len(wanted) > 1 and (k == wanted[-1] or 1 < k == wanted[0]):
-        notes.append(f"The best k, {k}, is at the end of the range; a better one may lie beyond it.")
+        notes.append(
+            f"The best k, {k}, is at the end of the range; a better one may lie beyond it."
+        )
         warnings.warn(notes[-1], stacklevel=2)
     if model == "kmeans":
         fitted = kmeans.set_params(n_clusters=k, init=fits.starts[best]).fit(X)

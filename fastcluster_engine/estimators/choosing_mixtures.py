@@ -89,7 +89,9 @@ def _from_clusters(clusters: Clusters, template: GaussianMixture) -> Start:
     shape = Layout(template.covariance_type, k, d).public
     unit = np.eye(d) if template.covariance_type in ("full", "tied") else 1.0
     variance = clusters.within / (weights.sum() * d) + template.reg_covar
-    return _start(weights, clusters.centres, np.broadcast_to(unit / (variance or 1.0), shape).copy())
+    return _start(
+        weights, clusters.centres, np.broadcast_to(unit / (variance or 1.0), shape).copy()
+    )
 
 
 def _without_lightest(model: GaussianMixture, k: int) -> Start:

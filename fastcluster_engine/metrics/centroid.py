@@ -34,7 +34,10 @@ class Spread:
         """Rows labelled -1 are left out."""
         kernels, k = block.kernels, len(centres.values)
         squares = kernels.rounded_distances(block.rows, centres, kernels.xp.maximum(labels, 0))
-        squares, places = kernels.to_host(squares), np.add(kernels.to_host(labels), 1, dtype=np.intp)
+        squares, places = (
+            kernels.to_host(squares),
+            np.add(kernels.to_host(labels), 1, dtype=np.intp),
+        )
         weights = None if block.weights is None else kernels.to_host(block.weights)
 
         def total(values: np.ndarray) -> np.ndarray:

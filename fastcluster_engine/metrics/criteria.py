@@ -14,6 +14,7 @@ from fastcluster_engine.algorithms.trimming import TrimmedClustering
 from fastcluster_engine.blocks.arrays import dense
 from fastcluster_engine.blocks.protocol import Blocks
 from fastcluster_engine.kernels.host.blas import serial_blas
+from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.kmeans import Centres
 from fastcluster_engine.metrics.centroid import Clusters
 from fastcluster_engine.metrics.gap import Gap, Reference
@@ -37,15 +38,15 @@ class Fits:
     clusters: list[Clusters]
     silhouettes: list[float]
     silhouette_rows: int
-    reference: Reference | None
-    """None where all rows are equal."""
+    variances: np.ndarray
+    """Along the principal axes, in proportion."""
 
     @classmethod
     def of(
         cls, solver: Solver, tol: float, ks: list[int], rng: np.random.Generator, quadratic: bool
     ) -> "Fits":
         """Refine on a summary of many rows, then converge on all. `quadratic` adds silhouettes."""
-        blocks, (n, d) = solver.blocks, solver.blocks.shape
+        blocks, d = solver.blocks, solver.blocks.shape[1]
         rows = summary(blocks, max(ks), rng)
         rough = solver if rows is blocks else Solver.of(rows, tol, solver.max_iter, solver.trim)
         size = int(np.clip(math.sqrt(_SILHOUETTE_WORK / d), *_SILHOUETTE_ROWS))
@@ -62,20 +63,21 @@ class Fits:
             last = result
         if not starts:
             raise ValueError(f"X has fewer than {ks[0]} different rows, which is the least of ks.")
-        variances, reference = _principal_variances(rows, last, rng), None
-        if not (exact(clusters[0]) and ks[0] == 1):
-            reference = Reference.of(variances, n, max(ks), blocks.kernels)
-        return cls(starts, inertias, clusters, scores, sample.shape[0], reference)
+        variances = _principal_variances(rows, last, rng)
+        return cls(starts, inertias, clusters, scores, sample.shape[0], variances)
 
     @property
     def ks(self) -> np.ndarray:
         return np.array([len(start) for start in self.starts])
 
-    def gap(self, rng: np.random.Generator) -> Gap:
-        if self.reference is None:
-            return Gap(np.zeros(len(self.ks)), np.zeros(len(self.ks)), False)
-        shares = [0 if exact(c) else c.within / (c.within + c.between) for c in self.clusters]
-        return Gap.of(self.ks, np.array(shares, float), self.reference, rng)
+    def gap(self, kernels: Kernels, rng: np.random.Generator) -> Gap:
+        """`kernels` fits the references, which are small."""
+        if self.ks[-1] == 1:
+            return Gap(np.zeros(1), np.zeros(1), False)
+        n = int(self.clusters[0].spread.weights.sum())
+        reference = Reference.of(self.variances, n, self.ks[-1], kernels)
+        shares = [0 if _exact(c) else c.within / (c.within + c.between) for c in self.clusters]
+        return Gap.of(self.ks, np.array(shares, float), reference, rng)
 
     def table(self) -> dict[str, np.ndarray]:
         several = self.ks > 1
@@ -87,7 +89,7 @@ class Fits:
         }
 
 
-def exact(clusters: Clusters) -> bool:
+def _exact(clusters: Clusters) -> bool:
     """Whether every row is on its centre."""
     squares = np.einsum("i,ij,ij->", clusters.spread.weights, clusters.centres, clusters.centres)
     return bool(clusters.within <= _ROUNDING * squares)
@@ -96,12 +98,12 @@ def exact(clusters: Clusters) -> bool:
 def _calinski_harabasz(clusters: Clusters) -> float:
     if len(clusters.centres) == 1:
         return math.nan
-    return math.inf if exact(clusters) else clusters.calinski_harabasz
+    return math.inf if _exact(clusters) else clusters.calinski_harabasz
 
 
 def _bic(clusters: Clusters) -> float:
     """That of round Gaussians of one variance, with each row in its own cluster alone."""
-    if exact(clusters):
+    if _exact(clusters):
         return -math.inf
     (k, d), sizes = clusters.centres.shape, clusters.spread.weights
     n = sizes.sum()

@@ -83,7 +83,9 @@ def silhouette_score(
     return float(silhouettes(data.blocks, numbers, data.codes[numbers], metric, kwds).mean())
 
 
-def silhouettes(blocks: Blocks, numbers: np.ndarray, labels: np.ndarray, metric: Any, options: Any) -> np.ndarray:
+def silhouettes(
+    blocks: Blocks, numbers: np.ndarray, labels: np.ndarray, metric: Any, options: Any
+) -> np.ndarray:
     """The silhouettes of the rows with these numbers and labels, among themselves."""
     kernels, codes = blocks.kernels, as_labels(labels, "labels").compact().codes
     require_clusters(codes.max() + 1, len(codes))

@@ -62,7 +62,9 @@ def test_every_backend_and_source_gives_the_same_model(metric, backend, tmp_path
     for number, part in enumerate(np.array_split(rows, 3)):
         np.save(tmp_path / f"{number}.npy", part)
     expected = BisectingKMeans(7, metric=metric, random_state=0, n_threads=1).fit(rows)
-    for source in [scan(tmp_path / "*.npy"), sparse.csr_array(rows)] if backend == "cpu" else [rows]:
+    for source in (
+        [scan(tmp_path / "*.npy"), sparse.csr_array(rows)] if backend == "cpu" else [rows]
+    ):
         model = BisectingKMeans(7, metric=metric, random_state=0, backend=backend).fit(source)
         assert np.array_equal(model.cluster_centers_, expected.cluster_centers_)
         assert np.array_equal(model.labels_, expected.labels_)
@@ -92,7 +94,9 @@ def test_a_cluster_of_equal_rows_is_passed_over(strategy):
 
 def test_a_callback_sees_the_inertia_fall_and_can_end_the_fit():
     seen = []
-    model = BisectingKMeans(50, callback=lambda s: seen.append(s.inertia) or s.iteration == 3).fit(X)
+    model = BisectingKMeans(50, callback=lambda s: seen.append(s.inertia) or s.iteration == 3).fit(
+        X
+    )
     assert seen[0] > seen[1] > seen[2] == model.inertia_
     assert len(model.cluster_centers_) == len(set(model.predict(X))) < 50
 

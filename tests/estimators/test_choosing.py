@@ -37,7 +37,9 @@ def test_iris_has_three_clusters():
     assert choose_k(load_iris().data, range(1, 11), rng=0).k == 3
 
 
-@pytest.mark.parametrize("criterion", ["calinski_harabasz", "silhouette", "davies_bouldin", "bic", "gap"])
+@pytest.mark.parametrize(
+    "criterion", ["calinski_harabasz", "silhouette", "davies_bouldin", "bic", "gap"]
+)
 def test_each_criterion_can_decide(criterion):
     choice = choose_k(blobs(4), FEW, criterion=criterion, rng=0)
     assert (choice.k, choice.criterion) == (4, criterion)
@@ -52,7 +54,9 @@ def test_the_table_holds_the_scores_of_the_model(backend):
     assert table.loc[3, "inertia"] == choice.model.inertia_
     for name in ("calinski_harabasz", "silhouette", "davies_bouldin"):
         assert table.loc[3, name] == pytest.approx(getattr(theirs, f"{name}_score")(X, labels))
-    assert table.loc[1, "bic"] == pytest.approx(GaussianMixture(covariance_type="spherical").fit(X).bic(X))
+    assert table.loc[1, "bic"] == pytest.approx(
+        GaussianMixture(covariance_type="spherical").fit(X).bic(X)
+    )
 
 
 @pytest.mark.parametrize("kind", ["box", "Gaussian", "stretched box", "stretched Gaussian"])

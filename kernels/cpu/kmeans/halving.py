@@ -123,10 +123,14 @@ def _recheck(
             second, margin = _margin(ledger.batch, i, points, g)
             row, new = item(numbers, first + i), 2 * g + second
             old = item(halves.labels, row)
-            put(halves.limits, item(queue, first + i), (halves.travelled[g] + margin) * (1 - _SLACK))
+            put(
+                halves.limits, item(queue, first + i), (halves.travelled[g] + margin) * (1 - _SLACK)
+            )
             if old != new:
                 put(halves.labels, row, new)
-                waiting = note_move(ledger, waiting, row, old + shift if old >= 0 else -1, new + shift)
+                waiting = note_move(
+                    ledger, waiting, row, old + shift if old >= 0 else -1, new + shift
+                )
         if waiting >= BATCH or first + present == count:
             settle(source, ledger, waiting if len(ledger.words) else 0)
             waiting = 0
@@ -161,7 +165,9 @@ def _halve(
 
 
 @kernel
-def _travel(before: np.ndarray, after: np.ndarray, travelled: np.ndarray, moving: np.ndarray) -> int:
+def _travel(
+    before: np.ndarray, after: np.ndarray, travelled: np.ndarray, moving: np.ndarray
+) -> int:
     """Add each group's moves to `travelled`. List those that moved at all, and return how many."""
     count = 0
     for g in range(len(travelled)):
