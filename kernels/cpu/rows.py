@@ -22,6 +22,7 @@ from fastcluster_engine.kernels.cpu.simd import (
 )
 from fastcluster_engine.kernels.cpu.source import (
     WIDTH,
+    WORTH_ROUGH_SUMS,
     decide,
     make_source,
     prefetch_row,
@@ -138,20 +139,22 @@ def _distances(
     stop: int,
     points: np.ndarray,
     labels: np.ndarray,
+    roughly: bool,
     scratch: tuple[np.ndarray, np.ndarray, np.ndarray],
     out: np.ndarray,
 ) -> None:
     """Set `out[start:stop]` to each row's deciding distance from its point; with no labels, point 0."""
     numbers, which, found = scratch
-    wide = item(source, WIDTH) >= 16
-    for first in range(start, stop, DOUBLES if wide else _BATCH):
-        count = min(DOUBLES if wide else _BATCH, stop - first)
+    wide = item(source, WIDTH) >= WORTH_ROUGH_SUMS
+    roughly, abreast = roughly and wide, wide and not roughly
+    for first in range(start, stop, DOUBLES if abreast else _BATCH):
+        count = min(DOUBLES if abreast else _BATCH, stop - first)
         for i in range(count):
             put(numbers, i, first + i)
             put(which, i, item(labels, first + i) if len(labels) else 0)
-            if wide:  # Rows read side by side defeat the hardware's own prefetching.
+            if abreast:  # Rows read side by side defeat the hardware's own prefetching.
                 prefetch_row(source, first + i + 2 * DOUBLES)
-        decide(source, numbers, count, points, which, found)
+        decide(source, numbers, count, points, which, found, roughly)
         for i in range(count):
             put(out, first + i, item(found, i))
 
@@ -201,12 +204,16 @@ class CpuRows:
         cuts = pool.even_spans(n, read_cost(d), _BATCH)
         return reduce(Survey.merge, pool.run(task, cuts, self.threads, scratch))
 
-    def distances_from(self, rows: DenseRows, points: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        """Each row's deciding distance from the point that its label names."""
+    def distances_from(
+        self, rows: DenseRows, points: np.ndarray, labels: np.ndarray, roughly: bool = False
+    ) -> np.ndarray:
+        """Each row's deciding distance from the point that its label names; see `decide`."""
         (n, d), source = rows.shape, rows.source
         out = np.empty(n)
         pool.run(
-            lambda own, start, stop: _distances(source, start, stop, points, labels, own, out),
+            lambda own, start, stop: _distances(
+                source, start, stop, points, labels, roughly, own, out
+            ),
             pool.spans(n, read_cost(d), self.threads),
             self.threads,
             lambda: (np.empty(_BATCH, np.int64), np.empty(_BATCH, np.int32), np.empty(_BATCH)),

@@ -44,6 +44,8 @@ _TILE, _ROWS, _DECIDE, _MEASURE, WIDTH, _FACTORS, ROW_BYTES, _ADDRESS, _STRIDE, 
 _ROW_MAJOR = {"<f8": types.float64, "<f4": types.float32, "<f2": types.uint16, "|u1": types.uint8}
 """Types with readers of their own, for when a row's values are adjacent."""
 _BY_COLUMN = types.int8
+WORTH_ROUGH_SUMS = 16
+"""Columns from which adding along a row beats adding down a tile."""
 _LINE = 64
 _ROWS_AHEAD = 64
 _MOST_PREFETCHED = 32 * _LINE

@@ -49,7 +49,10 @@ class CpuKMeans(CpuRows):
     def distances(self, rows: DenseRows, centres: Centres, labels: np.ndarray) -> np.ndarray:
         return self.distances_from(rows, centres.values, labels)
 
-    rounded_distances = distances
+    def rounded_distances(
+        self, rows: DenseRows, centres: Centres, labels: np.ndarray
+    ) -> np.ndarray:
+        return self.distances_from(rows, centres.values, labels, roughly=True)
 
     def lloyd(
         self,

@@ -113,6 +113,19 @@ def sort_survivors(work: Work, count: int, groups: int) -> int:
     return at
 
 
+@part
+def unite_needs(work: Work, at: int, count: int) -> int:
+    """Overwrite `work.needs` with each tile's groups, and return how many those are in all."""
+    searched = 0
+    for first in range(0, count, LANES):
+        keys = 0
+        for i in range(first, min(count, first + LANES)):
+            keys |= item(work.keys, at + i)
+        put(work.needs, first // LANES, keys >> 32)
+        searched += bit_count(keys >> 32)
+    return searched
+
+
 @inlined
 def tighten(bounds: Bounds, work: Work, at: int, needed: int, whole: bool, count: int) -> None:
     """Renew the tile's upper bounds, and the lower ones of the groups that were searched.

@@ -170,7 +170,7 @@ def load_bytes(
 
 def score_bytes(screen: Any, width: Any, place: Any, work: Any) -> None:
     words, places, scale = (width + 3) >> 2, len(screen.points), load(work.lanes, SCALE, LANES)
-    for begin in range(0, words, _SEGMENT):
+    for begin in range(0, 1 if VNNI else words, _SEGMENT):
         end, at = min(words, begin + _SEGMENT), begin // _SEGMENT * places + place
         dot_bytes(
             work.codes, screen.points, place, begin, end, screen.starts, at, work.words, LANES

@@ -36,7 +36,7 @@ from fastcluster_engine.kernels.protocol.kmeans import Centres, Sums
 
 _PROBE = 8 * LANES
 """Rows on which the 8-bit screen is tried before it is given more."""
-_PRIVATE_SUMS = 2**18
+_PRIVATE_SUMS = 2**20
 """Bytes of sums up to which each thread adds to a copy as it goes. Larger ones take a second pass."""
 _NO_SUMS = Sums(np.empty((0, 0, 0), np.int64), FixedPoint(np.empty(0), 0, 0))
 _NO_CACHE, _NO_LIMITS = np.empty((0, 0), np.int32), np.empty((0, 0, 0), np.float32)

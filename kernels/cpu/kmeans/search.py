@@ -29,12 +29,10 @@ from fastcluster_engine.kernels.cpu.simd import (
     store,
     where,
 )
-from fastcluster_engine.kernels.cpu.source import decide, prefetch_row
+from fastcluster_engine.kernels.cpu.source import WORTH_ROUGH_SUMS, decide, prefetch_row
 from fastcluster_engine.kernels.cpu.target import DOUBLES, LANES, PANEL
 from fastcluster_engine.kernels.jit import by_type, inlined
 
-_WORTH_ROUGH_SUMS = 16
-"""Columns from which adding along a row beats adding down a tile."""
 
 load_tile = by_type({Floats: load_floats, Shorts: load_shorts, Bytes: load_bytes})
 """Make the rows `work.numbers[at:at + LANES]` the tile, and set their LOW and ERROR."""
@@ -145,7 +143,7 @@ def resolve(source: np.ndarray, centres: np.ndarray, work: Work, rows: int, pair
     """Set the queued rows' `winners` and `least`. A row with no finite distance gets -1."""
     width, distances = centres.shape[1], work.pair_distances
     # Rough sums serve unless two of a row's are within their error of each other.
-    roughly, margin = width >= _WORTH_ROUGH_SUMS, 1 + (width + 2) * 2.0**-50
+    roughly, margin = width >= WORTH_ROUGH_SUMS, 1 + (width + 2) * 2.0**-50
     while True:
         decide(source, work.pair_rows, pairs, centres, work.pair_centres, distances, roughly)
         for slot in range(0, rows, DOUBLES):

@@ -11,6 +11,7 @@ from fastcluster_engine.kernels.cpu.kmeans.bounds import (
     sort_survivors,
     tighten,
     tighten_rechecked,
+    unite_needs,
 )
 from fastcluster_engine.kernels.cpu.kmeans.plan import Layout
 from fastcluster_engine.kernels.cpu.kmeans.search import (
@@ -35,8 +36,10 @@ from fastcluster_engine.kernels.cpu.source import prefetch_row
 from fastcluster_engine.kernels.cpu.target import LANES
 from fastcluster_engine.kernels.jit import inlined, kernel
 
-_SCATTERED, _CONSECUTIVE = 20.0, 8.0
+_SCATTERED, _CONSECUTIVE = 17.0, 8.0
 """Cycles of bookkeeping for a row in a tile of survivors, and in a tile of consecutive rows."""
+_SCATTERED_GROUP = 1.5
+"""More, for each group that a survivor searches."""
 
 
 @inlined
@@ -79,10 +82,14 @@ def sweep(
         count, whole, keys = size, True, 0
         if pruning:
             survivors, needs = loosen(bounds, drifts, layout, work, first, first + size)
-            cost = survivors * (_SCATTERED + read_cost) + needs * group_cost
-            if cost < size * (_CONSECUTIVE + read_cost + groups * group_cost):
-                count, whole = list_survivors(bounds, layout, work, first, size), False
-                keys = sort_survivors(work, count, groups)
+            all_rows = size * (_CONSECUTIVE + read_cost + groups * group_cost)
+            fixed, each = survivors * (_SCATTERED + read_cost), group_cost + _SCATTERED_GROUP
+            if fixed + needs * each < all_rows:
+                survivors = list_survivors(bounds, layout, work, first, size)
+                keys = sort_survivors(work, survivors, groups)
+                # A tile searches every group that any of its rows needs.
+                if fixed + unite_needs(work, keys, survivors) * LANES * each < all_rows:
+                    count, whole = survivors, False
         for i in range(count):
             put(work.numbers, i, first + (i if whole else item(work.keys, keys + i) & 0xFFFFFFFF))
         for i in range(count, (count + LANES - 1) & -LANES):
@@ -90,9 +97,8 @@ def sweep(
 
         for at in range(0, count, LANES):
             rows = min(LANES, count - at)
-            present, needed = (1 << rows) - 1, (1 << groups) - 1 if whole else 0
-            for i in range(0 if whole else rows):
-                needed |= item(work.keys, keys + at + i) >> 32
+            present = (1 << rows) - 1
+            needed = (1 << groups) - 1 if whole else np.int64(item(work.needs, at // LANES))
             load_tile(screen, source, layout, cache, cached, work, at, count)
             doubtful = screen_tile(screen, layout, work, needed, present)
             if doubtful:
