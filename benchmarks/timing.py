@@ -5,10 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-_SETTLE = 0.25
-"""Seconds for the last contestant's threads to stop spinning."""
-_ENOUGH = 1.0
-"""Seconds of repeats for each contestant."""
+_WATCH, _LONGEST_WAIT = 0.01, 0.5
+"""Seconds for which the process must be idle before a contestant starts, and to wait for that."""
 
 
 @dataclass(frozen=True)
@@ -19,11 +17,20 @@ class Timed:
     result: Any
 
 
-def timed(job: Callable[[], Any]) -> Timed:
-    """The best of as many runs as fit in a second, after one warm-up."""
-    time.sleep(_SETTLE)
+def _settle() -> None:
+    """Wait for the last contestant's threads to stop spinning."""
+    for _ in range(int(_LONGEST_WAIT / _WATCH)):
+        used = time.process_time()
+        time.sleep(_WATCH)
+        if time.process_time() - used < _WATCH / 10:
+            return
+
+
+def timed(job: Callable[[], Any], enough: float = 1.0) -> Timed:
+    """The best of as many runs as take `enough` seconds, after one warm-up."""
+    _settle()
     times: list[float] = []
-    while len(times) < 2 or sum(times[1:]) < _ENOUGH:
+    while len(times) < 2 or sum(times[1:]) < enough:
         start = time.perf_counter()
         result = job()
         times.append(time.perf_counter() - start)
