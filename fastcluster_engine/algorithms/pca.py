@@ -279,7 +279,9 @@ _SOLVERS: dict[str, Any] = {
 
 def project(block: Block, centre: Array, matrix: Array, single: bool, dtype: np.dtype) -> Array:
     """(rows - centre) @ matrix, by float32 products if `single` and they do not overflow."""
-    kernels = block.kernels
+    kernels, d = block.kernels, block.rows.shape[1]
+    if centre.shape != (d,) or len(matrix) != d:
+        raise ValueError(f"The model's mean_ and components_ must have {d} columns, as X has.")
     for arithmetic in (SINGLE, DOUBLE)[not single :]:
         projected = kernels.project(block.rows, centre, matrix.astype(arithmetic), dtype)
         if kernels.xp.isfinite(projected[:, :1]).all():

@@ -1,9 +1,10 @@
 """The `cuda` backend, assembled from its families of kernels."""
 
 from fastcluster_engine.kernels.cuda.kmeans import CudaKMeans
+from fastcluster_engine.kernels.cuda.moments import CudaMoments
 from fastcluster_engine.kernels.cuda.pairs import CudaPairs
 from fastcluster_engine.kernels.reference.halving import ComposedHalving
 
 
-class CudaKernels(CudaKMeans, ComposedHalving, CudaPairs):
+class CudaKernels(CudaKMeans, ComposedHalving, CudaMoments, CudaPairs):
     """The `cuda` backend."""

@@ -81,11 +81,16 @@ def _silent(function):
     return call
 
 
+def _qr(matrix, mode="reduced"):
+    return on_device(np.linalg.qr, arrays_only=True)(matrix, mode)
+
+
 linalg = SimpleNamespace(
     LinAlgError=np.linalg.LinAlgError,
+    qr=_qr,
     **{
         name: on_device(getattr(np.linalg, name), arrays_only=True)
-        for name in ("eigh", "eigvalsh", "norm", "qr", "slogdet", "svd")
+        for name in ("eigh", "eigvalsh", "norm", "slogdet", "svd")
     },
     **{
         name: on_device(_silent(getattr(np.linalg, name)), arrays_only=True)
