@@ -25,7 +25,7 @@ from fastcluster_engine.kernels.host.trees.sequential import follow_chain, merge
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.pairs import Metric, Points
 
-_LISTED = 6
+_LISTED = 5
 """Candidates for a centroid: more would cost the host what they save the backend."""
 _LISTED_ONCE = 16
 """Candidates for members, whose lists cannot be renewed."""

@@ -13,7 +13,7 @@ from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.pairs import Metric, Points
 
 _LISTED = 6
-"""Neighbours that a row lists: enough that most rounds need no search."""
+"""Neighbours that a row lists at first: enough that the early rounds need no other search."""
 _WORTH_A_ROUND = 0.25
 """The share of components that must be sure of their edge for a round to skip the search."""
 
@@ -46,9 +46,10 @@ def _search(
     spent = (edges.found.max(axis=1) < 0) & (edges.gaps[:, -1] <= shortest[edges.components])
     outside = edges.components != np.bincount(edges.components).argmax()
     if len(rows := np.flatnonzero(spent & outside)):
-        edges.found[rows], edges.gaps[rows] = kernels.neighbours(
-            points.only(rows), points, metric, _LISTED
-        )
+        # Once components are large, a row's near rows would all be in the same one.
+        count = _LISTED if len(shortest) == len(spent) else 1
+        near = kernels.neighbours(points.only(rows), points, metric, count)
+        edges.found[rows], edges.gaps[rows] = near
 
 
 def _boruvka(edges: Edges, search: Callable[[np.ndarray], None]) -> Merges:

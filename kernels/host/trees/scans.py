@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastcluster_engine.kernels.cpu.loads import address_of, prefetch
 from fastcluster_engine.kernels.cpu.simd import (
     bits,
     item,
@@ -29,6 +30,8 @@ from fastcluster_engine.kernels.jit import by_type, inlined, kernel, part
 
 _RUN = 16 * LANES
 """Values between looks at the least so far."""
+_WORTH_FETCHING = 32
+"""A row that missed one merge for so many entries is fetched in order, before its scattered reads."""
 _SQUARE = 32
 """The side of a block of the matrix that is transposed within the cache."""
 
@@ -144,6 +147,10 @@ def _replay(space: Matrix, method: int, row: int, done: int) -> None:
 
 @part
 def _catch_up(space: Matrix, row: int, done: int) -> None:
+    start, width = row * len(space.sizes), len(space.sizes)
+    if done - space.seen[row] > width // _WORTH_FETCHING:
+        for at in range(start, start + width, 8):
+            prefetch(address_of(space.distances, at))
     # The usual methods get loops of their own, with the choice of formula compiled out.
     if AVERAGE <= space.method <= WEIGHTED:
         _replay(space, AVERAGE, row, done)
