@@ -135,11 +135,10 @@ def build_tree(
     if method in divisive.METHODS:
         splits = splitter(kernels, source, method)
         return linkage_matrix(divisive.divide(splits, splits.count).merges, sort=False)
+    threads = n_threads or default_threads()
     if isinstance(source, Embedding):
-        return agglomerative.agglomerate_rows(
-            kernels, source, method, n_threads or default_threads()
-        )
-    return agglomerative.agglomerate_matrix(source, method)
+        return agglomerative.agglomerate_rows(kernels, source, method, threads)
+    return agglomerative.agglomerate_matrix(source, method, threads)
 
 
 def _warn_if_distances(data: Input) -> None:

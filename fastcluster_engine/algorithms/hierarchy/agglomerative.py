@@ -1,5 +1,7 @@
 """Bottom-up clustering: choosing how to merge for each method and metric."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from fastcluster_engine.algorithms.embedding import Embedding
@@ -26,6 +28,7 @@ def agglomerate_rows(kernels: Kernels, space: Embedding, method: str, threads: i
     # Equal rows merge first under every method. Left in, they would fill each other's lists.
     distinct, sizes, repeats = _repeats(space.values)
     values = space.values if len(distinct) == n else space.values[distinct]
+    space = replace(space, values=values)
     averages = method in ("average", "weighted") and space.metric == Metric.SQUARED
     if method == "single":
         pairs, gaps = spanning.span_by_pairs(kernels, values, space.ranking)
@@ -35,17 +38,19 @@ def agglomerate_rows(kernels: Kernels, space: Embedding, method: str, threads: i
         heights = space.distances(gaps)
     else:
         require_room(n, method, len(values) ** 2 / 2)
-        pairs, gaps = merging.merge_members(kernels, values, sizes, METHODS.index(method), space)
+        pairs, gaps = merging.merge_members(kernels, space, sizes, METHODS.index(method), threads)
         heights = gaps * space.factor
     merges = repeats.then(Merges(pairs, heights).renamed(distinct))
     return linkage_matrix(merges, sort=method not in _IRREDUCIBLE)
 
 
-def agglomerate_matrix(matrix: np.ndarray, method: str) -> np.ndarray:
+def agglomerate_matrix(matrix: np.ndarray, method: str, threads: int) -> np.ndarray:
     """SciPy's Z for a symmetric matrix of distances, which is overwritten."""
     squared = method in GEOMETRIC
     matrix = np.square(matrix, out=matrix) if squared else matrix
-    pairs, heights = merging.merge_matrix(matrix, np.ones(len(matrix)), METHODS.index(method))
+    pairs, heights = merging.merge_matrix(
+        matrix, np.ones(len(matrix)), METHODS.index(method), threads
+    )
     merges = Merges(pairs, np.sqrt(heights) if squared else heights)
     return linkage_matrix(merges, sort=method not in _IRREDUCIBLE)
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from fastcluster_engine.algorithms.embedding import Embedding
 from fastcluster_engine.algorithms.hierarchy.matrices import require_room
+from fastcluster_engine.kernels.cpu import pool
 from fastcluster_engine.kernels.cpu.scratch import aligned
 from fastcluster_engine.kernels.cpu.target import DOUBLES, LANES
 from fastcluster_engine.kernels.host.trees.clusters import (
@@ -20,14 +21,14 @@ from fastcluster_engine.kernels.host.trees.clusters import (
 )
 from fastcluster_engine.kernels.host.trees.forest import Merges
 from fastcluster_engine.kernels.host.trees.reciprocal import Lists, sweep
-from fastcluster_engine.kernels.host.trees.scans import Matrix, Tiles, fill_tiles
+from fastcluster_engine.kernels.host.trees.scans import Matrix, Tiles, compact, fill_tiles
 from fastcluster_engine.kernels.host.trees.sequential import follow_chain, merge_closest
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.pairs import Metric, Points
 
-_LISTED = 5
+_LISTED = 6
 """Candidates for a centroid: more would cost the host what they save the backend."""
-_LISTED_ONCE = 16
+_LISTED_ONCE = 24
 """Candidates for members, whose lists cannot be renewed."""
 _FEW = 200
 """Clusters that the chain finishes sooner than rounds would."""
@@ -39,6 +40,8 @@ _ROUND_CYCLES, _ROUND_SCANS, _QUERY_SCANS = 1e6, 8, 1 / 8
 """A round's cost, in cycles and in the scans of which the chain needs three for each merge."""
 _PATIENCE = 16
 """Rounds that may go by at a loss."""
+_DEAD_SHARE, _SHORT_ROW = 0.5, 1000
+"""A matrix is compacted each time that this share of its rows has merged, until they are short."""
 _SPELL = 2**27
 """Values read between chances for Ctrl-C."""
 
@@ -55,13 +58,15 @@ def merge_centroids(kernels: Kernels, values: np.ndarray, sizes: np.ndarray, met
         return _closest_first(_tiles(space), values.size, found[:, 0], gaps[:, 0], looked=0)
     early, living = _rounds(kernels, space, points)
     rest = Centroids(method, *(array[living] for array in space[1:]))
-    return early.then(_chain(_tiles(rest), len(living), rest.values.size).renamed(living))
+    late = _chain(_tiles(rest), len(living), rest.values.size, len(living) - 1)
+    return early.then(late.renamed(living))
 
 
 def merge_members(
-    kernels: Kernels, values: np.ndarray, sizes: np.ndarray, method: int, embedding: Embedding
+    kernels: Kernels, embedding: Embedding, sizes: np.ndarray, method: int, threads: int
 ) -> Merges:
     """All merges for a method that needs a matrix, which is made only for what one round leaves."""
+    values = embedding.values
     n, room = len(values), 2 * _LISTED_ONCE * MOST_MEMBERS + DOUBLES
     members = np.full(n, -1), np.ones(n, np.int64), np.ones(n), np.empty(room, np.int64)
     space = Members(method, sizes, values, int(embedding.metric), *members, np.empty(room))
@@ -83,18 +88,31 @@ def merge_members(
         member = member[member >= 0]
     shares = None if method == COMPLETE else space.shares[rows]
     matrix = kernels.group_distances(values[rows], starts, shares, embedding.metric)
-    return merges.first(done).then(merge_matrix(matrix, sizes[living], method).renamed(living))
+    late = merge_matrix(matrix, sizes[living], method, threads)
+    return merges.first(done).then(late.renamed(living))
 
 
-def merge_matrix(matrix: np.ndarray, sizes: np.ndarray, method: int) -> Merges:
+def merge_matrix(matrix: np.ndarray, sizes: np.ndarray, method: int, threads: int) -> Merges:
     """All merges on a symmetric matrix, which is overwritten."""
-    n = len(matrix)
     np.fill_diagonal(matrix, np.inf)
+    n, names, merges = len(matrix), np.arange(len(matrix)), Merges.empty(0)
     log = np.empty((n, 2), np.int32), np.empty((n, 3))
-    space = Matrix(method, sizes, matrix, np.zeros(n, np.int64), *log)
+    space = Matrix(method, sizes, matrix.ravel(), names * n, np.zeros(n, np.int64), *log)
     if method in (CENTROID, MEDIAN):
         return _closest_first(space, 8 * n, np.zeros(n), np.full(n, -np.inf), looked=-1)
-    return _chain(space, n, 8 * n)
+    while n > _SHORT_ROW:
+        some = _chain(space, n, 8 * n, count := int(n * _DEAD_SHARE))
+        living = np.delete(np.arange(n), some.pairs[:, 1])
+        space = _compacted(space, living, count, threads)
+        merges, names, n = merges.then(some.renamed(names)), names[living], len(living)
+    return merges.then(_chain(space, n, 8 * n, n - 1).renamed(names))
+
+
+def _compacted(space: Matrix, living: np.ndarray, done: int, threads: int) -> Matrix:
+    cuts = pool.spans(len(living), 4.0 * len(space.sizes), threads)
+    pool.run(lambda _, *cut: compact(space, living, done, *cut), cuts, threads)
+    seen = np.zeros(len(living), np.int64)
+    return space._replace(sizes=space.sizes[living], starts=space.starts[living], seen=seen)
 
 
 def _move_to_origin(values: np.ndarray) -> None:
@@ -162,9 +180,9 @@ def _tiles(centroids: Centroids) -> Tiles:
     return space
 
 
-def _chain(space: Tiles | Matrix, n: int, scanned: int) -> Merges:
+def _chain(space: Tiles | Matrix, n: int, scanned: int, count: int) -> Merges:
     state = np.zeros(n, np.int64), np.full(n, np.inf), np.arange(n) == 0, np.ones(1, np.int64)
-    return _finish(follow_chain, space, state, scanned)
+    return _run(follow_chain, space, state, scanned, count)
 
 
 def _closest_first(
@@ -172,12 +190,14 @@ def _closest_first(
 ) -> Merges:
     n = len(partners)
     state = partners.astype(np.int64), distances.copy(), np.full(n, looked), np.zeros(n, np.int64)
-    return _finish(merge_closest, space, state, scanned)
+    return _run(merge_closest, space, state, scanned, n - 1)
 
 
-def _finish(algorithm: Any, space: Any, state: tuple[np.ndarray, ...], scanned: int) -> Merges:
-    """Run a sequential algorithm to the end, where one of its scans reads `scanned` values."""
-    merges, done = Merges.empty(len(state[0]) - 1), 0
-    while done < len(merges.heights):
+def _run(
+    algorithm: Any, space: Any, state: tuple[np.ndarray, ...], scanned: int, count: int
+) -> Merges:
+    """Make `count` merges by a sequential algorithm, where a scan reads `scanned` values."""
+    merges, done = Merges.empty(count), 0
+    while done < count:
         done = algorithm(space, state, merges, done, 1 + _SPELL // scanned)
     return merges

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from fastcluster_engine.kernels.protocol.pairs import Metric, Points
 
 _LISTED = 6
 """Neighbours that a row lists at first: enough that the early rounds need no other search."""
+_FEW = 40
+"""Components that are few enough, if they average as many rows, to be measured one by one."""
 _WORTH_A_ROUND = 0.25
 """The share of components that must be sure of their edge for a round to skip the search."""
 
@@ -32,34 +35,56 @@ def span_by_tree(values: np.ndarray, metric: Metric, threads: int) -> Merges:
 def span_by_pairs(kernels: Kernels, values: np.ndarray, metric: Metric) -> Merges:
     """The spanning tree's edges, on a backend."""
     n = len(values)
-    edges = Edges(
-        np.arange(n, dtype=np.int32), np.full((n, _LISTED), -1, np.int32), np.zeros((n, _LISTED))
-    )
+    lists = np.full((n, _LISTED), -1, np.int32), np.zeros((n, _LISTED))
+    edges = Edges(np.arange(n, dtype=np.int32), *lists)
     points = replace(Points.of(values), groups=edges.components)
-    return _boruvka(edges, partial(_search, kernels, points, metric, edges))
+    nearest = partial(kernels.neighbours, metric=metric)
+    merges = _boruvka(edges, partial(_search, nearest, points, edges))
+    return merges.then(_bridges(nearest, points))
 
 
-def _search(
-    kernels: Kernels, points: Points, metric: Metric, edges: Edges, shortest: np.ndarray
-) -> None:
-    """Renew the spent lists that could hold a shorter edge. The largest component can wait."""
-    spent = (edges.found.max(axis=1) < 0) & (edges.gaps[:, -1] <= shortest[edges.components])
-    outside = edges.components != np.bincount(edges.components).argmax()
-    if len(rows := np.flatnonzero(spent & outside)):
-        # Once components are large, a row's near rows would all be in the same one.
-        count = _LISTED if len(shortest) == len(spent) else 1
-        near = kernels.neighbours(points.only(rows), points, metric, count)
-        edges.found[rows], edges.gaps[rows] = near
-
-
-def _boruvka(edges: Edges, search: Callable[[np.ndarray], None]) -> Merges:
+def _boruvka(edges: Edges, search: Callable[[np.ndarray], bool]) -> Merges:
+    """Join components along their shortest edges until one is left, or `search` declines."""
     n = len(edges.found)
     merges, done = Merges.empty(n - 1), 0
     while (count := n - done) > 1:
         collect(edges, offers := Offers.none(count))
         if np.count_nonzero(offers.shortest <= offers.floors) < _WORTH_A_ROUND * count:
-            search(offers.shortest)
+            if not search(offers.shortest):
+                break
             offers.floors.fill(np.inf)
             collect(edges, offers)
         done = connect(edges, offers, np.arange(count, dtype=np.int32), merges, done)
+    return merges.first(done)
+
+
+def _search(
+    nearest: Callable[..., Any], points: Points, edges: Edges, shortest: np.ndarray
+) -> bool:
+    """Renew the spent lists that could hold a shorter edge, unless `_bridges` would cost less."""
+    n, sizes = len(edges.found), np.bincount(edges.components)
+    spent = (edges.found.max(axis=1) < 0) & (edges.gaps[:, -1] <= shortest[edges.components])
+    rows = np.flatnonzero(spent & (edges.components != sizes.argmax()))  # The largest can wait.
+    if len(sizes) <= min(_FEW, n // _FEW) and n * n - sizes @ sizes < 2 * n * len(rows):
+        return False
+    if len(rows):
+        # Once components are large, a row's near rows would all be in the same one.
+        count = _LISTED if len(sizes) == n else 1
+        edges.found[rows], edges.gaps[rows] = nearest(points.only(rows), points, count=count)
+    return True
+
+
+def _bridges(nearest: Callable[..., Any], points: Points) -> Merges:
+    """The edges that span a few groups, by Prim's algorithm: each pair of rows is measured once."""
+    gaps, partners = np.full(len(points.groups), np.inf), np.empty(len(points.groups), np.int32)
+    merges = Merges.empty(points.groups.max())
+    outside, row = points.numbers, 0
+    for step in range(len(merges.heights)):
+        joined = points.groups[outside] == points.groups[row]
+        newest, outside = outside[joined], outside[~joined]
+        found, new = nearest(points.only(outside), points.only(newest), count=1)
+        closer = new[:, 0] < gaps[outside]
+        gaps[outside[closer]], partners[outside[closer]] = new[closer, 0], found[closer, 0]
+        row = outside[gaps[outside].argmin()]
+        merges.pairs[step], merges.heights[step] = (row, partners[row]), gaps[row]
     return merges

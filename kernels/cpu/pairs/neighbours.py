@@ -25,9 +25,20 @@ from fastcluster_engine.kernels.cpu.pairs.tiles import (
     pack_row,
 )
 from fastcluster_engine.kernels.cpu.rows import read_cost
-from fastcluster_engine.kernels.cpu.scratch import round_up
-from fastcluster_engine.kernels.cpu.simd import bits, fma, item, load, lowest_bit, put
-from fastcluster_engine.kernels.cpu.target import DOUBLES, LANES, PANEL
+from fastcluster_engine.kernels.cpu.scratch import aligned, round_up
+from fastcluster_engine.kernels.cpu.simd import (
+    bits,
+    fabs,
+    fma,
+    item,
+    load,
+    lowest_bit,
+    put,
+    splat,
+    store,
+    where,
+)
+from fastcluster_engine.kernels.cpu.target import DOUBLES, FLOATS, LANES, PANEL
 from fastcluster_engine.kernels.jit import inlined, kernel
 from fastcluster_engine.kernels.protocol.pairs import Points
 
@@ -72,70 +83,90 @@ def _pack(
     return greatest
 
 
+@inlined
+def _insert(keys: np.ndarray, found: np.ndarray, key: Any, number: int) -> None:
+    """`enlist` in every lane of two (length, lanes) matrices, with no branch."""
+    lanes = lanes_of(keys)
+    moved, moved_number = key, splat(np.int32(number), lanes)
+    for at in range(0, keys.size, lanes):
+        old, old_number = across(keys, at), load(found, at, lanes)
+        ahead = key < old
+        if lanes == FLOATS:  # Exact keys, so ties matter.
+            ahead = ahead | ((key == old) & (old_number > number))
+        store(keys, at, where(ahead, moved, old))
+        store(found, at, where(ahead, moved_number, old_number))
+        moved, moved_number = where(ahead, old, moved), where(ahead, old_number, moved_number)
+
+
+@inlined
+def _scan(
+    frame: Frame, factor: float, own: Any, points: Any, start: int, stop: int, panel: np.ndarray
+) -> None:
+    """Offer the points `start:stop` to the lists of one tile of queries.
+
+    Most fail a first test, key <= last key, from which the division has been multiplied out.
+    """
+    tile, terms, groups, keys, found = own
+    packed, offsets, softness, point_groups, numbers = points
+    lanes = lanes_of(tile)
+    for first in range(start, stop, PANEL):
+        measure(frame, tile, packed, first, panel)
+        last, offset, soft = across(keys, keys.size - lanes), across(terms, 0), across(terms, lanes)
+        limit, hits = fma(fabs(last), SLACK, last), 0
+        base = limit * soft - offset
+        for p in range(PANEL):
+            key = fma(across(panel, p * lanes), factor, item(offsets, first + p))
+            hits |= (bits(key <= fma(limit, item(softness, first + p), base)) != 0) << p
+        while hits:
+            p = first + lowest_bit(hits)
+            hits &= hits - 1
+            foreign = load(groups, 0, lanes) != item(point_groups, p)
+            if bits(foreign):
+                key = fma(across(panel, (p - first) * lanes), factor, offset + item(offsets, p))
+                key = where(foreign, key / (soft + item(softness, p)), np.inf)
+                _insert(keys, found, key, item(numbers, p))
+
+
 @kernel
 def _search(
     frame: Frame,
     sign: float,
     table: Any,
     queries: np.ndarray,
-    numbers: np.ndarray,
     points: Any,
     scratch: Any,
     out: tuple[np.ndarray, np.ndarray],
 ) -> None:
-    """List in `out`, which starts infinite, the least keys of each query and their points' numbers.
+    """List in `out` the least keys of each query, and their points' numbers.
 
-    A key is sign * distance, or if expanded a scaled lower bound on that. A query too large for
-    float32 gets keys of NaN. The vector test is key <= limit with the division multiplied out.
+    A key is sign * distance, or if expanded a scaled lower bound on that. The last is NaN for a
+    query that is too large for float32.
     """
     values, groups, softness, spreads = table
-    packed, offsets, point_softness, point_groups = points
-    tiles, own_offsets, own_softness, own_groups, limits, bases, panel, masks = scratch
-    (keys, found), lanes = out, lanes_of(tiles)
-    factor = -2 * sign if frame.expanded else sign
+    tiles, terms, own_groups, keys, found, panel = scratch
+    packed, lanes, factor = points[0], lanes_of(tiles), -2 * sign if frame.expanded else sign
     chunk = (_CHUNK_BYTES // (packed.itemsize * packed.shape[1] * PANEL) + 1) * PANEL
     for band in range(0, len(queries), _BAND):
         height = min(_BAND, len(queries) - band)
-        for i in range(-(-height // lanes) * lanes):
-            row = item(queries, band + min(i, height - 1))
-            norm = pack_lane(frame, values, row, tiles[i // lanes], i % lanes)
-            offset = offset_of(frame, sign, norm, item(spreads, row))
-            put(own_offsets, i, offset)
-            put(own_softness, i, item(softness, row))
-            put(own_groups, i, item(groups, row))
-            usable = not frame.expanded or abs(offset) < LARGEST_NORM
-            put(limits, i, np.inf if usable and i < height else np.nan)
-            put(bases, i, np.inf)
-            if i < height and not usable:
-                keys[band + i, -1] = np.nan
-        for begin in range(0, len(packed), chunk):
-            for top in range(0, height, lanes):
-                tile = tiles[top // lanes]
-                for first in range(begin, min(begin + chunk, len(packed)), PANEL):
-                    measure(frame, tile, packed, first, panel)
-                    limit, base, hits = across(limits, top), across(bases, top), 0
-                    for p in range(PANEL):
-                        key = fma(across(panel, p * lanes), factor, item(offsets, first + p))
-                        mask = bits(key <= fma(limit, item(point_softness, first + p), base))
-                        put(masks, p, mask)
-                        hits |= (mask != 0) << p
-                    while hits:
-                        p = lowest_bit(hits)
-                        hits &= hits - 1
-                        others = load(own_groups, top, lanes) != item(point_groups, first + p)
-                        mask = bits(others) & item(masks, p)
-                        while mask:
-                            i = top + lowest_bit(mask)
-                            mask &= mask - 1
-                            own, soft = item(own_offsets, i), item(own_softness, i)
-                            key = factor * item(panel, p * lanes + i - top)
-                            key += own + item(offsets, first + p)
-                            key /= soft + item(point_softness, first + p)
-                            enlist(keys, found, band + i, key, item(numbers, first + p))
-                            last = item(keys, (band + i + 1) * keys.shape[1] - 1)
-                            last += abs(last) * SLACK
-                            put(limits, i, last)
-                            put(bases, i, last * soft - own)
+        used = -(-height // lanes)
+        for i in range(used * lanes):
+            row, t, lane = queries[band + min(i, height - 1)], i // lanes, i % lanes
+            norm = pack_lane(frame, values, row, tiles[t], lane)
+            offset = offset_of(frame, sign, norm, spreads[row])
+            terms[t, 0, lane] = np.nan if frame.expanded and abs(offset) > LARGEST_NORM else offset
+            terms[t, 1, lane], own_groups[t, lane] = softness[row], groups[row]
+            for at in range(keys.shape[1]):
+                keys[t, at, lane], found[t, at, lane] = np.inf, -1
+        for start in range(0, len(packed), chunk):
+            for t in range(used):
+                own = tiles[t], terms[t], own_groups[t], keys[t], found[t]
+                _scan(frame, factor, own, points, start, min(start + chunk, len(packed)), panel)
+        for i in range(height):
+            t, lane = i // lanes, i % lanes
+            for at in range(keys.shape[1]):
+                out[0][band + i, at], out[1][band + i, at] = keys[t, at, lane], found[t, at, lane]
+            if math.isnan(terms[t, 0, lane]):
+                out[0][band + i, -1] = np.nan
 
 
 @kernel
@@ -184,6 +215,7 @@ def find(
     """Each query's keys and points. The last key is NaN where the screen leaves a doubt."""
     numbers, d, lanes = scattered(points.numbers), points.values.shape[1], frame.lanes
     m, (keys, found) = round_up(len(numbers), PANEL), _lists(len(queries.numbers), count)
+    length = count + SPARE * frame.expanded
     rows = np.empty((m, d), frame.zeros.dtype)
     packed = rows, np.full(m, np.nan, rows.dtype), np.ones(m, rows.dtype), np.empty(m, np.int32)
     rows[len(numbers) :] = 0
@@ -196,19 +228,20 @@ def find(
         return keys * np.nan, found
 
     def scratch() -> tuple[np.ndarray, ...]:
-        own = np.empty(_BAND), np.empty(_BAND), np.empty(_BAND, np.int32)
-        tests = frame.empty(_BAND), frame.empty(_BAND), frame.empty(PANEL, lanes)
-        return frame.empty(_BAND // lanes, d, lanes), *own, *tests, np.empty(PANEL, np.int64)
+        tiles = _BAND // lanes
+        own = frame.empty(tiles, d, lanes), frame.empty(tiles, 2, lanes)
+        lists = frame.empty(tiles, length, lanes), aligned((tiles, length, lanes), np.int32)
+        return *own, aligned((tiles, lanes), np.int32), *lists, frame.empty(PANEL, lanes)
 
     def task(own: Any, start: int, stop: int) -> None:
         asked, out = queries.numbers[start:stop], (keys[start:stop], found[start:stop])
-        listed = _lists(len(asked), count + SPARE) if frame.expanded else out
-        _search(frame, sign, queries.table, asked, numbers, packed, own, listed)
+        listed = _lists(len(asked), length) if frame.expanded else out
+        _search(frame, sign, queries.table, asked, (*packed, numbers), own, listed)
         if frame.expanded:
-            room = np.empty(count + SPARE + DOUBLES, np.int64), np.empty(count + SPARE + DOUBLES)
+            room = np.empty(length + DOUBLES, np.int64), np.empty(length + DOUBLES)
             _settle(frame, sign, (queries.table, points.table), asked, listed, room, out)
 
-    cost = m * frame.cost + 300 * (count + SPARE)
+    cost = m * frame.cost + 150 * length
     pool.run(task, pool.spans(len(keys), cost, threads, lanes), threads, scratch)
     return keys, found
 

@@ -53,8 +53,8 @@ class Nearby:
         """The lists, without their padding."""
         return Edges(*(array[: self.tree.size] for array in self.padded))
 
-    def search(self, shortest: np.ndarray) -> None:
-        """Renew the lists that could hold an edge shorter than their component's `shortest`."""
+    def search(self, shortest: np.ndarray) -> bool:
+        """Renew the lists that could beat their component's `shortest`. It never declines."""
         mark_owners(self.tree, self.padded.components)
         cost = LEAF * 50.0 * 2 ** len(self.tree.columns)
         pool.run(
@@ -63,3 +63,4 @@ class Nearby:
             self.threads,
             lambda: (np.empty(_DEEPEST, np.int64), np.empty(LEAF)),
         )
+        return True

@@ -31,7 +31,7 @@ from fastcluster_engine.kernels.jit import by_type, inlined, kernel, part
 _RUN = 16 * LANES
 """Values between looks at the least so far."""
 _WORTH_FETCHING = 32
-"""A row that missed one merge for so many entries is fetched in order, before its scattered reads."""
+"""A row that missed a merge for every so many entries is fetched in order, before it is read."""
 _SQUARE = 32
 """The side of a block of the matrix that is transposed within the cache."""
 
@@ -59,6 +59,9 @@ class Matrix(NamedTuple):
     method: int
     sizes: np.ndarray
     distances: np.ndarray
+    """Flat."""
+    starts: np.ndarray
+    """Where each row is."""
     seen: np.ndarray
     """How many merges each row has caught up with."""
     pairs: np.ndarray
@@ -138,7 +141,7 @@ def _combine(method: int, to_a: float, to_b: float, terms: Any, at: int, size: f
 
 @inlined
 def _replay(space: Matrix, method: int, row: int, done: int) -> None:
-    matrix, start, size = space.distances, row * len(space.sizes), space.sizes[row]
+    matrix, start, size = space.distances, space.starts[row], space.sizes[row]
     for at in range(space.seen[row], done):
         a, b = start + item(space.pairs, 2 * at), start + item(space.pairs, 2 * at + 1)
         put(matrix, a, _combine(method, item(matrix, a), item(matrix, b), space.terms, at, size))
@@ -147,7 +150,7 @@ def _replay(space: Matrix, method: int, row: int, done: int) -> None:
 
 @part
 def _catch_up(space: Matrix, row: int, done: int) -> None:
-    start, width = row * len(space.sizes), len(space.sizes)
+    start, width = space.starts[row], len(space.sizes)
     if done - space.seen[row] > width // _WORTH_FETCHING:
         for at in range(start, start + width, 8):
             prefetch(address_of(space.distances, at))
@@ -163,14 +166,15 @@ def _catch_up(space: Matrix, row: int, done: int) -> None:
 
 def _nearest_in_matrix(space: Matrix, a: int, done: int) -> tuple[int, float]:
     _catch_up(space, a, done)
-    return least(space.distances, a * len(space.sizes), len(space.sizes))
+    return least(space.distances, space.starts[a], len(space.sizes))
 
 
 @inlined
 def _unite(space: Matrix, method: int, a: int, b: int, done: int) -> None:
-    mine, theirs, sizes = space.distances[a], space.distances[b], space.sizes
+    mine, theirs = space.distances[space.starts[a] :], space.distances[space.starts[b] :]
+    sizes = space.sizes
     terms = space.terms[done, 0], space.terms[done, 1], space.terms[done, 2]
-    for x in range(len(mine)):
+    for x in range(len(sizes)):
         if method == AVERAGE:
             mine[x] = terms[0] * mine[x] + terms[1] * theirs[x]
         else:
@@ -196,6 +200,16 @@ nearest = by_type({Tiles: _nearest_in_tiles, Matrix: _nearest_in_matrix})
 """`nearest(space, a, done)` is a's nearest cluster and its distance, after `done` merges."""
 merge = by_type({Tiles: _merge_in_tiles, Matrix: _merge_in_matrix})
 """`merge(space, a, b, height, done)` makes a the union of both, and b no cluster."""
+
+
+@kernel
+def compact(space: Matrix, living: np.ndarray, done: int, start: int, stop: int) -> None:
+    """Bring the rows `living[start:stop]` up to date, and keep only their `living` columns."""
+    for row in living[start:stop]:
+        _catch_up(space, row, done)
+        at = space.starts[row]
+        for column in range(len(living)):
+            put(space.distances, at + column, item(space.distances, at + item(living, column)))
 
 
 @kernel

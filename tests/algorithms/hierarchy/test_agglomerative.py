@@ -92,9 +92,16 @@ def test_given_distances_give_scipys_tree_and_are_left_unchanged(method):
 def test_ties_give_a_valid_tree_by_every_route(method, x):
     assert_each_merge_is_a_closest_pair(linkage(pdist(x), method), x, method)
     with pytest.MonkeyPatch.context() as patch:
-        for name, value in {"_FEW": 3, "_LISTED": 2, "_LISTED_ONCE": 2, "_SPELL": 1}.items():
+        for name, value in {
+            "_FEW": 3,
+            "_LISTED": 2,
+            "_LISTED_ONCE": 2,
+            "_SPELL": 1,
+            "_SHORT_ROW": 3,
+        }.items():
             patch.setattr(merging, name, value)
         patch.setattr(spanning, "_LISTED", 1)
+        patch.setattr(spanning, "_FEW", 3)
         assert_each_merge_is_a_closest_pair(
             linkage(np.pad(x, [(0, 0), (0, 12)]), method), x, method
         )
