@@ -7,6 +7,8 @@ import numpy as np
 
 _LARGEST_SCALE = 480
 """As an exponent. Keeps the deciding distance's underflow below a screen's absolute error."""
+_NEAR = 100
+"""Rows beyond this multiple of the median squared distance are outliers."""
 
 
 class Frame(NamedTuple):
@@ -21,13 +23,19 @@ class Frame(NamedTuple):
 
 @np.errstate(all="ignore")
 def frame_of(sample: np.ndarray) -> Frame:
-    """Set by medians, so that outliers cannot spoil it."""
+    """Set by the mean of the rows near a middling one, so that outliers cannot spoil it."""
     middle = len(sample) // 2
-    origin = np.partition(sample, middle, axis=0)[middle]
-    if not math.isfinite(origin.sum()):
-        origin = np.zeros_like(origin)
-    moved = sample - origin
-    squares = np.sort(np.einsum("ij,ij->i", moved, moved))
-    size = math.sqrt(squares[middle] or squares[-1]) or np.abs(origin).max()
-    length, exponent = math.frexp(size if 0 < size < np.inf else 1.0)
+    pilot = sample[sample.sum(axis=1).argsort()[middle]]
+    moved = sample - pilot
+    squares = np.einsum("ij,ij->i", moved, moved)
+    ranked = np.sort(squares)
+    square = ranked[middle] or ranked[-1]
+    if math.isfinite(square):
+        origin = pilot + moved[squares <= _NEAR * square].mean(axis=0)
+        single = origin.astype(np.float32)  # Such an origin lets tiles be read in float32.
+        origin = np.where(np.abs(single - origin) ** 2 * len(origin) <= square, single, origin)
+        size = math.sqrt(square / 2) or np.abs(origin).max()
+    else:
+        origin, size = np.zeros_like(pilot), 1.0
+    length, exponent = math.frexp(size or 1.0)
     return Frame(origin, math.ldexp(1.0, min(-exponent, _LARGEST_SCALE)), length)

@@ -14,6 +14,8 @@ Result = TypeVar("Result")
 # Costs are rough counts of processor cycles.
 _WORTH_A_THREAD = 300_000
 """Several times what it takes to wake one."""
+WORTH_SHARING = 3 * _WORTH_A_THREAD
+"""A smaller job is done by the caller alone."""
 _LONGEST_TASK = 100_000_000
 """Keeps Ctrl-C answered well within a second."""
 _EVEN_TASKS = 64
@@ -50,7 +52,7 @@ def spans(count: int, cost: float, threads: int, multiple: int = 1) -> list[tupl
 
     Each task but the last has a `multiple` of items.
     """
-    if count * cost < 2 * _WORTH_A_THREAD:
+    if count * cost < WORTH_SHARING:
         return [(0, count)] if count else []
     cuts, start = [], 0
     least, most = _WORTH_A_THREAD / cost, _LONGEST_TASK / cost

@@ -22,7 +22,7 @@ _FEW_CENTRES = 32
 """Up to here bytes leave too many rows in doubt, and groups save less than 16-bit rows do."""
 _GROUP_COST = 10.0
 """The least that searching a group should take a row, for its bound to be worth keeping."""
-_PATIENCE, _UNPRUNED = 3, 0.5
+_PATIENCE, _UNPRUNED = 3, 0.6
 """Rows are rounded to 16 bits once this many steps have left this share of them unpruned."""
 
 

@@ -12,10 +12,10 @@ import numpy as np
 
 from fastcluster_engine.kernels.cpu.kmeans.cache import fetch_tile, save_tile
 from fastcluster_engine.kernels.cpu.kmeans.floats import (
+    FEW,
     SCALES,
     TINY,
     Floats,
-    length_ratio,
     loosened,
     read_next,
     set_row_terms,
@@ -85,14 +85,14 @@ def pack_bytes(layout: Layout, floats: Floats, width: int) -> Bytes:
     _encode_centres(floats.points.view(np.int32), points, starts, make_work(LANES, width, 0, 0))
     scales, squares, residues = points[:, words:].view(np.float32).astype(float).T
     relative = min(max(math.sqrt(residues.sum() / (squares.sum() + TINY)), 2.0**-9), 1.0)
-    ratio = length_ratio(layout, squares)
+    ratio = floats.ratio
     first, second = relative * (1.0 if VNNI else 1.3) / ratio, relative * ratio
 
-    # Float32 sums of products of bytes err by no more than four times what `floats` allows.
-    slack = 4 * floats.slack
-    extra = (first * squares + residues / second) * (0.5 + slack) + slack * squares
+    # Totals are exact, and each segment's takes three float32 operations to join the score.
+    half, few = 0.5 + 2 * floats.slack, FEW * (1 + len(starts))
+    extra = (first * squares + residues / second) * half + 4 * few * squares
     facts = loosened(layout, floats, extra, scales)
-    return Bytes(points, facts, starts, slack, (0.5 + slack) / first, (0.5 + slack) * second)
+    return Bytes(points, facts, starts, floats.slack, half / first, half * second + few)
 
 
 @part
@@ -164,8 +164,8 @@ def load_bytes(
     square = reinterpret(load(work.codes, (words + 1) * LANES, LANES), np.float32)
     residue = reinterpret(load(work.codes, (words + 2) * LANES, LANES), np.float32)
     rounded = sqrt(square) + sqrt(residue)
-    error = fma(rounded * rounded, screen.square_weight + screen.slack, TINY)
-    set_row_terms(work, square, fma(residue, screen.residue_weight, error))
+    error = fma(rounded * rounded, screen.square_weight, TINY)
+    set_row_terms(work, square, fma(residue, screen.residue_weight, error), screen.slack)
 
 
 def score_bytes(screen: Any, width: Any, place: Any, work: Any) -> None:

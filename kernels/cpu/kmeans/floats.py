@@ -1,13 +1,14 @@
 """The float32 screen.
 
-A screen splits a lower bound on half the squared distance into the row's LOW = |x|^2 / 2 - e(x) and
-a score |c|^2 / 2 - e(c) - x.c. Half the deciding distance is at most 2 (e(x) + e(c)) above their sum.
+A screen scores a centre as |c|^2 / 2 - e(c) - x.c, which is at most e(x) above its true value and at
+most e(x) + 2 e(c) below. So a score more than 2 (e(x) + e(c)) above the best one loses. Adding the
+row's LOW or HIGH, which allow for the error in |x|^2 / 2, gives bounds on half the deciding distance.
 
-Here e(v) = slack * |v|^2 + TINY. With u = 2^-24, rounding x and c to float32 moves half the squared
-distance by at most 2u (|x|^2 + |c|^2); the d steps of the score add at most (d + 1) u (|c|^2 +
-|x|^2 / 2), since |x||c| <= (|x|^2 + |c|^2) / 2; those of |x|^2 / 2 add d u |x|^2 / 2. The rest of
-`slack` covers the few operations that compare scores, and the deciding distance's own rounding.
-TINY covers underflow. Nothing overflows, because vectors beyond WILD are not screened.
+With u = 2^-24 and a slack of about (d + 16) u, the d steps of a score err by at most slack * (|c|^2 / 2
++ |x||c|), and |x||c| <= (t |x|^2 + |c|^2 / t) / 2 for any t, which is set to a typical |c| / |x|.
+Rounding x and c to float32 moves half the squared distance by at most 2u (|x|^2 + |c|^2). FEW covers
+that, the operations that compare scores, and the deciding distance's own rounding. TINY covers
+underflow. Nothing overflows, because vectors beyond WILD are not screened.
 """
 
 import math
@@ -16,19 +17,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastcluster_engine.kernels.cpu.kmeans.plan import Layout
-from fastcluster_engine.kernels.cpu.kmeans.work import ERROR, LOW, Work, code_words
+from fastcluster_engine.kernels.cpu.kmeans.work import ERROR, HIGH, LOW, Work, code_words
 from fastcluster_engine.kernels.cpu.panels import dot_floats
 from fastcluster_engine.kernels.cpu.simd import fma, item, load, put, splat, store, total, where
 from fastcluster_engine.kernels.cpu.source import ROW_BYTES, read_tile
 from fastcluster_engine.kernels.cpu.target import DOUBLES, LANES
 from fastcluster_engine.kernels.jit import inlined, kernel, part
 
+FEW = 8 * 2.0**-24
 TINY = 2.0**-90
 WILD = 2.0**76
 """A row whose squared length is not below this has an infinite error: every centre is rechecked."""
 FAR = 16 * WILD
 """A centre beyond this is so far from every other row that 2 * WILD is a lower bound for it."""
 
+_LEAST_RATIO = 1 / 64
 _FOLLOWED = 4096
 """Two tiles within this many bytes are fetched early enough by the hardware."""
 
@@ -47,20 +50,16 @@ class Floats(NamedTuple):
     """(4, places): |c|^2 / 2 - e(c) by place; e(c) and the distance moved by centre; the most that
     any centre moved by group."""
     slack: float
+    ratio: float
+    """A typical centre's length over a typical row's, within reason."""
 
 
 def pack_floats(layout: Layout, centres: np.ndarray, previous: np.ndarray | None) -> Floats:
     places, width = len(layout.order), centres.shape[1]
     points = np.zeros((places, 4 * code_words(width)), np.float32)
     facts, slack = np.zeros((4, places), np.float32), math.expm1((width + 16) * 2.0**-24)
-    _pack(layout, centres, centres if previous is None else previous, points, facts, slack)
-    return Floats(points, facts, slack)
-
-
-def length_ratio(layout: Layout, squares: np.ndarray) -> float:
-    """A typical centre's length over a typical row's, within reason."""
-    typical = np.partition(squares, len(squares) // 2)[len(squares) // 2]
-    return min(max(math.sqrt(typical) / layout.length, 0.125), 8.0)
+    ratio = _pack(layout, centres, centres if previous is None else previous, points, facts, slack)
+    return Floats(points, facts, slack, ratio)
 
 
 def loosened(layout: Layout, floats: Floats, extra: np.ndarray, scales: np.ndarray) -> np.ndarray:
@@ -94,15 +93,19 @@ def _pack(
     points: np.ndarray,
     facts: np.ndarray,
     slack: float,
-) -> None:
-    (places, stride), width, scale = points.shape, centres.shape[1], layout.scale
+) -> float:
+    (places, stride), (k, width), scale = points.shape, centres.shape, layout.scale
+    ratio = _LEAST_RATIO
+    for c in range(k):
+        length = math.sqrt(squared_gap(centres, c * width, layout.origin, 0, width)) * scale
+        ratio += (length / layout.length if length < 2 * layout.length else 2.0) / k
     for place in range(places):
         c = item(layout.order, place)
         if c < 0:
             put(facts, place, np.inf)
             continue
         square = squared_gap(centres, c * width, layout.origin, 0, width) * scale * scale
-        error = slack * square + TINY
+        error = (slack * (1 + 1 / ratio) / 2 + FEW) * square + TINY
         if square < FAR:
             for j in range(width):
                 moved = item(layout.origin, j) - item(centres, c * width + j)
@@ -114,6 +117,7 @@ def _pack(
         put(facts, DRIFTS * places + c, drift)
         at = GROUP_DRIFTS * places + item(layout.group, c)
         put(facts, at, drift if drift > item(facts, at) else item(facts, at))
+    return ratio
 
 
 @inlined
@@ -131,8 +135,10 @@ def read_next(source: np.ndarray, layout: Layout, work: Work, at: int, end: int)
 
 
 @inlined
-def set_row_terms(work: Work, square: Any, error: Any) -> None:
-    store(work.lanes, LOW, where(square < WILD, square * 0.5 - error, -np.inf))
+def set_row_terms(work: Work, square: Any, error: Any, slack: float) -> None:
+    """From the rows' squared lengths, which are within `slack` of the truth, and their e(x)."""
+    store(work.lanes, LOW, where(square < WILD, square * (0.5 - slack / 2) - error, -np.inf))
+    store(work.lanes, HIGH, square * (0.5 + slack / 2) - error)
     store(work.lanes, ERROR, where(square < WILD, error, np.inf))
 
 
@@ -140,7 +146,8 @@ def load_floats(
     screen: Any, source: Any, layout: Any, cache: Any, cached: Any, work: Any, at: Any, end: Any
 ) -> None:
     square = read_next(source, layout, work, at, end)
-    set_row_terms(work, square, fma(square, screen.slack, TINY))
+    error = fma(square, screen.slack * screen.ratio / 2 * (1 + screen.slack) + FEW, TINY)
+    set_row_terms(work, square, error, screen.slack)
 
 
 def score_floats(screen: Any, width: Any, place: Any, work: Any) -> None:

@@ -36,6 +36,8 @@ from fastcluster_engine.kernels.protocol.kmeans import Centres, Sums
 
 _PROBE = 8 * LANES
 """Rows on which the 8-bit screen is tried before it is given more."""
+_LOOSENING = 4
+"""Cycles that a row takes when its bounds hold."""
 _PRIVATE_SUMS = 2**20
 """Bytes of sums up to which each thread adds to a copy as it goes. Larger ones take a second pass."""
 _NO_SUMS = Sums(np.empty((0, 0, 0), np.int64), FixedPoint(np.empty(0), 0, 0))
@@ -69,6 +71,8 @@ class State:
     """The rounded rows, where the plan keeps them."""
     rounded_for: type | None = None
     steps: int = 0
+    unpruned: float = 1.0
+    """The share of rows that survived their bounds in the last step."""
     small_costs: tuple[float, float] | None = None
     """Set once the block has proved to be one short task in float32."""
 
@@ -114,6 +118,8 @@ def label(
         return
 
     cost = read_cost(width) + len(plan.layout.order) * pair_cost(Floats, width)
+    if n * (_LOOSENING + state.unpruned * cost) < pool.WORTH_SHARING:
+        threads = 1
     cuts, fresh = pool.spans(n, cost, threads, LANES), state.steps == 0
     # Starting centres are rows, which leave more in doubt than means do: allow for some loss.
     plan.saving = _PROBE * cost / 2 if fresh else 0.0
@@ -133,7 +139,7 @@ def label(
         task(scratch(), 0, _PROBE)
         plan.idle.append(borrowed.pop())
         cuts[0] = _PROBE, cuts[0][1]
-    screened = sum(pool.run(task, cuts, threads, scratch))
+    state.unpruned = sum(pool.run(task, cuts, threads, scratch)) / n
     if fused:
         for words in copies:
             np.add(sums.words, words, out=sums.words)
@@ -145,11 +151,11 @@ def label(
         state.cache, state.rounded_for = _NO_CACHE, None
         if len(cuts) == 1 and n <= CHUNK and not plan.shorts:
             state.small_costs = _costs(Floats, rows, plan.layout, False)
-        reconsider(plan, state.steps, screened / n)
+        reconsider(plan, state.steps, state.unpruned)
 
 
 def _task(rows: DenseRows, centres: Centres, state: State) -> Callable[..., int]:
-    """Ready the plan's screen. The task returns how many rows it screened, and may drop that screen."""
+    """Ready the plan's screen. The task returns its unpruned rows, and may drop that screen."""
     plan, (n, width), source = state.plan, rows.shape, rows.source
     layout, pack, screen = plan.layout, packed(centres, plan), plan.screen
     cached = state.rounded_for is screen
@@ -164,7 +170,7 @@ def _task(rows: DenseRows, centres: Centres, state: State) -> Callable[..., int]
         ready = cached and now is not Floats
         kept = pack.floats.facts, state.bounds, cache, state.steps == 0, ready
         costs = _costs(now, rows, layout, ready)
-        screened, met, rechecked = sweep(
+        unpruned, screened, met, rechecked = sweep(
             source, centres.values, layout, points, *kept, costs, *own, start, stop
         )
         if now is not Floats:
@@ -172,6 +178,6 @@ def _task(rows: DenseRows, centres: Centres, state: State) -> Callable[..., int]
             plan.saving += saving(now, rows, len(cache) > 0, screened, pairs, rechecked)
             if plan.saving < 0:  # For good: the cache may now be incomplete.
                 plan.screen = Floats
-        return screened
+        return unpruned
 
     return task

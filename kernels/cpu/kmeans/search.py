@@ -13,7 +13,7 @@ from fastcluster_engine.kernels.cpu.kmeans.floats import (
 )
 from fastcluster_engine.kernels.cpu.kmeans.plan import Layout
 from fastcluster_engine.kernels.cpu.kmeans.shorts import Shorts, load_shorts, score_shorts
-from fastcluster_engine.kernels.cpu.kmeans.work import ERROR, LOW, SURE, UPPER, Work
+from fastcluster_engine.kernels.cpu.kmeans.work import ERROR, HIGH, SURE, UPPER, Work
 from fastcluster_engine.kernels.cpu.simd import (
     bit_count,
     bits,
@@ -32,7 +32,6 @@ from fastcluster_engine.kernels.cpu.simd import (
 from fastcluster_engine.kernels.cpu.source import WORTH_ROUGH_SUMS, decide, prefetch_row
 from fastcluster_engine.kernels.cpu.target import DOUBLES, LANES, PANEL
 from fastcluster_engine.kernels.jit import by_type, inlined
-
 
 load_tile = by_type({Floats: load_floats, Shorts: load_shorts, Bytes: load_bytes})
 """Make the rows `work.numbers[at:at + LANES]` the tile, and set their LOW and ERROR."""
@@ -75,7 +74,7 @@ def screen_tile(screen: Any, layout: Layout, work: Work, needed: int, present: i
     sure = best + (load(work.lanes, ERROR, LANES) + errors) * 2
     store(work.words, 0, label)
     store(work.lanes, SURE, sure)
-    store(work.lanes, UPPER, sure + load(work.lanes, LOW, LANES))
+    store(work.lanes, UPPER, sure + load(work.lanes, HIGH, LANES))
     return present & ~bits(others > sure)
 
 

@@ -12,10 +12,10 @@ import numpy as np
 
 from fastcluster_engine.kernels.cpu.kmeans.cache import fetch_tile, save_tile
 from fastcluster_engine.kernels.cpu.kmeans.floats import (
+    FEW,
     SCALES,
     TINY,
     Floats,
-    length_ratio,
     loosened,
     read_next,
     set_row_terms,
@@ -53,6 +53,7 @@ class Shorts(NamedTuple):
     starts: np.ndarray
     """Zeros."""
     slack: float
+    square_weight: float
 
 
 def short_words(width: int) -> int:
@@ -65,13 +66,11 @@ def pack_shorts(layout: Layout, floats: Floats, width: int) -> Shorts:
     squares = np.einsum("ij,ij->i", points, points)
     scales = np.maximum(np.sqrt(squares) / _LENGTH, _LEAST_SCALE).astype(np.float32)
     codes = np.rint(points / scales[:, None]).astype(np.int16).view(np.int32)
-    rounding, ratio = (
-        0.51 * math.sqrt(width) / _LENGTH + floats.slack,
-        length_ratio(layout, squares),
-    )
-    share = rounding + rounding**2
-    facts = loosened(layout, floats, share / ratio * squares, scales)
-    return Shorts(codes, facts, np.zeros(PANEL, np.int32), share * ratio + 2 * floats.slack)
+    rounding = 0.51 * math.sqrt(width) / _LENGTH
+    share = (rounding + rounding**2 + FEW) * (1 + floats.slack) ** 2
+    facts = loosened(layout, floats, share / floats.ratio * squares, scales)
+    weight = share * floats.ratio + FEW
+    return Shorts(codes, facts, np.zeros(PANEL, np.int32), floats.slack, weight)
 
 
 def load_shorts(
@@ -96,7 +95,7 @@ def load_shorts(
     scale = reinterpret(load(work.codes, words * LANES, LANES), np.float32)
     store(work.lanes, SCALE, scale)
     square = (scale * _LENGTH) * (scale * _LENGTH)
-    set_row_terms(work, square, fma(square, screen.slack, TINY))
+    set_row_terms(work, square, fma(square, screen.square_weight, TINY), screen.slack)
 
 
 def score_shorts(screen: Any, width: Any, place: Any, work: Any) -> None:

@@ -65,21 +65,21 @@ def sweep(
     ledger: Ledger,
     start: int,
     stop: int,
-) -> tuple[int, int, int]:
+) -> tuple[int, int, int, int]:
     """Label the rows `start:stop`, where `start` begins a tile.
 
-    It keeps the bounds if there are any, and likewise the sums. `fresh` rows have no label
-    or bounds yet. Unless it is `cached` already, a `cache` is filled. `costs` are those of reading
-    a row and of searching a group. Returns the rows screened, the groups that they met, and the deciding
-    distances computed.
+    It keeps the bounds if there are any, and likewise the sums. `fresh` rows have no label or
+    bounds yet. Unless it is `cached` already, a `cache` is filled. `costs` are those of reading a
+    row and of searching a group. Returns how many rows survived their bounds, how many were
+    screened, the groups that those met, and the pairs rechecked.
     """
     groups, bounded = len(layout.edges) - 1, len(bounds.limits) > 0
     pruning, (read_cost, group_cost) = not fresh and (cached or len(cache) == 0), costs
     summing = len(ledger.words) > 0
-    screened = met = rechecked = waiting = doubts = pairs = 0
+    unpruned = screened = met = rechecked = waiting = doubts = pairs = 0
     for first in range(start, stop, CHUNK):
         size = min(CHUNK, stop - first)
-        count, whole, keys = size, True, 0
+        count, survivors, whole, keys = size, size, True, 0
         if pruning:
             survivors, needs = loosen(bounds, drifts, layout, work, first, first + size)
             all_rows = size * (_CONSECUTIVE + read_cost + groups * group_cost)
@@ -90,6 +90,7 @@ def sweep(
                 # A tile searches every group that any of its rows needs.
                 if fixed + unite_needs(work, keys, survivors) * LANES * each < all_rows:
                     count, whole = survivors, False
+        unpruned += survivors
         for i in range(count):
             put(work.numbers, i, first + (i if whole else item(work.keys, keys + i) & 0xFFFFFFFF))
         for i in range(count, (count + LANES - 1) & -LANES):
@@ -133,4 +134,4 @@ def sweep(
             if waiting >= BATCH or at + LANES >= count:
                 settle(source, ledger, waiting if summing else 0)
                 waiting = 0
-    return screened, met, rechecked
+    return unpruned, screened, met, rechecked

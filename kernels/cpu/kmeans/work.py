@@ -14,7 +14,7 @@ QUEUED = 128
 """Pairs that wait before they are rechecked: enough to hide the fetching of their rows."""
 
 # Rows of `Work.lanes`, as offsets.
-LOW, ERROR, SCALE, SURE, UPPER = range(0, 5 * LANES, LANES)
+LOW, HIGH, ERROR, SCALE, SURE, UPPER = range(0, 6 * LANES, LANES)
 BINS = 256
 """Of the survivors' radix sort."""
 
@@ -58,7 +58,7 @@ def code_words(width: int) -> int:
 def make_work(rows: int, width: int, places: int, groups: int) -> Work:
     chunk = min(round_up(rows, LANES), CHUNK)
     pairs = QUEUED + places * LANES + DOUBLES
-    shapes = 4 * code_words(width), 2 * code_words(width) + 4, places, 5, 1 + PANEL, 2 * groups
+    shapes = 4 * code_words(width), 2 * code_words(width) + 4, places, 6, 1 + PANEL, 2 * groups
     memory, parts = aligned((sum(shapes), LANES), np.float32), []
     for size in shapes:
         part, memory = memory[:size], memory[size:]

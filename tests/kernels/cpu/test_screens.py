@@ -68,7 +68,7 @@ def tally(monkeypatch):
     calls, sweep = [], labelling.sweep
 
     def counted(*arguments):
-        screened, _, rechecked = result = sweep(*arguments)
+        _, screened, _, rechecked = result = sweep(*arguments)
         calls.append((type(arguments[3]), screened, rechecked))
         return result
 
