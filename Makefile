@@ -18,7 +18,7 @@ lint: .venv/test
 	$(BIN)/mypy
 
 bench: .venv/bench
-	$(BIN)/python -m benchmarks $(RACES)
+	$(BIN)/python -m benchmarks --charts build/charts $(RACES)
 
 .venv/product: pyproject.toml
 	$(PYTHON) -m venv .venv

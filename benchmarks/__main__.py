@@ -4,8 +4,9 @@ import argparse
 import importlib
 import pkgutil
 import statistics
+from pathlib import Path
 
-from benchmarks import races
+from benchmarks import chart, races
 from benchmarks.timing import HEADER
 
 
@@ -13,20 +14,24 @@ def main() -> None:
     names = [module.name for module in pkgutil.iter_modules(races.__path__)]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("races", nargs="*", metavar="RACE[:JOB,JOB]", help=", ".join(names))
-    for wanted in parser.parse_args().races or names:
+    parser.add_argument("--charts", type=Path, help="a folder for a chart of each whole race")
+    arguments = parser.parse_args()
+    for wanted in arguments.races or names:
         name, _, chosen = wanted.partition(":")
         if name not in names:
             parser.error(f"there is no race named {name!r}")
-        jobs = importlib.import_module(f"{races.__name__}.{name}").JOBS
+        race = importlib.import_module(f"{races.__name__}.{name}")
         print(f"\n## {name}\n\n{HEADER}")
-        ratios = []
-        for job in chosen.split(",") if chosen else jobs:
-            if (row := jobs[job]()) is not None:
+        rows = []
+        for job in chosen.split(",") if chosen else race.JOBS:
+            if (row := race.JOBS[job]()) is not None:
                 print(row, flush=True)
-                ratios.append(row.ratio)
-        print(
-            f"\nGeometric mean: {statistics.geometric_mean(ratios):.1f}x" if ratios else "Skipped."
-        )
+                rows.append(row)
+        if large := [row.ratio for row in rows if row.job != "small"]:
+            print(f"\nGeometric mean, small left out: {statistics.geometric_mean(large):.1f}x")
+        if rows and arguments.charts and not chosen:
+            arguments.charts.mkdir(parents=True, exist_ok=True)
+            chart.draw(rows, str(race.__doc__).splitlines()[0], arguments.charts / f"{name}.svg")
 
 
 if __name__ == "__main__":
