@@ -40,6 +40,8 @@ class AgglomerativeClustering(HierarchyEstimator):
         The whole tree as SciPy's Z, for `fcluster`, `dendrogram` and `plot_dendrogram`.
     training_rows_ : ndarray of shape (n_samples, n_features)
         A copy, for `predict`. It has no rows under "precomputed".
+    effective_metric_ : str
+        The name of the metric that was used, or "callable".
     backend_ : str
     n_clusters_, children_, distances_, n_leaves_, n_connected_components_
     n_features_in_, feature_names_in_

@@ -41,6 +41,8 @@ class DivisiveClustering(HierarchyEstimator):
         diameter that was split. `linkage(X, method)` gives the whole tree, down to the rows.
     training_rows_ : ndarray of shape (n_samples, n_features)
         A copy, for `predict`. It has no rows under "precomputed".
+    effective_metric_ : str
+        The name of the metric that was used, or "callable".
     backend_ : str
     n_features_in_, feature_names_in_
         As in scikit-learn.

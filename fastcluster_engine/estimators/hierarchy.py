@@ -46,6 +46,11 @@ class HierarchyEstimator(ClusterMixin, Estimator):
         Under `metric="precomputed"`, `X` holds each row's distances to the training rows.
         """
         data = self._input(X, reset=False)
+        if _name_of(self.metric) != self.effective_metric_:  # A saved model keeps no callable.
+            raise ValueError(
+                f"This model was fitted with another metric ({self.effective_metric_}). Restore it "
+                "with set_params(metric=...), or fit again."
+            )
         blocks = self._blocks(data, len(self.labels_), unit=self.metric == "cosine")
         known = self.training_rows_
         if self.metric in METRICS:
@@ -67,6 +72,7 @@ class HierarchyEstimator(ClusterMixin, Estimator):
                 "Exactly one of n_clusters and distance_threshold has to be set, and the other "
                 "needs to be None."
             )
+        self.__dict__.pop("labels_", None)  # If this fit fails, they would not match the new rows.
         data = self._input(X, reset=True)
         block, n = data.whole(NEEDED_BY), data.shape[0]
         if n > 1 and (self.n_clusters or 1) > n:
@@ -85,12 +91,20 @@ class HierarchyEstimator(ClusterMixin, Estimator):
             source = measured(kernels, data, method, self.metric)
         kept = np.empty((0, n)) if self.metric == "precomputed" else on_host(block)
         self.training_rows_, self.backend_ = np.array(kept, order="C"), kernels.name
+        self.effective_metric_ = _name_of(self.metric)
         return kernels, source
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "labels_")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = self.metric == "precomputed"
         return tags
+
+
+def _name_of(metric: Any) -> str:
+    return "callable" if callable(metric) else metric
 
 
 def _predict(block: Block, nearest: Any, labels: np.ndarray, metric: Any, width: int) -> Array:

@@ -2,9 +2,11 @@
 
 import math
 import warnings
+from numbers import Integral
 from typing import Any
 
 import numpy as np
+from sklearn.utils import check_scalar
 
 from fastcluster_engine.algorithms.embedding import METRICS, Embedding, checked_rows, embed
 from fastcluster_engine.algorithms.hierarchy import agglomerative, divisive, matrices
@@ -23,7 +25,7 @@ _MOST_ROWS = 2**31 - 1
 
 
 def linkage(
-    y: Any,
+    X: Any,
     method: str = "single",
     metric: Any = "euclidean",
     optimal_ordering: bool = False,
@@ -35,13 +37,13 @@ def linkage(
 
     Parameters
     ----------
-    y : array of shape (n, d), or condensed distances of shape (n * (n - 1) / 2,)
+    X : array of shape (n, d), or condensed distances of shape (n * (n - 1) / 2,)
     method : str, default="single"
         Bottom-up: "single", "complete", "average", "weighted", "centroid", "median" or "ward".
         Top-down: "diameter" or "diana"; see `DivisiveClustering`.
     metric : str or callable, default="euclidean"
         "euclidean", "sqeuclidean", "cosine", "correlation", "manhattan" and "chebyshev" run on the
-        backend. Any other goes to SciPy's `pdist`. With "precomputed", `y` is a square matrix, of
+        backend. Any other goes to SciPy's `pdist`. With "precomputed", `X` is a square matrix, of
         which the upper triangle is read. Condensed distances need no metric.
     optimal_ordering : bool, default=False
         Apply SciPy's `optimal_leaf_ordering`, which is slow for large n.
@@ -66,13 +68,15 @@ def linkage(
     """
     if method not in (known := METHODS + divisive.METHODS):
         raise ValueError(f"method must be one of {', '.join(map(repr, known))}, not {method!r}.")
-    if not hasattr(y, "shape") and np.iterable(y):
-        y = as_block(y)
-    if len(getattr(y, "shape", ())) == 1:
+    if n_threads is not None:
+        check_scalar(n_threads, "n_threads", Integral, min_val=1)
+    if isinstance(X, list | tuple):
+        X = as_block(X)
+    if len(getattr(X, "shape", ())) == 1:
         kernels = choose_kernels(backend, n_threads)
-        source: Embedding | np.ndarray = matrices.from_given(as_block(on_host(y)), method)
+        source: Embedding | np.ndarray = matrices.from_given(as_block(on_host(X)), method)
     else:
-        data = as_input(y)
+        data = as_input(X)
         kernels = kernels_for(data, backend, n_threads)
         source = measured(kernels, data, method, metric)
         if metric != "precomputed":

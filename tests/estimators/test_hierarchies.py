@@ -8,7 +8,9 @@ from scipy.cluster import hierarchy
 from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist, pdist
 from sklearn import cluster
+from sklearn.exceptions import NotFittedError
 from sklearn.metrics import pairwise_distances
+from sklearn.metrics.pairwise import manhattan_distances
 from sklearn.utils.estimator_checks import check_estimator
 
 from fastcluster_engine import (
@@ -111,6 +113,24 @@ def test_a_model_outlives_its_input_and_its_process(kind, tmp_path):
     np.save(tmp_path / "rows.npy", X)
     for again in load(tmp_path / "model.npz"), pickle.loads(pickle.dumps(model)):
         np.testing.assert_array_equal(again.predict(scan(tmp_path / "rows.npy")), model.labels_)
+
+
+def test_a_loaded_model_does_not_predict_without_its_callable_metric(tmp_path):
+    model = DivisiveClustering(9, metric=manhattan_distances).fit(X)
+    save(model, tmp_path / "model.npz")
+    loaded = load(tmp_path / "model.npz")
+    with pytest.raises(ValueError, match="another metric"):
+        loaded.predict(NEW)
+    loaded.set_params(metric=manhattan_distances)
+    np.testing.assert_array_equal(loaded.predict(NEW), model.predict(NEW))
+
+
+def test_a_failed_fit_leaves_no_stale_labels():
+    model = AgglomerativeClustering().fit(X)
+    with pytest.raises(ValueError, match="NaN"):
+        model.fit(X * np.nan)
+    with pytest.raises(NotFittedError):
+        model.predict(X)
 
 
 @pytest.mark.parametrize(
