@@ -1,15 +1,17 @@
 """Whatever users pass as X, turned into Blocks. The only code that tells the kinds apart."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from fastcluster_engine.backends import choose_kernels
+from fastcluster_engine.backends import choose_kernels, gpu_of
 from fastcluster_engine.blocks.arrays import as_block
+from fastcluster_engine.blocks.device import DeviceBlocks, Home, SparseDeviceBlocks, from_gpu
 from fastcluster_engine.blocks.memory import MemoryBlocks
-from fastcluster_engine.blocks.outputs import is_lazy
+from fastcluster_engine.blocks.outputs import is_lazy, on_host
 from fastcluster_engine.blocks.protocol import Blocks
 from fastcluster_engine.blocks.sparse import SparseBlocks, as_csr
 from fastcluster_engine.blocks.stream import Stream, StreamBlocks
@@ -58,6 +60,12 @@ class Input:
         weights = None if weights is None else np.require(weights, np.float64, ["C", "A", "W", "E"])
         if isinstance(self.data, Stream):
             return StreamBlocks(self.data, kernels, weights, unit)
+        return self._in_memory(kernels, weights, unit)
+
+    def _in_memory(self, kernels: Kernels, weights: np.ndarray | None, unit: bool) -> Blocks:
+        if kernels.xp is not np:
+            held = SparseDeviceBlocks if sparse.issparse(self.data) else DeviceBlocks
+            return held(self.data, kernels, weights, unit)
         kind = SparseBlocks if sparse.issparse(self.data) else MemoryBlocks
         return kind(self.data, kernels, weights, unit)
 
@@ -66,6 +74,25 @@ class Input:
             f"{needed_by} needs all rows at once, so it cannot take them block by block. If these "
             f"{self.shape[0]:,} x {self.shape[1]:,} values fit in memory, pass {remedy}."
         )
+
+
+@dataclass(frozen=True)
+class _GpuInput(Input):
+    """`data` is a CuPy array."""
+
+    home: Home
+
+    def whole(self, needed_by: str) -> Any:
+        return self._on_host
+
+    def _in_memory(self, kernels: Kernels, weights: np.ndarray | None, unit: bool) -> Blocks:
+        data = self._on_host if kernels.xp is np else self.data
+        return DeviceBlocks(data, kernels, weights, unit, self.home)
+
+    @cached_property
+    def _on_host(self) -> Any:
+        values = self.data.get()
+        return values.astype(np.float64) if values.dtype.name == "bfloat16" else values
 
 
 @dataclass(frozen=True)
@@ -115,6 +142,9 @@ def as_input(X: Any, allow_sparse: bool = False) -> Input:
 
         partitions = Partitions.of(X)
         return _DaskInput(partitions, _checked_shape(partitions.shape))
+    if gpu_of(X) is not None:
+        array, home = from_gpu(X)
+        return _GpuInput(array, _checked_shape(array.shape), home)
     data = X if isinstance(X, Stream) else as_values(X)
     return Input(data, _checked_shape(data.shape))
 
@@ -126,6 +156,8 @@ def is_sparse(X: Any) -> bool:
 
 def as_values(X: Any) -> Any:
     """Rows in memory as a block that backends can prepare. Its shape is not checked."""
+    if gpu_of(X) is not None:
+        return from_gpu(X)[0]
     return as_csr(X) if sparse.issparse(X) else as_block(X)
 
 
@@ -150,7 +182,7 @@ def _weights(sample_weight: Any, count: int) -> Any:
 
         weights = with_known_chunks(sample_weight).astype(np.float64)
     else:
-        weights = np.asarray(sample_weight, np.float64)
+        weights = np.asarray(on_host(sample_weight), np.float64)
     if weights.shape not in ((), (count,)):
         raise ValueError(f"sample_weight.shape == {weights.shape}, expected {(count,)}.")
     weights = weights if weights.ndim else np.full(count, float(weights))

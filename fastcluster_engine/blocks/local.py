@@ -32,24 +32,31 @@ class LocalBlocks:
         """Move a block's result to where the input lives."""
         return self.kernels.to_host(result)
 
+    def room_for(self, part: PerRow) -> PerRow:
+        """An array for the results of all rows, given those delivered for some."""
+        return np.empty((self.shape[0], *part.shape[1:]), part.dtype)
+
+    def visit(self, step: Callable[[Block], Summary]) -> Iterator[Summary]:
+        """The result of `step` on each block in turn."""
+        return map(step, self)
+
     def fold(
         self, step: Callable[[Block], Summary], merge: Callable[[Summary, Summary], Summary]
     ) -> Summary:
-        return reduce(merge, map(step, self))
+        return reduce(merge, self.visit(step))
 
     def map(self, step: Callable[[Block], Array]) -> PerRow:
         joined: list[PerRow] = []
-        for block in self:
-            result = step(block)
+        for first, result in self.visit(lambda block: (block.first, step(block))):
             parts = [
                 self.deliver(part) for part in (result if isinstance(result, tuple) else [result])
             ]
-            if block.rows.shape[0] == self.shape[0]:
+            if len(parts[0]) == self.shape[0]:
                 joined = parts
                 break
-            joined = joined or [np.empty((self.shape[0], *p.shape[1:]), p.dtype) for p in parts]
+            joined = joined or [self.room_for(part) for part in parts]
             for whole, part in zip(joined, parts, strict=True):
-                whole[block.first : block.first + len(part)] = part
+                whole[first : first + len(part)] = part
         return tuple(joined) if isinstance(result, tuple) else joined[0]
 
     def states(self) -> "LocalStates":
@@ -75,7 +82,7 @@ class LocalStates:
 
     def __init__(self, blocks: LocalBlocks, initial: Callable[[Block], Any]) -> None:
         self._blocks, self._initial = blocks, initial
-        self._states: dict[int, Any] = {}
+        self._states: dict[int, tuple[int, Any]] = {}
 
     def fold(
         self,
@@ -83,8 +90,13 @@ class LocalStates:
         merge: Callable[[Summary, Summary], Summary],
         total: Summary | None,
     ) -> Summary:
-        for block in self._blocks:
-            self._states[block.first], total = step(block, self._state(block), total)
+        def advance(block: Block) -> Summary:
+            state, summary = step(block, self._state(block), total)
+            self._states[block.first] = block.rows.shape[0], state
+            return summary
+
+        for summary in self._blocks.visit(advance):
+            total = summary
         assert total is not None
         return total
 
@@ -99,4 +111,5 @@ class LocalStates:
         return self._blocks.map(lambda block: step(block, self._state(block)))
 
     def _state(self, block: Block) -> Any:
-        return self._states[block.first] if block.first in self._states else self._initial(block)
+        size, state = self._states.get(block.first, (0, None))
+        return state if size == block.rows.shape[0] else self._initial(block)  # Blocks may shrink.

@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.utils._param_validation import HasMethods, StrOptions
 
 from fastcluster_engine.algorithms.hierarchy.tree import cut
+from fastcluster_engine.blocks.device import beside_input
 from fastcluster_engine.estimators.hierarchy import HierarchyEstimator
 from fastcluster_engine.estimators.linkage import build_tree
 from fastcluster_engine.kernels.host.trees.clusters import METHODS
@@ -107,5 +108,5 @@ class AgglomerativeClustering(HierarchyEstimator):
         self.n_clusters_ = self.n_clusters or 1 + int(
             np.count_nonzero(np.maximum.accumulate(tree[:, 2]) >= self.distance_threshold)
         )
-        self.labels_ = cut(self.children_, self.n_clusters_)
+        self.labels_ = beside_input(X, cut(self.children_, self.n_clusters_))
         return self

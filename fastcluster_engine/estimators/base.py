@@ -2,6 +2,7 @@
 
 from copy import copy
 from functools import cache
+from inspect import isfunction, signature
 from numbers import Integral
 from typing import Any
 
@@ -16,6 +17,7 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
+from fastcluster_engine.backends import dispatching
 from fastcluster_engine.blocks.inputs import Input, as_input, is_sparse
 from fastcluster_engine.blocks.outputs import on_host
 from fastcluster_engine.blocks.protocol import Blocks
@@ -40,6 +42,12 @@ class Estimator(BaseEstimator):
 
     backend: str
     n_threads: int | None
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        for name, method in list(vars(cls).items()):
+            if isfunction(method) and name[0] != "_" and "X" in signature(method).parameters:
+                setattr(cls, name, dispatching(method))
+        super().__init_subclass__(**options)
 
     @classmethod
     @cache

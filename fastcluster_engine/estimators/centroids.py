@@ -19,6 +19,7 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from fastcluster_engine.algorithms import assignment, seeding
 from fastcluster_engine.algorithms.solver import Solver
 from fastcluster_engine.algorithms.survey import LARGEST, refuse
+from fastcluster_engine.blocks.outputs import on_host
 from fastcluster_engine.blocks.protocol import Block, Blocks, PerRow
 from fastcluster_engine.estimators.base import (
     BACKEND_CONSTRAINTS,
@@ -165,7 +166,7 @@ class CentroidEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
                 "Explicit initial center position passed: performing only one init in "
                 f"{type(self).__name__} instead of n_init={self.n_init}.",
                 RuntimeWarning,
-                stacklevel=3,
+                stacklevel=4,
             )
         return 1 if given else self.n_init
 
@@ -194,7 +195,7 @@ class CentroidEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
                 f"Number of distinct clusters ({used}) found smaller than n_clusters "
                 f"({self.n_clusters}). Possibly due to duplicate points in X.",
                 ConvergenceWarning,
-                stacklevel=3,
+                stacklevel=4,
             )
 
     def _as_sklearn(self, kind: type) -> Any:
@@ -219,7 +220,8 @@ def require_rows(n_samples: int, n_clusters: int) -> None:
 
 def checked_centres(given: Any, unit: bool) -> np.ndarray:
     """A user's centres as a finite float64 matrix, of length one if `unit`."""
-    centres = np.array(given.toarray() if sparse.issparse(given) else given, np.float64, order="C")
+    given = given.toarray() if sparse.issparse(given) else on_host(given)
+    centres = np.array(given, np.float64, order="C")
     if centres.ndim != 2 or centres.size == 0:
         raise ValueError(
             f"Centres must have the shape (n_clusters, n_features), not {centres.shape}."

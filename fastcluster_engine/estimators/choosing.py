@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastcluster_engine.algorithms.solver import Solver
-from fastcluster_engine.backends import choose_kernels
+from fastcluster_engine.backends import choose_kernels, dispatching
 from fastcluster_engine.estimators.base import generator
 from fastcluster_engine.estimators.choice import Choice
 from fastcluster_engine.estimators.kmeans import KMeans
@@ -28,6 +28,7 @@ _GAP_SLACK = 0.2
 """The share of the highest gap that Calinski-Harabasz's choice may lack, beyond two errors."""
 
 
+@dispatching
 def choose_k(
     X: Any,
     ks: Iterable[int] = range(1, 21),
@@ -107,7 +108,7 @@ def choose_k(
         notes.append(
             f"The best k, {k}, is at the end of the range; a better one may lie beyond it."
         )
-        warnings.warn(notes[-1], stacklevel=2)
+        warnings.warn(notes[-1], stacklevel=3)
     if model == "kmeans":
         fitted = kmeans.set_params(n_clusters=k, init=fits.starts[best]).fit(X)
     else:

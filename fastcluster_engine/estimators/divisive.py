@@ -7,6 +7,7 @@ from sklearn.utils._param_validation import StrOptions
 
 from fastcluster_engine.algorithms.hierarchy.divisive import METHODS, divide
 from fastcluster_engine.algorithms.hierarchy.tree import linkage_matrix
+from fastcluster_engine.blocks.device import beside_input
 from fastcluster_engine.estimators.hierarchy import HierarchyEstimator
 from fastcluster_engine.estimators.linkage import splitter
 
@@ -81,7 +82,7 @@ class DivisiveClustering(HierarchyEstimator):
         splits = splitter(*self._measured(X, self.method), self.method)
         threshold = -np.inf if self.distance_threshold is None else self.distance_threshold
         division = divide(splits, self.n_clusters or splits.count, threshold)
-        self.labels_, self.diameters_ = division.labels, division.diameters
+        self.labels_, self.diameters_ = beside_input(X, division.labels), division.diameters
         self.n_clusters_ = len(division.diameters)
         self.linkage_matrix_ = linkage_matrix(division.merges, sort=False)
         return self

@@ -37,7 +37,7 @@ class HierarchyEstimator(ClusterMixin, Estimator):
     n_clusters: int | None
     distance_threshold: float | None
     metric: Any
-    labels_: np.ndarray
+    labels_: PerRow
     training_rows_: np.ndarray
 
     def predict(self, X: Any) -> PerRow:
@@ -60,8 +60,9 @@ class HierarchyEstimator(ClusterMixin, Estimator):
         else:
             nearest = partial(_nearest_by_matrix, known=known, metric=self.metric)
             width = len(self.labels_)
+        labels = on_host(self.labels_)
         return blocks.map(
-            partial(_predict, nearest=nearest, labels=self.labels_, metric=self.metric, width=width)
+            partial(_predict, nearest=nearest, labels=labels, metric=self.metric, width=width)
         )
 
     def _measured(self, X: Any, method: str) -> tuple[Kernels, Embedding | np.ndarray]:

@@ -11,7 +11,7 @@ from sklearn.utils import check_scalar
 from fastcluster_engine.algorithms.embedding import METRICS, Embedding, checked_rows, embed
 from fastcluster_engine.algorithms.hierarchy import agglomerative, divisive, matrices
 from fastcluster_engine.algorithms.hierarchy.tree import linkage_matrix
-from fastcluster_engine.backends import choose_kernels
+from fastcluster_engine.backends import choose_kernels, dispatching
 from fastcluster_engine.blocks.arrays import as_block
 from fastcluster_engine.blocks.inputs import Input, as_input
 from fastcluster_engine.blocks.outputs import on_host
@@ -24,6 +24,7 @@ NEEDED_BY = "Hierarchical clustering"
 _MOST_ROWS = 2**31 - 1
 
 
+@dispatching
 def linkage(
     X: Any,
     method: str = "single",
@@ -154,5 +155,5 @@ def _warn_if_distances(data: Input) -> None:
                 "These rows look like a square matrix of distances. If they are, pass "
                 "metric='precomputed'.",
                 ClusterWarning,
-                stacklevel=3,
+                stacklevel=4,
             )

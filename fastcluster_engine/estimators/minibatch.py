@@ -207,7 +207,7 @@ class MiniBatchKMeans(CentroidEstimator):
                 f"init_size={size} should be larger than n_clusters={k}. Setting it to "
                 "min(3*n_clusters, n_samples)",
                 RuntimeWarning,
-                stacklevel=3,
+                stacklevel=4,
             )
         if not (isinstance(self.init, str) or callable(self.init)):
             return self._start(X, blocks, k, rng)

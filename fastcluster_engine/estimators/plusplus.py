@@ -8,6 +8,7 @@ from sklearn.utils._param_validation import Interval, validate_params
 
 from fastcluster_engine.algorithms import seeding
 from fastcluster_engine.algorithms.survey import survey
+from fastcluster_engine.backends import dispatching
 from fastcluster_engine.blocks.inputs import as_input
 from fastcluster_engine.estimators.base import BACKEND_CONSTRAINTS, generator
 from fastcluster_engine.estimators.centroids import require_rows
@@ -21,6 +22,7 @@ from fastcluster_engine.estimators.centroids import require_rows
     },
     prefer_skip_nested_validation=True,
 )
+@dispatching
 def kmeans_plusplus(
     X: Any,
     n_clusters: int,

@@ -9,6 +9,7 @@ import numpy as np
 
 from fastcluster_engine.algorithms.clusters import squared_gaps, sum_rows
 from fastcluster_engine.algorithms.survey import survey
+from fastcluster_engine.backends import dispatching
 from fastcluster_engine.blocks.protocol import Block, Blocks, PerRow
 from fastcluster_engine.kernels.fixed_point import FixedPoint
 from fastcluster_engine.kernels.protocol import Kernels
@@ -113,6 +114,7 @@ def clusters_of(data: Labelled) -> Clusters:
     return Clusters.of(data.blocks, data.codes, len(data.names), scale)
 
 
+@dispatching
 def inertia(
     X: Any,
     labels: Any,
@@ -129,6 +131,7 @@ def inertia(
     return clusters_of(labelled(X, labels, backend, n_threads, sample_weight=sample_weight)).within
 
 
+@dispatching
 def signal_to_variance_ratio(
     X: Any, labels: Any, *, backend: str = "auto", n_threads: int | None = None
 ) -> float:
@@ -136,6 +139,7 @@ def signal_to_variance_ratio(
     return clusters_of(labelled(X, labels, backend, n_threads)).signal_to_variance
 
 
+@dispatching
 def calinski_harabasz_score(
     X: Any, labels: Any, *, backend: str = "auto", n_threads: int | None = None
 ) -> float:
@@ -146,6 +150,7 @@ def calinski_harabasz_score(
     return _calinski_harabasz(clusters_of(labelled(X, labels, backend, n_threads).comparable()))
 
 
+@dispatching
 def davies_bouldin_score(
     X: Any, labels: Any, *, backend: str = "auto", n_threads: int | None = None
 ) -> float:
@@ -156,6 +161,7 @@ def davies_bouldin_score(
     return clusters_of(labelled(X, labels, backend, n_threads).comparable()).davies_bouldin
 
 
+@dispatching
 def evaluate(
     X: Any, labels: Any, *, backend: str = "auto", n_threads: int | None = None
 ) -> dict[str, float]:

@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.utils._param_validation import Interval, validate_params
 
 from fastcluster_engine.algorithms.diameter import diameter
+from fastcluster_engine.backends import dispatching
 from fastcluster_engine.blocks.arrays import dense
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.pairs import Metric, Points
@@ -26,6 +27,7 @@ _DISTANCE = [Interval(Real, 0, None, closed="left"), None]
 @validate_params(
     {"threshold": _DISTANCE, "max_distance": _DISTANCE}, prefer_skip_nested_validation=True
 )
+@dispatching
 def describe_clusters(
     X: Any,
     labels: Any,

@@ -12,7 +12,9 @@ from sklearn.utils._param_validation import Interval, validate_params
 from fastcluster_engine.algorithms.embedding import METRICS, embed
 from fastcluster_engine.algorithms.sampling import only_block
 from fastcluster_engine.algorithms.survey import survey
+from fastcluster_engine.backends import dispatching
 from fastcluster_engine.blocks.arrays import dense
+from fastcluster_engine.blocks.device import beside_input
 from fastcluster_engine.blocks.protocol import Blocks
 from fastcluster_engine.blocks.sparse import SparseBlocks
 from fastcluster_engine.kernels.protocol import Kernels
@@ -35,6 +37,7 @@ _checks = validate_params(
 
 
 @_checks
+@dispatching
 def silhouette_samples(
     X: Any,
     labels: Any,
@@ -55,10 +58,12 @@ def silhouette_samples(
     [0.5, 0.0, 0.0, 0.0]
     """
     data = labelled(X, labels, backend, n_threads, partners=np.inf)
-    return silhouettes(data.blocks, np.arange(len(data.codes)), data.codes, metric, kwds)
+    numbers = np.arange(len(data.codes))
+    return beside_input(X, silhouettes(data.blocks, numbers, data.codes, metric, kwds))
 
 
 @_checks
+@dispatching
 def silhouette_score(
     X: Any,
     labels: Any,

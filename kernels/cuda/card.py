@@ -8,7 +8,7 @@ from typing import Any
 OLDEST = 75
 """The least compute capability that the kernels are built for."""
 _OLDEST_CUPY = 14
-_INSTALL = (
+INSTALL = (
     "Install it with: pip install 'fastcluster-engine[cuda13]', or [cuda12] if nvidia-smi shows "
     "CUDA 12."
 )
@@ -48,7 +48,7 @@ def load_cupy() -> Any:
         import cupy
     except ImportError as error:
         problem = "is not installed" if error.name == "cupy" else f"cannot be loaded ({error})"
-        raise NoCardError(f"CuPy {problem}. {_INSTALL}") from error
+        raise NoCardError(f"CuPy {problem}. {INSTALL}") from error
     return cupy
 
 
@@ -56,7 +56,7 @@ def cards() -> list[Card]:
     """Every visible GPU, of which there is at least one."""
     cupy = load_cupy()
     if int(cupy.__version__.partition(".")[0]) < _OLDEST_CUPY:
-        raise NoCardError(f"CuPy {cupy.__version__} is older than {_OLDEST_CUPY}. {_INSTALL}")
+        raise NoCardError(f"CuPy {cupy.__version__} is older than {_OLDEST_CUPY}. {INSTALL}")
     if _opened_by and _opened_by[0] != os.getpid():
         raise NoCardError("CUDA does not survive a fork. Start this process by 'spawn' instead.")
     try:

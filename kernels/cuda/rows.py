@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from fastcluster_engine.kernels.cpu.pool import default_threads
-from fastcluster_engine.kernels.cuda.card import Card, load_cupy
+from fastcluster_engine.kernels.cuda.card import INSTALL, Card, NoCardError, load_cupy
 from fastcluster_engine.kernels.cuda.program import Program, blocks_for, record
 from fastcluster_engine.kernels.cuda.upload import Uploader
 from fastcluster_engine.kernels.protocol.rows import Array, Survey
@@ -68,6 +68,12 @@ class CudaRows:
     def __init__(self, card: Card, threads: int | None = None) -> None:
         self.card = card
         self.threads = default_threads() if threads is None else threads
+        try:
+            _PROGRAM.kernel("gather")
+        except Exception as error:  # Each missing library or header has its own kind.
+            raise NoCardError(
+                f"CuPy cannot compile for {card.name} ({error}). {INSTALL}"
+            ) from error
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.card, self.threads)

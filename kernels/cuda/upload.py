@@ -14,6 +14,8 @@ _STAGE = 2**25
 """Bytes in each pinned buffer: about a millisecond of PCIe 5, so that calls cost little."""
 _SLICE = 2**20
 """Bytes that a thread packs at a time. They stay in its cache while columns are interleaved."""
+_MOST_RESERVED = 2**28
+"""A larger block is not one of a run: it is all of the rows."""
 
 
 def uploaded_type(block: Any) -> np.dtype:
@@ -66,16 +68,16 @@ class Uploader:
         """Device bytes, and the event after which no earlier kernel uses them.
 
         Memory fresh from CuPy's pool may be in use by any kernel queued so far, and waiting for
-        those would end all overlap. So in a run of equal blocks, each reserves the next one's.
+        those would end all overlap. So in a run of blocks, each reserves the next one's.
         """
         reserved, self._reserved = self._reserved, None
-        if reserved is not None and len(reserved[0]) < size:
+        in_run = size <= _MOST_RESERVED and (reserved is not None or size == self._last_size)
+        if reserved is not None and not size <= len(reserved[0]) < 2 * size:
             reserved = None
-        in_run = reserved is not None or size == self._last_size
         memory, free = reserved or self._allocate(size)
         self._last_size = size
         if in_run:
-            self._reserved = self._allocate(len(memory))
+            self._reserved = self._allocate(size)
         return memory[:size], free
 
     def _allocate(self, size: int) -> tuple[Array, Any]:

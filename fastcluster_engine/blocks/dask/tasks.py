@@ -11,7 +11,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from fastcluster_engine.backends import choose_kernels
+from fastcluster_engine.backends import choose_kernels, dispatching
 from fastcluster_engine.blocks.arrays import require_type
 from fastcluster_engine.blocks.inputs import as_input
 from fastcluster_engine.blocks.protocol import Block
@@ -78,16 +78,19 @@ def _block(place: Place, values: Any, weights: Any) -> Block:
     return replace(block, first=place.first)
 
 
+@dispatching
 def run(step: bytes, place: Place, values: Any, weights: Any) -> Any:
     return pickle.loads(step)(_block(place, values, weights))
 
 
+@dispatching
 def consult(step: bytes, place: Place, values: Any, weights: Any, kept: Any) -> Any:
     """Run a step that reads what is `kept`: a slot, the block's share of an array, or None."""
     block = _block(place, values, weights)
     return pickle.loads(step)(block, _state(block, kept))
 
 
+@dispatching
 def advance(step: bytes, place: Place, values: Any, weights: Any, slot: Slot) -> Any:
     # While the state is being changed it is out of the slot, so a failed task leaves none behind.
     block, state = _block(place, values, weights), slot.held.pop(None, None)
@@ -105,5 +108,6 @@ def merged(merge: Callable[[Any, Any], Any], *summaries: Any) -> Any:
     return reduce(merge, summaries)
 
 
+@dispatching
 def fetch(numbers: np.ndarray, place: Place, values: Any, weights: Any) -> tuple[Any, np.ndarray]:
     return _open(place, values, weights).fetch(numbers)

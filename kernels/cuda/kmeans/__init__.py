@@ -23,6 +23,10 @@ from fastcluster_engine.kernels.protocol.rows import Array
 
 _STATE_BYTES = 8
 """A label and a key."""
+_LATER_BYTES = 24
+"""What else a fit may come to need for each row."""
+_WORKING_BYTES = 2**28
+"""More than the lists of a batch take."""
 
 
 @dataclass(frozen=True)
@@ -118,10 +122,13 @@ class CudaKMeans(CudaRows):
         kept_frame, halves = rows.derived.get(HalfRows, (None, None))
         if kept_frame is frame:
             return halves
-        if rows.shape[0] > batch_rows(shape) and 2 * shape.width + 8 > room:
+        n, each = rows.shape[0], 2 * shape.width + 8
+        if n > batch_rows(shape) and each > room:
             return None
         try:
-            halves = HalfRows.empty(self, rows.shape[0], shape).fill(rows, frame)
+            if n > batch_rows(shape):  # They must not take what the fit cannot do without.
+                self.xp.empty(n * (each + _LATER_BYTES) + _WORKING_BYTES, np.uint8)
+            halves = HalfRows.empty(self, n, shape).fill(rows, frame)
         except MemoryError:
             halves = None
         rows.derived[HalfRows] = frame, halves

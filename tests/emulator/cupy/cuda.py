@@ -142,6 +142,8 @@ class MemoryPool:
     def used_bytes(self):
         return card().used
 
+    total_bytes = used_bytes
+
     def free_bytes(self):
         return 0
 

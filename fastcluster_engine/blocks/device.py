@@ -1,0 +1,160 @@
+"""Rows for a backend with memory of its own, and arrays that are on a GPU already."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fastcluster_engine.backends import gpu_of, use_gpu
+from fastcluster_engine.blocks.arrays import common_type, result_type
+from fastcluster_engine.blocks.local import LocalBlocks
+from fastcluster_engine.blocks.protocol import Block, Blocks, PerRow, Summary
+from fastcluster_engine.blocks.sparse import SparseBlocks
+from fastcluster_engine.kernels.protocol import Kernels
+from fastcluster_engine.kernels.protocol.rows import Array
+
+Home: TypeAlias = Callable[[Array], PerRow]
+"""Turns a result into the kind of array that the input was, ready for use."""
+
+_SPAN_BYTES = 2**28
+"""A block of rows that cannot all be held: long enough on the link to hide a step's launches."""
+_FEWEST_ROWS = 64
+"""If a block this short does not fit, it is not the rows that fill the memory."""
+
+
+@dataclass(frozen=True)
+class _TorchStream:
+    """The CUDA stream protocol, which PyTorch's own streams speak only in recent versions."""
+
+    handle: int
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.handle
+
+
+def from_gpu(X: Any) -> tuple[Array, Home]:
+    """A GPU array as a CuPy array, uncopied. The rest of this call runs on its card and stream."""
+    torch = sys.modules["torch"] if hasattr(X, "detach") else None
+    stream = torch and _TorchStream(torch.cuda.current_stream(X.device).cuda_stream)
+    cupy = use_gpu(gpu_of(X), stream)
+    array = X if isinstance(X, cupy.ndarray) else cupy.from_dlpack(X.detach() if torch else X)
+    if array.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: X has the type {array.dtype}.")
+
+    def home(result: Array) -> PerRow:
+        result = cupy.asarray(result)
+        cupy.cuda.get_current_stream().synchronize()
+        return torch.from_dlpack(result) if torch else result
+
+    return array, home
+
+
+def beside_input(X: Any, result: np.ndarray) -> PerRow:
+    """A result for each row that was made on the host, moved to the GPU if `X` is there."""
+    return result if gpu_of(X) is None else from_gpu(X)[1](result)
+
+
+class DeviceBlocks(LocalBlocks):
+    """`Blocks` that are one block on the device for as long as that fits.
+
+    When memory runs out, the rows are cut into spans that are prepared anew on each pass, and these
+    are halved until a step succeeds. So a step must allocate before it changes a total.
+    """
+
+    def __init__(
+        self,
+        data: Any,
+        kernels: Kernels,
+        weights: np.ndarray | None = None,
+        unit: bool = False,
+        home: Home | None = None,
+    ) -> None:
+        self.shape, self.kernels, self.unit = data.shape, kernels, unit
+        self._data, self._weights, self._home = data, weights, home
+        self.dtype = result_type(common_type(data))
+        self._row_bytes = common_type(data).itemsize * self.shape[1]
+        self._cuts, self._whole = [0, self.shape[0]], None
+        with suppress(MemoryError):
+            self._whole = self._prepared(data, weights, 0, self._row_bytes // 2)
+        if self._whole is None:
+            self._shrink(0)
+
+    def __iter__(self) -> Iterator[Block]:
+        return map(self._block, range(len(self._cuts) - 1))
+
+    def visit(self, step: Callable[[Block], Summary]) -> Iterator[Summary]:
+        at = 0
+        while at < len(self._cuts) - 1:
+            try:
+                results = [step(self._block(at))]
+            except MemoryError as error:
+                if self._cuts[at + 1] - self._cuts[at] <= _FEWEST_ROWS:
+                    raise MemoryError(
+                        f"The model, and what is kept for each of {self.shape[0]:,} rows, do not "
+                        f"fit on {self.kernels.name} ({error}). Use backend='cpu'."
+                    ) from None
+                self._shrink(at)
+            else:
+                at += 1
+                yield results.pop()  # So that no name here keeps it alive during the next step.
+
+    def map(self, step: Callable[[Block], Array]) -> PerRow:
+        result = super().map(step)
+        if self._home is None:
+            return result
+        return tuple(map(self._home, result)) if isinstance(result, tuple) else self._home(result)
+
+    def deliver(self, result: Array) -> PerRow:
+        return result if self._home else self.kernels.to_host(result)
+
+    def room_for(self, part: Array) -> PerRow:
+        if self._home is None:
+            return super().room_for(part)
+        try:
+            return self.kernels.xp.empty((self.shape[0], *part.shape[1:]), part.dtype)
+        except MemoryError:
+            size = part.nbytes // len(part) * self.shape[0]
+            raise MemoryError(
+                f"The result takes {size:,} bytes, which do not fit on {self.kernels.name}. Pass "
+                "fewer rows at a time, or pass them as a NumPy array to get it on the host."
+            ) from None
+
+    def take(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        weights = self._weights_of(numbers)
+        if self._whole is not None:
+            return self.kernels.take(self._whole.rows, numbers), weights
+        if not len(numbers):
+            return np.empty((0, self.shape[1])), weights
+        rows = self.kernels.prepare(self._data[numbers], self.unit)
+        return self.kernels.take(rows, np.arange(len(numbers))), weights
+
+    def subset(self, numbers: np.ndarray, weights: np.ndarray | None = None) -> Blocks:
+        weights = self._subset_weights(numbers, weights)
+        return type(self)(self._data[numbers], self.kernels, weights, self.unit)
+
+    def _block(self, at: int) -> Block:
+        if self._whole is not None:
+            return self._whole
+        span = slice(*self._cuts[at : at + 2])
+        weights = None if self._weights is None else self._weights[span]
+        return self._prepared(self._data[span], weights, span.start, 0)
+
+    def _prepared(self, data: Any, weights: np.ndarray | None, first: int, spare: int) -> Block:
+        rows = self.kernels.prepare(data, self.unit)
+        placed = None if weights is None else self.kernels.to_device(weights)
+        return Block(self.kernels, rows, placed, first, spare)
+
+    def _shrink(self, at: int) -> None:
+        """Cut the rows from block `at` on into spans of at most half of its length."""
+        (first, stop), n = self._cuts[at : at + 2], self.shape[0]
+        size = max(1, min((stop - first + 1) // 2, _SPAN_BYTES // self._row_bytes))
+        self._cuts[at:], self._whole = [*range(first, n, size), n], None
+
+
+class SparseDeviceBlocks(DeviceBlocks):
+    """The same over CSR rows, which the device holds as dense ones."""
+
+    fetch = SparseBlocks.fetch

@@ -1,0 +1,88 @@
+import multiprocessing
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+from fastcluster_engine import KMeans, available_backends
+from fastcluster_engine.backends import choose_kernels, describe_backends
+from fastcluster_engine.kernels.cuda import card, rows
+
+LARGE = SimpleNamespace(shape=(10**6, 128))
+
+
+def chosen(data=LARGE, work=1e13):
+    return choose_kernels("auto", None, data, work).name
+
+
+def assert_cuda_is_refused(reason):
+    assert chosen() == "cpu"
+    with pytest.raises(RuntimeError, match=reason):
+        KMeans(1, backend="cuda").fit([[0.0]])
+
+
+@pytest.mark.parametrize("name", ["gpu", "cuda:", "cuda:-1", "CPU"])
+def test_an_unknown_backend_is_refused_by_name(name):
+    with pytest.raises(ValueError, match=f"not '{name}'"):
+        choose_kernels(name, None)
+
+
+def test_without_cupy_the_error_has_the_install_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    assert available_backends() == ["cpu", "reference"]
+    assert "CuPy is not installed" in describe_backends()[1].detail
+    assert_cuda_is_refused(r"pip install 'fastcluster-engine\[cuda13\]'")
+
+
+@pytest.mark.cuda
+def test_auto_takes_the_gpu_for_gpu_rows_and_for_jobs_that_gain(cupy):
+    assert chosen() == chosen(cupy.empty((0, 2)), 0) == "cuda"
+    assert chosen(work=1e9) == chosen(SimpleNamespace(shape=(10**10, 128))) == "cpu"
+    assert chosen(sparse.csr_array(np.eye(2))) == "cpu"
+
+
+@pytest.mark.cuda
+def test_each_card_is_described(emulated):
+    assert available_backends() == ["cpu", "cuda", "reference"]
+    assert [status.name for status in describe_backends()][1:3] == ["cuda", "cuda:1"]
+    assert describe_backends()[1].detail == "Emulated card, 8 GiB, compute capability 8.6"
+    with pytest.raises(RuntimeError, match="no GPU 2"):
+        choose_kernels("cuda:2", None)
+
+
+@pytest.mark.cuda
+def test_cupy_without_a_driver_leaves_auto_on_the_cpu(emulated, monkeypatch):
+    monkeypatch.setattr(emulated.cuda, "cards", [])
+    assert "cuda" not in available_backends()
+    assert_cuda_is_refused("no driver.*cudaErrorNoDevice")
+
+
+@pytest.mark.cuda
+def test_an_old_card_is_refused(emulated, monkeypatch):
+    monkeypatch.setattr(emulated.cuda.cards[0], "capability", 61)
+    monkeypatch.setattr(card, "_card", card._card.__wrapped__)
+    assert_cuda_is_refused(r"6\.1 is too old")
+
+
+@pytest.mark.cuda
+def test_cupy_without_its_compiler_leaves_auto_on_the_cpu(cupy, monkeypatch):
+    def missing(**_):
+        raise OSError("libnvrtc.so.13: cannot open shared object file")
+
+    monkeypatch.setattr(rows._PROGRAM, "_kernels", {})
+    monkeypatch.setattr(cupy, "RawModule", missing)
+    assert_cuda_is_refused("libnvrtc.*pip install")
+
+
+@pytest.mark.cuda
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_after_a_fork_auto_takes_the_cpu(cupy):
+    assert chosen() == "cuda"
+    child = multiprocessing.get_context("fork").Process(
+        target=assert_cuda_is_refused, args=["fork"]
+    )
+    child.start()
+    child.join()
+    assert child.exitcode == 0
