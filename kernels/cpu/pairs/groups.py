@@ -18,7 +18,6 @@ from fastcluster_engine.kernels.cpu.pairs.tiles import (
     pack_lane,
     store_first,
 )
-from fastcluster_engine.kernels.cpu.scratch import round_up
 from fastcluster_engine.kernels.cpu.simd import fma, item, maximum, put, sqrt, store
 from fastcluster_engine.kernels.cpu.target import FLOATS, PANEL
 from fastcluster_engine.kernels.jit import kernel
@@ -104,12 +103,11 @@ def group_distances(
     stacked = stacks, frame.empty(stacks[-1], d, FLOATS), frame.empty(stacks[-1], FLOATS)
     _stack(frame, groups, *stacked)
     out, tallest = np.empty((m, m)), int(np.add.reduceat(sizes, np.arange(0, m, _BAND)).max())
-    cuts = pool.even_spans(round_up(m, _BAND), n * n / m * frame.cost, _BAND)
     pool.run(
         lambda own, start, stop: _fill(
-            frame, groups, stacked, shares is None, start, min(stop, m), own, out
+            frame, groups, stacked, shares is None, start, stop, own, out
         ),
-        cuts[::-1],
+        pool.spans(m, n * n / m * (frame.cost + 2), threads, _BAND),
         threads,
         lambda: (frame.empty(PANEL, FLOATS), frame.empty(tallest + PANEL, FLOATS)),
     )
