@@ -1,4 +1,4 @@
-"""Mini-batch k-means (Sculley, 2010): each centre is the mean of all the rows it was ever given."""
+"""Mini-batch k-means (Sculley, 2010): each centre is a running mean of the rows it was given."""
 
 import math
 import operator
@@ -22,6 +22,13 @@ _ROWS_BETWEEN_CHECKS = 10
 """Rows for each centre between looks for starved ones, as in scikit-learn."""
 _FETCHED_VALUES, _FEWEST_FETCHED = 2**22, 8
 """Fetching may cost a pass over files, so batches are fetched many at a time."""
+_USELESS = 0.05
+"""The share of an average cluster's error below which a centre's saving is not worth keeping.
+
+Fitted on Gaussians, whose poor seeds must go, and image patches, whose rare kinds must stay.
+"""
+_SETTLING_ROWS = 400
+"""Rows for each centre, after which the inertia is below where scikit-learn stops."""
 _REFILLS = 5
 
 
@@ -67,16 +74,17 @@ class MiniBatch:
         np.subtract(self.centres, before, out=moves)
         return Update(mean_cost, float(np.einsum("ij,ij->", moves, moves)))
 
-    def _starved(self, batch: Blocks, ratio: float, mean_cost: float) -> np.ndarray:
-        """The centres with under `ratio` of the largest count that would not be missed.
+    def discount(self, step: int) -> None:
+        """Before each step, makes batch t count t times: early rows went to poor centres."""
+        self.counts = self.counts * ((step - 1) / step)
 
-        A small cluster that is far from the rest saves more than an average cluster's error.
-        """
+    def _starved(self, batch: Blocks, ratio: float, mean_cost: float) -> np.ndarray:
+        """The centres with under `ratio` of the largest count that would not be missed."""
         counts, small = self.counts, np.flatnonzero(self.counts < ratio * self.counts.max())
         if not len(small) or len(counts) == 1:
             return small[:0]
         _, gaps = neighbours(self.centres, small, 1, batch.kernels)
-        small = small[counts[small] * gaps <= mean_cost * counts.mean()]
+        small = small[counts[small] * gaps <= _USELESS * mean_cost * counts.mean()]
         most = min(batch.shape[0] // 2, len(counts) - 1)
         return small[np.argsort(counts[small], kind="stable")[:most]]
 
@@ -115,15 +123,24 @@ class Progress:
     """The batches' mean cost, smoothed over about half an epoch, and how long it has not fallen."""
 
     rate: float
-    average: float = math.nan
+    settling: int
+    """The batches before which the average is too noisy for a low to mean anything."""
+    steps: int = 0
+    average: float = 0.0
     least: float = math.inf
     stalled: int = 0
 
+    @classmethod
+    def of(cls, n: int, size: int, k: int) -> "Progress":
+        """For batches of `size` of `n` rows, and `k` centres."""
+        return cls(min(1.0, 2 * size / (n + 1)), min(n, _SETTLING_ROWS * k) // size)
+
     def add(self, cost: float) -> None:
-        known = not math.isnan(self.average)
-        self.average = self.average + self.rate * (cost - self.average) if known else cost
-        self.stalled = 0 if self.average < self.least else self.stalled + 1
-        self.least = min(self.least, self.average)
+        self.steps += 1
+        self.average += max(self.rate, 3 / (self.steps + 2)) * (cost - self.average)
+        if self.steps > self.settling:
+            self.stalled = 0 if self.average < self.least else self.stalled + 1
+            self.least = min(self.least, self.average)
 
 
 def label(blocks: Blocks, centres: np.ndarray) -> Clustering:

@@ -56,7 +56,7 @@ class MiniBatchKMeans(CentroidEstimator):
         Starts, of which only the best on those rows is run. "auto" is 3 for "random" and callables.
     reassignment_ratio : float, default=0.01
         A centre with less than this share of the largest count starts again on a row drawn by cost,
-        unless it is so far from the others that it saves more than an average cluster's error.
+        unless it is far enough from the others to be of use all the same.
     callback : callable, optional
         Called with a `KMeansState` after each batch of `fit`. A true result ends the fit.
 
@@ -129,12 +129,13 @@ class MiniBatchKMeans(CentroidEstimator):
         solver = Solver(blocks, extent.fixed_point(blocks), self.tol * extent.variance, 1, 0.0)
         weights = None if sample_weight is None else host_weights(blocks)
         model = MiniBatch(self._best_start(X, blocks, rng), np.zeros(self.n_clusters))
-        progress, self.n_steps_ = Progress(min(1.0, 2 * size / (n + 1))), 0
+        progress, self.n_steps_ = Progress.of(n, size, self.n_clusters), 0
 
         def updates() -> Iterator[Update]:
             # Rows drawn by weight each count as one.
             scale = replace(extent, lightest=1.0, heaviest=1.0).fixed_point(blocks)
             for self.n_steps_, batch in enumerate(batches(blocks, weights, size, rng), 1):
+                model.discount(self.n_steps_)
                 yield (update := model.update(batch, scale, self.reassignment_ratio, rng))
                 if self.n_steps_ > 1:  # The first cost is that of the start.
                     progress.add(update.mean_cost)
@@ -154,7 +155,7 @@ class MiniBatchKMeans(CentroidEstimator):
             result = without_empty(blocks, label(blocks, model.centres), solver.scale)
             self._warn_if_unused(result.weights)
             self._store_labels(result)
-        elif math.isnan(progress.average):
+        elif not progress.steps:
             self.inertia_ = self._inertia_of(solver, model.centres)
         else:
             self.inertia_ = self._reported(progress.average * total)
