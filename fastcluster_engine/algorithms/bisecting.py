@@ -5,6 +5,7 @@ over the rows, and the order of the textbook is then replayed to see which of th
 """
 
 import heapq
+import math
 import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -22,8 +23,10 @@ from fastcluster_engine.kernels.fixed_point import FixedPoint
 from fastcluster_engine.kernels.protocol.kmeans import Sums
 from fastcluster_engine.kernels.protocol.rows import Array
 
-_WITHIN = 6
+_WITHIN = 30
 """A round splits the leaves whose scores are within this factor of the highest: few are unwanted."""
+_RUNS = 32
+"""Enough for the threads of a workstation."""
 
 
 class Bisection:
@@ -38,7 +41,8 @@ class Bisection:
         self._tree = Tree(self._rounded(kernels.to_host(mean.centres)), np.empty(0, int))
         self._weights = solver.scale.decode(kernels.to_host(sums.words[:, :, -1:]))[0]
         self._errors = self._states.fold(partial(_start, tree=self._tree), operator.add, None)
-        self._sizes, self._whole = np.array([blocks.shape[0]]), np.zeros(1, bool)
+        self._words = {0: sums.words[0]}
+        self._scores, self._whole = [math.inf], np.zeros(1, bool)
 
     def rounds(self, seeding: Seeding, restarts: int, rng: np.random.Generator) -> Iterator[float]:
         """Split leaves until there are k or none can be. Yields how far each round moved centres."""
@@ -47,7 +51,8 @@ class Bisection:
             sample = LeafSample.of(
                 solver.blocks, self._states, tree, leaves, (self._weights, self._errors), rng
             )
-            run = Halving(solver.blocks, self._states, solver.scale, tree, leaves)
+            words = solver.blocks.kernels.xp.stack([self._words.pop(leaf) for leaf in leaves])
+            run = Halving(solver.blocks, self._states, Sums(words, solver.scale), tree, leaves)
             best, most = tree.centres[leaves.repeat(2)], np.full(len(leaves), -1.0)
             for _ in range(restarts):
                 centres = run.converge(
@@ -56,11 +61,12 @@ class Bisection:
                 gains = run.gains(centres)
                 best = np.where((gains > most).repeat(2)[:, None], centres, best)
                 most = np.maximum(gains, most)
-            self._tree, (sizes, errors) = run.finish(self._rounded(best))
+            self._tree, (errors, scores) = run.finish(self._rounded(best), self._by_size)
+            self._words.update(enumerate(run.sums().words, len(tree.centres)))
             self._whole[leaves] = ~run.weights().all(axis=1)
-            self._whole = np.concatenate((self._whole, np.zeros(len(sizes), bool)))
+            self._whole = np.concatenate((self._whole, np.zeros(len(errors), bool)))
             self._weights = np.concatenate((self._weights, run.weights().ravel()))
-            self._sizes = np.concatenate((self._sizes, sizes))
+            self._scores += (scores if self._by_size else coarse(scores)).tolist()
             self._errors = np.concatenate((self._errors, errors))
             yield float(((best - tree.centres[leaves.repeat(2)]) ** 2).sum())
 
@@ -85,8 +91,7 @@ class Bisection:
 
     def _replay(self) -> "_Replay":
         """Take the leaf of highest score k - 1 times, as far as the splits are known."""
-        scores = (self._sizes if self._by_size else coarse(self._errors)).tolist()
-        whole = (self._whole | (self._errors == 0)).tolist()
+        scores, whole = self._scores, (self._whole | (self._errors == 0)).tolist()
         split_of = self._tree.places(self._tree.parents).tolist()
         heap, wanted, used = [(-scores[0], 0)], [], set()
         while heap and len(used) + len(wanted) < self._k - 1:
@@ -122,7 +127,12 @@ class _Replay:
 
 
 def _sum_all(block: Block, scale: FixedPoint) -> Sums:
-    return sum_rows(block, block.kernels.xp.zeros(block.rows.shape[0], np.int32), 1, scale)
+    """In runs of rows, since threads share out the sums and not the rows."""
+    xp, n = block.kernels.xp, block.rows.shape[0]
+    runs = min(_RUNS, n // block.rows.shape[1] + 1)
+    labels = xp.arange(n, dtype=np.int64) // -(-n // runs)
+    words = sum_rows(block, labels.astype(np.int32), runs, scale).words
+    return Sums(words.sum(axis=0, keepdims=True), scale)
 
 
 def _start(block: Block, _: None, total: np.ndarray | None, tree: Tree) -> tuple[Place, np.ndarray]:

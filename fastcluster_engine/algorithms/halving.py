@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from fastcluster_engine.algorithms.clusters import coarse, sum_by_label
+from fastcluster_engine.algorithms.clusters import coarse
 from fastcluster_engine.algorithms.lloyd import no_sums
 from fastcluster_engine.blocks.protocol import Block, Blocks, States
 from fastcluster_engine.kernels.fixed_point import FixedPoint
@@ -74,35 +74,45 @@ def measured(tree: Tree, block: Block, kept: Place | None) -> Place:
 
 
 class Halving:
-    """One run, in which the leaf `leaves[g]` has the centres 2g and 2g + 1."""
+    """One run, in which the leaf `leaves[g]` has the centres 2g and 2g + 1.
+
+    `totals` holds each leaf's sum, so that only the rows of its second centre need adding.
+    """
 
     def __init__(
-        self, blocks: Blocks, states: States, scale: FixedPoint, tree: Tree, leaves: np.ndarray
+        self, blocks: Blocks, states: States, totals: Sums, tree: Tree, leaves: np.ndarray
     ) -> None:
         self._blocks, self._states, self._leaves = blocks, states, leaves
-        self._step = _Step(tree, tree.places(leaves), Centres(None), scale, 0)
-        self._sums: Sums | None = None
+        self._step = _Step(tree, tree.places(leaves), Centres(None), totals.scale, 0)
+        self._totals, self._seconds = totals, no_sums(blocks.kernels, len(leaves), totals.scale)
 
     def converge(self, centres: np.ndarray, tolerance: float, limit: int) -> np.ndarray:
         """Move each pair of centres until its squared shift is within `tolerance`."""
-        kernels, centres = self._blocks.kernels, centres.copy()
-        live = np.arange(len(centres))
+        kernels, unit = self._blocks.kernels, self._blocks.unit
+        pairs = centres.reshape(len(centres) // 2, 2, -1).copy()
+        live = np.arange(len(pairs))
         for _ in range(limit):
-            sums, before = self._assign(centres.copy()), centres[live]
-            some = Sums(sums.words[kernels.to_device(live)], sums.scale)
-            means = kernels.means(some, kernels.to_device(before), self._blocks.unit)
-            centres[live] = after = kernels.to_host(means.centres)
-            moves = (after - before).reshape(len(live) // 2, -1)
-            live = live[(np.einsum("ij,ij->i", moves, moves) > tolerance).repeat(2)]
+            self._assign(pairs.reshape(centres.shape).copy())
+            before = pairs[live]
+            placed = kernels.to_device(before.reshape(2 * len(live), -1))
+            means = kernels.means(self.sums(kernels.to_device(live)), placed, unit)
+            after = kernels.to_host(means.centres).reshape(before.shape)
+            moves = after - before
+            pairs[live], live = after, live[np.einsum("ijk,ijk->i", moves, moves) > tolerance]
             if not len(live):
                 break
-        return centres
+        return pairs.reshape(centres.shape)
+
+    def sums(self, groups: Array = slice(None)) -> Sums:
+        """Those of both centres of these groups, at the last assignment."""
+        totals, seconds = self._totals.words[groups], self._seconds.words[groups]
+        words = self._blocks.kernels.xp.concatenate((totals - seconds, seconds), axis=1)
+        return Sums(words.reshape(-1, *totals.shape[1:]), self._totals.scale)
 
     def weights(self) -> np.ndarray:
         """The weight of each centre's rows at the last assignment, of shape (leaves, 2)."""
-        assert self._sums is not None
-        words = self._blocks.kernels.to_host(self._sums.words[:, :, -1:])
-        return self._sums.scale.decode(words).reshape(-1, 2)
+        words = self._blocks.kernels.to_host(self.sums().words[:, :, -1:])
+        return self._totals.scale.decode(words).reshape(-1, 2)
 
     def gains(self, centres: np.ndarray) -> np.ndarray:
         """The inertia that each leaf saves by its split, if `centres` are the last means."""
@@ -110,18 +120,18 @@ class Halving:
         shares = weights[:, 0] / np.maximum(weights.sum(axis=1), 5e-324)
         return coarse(shares * weights[:, 1] * np.einsum("ij,ij->i", gaps, gaps))
 
-    def finish(self, centres: np.ndarray) -> tuple[Tree, np.ndarray]:
-        """Split by these centres. Returns the new tree, and each new node's rows and inertia."""
+    def finish(self, centres: np.ndarray, by_size: bool) -> tuple[Tree, np.ndarray]:
+        """Split by these centres. Returns the new tree, and each new node's inertia and score."""
         self._assign(centres)
         grown = self._step.tree.split(self._leaves, centres)
-        return grown, self._states.fold(partial(self._step.grow, grown=grown), operator.add, None)
+        step = partial(self._step.grow, grown=grown, by_size=by_size)
+        return grown, self._states.fold(step, operator.add, None)[[0, -1]]
 
-    def _assign(self, centres: np.ndarray) -> Sums:
+    def _assign(self, centres: np.ndarray) -> None:
         last = self._step
         moved = Centres(self._blocks.kernels.to_device(centres), last.centres.values)
         self._step = _Step(last.tree, last.groups, moved, last.scale, last.number + 1)
-        self._sums = self._states.fold(self._step, Sums.merge, self._sums)
-        return self._sums
+        self._seconds = self._states.fold(self._step, Sums.merge, self._seconds)
 
 
 @dataclass(frozen=True)
@@ -135,13 +145,18 @@ class _Step:
 
     def __call__(self, block: Block, kept: Place | None, sums: Sums | None) -> tuple[Place, Sums]:
         place = self._after(block, kept, self.number - 1, self.centres.previous)
-        sums = sums or no_sums(block.kernels, len(self.centres.values), self.scale)
+        sums = sums or no_sums(block.kernels, len(self.centres.values) // 2, self.scale)
         given = block.rows, block.weights, place.groups, self.centres, sums, place.halves
         halves = block.kernels.halve(*given)
         return Place(place.size, place.nodes, None, self.number, place.groups, halves), sums
 
     def grow(
-        self, block: Block, kept: Place | None, totals: np.ndarray | None, grown: Tree
+        self,
+        block: Block,
+        kept: Place | None,
+        totals: np.ndarray | None,
+        grown: Tree,
+        by_size: bool,
     ) -> tuple[Place, np.ndarray]:
         kernels, place = block.kernels, self._after(block, kept, self.number, self.centres.values)
         assert place.halves is not None
@@ -149,8 +164,13 @@ class _Step:
         nodes = kernels.xp.where(labels < 0, place.nodes, labels + place.size)
         place = measured(grown, block, Place(len(grown.centres), nodes))
         costs = place.squares if block.weights is None else place.squares * block.weights
-        count = len(self.centres.values)
-        found = np.stack([sum_by_label(kernels, labels, values, count) for values in (None, costs)])
+        places, count = nodes.astype(np.intp), len(grown.centres)
+        counted = [
+            kernels.xp.bincount(places, values, count) for values in [costs] + [None] * by_size
+        ]
+        found = np.stack([kernels.to_host(values) for values in counted])[
+            :, len(self.tree.centres) :
+        ]
         return place, found if totals is None else totals + found
 
     def _after(self, block: Block, kept: Place | None, number: int, points: Array | None) -> Place:

@@ -1,4 +1,4 @@
-"""Two starting centres for each of many leaves: the best of a few starts on a sample of its rows.
+"""Two starting centres for each of many leaves: the better of two starts on a sample of its rows.
 
 One priority sample serves all of the leaves. Each has an equal share of it, half drawn by weight and
 half by cost, so that a leaf of many copies of one row still shows its other rows.
@@ -11,21 +11,20 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fastcluster_engine.algorithms.clusters import coarse
+from fastcluster_engine.algorithms.clusters import coarse, sum_rows
 from fastcluster_engine.algorithms.halving import Halving, Place, Tree, measured
 from fastcluster_engine.algorithms.sampling import host_weights, only_block
 from fastcluster_engine.algorithms.survey import survey
 from fastcluster_engine.blocks.protocol import Block, Blocks, States
-from fastcluster_engine.kernels.fixed_point import FixedPoint
-from fastcluster_engine.kernels.protocol.kmeans import Centres, Draw
+from fastcluster_engine.kernels.protocol.kmeans import Centres, Draw, Sums
 
 Seeding: TypeAlias = str | Callable[[Any], np.ndarray]
 """Either "random" or "k-means++", or a function from some of a leaf's rows to its two centres."""
 
 # Fitted on Gaussians and image patches, where larger values cost more than they save.
-_SAMPLE, _FEWEST, _MOST = 2048, 32, 256
+_SAMPLE, _FEWEST, _MOST = 4096, 32, 1024
 """The rows drawn in a round, within these bounds for each leaf."""
-_TRIALS, _ITERATIONS = 3, 3
+_TRIALS, _ITERATIONS = 2, 6
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,7 @@ class LeafSample:
     groups: np.ndarray
     weights: np.ndarray
     leaves: int
-    scale: FixedPoint
+    totals: Sums
 
     @classmethod
     def of(
@@ -81,7 +80,9 @@ class LeafSample:
         weights = np.tile(coarse(np.maximum(1.0 if own is None else own, cut / factors)), _TRIALS)
         copies = subset.subset(np.tile(np.arange(len(numbers)), _TRIALS), weights)
         groups = (found + len(leaves) * np.arange(_TRIALS)[:, None]).astype(np.int32).ravel()
-        return cls(copies, groups, weights, len(leaves), survey(copies).fixed_point(copies))
+        scale, labels = survey(copies).fixed_point(copies), blocks.kernels.to_device(groups)
+        sums = sum_rows(only_block(copies), labels, _TRIALS * len(leaves), scale)
+        return cls(copies, groups, weights, len(leaves), sums)
 
     def starts(self, seeding: Seeding, rng: np.random.Generator) -> np.ndarray:
         """Two centres for each leaf, which are equal only if all of its rows are."""
@@ -96,10 +97,10 @@ class LeafSample:
             centres[leaf] = seeding(blocks.fetch(np.flatnonzero(self.groups == leaf))[0])
         states, rootless = blocks.states(), Tree(first, np.empty(0, int))
         states.fold(lambda *_: (Place(count, groups), 0), max, None)
-        run = Halving(blocks, states, self.scale, rootless, np.arange(count))
+        run = Halving(blocks, states, self.totals, rootless, np.arange(count))
         centres = run.converge(centres.reshape(2 * count, -1), 0.0, _ITERATIONS)
         gains = run.gains(centres).reshape(_TRIALS, -1)
-        if callable(seeding):  # The other trials only stand in for a start that splits nothing.
+        if callable(seeding):  # The other trial only stands in for a start that splits nothing.
             gains[0, gains[0] > 0] = np.inf
         best = gains.argmax(axis=0) * self.leaves + np.arange(self.leaves)
         return centres.reshape(count, 2, -1)[best].reshape(2 * self.leaves, -1)
@@ -128,10 +129,10 @@ def _draw(
 ) -> _Drawn:
     kernels, place = block.kernels, measured(tree, block, kept)
     weights, errors = kernels.to_device(totals)
-    factors = place.squares / errors.take(place.nodes)
-    factors += (1 / weights).take(place.nodes)
+    nodes = place.nodes.astype(np.intp)
+    factors = place.squares / errors.take(nodes)
+    factors += (1 / weights).take(nodes)
     scores = factors if block.weights is None else factors * block.weights
     draw = kernels.draw(scores, block.first, key, size)
     rows = kernels.to_device(draw.rows - block.first)
-    nodes, factors = kernels.to_host(place.nodes[rows]), kernels.to_host(factors[rows])
-    return _Drawn(draw, groups[nodes], factors)
+    return _Drawn(draw, groups[kernels.to_host(nodes[rows])], kernels.to_host(factors[rows]))

@@ -31,7 +31,7 @@ class BisectingKMeans(CentroidEstimator):
     n_clusters, verbose, random_state, copy_x, algorithm, metric, backend, n_threads
         As in `KMeans`.
     init : {"random", "k-means++"} or callable, default="random"
-        How the two centres of a split are drawn. Each start is the best of three draws, tried on a
+        How the two centres of a split are drawn. Each start is the better of two draws, tried on a
         sample of the cluster. A callable is given `(that sample, 2, random_state=...)`.
     n_init : int, default=1
         Starts that are run on all of the cluster's rows, for each split.

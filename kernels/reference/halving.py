@@ -35,11 +35,12 @@ class ComposedHalving:
         if (grouped & (xp.abs(a - b) <= _ROUNDING * a)).any():
             a, b = (self.distances(rows, centres, firsts + side) for side in (0, 1))
         labels = xp.where(grouped, firsts + (b < a), none)
-        if sums is not None and state is None:
-            self.add_rows(rows, weights, labels, sums)
-        elif sums is not None and state is not None:
-            moved = labels != state.labels
-            negated = xp.full(len(labels), -1.0) if weights is None else -weights
-            self.add_rows(rows, negated, xp.where(moved, state.labels, none), sums)
-            self.add_rows(rows, weights, xp.where(moved, labels, none), sums)
+        if sums is not None:
+            now = grouped & (b < a)
+            was = xp.zeros_like(now) if state is None else state.labels == firsts + 1
+            if weights is None:
+                weights = xp.ones(len(now))
+            self.add_rows(
+                rows, xp.where(was, -weights, weights), xp.where(now != was, groups, none), sums
+            )
         return _Halves(labels)

@@ -15,7 +15,7 @@ def test_halving_follows_brute_force_as_the_centres_move(kernels, n, d, size):
     X, weights = rng.integers(-2, 3, (n, d)) * size, rng.random(n)
     groups, points = rng.integers(-1, 5, n, np.int32), rng.integers(-2, 3, (12, d)) * size
     scale = FixedPoint.spanning(np.full(d + 1, 2.0), np.full(d + 1, 1e-9), 53, n)
-    rows, sums, state, before = kernels.prepare(X), no_sums(kernels, 12, scale), None, None
+    rows, sums, state, before = kernels.prepare(X), no_sums(kernels, 6, scale), None, None
     for step in (0, 1, 1e-16, 0.02, 0, 0.3):
         points = points + step * size * rng.integers(-1, 2, (12, d)) * (rng.random((12, 1)) < 0.5)
         centres = Centres(kernels.to_device(points), before)
@@ -25,5 +25,10 @@ def test_halving_follows_brute_force_as_the_centres_move(kernels, n, d, size):
         labels = np.where(groups < 0, -1, 2 * groups + (b < a))
         assert np.array_equal(kernels.to_host(state.labels), labels)
         plain = ReferenceKernels()
-        plain.add_rows(plain.prepare(X), weights, labels, fresh := no_sums(plain, 12, scale))
+        plain.add_rows(
+            plain.prepare(X),
+            weights,
+            np.where(b < a, groups, -1),
+            fresh := no_sums(plain, 6, scale),
+        )
         assert np.array_equal(kernels.to_host(sums.words), fresh.words)

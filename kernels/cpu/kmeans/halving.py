@@ -18,14 +18,18 @@ from fastcluster_engine.kernels.cpu.kmeans.sums import (
     settle,
 )
 from fastcluster_engine.kernels.cpu.rows import CpuRows, DenseRows, read_cost
+from fastcluster_engine.kernels.cpu.scratch import aligned, round_up
 from fastcluster_engine.kernels.cpu.simd import (
     bits,
+    fabs,
     fma,
     item,
     load,
     lowest_bit,
     put,
     splat,
+    sqrt,
+    store,
     total,
 )
 from fastcluster_engine.kernels.cpu.source import prefetch_row, read_rows
@@ -73,64 +77,75 @@ def _list_by_group(groups: np.ndarray, starts: np.ndarray, order: np.ndarray) ->
             starts[at] += 1
 
 
+class Scratch(NamedTuple):
+    """A thread's own."""
+
+    ledger: Ledger
+    places: np.ndarray
+    """Those in `order` of the doubtful rows."""
+    numbers: np.ndarray
+    batch: np.ndarray
+    """DOUBLES rows and then the group's two centres, padded with zeros to whole vectors."""
+    found: np.ndarray
+    """(3, DOUBLES): the squared distances of the batch from each centre, and its limits."""
+
+
 @inlined
-def _margin(batch: np.ndarray, i: int, points: np.ndarray, g: int) -> tuple[bool, float]:
-    """Whether the second centre is the nearer, and a lower bound on by how much."""
-    width = points.shape[1]
-    row, first, whole = i * batch.shape[1], 2 * g * width, width & -DOUBLES
-    firsts = seconds = splat(0.0, DOUBLES)
-    for j in range(0, whole, DOUBLES):
-        x = load(batch, row + j, DOUBLES)
-        u, v = x - load(points, first + j, DOUBLES), x - load(points, first + width + j, DOUBLES)
-        firsts, seconds = fma(u, u, firsts), fma(v, v, seconds)
-    a, b, start = total(firsts), total(seconds), whole
-    while True:
-        for j in range(start, width):
-            p = item(batch, row + j) - item(points, first + j)
-            q = item(batch, row + j) - item(points, first + width + j)
-            a, b = a + p * p, b + q * q
-        near, far = math.sqrt(min(a, b)), math.sqrt(max(a, b))
-        margin = far - near - (_SLACK * far + _UNDERFLOW)
-        if margin > 0 or start == 0:
-            return b < a, margin
-        a, b, start = 0.0, 0.0, 0  # Too close to call, so sum the deciding distances.
+def _screen(batch: np.ndarray, found: np.ndarray) -> None:
+    """Fill in the squared distances, to rounding. Two rows share each load of the centres."""
+    width = batch.shape[1]
+    for i in range(0, DOUBLES, 2):
+        a = b = c = d = splat(0.0, DOUBLES)
+        for j in range(0, width, DOUBLES):
+            x, y = load(batch, i * width + j, DOUBLES), load(batch, (i + 1) * width + j, DOUBLES)
+            p = load(batch, DOUBLES * width + j, DOUBLES)
+            q = load(batch, (DOUBLES + 1) * width + j, DOUBLES)
+            a, b = fma(x - p, x - p, a), fma(x - q, x - q, b)
+            c, d = fma(y - p, y - p, c), fma(y - q, y - q, d)
+        put(found, i, total(a))
+        put(found, i + 1, total(c))
+        put(found, DOUBLES + i, total(b))
+        put(found, DOUBLES + i + 1, total(d))
+
+
+@part
+def _second_is_nearer(batch: np.ndarray, i: int) -> bool:
+    """By the deciding distances, to which the padding adds nothing."""
+    a = b = 0.0
+    for j in range(batch.shape[1]):
+        p, q = batch[i, j] - batch[DOUBLES, j], batch[i, j] - batch[DOUBLES + 1, j]
+        a, b = a + p * p, b + q * q
+    return b < a
 
 
 @part
 def _recheck(
-    source: np.ndarray,
-    points: np.ndarray,
-    halves: Halves,
-    ledger: Ledger,
-    queue: np.ndarray,
-    count: int,
-    g: int,
-    slot: int,
+    source: np.ndarray, halves: Halves, own: Scratch, count: int, g: int, slot: int
 ) -> None:
-    """Label the rows at the places `queue[0, :count]`. The ledger has group g's sums at `slot`."""
-    waiting, shift = 0, 2 * (slot - g)
-    for i in range(count + DOUBLES):
-        queue[1, i] = item(halves.order, item(queue, min(i, count - 1)))
-    numbers = queue[1]
+    """Label the first `count` doubtful rows. The ledger has the sum of group g at `slot`."""
+    ledger, places, numbers, batch, found = own
+    waiting, travelled = 0, item(halves.travelled, g)
+    for i in range(count + _AHEAD + DOUBLES):
+        put(numbers, i, item(halves.order, item(places, min(i, count - 1))))
     for i in range(min(_AHEAD, count)):
         prefetch_row(source, item(numbers, i))
     for first in range(0, count, DOUBLES):
         present = min(DOUBLES, count - first)
-        read_rows(source, numbers, first, present, ledger.batch)
+        for i in range(first + _AHEAD, first + _AHEAD + DOUBLES):
+            prefetch_row(source, item(numbers, i))
+        read_rows(source, numbers, first, present, batch)
+        _screen(batch, found)
+        a, b = sqrt(load(found, 0, DOUBLES)), sqrt(load(found, DOUBLES, DOUBLES))
+        margins = fabs(a - b) - ((a + b) * _SLACK + _UNDERFLOW)
+        store(found, 2 * DOUBLES, (margins + travelled) * (1 - _SLACK))
+        seconds, sure = bits(b < a), bits(margins > 0)
         for i in range(present):
-            if first + i + _AHEAD < count:
-                prefetch_row(source, item(numbers, first + i + _AHEAD))
-            second, margin = _margin(ledger.batch, i, points, g)
-            row, new = item(numbers, first + i), 2 * g + second
-            old = item(halves.labels, row)
-            put(
-                halves.limits, item(queue, first + i), (halves.travelled[g] + margin) * (1 - _SLACK)
-            )
-            if old != new:
-                put(halves.labels, row, new)
-                waiting = note_move(
-                    ledger, waiting, row, old + shift if old >= 0 else -1, new + shift
-                )
+            second = seconds >> i & 1 if sure >> i & 1 else int(_second_is_nearer(batch, i))
+            row = item(numbers, first + i)
+            was = int(item(halves.labels, row) == 2 * g + 1)
+            put(halves.labels, row, 2 * g + second)
+            put(halves.limits, item(places, first + i), item(found, 2 * DOUBLES + i))
+            waiting = note_move(ledger, waiting, row, was * (slot + 1) - 1, second * (slot + 1) - 1)
         if waiting >= BATCH or first + present == count:
             settle(source, ledger, waiting if len(ledger.words) else 0)
             waiting = 0
@@ -142,24 +157,28 @@ def _halve(
     points: np.ndarray,
     halves: Halves,
     moving: np.ndarray,
-    own: tuple[Ledger, np.ndarray],
+    own: Scratch,
     start: int,
     stop: int,
 ) -> None:
     """Handle the rows `start:stop` of the `moving` groups laid end to end."""
-    (ledger, queue), offset = own, 0
+    offset = 0
     for slot in range(len(moving)):
         g = moving[slot]
         first, size = halves.starts[g], halves.starts[g + 1] - halves.starts[g]
         end, count = first + min(size, stop - offset), 0
-        for at in range(first + max(0, start - offset), end, DOUBLES):
+        first += max(0, start - offset)
+        for side in range(2 if first < end else 0):
+            for j in range(points.shape[1]):
+                own.batch[DOUBLES + side, j] = points[2 * g + side, j]
+        for at in range(first, end, DOUBLES):
             doubtful = bits(load(halves.limits, at, DOUBLES) <= halves.travelled[g])
             doubtful &= (1 << min(DOUBLES, end - at)) - 1
             while doubtful:
-                put(queue, count, at + lowest_bit(doubtful))
+                put(own.places, count, at + lowest_bit(doubtful))
                 doubtful, count = doubtful & (doubtful - 1), count + 1
             if count >= _QUEUE or (count > 0 and at + DOUBLES >= end):
-                _recheck(source, points, halves, ledger, queue, count, g, slot)
+                _recheck(source, halves, own, count, g, slot)
                 count = 0
         offset += size
 
@@ -213,15 +232,17 @@ class CpuHalving(ComposedHalving, CpuRows):
             halves = _new_halves(groups, len(moving))
         ledgers: list[Ledger] = []
 
-        def scratch() -> tuple[Ledger, np.ndarray]:
+        def scratch() -> Scratch:
             if sums is None:
                 head = np.empty((0, 0, 0), np.int64), _NONE, 0.0
             else:
-                words = np.zeros((2 * len(moving), *sums.words.shape[1:]), np.int64)
+                words = np.zeros((len(moving), *sums.words.shape[1:]), np.int64)
                 head = words, sums.scale.factors, 2.0**sums.scale.bits
             ledger = Ledger(*head, _NONE if weights is None else weights, *ledger_scratch(width))
             ledgers.append(ledger)
-            return ledger, np.empty((2, _QUEUE + 2 * DOUBLES), np.int64)
+            places, numbers = np.empty((2, _QUEUE + _AHEAD + 2 * DOUBLES), np.int64)
+            batch = aligned((DOUBLES + 2, round_up(width, DOUBLES)), np.float64)
+            return Scratch(ledger, places, numbers, batch, np.empty((3, DOUBLES)))
 
         count = int((halves.starts[moving + 1] - halves.starts[moving]).sum())
         pool.run(
@@ -231,6 +252,5 @@ class CpuHalving(ComposedHalving, CpuRows):
             scratch,
         )
         if sums is not None:
-            words = sum((ledger.words for ledger in ledgers[1:]), ledgers[0].words)
-            sums.words[(2 * moving[:, None] + (0, 1)).ravel()] += words
+            sums.words[moving] += sum((ledger.words for ledger in ledgers[1:]), ledgers[0].words)
         return halves
