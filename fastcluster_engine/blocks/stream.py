@@ -1,16 +1,15 @@
 """Rows that are read again on each pass, a block at a time and ahead of the kernels."""
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import accumulate, islice
-from typing import Any, TypeAlias, TypeVar
+from itertools import accumulate
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from fastcluster_engine.blocks.arrays import require_type, result_type, row_bytes
+from fastcluster_engine.blocks.ahead import read_ahead
+from fastcluster_engine.blocks.arrays import common_type, require_type, result_type, row_bytes
 from fastcluster_engine.blocks.local import LocalBlocks
 from fastcluster_engine.blocks.memory import MemoryBlocks
 from fastcluster_engine.blocks.protocol import Block, Blocks
@@ -19,11 +18,7 @@ from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.rows import Columns
 from fastcluster_engine.kernels.reference.rows import unit_rows
 
-Item = TypeVar("Item")
 Values: TypeAlias = np.ndarray | Columns
-
-_MOST_READERS = 4
-"""Each holds a block and a decoder's buffers."""
 
 
 @dataclass(frozen=True)
@@ -120,6 +115,8 @@ class Stream:
         """All of the rows as one matrix, in memory."""
         whole, first = np.empty(self.shape, self.dtype), 0
         for block in self.blocks(default_threads()):
+            # Integers with nulls arrive as floats with NaN.
+            whole = whole.astype(np.result_type(whole, common_type(block)), copy=False)
             whole[first : first + block.shape[0]] = np.asarray(block)
             first += block.shape[0]
         return whole
@@ -131,30 +128,6 @@ class Stream:
                 f"{count} is no part of {self.shape}."
             )
         require_type(block, self.dtype)
-
-
-def read_ahead(readers: Iterable[Callable[[], Iterable[Item]]], threads: int) -> Iterator[Item]:
-    """The items of each `reader()` in turn, while threads fetch the next item of the next few."""
-    waiting, width = iter(readers), min(threads, _MOST_READERS)
-    active: deque[tuple[Iterator[Item], Future[Item | None]]] = deque()
-
-    def items(reader: Callable[[], Iterable[Item]]) -> Iterator[Item]:
-        yield from reader()
-
-    with ThreadPoolExecutor(width, "fastcluster-engine-reader") as pool:
-
-        def fetching(source: Iterator[Item]) -> tuple[Iterator[Item], Future[Item | None]]:
-            return source, pool.submit(next, source, None)
-
-        # One more than the threads, so that a thread has work when its reader turns out to be done.
-        active.extend(fetching(items(reader)) for reader in islice(waiting, width + 1))
-        while active:
-            source, pending = active.popleft()
-            if (item := pending.result()) is None:
-                active.extend(fetching(items(reader)) for reader in islice(waiting, 1))
-            else:
-                active.appendleft(fetching(source))
-                yield item
 
 
 class StreamBlocks(LocalBlocks):
@@ -174,6 +147,8 @@ class StreamBlocks(LocalBlocks):
         return iter(self._kept) if self._kept else self._read()
 
     def take(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if len(self._kept) == 1:
+            return self.kernels.take(self._kept[0].rows, numbers), self._weights_of(numbers)
         rows = self._stream.take(numbers, self._threads)
         return unit_rows(rows) if self.unit else rows, self._weights_of(numbers)
 
@@ -182,16 +157,17 @@ class StreamBlocks(LocalBlocks):
         return MemoryBlocks(rows, self.kernels, self._subset_weights(numbers, weights), self.unit)
 
     def _read(self) -> Iterator[Block]:
-        kernels, cache, kept, first = self.kernels, self._stream.cache, [], 0
+        kernels, kept, first = self.kernels, [], 0
         for values in self._stream.blocks(self._threads):
             size, weights = values.shape[0], None
             if self._sizes.setdefault(first, size) != size:  # Its state would no longer fit it.
                 raise ValueError(f"X changed while it was read: see the block at row {first}.")
             if self._weights is not None:
                 weights = kernels.to_device(self._weights[first : first + size])
-            spare = row_bytes(values) // 2 if cache else 0
+            keep = self._stream.cache or size == self.shape[0]
+            spare = row_bytes(values) // 2 if keep else 0
             block = Block(kernels, kernels.prepare(values, self.unit), weights, first, spare)
-            if cache:
+            if keep:
                 kept.append(block)
             yield block
             first += size

@@ -1,3 +1,4 @@
+import multiprocessing
 import threading
 from functools import partial
 
@@ -7,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fastcluster_engine import KMeans
+from fastcluster_engine.blocks.ahead import read_ahead
 from fastcluster_engine.blocks.inputs import as_input
-from fastcluster_engine.blocks.stream import Stream, read_ahead
+from fastcluster_engine.blocks.stream import Stream
 
 X = np.random.default_rng(0).normal(size=(60, 3))
 
@@ -49,7 +51,7 @@ def test_a_fit_does_not_depend_on_where_blocks_end(cuts):
 
 @pytest.mark.parametrize("later", [[X[:30]], [X, X], [X[:, :2]], [X[:20], X[20:]]])
 def test_blocks_that_change_between_passes_are_refused(later):
-    passes = iter([[X]])
+    passes = iter([[X[:10], X[10:]]])
     stream = Stream.of(lambda: next(passes, later), X.shape, X.dtype)
     with pytest.raises(ValueError, match="changed while it was read"):
         KMeans(2, init=X[:2]).fit(stream)
@@ -67,6 +69,20 @@ def test_values_beside_the_blocks_line_up_with_their_rows(kernels):
         *range(33),
         *range(20),
     ]
+
+
+def test_a_stream_of_one_block_is_read_once_for_a_fit():
+    passes = []
+    KMeans(4).fit(Stream.of(lambda: passes.append(1) or [X], X.shape, X.dtype))
+    assert passes == [1]
+
+
+def test_a_child_of_a_fork_can_stream():
+    stream_of(7).to_numpy()
+    child = multiprocessing.get_context("fork").Process(target=stream_of(7).to_numpy, daemon=True)
+    child.start()
+    child.join(120)
+    assert child.exitcode == 0
 
 
 def test_an_algorithm_that_needs_all_rows_says_so():

@@ -4,8 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn import cluster
+from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
+import fastcluster_engine as fe
 from fastcluster_engine import KMeans, load, save
 
 X = np.random.default_rng(0).normal(size=(40, 3)).astype(np.float32)
@@ -127,3 +129,44 @@ def test_a_manifest_that_makes_no_sense_is_refused(path, edit, message):
     rewrite(path, lambda manifest, _: edit(manifest["model"]["estimator"]))
     with pytest.raises(ValueError, match=message):
         load(path)
+
+
+ESTIMATORS = {
+    "KMeans": fe.KMeans(3, random_state=0),
+    "KMeans-trimmed": fe.KMeans(3, metric="cosine", trim=0.1, random_state=0),
+    "MiniBatchKMeans": fe.MiniBatchKMeans(3, batch_size=16, random_state=0),
+    "BisectingKMeans": fe.BisectingKMeans(4, random_state=0),
+    **{
+        f"GaussianMixture-{kind}": fe.GaussianMixture(2, covariance_type=kind, random_state=0)
+        for kind in ("full", "tied", "diag", "spherical")
+    },
+    "PCA": fe.PCA(2, whiten=True, standardize=True),
+    "AgglomerativeClustering": fe.AgglomerativeClustering(3),
+    "DivisiveClustering": fe.DivisiveClustering(3),
+}
+
+
+def results(model, rows):
+    methods = ("predict", "transform", "score_samples")
+    return {name: getattr(model, name)(rows) for name in methods if hasattr(model, name)}
+
+
+def test_every_public_estimator_is_tested_here():
+    public = (getattr(fe, name) for name in fe.__all__)
+    kinds = {kind for kind in public if isinstance(kind, type) and hasattr(kind, "fit")}
+    assert kinds == set(map(type, ESTIMATORS.values()))
+
+
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_a_loaded_estimator_is_the_one_that_was_saved(path, name):
+    save(model := clone(ESTIMATORS[name]).set_params(backend="reference").fit(X), path)
+    loaded = load(path)
+    assert type(loaded) is type(model)
+    np.testing.assert_equal(vars(loaded), vars(model))
+    np.testing.assert_equal(results(loaded, X[::-1] * 2), results(model, X[::-1] * 2))
+
+
+@pytest.mark.parametrize("name", ["MiniBatchKMeans", "PCA"])
+def test_partial_fit_carries_on_after_loading(path, name):
+    save(model := clone(ESTIMATORS[name]).partial_fit(X[:20]), path)
+    np.testing.assert_equal(*(vars(each.partial_fit(X[20:])) for each in (load(path), model)))

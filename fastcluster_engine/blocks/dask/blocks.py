@@ -134,8 +134,10 @@ class DaskBlocks:
         )
 
     def stand_in(self) -> Block:
-        """One row of ones, on which a step shows the type and width of its result."""
-        row = self.kernels.prepare(np.ones((1, self.shape[1]), self.dtype), self.unit)
+        """One harmless row, on which a step shows the type and width of its result."""
+        row = self.kernels.prepare(
+            np.linspace(1, 2, self.shape[1], dtype=self.dtype)[None], self.unit
+        )
         return Block(self.kernels, row, None, 0, 0)
 
     @cached_property

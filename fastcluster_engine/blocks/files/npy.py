@@ -10,9 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from fastcluster_engine.blocks.files.shard import File, Shard
+from fastcluster_engine.blocks.files.shard import SMALL_PART, File, Shard
 from fastcluster_engine.blocks.stream import Part, Values
-from fastcluster_engine.kernels.protocol.rows import Columns
 
 _BLOCK_BYTES = 2**25
 """Large enough that a pass's fixed costs for each block are lost in its work."""
@@ -37,7 +36,7 @@ def open_npy(file: File, columns: Sequence[Any] | None) -> Shard:
             )
     offset = whole.offset if whole.flags.c_contiguous else None
     matrix = _Matrix(file, whole.dtype, width, offset, columns)
-    step = max(1, _BLOCK_BYTES // max(1, width * whole.itemsize))
+    step = count // max(1, round(whole.nbytes / _BLOCK_BYTES)) + 1
     spans = [range(start, min(count, start + step)) for start in range(0, count, step)]
     parts = [Part(len(s), partial(matrix.read, s), partial(matrix.fetch, s)) for s in spans]
     return Shard(file.path, parts, width if columns is None else len(columns), whole.dtype)
@@ -57,15 +56,25 @@ class _Matrix:
     columns: Sequence[int] | None
 
     def read(self, span: range) -> Iterator[Values]:
-        yield self._chosen(self._rows(span, _POPULATE))
+        if len(span) * self.width >= SMALL_PART:
+            yield self._chosen(self._mapped(span, _POPULATE))
+        elif self.offset is None:  # Small parts are held many at a time, and a map holds its file.
+            yield self._chosen(self._mapped(span, {}).copy("F"))
+        else:
+            rows = np.empty((len(span), self.width), self.dtype)
+            with self.file.reading(), open(self.file.path, "rb") as opened:
+                opened.seek(self.offset + span.start * rows[0].nbytes)
+                if opened.readinto(rows.data) < rows.nbytes:
+                    raise ValueError("it ends too soon.")
+            yield self._chosen(rows)
 
     def fetch(self, span: range, numbers: np.ndarray) -> Values:
-        return self._chosen(self._rows(span, {})[numbers])
+        return self._chosen(self._mapped(span, {})[numbers])
 
     def _chosen(self, rows: np.ndarray) -> Values:
-        return rows if self.columns is None else Columns(tuple(rows[:, j] for j in self.columns))
+        return rows if self.columns is None else rows[:, list(self.columns)]
 
-    def _rows(self, span: range, options: dict[str, Any]) -> np.ndarray:
+    def _mapped(self, span: range, options: dict[str, Any]) -> np.ndarray:
         with self.file.reading(), open(self.file.path, "rb") as opened:
             if self.offset is None:
                 return np.asarray(_map(self.file))[span.start : span.stop]

@@ -9,12 +9,15 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
+from fastcluster_engine.blocks.ahead import allowed_threads
 from fastcluster_engine.blocks.arrays import as_block
 from fastcluster_engine.blocks.files.shard import File, Shard
 from fastcluster_engine.blocks.stream import Part, Values
 
 _BLOCK_VALUES = 2**22
 """Decoding a list takes several times its values' memory, so blocks are smaller than for .npy."""
+_COLUMN_RUN, _WIDE_BLOCKS = 2**16, 4
+"""Many plain columns decode well only in runs this long, so their blocks may be larger."""
 _BUFFER_BYTES = 2**16
 """With no buffer, each column of a row group would be read whole, however long it is."""
 
@@ -115,13 +118,15 @@ class _Reader:
 
     @property
     def most_rows(self) -> int:
-        return max(1, _BLOCK_VALUES // self.width)
+        run = 1 if self.listed else min(_COLUMN_RUN, _WIDE_BLOCKS * _BLOCK_VALUES // self.width)
+        return max(1, run, _BLOCK_VALUES // self.width)
 
     def read(self, groups: range, count: int) -> Iterator[Values]:
         """The `count` rows of these row groups, in blocks of about equal size."""
         size, done = -(-count // -(-count // self.most_rows)), 0
+        parallel = not self.listed and allowed_threads.get() >= pa.cpu_count() > 1
         with self.file.reading(pa.ArrowException), _open(self.file) as opened:
-            for batch in opened.iter_batches(size, groups, list(self.names), use_threads=False):
+            for batch in opened.iter_batches(size, groups, list(self.names), use_threads=parallel):
                 if self.listed:
                     yield self._matrix(batch.column(self.names[0]), groups.start, done)
                 else:

@@ -4,17 +4,21 @@ import errno
 import glob
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from fastcluster_engine.blocks.files.npy import open_npy
-from fastcluster_engine.blocks.files.shard import File, Shard
-from fastcluster_engine.blocks.stream import Stream
+from fastcluster_engine.blocks.files.shard import SMALL_PART, File, Shard
+from fastcluster_engine.blocks.stream import Part, Stream, Values
+from fastcluster_engine.kernels.protocol.rows import Columns
 
 _PARQUET = (".parquet", ".parq", ".pq")
+_JOINED_PARTS = 3
+"""A joined block is this many times the largest small part, or a little more."""
 
 AnyPath = str | os.PathLike[str]
 
@@ -60,7 +64,7 @@ def scan(
                 f"{shard.path} has {shard.width} values in a row, but {first.path} has "
                 f"{first.width}."
             )
-    parts = [part for shard in shards for part in shard.parts]
+    parts = list(_blocks_of([part for shard in shards for part in shard.parts], first.width or 0))
     shape = sum(part.rows for part in parts), first.width or 0
     dtype = np.result_type(*{shard.dtype for shard in shards if shard.parts} or {first.dtype})
     return Stream(parts, shape, dtype, first.names, cache)
@@ -87,6 +91,25 @@ def find_files(
     if not (files := sorted(filter(os.path.isfile, found), key=_natural)):
         raise FileNotFoundError(errno.ENOENT, "No data file matches", pattern)
     return files
+
+
+def _blocks_of(parts: list[Part], width: int) -> Iterator[Part]:
+    """The parts, with runs of small ones joined: each block has a cost, and needs rows to share."""
+    start, rows = 0, 0
+    for stop, part in enumerate(parts, 1):
+        rows += part.rows
+        small = all(each.rows * width < SMALL_PART for each in parts[stop - 1 : stop + 1])
+        if stop == len(parts) or not small or rows * width >= _JOINED_PARTS * SMALL_PART:
+            yield part if stop == start + 1 else Part(rows, partial(_read_all, parts[start:stop]))
+            start, rows = stop, 0
+
+
+def _read_all(parts: list[Part]) -> Iterator[Values]:
+    blocks: list[Any] = [block for part in parts for block in part.read()]
+    if isinstance(blocks[0], Columns):
+        yield Columns(tuple(map(np.concatenate, zip(*(b.arrays for b in blocks), strict=True))))
+    else:
+        yield np.concatenate(blocks)
 
 
 def _natural(path: str) -> tuple[list[Any], str]:

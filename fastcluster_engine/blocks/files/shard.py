@@ -9,6 +9,9 @@ import numpy as np
 
 from fastcluster_engine.blocks.stream import Part
 
+SMALL_PART = 2**20
+"""Values in a part that is too short to be a block by itself."""
+
 
 @dataclass(frozen=True)
 class File:
@@ -26,7 +29,8 @@ class File:
     @contextmanager
     def reading(self, *faults: type[Exception]) -> Iterator[None]:
         """Refuse a file that has changed, and name the file in what its reader raises."""
-        if File.at(self.path) != self:
+        status = os.stat(self.path)
+        if (status.st_size, status.st_mtime_ns) != (self.size, self.modified):
             raise ValueError(f"{self.path} has changed since it was scanned. Scan it again.")
         caught: tuple[type[Exception], ...] = (ValueError, OSError, *faults)
         try:

@@ -11,14 +11,19 @@ from pyarrow import parquet
 from fastcluster_engine import KMeans, scan
 from fastcluster_engine.blocks.files import npy
 from fastcluster_engine.blocks.files import parquet as parquet_files
+from fastcluster_engine.blocks.files import scan as scanning
 
 CUTS = [0, 130, 130, 131, 600]
 
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
+    """Sizes at which the shards here are mapped or read, split, and joined."""
+    for module in (npy, scanning):
+        monkeypatch.setattr(module, "SMALL_PART", 660)
     monkeypatch.setattr(npy, "_BLOCK_BYTES", 3000)
     monkeypatch.setattr(parquet_files, "_BLOCK_VALUES", 700)
+    monkeypatch.setattr(parquet_files, "_WIDE_BLOCKS", 1)
 
 
 def rows(dtype="float32"):
@@ -196,6 +201,14 @@ def test_a_null_is_named_like_nan(tmp_path, kind):
     parquet.write_table(table, tmp_path / "x.parquet")
     with pytest.raises(ValueError, match="NaN at row 2, column 1"):
         KMeans(2).fit(scan(tmp_path / "x.parquet"))
+    assert np.isnan(scan(tmp_path / "x.parquet", "b").to_numpy()[2, 0])
+
+
+def test_many_small_shards_make_few_blocks(tmp_path):
+    for number, row in enumerate(rows()):
+        np.save(tmp_path / f"{number}.npy", row[None])
+    assert [len(block) for block in scan(tmp_path).blocks()] == [396, 204]
+    np.testing.assert_array_equal(scan(tmp_path).to_numpy(), rows())
 
 
 @pytest.mark.parametrize("array", [np.ones(3), np.ones((2, 2), complex), np.array([[None]])])

@@ -1,0 +1,63 @@
+"""Reading blocks on other threads, ahead of the kernels."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextvars import ContextVar
+from functools import cache
+from itertools import islice
+from typing import TypeVar
+
+Item = TypeVar("Item")
+
+_MOST_READERS = 4
+"""Each holds a block and a decoder's buffers."""
+_MOST_THREADS = 1024
+"""Threads start only when none is idle. A reader may itself read ahead, so none must be denied."""
+
+allowed_threads: ContextVar[int] = ContextVar("allowed_threads", default=1)
+"""Within a reader, how many threads the caller allows."""
+
+
+@cache
+def _executor() -> ThreadPoolExecutor:
+    # Arrow keeps its freed memory by thread, so new threads for each pass would fault it in anew.
+    return ThreadPoolExecutor(_MOST_THREADS, "fastcluster-engine-reader")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_executor.cache_clear)
+
+
+def read_ahead(readers: Iterable[Callable[[], Iterable[Item]]], threads: int) -> Iterator[Item]:
+    """The items of each `reader()` in turn, while threads fetch the next item of the next few.
+
+    Nothing is being read once this is exhausted or closed.
+    """
+    waiting = iter(readers)
+    active: deque[tuple[Iterator[Item], Future[Item | None]]] = deque()
+
+    def items(reader: Callable[[], Iterable[Item]]) -> Iterator[Item]:
+        yield from reader()
+
+    def fetch(source: Iterator[Item]) -> Item | None:
+        allowed_threads.set(threads)
+        return next(source, None)
+
+    def start(count: int) -> None:
+        for source in map(items, islice(waiting, count)):
+            active.append((source, _executor().submit(fetch, source)))
+
+    try:
+        start(min(threads, _MOST_READERS) + 1)  # The first may turn out to have nothing left.
+        while active:
+            source, pending = active[0]
+            if (item := pending.result()) is None:
+                active.popleft()
+                start(1)
+            else:
+                active[0] = source, _executor().submit(fetch, source)
+                yield item
+    finally:
+        wait([pending for _, pending in active])
