@@ -12,6 +12,7 @@ import numpy as np
 from fastcluster_engine.algorithms import assignment
 from fastcluster_engine.algorithms.clusters import coarse, neighbours, sum_by_label, sum_rows
 from fastcluster_engine.algorithms.lloyd import Clustering, Lloyd
+from fastcluster_engine.algorithms.seeding import by_share
 from fastcluster_engine.blocks.protocol import Block, Blocks
 from fastcluster_engine.kernels.fixed_point import FixedPoint
 from fastcluster_engine.kernels.protocol.kmeans import Centres, Draw, Sums
@@ -106,14 +107,14 @@ def batches(
     """Endless batches of rows of weight one, drawn by `weights` with replacement."""
     n, d = blocks.shape
     most = max(1, min(_FETCHED_VALUES // d, max(n // 4, _FEWEST_FETCHED * size)) // size)
-    running = None if weights is None else weights.cumsum()
+    running = None if weights is None or weights.min() == weights.max() else weights.cumsum()
     for turn in count():
         drawn = min(most, _FEWEST_FETCHED << min(turn, 30)) * size
         if running is None:
-            fetched = blocks.subset(rng.integers(n, size=drawn))
+            numbers = rng.integers(n, size=drawn)
         else:
-            shares = np.maximum((1 - rng.random(drawn)) * running[-1], 5e-324)
-            fetched = blocks.subset(running.searchsorted(shares), np.ones(drawn))
+            numbers = by_share(running, rng.random(drawn))
+        fetched = blocks.subset(numbers, None if weights is None else np.ones(drawn))
         for start in range(0, drawn, size):
             yield fetched.subset(np.arange(start, start + size))
 

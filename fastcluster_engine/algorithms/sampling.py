@@ -52,7 +52,13 @@ class Sample:
 
 def only_block(subset: Blocks) -> Block:
     """The one block of rows that are in memory."""
-    [block] = subset.fold(lambda block: [block], operator.add)
+    block, *others = subset.fold(lambda block: [block], operator.add)
+    if others:
+        n, d = subset.shape
+        raise MemoryError(
+            f"A sample of {n:,} x {d:,} values does not fit on {subset.kernels.name}. "
+            "Use backend='cpu'."
+        )
     return block
 
 

@@ -93,7 +93,7 @@ def _greedy(
 ) -> np.ndarray:
     """The places in `rows` of `k` centres. Trials are measured in batches, which grow with them."""
     prepared, chosen = kernels.prepare(rows), np.empty(k, np.int64)
-    chosen[:1] = _by_share(standing.cumsum(), rng.random(1))
+    chosen[:1] = by_share(standing.cumsum(), rng.random(1))
     first = Centres(kernels.to_device(rows[chosen[:1]]))
     labels = kernels.xp.zeros(len(own), np.int32)
     nearest, count = kernels.to_host(kernels.distances(prepared, first, labels)), 1
@@ -105,7 +105,7 @@ def _greedy(
             break
         steps = min(count // _GROWTH, k - count) + 1
         draws = rng.random((2, min(per_step * steps, max(per_step, _MOST_TRIALS))))
-        trials = _by_share(shares, draws[0])
+        trials = by_share(shares, draws[0])
         pairs = kernels.closer(prepared, Centres(kernels.to_device(rows[trials])), nearest)
         listed = pairs.starts, pairs.rows, pairs.distances
         thresholds = draws[1] * nearest[trials]
@@ -115,7 +115,7 @@ def _greedy(
     return chosen
 
 
-def _by_share(running: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
+def by_share(running: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
     return running.searchsorted(np.maximum((1 - uniforms) * running[-1], 5e-324))
 
 

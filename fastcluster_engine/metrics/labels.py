@@ -54,6 +54,8 @@ def as_labels(given: Any, name: str) -> Labels:
         _refuse_missing(name, int(np.argmax(values != values)))
     whole = values.dtype.kind in "biu"
     if values.dtype.kind == "f":
+        if np.isinf([low, high]).any():
+            raise ValueError(f"Input {name} contains infinity at row {np.isinf(values).argmax()}.")
         whole = all((values[span] == np.rint(values[span])).all() for span in pieces(len(values)))
         if not whole:
             warnings.warn(
@@ -103,4 +105,4 @@ def _by_hashing(values: np.ndarray, name: str) -> Labels:
 
 
 def _refuse_missing(name: str, row: int) -> NoReturn:
-    raise ValueError(f"{name} has a missing value (NaN or None) at row {row}.")
+    raise ValueError(f"Input {name} contains NaN or another missing value at row {row}.")

@@ -88,6 +88,13 @@ def test_rows_of_no_weight_move_no_centre():
     assert cdist(means, model.cluster_centers_).min(axis=1).max() < 0.2
 
 
+def test_equal_weights_act_as_none():
+    plain, weighted = (
+        MiniBatchKMeans(6, random_state=0).fit(X, sample_weight=w) for w in (None, 2)
+    )
+    assert np.allclose(plain.cluster_centers_, weighted.cluster_centers_)
+
+
 def test_cosine_centres_have_length_one():
     model = MiniBatchKMeans(6, metric="cosine", random_state=0).fit(X)
     assert np.allclose(np.linalg.norm(model.cluster_centers_, axis=1), 1)

@@ -138,7 +138,7 @@ def test_a_labelling_agrees_fully_with_itself(labels):
     ],
 )
 def test_a_missing_label_is_an_error_that_names_its_row(labels):
-    with pytest.raises(ValueError, match=r"labels_pred has a missing value .* at row 1"):
+    with pytest.raises(ValueError, match=r"labels_pred contains NaN .* at row 1"):
         metrics.compare([0, 1], labels)
 
 
@@ -147,6 +147,8 @@ def test_bad_shapes_and_options_are_errors():
         metrics.rand_score([0, 1], [0, 1, 2])
     with pytest.raises(ValueError, match="labels_true must be 1D"):
         metrics.rand_score([[0, 1]], [0, 1])
+    with pytest.raises(ValueError, match="infinity at row 1"):
+        metrics.rand_score([0, np.inf], [0, 1])
     with pytest.raises(ValueError, match="average_method"):
         metrics.normalized_mutual_info_score([0], [0], average_method="median")
     with pytest.warns(UserWarning, match="continuous"):
