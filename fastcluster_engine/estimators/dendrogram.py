@@ -81,7 +81,5 @@ def new_axes() -> Any:
     try:
         from matplotlib import pyplot
     except ImportError as error:
-        raise ImportError(
-            "Plotting needs Matplotlib. Run: pip install 'fastcluster-engine[plot]'"
-        ) from error
+        raise ImportError("Plotting needs Matplotlib. Run: pip install matplotlib") from error
     return pyplot.subplots(figsize=(9, 4.5), layout="constrained")[1]

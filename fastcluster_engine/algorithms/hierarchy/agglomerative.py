@@ -6,7 +6,7 @@ import numpy as np
 
 from fastcluster_engine.algorithms.embedding import Embedding
 from fastcluster_engine.algorithms.hierarchy import merging, spanning
-from fastcluster_engine.algorithms.hierarchy.matrices import require_room
+from fastcluster_engine.algorithms.hierarchy.matrices import from_rows, require_room
 from fastcluster_engine.algorithms.hierarchy.tree import linkage_matrix
 from fastcluster_engine.kernels.host.trees.clusters import METHODS
 from fastcluster_engine.kernels.host.trees.forest import Merges, find_repeats
@@ -30,7 +30,9 @@ def agglomerate_rows(kernels: Kernels, space: Embedding, method: str, threads: i
     values = space.values if len(distinct) == n else space.values[distinct]
     space = replace(space, values=values)
     averages = method in ("average", "weighted") and space.metric == Metric.SQUARED
-    if method == "single":
+    if merging.suits_matrix(len(values), d, METHODS.index(method)):
+        pairs, heights = _merge_matrix(from_rows(kernels, space, method), sizes, method, threads)
+    elif method == "single":
         pairs, gaps = spanning.span_by_pairs(kernels, values, space.ranking)
         heights = space.distances(gaps)
     elif method in GEOMETRIC or averages:
@@ -46,13 +48,19 @@ def agglomerate_rows(kernels: Kernels, space: Embedding, method: str, threads: i
 
 def agglomerate_matrix(matrix: np.ndarray, method: str, threads: int) -> np.ndarray:
     """SciPy's Z for a symmetric matrix of distances, which is overwritten."""
-    squared = method in GEOMETRIC
-    matrix = np.square(matrix, out=matrix) if squared else matrix
-    pairs, heights = merging.merge_matrix(
-        matrix, np.ones(len(matrix)), METHODS.index(method), threads
-    )
-    merges = Merges(pairs, np.sqrt(heights) if squared else heights)
+    merges = _merge_matrix(matrix, np.ones(len(matrix)), method, threads)
     return linkage_matrix(merges, sort=method not in _IRREDUCIBLE)
+
+
+def _merge_matrix(matrix: np.ndarray, sizes: np.ndarray, method: str, threads: int) -> Merges:
+    """The merges between sets of equal rows, from the distances between one row of each."""
+    if method not in GEOMETRIC:
+        return merging.merge_matrix(matrix, sizes, METHODS.index(method), threads)
+    np.square(matrix, out=matrix)
+    if method == "ward" and sizes.max() > 1:
+        matrix /= np.add.outer(0.5 / sizes, 0.5 / sizes)
+    pairs, squares = merging.merge_matrix(matrix, sizes, METHODS.index(method), threads)
+    return Merges(pairs, np.sqrt(squares))
 
 
 def _repeats(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, Merges]:

@@ -15,6 +15,7 @@ from fastcluster_engine.kernels.host.trees.clusters import (
     MEDIAN,
     METHODS,
     MOST_MEMBERS,
+    SINGLE,
     WARD,
     Centroids,
     Members,
@@ -32,6 +33,10 @@ _LISTED_ONCE = 24
 """Candidates for members, whose lists cannot be renewed."""
 _FEW = 200
 """Clusters that the chain finishes sooner than rounds would."""
+_WIDE = 4
+"""With so many rows for each column, measuring a pair twice costs more than a matrix does."""
+_SMALL_MATRIX = 2500
+"""Rows whose matrix is no burden: 50 MB."""
 _SLOW_SWEEP = 0.01
 """Sweeps end when one merges less than this share of the clusters."""
 _ASKED_PER_MERGE, _LEAST_ASKED = 8, 128
@@ -44,6 +49,11 @@ _DEAD_SHARE, _SHORT_ROW = 0.5, 1000
 """A matrix is compacted each time that this share of its rows has merged, until they are short."""
 _SPELL = 2**27
 """Values read between chances for Ctrl-C."""
+
+
+def suits_matrix(n: int, d: int, method: int) -> bool:
+    """Whether rows are so few, or so wide, that their whole matrix is small and is quickest."""
+    return n <= _FEW or (method != SINGLE and n <= min(_WIDE * d, _SMALL_MATRIX))
 
 
 def merge_centroids(kernels: Kernels, values: np.ndarray, sizes: np.ndarray, method: int) -> Merges:
@@ -71,12 +81,10 @@ def merge_members(
     members = np.full(n, -1), np.ones(n, np.int64), np.ones(n), np.empty(room, np.int64)
     space = Members(method, sizes, values, int(embedding.metric), *members, np.empty(room))
     lists, merges = _lists(n, _LISTED_ONCE), Merges.empty(n - 1)
-    living, done = np.arange(n), 0
-    if n > _FEW:
-        points = Points.of(values)
-        found, gaps = kernels.neighbours(points, points, embedding.ranking, _LISTED_ONCE)
-        _renew(lists, living, found, embedding.distances(gaps) / embedding.factor, 0)
-        living, done = _sweeps(space, lists, living, merges, 0)
+    points = Points.of(values)
+    found, gaps = kernels.neighbours(points, points, embedding.ranking, _LISTED_ONCE)
+    _renew(lists, points.numbers, found, embedding.distances(gaps) / embedding.factor, 0)
+    living, done = _sweeps(space, lists, points.numbers, merges, 0)
     require_room(int(sizes[living].sum()), METHODS[method], len(living) ** 2)
 
     living = living[np.argsort(-space.counts[living], kind="stable")]

@@ -80,6 +80,7 @@ def test_given_distances_give_scipys_tree_and_are_left_unchanged(method):
     assert_same_tree(linkage(square, method, "precomputed"), wanted)
 
 
+@pytest.mark.filterwarnings("ignore:These rows look like")
 @pytest.mark.parametrize("method", METHODS)
 @given(
     arrays(
@@ -91,7 +92,9 @@ def test_given_distances_give_scipys_tree_and_are_left_unchanged(method):
 )
 def test_ties_give_a_valid_tree_by_every_route(method, x):
     assert_each_merge_is_a_closest_pair(linkage(pdist(x), method), x, method)
+    assert_each_merge_is_a_closest_pair(linkage(x, method), x, method)
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(merging, "_WIDE", 0)
         for name, value in {
             "_FEW": 3,
             "_LISTED": 2,
