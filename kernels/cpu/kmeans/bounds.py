@@ -10,26 +10,34 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu.kmeans.floats import DRIFTS, GROUP_DRIFTS, TINY, WILD
+from fastcluster_engine.kernels.cpu.kmeans.drifts import (
+    DRIFT,
+    GAPS,
+    NEIGHBOURS_DRIFT,
+    STRANGERS_GAP,
+)
+from fastcluster_engine.kernels.cpu.kmeans.floats import TINY, WILD
 from fastcluster_engine.kernels.cpu.kmeans.plan import Layout
 from fastcluster_engine.kernels.cpu.kmeans.work import BINS, LOW, UPPER, Work
+from fastcluster_engine.kernels.cpu.loads import address_of, load_four_columns
 from fastcluster_engine.kernels.cpu.simd import (
     bit_count,
     bits,
-    gather,
+    convert,
     item,
     load,
     lowest_bit,
     maximum,
     minimum,
     put,
+    reinterpret,
     splat,
     sqrt,
     store,
     total,
     where,
 )
-from fastcluster_engine.kernels.cpu.target import LANES
+from fastcluster_engine.kernels.cpu.target import FLOATS, LANES
 from fastcluster_engine.kernels.jit import inlined, part
 
 _UP, _DOWN = 1 + 2.0**-22, 1 - 2.0**-22
@@ -51,18 +59,30 @@ def loosen(
 
     Returns about how many rows survive, and how many groups they need in all.
     """
-    groups, places = len(layout.edges) - 1, len(layout.order)
-    count, needs = 0, splat(np.int32(0), LANES)
-    for first in range(start, stop, LANES):
-        at, labels = first * (1 + groups), load(bounds.labels, first, LANES)
-        upper = (load(bounds.limits, at, LANES) + gather(drifts, labels + DRIFTS * places)) * _UP
+    groups, columns = len(layout.edges) - 1, drifts.shape[1]
+    by_group, gaps = len(layout.group) * columns, GAPS + groups <= columns
+    count, needs = 0, splat(np.int32(0), FLOATS)
+    for first in range(start, stop, FLOATS):
+        at = (first & -LANES) * (1 + groups) + (first & (LANES - 1))
+        labels = convert(load(bounds.labels, first, FLOATS), np.int64)
+        rows = labels * (4 * columns) + address_of(drifts, 0)
+        for j in range(0, columns, 4):
+            four = load_four_columns(work.words, rows, j)
+            for i in range(4):
+                store(work.lows, (j + i) * FLOATS, reinterpret(four[i], np.float32))
+        upper = (load(bounds.limits, at, FLOATS) + load(work.lows, DRIFT * FLOATS, FLOATS)) * _UP
         store(bounds.limits, at, upper)
-        needed = splat(np.int32(0), LANES)
+        nearby = load(work.lows, NEIGHBOURS_DRIFT * FLOATS, FLOATS)
+        beyond = load(work.lows, STRANGERS_GAP * FLOATS, FLOATS) - upper
+        needed = splat(np.int32(0), FLOATS)
         for g in range(groups):
             at += LANES
-            lower = (
-                load(bounds.limits, at, LANES) - item(drifts, GROUP_DRIFTS * places + g)
-            ) * _DOWN
+            before = load(bounds.limits, at, FLOATS)
+            lower = before - item(drifts, by_group + g)
+            if gaps:
+                across = load(work.lows, (GAPS + g) * FLOATS, FLOATS) - upper
+                lower = maximum(maximum(minimum(before - nearby, beyond), across), lower)
+            lower *= _DOWN
             store(bounds.limits, at, lower)
             safe = lower > upper
             needed, needs = where(safe, needed, needed | 1 << g), where(safe, needs, needs + 1)

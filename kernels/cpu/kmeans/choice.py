@@ -22,13 +22,15 @@ _FEW_CENTRES = 32
 """Up to here bytes leave too many rows in doubt, and groups save less than 16-bit rows do."""
 _GROUP_COST = 10.0
 """The least that searching a group should take a row, for its bound to be worth keeping."""
+_FOR_GAPS = 0.03
+"""The share of an unpruned step that measuring the gaps between centres may take."""
 _PATIENCE, _UNPRUNED = 3, 0.6
 """Rows are rounded to 16 bits once this many steps have left this share of them unpruned."""
 
 
 def pair_cost(screen: type, width: int) -> float:
     """To screen one row against one centre, at two vector products a cycle."""
-    return (width / _SPEEDUP[screen] + (4 if screen is Floats else 7)) / (2 * FLOATS)
+    return (width / _SPEEDUP[screen] + (4 if screen is Floats else 10)) / (2 * FLOATS)
 
 
 def row_cost(screen: type, rows: DenseRows, cached: bool) -> float:
@@ -48,7 +50,7 @@ def saving(
     width, reading = rows.shape[1], row_cost(Floats, rows, False)
     products = pair_cost(Floats, width) - pair_cost(screen, width)
     rounded = reading - row_cost(screen, rows, cached)
-    return pairs * products + screened * rounded - rechecked * (25 + reading / 2)
+    return pairs * products + screened * rounded - rechecked * (35 + 0.7 * reading)
 
 
 def _may_pay(screen: type, rows: DenseRows, k: int, cached: bool) -> bool:
@@ -61,7 +63,7 @@ def _may_pay(screen: type, rows: DenseRows, k: int, cached: bool) -> bool:
 
 def make_plan(rows: DenseRows, centres: np.ndarray, room: int = 0) -> Plan:
     """A plan for one pass, or for iterations that may keep `room` bytes a row."""
-    width, k = rows.shape[1], len(centres)
+    (n, width), k = rows.shape, len(centres)
     words = room // 4 - 2  # Beside the label and the upper bound.
     shorts = words > short_words(width) and _may_pay(Shorts, rows, k, True)
     if shorts and k <= _FEW_CENTRES:
@@ -73,7 +75,8 @@ def make_plan(rows: DenseRows, centres: np.ndarray, room: int = 0) -> Plan:
     size = max(_GROUP_COST / pair_cost(screen, width), 1.5 * PANEL)
     groups = max(1, min(MOST_GROUPS, int(k / size), words))
     shorts &= room // 4 - 2 >= groups + short_words(width)
-    return Plan(make_layout(rows.frame, centres, groups), room, screen, cached, shorts)
+    gaps = k * (width / 8 + 15) < _FOR_GAPS * n * pair_cost(screen, width)
+    return Plan(make_layout(rows.frame, centres, groups), room, screen, cached, shorts, gaps)
 
 
 def reconsider(plan: Plan, steps: int, unpruned: float) -> None:

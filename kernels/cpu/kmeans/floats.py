@@ -35,10 +35,8 @@ _LEAST_RATIO = 1 / 64
 _FOLLOWED = 4096
 """Two tiles within this many bytes are fetched early enough by the hardware."""
 
-# Rows of `Floats.facts`.
-TERMS, ERRORS, DRIFTS, GROUP_DRIFTS = range(4)
-SCALES = 2
-"""The row in which the integer screens have each place's scale instead."""
+# Rows of a screen's `facts`. Only the integer screens have SCALES.
+TERMS, ERRORS, SCALES = range(3)
 
 
 class Floats(NamedTuple):
@@ -47,24 +45,23 @@ class Floats(NamedTuple):
     points: np.ndarray
     """(places, padded width): minus each centre, in the frame."""
     facts: np.ndarray
-    """(4, places): |c|^2 / 2 - e(c) by place; e(c) and the distance moved by centre; the most that
-    any centre moved by group."""
+    """(3, places): |c|^2 / 2 - e(c) by place, and e(c) by centre."""
     slack: float
     ratio: float
     """A typical centre's length over a typical row's, within reason."""
 
 
-def pack_floats(layout: Layout, centres: np.ndarray, previous: np.ndarray | None) -> Floats:
+def pack_floats(layout: Layout, centres: np.ndarray) -> Floats:
     places, width = len(layout.order), centres.shape[1]
     points = np.zeros((places, 4 * code_words(width)), np.float32)
-    facts, slack = np.zeros((4, places), np.float32), math.expm1((width + 16) * 2.0**-24)
-    ratio = _pack(layout, centres, centres if previous is None else previous, points, facts, slack)
+    facts, slack = np.zeros((3, places), np.float32), math.expm1((width + 16) * 2.0**-24)
+    ratio = _pack(layout, centres, points, facts, slack)
     return Floats(points, facts, slack, ratio)
 
 
 def loosened(layout: Layout, floats: Floats, extra: np.ndarray, scales: np.ndarray) -> np.ndarray:
     """The facts of an integer screen, whose e(c) is greater by `extra` at each place."""
-    facts, real = floats.facts[:3].copy(), layout.order >= 0
+    facts, real = floats.facts.copy(), layout.order >= 0
     facts[TERMS] -= extra
     facts[ERRORS, layout.order[real]] += extra[real]
     facts[SCALES] = scales
@@ -89,7 +86,6 @@ def squared_gap(a: np.ndarray, at: int, b: np.ndarray, to: int, width: int) -> f
 def _pack(
     layout: Layout,
     centres: np.ndarray,
-    previous: np.ndarray,
     points: np.ndarray,
     facts: np.ndarray,
     slack: float,
@@ -112,11 +108,6 @@ def _pack(
                 put(points, place * stride + j, moved * scale)
         put(facts, place, square / 2 - error if square < FAR else 2 * WILD)
         put(facts, ERRORS * places + c, error if square < FAR else np.inf)
-        gap = squared_gap(centres, c * width, previous, c * width, width)
-        drift = math.sqrt(gap * scale * scale + TINY) * (1 + 2.0**-22)
-        put(facts, DRIFTS * places + c, drift)
-        at = GROUP_DRIFTS * places + item(layout.group, c)
-        put(facts, at, drift if drift > item(facts, at) else item(facts, at))
     return ratio
 
 

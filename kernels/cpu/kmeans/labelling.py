@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastcluster_engine.kernels.cpu import pool
+from fastcluster_engine.kernels.cpu.frame import Frame
 from fastcluster_engine.kernels.cpu.kmeans.bounds import Bounds
 from fastcluster_engine.kernels.cpu.kmeans.cache import make_cache
 from fastcluster_engine.kernels.cpu.kmeans.choice import (
@@ -16,8 +17,9 @@ from fastcluster_engine.kernels.cpu.kmeans.choice import (
     saving,
 )
 from fastcluster_engine.kernels.cpu.kmeans.codes import Bytes, pack_bytes
+from fastcluster_engine.kernels.cpu.kmeans.drifts import drift_table
 from fastcluster_engine.kernels.cpu.kmeans.floats import Floats, pack_floats
-from fastcluster_engine.kernels.cpu.kmeans.plan import Layout, Plan
+from fastcluster_engine.kernels.cpu.kmeans.plan import Layout, Plan, make_layout
 from fastcluster_engine.kernels.cpu.kmeans.shorts import Shorts, pack_shorts
 from fastcluster_engine.kernels.cpu.kmeans.sums import (
     Ledger,
@@ -36,12 +38,16 @@ from fastcluster_engine.kernels.protocol.kmeans import Centres, Sums
 
 _PROBE = 8 * LANES
 """Rows on which the 8-bit screen is tried before it is given more."""
+_REGROUPING, _HOPELESS = 2, 0.98
+"""Starting centres say little of where they will settle. If bounds still spare next to nothing at this
+step, nothing is lost by grouping them afresh."""
 _LOOSENING = 4
 """Cycles that a row takes when its bounds hold."""
 _PRIVATE_SUMS = 2**20
 """Bytes of sums up to which each thread adds to a copy as it goes. Larger ones take a second pass."""
 _NO_SUMS = Sums(np.empty((0, 0, 0), np.int64), FixedPoint(np.empty(0), 0, 0))
 _NO_CACHE, _NO_LIMITS = np.empty((0, 0), np.int32), np.empty((0, 0, 0), np.float32)
+_NO_DRIFTS = np.empty((0, 0), np.float32)
 _PACKERS = {Bytes: pack_bytes, Shorts: pack_shorts}
 
 
@@ -51,12 +57,15 @@ class Packed:
 
     plan: Plan
     floats: Floats
+    drifts: np.ndarray
     rounded: Bytes | Shorts | None = None
 
 
 def packed(centres: Centres, plan: Plan) -> Packed:
     if not isinstance(centres.packed, Packed) or centres.packed.plan is not plan:
-        centres.packed = Packed(plan, pack_floats(plan.layout, centres.values, centres.previous))
+        values, previous = centres.values, centres.previous
+        drifts = _NO_DRIFTS if previous is None else drift_table(plan, values, previous)
+        centres.packed = Packed(plan, pack_floats(plan.layout, values), drifts)
     return centres.packed
 
 
@@ -65,6 +74,8 @@ class State:
     """Implements `LloydState`."""
 
     plan: Plan
+    layout: Layout
+    """The one whose groups the bounds are for."""
     labels: np.ndarray
     bounds: Bounds
     cache: np.ndarray
@@ -82,7 +93,15 @@ class State:
         if bounded:
             labels[:n], labels[n:] = -1, 0
             limits = aligned((len(labels) // LANES, len(plan.layout.edges), LANES), np.float32)
-        return cls(plan, labels[:n], Bounds(labels, limits), _NO_CACHE)
+        return cls(plan, plan.layout, labels[:n], Bounds(labels, limits), _NO_CACHE)
+
+
+def regroup(plan: Plan, centres: Centres) -> None:
+    """Group the centres as they now lie, once for all blocks."""
+    old = plan.layout
+    if len(old.edges) > 2 and centres.packed is None:
+        frame = Frame(old.origin, old.scale, old.length)
+        plan.layout = make_layout(frame, centres.values, len(old.edges) - 1)
 
 
 def _costs(screen: type, rows: DenseRows, layout: Layout, cached: bool) -> tuple[float, float]:
@@ -109,14 +128,19 @@ def label(
 ) -> None:
     """Bring `state`, and `sums` if it keeps bounds, up to date with `centres`."""
     plan, (n, width) = state.plan, rows.shape
-    if state.small_costs:  # Arranging a step would take longer than the step.
-        floats, (work, moves) = packed(centres, plan).floats, _borrow(plan, width)
-        kept = floats.facts, state.bounds, _NO_CACHE, False, False, state.small_costs
+    if state.small_costs and state.layout is plan.layout:
+        # Arranging such a step would take longer than the step.
+        pack, (work, moves) = packed(centres, plan), _borrow(plan, width)
+        kept = pack.drifts, state.bounds, _NO_CACHE, False, False, state.small_costs
         ledger = make_ledger(sums.words, sums, weights, moves)
-        sweep(rows.source, centres.values, plan.layout, floats, *kept, work, ledger, 0, n)
+        sweep(rows.source, centres.values, plan.layout, pack.floats, *kept, work, ledger, 0, n)
         plan.idle.append((work, moves))
         return
 
+    if state.steps == _REGROUPING and state.unpruned > _HOPELESS:
+        regroup(plan, centres)
+    if state.layout is not plan.layout:
+        state.layout, state.bounds.limits[:, 1:] = plan.layout, 0
     cost = read_cost(width) + len(plan.layout.order) * pair_cost(Floats, width)
     if n * (_LOOSENING + state.unpruned * cost) < pool.WORTH_SHARING:
         threads = 1
@@ -168,7 +192,7 @@ def _task(rows: DenseRows, centres: Centres, state: State) -> Callable[..., int]
         now = plan.screen
         points, cache = (pack.floats, _NO_CACHE) if now is Floats else (pack.rounded, state.cache)
         ready = cached and now is not Floats
-        kept = pack.floats.facts, state.bounds, cache, state.steps == 0, ready
+        kept = pack.drifts, state.bounds, cache, state.steps == 0, ready
         costs = _costs(now, rows, layout, ready)
         unpruned, screened, met, rechecked = sweep(
             source, centres.values, layout, points, *kept, costs, *own, start, stop

@@ -10,7 +10,9 @@ from fastcluster_engine.kernels.cpu.target import PANEL
 
 MOST_GROUPS = 16
 """A row's groups are sorted as two bytes."""
-_POWER_STEPS = 3
+_POWER_STEPS = 4
+_STANDING_OUT = 0.1
+"""The share of the variance that an axis needs."""
 
 
 class Layout(NamedTuple):
@@ -39,13 +41,15 @@ class Plan:
     """Whether the screen's rounded rows are kept."""
     shorts: bool
     """Whether the 16-bit screen may yet be tried."""
+    gaps: bool
+    """Whether each step measures the gaps between all centres."""
     saving: float = 0.0
     """The cycles that the screen has lately saved over the float32 one."""
     idle: list[Any] = field(default_factory=list)
     """Threads' scratch, between steps."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Plan, (self.layout, self.room, self.screen, self.cached, self.shorts)
+        return Plan, (self.layout, self.room, self.screen, self.cached, self.shorts, self.gaps)
 
 
 def make_layout(frame: Frame, centres: np.ndarray, groups: int) -> Layout:
@@ -64,15 +68,23 @@ def make_layout(frame: Frame, centres: np.ndarray, groups: int) -> Layout:
 
 
 def _split(points: np.ndarray, members: np.ndarray, groups: int) -> list[np.ndarray]:
-    """Halve along the principal axis, again and again. Only the last group has a ragged panel."""
+    """Halve again and again. Only the last group has a ragged panel.
+
+    The cut is across the principal axis. Where no axis stands out it is by length, since short centres
+    are then near every row and long ones near few.
+    """
     panels = -(-len(members) // PANEL)
     if (groups := min(groups, panels)) == 1:
         return [members]
     x = points[members]
+    lengths = np.einsum("ij,ij->i", x, x)  # Unlike a matrix product, this wakes no BLAS threads.
     x -= x.mean(axis=0)
-    along = np.einsum("ij,j", x, x[np.einsum("ij,ij->i", x, x).argmax()])  # No BLAS threads.
+    squares = np.einsum("ij,ij->i", x, x)
+    axis = x[squares.argmax()]
     for _ in range(_POWER_STEPS):
-        along = np.einsum("ij,j", x, np.einsum("ij,i", x, along / (np.abs(along).max() or 1)))
-    ranked, cut = members[along.argsort()], panels * (groups // 2) // groups * PANEL
+        along = np.einsum("ij,j", x, axis / (np.hypot.reduce(axis) or 1))
+        axis = np.einsum("ij,i", x, along)
+    order = along if (along * along).sum() > _STANDING_OUT * squares.sum() else lengths
+    ranked, cut = members[order.argsort()], panels * (groups // 2) // groups * PANEL
     halves = (ranked[:cut], groups // 2), (ranked[cut:], groups - groups // 2)
     return [group for half, count in halves for group in _split(points, half, count)]

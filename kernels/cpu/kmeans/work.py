@@ -37,7 +37,7 @@ class Work(NamedTuple):
     words: np.ndarray
     """int32 lanes: the labels found, then PANEL rows of partial totals."""
     lows: np.ndarray
-    """(2, groups, LANES): each group's lowest score, and its lowest but for the winner."""
+    """Each group's lowest score, then its lowest but for the winner. Scratch between tiles."""
     hits: np.ndarray
     """int64, for brief lists."""
     doubts: np.ndarray
@@ -58,7 +58,7 @@ def code_words(width: int) -> int:
 def make_work(rows: int, width: int, places: int, groups: int) -> Work:
     chunk = min(round_up(rows, LANES), CHUNK)
     pairs = QUEUED + places * LANES + DOUBLES
-    shapes = 4 * code_words(width), 2 * code_words(width) + 4, places, 6, 1 + PANEL, 2 * groups
+    shapes = 4 * code_words(width), 2 * code_words(width) + 4, places, 6, 1 + PANEL, 2 * groups + 2
     memory, parts = aligned((sum(shapes), LANES), np.float32), []
     for size in shapes:
         part, memory = memory[:size], memory[size:]

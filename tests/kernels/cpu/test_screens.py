@@ -26,10 +26,12 @@ SCREENS = [Floats, Shorts, Bytes] if target.AVX2 else [Floats]
 EXAMPLES = int(os.environ.get("EXAMPLES", "60"))
 
 
-def start(x, points, screen, groups):
+def start(x, points, screen, groups, gaps=True):
     rows = CpuKernels(1).prepare(x)
     layout = make_layout(rows.frame, points, groups)
-    return rows, labelling.State.new(Plan(layout, 0, screen, True, False), len(x), bounded=True)
+    return rows, labelling.State.new(
+        Plan(layout, 0, screen, True, False, gaps), len(x), bounded=True
+    )
 
 
 @pytest.fixture
@@ -40,14 +42,15 @@ def stubborn(monkeypatch):
 
 @pytest.mark.parametrize("screen", SCREENS)
 @settings(max_examples=EXAMPLES)
-@given(problems(widths=(6, 17, 37, 130, 300)), st.integers(1, 16))
-def test_labels_and_bounds_hold_while_centres_wander(stubborn, screen, problem, groups):
+@given(problems(widths=(6, 17, 37, 130, 300)), st.integers(1, 16), st.booleans())
+def test_labels_and_bounds_hold_while_centres_wander(stubborn, screen, problem, groups, gaps):
     (x, points), rng, previous = problem, np.random.default_rng(0), None
-    rows, state = start(x, points, screen, groups)
-    layout, n = state.plan.layout, len(x)
-    for pace in (1e-9, 1e-3, 0, 0.03, 1, 1e-3):
+    rows, state = start(x, points, screen, groups, gaps)
+    n = len(x)
+    for pace in (1, 1e-9, 1e-3, 0, 0.03, 1, 1e-3):
         labelling.label(rows, Centres(points, previous), state, 1)
         assert_array_equal(state.labels, brute_labels(x, points))
+        layout = state.plan.layout
         with np.errstate(over="ignore"):
             distances = np.sqrt(brute_distances(x, points)) * layout.scale
         upper, *lower = np.concatenate(state.bounds.limits, axis=1)[:, :n]

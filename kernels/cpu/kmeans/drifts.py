@@ -1,0 +1,67 @@
+"""What a move of the centres does to the bounds of a row, by the row's label.
+
+Three things bound the distance from a row to another centre c, and the best is kept:
+
+- the old bound, less the most that any centre of c's group has drifted;
+- the gap from the row's own centre to that group, less the row's upper bound;
+- the old bound less the most that the own centre's neighbours have drifted, unless c is no neighbour,
+  and then the gap to the nearest such, less the upper bound.
+"""
+
+import math
+
+import numpy as np
+
+from fastcluster_engine.kernels.cpu.kmeans.floats import TINY, WILD, squared_gap
+from fastcluster_engine.kernels.cpu.kmeans.plan import MOST_GROUPS, Layout, Plan
+from fastcluster_engine.kernels.cpu.simd import item, put
+from fastcluster_engine.kernels.jit import kernel
+
+# Columns of the table. There is a gap for each group, or none where they would cost too much.
+DRIFT, NEIGHBOURS_DRIFT, STRANGERS_GAP, GAPS = range(4)
+_NEIGHBOURLY = 3.0
+"""A neighbour is within this multiple of the least squared gap: about six of them in 3 dimensions."""
+
+
+def drift_table(plan: Plan, centres: np.ndarray, previous: np.ndarray) -> np.ndarray:
+    """A float32 row for each centre, rounded outwards; then each group's greatest drift."""
+    columns = (len(plan.layout.edges) - 1 + GAPS + 3) & -4 if plan.gaps else 4
+    table = np.zeros((len(centres) + MOST_GROUPS // 4, columns), np.float32)
+    _fill(plan.layout, centres, previous, table, np.empty(len(centres) * plan.gaps))
+    return table
+
+
+@kernel
+def _fill(
+    layout: Layout,
+    centres: np.ndarray,
+    previous: np.ndarray,
+    table: np.ndarray,
+    squares: np.ndarray,
+) -> None:
+    (k, width), columns, scale = centres.shape, table.shape[1], layout.scale * layout.scale
+    for c in range(k):
+        square = squared_gap(centres, c * width, previous, c * width, width) * scale
+        drift, at = math.sqrt(square + TINY) * (1 + 2.0**-22), k * columns + item(layout.group, c)
+        put(table, c * columns + DRIFT, drift)
+        put(table, at, drift if drift > item(table, at) else item(table, at))
+    for own in range(len(squares)):
+        row, least, drift, stranger = own * columns, WILD, 0.0, WILD
+        for at in range(row + GAPS, row + columns):
+            put(table, at, WILD)
+        for c in range(k):
+            square = squared_gap(centres, own * width, centres, c * width, width) * scale
+            square = square * (1 - 2.0**-20) - TINY if c != own else np.inf
+            put(squares, c, square)
+            at, least = row + GAPS + item(layout.group, c), square if square < least else least
+            put(table, at, square if square < item(table, at) else item(table, at))
+        for c in range(k):
+            square, moved = item(squares, c), item(table, c * columns + DRIFT)
+            if square <= _NEIGHBOURLY * least:
+                drift = moved if moved > drift else drift
+            elif square < stranger:
+                stranger = square
+        put(table, row + NEIGHBOURS_DRIFT, drift)
+        put(table, row + STRANGERS_GAP, stranger)
+        for at in range(row + STRANGERS_GAP, row + columns):
+            put(table, at, math.sqrt(item(table, at)) if item(table, at) > 0 else 0.0)
