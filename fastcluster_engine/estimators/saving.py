@@ -43,6 +43,7 @@ _LOADABLE = {
     "DivisiveClustering": _Loadable("estimators.divisive", {"training_rows_": "nd"}),
     "GaussianMixture": _Loadable("estimators.mixture", {"weights_": "k", "means_": "kd"}),
     "PCA": _Loadable("estimators.pca", {"components_": "kd", "mean_": "d", "scale_": "d"}),
+    "PreparedModel": _Loadable("estimators.prepared"),
     "BisectingKMeans": _Loadable(
         "estimators.bisecting",
         {"cluster_centers_": "kd", "_node_centres": "md", "_node_labels": "m", "_parents": "s"},

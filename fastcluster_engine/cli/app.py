@@ -1,0 +1,269 @@
+"""The commands and their own options."""
+
+import io
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from fastcluster_engine.cli.console import say
+from fastcluster_engine.cli.options import Options, shared
+
+app = typer.Typer(
+    help="Fast, exact clustering of .npy, Parquet, CSV and TSV files.",
+    add_completion=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    pretty_exceptions_enable=False,
+)
+
+_BAD_INPUT = 2
+_MAX_K = 20
+_ITERATIVE = ("max_iter", "tol", "n_init", "init")
+_FITTING = (*_ITERATIVE, "fit_sample", "centers", "save")
+_PREPARING = ("columns", "exclude", "categorical", "standardize", "pca")
+
+Data = Annotated[
+    list[str],
+    typer.Argument(metavar="DATA", help="Files, a folder or a glob: .npy, Parquet, CSV or TSV."),
+]
+K = Annotated[
+    str | None, typer.Option("-k", metavar="N|auto", help="How many clusters; auto chooses.")
+]
+MaxK = Annotated[int, typer.Option(metavar="N", min=2, help="The most clusters to try.")]
+Metric = Annotated[
+    Literal["euclidean", "cosine"] | None, typer.Option(help="Use cosine for embeddings.")
+]
+AnyMetric = Annotated[
+    Literal["euclidean", "sqeuclidean", "cosine", "correlation", "manhattan", "chebyshev"],
+    typer.Option(help="The distance between rows."),
+]
+Trim = Annotated[
+    float | None,
+    typer.Option(metavar="F", min=0, max=1, help="The share of far rows to leave out, as -1."),
+]
+Covariance = Annotated[
+    Literal["full", "tied", "diag", "spherical"] | None,
+    typer.Option(help="The shape of each component. By default, full."),
+]
+Method = Literal[
+    "ward", "average", "complete", "single", "weighted", "centroid", "median", "diameter", "diana"
+]
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run a command, and return its exit status. Bad input gets one line, and no traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        return app(arguments or ["--help"], "fastcluster-engine", standalone_mode=False) or 0
+    except typer.TyperException as error:
+        say("error", " ".join(error.format_message().split()))
+    except OSError as error:
+        say("error", f"{error.strerror}: {error.filename}" if error.filename else str(error))
+    except (ValueError, MemoryError) as error:
+        say("error", " ".join(str(error).splitlines()) or "out of memory: lower --memory.")
+    except RuntimeError as error:
+        from fastcluster_engine.kernels.cuda.card import NoCardError
+
+        if not isinstance(error, NoCardError):
+            raise
+        say("error", " ".join(str(error).splitlines()))
+    return _BAD_INPUT
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from fastcluster_engine.cli.info import version
+
+        print(version("fastcluster-engine"))
+        raise typer.Exit
+
+
+@app.callback()
+def _top(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
+def _count(k: str | None, max_k: int, options: Options) -> int | range | None:
+    if k is None and options.init is None:
+        raise ValueError("say how many clusters with -k N, or pass -k auto.")
+    if k == "auto":
+        return range(1, max_k + 1)
+    if k is not None and not (k.isdecimal() and int(k) > 0):
+        raise ValueError(f"-k must be a whole number above 0, or auto, not {k!r}.")
+    return None if k is None else int(k)
+
+
+def _fit(data: list[str], options: Options, method: str, *own: Any, **named: Any) -> None:
+    """Run the function of `fitting` that has this name."""
+    from fastcluster_engine.cli.reading import opened
+
+    with opened(data, options) as reading:
+        from fastcluster_engine.cli import commands, fitting
+
+        commands.fit(reading, lambda job: getattr(fitting, method)(job, *own, **named))
+
+
+@app.command()
+@shared()
+def kmeans(
+    data: Data,
+    k: K = None,
+    metric: Metric = None,
+    refine: Annotated[
+        bool, typer.Option("--refine", help="Search on for a lower inertia. -k auto always does.")
+    ] = False,
+    trim: Trim = None,
+    max_k: MaxK = _MAX_K,
+    *,
+    options: Options,
+) -> None:
+    """Cluster rows around k centres: the fastest, for round clusters."""
+    _fit(data, options, "kmeans", _count(k, max_k, options), metric, refine, trim)
+
+
+@app.command()
+@shared()
+def gmm(
+    data: Data,
+    k: K = None,
+    covariance: Covariance = None,
+    reg_covar: Annotated[
+        float | None, typer.Option(metavar="V", min=0, help="Added to each variance: 1e-6.")
+    ] = None,
+    max_k: MaxK = _MAX_K,
+    *,
+    options: Options,
+) -> None:
+    """Fit a Gaussian mixture: stretched clusters, and a probability for each row."""
+    _fit(data, options, "gmm", _count(k, max_k, options), covariance, reg_covar)
+
+
+@app.command()
+@shared(without=_ITERATIVE)
+def hierarchy(
+    data: Data,
+    k: Annotated[
+        int | None, typer.Option("-k", metavar="N", min=1, help="How many clusters.")
+    ] = None,
+    threshold: Annotated[
+        float | None, typer.Option(metavar="T", min=0, help="Or the height at which to cut.")
+    ] = None,
+    method: Annotated[Method, typer.Option(help="The last two split; the others merge.")] = "ward",
+    metric: AnyMetric = "euclidean",
+    *,
+    options: Options,
+) -> None:
+    """Build a tree of clusters, and cut it."""
+    if (k is None) == (threshold is None):
+        raise ValueError("say where to cut the tree with either -k or --threshold.")
+    _fit(data, options, "hierarchy", k, threshold, method, metric)
+
+
+@app.command()
+@shared(without=(*_ITERATIVE, "pca", "truth"))
+def pca(
+    data: Data,
+    n: Annotated[
+        float | None,
+        typer.Option("-n", metavar="N|SHARE", help="Components, or a share of variance: 10, 0.95."),
+    ] = None,
+    whiten: Annotated[bool, typer.Option("--whiten", help="Give each score variance 1.")] = False,
+    *,
+    options: Options,
+) -> None:
+    """Project rows on their principal components. --centers writes the components."""
+    if n is not None and not (0 < n < 1 or (n >= 1 and n.is_integer())):
+        raise ValueError(f"-n must be a whole number, or a share between 0 and 1, not {n:g}.")
+    _fit(data, options, "pca", n if n is None or n < 1 else int(n), whiten)
+
+
+@app.command()
+@shared(without=("n_init", "init"))
+def choose_k(
+    data: Data,
+    min_k: Annotated[int, typer.Option(metavar="N", min=1, help="The fewest to try.")] = 1,
+    max_k: MaxK = _MAX_K,
+    model: Annotated[Literal["kmeans", "gmm"], typer.Option(help="What to fit.")] = "kmeans",
+    criterion: Annotated[
+        Literal["auto", "calinski_harabasz", "silhouette", "davies_bouldin", "gap", "bic", "aic"],
+        typer.Option(metavar="NAME", help="A column of the table, such as silhouette or bic."),
+    ] = "auto",
+    metric: Metric = None,
+    trim: Trim = None,
+    covariance: Covariance = None,
+    *,
+    options: Options,
+) -> None:
+    """Compare numbers of clusters, and choose one."""
+    if min_k >= max_k:
+        raise ValueError("--min-k must be below --max-k.")
+    if (covariance is not None) if model == "kmeans" else (metric or trim) is not None:
+        raise ValueError("--metric and --trim are for --model kmeans, and --covariance for gmm.")
+    own = {"metric": metric, "trim": trim, "covariance_type": covariance}
+    _fit(data, options, "choose", range(min_k, max_k + 1), model, criterion, **own)
+
+
+@app.command()
+@shared(without=(*_FITTING, *_PREPARING))
+def predict(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A file written by --save.")],
+    data: Data,
+    *,
+    options: Options,
+) -> None:
+    """Apply a saved model to new rows, prepared as its own were."""
+    from fastcluster_engine.cli.reading import opened
+
+    with opened(data, options, model=model) as reading:
+        from fastcluster_engine.cli import commands
+
+        commands.predict(reading, model)
+
+
+@app.command()
+@shared(without=(*_FITTING, "output", "keep"))
+def evaluate(
+    data: Data,
+    labels: Annotated[
+        str, typer.Option(metavar="COLUMN|FILE", help="The clusters: one label for each row.")
+    ],
+    metric: AnyMetric = "euclidean",
+    *,
+    options: Options,
+) -> None:
+    """Score a clustering, alone or against known classes."""
+    from fastcluster_engine.cli.reading import opened
+
+    with opened(data, options, labels=labels) as reading:
+        from fastcluster_engine.cli import commands
+
+        commands.evaluate(reading, labels, metric)
+
+
+@app.command()
+def info(json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False) -> None:
+    """Show the versions, the processor, and which backends can run."""
+    from fastcluster_engine.cli.info import show
+
+    show(json)
+
+
+@app.command()
+def demo(
+    k: Annotated[int, typer.Option("-k", metavar="N", min=2, max=4096, help="Colours.")] = 64,
+    output: Annotated[
+        Path | None,
+        typer.Option("-o", "--output", metavar="FILE", help="Save the picture, as PNG."),
+    ] = None,
+) -> None:
+    """Reduce two photographs to k colours, in a race with scikit-learn."""
+    from fastcluster_engine.cli.demo import race
+
+    race(k, output)

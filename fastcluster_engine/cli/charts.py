@@ -1,0 +1,166 @@
+"""Charts as inline SVG. Their colours and fonts come from the report's style sheet."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from html import escape
+
+import numpy as np
+
+from fastcluster_engine.cli.wording import figure
+
+_WIDTH = 520
+_LEFT, _RIGHT, _TOP, _BOTTOM = 66, 14, 12, 42
+_PALETTE = (
+    *("#3b74c4", "#ee8a2b", "#3a9e5f", "#d64550", "#8b63c7"),
+    *("#1fa8b8", "#d46fb0", "#9aa32a", "#9c6b4e", "#e2b928"),
+)
+_GREY = "#9aa3ad"
+
+
+@dataclass(frozen=True)
+class _Axis:
+    """A map from values to pixels."""
+
+    low: float
+    high: float
+    start: float
+    end: float
+
+    @classmethod
+    def over(cls, values: np.ndarray, start: float, end: float) -> "_Axis":
+        low, high = float(np.min(values)), float(np.max(values))
+        margin = 0.04 * (high - low) or 0.04 * abs(high) or 1
+        return cls(low - margin, high + margin, start, end)
+
+    def __call__(self, values: np.ndarray | float) -> np.ndarray:
+        share = (np.asarray(values) - self.low) / (self.high - self.low)
+        return np.round(self.start + share * (self.end - self.start), 1)
+
+    def ticks(self, whole: bool = False) -> np.ndarray:
+        rough = (self.high - self.low) / 6
+        steps = 10 ** np.floor(np.log10(rough)) * np.array([1, 2, 5, 10])
+        step = max(steps[steps >= rough][0], whole)
+        return step * np.arange(np.ceil(self.low / step), np.floor(self.high / step) + 1) + 0.0
+
+
+def colour(cluster: int) -> str:
+    """Ten that are easy to tell apart, then hues a golden angle from each other."""
+    if cluster < len(_PALETTE):
+        return _GREY if cluster < 0 else _PALETTE[cluster]
+    return f"hsl({cluster * 137.5 % 360:.0f} 55% {42 + cluster % 3 * 9}%)"
+
+
+def scatter(
+    points: np.ndarray, labels: np.ndarray, names: dict[int, str], titles: Sequence[str]
+) -> str:
+    """Points in the colours of their clusters, with the `names` of some on top."""
+    height = 400
+    x, y = _axes(points[:, 0], points[:, 1], height)
+    marks, size = _frame(x, y, titles), 4 if len(points) > 500 else 7
+    across, down = x(points[:, 0]), y(points[:, 1])
+    for cluster in np.unique(labels):
+        own = labels == cluster
+        dots = "".join(f"M{a} {b}h0" for a, b in zip(across[own], down[own], strict=True))
+        marks.append(
+            f'<path class="dots" stroke="{colour(cluster)}" stroke-width="{size}" d="{dots}"/>'
+        )
+    for cluster, name in names.items():
+        if (own := labels == cluster).any():
+            marks.append(_text(np.median(across[own]), np.median(down[own]) + 4, name, "name"))
+    return _svg(marks, height)
+
+
+def curve(
+    xs: np.ndarray,
+    ys: np.ndarray,
+    titles: Sequence[str],
+    logarithmic: bool = False,
+    chosen: float | None = None,
+) -> str:
+    """A line over whole numbers, with a rule at the `chosen` one."""
+    drawn = np.isfinite(ys) & (ys > 0 if logarithmic else True)
+    if not drawn.any():
+        return ""
+    height, xs, ys = 260, xs[drawn], np.log10(ys[drawn]) if logarithmic else ys[drawn]
+    x, y = _axes(np.append(xs, [] if chosen is None else chosen), ys, height)
+    marks = _frame(x, y, titles, whole=True, logarithmic=logarithmic)
+    if chosen is not None:
+        marks.append(f'<path class="rule" d="M{x(chosen)} {y.start}V{y.end}"/>')
+    places = [f"{a} {b}" for a, b in zip(x(xs), y(ys), strict=True)]
+    marks.append(f'<path class="line" d="M{"L".join(places)}"/>')
+    if len(places) <= 60:
+        marks.append(f'<path class="line points" d="M{"h0M".join(places)}h0"/>')
+    return _svg(marks, height)
+
+
+def bars(clusters: Sequence[int], names: Sequence[str], sizes: Sequence[int]) -> str:
+    """A bar for each cluster's size."""
+    pitch, marks = min(44, 380 // len(sizes)), []
+    for row, (cluster, name, size) in enumerate(zip(clusters, names, sizes, strict=True)):
+        top, length = _TOP + row * pitch, (_WIDTH - 2 * _LEFT - _RIGHT) * size / max(sizes)
+        marks += [
+            _text(_LEFT - 8, top + 0.4 * pitch + 4, name[:9], "end"),
+            f'<rect x="{_LEFT}" y="{top}" width="{length:.1f}" height="{0.8 * pitch:.1f}" rx="2" '
+            f'fill="{colour(cluster)}"/>',
+            _text(_LEFT + length + 6, top + 0.4 * pitch + 4, f"{size:,}", "start"),
+        ]
+    return _svg(marks, 2 * _TOP + pitch * len(sizes))
+
+
+def dendrogram(tree: np.ndarray, sizes: np.ndarray, clusters: np.ndarray) -> str:
+    """A small linkage matrix. Each leaf has its rows, and its cluster or -1 if it spans several."""
+    from scipy.cluster.hierarchy import leaves_list
+
+    height, leaves = 300, len(sizes)
+    x, y = _axes(np.array([0, leaves - 1]), np.append(tree[:, 2], 0), height, bottom=_BOTTOM + 20)
+    marks = _frame(None, y, ("", "height"))
+    across, up, owners = list(x(np.argsort(leaves_list(tree)))), [y(0)] * leaves, list(clusters)
+    for place, size in zip(across, sizes, strict=True):
+        turned = f"translate({place + 4} {y(0) + 6}) rotate(-90)"
+        marks.append(f'<text class="end" transform="{turned}">{size:,}</text>')
+    for left, right, level in zip(*tree[:, :2].T.astype(int), y(tree[:, 2]), strict=True):
+        for child in left, right:
+            middle = (across[left] + across[right]) / 2
+            path = f"M{across[child]:.1f} {up[child]}V{level}H{middle:.1f}"
+            marks.append(f'<path class="branch" stroke="{colour(owners[child])}" d="{path}"/>')
+        across.append(middle)
+        up.append(level)
+        owners.append(owners[left] if owners[left] == owners[right] else -1)
+    marks.append(_text((x.start + x.end) / 2, height - 4, "rows in each branch"))
+    return _svg(marks, height)
+
+
+def _axes(
+    xs: np.ndarray, ys: np.ndarray, height: int, bottom: int = _BOTTOM
+) -> tuple[_Axis, _Axis]:
+    return _Axis.over(xs, _LEFT, _WIDTH - _RIGHT), _Axis.over(ys, height - bottom, _TOP)
+
+
+def _frame(
+    x: _Axis | None, y: _Axis, titles: Sequence[str], whole: bool = False, logarithmic: bool = False
+) -> list[str]:
+    marks = []
+    for tick in y.ticks(whole=logarithmic):
+        marks.append(f'<path class="grid" d="M{_LEFT} {y(tick)}H{_WIDTH - _RIGHT}"/>')
+        label = f"{10**tick:g}" if logarithmic else _tick(tick, y)
+        marks.append(_text(_LEFT - 6, float(y(tick)) + 4, label, "end"))
+    if x is not None:
+        marks += [_text(float(x(t)), y.start + 16, _tick(t, x)) for t in x.ticks(whole)]
+        marks.append(_text((x.start + x.end) / 2, y.start + 36, titles[0]))
+    turned = f"translate(11 {(y.start + y.end) / 2}) rotate(-90)"
+    return [*marks, f'<text transform="{turned}">{escape(titles[1])}</text>']
+
+
+def _tick(value: float, axis: _Axis) -> str:
+    for unit, suffix in (1e9, "G"), (1e6, "M"), (1e3, "k"):
+        if axis.high - axis.low >= 5 * unit and 0 < abs(value) < 1e12:
+            return figure(value / unit) + suffix
+    return figure(value, axis.high - axis.low)
+
+
+def _text(x: float, y: float, text: str, kind: str = "middle") -> str:
+    return f'<text class="{kind}" x="{x:.1f}" y="{y:.1f}">{escape(text)}</text>'
+
+
+def _svg(marks: list[str], height: int) -> str:
+    return f'<svg viewBox="0 0 {_WIDTH} {height}" role="img">{"".join(marks)}</svg>'

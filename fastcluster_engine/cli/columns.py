@@ -1,0 +1,247 @@
+"""Telling features from ids, dates and text, and saying why."""
+
+import logging
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import compute
+
+from fastcluster_engine.cli.options import Options
+from fastcluster_engine.cli.tables.numbers import Readings, Spelling, currency_of, read_each_way
+from fastcluster_engine.cli.tables.table import Table, listed
+from fastcluster_engine.cli.tables.text import TextFile
+
+log = logging.getLogger(__name__)
+
+NUMBER, LIST, ID, CODE, DATE, TEXT = "number", "list", "id", "code", "date", "text"
+FLAG, EMPTY, NESTED, RESULT = "true or false", "empty", "nested", "an earlier result"
+
+# These match a name as lower-case words with spaces between them.
+_ID = re.compile(
+    r"(.* )?(id|uuid|guid)|id .*|unnamed 0|(index )?level 0|row ?names?"
+    r"|(user|customer|client|order|product|item|row|account|record|session|employee|patient)id"
+)
+_ID_IF_DISTINCT = re.compile(r"(.* )?(no|nr|num|number|key|idx)|index|row|#|")
+_CODE = re.compile(r"(.* )?(zip|(zip|post|postal|area) ?code|phone( number)?|sku|ean|isbn|fips)")
+_DATE = re.compile(r"(.* )?(date|datetime|timestamp|(created|updated) at)")
+_CLASSES = re.compile(r"(true )?(label|class|target|cluster|truth)")
+
+_DATE_CELL = r"^\s*\d{1,4}([-/.]\d{1,2}[-/.]| [A-Za-z]{3,9} )\d{2,4}([ T].*)?$"
+_PADDED_CELL = r"^\s*0\d{2,}\s*$"
+_FIRST_SERIAL_DATE = 20_000
+"""1954 in a spreadsheet's count of days. Every other way to number a date gives more."""
+_COUNTED = 20
+"""So many whole numbers in a row are a row number."""
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What each column is for."""
+
+    features: list[str]
+    categorical: list[str]
+    left_out: dict[str, str]
+    """The reason for each column that is not a feature."""
+    identifying: list[str]
+    """What a table of results carries by default."""
+
+
+def is_text(kind: pa.DataType) -> bool:
+    if pa.types.is_dictionary(kind):
+        return is_text(kind.value_type)
+    return pa.types.is_string(kind) or pa.types.is_large_string(kind) or kind == pa.string_view()
+
+
+def named_columns(table: Table, given: Sequence[str] | None, option: str) -> list[str]:
+    """The columns of an option, which lists them with commas or is repeated."""
+    pieces = (
+        p for text in given or () for p in ([text] if text in table.names else text.split(","))
+    )
+    return list(dict.fromkeys(table.find(piece, option) for piece in pieces if piece))
+
+
+def select(table: Table, options: Options, reserved: dict[str, str]) -> Selection:
+    """The columns that the options name, or else the numbers. `reserved` ones have other uses."""
+    kinds = kinds_of(table)
+    categorical = named_columns(table, options.categorical, "--categorical")
+    excluded = dict.fromkeys(named_columns(table, options.exclude, "--exclude"), "--exclude")
+    named = named_columns(table, options.columns, "--columns")
+    for name in (name for name in (*named, *categorical) if name in reserved):
+        raise ValueError(f"column {name!r} cannot be both a feature and {reserved[name]}.")
+    barred = excluded | reserved
+    lists, numbers = (
+        [n for n in kinds if kinds[n] == k and n not in barred] for k in (LIST, NUMBER)
+    )
+    features = [
+        n for n in dict.fromkeys([*(named or lists or numbers), *categorical]) if n not in barred
+    ]
+    _refuse_unusable(table, features, categorical, kinds)
+    spare = "not in --columns" if named else "beside the list"
+    used = set(features)
+    left_out = {
+        name: barred.get(name) or (spare if kind in (NUMBER, LIST) else kind)
+        for name, kind in kinds.items()
+        if name not in used
+    }
+    if not features:
+        found = ", ".join(f"{name!r} ({why})" for name, why in list(left_out.items())[:12])
+        raise ValueError(
+            f"{table.title} has no column of numbers to use, only {found}: see --columns and "
+            "--categorical."
+        )
+    if not named and table.named:
+        _warn_of_doubtful(table, [name for name in features if name not in categorical])
+    return Selection(features, categorical, left_out, identifying(kinds))
+
+
+def identifying(kinds: dict[str, str]) -> list[str]:
+    """The ids, or else the first column of text."""
+    ids, words, dates = (
+        [name for name, kind in kinds.items() if kind in wanted]
+        for wanted in ((ID,), (TEXT, CODE), (DATE,))
+    )
+    return ids or (words or dates)[:1]
+
+
+def kinds_of(table: Table) -> dict[str, str]:
+    """What each column holds."""
+    kinds = {field.name: _kind(table, field) for field in table.schema}
+    for name in (table.schema.pandas_metadata or {}).get("index_columns", ()):
+        if isinstance(name, str) and name in kinds:
+            kinds[name] = ID
+    if table.names[-2:] in (["cluster", "distance"], ["cluster", "probability"]):
+        kinds |= dict.fromkeys(table.names[-2:], RESULT)
+    return kinds
+
+
+def spellings_of(table: Table, names: Sequence[str], options: Options) -> dict[str, Spelling]:
+    """How each of these columns that is stored as text writes its numbers."""
+    cells = {
+        n: table.samples[n].cast(pa.string()) for n in names if is_text(table.schema.field(n).type)
+    }
+    readings = {name: read_each_way(sample) for name, sample in cells.items()}
+    shown = {reading.decimal for reading in readings.values()} - {None}
+    given = options.decimal and {"point": ".", "comma": ","}[options.decimal]
+    agreed = shown.pop() if len(shown) == 1 else None
+    return {
+        name: Spelling(
+            given or reading.decimal or agreed or _usual_mark(table, name, cells[name], reading),
+            currency_of(cells[name]),
+        )
+        for name, reading in readings.items()
+    }
+
+
+def _usual_mark(table: Table, name: str, cells: pa.Array, readings: Readings) -> str:
+    """A point, where no cell settles the matter, unless 1.234 could as well be 1234."""
+    file = table.files[0]
+    separator = file.layout.separator if isinstance(file, TextFile) else None
+    doubtful = "[.,]" if separator == ";" else ","
+    marked = readings.number & np.asarray(compute.match_substring_regex(cells, doubtful))
+    if marked.any():
+        cell = cells[int(marked.argmax())].as_py()
+        if separator != ",":
+            raise ValueError(
+                f"{cell!r} in column {name!r} of {table.title} can be read in two ways: pass "
+                "--decimal point or --decimal comma."
+            )
+        log.info("read the comma of %r in column %r as thousands (see --decimal).", cell, name)
+    return "."
+
+
+def _words(name: str) -> str:
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
+    return " ".join(re.findall(r"[^\W_]+|#", spaced.lower()))
+
+
+def _kind(table: Table, field: pa.Field) -> str:
+    kind, types = field.type, pa.types
+    if types.is_nested(kind):
+        plain = types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind)
+        return LIST if plain and _is_number(kind.value_type) else NESTED
+    if (cells := table.samples.get(field.name)) is None:
+        return NUMBER  # A matrix holds nothing else.
+    words = _words(field.name) if table.named else "?"
+    if not len(cells):
+        return EMPTY
+    if _is_number(kind):
+        if types.is_floating(kind):
+            cells = cells.cast(pa.float64())
+        return _kind_of_numbers(table, field.name, words, cells.cast(pa.string()))
+    if types.is_temporal(kind) or types.is_boolean(kind):
+        return FLAG if types.is_boolean(kind) else DATE
+    if is_text(kind):
+        cells = compute.utf8_trim_whitespace(cells.cast(pa.string()))
+        readings = read_each_way(cells)
+        if readings.mostly_numbers:
+            return _kind_of_numbers(table, field.name, words, cells.filter(readings.number))
+        if not readings.filled.any():
+            return EMPTY
+        if _share(cells, "(?i)^(true|false)$") == 1:
+            return FLAG
+        if _share(cells, _DATE_CELL) > 0.5:
+            return DATE
+    return ID if _ID.fullmatch(words) else TEXT
+
+
+def _kind_of_numbers(table: Table, name: str, words: str, cells: pa.Array) -> str:
+    """Whole numbers may be names rather than amounts."""
+    if _share(cells, r"^[+-]?\d+(\.0*)?$|^\d(\.\d+)?e\+\d+$") < 1:
+        return NUMBER
+    values = np.asarray(cells.cast(pa.float64()))
+    distinct = len(compute.unique(cells)) == len(cells)
+    counts_rows = name == table.names[0] and len(table.names) > 1 and _counts(values)
+    if _ID.fullmatch(words) or counts_rows or (distinct and _ID_IF_DISTINCT.fullmatch(words)):
+        return ID
+    if _CODE.fullmatch(words):
+        return CODE
+    if _share(cells, _PADDED_CELL):
+        return ID if distinct else CODE
+    return DATE if _DATE.fullmatch(words) and values.min() >= _FIRST_SERIAL_DATE else NUMBER
+
+
+def _counts(values: np.ndarray) -> bool:
+    steps = np.diff(values)
+    ones = np.array_equal(steps[: _COUNTED - 1], np.ones(_COUNTED - 1))
+    return ones and values[0] in (0, 1) and bool((steps > 0).all())
+
+
+def _is_number(kind: pa.DataType) -> bool:
+    return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+
+
+def _share(cells: pa.Array, pattern: str) -> float:
+    return float(np.mean(compute.match_substring_regex(cells, pattern)))
+
+
+def _refuse_unusable(
+    table: Table, features: list[str], categorical: list[str], kinds: dict[str, str]
+) -> None:
+    if len(features) > 1 and (lists := [name for name in features if kinds[name] == LIST]):
+        raise ValueError(
+            f"a column of lists cannot be used with other columns: name one of {listed(lists)} "
+            "alone in --columns."
+        )
+    for name in features:
+        kind = kinds[name]
+        if kind == NESTED or (kind == LIST and name in categorical):
+            raise ValueError(f"column {name!r} has the type {table.schema.field(name).type}.")
+        stored_as_text = is_text(table.schema.field(name).type)
+        if name not in categorical and (kind == TEXT or (kind == FLAG and stored_as_text)):
+            raise ValueError(f"column {name!r} holds text, so it can only be --categorical.")
+        if name not in categorical and pa.types.is_temporal(table.schema.field(name).type):
+            raise ValueError(f"column {name!r} holds dates or times, not numbers.")
+
+
+def _warn_of_doubtful(table: Table, features: list[str]) -> None:
+    for name in features:
+        if _CLASSES.fullmatch(_words(name)):
+            log.warning("column %r is used as a feature: for classes, pass it as --truth.", name)
+        elif len(cells := table.samples.get(name, ())) >= _COUNTED:
+            text = cells[:_COUNTED].to_pylist()
+            whole = all(str(cell).strip().isdecimal() for cell in text)
+            if whole and (np.diff([float(cell) for cell in text]) > 0).all():
+                log.warning("column %r only ever rises: if it is an id, --exclude it.", name)

@@ -1,0 +1,204 @@
+"""The second half of every command: fit or load a model, apply it, and write the results."""
+
+import logging
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from fastcluster_engine.atomic import replacing
+from fastcluster_engine.cli import fitting, outputs, rows, saved, summary, wording
+from fastcluster_engine.cli.dataset import Dataset
+from fastcluster_engine.cli.fitting import Fitted, Job
+from fastcluster_engine.cli.labelling import label
+from fastcluster_engine.cli.options import Options
+from fastcluster_engine.cli.reading import Opened
+from fastcluster_engine.cli.summary import Summary
+from fastcluster_engine.cli.tables.opening import open_table
+
+log = logging.getLogger(__name__)
+
+_SILHOUETTE_ROWS = 50_000
+"""The most whose pairs `evaluate` compares, which takes about a second."""
+
+
+@dataclass(frozen=True)
+class _Result:
+    """What a command has to write."""
+
+    facts: Summary
+    fitted: Fitted | None = None
+    labels: np.ndarray | None = None
+    per_row: Iterable[pa.Table] = ()
+    """The columns of -o for the kept rows."""
+    centres: Callable[[], pa.Table] = pa.Table
+
+
+def fit(run: Opened, method: Callable[[Job], Fitted]) -> None:
+    """Fit a model by `method`, and apply it to every row."""
+    options, resumed = run.options, None
+    if options.init is None:
+        assert run.data is not None
+        data = fitting.projected(Job(run.data, run.voice))
+    else:
+        old = saved.load_model(options.init)
+        data, resumed = saved.dataset_for(run.table, old.recipe, run.reserved, options), old.model
+        saved.refuse_other_features(data)
+    summary.warn_of_dominant_column(data)
+    sampled = (options.fit_sample or len(data.raw)) < len(data.raw)
+    with _naming_zero_rows(data):
+        fitted = method(Job(data, run.voice, resumed))
+        result = _applied(run, data, fitted, trained=not sampled)
+    facts = summary.of_fit(fitted) | ({"fitted_rows": options.fit_sample} if sampled else {})
+    _finish(run, data, replace(result, facts=result.facts | facts))
+
+
+def predict(run: Opened, path: Path) -> None:
+    """Apply a saved model to every row."""
+    old = saved.load_model(path)
+    data = saved.dataset_for(run.table, old.recipe, run.reserved, run.options)
+    old.model.set_params(**fitting.placement(run.options))
+    with _naming_zero_rows(data):
+        result = _applied(run, data, Fitted(old.model, centres=old.centers), trained=False)
+    _finish(run, data, result)
+
+
+def evaluate(run: Opened, source: str, metric: str) -> None:
+    """Judge the labels in a column or a file."""
+    assert run.data is not None
+    data = fitting.projected(Job(run.data, run.voice))
+    cells = run.table.column(run.labels) if run.labels else _labels_in(source, run.table.count)
+    names, codes = summary.codes_of(cells)
+    if "-1" in names:  # Trimmed rows, or noise.
+        place = names.index("-1")
+        codes, _ = np.where(codes == place, -1, codes - (codes > place)), names.pop(place)
+    if not (judged := codes[data.kept] >= 0).any():
+        raise ValueError(f"{source} has no labels.")
+    if not judged.all():
+        log.info("left out %d rows whose label is empty or -1.", (~judged).sum())
+        data = replace(data, raw=rows.chosen(data.raw, judged), kept=data.kept & (codes >= 0))
+    summary.warn_of_dominant_column(data)
+    run.voice.stage("Scoring")
+    labels = codes[data.kept]
+    if len(labels) > _SILHOUETTE_ROWS:
+        log.info("the silhouette is that of a sample of %s rows.", f"{_SILHOUETTE_ROWS:,}")
+    facts = {"method": source, **summary.of_clusters(data, labels, names)}
+    with _naming_zero_rows(data):
+        facts |= summary.scores(data, data.X, labels, metric, _SILHOUETTE_ROWS)
+    _finish(run, data, _Result(facts, labels=labels))
+
+
+def _labels_in(path: str, count: int) -> Any:
+    if outputs.is_matrix(Path(path)):
+        if (array := np.load(path).squeeze()).ndim != 1:
+            raise ValueError(
+                f"{path} must hold one label for each row, not the shape {array.shape}."
+            )
+        cells = pa.chunked_array([array])
+    else:
+        table = open_table([path], Options(), keep_blank=True)
+        only = len(table.names) == 1
+        cells = table.column(table.names[0] if only else table.find("cluster", "--labels"))
+    if len(cells) != count:
+        raise ValueError(f"{path} has {len(cells):,} labels, but the data has {count:,} rows.")
+    return cells
+
+
+@contextmanager
+def _naming_zero_rows(data: Dataset) -> Iterator[None]:
+    """The engine would number such a row among those kept, from 0."""
+    try:
+        yield
+    except ValueError as error:
+        for span, block in rows.blocks(data.X) if "cosine" in str(error) else ():
+            for row in np.flatnonzero(~block.any(axis=1)):
+                place = data.place(span.start + row)
+                raise ValueError(f"{place} is all zeros, so it has no cosine distance.") from None
+        raise
+
+
+def _method(model: Any) -> str:
+    if hasattr(model, "components_"):
+        return "PCA"
+    if hasattr(model, "covariance_type"):
+        return f"Gaussian mixture ({model.covariance_type})"
+    metric = "" if model.metric == "euclidean" else f", {model.metric}"
+    if hasattr(model, "cluster_centers_"):
+        return f"k-means{metric}"
+    return f"Hierarchy ({getattr(model, 'linkage', None) or model.method}{metric})"
+
+
+def _applied(run: Opened, data: Dataset, fitted: Fitted, trained: bool) -> _Result:
+    model, options, features = fitted.model, run.options, data.recipe.names
+    facts = {"method": _method(model)}
+    if hasattr(model, "components_"):
+        if run.truth is not None:
+            raise ValueError("--truth needs a model that clusters, not a PCA.")
+        names = [f"pc{number + 1}" for number in range(model.n_components_)]
+        lead = {} if outputs.is_matrix(options.centers) else {"component": names}
+        return _Result(
+            facts | summary.of_components(data, model),
+            fitted,
+            per_row=(
+                outputs.table_of({}, names, model.transform(b)) for _, b in rows.blocks(data.X)
+            ),
+            centres=lambda: outputs.table_of(lead, features, model.components_),
+        )
+    run.voice.stage("Labelling")
+    found = label(model, data, fitted.centres, trained)
+    if hasattr(model, "training_rows_"):
+        fitted = replace(fitted, centres=found.centres)
+    columns = {"cluster": found.labels, found.measure: found.values}
+    per_row = pa.table(columns).select([0] if outputs.is_matrix(options.output) else [0, 1])
+    numbers = {} if outputs.is_matrix(options.centers) else {"cluster": range(len(found.centres))}
+    return _Result(
+        facts | summary.of_labelling(data, model, found),
+        fitted,
+        found.labels,
+        [per_row],
+        lambda: outputs.table_of(numbers, features, data.recipe.undo(found.centres)),
+    )
+
+
+def _finish(run: Opened, data: Dataset, result: _Result) -> None:
+    """Write every file, or none of them, and print the summary."""
+    options, fitted = run.options, result.fitted
+    paths = [options.output, options.centers, options.report, options.save]
+    facts = summary.of_data(data) | result.facts
+    if run.truth is not None and result.labels is not None:
+        facts |= summary.against_truth(data, run.truth, result.labels)
+    facts["written"] = [str(path) for path in paths if path not in (None, outputs.STDOUT)]
+    if fitted is not None and not any(paths):
+        log.info("nothing was written: -o FILE writes the result for each row.")
+    run.voice.stage("Writing")
+    piped = options.output == outputs.STDOUT
+    with ExitStack() as drafts:
+        if options.output is not None:
+            ids = [] if outputs.is_matrix(options.output) else data.selection.identifying
+            tables = outputs.by_input_row(
+                data, ids if run.keep is None else run.keep, result.per_row
+            )
+            if piped:
+                run.voice.pause()
+            file = sys.stdout.buffer if piped else drafts.enter_context(replacing(options.output))
+            outputs.write_table(file, options.output, tables, data.table.count)
+        if options.centers is not None:
+            file, centres = drafts.enter_context(replacing(options.centers)), result.centres()
+            outputs.write_table(file, options.centers, [centres], len(centres))
+        facts |= {"notes": run.voice.notes, "seconds": time.monotonic() - run.voice.started}
+        if options.report is not None:
+            from fastcluster_engine.cli.report import report
+
+            page = report(facts, data, fitted, result.labels)
+            drafts.enter_context(replacing(options.report)).write(page.encode(errors="replace"))
+        if options.save is not None and fitted is not None:
+            saved.save_model(fitted.model, data.recipe, options.save, fitted.centres)
+    run.voice.pause()
+    if options.json or not options.quiet:
+        wording.print_summary(facts, sys.stderr if piped else sys.stdout, options.json)

@@ -1,0 +1,103 @@
+"""Notes, warnings and progress, all on standard error."""
+
+import logging
+import sys
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
+
+log = logging.getLogger(__package__)
+
+_LOGGED_EVERY = 10.0
+"""Seconds between lines of progress where there is no terminal."""
+
+
+def printable(text: str) -> str:
+    """Text from a user's file, with anything that a terminal would obey spelled out."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def say(kind: str, message: str) -> None:
+    print(f"{kind}: {printable(message)}", file=sys.stderr)
+
+
+class Voice(logging.Handler):
+    """Says each note and warning once and keeps it for the summary, and shows progress."""
+
+    def __init__(self, quiet: bool) -> None:
+        super().__init__()
+        self.notes: list[str] = []
+        self.started = self._logged = time.monotonic()
+        self._quiet = quiet
+        self._bar: Any = None
+
+    def emit(self, record: logging.LogRecord) -> None:
+        message, warning = record.getMessage(), record.levelno >= logging.WARNING
+        if message not in self.notes:
+            self.notes.append(message)
+            if warning or not self._quiet:
+                say("warning" if warning else "note", message)
+
+    def stage(self, title: str) -> None:
+        """Begin work of unknown length."""
+        self._show(title, None, 0, "")
+
+    def advance(self, title: str, done: int, most: int, seconds_each: float) -> None:
+        """Show that `done` of at most `most` iterations are over."""
+        left = timedelta(seconds=round(max(0, most - done) * seconds_each))
+        self._show(title, most, done, f"at most {left} left")
+
+    @contextmanager
+    def speaking(self) -> Iterator["Voice"]:
+        log.addHandler(self)
+        log.setLevel(logging.INFO)
+        log.propagate = False
+        try:
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_, **__: log.warning("%s", message)
+                yield self
+        finally:
+            self.pause()
+            log.removeHandler(self)
+
+    def pause(self) -> None:
+        """Clear the bar, so that results can be printed."""
+        if self._bar is not None:
+            self._bar.stop()
+            self._bar = None
+
+    def _show(self, title: str, most: int | None, done: int, left: str) -> None:
+        if self._quiet:
+            return
+        if not sys.stderr.isatty():
+            if time.monotonic() - self._logged >= _LOGGED_EVERY:
+                self._logged = time.monotonic()
+                say("progress", ", ".join(filter(None, (title, left))))
+            return
+        self._bar = self._bar or _started_bar()
+        for task in self._bar.task_ids:
+            if (self._bar.tasks[0].total is None) == (most is None):
+                self._bar.update(task, description=printable(title), completed=done, left=left)
+                return
+            self._bar.remove_task(task)
+        self._bar.add_task(printable(title), total=most, completed=done, left=left)
+
+
+def _started_bar() -> Any:
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+    bar = Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(24),
+        TimeElapsedColumn(),
+        TextColumn("{task.fields[left]}"),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+    )
+    bar.start()
+    return bar

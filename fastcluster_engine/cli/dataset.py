@@ -1,0 +1,149 @@
+"""A table's usable rows, before and after their preparation."""
+
+import logging
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from fastcluster_engine.cli import columns, features, rows
+from fastcluster_engine.cli.columns import Selection
+from fastcluster_engine.cli.options import Options
+from fastcluster_engine.cli.rows import Rows
+from fastcluster_engine.cli.tables.numbers import Spelling
+from fastcluster_engine.cli.tables.table import Table, counted
+from fastcluster_engine.cli.tables.totals import totals_rows
+from fastcluster_engine.recipe import Recipe
+
+log = logging.getLogger(__name__)
+
+SAMPLE_ROWS = 5000
+"""Enough for scores to two decimals, and for a scatter plot."""
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """The rows of `table` that are `kept`."""
+
+    table: Table
+    selection: Selection
+    spellings: dict[str, Spelling]
+    recipe: Recipe
+    raw: Rows
+    """Their features in the original units, with NaN where `recipe` fills one in."""
+    kept: np.ndarray
+    options: Options
+
+    @cached_property
+    def X(self) -> Rows:
+        """The rows that a model sees."""
+        if not self.recipe.changes_rows:
+            return self.raw
+        return rows.settled(rows.changed(self.raw, self.recipe.apply), self.options.memory)
+
+    @cached_property
+    def sampled(self) -> np.ndarray:
+        """The numbers of the rows that stand for all in scores and pictures."""
+        return self.random_rows(SAMPLE_ROWS)
+
+    @cached_property
+    def sample(self) -> np.ndarray:
+        """Those rows in the original units."""
+        return self.recipe.filled(rows.take(self.raw, self.sampled).astype(np.float64))
+
+    def random_rows(self, most: int) -> np.ndarray:
+        count, rng = len(self.raw), np.random.default_rng(self.options.seed)
+        return np.sort(rng.choice(count, min(most, count), replace=False))
+
+    def place(self, row: int) -> str:
+        return self.table.place(int(np.flatnonzero(self.kept)[row]))
+
+
+def read_dataset(table: Table, selection: Selection, recipe: Recipe, options: Options) -> Dataset:
+    """Read the features, and treat empty cells as `options` or else `recipe` says."""
+    numbers = [name for name in recipe.columns if name not in recipe.categories]
+    spellings = columns.spellings_of(table, numbers, options)
+    totals = totals_rows(table, spellings)
+    raw = features.read_features(table, recipe, spellings, totals, options.memory)
+    recipe = replace(recipe, missing=options.missing or recipe.missing)
+    kept = np.ones(table.count, bool)
+    kept[totals] = False
+    gaps = _rows_with_gaps(table, recipe, raw, kept)
+    if count := int(gaps.sum()):
+        verb = "dropped" if recipe.missing == "drop" else "filled in"
+        first = table.place(int(gaps.argmax()))
+        log.info(
+            "%s %s with an empty cell, the first being %s.", verb, counted(count, "row"), first
+        )
+    if recipe.missing == "drop":
+        kept &= ~gaps
+    if not kept.any():
+        raise ValueError(f"every row of {table.title} has an empty cell: see --exclude.")
+    return Dataset(table, selection, spellings, recipe, rows.chosen(raw, kept), kept, options)
+
+
+def with_fills_and_scales(data: Dataset) -> Dataset:
+    """The dataset with the medians, means and deviations that its options ask for."""
+    recipe = data.recipe
+    if recipe.missing == "median":
+        recipe = replace(recipe, fills=_medians(data))
+    if data.options.standardize:
+        means, deviations = _moments(data.raw, recipe)
+        plain = recipe.indicators
+        recipe = replace(
+            recipe,
+            offsets=np.where(plain, 0, means),
+            scales=np.where(plain | (deviations == 0), 1, deviations),
+        )
+    return replace(data, recipe=recipe)
+
+
+def _rows_with_gaps(table: Table, recipe: Recipe, raw: Rows, kept: np.ndarray) -> np.ndarray:
+    gaps = np.zeros(len(raw), bool)
+    for span, block in rows.blocks(raw) if raw.dtype.kind == "f" else ():
+        if (finite := np.isfinite(block)).all():
+            continue
+        bad = ~finite & kept[span, None]
+        gaps[span] = bad.any(axis=1)
+        refused = bad if recipe.missing == "error" else np.isinf(block)
+        if refused.any():
+            row, feature = map(int, np.unravel_index(refused.argmax(), refused.shape))
+            place, column = table.place(span.start + row), list(recipe.features())[feature][0]
+            if np.isinf(block[row, feature]):
+                raise ValueError(f"{place} has an infinite value in column {column!r}.")
+            raise ValueError(
+                f"{place} has no value in column {column!r}: pass --missing drop or --missing "
+                "median, or --exclude the column."
+            )
+    return gaps
+
+
+def _medians(data: Dataset) -> np.ndarray:
+    """Each feature's median; for a category, whether it is the commonest."""
+    (count, width), recipe = data.raw.shape, data.recipe
+    fills, owners = np.empty(width), np.array([column for column, _ in recipe.features()])
+    step, indicators = max(1, data.options.memory // (16 * count)), recipe.indicators
+    for first in range(0, width, step):
+        some = np.empty((min(step, width - first), count))
+        for span, block in rows.blocks(data.raw):
+            some[:, span] = block[:, first : first + step].T
+        for feature, values in enumerate(some, first):
+            if not len(values := values[~np.isnan(values)]):
+                raise ValueError(f"column {str(owners[feature])!r} has no values to fill in from.")
+            fills[feature] = values.sum() if indicators[feature] else np.median(values)
+    for column in recipe.categories:
+        counts = fills[owners == column]
+        fills[owners == column] = np.arange(len(counts)) == counts.argmax()
+    return fills
+
+
+def _moments(raw: Rows, recipe: Recipe) -> tuple[np.ndarray, np.ndarray]:
+    """Each feature's mean and standard deviation, summed about the first row for precision."""
+    origin = recipe.filled(rows.take(raw, np.zeros(1, int)).astype(np.float64))[0]
+    sums, squares = np.zeros((2, len(origin)))
+    for _, block in rows.blocks(raw):
+        shifted = recipe.filled(block) - origin
+        sums += np.einsum("ij->j", shifted)
+        squares += np.einsum("ij,ij->j", shifted, shifted)
+    shift = sums / len(raw)
+    return origin + shift, np.sqrt(np.maximum(squares / len(raw) - shift**2, 0))

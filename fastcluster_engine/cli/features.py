@@ -1,0 +1,134 @@
+"""Reading a table's features as numbers."""
+
+import logging
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from fastcluster_engine.blocks.files.scan import scan
+from fastcluster_engine.blocks.stream import Stream, read_ahead
+from fastcluster_engine.cli import rows
+from fastcluster_engine.cli.columns import Selection
+from fastcluster_engine.cli.rows import Rows
+from fastcluster_engine.cli.tables.numbers import BadCellError, Spelling, parse
+from fastcluster_engine.cli.tables.table import Table, counted, listed
+from fastcluster_engine.cli.tables.text import TextFile
+from fastcluster_engine.kernels.cpu.pool import default_threads
+from fastcluster_engine.recipe import Recipe, categories_of
+
+log = logging.getLogger(__name__)
+
+_MOST_CATEGORIES = 1000
+"""Each is a feature. A column with more is an id or free text."""
+
+
+def recipe_for(table: Table, selection: Selection) -> Recipe:
+    """How to encode the selected columns."""
+    names = selection.features
+    if pa.types.is_nested(table.schema.field(names[0]).type):
+        return Recipe(names, list_width=scan(table.paths, names).shape[1])
+    categories = {name: _categories(table, name) for name in selection.categorical if name in names}
+    return Recipe(names, None if table.named else len(table.names), categories=categories)
+
+
+def warn_of_new_categories(table: Table, recipe: Recipe) -> None:
+    for name, known in recipe.categories.items():
+        if new := sorted(_values(table, name) - set(known)):
+            message = "column %r has values that the model has not seen, and ignores: %s."
+            log.warning(message, name, listed(new, 5))
+
+
+def read_features(
+    table: Table, recipe: Recipe, spellings: Mapping[str, Spelling], totals: list[int], memory: int
+) -> Rows:
+    """Every row's features, with NaN for an empty cell and in the rows of `totals`."""
+    if not (spellings or recipe.categories):
+        return rows.settled(_scanned(table, recipe), memory)
+
+    def encode(first: int, batch: pa.Table) -> Iterator[np.ndarray]:
+        if skipped := [row - first for row in totals if first <= row < first + len(batch)]:
+            numbers = np.arange(len(batch))
+            batch = batch.take(pa.array(numbers, mask=np.isin(numbers, skipped)))
+        yield recipe.encode(parsed(table, batch, first, spellings))
+
+    def read() -> Iterator[np.ndarray]:
+        batches = table.batches(recipe.columns)
+        return read_ahead((partial(encode, *batch) for batch in batches), default_threads())
+
+    stream = Stream.of(read, (table.count, len(recipe.names)), np.float64)
+    if isinstance(table.files[0], TextFile) and not rows.fits(stream, memory):
+        return _spilled(stream)
+    return rows.settled(stream, memory)
+
+
+def parsed(
+    table: Table, batch: pa.Table, first: int, spellings: Mapping[str, Spelling]
+) -> pa.Table:
+    """The batch with numbers in place of the text of these columns."""
+    columns = dict(zip(batch.column_names, batch.columns, strict=True))
+    for name in filter(spellings.__contains__, batch.column_names):
+        try:
+            columns[name] = parse(columns[name].cast(pa.string()), spellings[name])
+        except BadCellError as error:
+            row, cell = first + error.index, columns[name][error.index].as_py()
+            advice = "mend or empty the cell, or --exclude the column"
+            advice = (
+                f"delete a second header or a row of units, or {advice}" if row == 0 else advice
+            )
+            raise ValueError(
+                f"{table.place(row)} has {cell[:60]!r} in column {name!r}, which is not a number "
+                f"like the rest: {advice}."
+            ) from None
+    return pa.table(columns)
+
+
+def _scanned(table: Table, recipe: Recipe) -> Stream:
+    if table.named:
+        stream = scan(table.paths, recipe.columns)
+        if recipe.list_width not in (None, stream.shape[1]):
+            raise ValueError(
+                f"{table.title} has lists of {counted(stream.shape[1], 'value')}, but the model "
+                f"was fitted on {recipe.list_width}."
+            )
+        # Whole numbers become floats in a block that has an empty cell.
+        dtype = stream.dtype if stream.dtype.kind == "f" else np.dtype(np.float64)
+        return replace(stream, dtype=dtype, columns=None)
+    every = recipe.columns == table.names
+    stream = scan(table.paths, None if every else list(map(int, recipe.columns)))
+    return replace(stream, dtype=stream.dtype.newbyteorder("="))
+
+
+def _spilled(stream: Stream) -> Stream:
+    """The rows in a nameless temporary file, so that text is not parsed on every pass."""
+    with tempfile.TemporaryFile() as file:
+        for _, block in rows.blocks(stream):
+            file.write(np.ascontiguousarray(block).data)
+        file.flush()
+        return rows.streamed(np.asarray(np.memmap(file, stream.dtype, "r", shape=stream.shape)))
+
+
+def _values(table: Table, name: str) -> set[str]:
+    values: set[str] = set()
+    for _, batch in table.batches([name]):
+        values.update(filter(None, categories_of(batch[name])[0]))
+        if len(values) > _MOST_CATEGORIES:
+            break
+    return values
+
+
+def _categories(table: Table, name: str) -> list[str]:
+    values = sorted(_values(table, name))
+    if not 0 < len(values) <= _MOST_CATEGORIES:
+        found = f"more than {_MOST_CATEGORIES:,}" if values else "no"
+        raise ValueError(
+            f"column {name!r} has {found} different values, so it is not --categorical."
+        )
+    seen: dict[str, str] = {}
+    for value in values:
+        if (twin := seen.setdefault(value.casefold().rstrip("."), value)) != value:
+            log.warning("%r and %r are different categories in column %r.", twin, value, name)
+    return values

@@ -1,0 +1,232 @@
+"""Fitting each kind of model as the options say, with progress and checkpoints."""
+
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+import fastcluster_engine as engine
+from fastcluster_engine.blocks.stream import Stream
+from fastcluster_engine.cli import rows
+from fastcluster_engine.cli.console import Voice
+from fastcluster_engine.cli.dataset import Dataset
+from fastcluster_engine.cli.options import Options
+from fastcluster_engine.cli.rows import Rows
+from fastcluster_engine.cli.saved import save_model
+
+log = logging.getLogger(__name__)
+
+CHECKPOINT_SECONDS = 5.0
+_CHECKPOINT_SHARE = 0.05
+"""The most of a fit's time that goes on saving it."""
+_DIVISIVE = ("diameter", "diana")
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A model, and what its fit has to show."""
+
+    model: Any
+    history: list[float] = field(default_factory=list)
+    """For each iteration of the first start, the centres' shift or the log-likelihood."""
+    choice: Any = None
+    """What `choose_k` returned."""
+    centres: np.ndarray | None = None
+    """The means of a hierarchy's clusters."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """What a fit is given."""
+
+    data: Dataset
+    voice: Voice
+    resumed: Any = None
+    """The model of --init."""
+
+    @property
+    def options(self) -> Options:
+        return self.data.options
+
+    def training_rows(self) -> Rows:
+        if (most := self.options.fit_sample) is None or most >= len(self.data.raw):
+            return self.data.X
+        return self.data.recipe.apply(rows.take(self.data.raw, self.data.random_rows(most)))
+
+    def given(self, *names: str, **own: Any) -> dict[str, Any]:
+        """Those of these options, and of a command's `own`, that a user set."""
+        settings = {name: getattr(self.options, name) for name in names} | own
+        return {name: value for name, value in settings.items() if value is not None}
+
+
+def placement(options: Options) -> dict[str, Any]:
+    return {"backend": options.backend, "n_threads": options.threads}
+
+
+def kmeans(
+    job: Job, k: int | range | None, metric: str | None, refine: bool, trim: float | None
+) -> Fitted:
+    if isinstance(k, range):
+        return choose(job, k, "kmeans", "auto", metric=metric, trim=trim)
+    settings = job.given("max_iter", "tol", "n_init", metric=metric, trim=trim)
+    if (old := job.resumed) is not None:
+        _require_resumable(job, "cluster_centers_", "k-means", k, metric=metric)
+        k = len(old.cluster_centers_)
+        inherited = {"metric": old.metric, "trim": getattr(old, "trim", 0.0)}
+        settings = inherited | settings | {"init": old.cluster_centers_}
+    model = engine.KMeans(_required(k), refine=refine, **settings)
+
+    def checkpoint(state: Any) -> Any:
+        # It labels every row, since it has no radius yet, but a resumed fit will trim again.
+        untrimmed = engine.KMeans.from_centers(state.centers, metric=model.metric)
+        return untrimmed.set_params(trim=model.trim)
+
+    return _iterate(job, model, model.n_clusters, checkpoint, lambda state: state.shift)
+
+
+def gmm(job: Job, k: int | range | None, covariance: str | None, reg_covar: float | None) -> Fitted:
+    own = {"covariance_type": covariance, "reg_covar": reg_covar}
+    if isinstance(k, range):
+        return choose(job, k, "gmm", "auto", **own)
+    settings, kind = job.given("max_iter", "tol", "n_init", **own), engine.GaussianMixture
+    if (old := job.resumed) is None:
+        model = kind(_required(k), **settings)
+    else:
+        _require_resumable(job, "means_", "a mixture", k, covariance_type=covariance)
+        inherited = {name: getattr(old, name) for name in own}
+        model = kind.from_parameters(
+            old.weights_, old.means_, old.covariances_, **inherited | settings
+        )
+
+    def checkpoint(state: Any) -> Any:
+        inherited = {name: getattr(model, name) for name in own}
+        return kind.from_parameters(state.weights, state.means, state.covariances, **inherited)
+
+    return _iterate(job, model, model.n_components, checkpoint, lambda state: state.lower_bound)
+
+
+def choose(job: Job, ks: range, model: str, criterion: str, **own: Any) -> Fitted:
+    for name in job.given("init", "n_init"):
+        raise ValueError(f"--{name.replace('_', '-')} needs a number for -k, not auto.")
+    job.voice.stage(f"Trying k from {ks[0]} to {ks[-1]}")
+    settings = job.given("max_iter", "tol", **own) | placement(job.options)
+    choice = engine.choose_k(
+        job.training_rows(), ks, model=model, criterion=criterion, rng=job.options.seed, **settings
+    )
+    for note in choice.notes:
+        log.info("%s", note)
+    return Fitted(choice.model, choice=choice)
+
+
+def hierarchy(job: Job, k: int | None, threshold: float | None, method: str, metric: str) -> Fitted:
+    if isinstance(X := job.training_rows(), Stream):
+        raise ValueError(
+            f"a hierarchy needs all rows at once, and these {len(X):,} take more than --memory: "
+            "raise it, or pass --fit-sample."
+        )
+    _require_rows(X, k or 1)
+    settings = {"distance_threshold": threshold, "metric": metric, **placement(job.options)}
+    job.voice.stage(f"Building the tree of {len(X):,} rows")
+    if method in _DIVISIVE:
+        return Fitted(engine.DivisiveClustering(k, method=method, **settings).fit(X))
+    return Fitted(engine.AgglomerativeClustering(k, linkage=method, **settings).fit(X))
+
+
+def pca(job: Job, components: int | float | None, whiten: bool = False) -> Fitted:
+    X = job.training_rows()
+    if (components or 0) > min(X.shape):
+        raise ValueError(
+            f"{len(X):,} rows of {X.shape[1]:,} features have fewer than {components} components."
+        )
+    job.voice.stage("Finding the principal components")
+    settings = {"whiten": whiten, "random_state": job.options.seed, **placement(job.options)}
+    return Fitted(engine.PCA(components, **settings).fit(X))
+
+
+def projected(job: Job) -> Dataset:
+    """The dataset with the projection that --pca asks for."""
+    if job.options.pca is None:
+        return job.data
+    model = pca(job, job.options.pca).model
+    recipe = replace(job.data.recipe, origin=model.mean_, axes=model.components_)
+    share = model.explained_variance_ratio_.sum()
+    log.info("--pca %d keeps %.0f%% of the variance.", job.options.pca, 100 * share)
+    return replace(job.data, recipe=recipe)
+
+
+def _required(k: int | None) -> int:
+    assert k is not None, "A command asks for -k unless it has --init."
+    return k
+
+
+def _require_rows(X: Rows, k: int) -> None:
+    if len(X) < k:
+        raise ValueError(f"-k {k} needs at least {k:,} rows to fit on, and there are {len(X):,}.")
+
+
+def _require_resumable(job: Job, centres: str, kind: str, k: int | None, **given: Any) -> None:
+    old, path = job.resumed, job.options.init
+    if not hasattr(old, centres):
+        raise ValueError(f"{path} holds a {type(old).__name__}, not {kind}.")
+    if k not in (None, count := len(getattr(old, centres))):
+        raise ValueError(f"{path} has {count} clusters, not {k}.")
+    for name, value in given.items():
+        if value not in (None, getattr(old, name)):
+            raise ValueError(f"{path} has the {name} {getattr(old, name)!r}, not {value!r}.")
+
+
+def _iterate(
+    job: Job, model: Any, k: int, checkpoint: Callable[[Any], Any], measure: Callable[[Any], float]
+) -> Fitted:
+    X, options = job.training_rows(), job.options
+    _require_rows(X, k)
+    watch = _Watch(job, model.max_iter, checkpoint, measure)
+    model.set_params(callback=watch, random_state=options.seed, **placement(options))
+    job.voice.stage("Choosing a start" if job.resumed is None else "Resuming")
+    try:
+        model.fit(X)
+    except KeyboardInterrupt:
+        if watch.save():
+            log.warning("saved the unfinished fit: add --init %s to resume it.", options.save)
+        raise
+    if model.n_iter_ == model.max_iter and hasattr(model, "inertia_") and not model.refine:
+        log.info("stopped at --max-iter %d, which may be short of convergence.", model.max_iter)
+    return Fitted(model, watch.history)
+
+
+class _Watch:
+    """A fit's callback. Only the first start is saved as it goes: a later one may be worse."""
+
+    def __init__(
+        self, job: Job, most: int, checkpoint: Callable[[Any], Any], measure: Callable[[Any], float]
+    ) -> None:
+        self.history: list[float] = []
+        self._job, self._most, self._checkpoint, self._measure = job, most, checkpoint, measure
+        self._state: Any = None
+        self._last = time.monotonic()
+        self._due, self._pace = self._last + CHECKPOINT_SECONDS, 0.0
+
+    def __call__(self, state: Any) -> None:
+        now, starts = time.monotonic(), self._job.options.n_init or 1
+        took, self._last = now - self._last, now
+        self._pace = took if state.iteration <= 2 else 0.7 * self._pace + 0.3 * took
+        title = f"Start {state.restart + 1}, iteration" if starts > 1 else "Iteration"
+        done = state.restart * self._most + state.iteration
+        if state.iteration > 1:  # The first one's time includes choosing the start.
+            title = f"{title} {state.iteration}"
+            self._job.voice.advance(title, done, starts * self._most, self._pace)
+        if state.restart == 0:
+            self._state = state
+            self.history.append(self._measure(state))
+        if now >= self._due and self.save():
+            spent = time.monotonic() - now
+            self._due = now + max(CHECKPOINT_SECONDS, spent / _CHECKPOINT_SHARE)
+
+    def save(self) -> bool:
+        if (path := self._job.options.save) is None or self._state is None:
+            return False
+        save_model(self._checkpoint(self._state), self._job.data.recipe, path)
+        return True

@@ -1,0 +1,176 @@
+"""The options that the commands share, each declared once."""
+
+import inspect
+import os
+import re
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, fields
+from functools import wraps
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+_FEATURES, _FIT, _OUTPUT, _TEXT = "Features", "Fit", "Output", "Reading text"
+_MEMORY = 2**31
+"""Beyond this, or a quarter of the machine's memory, rows are streamed."""
+
+
+def _option(panel: str, text: str, *names: str, **settings: Any) -> Any:
+    return typer.Option(*names, help=text, rich_help_panel=panel, **settings)
+
+
+def _names(panel: str, text: str, metavar: str = "A,B") -> Any:
+    return _option(panel, text, metavar=metavar)
+
+
+def _file(text: str, *names: str, panel: str = _OUTPUT) -> Any:
+    return _option(panel, text, *names, metavar="FILE")
+
+
+def _size(text: str | int) -> int:
+    if not (match := re.fullmatch(r"(\d+\.?\d*) ?(?:([KMGT])I?)?B?", str(text).upper())):
+        raise typer.BadParameter(f"{text!r} is not a size such as 500M or 8G.")
+    return int(float(match[1]) * 1024 ** " KMGT".index(match[2] or " "))
+
+
+def _separator(text: str) -> str:
+    if len(text := "\t" if text in ("tab", r"\t") else text) != 1 or not text.isascii():
+        raise typer.BadParameter(f"{text!r} is neither one character nor 'tab'.")
+    return text
+
+
+def _encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except LookupError:
+        raise typer.BadParameter(f"there is no encoding named {name!r}.") from None
+    return name
+
+
+def _default_memory() -> int:
+    if not hasattr(os, "sysconf"):
+        return _MEMORY
+    return min(_MEMORY, os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 4)
+
+
+@dataclass(frozen=True)
+class Options:
+    """Each field is an option of the same name."""
+
+    columns: Annotated[
+        list[str] | None, _names(_FEATURES, "The columns to use. By default, all of the numbers.")
+    ] = None
+    exclude: Annotated[list[str] | None, _names(_FEATURES, "Columns to leave out.")] = None
+    categorical: Annotated[
+        list[str] | None, _names(_FEATURES, "Columns to use as a 0 or 1 for each of their values.")
+    ] = None
+    missing: Annotated[
+        Literal["error", "drop", "median"] | None,
+        _option(_FEATURES, "For an empty cell: stop (the default), drop its row, or fill it in."),
+    ] = None
+    standardize: Annotated[
+        bool, _option(_FEATURES, "Scale each column to mean 0 and variance 1.", "--standardize")
+    ] = False
+    pca: Annotated[
+        int | None,
+        _option(_FEATURES, "Project on the first N principal components.", metavar="N", min=1),
+    ] = None
+
+    max_iter: Annotated[
+        int | None, _option(_FIT, "The most iterations for each start.", metavar="N", min=1)
+    ] = None
+    tol: Annotated[
+        float | None, _option(_FIT, "Stop once an iteration changes less.", metavar="T", min=0)
+    ] = None
+    n_init: Annotated[
+        int | None, _option(_FIT, "Start N times, and keep the best.", metavar="N", min=1)
+    ] = None
+    init: Annotated[Path | None, _file("Resume from this saved model.", panel=_FIT)] = None
+    fit_sample: Annotated[
+        int | None, _option(_FIT, "Fit on N random rows, then label all.", metavar="N", min=1)
+    ] = None
+    seed: Annotated[
+        int, _option(_FIT, "Seeds every random choice.", metavar="N", min=0, max=2**32 - 1)
+    ] = 0
+    backend: Annotated[
+        str, _option(_FIT, "auto, cpu, cuda, cuda:N or reference.", metavar="NAME")
+    ] = "auto"
+    threads: Annotated[
+        int | None, _option(_FIT, "By default, one for each core.", metavar="N", min=1)
+    ] = None
+    memory: Annotated[
+        int,
+        _option(
+            _FIT,
+            "Stream rows that take more than this. By default, 2G at most.",
+            metavar="SIZE",
+            parser=_size,
+            show_default=False,
+        ),
+    ] = _default_memory()
+
+    output: Annotated[
+        Path | None,
+        _file(
+            "The result for each row: .csv, .tsv, .parquet, .npy, or - for CSV.", "-o", "--output"
+        ),
+    ] = None
+    keep: Annotated[
+        list[str] | None, _names(_OUTPUT, "Columns to copy. By default, the ids.", "A,B|all")
+    ] = None
+    centers: Annotated[Path | None, _file("The centres, in the columns' own units.")] = None
+    truth: Annotated[
+        str | None, _option(_OUTPUT, "Known classes to score against.", metavar="COLUMN")
+    ] = None
+    report: Annotated[Path | None, _file("A self-contained HTML report.")] = None
+    save: Annotated[Path | None, _file("The model, also written as a long fit goes.")] = None
+    json: Annotated[bool, _option(_OUTPUT, "Print the summary as JSON.", "--json")] = False
+    quiet: Annotated[
+        bool, _option(_OUTPUT, "Print only warnings, errors and --json.", "--quiet", "-q")
+    ] = False
+
+    separator: Annotated[
+        str | None, _option(_TEXT, "One character, or 'tab'.", metavar="CHAR", parser=_separator)
+    ] = None
+    decimal: Annotated[Literal["point", "comma"] | None, _option(_TEXT, "The decimal mark.")] = None
+    header: Annotated[
+        bool | None,
+        _option(_TEXT, "Whether the first line names the columns.", "--header/--no-header"),
+    ] = None
+    skip_rows: Annotated[
+        int, _option(_TEXT, "Lines to pass over first.", metavar="N", min=0, show_default=False)
+    ] = 0
+    encoding: Annotated[
+        str, _option(_TEXT, "Such as cp1252 or utf-16.", metavar="NAME", parser=_encoding)
+    ] = "utf-8"
+
+
+Command = Callable[..., None]
+
+
+def shared(without: Collection[str] = ()) -> Callable[[Command], Command]:
+    """Give a command the shared options, but for these, as its parameter `options`."""
+    offered = [field for field in fields(Options) if field.name not in without]
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def gathering(**given: Any) -> None:
+            options = Options(**{field.name: given.pop(field.name) for field in offered})
+            command(options=options, **given)
+
+        own = [p for p in inspect.signature(command).parameters.values() if p.name != "options"]
+        added = [
+            inspect.Parameter(
+                field.name,
+                inspect.Parameter.KEYWORD_ONLY,
+                default=field.default,
+                annotation=field.type,
+            )
+            for field in offered
+        ]
+        vars(gathering)["__signature__"] = inspect.Signature([*own, *added])
+        gathering.__annotations__ = {p.name: p.annotation for p in (*own, *added)}
+        return gathering
+
+    return decorate

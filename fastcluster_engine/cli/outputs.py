@@ -1,0 +1,171 @@
+"""Writing tables of results: CSV, TSV, Parquet and .npy."""
+
+import csv
+import io
+import logging
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import compute, parquet
+from pyarrow import csv as arrow_csv
+
+from fastcluster_engine.blocks.stream import read_ahead
+from fastcluster_engine.cli import features
+from fastcluster_engine.cli.columns import is_text
+from fastcluster_engine.cli.dataset import Dataset
+from fastcluster_engine.cli.options import Options
+from fastcluster_engine.cli.tables.numbers import read_each_way
+from fastcluster_engine.kernels.cpu.pool import default_threads
+
+log = logging.getLogger(__name__)
+
+STDOUT = Path("-")
+_SEPARATORS = {".csv": ",", ".tsv": "\t", "": ","}
+_SUFFIXES = (".csv", ".tsv", ".parquet", ".npy")
+_ROWS_AT_ONCE = 2**16
+_FORMULA = r"^\s*[=+\-@]|^[\t\r]"
+
+
+def check_destinations(options: Options, inputs: Iterable[str | Path]) -> None:
+    """Refuse at once what could not be written later, or would destroy another file of the run."""
+    taken = {os.path.realpath(path): "an input" for path in inputs}
+    for name in ("output", "centers", "report", "save"):
+        path, option = getattr(options, name), f"--{name}"
+        if path is None or (name == "output" and path == STDOUT):
+            continue
+        if name in ("output", "centers") and path.suffix.lower() not in _SUFFIXES:
+            raise ValueError(f"{option} must end in .csv, .tsv, .parquet or .npy, unlike {path}.")
+        real = os.path.realpath(path)
+        if real in taken:
+            raise ValueError(f"{option} would overwrite {path}, which is {taken[real]}.")
+        if options.init and name != "save" and real == os.path.realpath(options.init):
+            raise ValueError(f"{option} would overwrite {path}, which is --init.")
+        if path.is_dir() or not os.access(os.path.dirname(real) + os.sep, os.W_OK):
+            why = "it is a folder" if path.is_dir() else "its folder is missing or read-only"
+            raise ValueError(f"{option} cannot write {path}: {why}.")
+        taken[real] = option
+
+
+def is_matrix(path: Path | None) -> bool:
+    return path is not None and path.suffix.lower() == ".npy"
+
+
+def by_input_row(
+    data: Dataset, keep: Sequence[str], results: Iterable[pa.Table]
+) -> Iterator[pa.Table]:
+    """The columns to `keep` beside the `results` of the kept rows, null for other rows."""
+    waiting = iter(results)
+    ready = next(waiting)
+    spans = range(0, data.table.count, _ROWS_AT_ONCE)
+    bare = ((first, pa.table([data.kept[first : first + spans.step]], ["_"])) for first in spans)
+    typed = data.options.output is not None and data.options.output.suffix.lower() == ".parquet"
+    names = [_apart(name, ready.column_names, keep) for name in keep] + ready.column_names
+    for first, batch in data.table.batches(keep) if keep else bare:
+        kept = data.kept[first : first + len(batch)]
+        while len(ready) < (count := int(kept.sum())):
+            ready = pa.concat_tables([ready, next(waiting)])
+        part, ready = ready.slice(0, count), ready.slice(count)
+        if count < len(kept):
+            part = part.take(pa.array(np.cumsum(kept) - 1, mask=~kept))
+        batch = features.parsed(data.table, batch, first, data.spellings) if typed else batch
+        yield pa.table(batch.select(keep).columns + part.columns, names)
+
+
+def _apart(name: str, results: list[str], keep: Sequence[str]) -> str:
+    if name not in results:
+        return name
+    new = f"input_{name}"
+    while new in keep:
+        new = f"input_{new}"
+    log.info("the input's column %r is written as %r.", name, new)
+    return new
+
+
+def write_table(file: BinaryIO, path: Path, tables: Iterable[pa.Table], count: int) -> None:
+    """Write `count` rows in the format that `path` names."""
+    tables = iter(tables)
+    first, suffix = next(tables), path.suffix.lower()
+    every = chain([first], tables)
+    if suffix == ".parquet":
+        with parquet.ParquetWriter(file, first.schema, use_dictionary=["cluster"]) as writer:
+            for table in every:
+                writer.write_table(table)
+    elif suffix == ".npy":
+        _write_matrix(file, map(_matrix, every), count)
+    else:
+        _write_text(file, first.column_names, every, _SEPARATORS[suffix])
+
+
+def table_of(columns: Mapping[str, Any], names: Sequence[str], matrix: np.ndarray) -> pa.Table:
+    """Some columns, and then a matrix's under these names."""
+    return pa.table([*columns.values(), *np.ascontiguousarray(matrix.T)], [*columns, *names])
+
+
+def _matrix(table: pa.Table) -> np.ndarray:
+    """Labels are a vector with -1 for none; anything else is a matrix with NaN for none."""
+    if table.column_names == ["cluster"] and pa.types.is_integer(table["cluster"].type):
+        return table["cluster"].fill_null(-1).to_numpy()
+    return np.stack([column.to_numpy() for column in table.columns], axis=1)
+
+
+def _write_matrix(file: BinaryIO, blocks: Iterator[np.ndarray], count: int) -> None:
+    first = next(blocks)
+    header = np.lib.format.header_data_from_array_1_0(first)
+    np.lib.format.write_array_header_1_0(file, header | {"shape": (count, *first.shape[1:])})
+    for block in chain([first], blocks):
+        file.write(block.data)
+
+
+def _write_text(
+    file: BinaryIO, names: list[str], tables: Iterable[pa.Table], separator: str
+) -> None:
+    header = io.StringIO()
+    cells = _defused(pa.array(names), "the header").to_pylist()
+    csv.writer(header, delimiter=separator, lineterminator="\r\n").writerow(cells)
+    file.write(header.getvalue().removesuffix("\r\n").encode() + b"\n")
+    pieces = (t.slice(at, _ROWS_AT_ONCE) for t in tables for at in range(0, len(t), _ROWS_AT_ONCE))
+    for text in read_ahead((partial(_text, p, separator) for p in pieces), default_threads()):
+        file.write(text)
+
+
+def _text(table: pa.Table, separator: str) -> Iterator[Any]:
+    columns, quoted = [], False
+    for name, cells in zip(table.column_names, table.columns, strict=True):
+        if not (pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)):
+            cells = _defused(_as_text(cells), f"column {name!r}")
+            structural = compute.match_substring_regex(cells, f'["\r\n{separator}]')
+            quoted = quoted or bool(compute.any(structural).as_py())
+        columns.append(cells)
+    sink, style = pa.BufferOutputStream(), "needed" if quoted else "none"
+    settings = arrow_csv.WriteOptions(
+        include_header=False, delimiter=separator, quoting_style=style
+    )
+    arrow_csv.write_csv(pa.table(columns, table.column_names), sink, settings)
+    yield sink.getvalue()
+
+
+def _as_text(cells: Any) -> Any:
+    kind = cells.type
+    if is_text(kind) or pa.types.is_decimal(kind) or pa.types.is_primitive(kind):
+        return cells.cast(pa.string())
+    text = (v.hex() if isinstance(v, bytes) else v and str(v) for v in cells.to_pylist())
+    return pa.array([value or None for value in text], pa.string())
+
+
+def _defused(cells: Any, where: str) -> Any:
+    """The cells, with an apostrophe before each that a spreadsheet would run."""
+    risky = np.array(compute.match_substring_regex(cells, _FORMULA).fill_null(False))
+    if risky.any():
+        suspects = cells.filter(risky)
+        lone = np.asarray(compute.match_substring_regex(suspects, r"^ *-+ *$"))
+        risky[risky] = ~(read_each_way(suspects).number | lone)
+    if not risky.any():
+        return cells
+    log.info("text in %s that a spreadsheet would run as a formula begins with '.", where)
+    return compute.if_else(risky, compute.binary_join_element_wise("'", cells, ""), cells)

@@ -1,0 +1,78 @@
+"""The first half of every command: from DATA to a `Dataset`, while the engine is imported."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from fastcluster_engine.cli import columns, features, outputs
+from fastcluster_engine.cli.console import Voice
+from fastcluster_engine.cli.dataset import Dataset, read_dataset, with_fills_and_scales
+from fastcluster_engine.cli.options import Options
+from fastcluster_engine.cli.startup import importing
+from fastcluster_engine.cli.tables.opening import data_files, open_table
+from fastcluster_engine.cli.tables.table import Table
+
+
+@dataclass(frozen=True)
+class Opened:
+    """A command's table, and what its options name in it."""
+
+    table: Table
+    options: Options
+    voice: Voice
+    truth: str | None
+    labels: str | None
+    """The column that `evaluate` judges."""
+    keep: list[str] | None
+    data: Dataset | None = None
+    """None where a saved model says how to prepare the rows."""
+
+    @property
+    def reserved(self) -> dict[str, str]:
+        uses = {self.truth: "--truth", self.labels: "--labels"}
+        return {name: option for name, option in uses.items() if name is not None}
+
+
+@contextmanager
+def opened(
+    patterns: Sequence[str], options: Options, model: Path | None = None, labels: str | None = None
+) -> Iterator[Opened]:
+    """Check the destinations and read the table. `model` is that of `predict`."""
+    with Voice(options.quiet).speaking() as voice:
+        with importing("fastcluster_engine.cli.commands"):
+            paths = data_files(patterns)
+            outputs.check_destinations(options, [*paths, *filter(None, (model, labels))])
+            voice.stage(f"Reading {paths[0]}")
+            table = open_table(paths, options)
+            in_table = labels is not None and (labels in table.names or not Path(labels).is_file())
+            run = Opened(
+                table,
+                options,
+                voice,
+                options.truth and table.find(options.truth, "--truth"),
+                table.find(labels, "--labels") if labels and in_table else None,
+                _keep(table, options),
+            )
+            if model is None and options.init is None:
+                run = replace(run, data=_dataset(run))
+        yield run
+
+
+def _keep(table: Table, options: Options) -> list[str] | None:
+    if options.keep is None:
+        return None
+    if options.output is None or outputs.is_matrix(options.output):
+        raise ValueError("--keep needs -o with a .csv, .tsv or .parquet file.")
+    if options.keep == ["all"]:
+        return table.names
+    return columns.named_columns(table, options.keep, "--keep")
+
+
+def _dataset(run: Opened) -> Dataset:
+    selection = columns.select(run.table, run.options, run.reserved)
+    recipe = features.recipe_for(run.table, selection)
+    data = with_fills_and_scales(read_dataset(run.table, selection, recipe, run.options))
+    if run.options.fit_sample is None:
+        data.X  # noqa: B018 (Prepared now, while the other thread is still importing.)
+    return data

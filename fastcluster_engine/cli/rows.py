@@ -1,0 +1,79 @@
+"""Rows that are a matrix where they fit in memory, and a `Stream` where they do not."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import TypeAlias
+
+import numpy as np
+
+from fastcluster_engine.blocks.stream import Part, Stream
+from fastcluster_engine.kernels.cpu.pool import default_threads
+
+Rows: TypeAlias = np.ndarray | Stream
+Change: TypeAlias = Callable[[np.ndarray], np.ndarray]
+
+_BLOCK_VALUES = 2**20
+"""Small enough that NumPy's temporaries stay in the cache."""
+
+
+def settled(rows: Stream, memory: int) -> Rows:
+    """The rows in memory, if they take no more than this."""
+    return rows.to_numpy() if fits(rows, memory) else rows
+
+
+def fits(rows: Rows, memory: int) -> bool:
+    return rows.shape[0] * rows.shape[1] * rows.dtype.itemsize <= memory
+
+
+def streamed(rows: Rows) -> Stream:
+    if isinstance(rows, Stream):
+        return rows
+    step = max(1, _BLOCK_VALUES // rows.shape[1])
+    pieces = (rows[first : first + step] for first in range(0, len(rows), step))
+    parts = [Part(len(piece), partial(iter, [piece]), piece.__getitem__) for piece in pieces]
+    return Stream(parts, (len(rows), rows.shape[1]), rows.dtype)
+
+
+def blocks(rows: Rows) -> Iterator[tuple[slice, np.ndarray]]:
+    """Each block, and which rows it holds."""
+    first = 0
+    for block in streamed(rows).blocks(default_threads()):
+        yield slice(first, first := first + block.shape[0]), np.asarray(block)
+
+
+def take(rows: Rows, numbers: np.ndarray) -> np.ndarray:
+    if isinstance(rows, Stream):
+        return rows.take(numbers, default_threads()).astype(rows.dtype, copy=False)
+    return rows[numbers]
+
+
+def changed(rows: Rows, change: Change) -> Stream:
+    """The rows as `change` leaves them, block by block."""
+    source = streamed(rows)
+
+    def read(part: Part) -> Iterator[np.ndarray]:
+        return (change(np.asarray(block, source.dtype)) for block in part.read())
+
+    example = change(np.ones((1, source.shape[1]), source.dtype))
+    parts = [Part(part.rows, partial(read, part)) for part in source.parts]
+    return Stream(parts, (len(source), example.shape[1]), example.dtype)
+
+
+def chosen(rows: Rows, wanted: np.ndarray) -> Rows:
+    """Only the rows for which `wanted` is true."""
+    if wanted.all():
+        return rows
+    if isinstance(rows, np.ndarray):
+        return rows[wanted]
+
+    def read(part: Part, first: int) -> Iterator[np.ndarray]:
+        for block in map(np.asarray, part.read()):
+            yield block[wanted[first : (first := first + len(block))]]
+
+    parts, first = [], 0
+    for part in rows.parts:
+        count = int(wanted[first : first + part.rows].sum())
+        parts.append(Part(count, partial(read, part, first)))
+        first += part.rows
+    return replace(rows, parts=parts, shape=(int(wanted.sum()), rows.shape[1]))

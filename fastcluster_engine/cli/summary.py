@@ -1,0 +1,159 @@
+"""The facts of a run, as plain values: --json prints them, and the other summaries word them."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fastcluster_engine import metrics
+from fastcluster_engine.cli.dataset import Dataset
+from fastcluster_engine.cli.fitting import Fitted, placement
+from fastcluster_engine.cli.labelling import Labelling, cluster_means
+from fastcluster_engine.cli.rows import Rows
+from fastcluster_engine.recipe import categories_of
+
+log = logging.getLogger(__name__)
+
+Summary: TypeAlias = dict[str, Any]
+
+_MOST_NUMBERED = 64
+"""More columns than this, with no names, are an embedding: no one of them means anything."""
+_TRAITS = 3
+_NOTABLE = 0.3
+"""Standard deviations from the overall mean that set a cluster apart."""
+_ROWS_TO_SCORE = 10
+"""With fewer of a cluster's rows in the sample, its scores would mislead."""
+_OVERWHELMING, _LOPSIDED = 0.9, 100
+"""A column dominates with this share of the variance, or half and so many times the usual."""
+
+
+def of_data(data: Dataset) -> Summary:
+    recipe = data.recipe
+    return {
+        "data": data.table.title,
+        "rows": data.table.count,
+        "rows_used": len(data.raw),
+        "features": len(recipe.names),
+        "columns": recipe.columns,
+        "left_out": data.selection.left_out,
+        "categories": recipe.categories,
+        "missing": recipe.missing,
+        "standardized": recipe.scales is not None,
+        "pca": None if recipe.axes is None else len(recipe.axes),
+        "streamed": not isinstance(data.raw, np.ndarray),
+    }
+
+
+def of_fit(fitted: Fitted) -> Summary:
+    model, choice = fitted.model, fitted.choice
+    names = {"iterations": "n_iter_", "backend": "backend_", "log_likelihood": "lower_bound_"}
+    facts = {name: getattr(model, own) for name, own in names.items() if hasattr(model, own)}
+    if choice is not None:
+        facts["choice"] = {"criterion": choice.criterion, "table": choice.table}
+    return facts
+
+
+def of_labelling(data: Dataset, model: Any, labelling: Labelling) -> Summary:
+    labels, k = labelling.labels, len(labelling.centres)
+    metric = getattr(model, "metric", "euclidean")
+    facts = of_clusters(data, labels, range(k))
+    if hasattr(model, "cluster_centers_"):
+        near = labelling.values[labels >= 0]
+        facts["inertia"] = (near if metric == "cosine" else near * near).sum()
+    inside = labels[data.sampled] >= 0
+    if len(inside) == len(labels) or len(inside) >= _ROWS_TO_SCORE * k:
+        X = data.recipe.apply(data.sample[inside])
+        facts |= scores(data, X, labels[data.sampled][inside], metric, None)
+        facts["scored_rows"] = len(inside)
+    return facts
+
+
+def of_clusters(data: Dataset, labels: np.ndarray, names: Sequence[Any]) -> Summary:
+    """Each cluster's size, and its means in the original units where features mean something."""
+    recipe, sizes = data.recipe, np.bincount(labels + 1, minlength=len(names) + 1)
+    clusters = [{"cluster": n, "size": size} for n, size in zip(names, sizes[1:], strict=True)]
+    facts = {"k": len(names), "trimmed": sizes[0], "clusters": clusters}
+    if not _has_meaningful_features(data) or sizes[0] == len(labels):
+        return facts
+    means, features = cluster_means(data.raw, labels, len(names), recipe.filled), recipe.names
+    overall = np.average(np.nan_to_num(means), axis=0, weights=sizes[1:])
+    inside = data.sample[labels[data.sampled] >= 0]
+    spread = inside.std(axis=0) if len(inside) else np.zeros(len(features))
+    deviations = np.nan_to_num((means - overall) / np.where(spread > 0, spread, np.inf))
+    for cluster, own, apart in zip(clusters, means.tolist(), deviations, strict=True):
+        notable = [j for j in np.argsort(-abs(apart))[:_TRAITS] if abs(apart[j]) >= _NOTABLE]
+        cluster["means"] = dict(zip(features, own, strict=True))
+        cluster["set_apart_by"] = [features[j] for j in notable]
+    return facts | {
+        "means": dict(zip(features, overall, strict=True)),
+        "deviations": dict(zip(features, spread, strict=True)),
+    }
+
+
+def scores(data: Dataset, X: Rows, labels: np.ndarray, metric: str, most: int | None) -> Summary:
+    """The internal scores, the silhouette on at `most` so many rows. One cluster has none."""
+    if not 1 < len(np.unique(labels)) < len(labels):
+        return {}
+    where, size = placement(data.options), most if most and most < len(labels) else None
+    silhouette = metrics.silhouette_score(
+        X, labels, metric=metric, sample_size=size, random_state=data.options.seed, **where
+    )
+    found = {"silhouette": silhouette, **metrics.evaluate(X, labels, **where)}
+    if most is None:
+        del found["inertia"]  # That of a sample says nothing.
+    return {"scores": found}
+
+
+def against_truth(data: Dataset, column: str, labels: np.ndarray) -> Summary:
+    classes = codes_of(data.table.column(column))[1][data.kept]
+    if not (known := classes >= 0).any():
+        raise ValueError(f"--truth column {column!r} is empty.")
+    if not known.all():
+        log.info("the scores against %r leave out %d rows that have none.", column, (~known).sum())
+    return {"truth": column, "agreement": metrics.compare(classes[known], labels[known])}
+
+
+def codes_of(cells: Any) -> tuple[list[str], np.ndarray]:
+    """A column's different values, and each cell's place among them, or -1 if it is empty."""
+    values, indices = categories_of(cells)
+    names = sorted(set(filter(None, values)), key=lambda name: (len(name), name))
+    places: dict[str | None, int] = {name: place for place, name in enumerate(names)}
+    return names, np.array([places.get(value, -1) for value in values])[indices]
+
+
+def of_components(data: Dataset, model: Any) -> Summary:
+    shares, features = model.explained_variance_ratio_, data.recipe.names
+    components = [
+        {"component": f"pc{number}", "variance": variance, "share": share}
+        for number, (variance, share) in enumerate(
+            zip(model.explained_variance_, shares, strict=True), 1
+        )
+    ]
+    if _has_meaningful_features(data):
+        for component, axis in zip(components, model.components_, strict=True):
+            heaviest = np.argsort(-abs(axis))[:_TRAITS]
+            component["loadings"] = {features[j]: axis[j] for j in heaviest}
+    return {"components": components}
+
+
+def warn_of_dominant_column(data: Dataset) -> None:
+    if data.recipe.scales is not None or len(data.recipe.columns) < 2:
+        return
+    variances = data.sample.var(axis=0)
+    top, others = int(variances.argmax()), np.sort(variances[variances > 0])[:-1]
+    if len(others):
+        share = variances[top] / variances.sum()
+        if share >= _OVERWHELMING or (
+            share > 0.5 and variances[top] > _LOPSIDED * np.median(others)
+        ):
+            log.warning(
+                "column %r has %.0f%% of the variance, so its scale dominates the distances: "
+                "--standardize gives every column the same weight.",
+                *(data.recipe.names[top], 100 * share),
+            )
+
+
+def _has_meaningful_features(data: Dataset) -> bool:
+    recipe = data.recipe
+    return (recipe.named and recipe.list_width is None) or len(recipe.names) <= _MOST_NUMBERED

@@ -1,0 +1,1 @@
+"""Reading DATA: .npy, Parquet and delimited text, as one kind of table."""

@@ -1,0 +1,77 @@
+"""Parquet and .npy files as tables."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import parquet
+
+from fastcluster_engine.blocks.files.scan import scan
+from fastcluster_engine.blocks.files.shard import File
+from fastcluster_engine.cli.tables.table import BATCH_BYTES, sample_of
+
+_MOST_ROWS = 2**18
+_SAMPLED_ROWS = 2**13
+"""Parquet's columns have types, so a few rows tell what else there is to know."""
+_BUFFER_BYTES = 2**16
+
+
+def _place(path: str, row: int) -> str:
+    return f"row {row} (counted from 0) of {path}"
+
+
+class ParquetFile:
+    """A `TableFile` whose columns have types."""
+
+    named = True
+
+    def __init__(self, path: str) -> None:
+        self.path, self._file = path, File.at(path)
+        with self._file.reading(pa.ArrowException):
+            footer = parquet.read_metadata(path)
+            self.schema, self.count = footer.schema.to_arrow_schema(), footer.num_rows
+        if len(set(self.schema.names)) < len(self.schema.names):
+            raise ValueError(f"{path} has two columns of the same name.")
+        size = sum(footer.row_group(g).total_byte_size for g in range(footer.num_row_groups))
+        self._step = max(1, min(_MOST_ROWS, BATCH_BYTES * self.count // max(1, size)))
+
+    def batches(self, columns: Sequence[str], step: int | None = None) -> Iterator[pa.Table]:
+        with (
+            self._file.reading(pa.ArrowException),
+            parquet.ParquetFile(self.path, buffer_size=_BUFFER_BYTES, pre_buffer=False) as file,
+        ):
+            for batch in file.iter_batches(step or self._step, columns=list(columns)):
+                yield pa.Table.from_batches([batch]).select(columns)
+
+    def samples(self) -> dict[str, pa.Array]:
+        found = {f.name: pa.nulls(0, f.type) for f in self.schema if not pa.types.is_nested(f.type)}
+        for batch in self.batches(list(found), _SAMPLED_ROWS) if found else ():
+            found |= {name: sample_of(batch[name]) for name in found if not len(found[name])}
+            if all(map(len, found.values())):
+                break
+        return found
+
+    def place(self, row: int) -> str:
+        return _place(self.path, row)
+
+
+class NpyFile:
+    """A `TableFile` of numbered columns."""
+
+    named = False
+
+    def __init__(self, path: str) -> None:
+        self.path, self._rows = path, scan(path)
+        self.count, width = self._rows.shape
+        self._dtype = self._rows.dtype.newbyteorder("=")
+        self.schema = pa.schema([(str(j), pa.from_numpy_dtype(self._dtype)) for j in range(width)])
+
+    def batches(self, columns: Sequence[str]) -> Iterator[pa.Table]:
+        for block in map(np.asarray, self._rows.blocks()):
+            yield pa.table({name: block[:, int(name)].astype(self._dtype) for name in columns})
+
+    def samples(self) -> dict[str, pa.Array]:
+        return {}
+
+    def place(self, row: int) -> str:
+        return _place(self.path, row)

@@ -1,0 +1,51 @@
+"""From the DATA of a command to its `Table`."""
+
+import logging
+from collections.abc import Sequence
+
+from fastcluster_engine.blocks.files.scan import find_files
+from fastcluster_engine.cli.options import Options
+from fastcluster_engine.cli.tables.binary import NpyFile, ParquetFile
+from fastcluster_engine.cli.tables.table import Table, counted
+from fastcluster_engine.cli.tables.text import TextFile
+
+log = logging.getLogger(__name__)
+
+_PACKINGS = ("", ".gz", ".bz2", ".zst")
+_SUFFIXES = {
+    "npy": (".npy",),
+    "parquet": (".parquet", ".parq", ".pq"),
+    "text": tuple(kind + packing for kind in (".csv", ".tsv", ".txt") for packing in _PACKINGS),
+}
+
+
+def data_files(patterns: Sequence[str]) -> list[str]:
+    """The files that DATA means, in natural order within each pattern or folder."""
+    in_folders = (*_SUFFIXES["npy"], *_SUFFIXES["parquet"], ".csv", ".tsv", ".csv.gz", ".tsv.gz")
+    return find_files(patterns, in_folders)
+
+
+def open_table(paths: Sequence[str], options: Options, keep_blank: bool = False) -> Table:
+    """Read the headers of binary files, and make a first pass over text."""
+    kind = _format(paths[0])
+    for path in paths:
+        if _format(path) != kind:
+            raise ValueError(f"{path} and {paths[0]} are files of different formats.")
+    if kind != "text":
+        return Table([(NpyFile if kind == "npy" else ParquetFile)(path) for path in paths])
+    files = [TextFile(path, options, options.memory // len(paths), keep_blank) for path in paths]
+    table, layout = Table(files), files[0].layout
+    if layout.titles > options.skip_rows:
+        log.info("skipped %s above the table in %s.", counted(layout.titles, "line"), paths[0])
+    if options.header is None and not layout.named:
+        log.info("%s has no header, so its columns are numbered from 0 (see --header).", paths[0])
+    elif options.header is None and layout.names[-1].isdecimal():
+        log.info("took the numbers on top of %s as column names (see --no-header).", paths[0])
+    return table
+
+
+def _format(path: str) -> str:
+    for kind, suffixes in _SUFFIXES.items():
+        if path.lower().endswith(suffixes):
+            return kind
+    raise ValueError(f"cannot read {path}: DATA must be .csv, .tsv, .txt, .parquet or .npy.")

@@ -1,0 +1,147 @@
+"""The rows of one or more files, whatever their format."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+import pyarrow as pa
+
+BATCH_BYTES = 2**26
+"""Large enough that the calls made for each column of a batch cost nothing."""
+_LEADING, _SPREAD = 100, 400
+"""A sample holds a column's first cells, and about this many more from all over it."""
+
+
+class TableFile(Protocol):
+    """One file."""
+
+    path: str
+    schema: pa.Schema
+    named: bool
+    """False where the names are only the columns' numbers."""
+
+    @property
+    def count(self) -> int:
+        """Its rows."""
+
+    def batches(self, columns: Sequence[str]) -> Iterator[pa.Table]:
+        """These columns of every row, cut in the same places each time."""
+
+    def samples(self) -> dict[str, pa.Array]:
+        """Some filled cells of each column, in order. A column with none is empty."""
+
+    def place(self, row: int) -> str:
+        """Words that lead a person to this row."""
+
+
+@dataclass(frozen=True)
+class Table:
+    """Files that have the same columns, one after another."""
+
+    files: Sequence[TableFile]
+
+    def __post_init__(self) -> None:
+        first = self.files[0]
+        for file in self.files[1:]:
+            if differing := sorted(set(file.schema.names) ^ set(self.names)):
+                raise ValueError(
+                    f"{file.path} and {first.path} have different columns: only one has "
+                    f"{listed(differing)}."
+                )
+        if not self.count:
+            raise ValueError(f"{self.title} has no rows.")
+
+    @property
+    def title(self) -> str:
+        more = len(self.files) - 1
+        return self.files[0].path + (f" and {counted(more, 'more file')}" if more else "")
+
+    @property
+    def paths(self) -> list[str]:
+        return [file.path for file in self.files]
+
+    @property
+    def named(self) -> bool:
+        return self.files[0].named
+
+    @cached_property
+    def names(self) -> list[str]:
+        return self.files[0].schema.names
+
+    @cached_property
+    def count(self) -> int:
+        return sum(file.count for file in self.files)
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        """Types that hold the values of every file."""
+        try:
+            return pa.unify_schemas([f.schema for f in self.files], promote_options="permissive")
+        except pa.ArrowException as error:
+            raise ValueError(f"{self.title} have columns of different types: {error}") from None
+
+    @cached_property
+    def samples(self) -> dict[str, pa.Array]:
+        """Each column's sample from the first file in which it is not empty."""
+        found: dict[str, pa.Array] = {}
+        for file in self.files:
+            found = file.samples() | {name: cells for name, cells in found.items() if len(cells)}
+            if all(map(len, found.values())):
+                break
+        return found
+
+    def batches(self, columns: Sequence[str]) -> Iterator[tuple[int, pa.Table]]:
+        """These columns of every row, with the number of each batch's first row."""
+        first, schema = 0, pa.schema([self.schema.field(name) for name in columns])
+        for file in self.files:
+            for batch in file.batches(columns):
+                yield first, batch if batch.schema.equals(schema) else batch.cast(schema)
+                first += len(batch)
+
+    def column(self, name: str) -> Any:
+        """One whole column."""
+        return pa.concat_tables(batch for _, batch in self.batches([name]))[name]
+
+    def place(self, row: int) -> str:
+        for file in self.files:
+            if row < file.count:
+                break
+            row -= file.count
+        return file.place(row)
+
+    def find(self, name: str, wanted_by: str) -> str:
+        """The column that a user means by `name`, in whatever letter case."""
+        alike = [each for each in self.names if each.strip().casefold() == name.strip().casefold()]
+        if name in self.names or len(alike) == 1:
+            return name if name in self.names else alike[0]
+        raise ValueError(
+            f"{wanted_by} needs a column {name!r}, but {self.title} has only {listed(self.names)}."
+        )
+
+
+def sample_of(cells: Any, share: float = 1.0) -> pa.Array:
+    """The first filled cells of a batch, and its `share` of those from all over the column."""
+    cells = cells.drop_null()
+    spread = np.linspace(0, len(cells) - 1, min(len(cells), 2 + int(_SPREAD * share)))
+    leading = np.arange(min(len(cells), int(_LEADING * share)))
+    chosen = np.union1d(leading, spread.astype(int))
+    # `take` would first join all of the chunks.
+    ends = np.cumsum([0, *map(len, cells.chunks)])
+    cuts = chosen.searchsorted(ends)
+    parts = zip(cells.chunks, ends, cuts, cuts[1:], strict=False)
+    taken = [
+        chunk.take(chosen[low:high] - first) for chunk, first, low, high in parts if high > low
+    ]
+    return pa.chunked_array(taken, cells.type).combine_chunks()
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + "s" * (count != 1)
+
+
+def listed(names: Sequence[str], most: int = 12) -> str:
+    """Quoted names, as many as a sentence can bear."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(repr, names[:most])) + more

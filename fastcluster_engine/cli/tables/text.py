@@ -1,0 +1,188 @@
+"""Delimited text, read as text: what a cell means is decided later, and never by the reader."""
+
+import io
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import compute, csv
+
+from fastcluster_engine.cli.options import Options
+from fastcluster_engine.cli.tables.layout import Record, find_layout, records
+from fastcluster_engine.cli.tables.numbers import read_each_way
+from fastcluster_engine.cli.tables.table import BATCH_BYTES, counted, sample_of
+
+log = logging.getLogger(__name__)
+
+_HEAD_LINES = 100
+_BLOCK_BYTES = 2**22
+"""What the reader parses at a time, and so the longest row."""
+
+
+@dataclass(frozen=True)
+class _Contents:
+    """What one pass learns."""
+
+    count: int
+    samples: dict[str, pa.Array]
+    last: pa.Table | None
+    batches: list[pa.Table] | None
+    """All of the rows, if they fit in memory."""
+
+
+class TextFile:
+    """A `TableFile` whose cells are all strings, and null where they are empty."""
+
+    def __init__(self, path: str, options: Options, room: int, keep_blank: bool = False) -> None:
+        """`room` is the memory in which to hold it. `keep_blank` keeps rows of bare separators."""
+        self.path, self._encoding = path, options.encoding
+        self._room, self._keep_blank, self._blank_rows = room, keep_blank, 0
+        with self._lines() as lines:
+            head = list(islice(lines, options.skip_rows + _HEAD_LINES))
+        self.layout = layout = find_layout(path, head, options)
+        self.named = layout.named
+        self.schema = pa.schema([(name, pa.string()) for name in layout.names])
+        self._has_rows = len(head) > layout.skipped
+
+    @property
+    def count(self) -> int:
+        return self._contents.count
+
+    @property
+    def last_row(self) -> pa.Table | None:
+        return self._contents.last
+
+    def batches(self, columns: Sequence[str]) -> Iterator[pa.Table]:
+        held = self._contents.batches
+        return (batch.select(columns) for batch in (self._read() if held is None else held))
+
+    def samples(self) -> dict[str, pa.Array]:
+        return self._contents.samples
+
+    def place(self, row: int) -> str:
+        with self._records() as found:
+            whole = (record for record in found if len(record.cells) == len(self.schema))
+            record = next(islice(whole, row, None), None)
+        return f"row {row + 1}" + (f" (line {record.first})" if record else "") + f" of {self.path}"
+
+    @cached_property
+    def _contents(self) -> _Contents:
+        count, size, last, held = 0, 0, None, []
+        samples: dict[str, list[pa.Array]] = {name: [] for name in self.schema.names}
+        for number, batch in enumerate(self._read(), 1):
+            self._refuse_swallowed_rows(batch, count)
+            count, size, last = count + len(batch), size + batch.nbytes, batch[-1:]
+            held = [*held, batch] if size <= self._room else []
+            for name, parts in samples.items():
+                parts.append(sample_of(batch[name], 1 / number))
+        if self._blank_rows:
+            log.info("skipped %s in %s.", counted(self._blank_rows, "blank row"), self.path)
+        joined = {n: pa.chunked_array(p, pa.string()).combine_chunks() for n, p in samples.items()}
+        return _Contents(count, joined, last, held if size <= self._room else None)
+
+    @contextmanager
+    def _lines(self) -> Iterator[Iterator[str]]:
+        try:
+            with io.TextIOWrapper(pa.input_stream(self.path), self._encoding, newline="") as file:
+                yield chain([file.readline().removeprefix("\N{BYTE ORDER MARK}")], file)
+        except UnicodeError:
+            raise self._undecodable() from None
+
+    @contextmanager
+    def _records(self) -> Iterator[Iterator[Record]]:
+        with self._lines() as lines:
+            skipped = self.layout.skipped
+            body = chain(["\n"] * skipped, islice(lines, skipped, None))
+            yield records(body, self.layout.separator)
+
+    def _read(self) -> Iterator[pa.Table]:
+        blocks, size = [], 0
+        for block in filter(len, map(self._without_blank_rows, self._blocks())):
+            blocks.append(block)
+            if (size := size + block.get_total_buffer_size()) >= BATCH_BYTES:
+                yield pa.Table.from_batches(blocks)
+                blocks, size = [], 0
+        if blocks:
+            yield pa.Table.from_batches(blocks)
+
+    def _blocks(self) -> Iterator[pa.RecordBatch]:
+        if not self._has_rows:
+            return
+        layout = self.layout
+        reading = csv.ReadOptions(
+            block_size=_BLOCK_BYTES,
+            skip_rows=layout.skipped,
+            column_names=layout.names,
+            encoding=self._encoding,
+        )
+        parsing = csv.ParseOptions(
+            delimiter=layout.separator,
+            newlines_in_values=True,
+            invalid_row_handler=lambda row: (
+                "error" if row.text.replace(layout.separator, "").strip() else "skip"
+            ),
+        )
+        converting = csv.ConvertOptions(
+            column_types=self.schema, null_values=[""], strings_can_be_null=True
+        )
+        try:
+            with csv.open_csv(self.path, reading, parsing, converting) as reader:
+                yield from reader
+        except (pa.ArrowInvalid, UnicodeError) as error:
+            self._refuse_ragged_rows()
+            raise ValueError(f"cannot read {self.path}: {error}") from None
+
+    def _without_blank_rows(self, block: pa.RecordBatch) -> pa.RecordBatch:
+        if self._keep_blank or not all(column.null_count for column in block.columns):
+            return block
+        filled = np.any([np.asarray(column.is_valid()) for column in block.columns], axis=0)
+        self._blank_rows += int((~filled).sum())
+        return block.filter(filled)
+
+    def _undecodable(self) -> ValueError:
+        return ValueError(
+            f"{self.path} is not {self._encoding} text: name its encoding, as in --encoding cp1252 "
+            "or --encoding utf-16."
+        )
+
+    def _refuse_ragged_rows(self) -> None:
+        with self._records() as found:
+            for record in found:
+                if len(record.cells) != len(self.schema):
+                    quote = ", or a quote that is never closed" * (record.last > record.first)
+                    cells, text = len(record.cells), self.layout.separator.join(record.cells)
+                    raise ValueError(
+                        f"line {record.first} of {self.path} has {counted(cells, 'cell')} where "
+                        f"the table has {len(self.schema)}{quote}: {text[:60]!r}."
+                    )
+
+    def _refuse_swallowed_rows(self, batch: pa.Table, first: int) -> None:
+        """A stray quote makes one cell of the rows after it, and the file is still valid."""
+        layout = self.layout
+        if not layout.numeric.any():
+            return
+        for name in layout.names:
+            if not any(map(_has_line_feed, batch[name].chunks)):
+                continue
+            broken = compute.match_substring(batch[name], "\n").fill_null(False)
+            rows, cells = np.flatnonzero(broken), batch[name].filter(broken).to_pylist()
+            inner = (cell.split("\n")[1].split(layout.separator) for cell in cells)
+            whole = {r: c for r, c in zip(rows, inner, strict=True) if len(c) == len(layout.names)}
+            flat = pa.array(chain.from_iterable(whole.values()), pa.string())
+            numbers = read_each_way(flat).number.reshape(-1, len(layout.names))
+            for index in np.flatnonzero(numbers[:, layout.numeric].all(axis=1)):
+                raise ValueError(
+                    f"{self.place(first + list(whole)[index])} opens a quote in column {name!r} "
+                    "that takes in the rows after it."
+                )
+
+
+def _has_line_feed(chunk: Any) -> bool:
+    text = chunk.buffers()[2]
+    return text is not None and ord("\n") in np.frombuffer(text, np.uint8)

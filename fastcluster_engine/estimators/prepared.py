@@ -1,0 +1,74 @@
+"""A model together with the preparation of its rows: what the command line saves."""
+
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from fastcluster_engine.blocks.arrays import as_block
+
+if TYPE_CHECKING:
+    from fastcluster_engine.recipe import Recipe
+
+
+class PreparedModel(BaseEstimator):
+    """A fitted estimator that takes rows as they were before the command line prepared them.
+
+    Parameters
+    ----------
+    model : a fitted estimator
+    preparation : dict
+        The fields of a `Recipe`: columns, categories, filled values, scaling and projection.
+    centers : ndarray of shape (n_clusters, n_features), optional
+        The means of a hierarchy's clusters, in the space of `model`.
+    """
+
+    def __init__(
+        self, model: Any, preparation: dict[str, Any], centers: np.ndarray | None = None
+    ) -> None:
+        self.model = model
+        self.preparation = preparation
+        self.centers = centers
+
+    @property
+    def recipe(self) -> "Recipe":
+        from fastcluster_engine.recipe import Recipe
+
+        return Recipe(**self.preparation)
+
+    def prepare(self, X: Any) -> np.ndarray:
+        """The rows that `model` takes, from a frame with the columns that it was fitted on.
+
+        Without categories, `X` may also be a matrix of those columns in order.
+        """
+        recipe = self.recipe
+        if hasattr(X, "columns") and recipe.named and recipe.list_width is None:
+            import pyarrow
+
+            found = list(getattr(X, "column_names", X.columns))
+            if absent := [name for name in recipe.columns if name not in found]:
+                raise ValueError(f"X lacks the columns {absent}, which the model was fitted on.")
+            return recipe.apply(recipe.encode(pyarrow.table({n: X[n] for n in recipe.columns})))
+        rows = np.asarray(as_block(X))
+        if recipe.categories or rows.shape[1:] != (len(recipe.names),):
+            raise ValueError(
+                f"X has the shape {rows.shape}, but the model needs the columns {recipe.columns}."
+            )
+        return recipe.apply(rows)
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Fit `model` again, on rows that are prepared as before."""
+        self.model.fit(self.prepare(X))
+        self.centers = None
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Each row's cluster."""
+        return self.model.predict(self.prepare(X))
+
+    def transform(self, X: Any) -> np.ndarray:
+        """What `model.transform` makes of the prepared rows."""
+        return self.model.transform(self.prepare(X))
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True

@@ -1,0 +1,127 @@
+"""How a table's columns become the rows that a model sees.
+
+A saved model holds a `Recipe`'s fields by name, so each keeps its name and meaning for ever.
+"""
+
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import compute
+
+from fastcluster_engine.blocks.arrays import result_type
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """Columns are encoded as features, which are then filled, scaled and projected."""
+
+    columns: list[str]
+    table_width: int | None = None
+    """How many columns the table had, if they are only numbered, as in .npy or with no header."""
+    list_width: int | None = None
+    """The length of each list, if the one column holds lists."""
+    categories: dict[str, list[str]] = field(default_factory=dict)
+    """For each categorical column, the values that have a feature of 0 or 1."""
+    missing: str = "error"
+    """What becomes of a row with an empty cell: "error", "drop" or "median"."""
+    fills: np.ndarray | None = None
+    offsets: np.ndarray | None = None
+    scales: np.ndarray | None = None
+    origin: np.ndarray | None = None
+    axes: np.ndarray | None = None
+    """(components, features): principal axes through `origin`, in scaled units."""
+
+    def features(self) -> Iterator[tuple[str, str]]:
+        """Each feature's column, and its own name."""
+        for column in self.columns:
+            if self.list_width is not None:
+                yield from ((column, f"{column}[{item}]") for item in range(self.list_width))
+            elif column in self.categories:
+                yield from ((column, f"{column}={value}") for value in self.categories[column])
+            else:
+                yield column, column
+
+    @property
+    def named(self) -> bool:
+        return self.table_width is None
+
+    @property
+    def names(self) -> list[str]:
+        return [name for _, name in self.features()]
+
+    @property
+    def indicators(self) -> np.ndarray:
+        """Which features stand for a category."""
+        return np.array([column in self.categories for column, _ in self.features()])
+
+    @property
+    def changes_rows(self) -> bool:
+        return not (self.fills is None and self.scales is None and self.axes is None)
+
+    def encode(self, table: pa.Table) -> np.ndarray:
+        """The float64 features of a table of plain columns, with NaN for an empty cell."""
+        features = np.empty((len(self.names), len(table)))
+        first = 0
+        for name in self.columns:
+            values = np.atleast_2d(
+                _indicators(table[name], self.categories[name])
+                if name in self.categories
+                else table[name].cast(pa.float64(), safe=False).to_numpy()
+            )
+            features[first : first + len(values)] = values
+            first += len(values)
+        return features.T
+
+    def filled(self, rows: np.ndarray) -> np.ndarray:
+        if self.fills is None:
+            return rows
+        return np.where(np.isnan(rows), self.fills.astype(result_type(rows.dtype)), rows)
+
+    def scaled(self, rows: np.ndarray) -> np.ndarray:
+        rows = self.filled(rows)
+        if self.offsets is None or self.scales is None:
+            return rows
+        dtype = result_type(rows.dtype)
+        rows = np.subtract(rows, self.offsets.astype(dtype), dtype=dtype)
+        rows /= self.scales.astype(dtype)
+        return rows
+
+    def apply(self, rows: np.ndarray) -> np.ndarray:
+        """Encoded features as the model sees them."""
+        dtype, rows = result_type(rows.dtype), self.scaled(rows)
+        if self.origin is None or self.axes is None:
+            return rows
+        return ((rows - self.origin) @ self.axes.T).astype(dtype, copy=False)
+
+    def undo(self, points: np.ndarray) -> np.ndarray:
+        """Points of the model's space, in the features' original units."""
+        if self.origin is not None and self.axes is not None:
+            points = points @ self.axes + self.origin
+        if self.offsets is not None and self.scales is not None:
+            points = points * self.scales + self.offsets
+        return points
+
+
+def categories_of(cells: Any) -> tuple[list[str | None], np.ndarray]:
+    """The distinct values of a column as text, None for an empty cell, and each cell's index."""
+    text = cells.cast(pa.string())
+    distinct = compute.unique(text)
+    values = [
+        unicodedata.normalize("NFC", (value or "").strip()) or None
+        for value in distinct.to_pylist()
+    ]
+    if pa.types.is_floating(cells.type):
+        values = [None if value == "nan" else value for value in values]
+    return values, compute.index_in(text, distinct).to_numpy()
+
+
+def _indicators(cells: Any, known: list[str]) -> np.ndarray:
+    """A row of 0 and 1 for each known category. A value that is none of them is 0 in all."""
+    values, indices = categories_of(cells)
+    places = {value: place for place, value in enumerate(known)}
+    found = np.array([-2 if v is None else places.get(v, -1) for v in values], int)[indices]
+    return np.where(found == -2, np.nan, found == np.arange(len(known))[:, None])
