@@ -23,8 +23,8 @@ from fastcluster_engine.kernels.fixed_point import FixedPoint
 from fastcluster_engine.kernels.protocol.kmeans import Sums
 from fastcluster_engine.kernels.protocol.rows import Array
 
-_WITHIN = 30
-"""A round splits the leaves whose scores are within this factor of the highest: few are unwanted."""
+_CHILD_SHARE = 0.5
+"""A guess at a child's score over its parent's. More wastes fewer splits, in more rounds."""
 _RUNS = 32
 """Enough for the threads of a workstation."""
 
@@ -90,28 +90,31 @@ class Bisection:
         return result, pruned, labels[nodes]
 
     def _replay(self) -> "_Replay":
-        """Take the leaf of highest score k - 1 times, as far as the splits are known."""
+        """Take the leaf of highest score k - 1 times, guessing at the splits not yet made."""
         scores, whole = self._scores, (self._whole | (self._errors == 0)).tolist()
         split_of = self._tree.places(self._tree.parents).tolist()
         heap, wanted, used = [(-scores[0], 0)], [], set()
-        while heap and len(used) + len(wanted) < self._k - 1:
-            _, node = heapq.heappop(heap)
-            if whole[node]:
+        left = self._k - 1
+        while heap and left:
+            score, node = heapq.heappop(heap)
+            if node >= 0 and whole[node]:
                 continue
-            if (split := split_of[node]) < 0:
-                wanted.append(node)
-                continue
-            used.add(split)
-            for child in (2 * split + 1, 2 * split + 2):
-                heapq.heappush(heap, (-scores[child], child))
+            left -= 1
+            if node >= 0 and (split := split_of[node]) >= 0:
+                used.add(split)
+                children = [(-scores[child], child) for child in (2 * split + 1, 2 * split + 2)]
+            else:
+                wanted += [node] * (node >= 0)
+                children = [(score * _CHILD_SHARE, -1)] * 2
+            for child in children:
+                heapq.heappush(heap, child)
         leaves, stack = [], [0]
         while stack:
             if (split := split_of[node := stack.pop()]) in used:
                 stack += 2 * split + 2, 2 * split + 1
             else:
                 leaves.append(node)
-        soon = [node for node in wanted if scores[node] * _WITHIN >= scores[wanted[0]]]
-        return _Replay(np.array(sorted(used), int), np.array(leaves), np.array(soon, int))
+        return _Replay(np.array(sorted(used), int), np.array(leaves), np.array(wanted, int))
 
     def _rounded(self, centres: np.ndarray) -> np.ndarray:
         return centres.astype(self._solver.blocks.dtype).astype(np.float64)

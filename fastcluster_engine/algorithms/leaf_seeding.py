@@ -22,8 +22,8 @@ Seeding: TypeAlias = str | Callable[[Any], np.ndarray]
 """Either "random" or "k-means++", or a function from some of a leaf's rows to its two centres."""
 
 # Fitted on Gaussians and image patches, where larger values cost more than they save.
-_SAMPLE, _FEWEST, _MOST = 4096, 32, 1024
-"""The rows drawn in a round, within these bounds for each leaf."""
+_SAMPLE, _SHARE, _FEWEST = 4096, 40, 32
+"""A round draws so many rows, or one in so many if that is fewer, but at least so many a leaf."""
 _TRIALS, _ITERATIONS = 2, 6
 
 
@@ -67,7 +67,8 @@ class LeafSample:
         rng: np.random.Generator,
     ) -> "LeafSample":
         """`totals` holds each node's weight and inertia."""
-        size = min(max(_SAMPLE, _FEWEST * len(leaves)), _MOST * len(leaves))
+        rows = int(blocks.shape[0] * coarse(totals[0][leaves].sum() / totals[0][0]))
+        size = max(min(_SAMPLE, rows // _SHARE), _FEWEST * len(leaves))
         shares = np.full((2, len(tree.centres)), np.inf)
         shares[:, leaves] = coarse(np.stack(totals)[:, leaves])
         key, groups = int(rng.integers(2**63)), tree.places(leaves)

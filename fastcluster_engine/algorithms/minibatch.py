@@ -13,6 +13,7 @@ from fastcluster_engine.algorithms import assignment
 from fastcluster_engine.algorithms.clusters import coarse, neighbours, sum_by_label, sum_rows
 from fastcluster_engine.algorithms.lloyd import Clustering, Lloyd
 from fastcluster_engine.algorithms.seeding import by_share
+from fastcluster_engine.blocks.memory import MemoryBlocks
 from fastcluster_engine.blocks.protocol import Block, Blocks
 from fastcluster_engine.kernels.fixed_point import FixedPoint
 from fastcluster_engine.kernels.protocol.kmeans import Centres, Draw, Sums
@@ -114,9 +115,11 @@ def batches(
             numbers = rng.integers(n, size=drawn)
         else:
             numbers = by_share(running, rng.random(drawn))
-        fetched = blocks.subset(numbers, None if weights is None else np.ones(drawn))
-        for start in range(0, drawn, size):
-            yield fetched.subset(np.arange(start, start + size))
+        source = blocks
+        if not isinstance(blocks, MemoryBlocks):
+            source, numbers = blocks.subset(numbers), np.arange(drawn)
+        for batch in numbers.reshape(-1, size):
+            yield source.subset(batch, None if weights is None else np.ones(size))
 
 
 @dataclass
