@@ -178,9 +178,9 @@ def _checked_shape(shape: tuple[int, ...]) -> tuple[int, int]:
 def _weights(sample_weight: Any, count: int) -> Any:
     """Valid float64 weights, which are lazy if those given are."""
     if is_lazy(sample_weight):
-        from fastcluster_engine.blocks.dask.partitions import with_known_chunks
+        from fastcluster_engine.blocks.dask.partitions import in_host_chunks
 
-        weights = with_known_chunks(sample_weight).astype(np.float64)
+        weights = in_host_chunks(sample_weight).astype(np.float64)
     else:
         weights = np.asarray(on_host(sample_weight), np.float64)
     if weights.shape not in ((), (count,)):

@@ -91,7 +91,7 @@ def load(path: str | os.PathLike[str]) -> Any:
             ) from error
     raise ValueError(
         f"{os.fspath(path)} has format version {manifest['version']}, and this release reads up to "
-        f"version {VERSION}. Run: pip install --upgrade fastcluster-engine"
+        f"version {VERSION}. Load it with a newer release."
     )
 
 

@@ -88,6 +88,17 @@ def test_sparse_chunks_fit_as_dense():
     assert_same_fit(fit(rows), fit(thin))
 
 
+@pytest.mark.cuda
+def test_cupy_chunks_and_weights_are_fitted_and_scored_on_the_gpu(cupy):
+    rows, weights = (da.from_array(a, 120).map_blocks(cupy.asarray) for a in (X, WEIGHTS))
+    ours, theirs = fit(rows, weights), fit(X, WEIGHTS)
+    assert ours.backend_ == "cuda"
+    np.testing.assert_array_equal(ours.cluster_centers_, theirs.cluster_centers_)
+    np.testing.assert_array_equal(ours.labels_.blocks[1].compute().get(), theirs.labels_[120:240])
+    states = as_input(rows).open("auto", None, 0).beside(ours.labels_)
+    assert states.summarise(lambda _, share: int(share.sum()), int.__add__) == theirs.labels_.sum()
+
+
 def test_sampled_seeding_and_a_deep_merge_tree_change_nothing():
     many = np.random.default_rng(0).normal(size=(9000, 2))
     assert_same_fit(fit(da.from_array(many, (130, 2))), fit(many))

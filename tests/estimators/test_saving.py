@@ -92,9 +92,9 @@ def test_another_npz_is_refused(path):
         load(path)
 
 
-def test_a_newer_file_says_to_upgrade(path):
+def test_a_newer_file_says_so(path):
     rewrite(path, lambda manifest, _: manifest.update(version=2, model="of a new kind"))
-    with pytest.raises(ValueError, match=r"format version 2.*upgrade"):
+    with pytest.raises(ValueError, match=r"format version 2.*newer release"):
         load(path)
 
 

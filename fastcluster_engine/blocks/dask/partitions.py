@@ -9,7 +9,7 @@ import dask.array as da
 import numpy as np
 from dask.task_spec import Alias, DataNode
 
-from fastcluster_engine.blocks.outputs import is_lazy
+from fastcluster_engine.blocks.outputs import is_lazy, on_host
 
 Graph = dict[Hashable, Any]
 
@@ -28,7 +28,7 @@ class Partitions:
         if not isinstance(X, da.Array) and X.ndim == 2:
             X = X.optimize()  # Which may merge partitions, and so must come before counting.
             return cls(X, tuple(dask.compute(*map(dask.delayed(len), X.to_delayed()))))
-        X = with_known_chunks(X)
+        X = _with_known_chunks(X)
         X = X.rechunk({1: -1}) if X.ndim == 2 else X
         return cls(X, X.chunks[0] if X.ndim else ())
 
@@ -44,8 +44,15 @@ class Partitions:
         return self.collection._meta
 
 
-def with_known_chunks(values: Any) -> da.Array:
-    """A Dask array or series as an array whose shape is known. The original is left as it is."""
+def in_host_chunks(values: Any) -> da.Array:
+    """A Dask array or series as an array of NumPy chunks whose lengths are known."""
+    array = _with_known_chunks(values)
+    if isinstance(array._meta, np.ndarray):
+        return array
+    return array.map_blocks(on_host, meta=on_host(array._meta))
+
+
+def _with_known_chunks(values: Any) -> da.Array:
     array = values if isinstance(values, da.Array) else values.to_dask_array()
     return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
 
@@ -62,7 +69,7 @@ def graph_of(collection: Any) -> tuple[Graph, list[Hashable]]:
 def cut(values: Any, sizes: Sequence[int], name: str) -> tuple[Graph, list[Hashable]]:
     """A graph and keys for `values` in runs of these `sizes`, none of which is zero."""
     if is_lazy(values):
-        array = with_known_chunks(values)
+        array = in_host_chunks(values)
         return graph_of(array.rechunk((tuple(sizes), *array.shape[1:])))
     runs = np.split(values, np.cumsum(sizes)[:-1])
     graph: Graph = {(name, i): DataNode((name, i), run) for i, run in enumerate(runs)}

@@ -74,7 +74,9 @@ def _open(place: Place, values: Any, weights: Any) -> Any:
 
 
 def _block(place: Place, values: Any, weights: Any) -> Block:
-    (block,) = _open(place, values, weights)
+    block = next(iter(_open(place, values, weights)))
+    if block.rows.shape[0] < place.shape[0]:
+        raise MemoryError(f"A chunk of shape {place.shape} does not fit on the GPU. Rechunk X.")
     return replace(block, first=place.first)
 
 
