@@ -19,7 +19,7 @@ def as_csr(X: Any) -> sparse.csr_array:
         raise ValueError(f"Complex data not supported: X has the type {X.dtype}.")
     if X.shape[1] > _WIDEST:
         raise ValueError(f"X has {X.shape[1]:,} columns, and at most {_WIDEST:,} are supported.")
-    matrix = sparse.csr_array(X)
+    matrix = sparse.csr_array(X, dtype=np.float64 if X.dtype.itemsize > 8 else None)
     matrix.check_format()  # Kernels trust the indices.
     if not matrix.has_canonical_format:
         seen = np.zeros(matrix.shape[1], matrix.indptr.dtype)

@@ -103,6 +103,28 @@ def test_sums_have_the_dense_bits_after_rows_move(problem, weighted):
     np.testing.assert_equal(*results)
 
 
+@given(problems(), st.booleans(), st.booleans())
+def test_halves_and_their_sums_have_the_dense_bits_as_centres_creep(problem, weighted, unit):
+    X, matrix, centres, rng = problem
+    unit &= bool((np.abs(X).max(axis=1) > 1e-150).all())
+    start, weights = (
+        np.vstack((centres, centres[::-1] / 2)),
+        rng.random(len(X)) if weighted else None,
+    )
+    groups = rng.integers(-1, len(centres), size=len(X), dtype=np.int32)
+    path = [start + share * np.roll(start, 1, axis=0) for share in (0, 0, 1e-12, 0.01, 0.1, 0.3, 2)]
+    largest = np.append(np.ones(X.shape[1]) if unit else np.abs(X).max(axis=0), 1)
+    scale, results = FixedPoint.spanning(largest, largest / 1e9, 53, len(X)), []
+    for kernels, rows in both(X, matrix, unit):
+        sums = Sums(np.zeros((len(centres), scale.words, X.shape[1] + 1), np.int64), scale)
+        state, seen = None, []
+        for before, now in zip([None, *path], path, strict=False):
+            state = kernels.halve(rows, weights, groups, Centres(now, before), sums, state)
+            seen.append(state.labels.copy())
+        results.append((seen, sums.words))
+    np.testing.assert_equal(*results)
+
+
 @given(problems(), st.booleans())
 def test_the_survey_and_the_distance_matrix_agree_to_rounding(problem, root):
     X, matrix, centres, _ = problem

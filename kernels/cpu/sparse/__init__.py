@@ -24,4 +24,4 @@ class CpuSparse:
     nearest, closer = _by_rows("nearest"), _by_rows("closer")
     distances, rounded_distances = _by_rows("distances"), _by_rows("rounded_distances")
     lloyd, add_rows = _by_rows("lloyd"), _by_rows("add_rows")
-    distance_matrix = _by_rows("distance_matrix")
+    halve, distance_matrix = _by_rows("halve"), _by_rows("distance_matrix")

@@ -11,10 +11,10 @@ from scipy import sparse
 
 from fastcluster_engine.kernels.cpu import pool
 from fastcluster_engine.kernels.cpu.scratch import aligned
-from fastcluster_engine.kernels.cpu.sparse import distances, search
+from fastcluster_engine.kernels.cpu.sparse import distances, halving, search
 from fastcluster_engine.kernels.cpu.sparse.points import Points
 from fastcluster_engine.kernels.cpu.sparse.rows import Piece, SparseRows
-from fastcluster_engine.kernels.cpu.sparse.sums import FACTS, move_rows, tallied, tally
+from fastcluster_engine.kernels.cpu.sparse.sums import FACTS, Ledger, move_rows, tallied, tally
 from fastcluster_engine.kernels.cpu.target import FLOATS, LANES
 from fastcluster_engine.kernels.protocol.kmeans import Centres, LloydState, Pairs, Sums
 from fastcluster_engine.kernels.protocol.rows import Survey
@@ -91,6 +91,52 @@ class SparseKernels:
     ) -> None:
         move = _mover(weights, None, sums)
         self._each(rows, _MISS_COST, lambda span, piece: move(span, piece, labels[span]))
+
+    def halve(
+        self,
+        rows: SparseRows,
+        weights: np.ndarray | None,
+        groups: np.ndarray,
+        centres: Centres,
+        sums: Sums | None,
+        state: LloydState | None,
+    ) -> LloydState:
+        (n, width), now, count = rows.shape, centres.values, len(centres.values) // 2
+        kept = state if isinstance(state, halving.Halves) else halving.Halves.new(n, count)
+        before, share = centres.previous if kept is state else now, halving.error_share(width)
+        pool.run(
+            lambda _, start, stop: halving.renew_facts(now, before, share, kept.facts, start, stop),
+            pool.spans(count, 4 * width, self.threads),
+            self.threads,
+        )
+        stored = rows.matrix.indptr, rows.matrix.indices, rows.matrix.data
+        given = stored, _NO_WEIGHTS if rows.factors is None else rows.factors, groups, now, share
+
+        def choose(_: Any, start: int, stop: int) -> list[np.ndarray]:
+            changes = np.empty(stop - start + 1, np.int64), np.empty(stop - start + 1, np.int32)
+            found = halving.choose_halves(*given, tuple(vars(kept).values()), changes, start, stop)
+            return [array[:found] for array in changes]
+
+        cuts = pool.spans(n, 4 + rows.row_length * 2, self.threads)
+        numbers, new = map(np.concatenate, zip(*pool.run(choose, cuts, self.threads), strict=True))
+        was = kept.labels[numbers] == 2 * groups[numbers] + 1
+        kept.labels[numbers] = new
+        if len(tied := numbers[new == search.UNDECIDED]):
+            points = self._points(centres)
+            packed = points.dense, points.listed()
+
+            def settle(run: np.ndarray, piece: Piece) -> None:
+                halving.decide_halves(
+                    piece, *packed, groups[run], found := np.empty_like(run, "i4")
+                )
+                kept.labels[run] = found
+
+            self._some(rows, tied, 4 * _MISS_COST, settle, ordered=True)
+        if sums is not None:
+            is_second = kept.labels[numbers] % 2 == 1
+            for moving, sign in ((is_second & ~was, 1.0), (was & ~is_second, -1.0)):
+                self._some(rows, numbers[moving], _MISS_COST, _adder(weights, sign, groups, sums))
+        return kept
 
     def rounded_distances(
         self, rows: SparseRows, centres: Centres, labels: np.ndarray
@@ -169,6 +215,23 @@ class SparseKernels:
         )
         return [result for part in parts for result in part]
 
+    def _some(
+        self,
+        rows: SparseRows,
+        numbers: np.ndarray,
+        value_cost: float,
+        task: Callable[[np.ndarray, Piece], None],
+        ordered: bool = False,
+    ) -> None:
+        """`task(run, piece)` for runs of the rows with these numbers."""
+
+        def work(_: Any, start: int, stop: int) -> None:
+            for run in rows.chosen(numbers[start:stop], ordered):
+                task(*run)
+
+        cost = _ROW_COST + value_cost * (rows.row_length + 1)
+        pool.run(work, pool.spans(len(numbers), cost, self.threads), self.threads)
+
     def _label(
         self, rows: SparseRows, points: Points, then: Callable[[Numbers, Piece, np.ndarray], None]
     ) -> np.ndarray:
@@ -182,17 +245,12 @@ class SparseKernels:
             labels[numbers] = found
             then(numbers, piece, found)
 
-        def settle(_: Any, start: int, stop: int) -> None:
-            for run in rows.chosen(tied[start:stop]):
-                task(*run)
-
         self._each(rows, _screen_cost(len(screen.halves)), task)
         if len(tied := np.flatnonzero(labels == search.UNDECIDED)):
             listed = points.listed()
-            cost = distances.MERGE_COST * (
-                len(listed.values) + len(screen.halves) * rows.row_length
+            self._some(
+                rows, tied, 2 * distances.MERGE_COST * len(screen.halves), task, ordered=True
             )
-            pool.run(settle, pool.spans(len(tied), _ROW_COST + cost, self.threads), self.threads)
         return labels
 
     def _closer(
@@ -228,7 +286,7 @@ class SparseKernels:
         order = np.argsort(labels, kind="stable")
 
         def task(scratch: tuple[np.ndarray, np.ndarray], start: int, stop: int) -> None:
-            for numbers, piece in rows.chosen(order[start:stop]):
+            for numbers, piece in rows.chosen(order[start:stop], ordered=True):
                 own, found = labels[numbers], np.empty(len(numbers))
                 for low, high in pairwise([0, *np.flatnonzero(np.diff(own)) + 1, len(own)]):
                     run = piece._replace(starts=piece.starts[low : high + 1])
@@ -248,15 +306,31 @@ def _screen_cost(k: int) -> float:
     return _MISS_COST / 2 * (1 + k / FLOATS)
 
 
+def _ledger(sums: Sums) -> Ledger:
+    return sums.words, np.zeros(len(sums.words), np.int32), sums.scale.factors, 2.0**sums.scale.bits
+
+
 def _mover(
     weights: np.ndarray | None, old: np.ndarray | None, sums: Sums
 ) -> Callable[[Numbers, Piece, np.ndarray], None]:
     """What moves a piece's rows from their `old` labels' sums to those of given labels."""
-    locks = np.zeros(len(sums.words), np.int32)
-    ledger = sums.words, locks, sums.scale.factors, 2.0**sums.scale.bits
+    ledger = _ledger(sums)
 
     def move(numbers: Numbers, piece: Piece, new: np.ndarray) -> None:
         own = _NO_WEIGHTS if weights is None else weights[numbers]
         move_rows(piece, own, _NO_LABELS if old is None else old[numbers], new, ledger)
 
     return move
+
+
+def _adder(
+    weights: np.ndarray | None, sign: float, labels: np.ndarray, sums: Sums
+) -> Callable[[np.ndarray, Piece], None]:
+    """What adds a piece's rows to their labels' sums, or with a `sign` of -1 takes them away."""
+    ledger = _ledger(sums)
+
+    def add(numbers: np.ndarray, piece: Piece) -> None:
+        own = np.full(len(numbers), sign) if weights is None else weights[numbers] * sign
+        move_rows(piece, own, _NO_LABELS, labels[numbers], ledger)
+
+    return add

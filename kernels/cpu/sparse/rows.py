@@ -61,17 +61,17 @@ class SparseRows:
             end = min(max(int(ends.searchsorted(full)), start + 1), stop)
             span = slice(start, stop if full == ends[-1] else end)
             if ordered and not self.matrix.has_sorted_indices:
-                yield span, self._ordered(span)
+                yield span, self._copied(span, ordered)
             else:
                 yield span, make_piece(self.matrix, span.start, span.stop, self._factors(span))
             start = span.stop
 
-    def chosen(self, numbers: np.ndarray) -> Iterator[tuple[np.ndarray, Piece]]:
-        """The rows with these numbers in runs, each as its numbers and an ordered piece."""
+    def chosen(self, numbers: np.ndarray, ordered: bool) -> Iterator[tuple[np.ndarray, Piece]]:
+        """The rows with these numbers in runs, each as its numbers and a piece."""
         ends = self.matrix.indptr
         sizes = (ends[numbers + 1] - ends[numbers]).cumsum(dtype=np.int64) // _PIECE
         for run in np.split(numbers, np.flatnonzero(np.diff(sizes)) + 1):
-            yield run, self._ordered(run)
+            yield run, self._copied(run, ordered)
 
     @np.errstate(all="ignore")
     def take(self, numbers: np.ndarray) -> np.ndarray:
@@ -84,7 +84,8 @@ class SparseRows:
     def _factors(self, numbers: slice | np.ndarray) -> np.ndarray | None:
         return None if self.factors is None else self.factors[numbers]
 
-    def _ordered(self, numbers: slice | np.ndarray) -> Piece:
+    def _copied(self, numbers: slice | np.ndarray, ordered: bool) -> Piece:
         copy = self.matrix[np.r_[numbers]]
-        copy.sort_indices()
+        if ordered:
+            copy.sort_indices()
         return make_piece(copy, 0, copy.shape[0], self._factors(numbers))
