@@ -69,6 +69,14 @@ def available_backends() -> list[str]:
     return list(dict.fromkeys(name.partition(":")[0] for name in names))
 
 
+def usable_here(backend: str) -> str:
+    """The backend of a model that was fitted elsewhere: "auto" in place of a GPU that is absent."""
+    if not backend.startswith("cuda"):
+        return backend
+    present = {status.name for status in describe_backends() if status.available}
+    return backend if backend.removesuffix(":0") in present else "auto"
+
+
 def dispatching(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Mark a public call. The GPU and stream that it picks are current until it returns."""
 

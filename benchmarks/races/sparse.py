@@ -7,8 +7,8 @@ from scipy import sparse
 from sklearn import cluster
 from sklearn.feature_extraction.text import TfidfTransformer
 
+import fastcluster_engine
 from benchmarks.timing import Row, timed
-from fastcluster_engine import KMeans
 
 _TOPICS = 50
 
@@ -35,7 +35,7 @@ def categories(n: int, fields: int, levels: int) -> sparse.csr_array:
 
 
 WORKLOADS = {
-    "articles": (partial(documents, 100_000, 50_000, 100), 100),
+    "articles": (partial(documents, 50_000, 50_000, 100), 100),
     "newsgroups": (partial(documents, 11_000, 130_000, 200), 20),
     "titles": (partial(documents, 500_000, 30_000, 10), 16),
     "hashed": (partial(documents, 50_000, 2**20, 100), 8),
@@ -43,23 +43,21 @@ WORKLOADS = {
 }
 
 
-def race(name: str, default: bool) -> Row:
+def race(name: str, kind: str, default: bool) -> Row:
+    """A default fit of the class that both libraries call `kind`, or else 20 iterations."""
     make, k = WORKLOADS[name]
     X = make()
     given = {"random_state": 0} if default else {"init": X[:k].toarray(), "max_iter": 20, "tol": 0}
-    ours = timed(lambda: KMeans(k, backend="cpu", **given).fit(X))
-    theirs = timed(lambda: cluster.KMeans(k, **given).fit(X))
-    ratio = ours.result.inertia_ / -ours.result.from_centers(theirs.result.cluster_centers_).score(
-        X
-    )
+    ours = timed(lambda: getattr(fastcluster_engine, kind)(k, backend="cpu", **given).fit(X))
+    theirs = timed(lambda: getattr(cluster, kind)(k, **given).fit(X))
+    ratio = ours.result.inertia_ / theirs.result.inertia_
     assert ratio < 1.01
-    job = f"{name} {X.shape[0]:,} x {X.shape[1]:,}, k {k}" + ", default fit" * default
-    check = f"inertia {ratio:.4f}x; {ours.result.n_iter_} and {theirs.result.n_iter_} iterations"
-    return Row(job, ours.seconds, {"scikit-learn": theirs.seconds}, 2, check)
+    job = f"{name} {X.shape[0]:,} x {X.shape[1]:,}, k {k}, {kind if default else '20 iterations'}"
+    return Row(job, ours.seconds, {"scikit-learn": theirs.seconds}, 2, f"inertia {ratio:.4f}x")
 
 
-JOBS = {
-    name + "-fit" * default: partial(race, name, default)
-    for default in (False, True)
-    for name in WORKLOADS
+JOBS = {name: partial(race, name, "KMeans", False) for name in WORKLOADS} | {
+    f"{name}-{kind}": partial(race, name, kind, True)
+    for kind in ("KMeans", "MiniBatchKMeans", "BisectingKMeans")
+    for name in ("newsgroups", "titles", "one-hot")
 }

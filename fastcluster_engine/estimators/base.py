@@ -17,7 +17,7 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
-from fastcluster_engine.backends import dispatching
+from fastcluster_engine.backends import dispatching, usable_here
 from fastcluster_engine.blocks.inputs import Input, as_input, is_sparse
 from fastcluster_engine.blocks.outputs import on_host
 from fastcluster_engine.blocks.protocol import Blocks
@@ -56,6 +56,11 @@ class Estimator(BaseEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: on_host(value) for name, value in super().__getstate__().items()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "n_features_in_" in state:  # An unfitted estimator keeps the backend that it names.
+            self.backend = usable_here(self.backend)
 
     def _input(self, X: Any, *, reset: bool) -> Input:
         """Check the shape of `X`, and record its columns or hold it to the recorded ones."""

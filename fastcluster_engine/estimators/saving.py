@@ -11,6 +11,7 @@ import tokenize
 import zipfile
 import zlib
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -161,10 +162,9 @@ def _decode(value: Any, archive: zipfile.ZipFile) -> Any:
             return np.fromiter(_decode(items, archive), object)
         case {"estimator": {"class": name, "parameters": given, "attributes": fitted}}:
             model = _class(name)(**{key: _decode(v, archive) for key, v in given.items()})
-            for key, item in fitted.items():
-                if hasattr(type(model), key):
-                    raise ValueError(f"{key!r} is not an attribute of a fitted {name}")
-                vars(model)[key] = _decode(item, archive)
+            for key in filter(partial(hasattr, type(model)), fitted):
+                raise ValueError(f"{key!r} is not an attribute of a fitted {name}")
+            model.__setstate__({key: _decode(item, archive) for key, item in fitted.items()})
             _check_shapes(model, _LOADABLE[name].shapes)
             return model
     raise ValueError("its manifest has a value of no known kind")

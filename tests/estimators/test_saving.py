@@ -1,4 +1,6 @@
 import json
+import pickle
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -9,7 +11,9 @@ from sklearn.exceptions import NotFittedError
 
 import fastcluster_engine as fe
 from fastcluster_engine import KMeans, load, save
+from tests.estimators.saved.write import ESTIMATORS, results
 
+STORED = Path(__file__).parent / "saved"
 X = np.random.default_rng(0).normal(size=(40, 3)).astype(np.float32)
 
 
@@ -45,6 +49,14 @@ def test_parameters_that_are_code_load_as_their_defaults(path):
     save(model, path)
     assert load(path).get_params() == KMeans(3).get_params()
     np.testing.assert_array_equal(load(path).predict(X), model.labels_)
+
+
+def test_a_model_fitted_on_a_gpu_predicts_where_there_is_none(path):
+    model = KMeans(3, random_state=0).fit(X).set_params(backend="cuda:99")
+    save(model, path)
+    for copy in (load(path), pickle.loads(pickle.dumps(model))):
+        np.testing.assert_array_equal(copy.predict(X), model.labels_)
+    assert pickle.loads(pickle.dumps(KMeans(backend="cuda:99"))).backend == "cuda:99"
 
 
 def test_only_our_fitted_estimators_are_saved(path):
@@ -131,26 +143,6 @@ def test_a_manifest_that_makes_no_sense_is_refused(path, edit, message):
         load(path)
 
 
-ESTIMATORS = {
-    "KMeans": fe.KMeans(3, random_state=0),
-    "KMeans-trimmed": fe.KMeans(3, metric="cosine", trim=0.1, random_state=0),
-    "MiniBatchKMeans": fe.MiniBatchKMeans(3, batch_size=16, random_state=0),
-    "BisectingKMeans": fe.BisectingKMeans(4, random_state=0),
-    **{
-        f"GaussianMixture-{kind}": fe.GaussianMixture(2, covariance_type=kind, random_state=0)
-        for kind in ("full", "tied", "diag", "spherical")
-    },
-    "PCA": fe.PCA(2, whiten=True, standardize=True),
-    "AgglomerativeClustering": fe.AgglomerativeClustering(3),
-    "DivisiveClustering": fe.DivisiveClustering(3),
-}
-
-
-def results(model, rows):
-    methods = ("predict", "transform", "score_samples")
-    return {name: getattr(model, name)(rows) for name in methods if hasattr(model, name)}
-
-
 def test_every_public_estimator_is_tested_here():
     public = (getattr(fe, name) for name in fe.__all__)
     kinds = {kind for kind in public if isinstance(kind, type) and hasattr(kind, "fit")}
@@ -170,3 +162,22 @@ def test_a_loaded_estimator_is_the_one_that_was_saved(path, name):
 def test_partial_fit_carries_on_after_loading(path, name):
     save(model := clone(ESTIMATORS[name]).partial_fit(X[:20]), path)
     np.testing.assert_equal(*(vars(each.partial_fit(X[20:])) for each in (load(path), model)))
+
+
+@pytest.mark.parametrize("name", [*ESTIMATORS, "PreparedModel"])
+def test_a_stored_version_1_file_gives_the_results_that_it_first_gave(name):
+    model, folder = load(STORED / "version-1" / f"{name}.npz"), STORED / "version-1"
+    assert type(model).__name__ == name.partition("-")[0]
+    table = pd.read_csv(folder / "rows.csv")
+    found = results(model, table if name == "PreparedModel" else table[["x", "y", "z"]])
+    wanted = json.loads((folder / "results.json").read_text())[name]
+    for method, values in wanted.items():
+        np.testing.assert_allclose(found[method], values, rtol=1e-7, atol=1e-7)
+
+
+@pytest.mark.parametrize("name", ["MiniBatchKMeans", "PCA"])
+def test_partial_fit_carries_on_from_a_stored_version_1_file(name):
+    model = load(STORED / "version-1" / f"{name}.npz")
+    rows = pd.read_csv(STORED / "version-1" / "rows.csv")[["x", "y", "z"]]
+    before = model.transform(rows)
+    assert 0 < np.abs(model.partial_fit(rows[:2]).transform(rows) - before).max() < 1
