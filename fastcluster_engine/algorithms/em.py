@@ -79,12 +79,12 @@ class EM:
         xp, family = self._xp, self.family
         row = float(moments.weight.sum()) / self.extent.weighted_rows
         padded, means, scatter = moments.weight + _PADDING * row, moments.mean, moments.scatter
-        if float(moments.weight.min()) < _DYING * row:  # In scikit-learn it fades to the origin.
-            fading = means * (_PADDING * row / padded * (padded < _DYING * row))[:, None]
-            means, scatter = (
-                means - fading,
-                scatter + outer(fading, moments.weight, family.diagonal),
-            )
+        if float(moments.weight.min()) < _DYING * row:
+            # In scikit-learn the padding draws such a component to the origin, and widens it.
+            pull = _PADDING * row / padded * (padded < _DYING * row)
+            widening = moments.weight * pull ** (2 if family.covariance_type == "full" else 1)
+            scatter = scatter + outer(means, widening, family.diagonal)
+            means = means - means * pull[:, None]
         if family.covariance_type == "tied":
             covariances = scatter.sum(axis=0, keepdims=True) / padded.sum()
         elif family.covariance_type == "spherical":

@@ -29,6 +29,8 @@ _CONVERGED = {SINGLE: 1e-6, DOUBLE: 1e-10}
 _RESTARTED_WIDTH = 8
 _RESTARTED_FROM = 768
 """The size from which restarted Lanczos finds a few eigenpairs sooner than LAPACK finds all."""
+_EIGH_ON_HOST = 256
+"""The size up to which LAPACK takes no longer than a GPU's solver does to start."""
 _EIGH_COST, _BASIS_COST = 30, 16
 """LAPACK's time for a size cubed, and Lanczos's for d times its basis squared, in multiply-adds."""
 _BATCH_VALUES = 2**23
@@ -142,7 +144,10 @@ def _eigenpairs(
         search, rng = _restarted(int(wanted), _CONVERGED[DOUBLE]), np.random.default_rng(0)
         values, vectors = largest_eigenpairs(kernels, apply, len(matrix), search, rng)
         return np.maximum(values, 0), kernels.to_host(vectors)
-    values, vectors = map(kernels.to_host, kernels.xp.linalg.eigh(matrix))
+    if len(matrix) <= _EIGH_ON_HOST:
+        values, vectors = np.linalg.eigh(kernels.to_host(matrix))
+    else:
+        values, vectors = map(kernels.to_host, kernels.xp.linalg.eigh(matrix))
     values = np.maximum(values[::-1][: min(shape)], 0)
     return values, vectors.T[::-1][: how_many(wanted, values, shape[0])].copy()
 
@@ -203,10 +208,12 @@ def _gram(blocks: Blocks, request: Request, _: Any) -> Solution:
     """The eigenvectors of the rows' products with each other say how to mix rows into axes."""
     kernels, (n, d), frame = blocks.kernels, blocks.shape, _frame(blocks, request.standardize)
     xp, mean = kernels.xp, kernels.to_device(frame.mean)
-    batch, gram = max(1, min(max(n // 16, 32), _BATCH_VALUES // d)), xp.empty((n, n))
+    batch, gram = max(1, min(max(n // 16, 16), _BATCH_VALUES // d)), xp.empty((n, n))
     for start in range(0, n, batch):
         rows = blocks.take(np.arange(start, min(n, start + batch)))[0]
-        matrix = kernels.to_device(((rows - frame.mean) / frame.scale**2).T)
+        rows -= frame.mean
+        rows /= frame.scale**2
+        matrix = kernels.to_device(rows.T)
         parts = blocks.fold(partial(_projected, centre=mean, matrix=matrix), list.__add__)
         gram[:, start : start + batch] = xp.concatenate(parts)
     values, mixes = _eigenpairs(kernels, gram, request.n_components, blocks.shape)
@@ -245,7 +252,7 @@ def _krylov(solver: str, blocks: Blocks, request: Request, rng: Any) -> Solution
     kernels, d, frame = blocks.kernels, blocks.shape[1], _frame(blocks, request.standardize)
     xp, search = kernels.xp, _search(request, solver, blocks.dtype)
     mean, scale = kernels.to_device(frame.mean), kernels.to_device(frame.scale[:, None])
-    values, axes = np.empty(0), xp.empty((0, d))
+    values, axes, error = np.empty(0), xp.empty((0, d)), _error(d) ** 2
     single = blocks.dtype == SINGLE and solver == "randomized" and _suits_single(frame)
 
     def apart(vectors: Array) -> Array:
@@ -261,11 +268,13 @@ def _krylov(solver: str, blocks: Blocks, request: Request, rng: Any) -> Solution
         if single and not found[-1] > _SINGLE_RANGE * found[0]:
             single = False
             continue
-        noise = found[0] <= _error(d) ** 2 * values.max(initial=0)
+        noise = found[0] <= error * values.max(initial=0)
         clear = len(found) if noise else int((found >= _DOUBLE_RANGE * found[0]).sum())
         new = xp.linalg.qr(apart(apart(vectors[:clear].T)))[0].T if len(axes) else vectors[:clear]
         values, axes = np.append(values, np.maximum(found[:clear], 0)), xp.concatenate((axes, new))
-    return Solution(solver, Spectrum(frame, values, kernels.to_host(axes), _error(d) ** 2))
+        if not noise:  # An axis errs by more the smaller it is, and leaks that into what follows.
+            error = max(error, (_error(d) * found[0] / values[0]) ** 2 * values[0] / values[-1])
+    return Solution(solver, Spectrum(frame, values, kernels.to_host(axes), error))
 
 
 _SOLVERS: dict[str, Any] = {

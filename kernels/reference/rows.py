@@ -56,7 +56,7 @@ class PlainRows:
 
 @np.errstate(all="ignore")
 def _survey(x: np.ndarray) -> Survey:
-    sizes, mean = np.abs(x), x.mean(axis=0)
+    sizes, mean = np.abs(x), x[0] + (x - x[0]).mean(axis=0)  # Exact in a constant column.
     smallest = sizes.min(axis=0, where=sizes > 0, initial=np.inf)
     return Survey(len(x), sizes.max(axis=0), smallest, mean, ((x - mean) ** 2).sum(axis=0))
 

@@ -25,14 +25,20 @@ from fastcluster_engine.kernels.protocol.moments import (
     Posterior,
     Tally,
 )
+from fastcluster_engine.kernels.protocol.rows import Columns
 from fastcluster_engine.kernels.reference.moments import rough_mean, stacked_triangle, whiteners
 
 _NO_WEIGHTS = np.empty(0)
 _SUMMED_ROWS = 256
 """Rows in a chunk of a scatter or a combination: a strip of them fills the first-level cache."""
-_PROJECTED_ROWS = 48
+_PROJECTED_ROWS, _PROJECTED_VALUES = 48, 2**18
+"""The most in a chunk that is projected: enough for each strip of the matrix to be reused."""
+_SLAB = 1024
+"""Columns in a task of a combination, where they outnumber the rows."""
 _SHARED_FROM = 768
 """The width from which threads share out one scatter's columns, and do not each hold a scatter."""
+_SHARING_THREADS = 2
+"""How many are taken to share a scatter when its rows are cut, which must not depend on them."""
 _FACTORED_VALUES = 2**15
 """Values in a piece of rows that LAPACK's unblocked QR goes over within the cache."""
 
@@ -49,6 +55,28 @@ def _source(rows: DenseRows, dtype: np.dtype) -> np.ndarray:
 
 def _product_cost(d: int, m: float, dtype: np.dtype) -> float:
     return read_cost(d) + d * max(m / per_register(dtype), 1) / 2
+
+
+def _columns(rows: DenseRows, begin: int, end: int) -> DenseRows:
+    if isinstance(rows.block, Columns):
+        return DenseRows(Columns(rows.block.arrays[begin:end]), rows.factors)
+    return DenseRows(rows.block[:, begin:end], rows.factors)
+
+
+def _combine(
+    rows: DenseRows, centre: np.ndarray, coefficients: np.ndarray, threads: int
+) -> np.ndarray:
+    (n, d), (_, m), dtype = rows.shape, coefficients.shape, coefficients.dtype
+    source, origin = rows.source, padded_centres(centre)
+    shape = d + PANEL, round_up(m, 2 * per_register(dtype))
+
+    def task(run: Run, start: int, stop: int) -> np.ndarray:
+        out = aligned(shape, np.float64)
+        products.combine(source, start, origin, in_strips(coefficients[start:stop]), run, out)
+        return out
+
+    cuts = summing_spans(n, _product_cost(d, m, dtype), shape[0] * shape[1])
+    return fold(task, cuts, threads, partial(Run.make, rows, min(n, _SUMMED_ROWS), dtype))[:d, :m]
 
 
 class CpuMoments(CpuRows):
@@ -103,30 +131,29 @@ class CpuMoments(CpuRows):
         cost = _product_cost(d, 0 if diagonal else d / 2, arithmetic)
         scratch = partial(Run.make, rows, min(n, _SUMMED_ROWS), arithmetic)
 
-        def add(totals: np.ndarray, run: Run, start: int, stop: int, begin: int, end: int) -> Any:
+        def add(totals: Any, run: Run, span: tuple[int, int], columns: tuple[int, int]) -> Any:
             run.head[:] = 0
-            products.scatter(
-                source, (start, stop), (begin, end), given, centre, run, totals[em.HEAD :]
-            )
-            if begin == 0:
+            products.scatter(source, span, columns, given, centre, run, totals[em.HEAD :])
+            if columns[0] == 0:
                 add_in_place(totals[: em.HEAD], run.head)
             return totals
 
-        def whole(run: Run, start: int, stop: int) -> np.ndarray:
-            return add(aligned(shape[1:], np.float64), run, start, stop, 0, 0 if diagonal else d)
+        def all_columns(run: Run, start: int, stop: int) -> np.ndarray:
+            return add(
+                aligned(shape[1:], np.float64), run, (start, stop), (0, 0 if diagonal else d)
+            )
+
+        def some_columns(span: tuple[int, int], _: Any, begin: int, end: int) -> None:
+            add(totals, runs[begin], span, (begin, end))
 
         if diagonal or d < _SHARED_FROM:
             cuts = summing_spans(n, cost, shape[1] * shape[2], _SUMMED_ROWS)
-            totals = fold(whole, cuts, self.threads, scratch)
+            totals = fold(all_columns, cuts, self.threads, scratch)
         else:
-            totals, columns = aligned(shape[1:], np.float64), self._equal_areas(d, arithmetic)
-            runs = {begin: scratch() for begin, _ in columns}
-            for span in pool.spans(n, cost / len(columns), 1, _SUMMED_ROWS):
-                pool.run(
-                    lambda _, begin, end, span=span: add(totals, runs[begin], *span, begin, end),  # type: ignore[misc]
-                    columns,
-                    self.threads,
-                )
+            totals, ranges = aligned(shape[1:], np.float64), self._equal_areas(d, arithmetic)
+            runs = {begin: scratch() for begin, _ in ranges}
+            for span in pool.even_spans(n, cost / _SHARING_THREADS, _SUMMED_ROWS):
+                pool.run(partial(some_columns, span), ranges, self.threads)
         return em.as_moments(totals[None], centre[None], d)
 
     def _equal_areas(self, d: int, dtype: np.dtype) -> list[tuple[int, int]]:
@@ -142,30 +169,30 @@ class CpuMoments(CpuRows):
             return sparse.project(rows, centre, matrix, dtype, self.threads)
         (n, d), m, source = rows.shape, matrix.shape[1], rows.source
         strips, origin, out = in_strips(matrix), padded_centres(centre), np.empty((n, m), dtype)
-        sums = _PROJECTED_ROWS + PANEL, len(strips) * strips.shape[2]
+        chunk = round_up(min(_PROJECTED_ROWS, _PROJECTED_VALUES // d + 1), PANEL)
+        sums = chunk, len(strips) * strips.shape[2]
         pool.run(
             lambda own, *span: products.project(source, span, origin, strips, *own, out),
-            pool.spans(n, _product_cost(d, m, matrix.dtype) + m, self.threads, _PROJECTED_ROWS),
+            pool.spans(n, _product_cost(d, m, matrix.dtype) + m, self.threads, chunk),
             self.threads,
-            lambda: (Run.make(rows, _PROJECTED_ROWS, matrix.dtype), aligned(sums, matrix.dtype)),
+            lambda: (Run.make(rows, chunk, matrix.dtype), aligned(sums, matrix.dtype)),
         )
         return out
 
     def combine(self, rows: Any, centre: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
         if isinstance(rows, SparseRows):
             return sparse.combine(rows, centre, coefficients, self.threads)
-        (n, d), (_, m), dtype = rows.shape, coefficients.shape, coefficients.dtype
-        source, origin = rows.source, padded_centres(centre)
-        shape = d + PANEL, round_up(m, 2 * per_register(dtype))
+        (n, d), m = rows.shape, coefficients.shape[1]
+        if d <= max(n, _SLAB):
+            return _combine(rows, centre, coefficients, self.threads)
+        out = np.empty((d, m))
 
-        def task(run: Run, start: int, stop: int) -> np.ndarray:
-            out = aligned(shape, np.float64)
-            products.combine(source, start, origin, in_strips(coefficients[start:stop]), run, out)
-            return out
+        def task(_: Any, begin: int, end: int) -> None:
+            slab = _columns(rows, begin, end)
+            out[begin:end] = _combine(slab, centre[begin:end], coefficients, 1)
 
-        cuts = summing_spans(n, _product_cost(d, m, dtype), shape[0] * shape[1])
-        scratch = partial(Run.make, rows, min(n, _SUMMED_ROWS), dtype)
-        return fold(task, cuts, self.threads, scratch)[:d, :m]
+        pool.run(task, [(at, min(d, at + _SLAB)) for at in range(0, d, _SLAB)], self.threads)
+        return out
 
     @serial_blas()
     def triangle(self, rows: Any, centre: np.ndarray) -> np.ndarray:

@@ -133,8 +133,9 @@ def _four_totals(b: Any, vectors: list[Any]) -> Any:
     def pairwise(one: Any, other: Any, lanes: int) -> Any:
         return b.fadd(*(shuffle(b, one, other, range(odd, 2 * lanes, 2)) for odd in (0, 1)))
 
-    lanes = vectors[0].type.count
-    both = pairwise(pairwise(*vectors[:2], lanes), pairwise(*vectors[2:], lanes), lanes)  # type: ignore[call-arg]
+    first, second, third, fourth = vectors
+    lanes = first.type.count
+    both = pairwise(pairwise(first, second, lanes), pairwise(third, fourth, lanes), lanes)
     while (lanes := lanes // 2) >= 4:
         both = pairwise(both, both, lanes)
     return both
@@ -157,7 +158,7 @@ def _block_kernel(pairs: list[tuple[int, int]], crossing: bool) -> Any:
             x, weights, centre, out = (Memory(context, b, *array) for array in arrays)
             groups, step, origin, start, pitch, i, j = cgutils.unpack_tuple(b, values[-1])
             vector = context.get_value_type(register)
-            slots = [*pairs, *([] if crossing else range(4))]
+            slots: list[Any] = [*pairs, *([] if crossing else range(4))]
             sums = {slot: cgutils.alloca_once_value(b, vector(None)) for slot in slots}
 
             def deviations(tile: Any, first: Any, lane: Any) -> list[Any]:

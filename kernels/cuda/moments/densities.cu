@@ -8,7 +8,8 @@ struct Model {
 };
 
 // Full covariances in at most WIDTH columns: a thread holds its row in registers.
-template <int WIDTH> __device__ inline void narrow(const Rows& rows, const Model& model, real* logs) {
+template <int WIDTH>
+__device__ inline void narrow(const Rows& rows, const Model& model, real* logs) {
   constexpr int TOGETHER = 8;
   __shared__ Four columns[TOGETHER][WIDTH][WIDTH / 4];
   __shared__ Split means[TOGETHER][WIDTH];
@@ -64,7 +65,8 @@ struct Slice {
   Four columns[DEPTH][TILE / 4 + 1];  // The spare one spreads a row's columns over the banks.
 
   // Store `read(r, j)` for each row of the tile and column of the slice.
-  template <class Read> __device__ void fill(Read read) {
+  template <class Read>
+  __device__ void fill(Read read) {
     for (int r = threadIdx.x / DEPTH; r < TILE; r += THREADS / DEPTH)
       columns[threadIdx.x % DEPTH][r / 4].at[r % 4] = read(r, threadIdx.x % DEPTH);
   }
@@ -151,7 +153,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
         for (int at = threadIdx.x; at < DEPTH * 8 * WARPS; at += THREADS) {
           const int j = at / (8 * WARPS), out = at % (8 * WARPS);
           const bool inside = left + j < d && outputs + out < d;
-          entries[j][out / 4].at[out % 4] = inside ? (real)factor[(left + j) * d + outputs + out] : 0;
+          entries[j][out / 4].at[out % 4] =
+              inside ? (real)factor[(left + j) * d + outputs + out] : 0;
         }
         __syncthreads();
         const int depth = (int)min((i64)DEPTH, edge - left);
@@ -176,7 +179,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
       real total = 0;
       for (int part = 0; part < WARPS; ++part)
         total += slice.columns[part][threadIdx.x / 4].at[threadIdx.x % 4];
-      own[waiting.rows[(first + threadIdx.x) % Waiting::SIZE]] = (real)model.log_scales[c] - total / 2;
+      own[waiting.rows[(first + threadIdx.x) % Waiting::SIZE]] =
+          (real)model.log_scales[c] - total / 2;
     }
   });
 }

@@ -1,14 +1,14 @@
 // Weighted moments about given centres, and centred copies of a slab for cuBLAS.
 #include "moments/real.cuh"
 
-constexpr int STAGED = 2048;        // Values of a batch, for each of a tile's two sides.
-constexpr int LONGEST_SUM = 128;    // Terms that a thread adds in `real` before it turns to float64.
-constexpr int SUMS = 21;            // A thread's 16 products, 4 deviations and weight.
+constexpr int STAGED = 2048;      // Values of a batch, for each of a tile's two sides.
+constexpr int LONGEST_SUM = 128;  // Terms that a thread adds in `real` before it turns to float64.
+constexpr int SUMS = 21;          // A thread's 16 products, 4 deviations and weight.
 
 // Add rows to the totals of the component blockIdx.x and the segment blockIdx.y.
 //
-// `totals` is (segments, k, 2 + d, d), or (segments, k, 3, d) if `diagonal`: the weight, the sums of
-// deviations, and their products. Row i counts for component c by `singles` or else `doubles` at
+// `totals` is (segments, k, 2 + d, d), or (segments, k, 3, d) if `diagonal`: the weight, the sums
+// of deviations, and their products. Row i counts for component c by `singles` or else `doubles` at
 // [c][i], or by one if both are null. Each block owns what it adds to, so results repeat exactly.
 //
 // A tile is `side` by `side` threads of 4 by 4 products, for a `side` that is a power of two up to
@@ -21,8 +21,10 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   __shared__ Four staged[2][STAGED / 4];
   __shared__ double partial[THREADS];
   const i64 c = blockIdx.x, d = rows.d;
-  const int quads = (int)side, width = 4 * quads, members = quads * quads, groups = THREADS / members;
-  const int group = threadIdx.x / members, a = threadIdx.x % members / quads, b = threadIdx.x % quads;
+  const int quads = (int)side, width = 4 * quads, members = quads * quads,
+            groups = THREADS / members;
+  const int group = threadIdx.x / members, a = threadIdx.x % members / quads,
+            b = threadIdx.x % quads;
   const i64 across = (d + width - 1) / width, tiles = diagonal ? across : across * (across + 1) / 2;
   double* out = totals + (blockIdx.y * (i64)gridDim.x + c) * (diagonal ? 3 : 2 + d) * d;
 
@@ -30,7 +32,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     i64 upper = tile, lower = diagonal ? tile : 0;
     while (upper > lower) upper -= ++lower;
     const bool crossing = upper != lower;
-    const i64 one = upper * width + threadIdx.x % width, other = lower * width + threadIdx.x % width;
+    const i64 one = upper * width + threadIdx.x % width,
+              other = lower * width + threadIdx.x % width;
     const Split origin = Split::of(one < d ? centres[c * d + one] : 0.0);
     const Split other_origin = Split::of(other < d ? centres[c * d + other] : 0.0);
     real recent[SUMS] = {};
@@ -48,7 +51,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
         const real scale = waiting.marks[place];
         staged[0][at / 4].at[at % 4] = one < d ? origin.from(value(rows, i, one)) * scale : 0;
         if (crossing)
-          staged[1][at / 4].at[at % 4] = other < d ? other_origin.from(value(rows, i, other)) * scale : 0;
+          staged[1][at / 4].at[at % 4] =
+              other < d ? other_origin.from(value(rows, i, other)) * scale : 0;
       }
       __syncthreads();
       for (int r = diagonal && a != b ? count : group; r < count; r += groups, ++terms) {
@@ -76,7 +80,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
         if ((int)threadIdx.x < half) total += partial[threadIdx.x + half];
       }
       __syncthreads();
-      const i64 i = upper * width + 4 * a + (at < 16 ? at / 4 : at % 4), j = lower * width + 4 * b + at % 4;
+      const i64 i = upper * width + 4 * a + (at < 16 ? at / 4 : at % 4),
+                j = lower * width + 4 * b + at % 4;
       if (group > 0 || i >= d || j >= d) continue;
       if (at == 20) {
         if (i == 0 && j == 0) out[0] += total;
@@ -93,7 +98,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 }
 
 // Set `out`, in C order, to rows - centre.
-extern "C" __global__ void __launch_bounds__(THREADS) centred(Rows rows, const double* centre, real* out) {
+extern "C" __global__ void __launch_bounds__(THREADS)
+    centred(Rows rows, const double* centre, real* out) {
   const i64 at = grid_thread(), i = at / rows.d, j = at % rows.d;
   if (i < rows.n) out[at] = Split::of(centre[j]).from(value(rows, i, j));
 }

@@ -1,8 +1,8 @@
 // Bounds on log densities from float16 tensor cores, so that few need be computed exactly.
 //
 // With z = (x - origin) / spreads, V = spreads * U by rows, and b = (mean - origin) U, the whitened
-// row is y = z V - b. Both z and V are scaled to length one and rounded to float16, which moves each
-// by at most 2^-11 and some underflow. Cut-off sums of 256 terms lose under 2^-14 more. So by
+// row is y = z V - b. Both z and V are scaled to length one and rounded to float16, which moves
+// each by at most 2^-11 and some underflow. Cut-off sums of 256 terms lose under 2^-14 more. So by
 // Cauchy-Schwarz, y is off by at most PRODUCT_ERROR |z| |V|, plus float32's rounding.
 #include "rows.cuh"
 
@@ -35,7 +35,9 @@ extern "C" __global__ void __launch_bounds__(128, 2)
   for (int r = 0; r < 2 * TILES; ++r) {
     const i64 i = min(first + 8 * r, rows.n - 1);
     auto moved = [&](int j) {
-      return j < rows.d ? (rows.single(rows.place(i, j)) - model.origin[j]) * model.inverse_spreads[j] : 0.f;
+      return j < rows.d
+                 ? (rows.single(rows.place(i, j)) - model.origin[j]) * model.inverse_spreads[j]
+                 : 0.f;
     };
     float squares = 0;
     for (int j = t; j < rows.d; j += 4) squares += moved(j) * moved(j);
@@ -62,7 +64,8 @@ extern "C" __global__ void __launch_bounds__(128, 2)
       for (int step = 0; step <= out / 2; ++step) {
         const uint2 v = fragments[(out * STEPS + step) * 32];
 #pragma unroll
-        for (int tile = 0; tile < TILES; ++tile) multiply_halves(sums[tile], z[tile][step], v.x, v.y);
+        for (int tile = 0; tile < TILES; ++tile)
+          multiply_halves(sums[tile], z[tile][step], v.x, v.y);
       }
       const float2 bias = model.biases[c * (8 * STEPS) + 4 * out + t];
 #pragma unroll

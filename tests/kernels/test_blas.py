@@ -1,0 +1,36 @@
+import multiprocessing
+
+import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
+
+from fastcluster_engine.kernels.host.blas import serial_blas
+
+
+def blas_threads():
+    return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
+
+
+@pytest.fixture
+def _two_threads():
+    with threadpool_limits(2, "blas"):
+        if blas_threads() != {2}:
+            pytest.skip("this BLAS has no threads to set")
+        yield
+
+
+@pytest.mark.usefixtures("_two_threads")
+def test_overlapping_users_leave_the_limit_as_they_found_it():
+    first, second = serial_blas(), serial_blas()
+    first.__enter__()
+    second.__enter__()
+    first.__exit__(None, None, None)
+    assert 1 in blas_threads()
+    second.__exit__(None, None, None)
+    assert blas_threads() == {2}
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.usefixtures("_two_threads")
+def test_a_child_forked_under_the_limit_is_free_of_it():
+    with serial_blas(), multiprocessing.get_context("fork").Pool(1) as child:
+        assert child.apply_async(blas_threads).get(300) == {2}
