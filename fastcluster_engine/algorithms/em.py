@@ -22,7 +22,7 @@ from fastcluster_engine.kernels.protocol.rows import Array
 
 _PADDING = 10 * 2.0**-52
 """The rows' worth of weight that scikit-learn adds to each component, so that none has zero."""
-_DYING = 2.0**30 * _PADDING
+_DYING = 2.0**40 * _PADDING
 """The rows' worth of weight above which that padding changes nothing."""
 _ROUNDOFF = {SINGLE: 2.0**-24, DOUBLE: 2.0**-53}
 _SINGLE_WEIGHTS = 1e-6, 1e6

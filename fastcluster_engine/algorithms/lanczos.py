@@ -27,6 +27,8 @@ class Search:
     """The most blocks of them in the basis, which must leave a block's room in the space."""
     tolerance: float | None
     """Restart until each residual is within this share of its eigenvalue; with None, never."""
+    removed: float = 0.0
+    """The largest eigenvalue projected out of the operator, whose rounding is still in it."""
 
 
 def largest_eigenpairs(
@@ -69,9 +71,8 @@ def largest_eigenpairs(
         if search.tolerance is not None:
             coupling = kernels.to_host(image.T @ block)
             residuals = np.linalg.norm(vectors[:count, -width:] @ coupling, axis=1)
-        if search.tolerance is None or all(
-            residuals <= search.tolerance * values[:count] + 2 * _NOISE * values[0]
-        ):
+            noise = 2 * _NOISE * abs(values[0]) ** 0.5 * max(values[0], search.removed) ** 0.5
+        if search.tolerance is None or all(residuals <= search.tolerance * values[:count] + noise):
             return values[:count], kernels.to_device(vectors[:count]) @ basis
         filled = -(-(2 * count + most) // (3 * width)) * width
         basis[:filled] = kernels.to_device(vectors[:filled]) @ basis

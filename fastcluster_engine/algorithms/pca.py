@@ -263,7 +263,7 @@ def _krylov(solver: str, blocks: Blocks, request: Request, rng: Any) -> Solution
         return apart(blocks.fold(partial(_scattered, centre=mean, matrix=matrix), xp.add) / scale)
 
     while len(values) < search.count:
-        left = replace(search, count=search.count - len(values))
+        left = replace(search, count=search.count - len(values), removed=values.max(initial=0))
         found, vectors = largest_eigenpairs(kernels, apply, d, left, rng)
         if single and not found[-1] > _SINGLE_RANGE * found[0]:
             single = False

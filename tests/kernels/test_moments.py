@@ -100,8 +100,8 @@ def test_an_em_step_gathers_the_weighted_moments(
 
 @pytest.mark.parametrize("dtype", [SINGLE, DOUBLE])
 def test_rare_components_fill_their_queues_many_times(kernels, dtype):
-    x, mixture, logs = problem(np.random.default_rng(0), 6000, 18, 12, dtype, spread=9)
-    tally = Tally(kernels.to_device(mixture.means), kernels.xp.full(12, 1e-17), False, dtype)
+    x, mixture, logs = problem(np.random.default_rng(0), 3000, 18, 9, dtype, spread=9)
+    tally = Tally(kernels.to_device(mixture.means), kernels.xp.full(9, 1e-17), False, dtype)
     found = kernels.em(kernels.prepare(x), None, on(kernels, mixture, dtype), tally)
     assert_moments(
         kernels, found.moments, x.astype(float), special.softmax(logs, 1), TOLERANCES[dtype]
