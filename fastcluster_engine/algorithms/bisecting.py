@@ -45,7 +45,7 @@ class Bisection:
         self._scores, self._whole = [math.inf], np.zeros(1, bool)
 
     def rounds(self, seeding: Seeding, restarts: int, rng: np.random.Generator) -> Iterator[float]:
-        """Split leaves until there are k or none can be. Yields how far each round moved centres."""
+        """Split leaves until there are k or none can be. Yields each round's squared shift."""
         while len(leaves := self._replay().wanted):
             solver, tree = self._solver, self._tree
             sample = LeafSample.of(

@@ -125,9 +125,10 @@ def _tally(step: Step, block: Block, kept: Kept) -> np.ndarray:
 def _utilities(
     step: Step, block: Block, kept: Kept, nearest: np.ndarray, limit: float
 ) -> np.ndarray:
-    """How much the inertia would rise if each centre alone were removed. No row costs over `limit`."""
+    """How much the inertia would rise without each centre, if no row can cost over `limit`."""
     kernels, labels = block.kernels, step.labels(block, kept)
-    own, rises = kernels.xp.maximum(labels, 0), kernels.xp.full(len(labels), limit)
+    own = labels if limit == math.inf else kernels.xp.maximum(labels, 0)
+    rises = kernels.xp.full(len(labels), limit)
     for others in kernels.to_device(nearest):
         choices = Centres(step.centres.values[others])
         kernels.xp.minimum(rises, kernels.rounded_distances(block.rows, choices, own), out=rises)

@@ -44,7 +44,7 @@ class Tree:
 
 @dataclass(frozen=True)
 class Place:
-    """A block's state: where its rows are in a tree of `size` nodes, and in the splits under way."""
+    """A block's state: its rows' places in a tree of `size` nodes, and in the splits under way."""
 
     size: int
     nodes: Array
@@ -88,30 +88,40 @@ class Halving:
 
     def converge(self, centres: np.ndarray, tolerance: float, limit: int) -> np.ndarray:
         """Move each pair of centres until its squared shift is within `tolerance`."""
-        kernels, unit = self._blocks.kernels, self._blocks.unit
-        pairs = centres.reshape(len(centres) // 2, 2, -1).copy()
+        kernels, width = self._blocks.kernels, centres.shape[1]
+        pairs: np.ndarray = centres.reshape(-1, 2 * width)
         live = np.arange(len(pairs))
         for _ in range(limit):
-            self._assign(pairs.reshape(centres.shape).copy())
-            before = pairs[live]
-            placed = kernels.to_device(before.reshape(2 * len(live), -1))
-            means = kernels.means(self.sums(kernels.to_device(live)), placed, unit)
-            after = kernels.to_host(means.centres).reshape(before.shape)
+            self._assign(pairs.reshape(-1, width))
+            every = len(live) == len(pairs)  # Which saves copies of what may be very wide.
+            sums = self.sums() if every else self.sums(kernels.to_device(live))
+            before = pairs if every else pairs[live]
+            placed = kernels.to_device(before.reshape(-1, width))
+            after = kernels.means(sums, placed, self._blocks.unit).centres
+            after = kernels.to_host(after).reshape(before.shape)
             moves = after - before
-            pairs[live], live = after, live[np.einsum("ijk,ijk->i", moves, moves) > tolerance]
+            if every:
+                pairs = after
+            else:
+                pairs = pairs.copy()
+                pairs[live] = after
+            live = live[np.einsum("ij,ij->i", moves, moves) > tolerance]
             if not len(live):
                 break
-        return pairs.reshape(centres.shape)
+        return pairs.reshape(-1, width)
 
-    def sums(self, groups: Array = slice(None)) -> Sums:
+    def sums(self, groups: Array = slice(None), columns: slice = slice(None)) -> Sums:
         """Those of both centres of these groups, at the last assignment."""
-        totals, seconds = self._totals.words[groups], self._seconds.words[groups]
-        words = self._blocks.kernels.xp.concatenate((totals - seconds, seconds), axis=1)
+        xp = self._blocks.kernels.xp
+        totals, seconds = (sums.words[groups, :, columns] for sums in (self._totals, self._seconds))
+        words = xp.empty((len(totals), 2, *totals.shape[1:]), np.int64)
+        xp.subtract(totals, seconds, out=words[:, 0])
+        words[:, 1] = seconds
         return Sums(words.reshape(-1, *totals.shape[1:]), self._totals.scale)
 
     def weights(self) -> np.ndarray:
         """The weight of each centre's rows at the last assignment, of shape (leaves, 2)."""
-        words = self._blocks.kernels.to_host(self.sums().words[:, :, -1:])
+        words = self._blocks.kernels.to_host(self.sums(columns=slice(-1, None)).words)
         return self._totals.scale.decode(words).reshape(-1, 2)
 
     def gains(self, centres: np.ndarray) -> np.ndarray:

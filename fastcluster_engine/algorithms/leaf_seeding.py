@@ -1,7 +1,7 @@
 """Two starting centres for each of many leaves: the better of two starts on a sample of its rows.
 
-One priority sample serves all of the leaves. Each has an equal share of it, half drawn by weight and
-half by cost, so that a leaf of many copies of one row still shows its other rows.
+One priority sample serves all of the leaves. Each has an equal share of it, half drawn by weight
+and half by cost, so that a leaf of many copies of one row still shows its other rows.
 """
 
 from collections.abc import Callable
@@ -94,8 +94,9 @@ class LeafSample:
         gaps = kernels.to_host(gaps)
         second = self._pick(self.weights * (gaps if seeding == "k-means++" else gaps > 0), rng)
         centres = np.stack((first, blocks.take(second)[0]), axis=1)
-        for leaf in range(self.leaves if callable(seeding) else 0):
-            centres[leaf] = seeding(blocks.fetch(np.flatnonzero(self.groups == leaf))[0])
+        if callable(seeding):
+            for leaf in range(self.leaves):
+                centres[leaf] = seeding(blocks.fetch(np.flatnonzero(self.groups == leaf))[0])
         states, rootless = blocks.states(), Tree(first, np.empty(0, int))
         states.fold(lambda *_: (Place(count, groups), 0), max, None)
         run = Halving(blocks, states, self.totals, rootless, np.arange(count))

@@ -22,6 +22,8 @@ from fastcluster_engine.kernels.reference.rows import unit_rows
 
 _ROWS_BETWEEN_CHECKS = 10
 """Rows for each centre between looks for starved ones, as in scikit-learn."""
+_COLUMNS_PER_ROW = 16
+"""On wide sparse rows a look costs many batches, so it waits for more rows."""
 _FETCHED_VALUES, _FEWEST_FETCHED = 2**22, 8
 """Fetching may cost a pass over files, so batches are fetched many at a time."""
 _USELESS = 0.05
@@ -40,7 +42,12 @@ class Update:
 
     mean_cost: float
     """Its inertia before the move, over its weight."""
-    shift: float
+    before: np.ndarray
+    after: np.ndarray
+
+    @property
+    def shift(self) -> float:
+        return float(((self.after - self.before) ** 2).sum())
 
 
 @dataclass
@@ -63,18 +70,19 @@ class MiniBatch:
         sums, inertia = batch.fold(partial(_sum, centres=centres, scale=scale), _merge)
         weights = scale.decode(kernels.to_host(sums.words[:, :, -1:]))[:, 0]
         self.counts = self.counts + weights
-        moves = kernels.to_host(kernels.means(sums, centres.values, False).centres) - before
+        moves = kernels.to_host(kernels.means(sums, centres.values, False).centres)
+        moves -= before
         moves *= (weights / np.where(weights > 0, self.counts, 1))[:, None]
-        self.centres = before + moves
+        self.centres = np.add(moves, before, out=moves)
         if batch.unit:  # Rows that cancel out leave their centre where it was.
             scaled = unit_rows(self.centres)
             self.centres = np.where(np.isfinite(scaled), scaled, before)
         mean_cost = float(coarse(inertia / weights.sum()))
         self.unchecked += batch.shape[0]
-        if ratio > 0 and self.unchecked >= _ROWS_BETWEEN_CHECKS * len(before):
+        k, d = before.shape
+        if ratio > 0 and self.unchecked >= max(_ROWS_BETWEEN_CHECKS * k, d / _COLUMNS_PER_ROW):
             self._restart(batch, self._starved(batch, ratio, mean_cost), rng)
-        np.subtract(self.centres, before, out=moves)
-        return Update(mean_cost, float(np.einsum("ij,ij->", moves, moves)))
+        return Update(mean_cost, before, self.centres)
 
     def discount(self, step: int) -> None:
         """Before each step, makes batch t count t times: early rows went to poor centres."""

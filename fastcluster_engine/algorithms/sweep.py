@@ -13,11 +13,11 @@ from fastcluster_engine.blocks.protocol import Blocks
 from fastcluster_engine.kernels.protocol.kmeans import Centres
 
 _FEWEST, _PER_CENTRE = 2**14, 200
-"""Rows in a summary: enough to rank optima as all of the rows would, within about 0.2%."""
+"""Rows in a summary: enough to rank optima as all of the rows would."""
 
 
 def summary(blocks: Blocks, k: int, rng: np.random.Generator) -> Blocks:
-    """Weighted rows that stand for many more, for up to `k` centres; or else the rows themselves."""
+    """Weighted rows that stand for many more, for up to `k` centres, or the rows themselves."""
     size = max(_FEWEST, _PER_CENTRE * k)
     if blocks.shape[0] <= 2 * size:
         return blocks

@@ -53,7 +53,7 @@ class TrimmedLloyd(Lloyd):
         return self._step.limit
 
     def iterate(self, tolerance: float) -> Iterator[float]:
-        """`tolerance` is a share of the limit for each column, since outliers inflate a variance."""
+        """`tolerance` is a share of the limit for each column, as outliers inflate a variance."""
         for shift in super().iterate(0.0):
             yield shift
             if shift <= tolerance * self.limit / self._blocks.shape[1]:

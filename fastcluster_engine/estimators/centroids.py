@@ -56,7 +56,7 @@ class KMeansState:
 class CentroidEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):
     """An estimator whose model is `cluster_centers_`.
 
-    Under `metric="cosine"` rows and centres have length one, and a distance is one minus the cosine.
+    Under `metric="cosine"` rows and centres have length one, and a distance is 1 - cosine.
     """
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {

@@ -29,7 +29,7 @@ class Choice:
     criterion: str
     """The column that decided."""
     table: dict[str, np.ndarray]
-    """Columns with an entry for each k, NaN where undefined. `pandas.DataFrame` takes it as it is."""
+    """Columns with an entry for each k, NaN where undefined. `pandas.DataFrame` takes it."""
     notes: tuple[str, ...]
     """Sentences on what to know before trusting `k`."""
 

@@ -53,8 +53,8 @@ def choose_k(
     model : {"kmeans", "gmm"}, default="kmeans"
     criterion : str, default="auto"
         For k-means, "calinski_harabasz", "silhouette", "davies_bouldin", "bic" or "gap"; "auto" is
-        Calinski-Harabasz, unless the gap has a clear peak at another k. For mixtures, "bic", which is
-        "auto", or "aic".
+        Calinski-Harabasz, unless the gap has a clear peak at another k. For mixtures, "bic" (which
+        "auto" means) or "aic".
     rng : int, Generator or None
     backend, n_threads, **parameters
         For the estimator, such as `metric`, `trim` or `covariance_type`.
@@ -73,47 +73,48 @@ def choose_k(
     """
     _check_options(model, criterion, parameters)
     wanted, rng = _checked_ks(ks), generator(rng)
-    where = {"backend": backend, "n_threads": n_threads}
-    kmeans = KMeans(wanted[0], **where, **(parameters if model == "kmeans" else {}))
-    if model == "gmm":
+    where: dict[str, Any] = {"backend": backend, "n_threads": n_threads}
+    if model == "kmeans":
+        kmeans = KMeans(wanted[0], **where, **parameters)
+        fits, gap = _fits(X, kmeans, wanted, rng, quadratic=True)
+        table, structure = _kmeans_table(fits, gap), gap.structure
+        criterion = _trusted(table) if criterion == "auto" else criterion
+    else:
         from fastcluster_engine.estimators.choosing_mixtures import Mixtures, template_for
 
         template = template_for(X, **where, **parameters)
-    blocks = kmeans._open_to_fit(X, None, work=sum(wanted))
-    possible = [k for k in wanted if k == 1 or 2 * k <= blocks.shape[0] * (1 - kmeans.trim)]
-    if not possible:
-        raise ValueError(f"X has {blocks.shape[0]} rows, too few to judge {wanted[0]} clusters.")
-    solver = Solver.of(blocks, kmeans.tol, kmeans.max_iter, kmeans.trim)
-    fits = Fits.of(solver, kmeans.tol, possible, rng, quadratic=model == "kmeans")
-    gap, notes = fits.gap(choose_kernels("auto", n_threads), rng), []
-    structure = gap.structure
-    if model == "kmeans":
-        table = _kmeans_table(fits, gap)
-        criterion = _trusted(table) if criterion == "auto" else criterion
-        if fits.silhouette_rows < blocks.shape[0]:
-            notes.append(f"The silhouette is that of a sample of {fits.silhouette_rows:,} rows.")
-    else:
+        fits, gap = _fits(X, KMeans(wanted[0], **where), wanted, rng, quadratic=False)
         mixtures = Mixtures.of(X, template, fits)
-        table = mixtures.table
-        criterion = "bic" if criterion == "auto" else criterion
-        structure = structure or not mixtures.beaten_by_one(X, blocks, rng)
-    best = _best(table, criterion)
+        table, criterion = mixtures.table, "bic" if criterion == "auto" else criterion
+        structure = gap.structure or not mixtures.beaten_by_one(X, fits.blocks, rng)
+    best = _best(table, criterion) if structure or fits.ks[0] > 1 else 0
+    k, notes = int(fits.ks[best]), []
+    if model == "kmeans" and fits.silhouette_rows < fits.blocks.shape[0]:
+        notes.append(f"The silhouette is that of a sample of {fits.silhouette_rows:,} rows.")
     if fits.ks[-1] < wanted[-1]:
         notes.append(f"X has too few different rows to judge more than {fits.ks[-1]} clusters.")
     if not structure and fits.ks[-1] > 1:
         notes.append("The rows have no more structure than one Gaussian or a uniform box.")
-        best = 0 if fits.ks[0] == 1 else best
-    k = int(fits.ks[best])
-    if structure and len(wanted) > 1 and (k == wanted[-1] or 1 < k == wanted[0]):
-        notes.append(
-            f"The best k, {k}, is at the end of the range; a better one may lie beyond it."
-        )
+    elif len(wanted) > 1 and (k == wanted[-1] or 1 < k == wanted[0]):
+        notes.append(f"The best k, {k}, is at the end of the range; a better may lie beyond it.")
         warnings.warn(notes[-1], stacklevel=3)
     if model == "kmeans":
         fitted = kmeans.set_params(n_clusters=k, init=fits.starts[best]).fit(X)
     else:
         fitted = mixtures.fit(X, best)
     return Choice(k, fitted, criterion, table, tuple(notes))
+
+
+def _fits(
+    X: Any, kmeans: KMeans, wanted: list[int], rng: np.random.Generator, quadratic: bool
+) -> tuple[Fits, Gap]:
+    blocks = kmeans._open_to_fit(X, None, work=sum(wanted))
+    possible = [k for k in wanted if k == 1 or 2 * k <= blocks.shape[0] * (1 - kmeans.trim)]
+    if not possible:
+        raise ValueError(f"X has {blocks.shape[0]} rows, too few to judge {wanted[0]} clusters.")
+    solver = Solver.of(blocks, kmeans.tol, kmeans.max_iter, kmeans.trim)
+    fits = Fits.of(solver, kmeans.tol, possible, rng, quadratic)
+    return fits, fits.gap(choose_kernels("auto", kmeans.n_threads), rng)
 
 
 def _kmeans_table(fits: Fits, gap: Gap) -> dict[str, np.ndarray]:
@@ -136,7 +137,7 @@ def _best(table: dict[str, np.ndarray], criterion: str) -> int:
 def _trusted(table: dict[str, np.ndarray]) -> str:
     """Calinski-Harabasz, unless the gap has a clear peak at another k.
 
-    Left alone, it rises with k without end in one column, and favours 2 where many clusters overlap.
+    Alone, it rises without end in one column, and favours 2 where many clusters overlap.
     """
     gaps, errors, peak = table["gap"], table["gap_error"], _best(table, "gap")
     clear = all(
@@ -157,7 +158,7 @@ def _check_options(model: str, criterion: str, parameters: dict[str, Any]) -> No
         )
     if taken := sorted(parameters.keys() & _OURS_TO_SET):
         raise ValueError(
-            f"choose_k does not take {taken[0]}: it sets each fit's size and start. Seed it with rng."
+            f"choose_k does not take {taken[0]}: it starts and refines each fit. Seed it with rng."
         )
 
 

@@ -35,7 +35,7 @@ class Mixtures:
     """The start of the best fit for each k, and the criteria of those fits."""
 
     template: GaussianMixture
-    starts: list[Start]
+    starts: tuple[Start, ...]
     table: dict[str, np.ndarray]
 
     @classmethod
@@ -44,8 +44,7 @@ class Mixtures:
 
         The first suits round clusters. The second finds long ones, which k-means cuts across.
         """
-        starts, likelihoods, counts, larger = [], [], [], None
-        n = fits.clusters[0].spread.weights.sum()
+        kept, larger = [], None
         for clusters in reversed(fits.clusters):
             tried = [_from_clusters(clusters, template)]
             if larger is not None:
@@ -54,13 +53,14 @@ class Mixtures:
             scores = [model.score(X) for model in models]
             best = int(np.argmax(scores))
             larger = models[best]
-            starts.insert(0, tried[best])
-            likelihoods.insert(0, scores[best] * n)
-            counts.insert(0, larger._n_parameters())
-        deviances, sizes = -2 * np.array(likelihoods), np.array(counts)
+            kept.append((tried[best], scores[best], larger._n_parameters()))
+        starts, means, counts = zip(*reversed(kept), strict=True)
+        n = fits.clusters[0].spread.weights.sum()
+        likelihoods = n * np.array(means)
+        deviances, sizes = -2 * likelihoods, np.array(counts)
         table = {
             "k": fits.ks,
-            "log_likelihood": np.array(likelihoods),
+            "log_likelihood": likelihoods,
             "bic": deviances + sizes * math.log(n),
             "aic": deviances + 2 * sizes,
         }

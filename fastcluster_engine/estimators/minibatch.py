@@ -235,7 +235,7 @@ class MiniBatchKMeans(CentroidEstimator):
         self.cluster_centers_ = model.centres.astype(blocks.dtype)
         self.backend_ = blocks.kernels.name
         for stale in ("labels_", "inertia_"):
-            vars(self).pop(stale, None)
+            self.__dict__.pop(stale, None)
 
     def _store_labels(self, result: Clustering) -> None:
         self.cluster_centers_, self.labels_ = result.centres, result.labels

@@ -85,7 +85,7 @@ def _fits(true: Labels, pred: Labels) -> bool:
 def _by_counting(true: Labels, pred: Labels) -> tuple[np.ndarray, np.ndarray]:
     table = np.zeros((len(true.names), len(pred.names)), np.int64)
     for span in pieces(len(true.codes)):
-        first, second = (np.require(x.codes[span], np.int64, "CAW") for x in (true, pred))
+        first, second = (np.require(x.codes[span], np.int64, ["C", "A", "W"]) for x in (true, pred))
         count_pairs(first, second, (true.low, pred.low), table)
     cells = np.flatnonzero(table)
     return cells, table.ravel()[cells]

@@ -32,6 +32,7 @@ _ROUNDING = 1e-24
 class Fits:
     """A fit for each k, as far as there are different rows for it."""
 
+    blocks: Blocks
     starts: list[np.ndarray]
     """The centres from which Lloyd's algorithm gives each fit."""
     inertias: list[float]
@@ -64,7 +65,7 @@ class Fits:
         if not starts:
             raise ValueError(f"X has fewer than {ks[0]} different rows, which is the least of ks.")
         variances = _principal_variances(rows, last, rng)
-        return cls(starts, inertias, clusters, scores, sample.shape[0], variances)
+        return cls(blocks, starts, inertias, clusters, scores, sample.shape[0], variances)
 
     @property
     def ks(self) -> np.ndarray:

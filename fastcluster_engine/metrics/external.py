@@ -64,7 +64,7 @@ def purity_score(labels_true: Any, labels_pred: Any) -> float:
 
 
 def clustering_accuracy(labels_true: Any, labels_pred: Any) -> float:
-    """The share of rows that are right under the best one-to-one matching of clusters to classes."""
+    """The share of rows that are right when clusters are best matched one-to-one to classes."""
     return _accuracy(Contingency.of(labels_true, labels_pred))
 
 

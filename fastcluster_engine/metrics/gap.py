@@ -25,7 +25,7 @@ _ROWS, _PER_CENTRE = 4096, 64
 _AXES = 32
 """Axes drawn beyond one for each centre. The rest add their variance, which no centre removes."""
 _TOL, _MAX_ITER = 1e-3, 50
-# Fitted on boxes and Gaussians of 12 to 1,000 rows in 1 to 60 columns, so that none shows structure.
+# Fitted on boxes and Gaussians of 12 to 1,000 rows in 1 to 60 columns, to find no structure.
 _ERRORS, _MARGIN = 3.5, 0.02
 _PLAIN_ERRORS, _PLAIN_GAP = 10, 0.2
 """A gap beyond these needs no check."""

@@ -9,6 +9,6 @@ from fastcluster_engine.kernels.jit import kernel
 def count_pairs(
     first: np.ndarray, second: np.ndarray, lows: tuple[int, int], table: np.ndarray
 ) -> None:
-    """Add one to `table[first[i] - lows[0], second[i] - lows[1]]` for each i. Nothing is checked."""
+    """Add one to `table[first[i] - lows[0], second[i] - lows[1]]` for each i, unchecked."""
     for i in range(len(first)):
         table[np.uintp(first[i] - lows[0]), np.uintp(second[i] - lows[1])] += 1

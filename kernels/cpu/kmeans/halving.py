@@ -5,7 +5,7 @@ all (Hamerly). Rows are listed by group, so a group whose centres stay put costs
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -36,7 +36,6 @@ from fastcluster_engine.kernels.cpu.source import prefetch_row, read_rows
 from fastcluster_engine.kernels.cpu.target import DOUBLES
 from fastcluster_engine.kernels.jit import inlined, kernel, part
 from fastcluster_engine.kernels.protocol.kmeans import Centres, LloydState, Sums
-from fastcluster_engine.kernels.reference.halving import ComposedHalving
 
 _QUEUE = 256
 """Doubtful rows that are listed before they are read, so that they can be prefetched."""
@@ -209,20 +208,18 @@ def _new_halves(groups: np.ndarray, count: int) -> Halves:
     return Halves(labels, order, starts[:-1], np.zeros(starts[-1] + DOUBLES), np.zeros(count))
 
 
-class CpuHalving(ComposedHalving, CpuRows):
+class CpuHalving(CpuRows):
     """Implements `HalvingKernels`."""
 
     def halve(
         self,
-        rows: Any,
+        rows: DenseRows,
         weights: np.ndarray | None,
         groups: np.ndarray,
         centres: Centres,
         sums: Sums | None,
         state: LloydState | None,
     ) -> LloydState:
-        if not isinstance(rows, DenseRows):
-            return super().halve(rows, weights, groups, centres, sums, state)
         points, source, width = centres.values, rows.source, rows.shape[1]
         moving, cost = np.arange(len(points) // 2), 2 * read_cost(width)
         if isinstance(state, Halves):
