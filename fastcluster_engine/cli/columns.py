@@ -33,6 +33,8 @@ _DATE_CELL = r"^\s*\d{1,4}([-/.]\d{1,2}[-/.]| [A-Za-z]{3,9} )\d{2,4}([ T].*)?$"
 _PADDED_CELL = r"^\s*0\d{2,}\s*$"
 _FIRST_SERIAL_DATE = 20_000
 """1954 in a spreadsheet's count of days. Every other way to number a date gives more."""
+_RECENT_DAYS = range(40_179, 49_310)
+"""2010 to 2034 in that count."""
 _COUNTED = 20
 """So many whole numbers in a row are a row number."""
 
@@ -93,7 +95,9 @@ def select(table: Table, options: Options, reserved: dict[str, str]) -> Selectio
             "--categorical."
         )
     if not named and table.named:
-        _warn_of_doubtful(table, [name for name in features if name not in categorical])
+        _warn_of_doubtful(
+            table, [n for n in features if n not in categorical and kinds[n] == NUMBER]
+        )
     return Selection(features, categorical, left_out, identifying(kinds))
 
 
@@ -168,9 +172,7 @@ def _kind(table: Table, field: pa.Field) -> str:
     if not len(cells):
         return EMPTY
     if _is_number(kind):
-        if types.is_floating(kind):
-            cells = cells.cast(pa.float64())
-        return _kind_of_numbers(table, field.name, words, cells.cast(pa.string()))
+        return _kind_of_numbers(table, field.name, words, _as_text(cells))
     if types.is_temporal(kind) or types.is_boolean(kind):
         return FLAG if types.is_boolean(kind) else DATE
     if is_text(kind):
@@ -240,8 +242,15 @@ def _warn_of_doubtful(table: Table, features: list[str]) -> None:
     for name in features:
         if _CLASSES.fullmatch(_words(name)):
             log.warning("column %r is used as a feature: for classes, pass it as --truth.", name)
-        elif len(cells := table.samples.get(name, ())) >= _COUNTED:
-            text = cells[:_COUNTED].to_pylist()
-            whole = all(str(cell).strip().isdecimal() for cell in text)
-            if whole and (np.diff([float(cell) for cell in text]) > 0).all():
+        elif _share(cells := _as_text(table.samples[name]), r"^\s*\d+\s*$") == 1:
+            values = np.asarray(compute.utf8_trim_whitespace(cells).cast(pa.float64()))
+            if len(values) >= _COUNTED and (np.diff(values) > 0).all():
                 log.warning("column %r only ever rises: if it is an id, --exclude it.", name)
+            elif int(values.min()) in _RECENT_DAYS and int(values.max()) in _RECENT_DAYS:
+                log.warning("if column %r holds a spreadsheet's dates, --exclude it.", name)
+
+
+def _as_text(cells: pa.Array) -> pa.Array:
+    return (cells.cast(pa.float64()) if pa.types.is_floating(cells.type) else cells).cast(
+        pa.string()
+    )

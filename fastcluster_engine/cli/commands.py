@@ -50,11 +50,12 @@ def fit(run: Opened, method: Callable[[Job], Fitted]) -> None:
         old = saved.load_model(options.init)
         data, resumed = saved.dataset_for(run.table, old.recipe, run.reserved, options), old.model
         saved.refuse_other_features(data)
-    summary.warn_of_dominant_column(data)
     sampled = (options.fit_sample or len(data.raw)) < len(data.raw)
     with _naming_zero_rows(data):
         fitted = method(Job(data, run.voice, resumed))
         result = _applied(run, data, fitted, trained=not sampled)
+    if not hasattr(fitted.model, "covariance_type"):  # A mixture learns each column's scale.
+        summary.warn_of_dominant_column(data)
     facts = summary.of_fit(fitted) | ({"fitted_rows": options.fit_sample} if sampled else {})
     _finish(run, data, replace(result, facts=result.facts | facts))
 

@@ -2,6 +2,7 @@
 
 import logging
 import tempfile
+import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
@@ -129,6 +130,10 @@ def _categories(table: Table, name: str) -> list[str]:
         )
     seen: dict[str, str] = {}
     for value in values:
-        if (twin := seen.setdefault(value.casefold().rstrip("."), value)) != value:
+        if (
+            twin := seen.setdefault(
+                unicodedata.normalize("NFKC", value).casefold().rstrip("."), value
+            )
+        ) != value:
             log.warning("%r and %r are different categories in column %r.", twin, value, name)
     return values

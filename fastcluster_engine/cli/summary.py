@@ -50,6 +50,7 @@ def of_fit(fitted: Fitted) -> Summary:
     names = {"iterations": "n_iter_", "backend": "backend_", "log_likelihood": "lower_bound_"}
     facts = {name: getattr(model, own) for name, own in names.items() if hasattr(model, own)}
     if choice is not None:
+        facts.pop("iterations")  # Only the last few, from the best fit of the search.
         facts["choice"] = {"criterion": choice.criterion, "table": choice.table}
     return facts
 
@@ -148,9 +149,9 @@ def warn_of_dominant_column(data: Dataset) -> None:
             share > 0.5 and variances[top] > _LOPSIDED * np.median(others)
         ):
             log.warning(
-                "column %r has %.0f%% of the variance, so its scale dominates the distances: "
+                "column %r has %d%% of the variance, so its scale dominates the distances: "
                 "--standardize gives every column the same weight.",
-                *(data.recipe.names[top], 100 * share),
+                *(data.recipe.names[top], min(99, 100 * share)),
             )
 
 

@@ -138,7 +138,7 @@ def sample_of(cells: Any, share: float = 1.0) -> pa.Array:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + "s" * (count != 1)
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
 
 
 def listed(names: Sequence[str], most: int = 12) -> str:
