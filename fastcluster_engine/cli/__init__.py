@@ -4,13 +4,15 @@ import gc
 import signal
 import sys
 
+from fastcluster_engine.cli.startup import lean_process
+
 
 def main() -> None:
     """Run the command in `sys.argv`, and exit with its status."""
-    gc.disable()  # Imports make a million lasting objects, and no garbage to speak of.
-    from fastcluster_engine.cli.app import run
-
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that a fit saves its model.
-    status = run(sys.argv[1:])
-    gc.freeze()  # Or the interpreter would search them all again as it exits.
+    with lean_process():
+        from fastcluster_engine.cli.app import run
+
+        status = run(sys.argv[1:])
+    gc.freeze()  # Or the interpreter would search every object again as it exits.
     sys.exit(status)

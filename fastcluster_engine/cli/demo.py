@@ -1,6 +1,5 @@
 """The `demo` command: k-means on the pixels of the photographs that scikit-learn ships."""
 
-import gc
 import time
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from sklearn import cluster
 from sklearn.datasets import load_sample_images
 
 from fastcluster_engine.atomic import replacing
+from fastcluster_engine.cli.startup import collect_again
 from fastcluster_engine.estimators.kmeans import KMeans
 from fastcluster_engine.kernels.cpu.pool import default_threads
 
@@ -21,7 +21,7 @@ _OURS, _THEIRS = "fastcluster-engine", "scikit-learn"
 
 
 def race(k: int, output: Path | None) -> None:
-    gc.enable()
+    collect_again()
     photographs = np.hstack(load_sample_images().images)
     X = photographs.reshape(-1, 3).astype(np.float32) / 255
     print(f"Reducing two photographs to {k} colours: k-means on {len(X):,} pixels.")

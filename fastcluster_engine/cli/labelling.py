@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.spatial.distance import cdist
 
 from fastcluster_engine.cli import rows
 from fastcluster_engine.cli.dataset import Dataset
@@ -34,6 +33,12 @@ def label(model: Any, data: Dataset, centres: np.ndarray | None, trained: bool) 
         return Labelling(labels, "distance", distances, model.cluster_centers_)
     if hasattr(model, "predict_proba"):
         return _by_responsibility(model, data.X)
+    return _by_tree(model, data, centres, trained)
+
+
+def _by_tree(model: Any, data: Dataset, centres: np.ndarray | None, trained: bool) -> Labelling:
+    from scipy.spatial.distance import cdist
+
     if centres is None:
         centres = cluster_means(model.training_rows_, model.labels_, model.n_clusters_)
     labels = model.labels_ if trained else model.predict(data.X)
