@@ -10,8 +10,8 @@ import pyarrow as pa
 
 BATCH_BYTES = 2**26
 """Large enough that the calls made for each column of a batch cost nothing."""
-_LEADING, _SPREAD = 100, 400
-"""A sample holds a column's first cells, and about this many more from all over it."""
+_LEADING, _RUNS, _RUN = 100, 40, 10
+"""A sample holds a column's first cells, and short runs of them from all over it."""
 
 
 class TableFile(Protocol):
@@ -123,18 +123,13 @@ class Table:
 
 def sample_of(cells: Any, share: float = 1.0) -> pa.Array:
     """The first filled cells of a batch, and its `share` of those from all over the column."""
-    cells = cells.drop_null()
-    spread = np.linspace(0, len(cells) - 1, min(len(cells), 2 + int(_SPREAD * share)))
-    leading = np.arange(min(len(cells), int(_LEADING * share)))
-    chosen = np.union1d(leading, spread.astype(int))
-    # `take` would first join all of the chunks.
-    ends = np.cumsum([0, *map(len, cells.chunks)])
-    cuts = chosen.searchsorted(ends)
-    parts = zip(cells.chunks, ends, cuts, cuts[1:], strict=False)
-    taken = [
-        chunk.take(chosen[low:high] - first) for chunk, first, low, high in parts if high > low
-    ]
-    return pa.chunked_array(taken, cells.type).combine_chunks()
+    cells = cells.drop_null() if cells.null_count else cells
+    runs, leading = 2 + int(_RUNS * share), int(_LEADING * share)
+    if len(cells) > leading + runs * _RUN:
+        starts = np.linspace(leading, len(cells) - _RUN, runs).astype(int).tolist()
+        pieces = [cells.slice(0, leading), *(cells.slice(start, _RUN) for start in starts)]
+        cells = pa.chunked_array([chunk for piece in pieces for chunk in piece.chunks], cells.type)
+    return pa.concat_arrays(cells.chunks or [pa.nulls(0, cells.type)])
 
 
 def counted(count: int, noun: str) -> str:

@@ -185,4 +185,4 @@ class TextFile:
 
 def _has_line_feed(chunk: Any) -> bool:
     text = chunk.buffers()[2]
-    return text is not None and ord("\n") in np.frombuffer(text, np.uint8)
+    return text is not None and b"\n" in text.to_pybytes()
