@@ -49,7 +49,7 @@ class KMeans(CentroidEstimator):
         "cosine" is spherical k-means: centres have length one, and distances are 1 - cosine.
     refine : bool, default=False
         Leave local optima by adding centres where error is high and removing those of least use,
-        while that helps (breathing k-means). The inertia is never above the plain fit's.
+        while that helps (breathing k-means). It never raises the inertia of a start.
     trim : float in [0, 1), default=0
         The share of the weight, farthest from the centres, that moves no centre, adds nothing to
         the inertia, and is labelled -1. `tol` is then relative to `trim_radius_` squared over
