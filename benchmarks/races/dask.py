@@ -1,7 +1,7 @@
 """k-means on two Dask workers of one thread, beside two threads in one process, and dask-ml."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import dask.array as da
@@ -11,14 +11,20 @@ from distributed import Client, wait
 from benchmarks.timing import Row, Timed, timed
 from fastcluster_engine import KMeans
 
-_SHAPE, _K, _CHUNKS, _ITERATIONS = (1_600_000, 128), 4096, 8, 3
-_JOB = f"uniform {_SHAPE[0]:,} x {_SHAPE[1]}, k {_K}, {_ITERATIONS} iterations"
-_ROWS = da.random.default_rng(0).random(_SHAPE, "float32", chunks=(_SHAPE[0] // _CHUNKS, -1))
+_WIDTH, _K, _CHUNKS, _ITERATIONS = 128, 4096, 8, 3
+
+
+def uniform(n: int) -> da.Array:
+    return da.random.default_rng(0).random((n, _WIDTH), "float32", chunks=(n // _CHUNKS, -1))
+
+
+def title(X: da.Array) -> str:
+    return f"uniform {len(X):,} x {_WIDTH}, k {_K}, {_ITERATIONS} iterations"
 
 
 def fit(kind: Callable[..., Any], X: Any, **given: Any) -> Callable[[], Any]:
     """A job that fits from fixed centres, and returns the centres and the labels."""
-    start = np.random.default_rng(1).random((_K, _SHAPE[1]), np.float32)
+    start = np.random.default_rng(1).random((_K, _WIDTH), np.float32)
 
     def job() -> tuple[np.ndarray, np.ndarray]:
         model = kind(_K, init=start, max_iter=_ITERATIONS, tol=0, **given).fit(X)
@@ -27,28 +33,31 @@ def fit(kind: Callable[..., Any], X: Any, **given: Any) -> Callable[[], Any]:
     return job
 
 
-@cache
-def on_workers(kind: Callable[..., Any]) -> Timed:
+def on_workers(kind: Callable[..., Any], rows: da.Array) -> Timed:
     local = {"host": "127.0.0.1", "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
     with Client(n_workers=2, threads_per_worker=1, dashboard_address=None, **local):
-        wait(X := _ROWS.persist())
+        wait(X := rows.persist())
         run = timed(fit(kind, X))
         return Timed(run.seconds, (run.result[0], np.asarray(run.result[1])))
 
 
 def against_threads() -> Row:
-    ours, threads = on_workers(KMeans), timed(fit(partial(KMeans, n_threads=2), _ROWS.compute()))
+    X = uniform(1_600_000)
+    ours, threads = on_workers(KMeans, X), timed(fit(partial(KMeans, n_threads=2), X.compute()))
     np.testing.assert_equal(ours.result, threads.result)
-    return Row(_JOB, ours.seconds, {"two threads": threads.seconds}, 1 / 1.5, "the same bits")
+    return Row(title(X), ours.seconds, {"two threads": threads.seconds}, 1 / 1.5, "the same bits")
 
 
 def against_dask_ml() -> Row:
     from dask_ml import cluster
 
-    ours, theirs = on_workers(KMeans), on_workers(cluster.KMeans)
+    X = uniform(400_000)
+    ours, theirs = on_workers(KMeans, X), on_workers(cluster.KMeans, X)
     gap = np.median(np.abs(ours.result[0] - theirs.result[0]))
     assert gap < 1e-2
-    return Row(_JOB, ours.seconds, {"dask-ml": theirs.seconds}, 5, f"centres differ by {gap:.0e}")
+    return Row(
+        title(X), ours.seconds, {"dask-ml": theirs.seconds}, 5, f"centres differ by {gap:.0e}"
+    )
 
 
 JOBS = {"threads": against_threads, "dask-ml": against_dask_ml}
