@@ -13,8 +13,9 @@ import pytest
 from distributed import Client, LocalCluster
 from scipy import sparse
 
-from fastcluster_engine import KMeans, load, save
+from fastcluster_engine import KMeans, MiniBatchKMeans, load, save
 from fastcluster_engine.blocks.inputs import as_input
+from tests.blocks.fits import assert_same_fit
 
 X = (np.random.default_rng(0).normal(size=(300, 4)) + np.arange(300)[:, None] % 3).astype("f4")
 CHUNKS = (0, 100, 1, 0, 119, 80, 0), (3, 1)
@@ -35,15 +36,6 @@ def cluster():
 def client(cluster):
     with Client(cluster) as connected:
         yield connected
-
-
-def assert_same_fit(ours, theirs):
-    assert ours.cluster_centers_.dtype == theirs.cluster_centers_.dtype
-    np.testing.assert_array_equal(ours.cluster_centers_, theirs.cluster_centers_)
-    assert isinstance(ours.labels_, da.Array)
-    np.testing.assert_array_equal(ours.labels_.compute(), theirs.labels_, strict=True)
-    assert ours.n_iter_ == theirs.n_iter_
-    assert ours.inertia_ == pytest.approx(theirs.inertia_, rel=1e-12)
 
 
 def fit(rows, weights=None, **given):
@@ -154,6 +146,12 @@ def test_a_fit_on_a_cluster_has_the_same_bits_and_leaves_nothing_there(client):
     assert not any(client.has_what().values())
     with dask.config.set(scheduler="sync"):  # The labels need no cluster.
         assert_same_fit(model, fit(FRAME, WEIGHTS))
+
+
+def test_lazy_weights_and_labels_line_up_with_the_rows_on_a_cluster(client):
+    given = {"random_state": 0, "batch_size": 100, "max_iter": 1}
+    inputs = (da.from_array(X, CHUNKS), da.from_array(WEIGHTS, 70)), (X, WEIGHTS)
+    assert_same_fit(*(MiniBatchKMeans(3, **given).fit(x, sample_weight=w) for x, w in inputs))
 
 
 def test_rows_are_read_once_and_states_stay_beside_them_on_the_workers(client, tmp_path):

@@ -9,6 +9,7 @@ import fastcluster_engine as fe
 from fastcluster_engine import metrics
 from fastcluster_engine.blocks.outputs import on_host
 from fastcluster_engine.blocks.stream import Stream
+from tests.blocks.fits import assert_same_fit
 
 rng = np.random.default_rng(0)
 X = (rng.normal(size=(240, 6)) + 5 * np.eye(6)[np.arange(240) % 4]).astype(np.float32)
@@ -40,10 +41,8 @@ def test_the_kmeans_family_gives_the_same_bits(source, kind, given):
     ours, theirs = (
         kind(5, random_state=0, **given).fit(rows, sample_weight=WEIGHTS) for rows in (source, X)
     )
-    np.testing.assert_array_equal(ours.cluster_centers_, theirs.cluster_centers_, strict=True)
-    np.testing.assert_array_equal(on_host(ours.labels_), theirs.labels_, strict=True)
+    assert_same_fit(ours, theirs)
     np.testing.assert_array_equal(on_host(ours.predict(source)), theirs.labels_, strict=True)
-    assert ours.inertia_ == pytest.approx(theirs.inertia_, rel=1e-9)
     assert ours.score(source) == pytest.approx(theirs.score(X), rel=1e-9)
 
 

@@ -6,6 +6,7 @@ from scipy import sparse
 
 from fastcluster_engine import KMeans
 from fastcluster_engine.blocks.inputs import as_input
+from tests.blocks.fits import assert_same_fit
 
 
 def documents(n=150, d=60, dtype="float32"):
@@ -16,13 +17,6 @@ def documents(n=150, d=60, dtype="float32"):
         + np.eye(d)[rng.integers(d, size=n)]
     )
     return (X / np.linalg.norm(X, axis=1, keepdims=True)).astype(dtype)
-
-
-def assert_same_fit(ours, theirs):
-    assert ours.cluster_centers_.dtype == theirs.cluster_centers_.dtype
-    np.testing.assert_array_equal(ours.cluster_centers_, theirs.cluster_centers_)
-    np.testing.assert_array_equal(ours.labels_, theirs.labels_)
-    assert ours.inertia_ == pytest.approx(theirs.inertia_, rel=1e-12)
 
 
 @pytest.mark.parametrize(("metric", "dtype"), [("euclidean", "f4"), ("cosine", "f8")])

@@ -5,10 +5,9 @@ import uuid
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, compress
 from typing import Any
 
-import dask
 import dask.array as da
 import numpy as np
 from dask.base import get_scheduler
@@ -18,7 +17,7 @@ from scipy import sparse
 
 from fastcluster_engine.blocks.arrays import common_type, dense, result_type
 from fastcluster_engine.blocks.dask import tasks
-from fastcluster_engine.blocks.dask.partitions import Graph, Partitions, cut, graph_of
+from fastcluster_engine.blocks.dask.partitions import Graph, Partitions, graph_of, in_host_chunks
 from fastcluster_engine.blocks.inputs import as_input, as_values
 from fastcluster_engine.blocks.outputs import is_lazy, on_host
 from fastcluster_engine.blocks.protocol import Block, Blocks, PerRow, Summary
@@ -55,14 +54,13 @@ class DaskBlocks:
     ) -> None:
         n, d = rows.shape
         self.shape, self.kernels, self.unit = (n, d), kernels, unit
-        self._rows, self._meta, self._weighted = rows, as_values(rows.meta), weights is not None
+        self._rows, self._meta, self._weights = rows, as_values(rows.meta), weights
         stored = common_type(self._meta)
         self.dtype, self._sizes = result_type(stored), [size for size in rows.sizes if size]
         self._places = [
             tasks.Place(first, (size, d), stored, unit, kernels.name, n_threads)
             for first, size in zip(accumulate(self._sizes, initial=0), self._sizes, strict=False)
         ]
-        self._weights = self._column(weights)
         client = getattr(get_scheduler(), "__self__", None)
         self._client: Any = client if hasattr(client, "scheduler_info") else None
 
@@ -83,7 +81,7 @@ class DaskBlocks:
 
     def subset(self, numbers: np.ndarray, weights: np.ndarray | None = None) -> Blocks:
         rows, own = self._fetch(numbers, unit=False)
-        weights = own if weights is None and self._weighted else weights
+        weights = own if weights is None and self._weights is not None else weights
         data = as_input(rows.astype(self.dtype, copy=False), allow_sparse=True)
         return data.checked_blocks(self.kernels, weights, self.unit)
 
@@ -100,14 +98,13 @@ class DaskBlocks:
                 Task((name, i), tasks.Slot, room, block)
                 for i, (room, block) in enumerate(zip(rooms, rows.arguments, strict=True))
             ]
-            slots = self._persist(_Column.of(_graph(made) | rows.graph, [t.key for t in made]))
+            slots = self._persist(made, rows.graph)
         return DaskStates(self, slots, self._column(None), None)
 
     def beside(self, values: PerRow) -> "DaskStates":
         values = values if is_lazy(values) else on_host(values)
-        shares = self._column(values)
         example = self.kernels.xp.zeros((1, *values.shape[1:]), values.dtype)
-        return DaskStates(self, self._persist(shares), shares, example)
+        return DaskStates(self, self._column(values, held=True), self._column(values), example)
 
     def reduce(self, task: Callable[..., Any], step: Any, merge: Any, *more: _Column) -> Any:
         """Run `task` on each block, and merge neighbours' results until one is left."""
@@ -123,9 +120,8 @@ class DaskBlocks:
 
     def lazily(self, task: Callable[..., Any], step: Any, example: Any, *more: _Column) -> PerRow:
         """Arrays of what `task` gives for each block, which is like `example` but for length."""
-        graph, results = self._tasks(
-            task, step, (self._source(self._rows.collection), self._weights, *more)
-        )
+        rows, weights = self._source(self._rows.collection), self._column(self._weights)
+        graph, results = self._tasks(task, step, (rows, weights, *more))
         if not isinstance(example, tuple):
             return self._array(graph, results, _whole, example)
         picks = map(operator.itemgetter, range(len(example)))
@@ -135,34 +131,38 @@ class DaskBlocks:
 
     def stand_in(self) -> Block:
         """One harmless row, on which a step shows the type and width of its result."""
-        row = self.kernels.prepare(
-            np.linspace(1, 2, self.shape[1], dtype=self.dtype)[None], self.unit
-        )
-        return Block(self.kernels, row, None, 0, 0)
+        row = np.linspace(1, 2, self.shape[1], dtype=self.dtype)[None]
+        return Block(self.kernels, self.kernels.prepare(row, self.unit), None, 0, 0)
 
     @cached_property
     def _held(self) -> tuple[_Column, _Column]:
         """The rows and their weights."""
-        rows = self._rows.collection
-        return self._source(rows.persist() if self._client else rows), self._persist(self._weights)
+        rows = self._rows.collection.persist() if self._client else self._rows.collection
+        return self._source(rows), self._column(self._weights, held=True)
 
     def _source(self, collection: Any) -> _Column:
         graph, keys = graph_of(collection)
-        return _Column.of(
-            graph, [k for k, size in zip(keys, self._rows.sizes, strict=True) if size]
-        )
+        return _Column.of(graph, list(compress(keys, self._rows.sizes)))
 
-    def _column(self, values: Any) -> _Column:
+    def _column(self, values: Any, held: bool = False) -> _Column:
+        """Each block's share of an array with an entry for each row; if `held`, on the workers."""
+        held = held and self._client is not None
         if values is None:
             return _Column({}, [None] * len(self._sizes))
-        return _Column.of(*cut(values, self._sizes, _name("share")))
+        if is_lazy(values):
+            array = in_host_chunks(values)
+            array = array.rechunk((tuple(self._sizes), *array.shape[1:]))
+            return _Column.of(*graph_of(array.persist() if held else array))
+        name, runs = _name("share"), np.split(values, np.cumsum(self._sizes)[:-1])
+        nodes = [DataNode((name, i), run) for i, run in enumerate(runs)]
+        return (
+            self._persist(nodes, {}) if held else _Column(_graph(nodes), [n.ref() for n in nodes])
+        )
 
-    def _persist(self, column: _Column) -> _Column:
-        if self._client is None or not column.graph:
-            return column
-        keys = [reference.key for reference in column.arguments]
-        futures = self._client.get(column.graph, keys, sync=False)
-        return _Column(dict(zip(keys, futures, strict=True)), column.arguments)
+    def _persist(self, nodes: Sequence[Any], needed: Graph) -> _Column:
+        keys = [node.key for node in nodes]
+        futures = self._client.get(needed | _graph(nodes), keys, sync=False)
+        return _Column.of(dict(zip(keys, futures, strict=True)), keys)
 
     def _tasks(
         self, task: Callable[..., Any], step: Any, columns: Sequence[_Column]
@@ -178,11 +178,8 @@ class DaskBlocks:
     def _array(self, graph: Graph, results: list[Task], pick: Any, example: Array) -> da.Array:
         """An array with a chunk for each of the input's partitions, even the empty ones."""
         on_device = hasattr(self._meta, "__cuda_array_interface__")
-        meta, name, waiting = (
-            (example if on_device else on_host(example))[:0],
-            _name("rows"),
-            iter(results),
-        )
+        meta = (example if on_device else on_host(example))[:0]
+        name, waiting = _name("rows"), iter(results)
         keys = [(name, i, *[0] * (meta.ndim - 1)) for i in range(len(self._rows.sizes))]
         chunks = [
             Task(key, _picked, pick, on_device, next(waiting).ref())
@@ -198,16 +195,16 @@ class DaskBlocks:
             return np.empty((0, self.shape[1])), np.empty(0)
         order, name, (rows, weights) = np.argsort(numbers), _name("fetch"), self._held
         runs = np.split(numbers[order], numbers[order].searchsorted(np.cumsum(self._sizes)[:-1]))
-        given = zip(runs, self._places, rows.arguments, weights.arguments, strict=True)
+        places = (replace(place, unit=unit) for place in self._places)
+        given = zip(runs, places, rows.arguments, weights.arguments, strict=True)
         made = [
-            Task(
-                (name, place.first), tasks.fetch, run - place.first, replace(place, unit=unit), *own
-            )
+            Task((name, place.first), tasks.fetch, run - place.first, place, *own)
             for run, place, *own in given
             if len(run)
         ]
-        graph = rows.graph | weights.graph | _graph(made)
-        found, own = zip(*dask.compute(*(Delayed(task.key, graph) for task in made)), strict=True)
+        last = Task(name, tasks.listed, *(task.ref() for task in made))
+        graph = rows.graph | weights.graph | _graph([*made, last])
+        found, own = zip(*Delayed(name, graph).compute(), strict=True)
         joined = sparse.vstack(found, "csr") if sparse.issparse(found[0]) else np.concatenate(found)
         back = np.argsort(order)
         return joined[back], np.concatenate(own)[back]

@@ -1,15 +1,15 @@
 """A Dask collection as a plain graph, with a key for each run of rows."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
 import dask
 import dask.array as da
 import numpy as np
-from dask.task_spec import Alias, DataNode
+from dask.task_spec import Alias
 
-from fastcluster_engine.blocks.outputs import is_lazy, on_host
+from fastcluster_engine.blocks.outputs import on_host
 
 Graph = dict[Hashable, Any]
 
@@ -64,13 +64,3 @@ def graph_of(collection: Any) -> tuple[Graph, list[Hashable]]:
     parts = parts.ravel() if isinstance(collection, da.Array) else parts
     graph, keys = dict(parts[0].dask), [part.key for part in parts]
     return graph, [graph[key].target if isinstance(graph[key], Alias) else key for key in keys]
-
-
-def cut(values: Any, sizes: Sequence[int], name: str) -> tuple[Graph, list[Hashable]]:
-    """A graph and keys for `values` in runs of these `sizes`, none of which is zero."""
-    if is_lazy(values):
-        array = in_host_chunks(values)
-        return graph_of(array.rechunk((tuple(sizes), *array.shape[1:])))
-    runs = np.split(values, np.cumsum(sizes)[:-1])
-    graph: Graph = {(name, i): DataNode((name, i), run) for i, run in enumerate(runs)}
-    return graph, list(graph)

@@ -106,6 +106,10 @@ def _state(block: Block, kept: Any) -> Any:
     return None if kept is None else block.kernels.to_device(np.require(kept, None, ["C", "W"]))
 
 
+def listed(*results: Any) -> tuple[Any, ...]:
+    return results
+
+
 def merged(merge: Callable[[Any, Any], Any], *summaries: Any) -> Any:
     return reduce(merge, summaries)
 

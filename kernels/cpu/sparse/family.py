@@ -101,34 +101,20 @@ class SparseKernels:
         sums: Sums | None,
         state: LloydState | None,
     ) -> LloydState:
-        (n, width), now, count = rows.shape, centres.values, len(centres.values) // 2
-        kept = state if isinstance(state, halving.Halves) else halving.Halves.new(n, count)
-        before, share = centres.previous if kept is state else now, halving.error_share(width)
-        pool.run(
-            lambda _, start, stop: halving.renew_facts(now, before, share, kept.facts, start, stop),
-            pool.spans(count, 4 * width, self.threads),
-            self.threads,
-        )
-        stored = rows.matrix.indptr, rows.matrix.indices, rows.matrix.data
-        given = stored, _NO_WEIGHTS if rows.factors is None else rows.factors, groups, now, share
-
-        def choose(_: Any, start: int, stop: int) -> list[np.ndarray]:
-            changes = np.empty(stop - start + 1, np.int64), np.empty(stop - start + 1, np.int32)
-            found = halving.choose_halves(*given, tuple(vars(kept).values()), changes, start, stop)
-            return [array[:found] for array in changes]
-
-        cuts = pool.spans(n, 4 + rows.row_length * 2, self.threads)
-        numbers, new = map(np.concatenate, zip(*pool.run(choose, cuts, self.threads), strict=True))
+        if isinstance(state, halving.Halves):
+            kept, before = state, centres.previous
+        else:
+            kept, before = halving.Halves.new(len(groups), len(centres.values) // 2), centres.values
+        numbers, new = halving.changes(rows, groups, centres.values, before, kept, self.threads)
         was = kept.labels[numbers] == 2 * groups[numbers] + 1
         kept.labels[numbers] = new
         if len(tied := numbers[new == search.UNDECIDED]):
             points = self._points(centres)
-            packed = points.dense, points.listed()
+            listed = points.listed()
 
             def settle(run: np.ndarray, piece: Piece) -> None:
-                halving.decide_halves(
-                    piece, *packed, groups[run], found := np.empty_like(run, "i4")
-                )
+                found = np.empty(len(run), np.int32)
+                halving.decide_halves(piece, points.dense, listed, groups[run], found)
                 kept.labels[run] = found
 
             self._some(rows, tied, 4 * _MISS_COST, settle, ordered=True)
@@ -154,9 +140,8 @@ class SparseKernels:
         points, out, (n, width) = self._points(centres), np.empty(len(labels)), rows.shape
         merging = distances.MERGE_COST * (rows.row_length + points.dense.counts[labels].mean())
         spreading = distances.SPREAD_COST * width * (1 + LANES * len(points.dense.values) / n)
-        if spreading + 2 * _MISS_COST * rows.row_length < merging and not sparse.issparse(
-            centres.values
-        ):
+        spreading += 2 * _MISS_COST * rows.row_length
+        if spreading < merging and not sparse.issparse(centres.values):
             self._decide_by_centre(rows, centres.values, labels, out, spreading)
             return out
         listed = points.listed()
@@ -247,20 +232,16 @@ class SparseKernels:
 
         self._each(rows, _screen_cost(len(screen.halves)), task)
         if len(tied := np.flatnonzero(labels == search.UNDECIDED)):
-            listed = points.listed()
-            self._some(
-                rows, tied, 2 * distances.MERGE_COST * len(screen.halves), task, ordered=True
-            )
+            listed, cost = points.listed(), 2 * distances.MERGE_COST * len(screen.halves)
+            self._some(rows, tied, cost, task, ordered=True)
         return labels
 
     def _closer(
         self, rows: SparseRows, values: Any, first: int, limits: np.ndarray
     ) -> list[_Found]:
         points = Points(values, self.threads)
-        packed, places = (
-            (points.dense, points.screen(), points.listed()),
-            len(points.screen().halves),
-        )
+        screen = points.screen()
+        packed, places = (points.dense, screen, points.listed()), len(screen.halves)
 
         def task(span: slice, piece: Piece) -> list[_Found]:
             given = piece, points.slots(piece), *packed, search.make_scratch(piece, places)

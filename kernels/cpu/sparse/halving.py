@@ -7,15 +7,15 @@ by at most the change in the first term plus |x| times the change in b - a.
 """
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastcluster_engine.kernels.cpu import pool
 from fastcluster_engine.kernels.cpu.simd import fma, item, load, put, splat, total
 from fastcluster_engine.kernels.cpu.sparse.distances import decide, doubt, measure
 from fastcluster_engine.kernels.cpu.sparse.points import Dense
-from fastcluster_engine.kernels.cpu.sparse.rows import Piece
+from fastcluster_engine.kernels.cpu.sparse.rows import Piece, SparseRows
 from fastcluster_engine.kernels.cpu.sparse.search import UNDECIDED
 from fastcluster_engine.kernels.cpu.target import FLOATS
 from fastcluster_engine.kernels.jit import kernel
@@ -27,8 +27,7 @@ _LISTED = 512
 """Rows whose margins are loosened before those that have none left are scored."""
 
 
-@dataclass(frozen=True)
-class Halves:
+class Halves(NamedTuple):
     """Implements `LloydState`."""
 
     labels: np.ndarray
@@ -39,15 +38,42 @@ class Halves:
 
     @classmethod
     def new(cls, rows: int, groups: int) -> "Halves":
-        return cls(np.full(rows, -1, np.int32), *np.zeros((2, rows)), np.zeros((groups, 4)))
+        return cls(
+            np.full(rows, -1, np.int32), np.zeros(rows), np.zeros(rows), np.zeros((groups, 4))
+        )
 
 
-def error_share(width: int) -> float:
-    return (width + 32) * 2.0**-49
+def changes(
+    rows: SparseRows,
+    groups: np.ndarray,
+    now: np.ndarray,
+    before: Any,
+    kept: Halves,
+    threads: int,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Renew the margins. Returns the rows whose label changes, and their labels or UNDECIDED."""
+    (n, width), matrix = rows.shape, rows.matrix
+    share, factors = (width + 32) * 2.0**-49, np.empty(0) if rows.factors is None else rows.factors
+    pool.run(
+        lambda _, start, stop: _renew_facts(now, before, share, kept.facts, start, stop),
+        pool.spans(len(kept.facts), 4 * width, threads),
+        threads,
+    )
+    given = (matrix.indptr, matrix.indices, matrix.data), factors, groups, now, share, kept
+
+    def task(_: Any, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
+        numbers, new = np.empty(stop - start + 1, np.int64), np.empty(stop - start + 1, np.int32)
+        count = _choose(*given, (numbers, new), start, stop)
+        return numbers[:count], new[:count]
+
+    numbers, new = zip(
+        *pool.run(task, pool.spans(n, 4 + 2 * rows.row_length, threads), threads), strict=True
+    )
+    return np.concatenate(numbers), np.concatenate(new)
 
 
 @kernel
-def renew_facts(
+def _renew_facts(
     now: np.ndarray, before: np.ndarray, share: float, facts: np.ndarray, start: int, stop: int
 ) -> None:
     """Bring the `facts` of these groups from the centres `before` to those `now`."""
@@ -73,14 +99,14 @@ def renew_facts(
 
 
 @kernel
-def choose_halves(
+def _choose(
     matrix: tuple[np.ndarray, np.ndarray, Any],
     factors: np.ndarray,
     groups: np.ndarray,
     centres: np.ndarray,
     share: float,
-    state: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
-    changes: tuple[np.ndarray, np.ndarray],
+    state: Halves,
+    found: tuple[np.ndarray, np.ndarray],
     start: int,
     stop: int,
 ) -> int:
@@ -89,7 +115,7 @@ def choose_halves(
     `matrix` is CSR as it is stored: most rows are skipped, so converting them would cost the most.
     """
     (starts, columns, values), (labels, margins, lengths, facts) = matrix, state
-    (numbers, new), width, count = changes, centres.shape[1], 0
+    (numbers, new), width, count = found, centres.shape[1], 0
     for first in range(start, stop, _LISTED):
         end = listed = count
         for row in range(first, min(stop, first + _LISTED)):

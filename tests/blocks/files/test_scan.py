@@ -12,6 +12,7 @@ from fastcluster_engine import KMeans, scan
 from fastcluster_engine.blocks.files import npy
 from fastcluster_engine.blocks.files import parquet as parquet_files
 from fastcluster_engine.blocks.files import scan as scanning
+from tests.blocks.fits import assert_same_fit
 
 CUTS = [0, 130, 130, 131, 600]
 
@@ -57,14 +58,6 @@ def shards(folder, X, form):
     for number, start, stop in zip((1, 2, 10, 11), CUTS, CUTS[1:], strict=False):
         WRITERS[form](folder / f"part-{number}", X[start:stop])
     return folder / "part-*"
-
-
-def assert_same_fit(ours, theirs):
-    assert ours.cluster_centers_.dtype == theirs.cluster_centers_.dtype
-    np.testing.assert_array_equal(ours.cluster_centers_, theirs.cluster_centers_)
-    np.testing.assert_array_equal(ours.labels_, theirs.labels_)
-    assert ours.n_iter_ == theirs.n_iter_
-    assert ours.inertia_ == pytest.approx(theirs.inertia_, rel=1e-12)
 
 
 @pytest.mark.parametrize("form", WRITERS)
