@@ -12,6 +12,9 @@ test: lint
 test-long: .venv/test
 	$(BIN)/pytest -q -m long
 
+test-gpu:
+	$(PYTHON) tools/check_gpu.py $(STEPS)
+
 lint: .venv/test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

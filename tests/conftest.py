@@ -5,9 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from fastcluster_engine.backends import choose_kernels
-from fastcluster_engine.kernels.cuda.backend import CudaKernels
 from fastcluster_engine.kernels.cuda.card import SelfCheckWarning
-from fastcluster_engine.kernels.protocol import Kernels
 from tests import emulator
 
 settings.register_profile(
@@ -25,10 +23,6 @@ settings.load_profile("quick")
 def cupy(monkeypatch):
     """CuPy if it has a GPU, and otherwise its stand-in, for the length of one test."""
     warnings.simplefilter("error", SelfCheckWarning)
-    for name in set(dir(Kernels)) - set(dir(CudaKernels)):
-        if not name.startswith("_"):
-            skip = property(lambda _, name=name: pytest.skip(f"cuda has no {name}"))
-            monkeypatch.setattr(CudaKernels, name, skip, raising=False)
     return importlib.import_module("cupy") if emulator.has_gpu() else emulator.install(monkeypatch)
 
 

@@ -33,7 +33,7 @@ def test_without_cupy_the_error_has_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
     assert available_backends() == ["cpu", "reference"]
     assert "CuPy is not installed" in describe_backends()[1].detail
-    assert_cuda_is_refused(r"pip install 'fastcluster-engine\[cuda13\]'")
+    assert_cuda_is_refused(r"pip install 'cupy-cuda13x\[ctk\]'")
 
 
 @pytest.mark.cuda

@@ -9,7 +9,7 @@ OLDEST = 75
 """The least compute capability that the kernels are built for."""
 _OLDEST_CUPY = 14
 INSTALL = (
-    "Install it with: pip install 'fastcluster-engine[cuda13]', or [cuda12] if nvidia-smi shows "
+    "Install it with: pip install 'cupy-cuda13x[ctk]', or 'cupy-cuda12x[ctk]' if nvidia-smi shows "
     "CUDA 12."
 )
 _opened_by: list[int] = []

@@ -10,9 +10,9 @@ from scipy import sparse
 from fastcluster_engine.kernels.cpu import pool
 from fastcluster_engine.kernels.protocol.rows import Array, Columns
 
-_STAGE = 2**25
+_STAGE = 2**26
 """Bytes in each pinned buffer: about a millisecond of PCIe 5, so that calls cost little."""
-_SLICE = 2**20
+_SLICE = 2**21
 """Bytes that a thread packs at a time. They stay in its cache while columns are interleaved."""
 _MOST_RESERVED = 2**28
 """A larger block is not one of a run: it is all of the rows."""

@@ -12,6 +12,8 @@ from . import cuda
 addressed = weakref.WeakValueDictionary()
 """Allocations whose address was asked for, and that a kernel may therefore reach."""
 _ALIGNMENT = 256
+_POISONED = 2**26
+"""Bytes of an allocation that are filled. The rest take no memory until they are touched."""
 _UNSUPPORTED = {"where", "initial", "stable", "sorter", "mode"}
 
 
@@ -37,7 +39,7 @@ def allocate(shape, dtype=float, order="C"):
     raw.card, raw.charged, card.used = card, size, card.used + size
     start = -raw.ctypes.data % _ALIGNMENT
     raw.extent = raw.ctypes.data + start, raw.ctypes.data + start + size
-    np.ndarray(size, np.uint8, raw, start).fill(0xFF)
+    np.ndarray(min(size, _POISONED), np.uint8, raw, start).fill(0xFF)
     return ndarray(np.ndarray(shape, dtype, raw, start, order=order), raw, cuda.Device().id)
 
 

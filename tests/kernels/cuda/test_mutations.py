@@ -1,0 +1,58 @@
+"""The tests notice broken arithmetic in every CUDA file, and bounds that are too tight."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from fastcluster_engine.kernels import cuda as package
+
+pytestmark = [pytest.mark.cuda, pytest.mark.long]
+
+SOURCES, ROOT = Path(package.__file__).parent, Path(__file__).parents[3]
+ROWS, KMEANS = "tests/kernels/cuda/test_rows.py", "tests/kernels/cuda/test_kmeans.py"
+MUTATIONS = [
+    ("hardware.cuh", "{%8, %9}", "{%9, %7}", KMEANS),
+    ("rows.cuh", "__dmul_rn(gap, gap)", "__dmul_rn(gap, gap) * (1 + 0x1p-52)", ROWS),
+    ("rows.cu", "tally.squares - tally.sum * step", "tally.squares", ROWS),
+    ("kmeans/frame.cuh", "(depth + 16) * 0x1p-24f", "0", KMEANS),
+    ("kmeans/frame.cuh", "0x1p-22f * length", "0", KMEANS),
+    ("kmeans/halves.cuh", "width * 0x1p-22f", "0", KMEANS),
+    ("kmeans/ledger.cuh", "__fadd_ru(drifts[labels[row]], *greatest)", "*greatest", KMEANS),
+    ("kmeans/ledger.cuh", "fminf(next, places[i])", "next", KMEANS),
+    ("kmeans/packing.cu", "(off + (HALF_SHARE", "((HALF_SHARE", KMEANS),
+    ("kmeans/packing.cu", "warp_sum(lost) /", "0 * warp_sum(lost) /", KMEANS),
+    ("kmeans/packing.cu", "sqrt(warp_sum(moved))", "sqrt(warp_sum(moved)) / 2", KMEANS),
+    ("kmeans/plain.cu", "- four.z", "- four.y", KMEANS),
+    ("kmeans/screen.cu", "2 * size.x * spread.x", "size.x * spread.x", KMEANS),
+    ("kmeans/screen.cu", "!(scores[i] > limit[r]) << i", "!(scores[i] > limit[r]) << i % 7", KMEANS),
+    ("kmeans/recheck.cu", "theirs < centre", "theirs > centre", KMEANS),
+    ("kmeans/recheck.cu", "sum += gap * gap", "sum += gap * x", KMEANS),
+    ("kmeans/sums.cu", "(x >> 32) + carry", "x >> 32", KMEANS),
+    ("kmeans/sums.cu", "__dmul_rn(total, lower)", "0", KMEANS),
+    ("kmeans/seeding.cu", ">> 11) + 1", ">> 11)", KMEANS),
+    ("pairs/pairs.cu", "run[r] += gaps[p][r]", "run[r] += 1.01 * gaps[p][r]", "tests/kernels/test_pairs.py"),
+]
+
+
+def test_every_cu_file_has_a_mutation():
+    files = {path.relative_to(SOURCES).as_posix() for path in SOURCES.rglob("*.cu")}
+    assert files <= {path for path, *_ in MUTATIONS}
+
+
+@pytest.mark.parametrize(("path", "right", "wrong", "tests"), MUTATIONS)
+def test_a_broken_file_fails_its_tests(path, right, wrong, tests):
+    assert right in (SOURCES / path).read_text()
+    options = ["-qx", "-m", "cuda", "-p", "tests.emulator.mutate", "-p", "no:cacheprovider"]
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", *options, tests],
+        cwd=ROOT,
+        env={**os.environ, "MUTATION": json.dumps([path, right, wrong])},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == pytest.ExitCode.TESTS_FAILED
+    assert "CompileException" not in done.stdout
