@@ -36,6 +36,19 @@ def test_without_cupy_the_error_has_the_install_command(monkeypatch):
     assert_cuda_is_refused(r"pip install 'cupy-cuda13x\[ctk\]'")
 
 
+@pytest.mark.parametrize(
+    ("found", "reason"),
+    [
+        (SimpleNamespace(), "cannot be loaded"),
+        (SimpleNamespace(__version__="13.6.0"), "older than 14"),
+        (SimpleNamespace(__version__="14.0.0"), "finds no GPU"),
+    ],
+)
+def test_a_shadowed_old_or_broken_cupy_leaves_auto_on_the_cpu(monkeypatch, found, reason):
+    monkeypatch.setitem(sys.modules, "cupy", found)
+    assert_cuda_is_refused(reason)
+
+
 @pytest.mark.cuda
 def test_auto_takes_the_gpu_for_gpu_rows_and_for_jobs_that_gain(cupy):
     assert chosen() == chosen(cupy.empty((0, 2)), 0) == "cuda"

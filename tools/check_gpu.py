@@ -62,12 +62,11 @@ def _races() -> list[Step]:
     """These run alone, each in a process of its own so that a failure ends only that one."""
     from benchmarks.races.gpu import JOBS
 
-    names = [*(f"gpu:{name}" for name in JOBS), "hierarchies:gpu"]
-    groups = (names[:3], names[3:6], names[6:9], names[-1:], names[9:12], names[12:-1])
-    return [
-        Step(f"race-{group[0].replace(':', '-')}", [sys.executable, "-m", "benchmarks", *group])
-        for group in groups
-    ]
+    groups = {"ward": ["hierarchies:gpu"]}
+    for name in JOBS:
+        groups.setdefault(name.partition("-")[0], []).append(f"gpu:{name}")
+    benchmarks = [sys.executable, "-m", "benchmarks"]
+    return [Step(f"race-{name}", [*benchmarks, *jobs]) for name, jobs in groups.items()]
 
 
 def _run(steps: list[Step], out: Path, deadline: float) -> dict[str, str]:
@@ -127,7 +126,7 @@ def main() -> int:
     for name, verdict in verdicts.items():
         log = arguments.out / f"{name}.log"
         lines = [] if verdict.startswith("not run") else log.read_text().splitlines()
-        rows += [line for line in lines if line.startswith("| ") and line not in rows]
+        rows += [line for line in lines if line.startswith("| ")]
         print(f"{name}: {verdict}", *lines[-_SHOWN:] * (verdict != "passed"), sep="\n    ")
     print("", *dict.fromkeys(rows), f"\nLogs are in {arguments.out}.", sep="\n")
     return int(set(verdicts.values()) != {"passed"})

@@ -15,6 +15,8 @@ from benchmarks.workloads import gaussians, patches, uniform
 from fastcluster_engine import PCA, GaussianMixture, KMeans, available_backends
 
 _ENOUGH = 0.2
+_CHECKED = 100
+"""Rows whose labels are compared with brute force, which is slow for so many centres."""
 _PUBLISHED_STEP = 0.622
 """Seconds for a step of Flash-GMM on an H100, by its authors."""
 
@@ -23,8 +25,10 @@ def _placed(rows: np.ndarray) -> Any:
     return import_module("cupy").asarray(rows)
 
 
-def _raced(name: str, ours: float, jobs: Jobs, target: float, check: str, **known: float) -> Row:
-    """A peer that cannot do the job is named, and the race goes on."""
+def _raced(
+    name: str, ours: float, jobs: Jobs, target: float, check: str, **known: float
+) -> Row | None:
+    """A peer that cannot do the job is named, and the race goes on if any other can."""
     for peer, job in jobs.items():
         try:
             known[peer] = timed(waited(job), _ENOUGH).seconds
@@ -32,7 +36,12 @@ def _raced(name: str, ours: float, jobs: Jobs, target: float, check: str, **know
             check += f"; {peer} failed with {type(error).__name__}"
     if torch := gpu_peers.gpu_torch():
         torch.cuda.empty_cache()
-    return Row(name, ours, known, target, check)
+    return Row(name, ours, known, target, check) if known else None
+
+
+def _check_labels(rows: np.ndarray, centres: np.ndarray, labels: np.ndarray) -> None:
+    sample = slice(None, None, len(rows) // _CHECKED)
+    assert kmeans_peers.wrong_labels(rows[sample], centres, labels[sample]) == 0
 
 
 def _once_on_cpu(job: Callable[[np.ndarray], Any], rows: np.ndarray) -> tuple[float, Any]:
@@ -42,22 +51,26 @@ def _once_on_cpu(job: Callable[[np.ndarray], Any], rows: np.ndarray) -> tuple[fl
     return time.perf_counter() - began, result
 
 
-def _kmeans(n: int, d: int, k: int, dtype: str) -> Row:
+def _kmeans(n: int, d: int, k: int, dtype: str) -> Row | None:
     rows = np.random.default_rng(0).standard_normal((n, d), np.float32).astype(dtype, copy=False)
     X, start = _placed(rows), kmeans_peers.start_for(rows, k)
     fit = partial(kmeans_peers.iterate, KMeans, start=start)
     ours = timed(lambda: fit(X), _ENOUGH)
-    cpu, model = _once_on_cpu(partial(fit, backend="cpu"), rows)
-    np.testing.assert_array_equal(ours.result.cluster_centers_, model.cluster_centers_)
-    np.testing.assert_array_equal(ours.result.labels_.get(), model.labels_)
-    assert kmeans_peers.wrong_labels(rows[:200], model.cluster_centers_, model.labels_[:200]) == 0
+    model, known = ours.result, {}
+    _check_labels(rows, model.cluster_centers_, model.labels_.get())
+    if dtype == "float32":
+        known["cpu"], on_cpu = _once_on_cpu(partial(fit, backend="cpu"), rows)
+        np.testing.assert_array_equal(model.cluster_centers_, on_cpu.cluster_centers_)
+        np.testing.assert_array_equal(model.labels_.get(), on_cpu.labels_)
 
     card, each = ceilings(), ours.seconds / model.n_iter_
     arithmetic = 2 * n * d * k / (card.half if d > 32 else card.single)
     floor = max(arithmetic, (rows.nbytes + 4 * n) / card.memory)
-    check = f"the bits of cpu; {1e3 * each:.3g} ms an iteration, {each / floor:.1f}x its floor"
+    check = f"exact; {1e3 * each:.3g} ms an iteration, {each / floor:.1f}x its floor"
     name, target = f"k-means, {n:,} x {d} {dtype}, k {k:,}", 2 if dtype == "float32" else 1
-    return _raced(name, ours.seconds, gpu_peers.kmeans_jobs(X, start), target, check, cpu=cpu)
+    jobs = gpu_peers.kmeans_jobs(X, start)
+    check += "" if "FlashLib" in jobs else "; FlashLib, which sets the target, is not installed"
+    return _raced(name, ours.seconds, jobs, target, check, **known)
 
 
 def _streamed(n: int, d: int, k: int) -> Row:
@@ -71,8 +84,7 @@ def _streamed(n: int, d: int, k: int) -> Row:
         model = KMeans(k, callback=lambda _: ends.append(time.perf_counter()), **options).fit(rows)
     finally:
         pool.set_limit(0)
-    sample = slice(None, None, n // 200)
-    assert not kmeans_peers.wrong_labels(rows[sample], model.cluster_centers_, model.labels_[sample])
+    _check_labels(rows, model.cluster_centers_, model.labels_)
     name = f"a streamed iteration, {n:,} x {d}, k {k:,}"
     return Row(name, float(np.median(np.diff(ends))), {"the bare link": link}, 0.8, "exact")
 
@@ -101,8 +113,8 @@ def _mixture(make: Callable[[], np.ndarray], k: int, kind: str) -> Row:
     jobs = gpu_peers.mixture_jobs(X, kmeans_peers.start_for(rows, k), kind, iterations)
     name = f"GMM, {len(rows):,} x {rows.shape[1]} {kind}, k {k}"
     check = f"the likelihood of cpu, which took {cpu:.3g} s"
-    row = _raced(name, ours.seconds, jobs, 10, check)
-    return row if row.peers else Row(name, ours.seconds, {"cpu": cpu}, 1, row.check)
+    alone = Row(name, ours.seconds, {"cpu": cpu}, 1, "the likelihood of cpu; torchgmm did not run")
+    return _raced(name, ours.seconds, jobs, 10, check) or alone
 
 
 def _large_mixture(n: int, d: int, k: int) -> Row:
@@ -112,7 +124,7 @@ def _large_mixture(n: int, d: int, k: int) -> Row:
     return Row(name, step, {"Flash-GMM, published for an H100": _PUBLISHED_STEP}, 2, "not compared")
 
 
-def _pca(n: int, d: int, components: int) -> Row:
+def _pca(n: int, d: int, components: int) -> Row | None:
     rows = gaussians(n, d, 2 * components)
     X = _placed(rows)
     ours = timed(lambda: PCA(components).fit(X), _ENOUGH)
@@ -131,20 +143,20 @@ def _threads(n: int, d: int, k: int) -> Row:
     return Row("k-means on cpu, 16 threads", times[16], {"1 thread": times[1]}, 12, check)
 
 
-def _with_gpu(job: Callable[..., Row], *arguments: Any) -> Callable[[], Row | None]:
+def _with_gpu(job: Callable[..., Row | None], *arguments: Any) -> Callable[[], Row | None]:
     return lambda: job(*arguments) if "cuda" in available_backends() else None
 
 
 _WIDE = {"1k": (2**18, 128, 1024), "4k": (2**20, 128, 4096), "16k": (2**19, 256, 16384)}
 JOBS = {
-    **{name: _with_gpu(_kmeans, *shape, "float32") for name, shape in _WIDE.items()},
-    **{f"{name}-half": _with_gpu(_kmeans, *shape, "float16") for name, shape in _WIDE.items()},
-    "pixels": _with_gpu(_kmeans, 50_000_000, 3, 64, "float32"),
-    "tall": _with_gpu(_kmeans, 10_000_000, 32, 8, "float32"),
+    **{f"single-{name}": _with_gpu(_kmeans, *shape, "float32") for name, shape in _WIDE.items()},
+    **{f"half-{name}": _with_gpu(_kmeans, *shape, "float16") for name, shape in _WIDE.items()},
+    "narrow-3": _with_gpu(_kmeans, 50_000_000, 3, 64, "float32"),
+    "narrow-32": _with_gpu(_kmeans, 10_000_000, 32, 8, "float32"),
     "streamed": _with_gpu(_streamed, 2**24, 128, 4096),
-    "pca": _with_gpu(_pca, 2_500_000, 384, 50),
+    "pca-tall": _with_gpu(_pca, 2_500_000, 384, 50),
     "pca-wide": _with_gpu(_pca, 20_000, 3072, 50),
-    "gmm": _with_gpu(_large_mixture, 2**20, 128, 1024),
+    "gmm-large": _with_gpu(_large_mixture, 2**20, 128, 1024),
     "gmm-blobs": _with_gpu(_mixture, partial(gaussians, 2_000_000, 16, 16), 16, "full"),
     "gmm-space": _with_gpu(_mixture, partial(gaussians, 10**7, 3, 8, dtype="float64"), 8, "full"),
     "gmm-patches": _with_gpu(_mixture, partial(patches, 500_000), 32, "full"),

@@ -46,27 +46,30 @@ def load_cupy() -> Any:
     """The `cupy` module."""
     try:
         import cupy
-    except ImportError as error:
-        problem = "is not installed" if error.name == "cupy" else f"cannot be loaded ({error})"
+
+        major = int(cupy.__version__.partition(".")[0])
+    except Exception as error:  # A broken or shadowed install can fail in any way.
+        absent = isinstance(error, ModuleNotFoundError) and error.name == "cupy"
+        problem = "is not installed" if absent else f"cannot be loaded ({error})"
         raise NoCardError(f"CuPy {problem}. {INSTALL}") from error
+    if major < _OLDEST_CUPY:
+        raise NoCardError(f"CuPy {cupy.__version__} is older than {_OLDEST_CUPY}. {INSTALL}")
     return cupy
 
 
 def cards() -> list[Card]:
     """Every visible GPU, of which there is at least one."""
     cupy = load_cupy()
-    if int(cupy.__version__.partition(".")[0]) < _OLDEST_CUPY:
-        raise NoCardError(f"CuPy {cupy.__version__} is older than {_OLDEST_CUPY}. {INSTALL}")
     if _opened_by and _opened_by[0] != os.getpid():
         raise NoCardError("CUDA does not survive a fork. Start this process by 'spawn' instead.")
     try:
-        count = cupy.cuda.runtime.getDeviceCount()
-    except RuntimeError as error:
+        found = [_card(number) for number in range(cupy.cuda.runtime.getDeviceCount())]
+    except Exception as error:
         raise NoCardError(
             f"CuPy is installed, but finds no GPU or no driver ({error}). Check nvidia-smi."
         ) from error
     _opened_by[:] = [os.getpid()]
-    return [_card(number) for number in range(count)]
+    return found
 
 
 def usable_card(number: int | None) -> Card:

@@ -177,12 +177,13 @@ struct Wanted {
 };
 
 // List the centres that may be within each row's limit: for `doubts` in themselves, and otherwise
-// for all n rows in `wanted`. When rows are few, blocks share out the centres too.
+// for all n rows in `wanted`. When rows are few, blocks share out the centres too, about
+// four tiles or more to each so that loading the rows is worth it.
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
 shortlist(HalfRows rows, i64 n, const uint4* stages, i64 tiles, i64 k, const int* counts,
           Doubt* doubts, Wanted wanted) {
   const int count = doubts ? counts[DOUBTED] : n, batches = (count + THREADS - 1) / THREADS;
-  const int shares = min(max((int)gridDim.x / max(batches, 1), 1), (int)tiles);
+  const int shares = min(max((int)gridDim.x / max(batches, 1), 1), ((int)tiles + 3) / 4);
   for (int item = blockIdx.x; item < batches * shares; item += gridDim.x) {
     const int first = item / shares * THREADS, share = item % shares;
     int row[4];
@@ -200,8 +201,7 @@ shortlist(HalfRows rows, i64 n, const uint4* stages, i64 tiles, i64 k, const int
         row[r] = at, limit[r] = __double2float_ru(half - own + TINY);
       }
     }
-    auto take = [&](int r, const float (&scores)[8], int group) {
-      if (least_of(scores) > limit[r] || !(open >> r & 1)) return;
+    auto list = [&](int r, const float (&scores)[8], int group) {
       unsigned near = 0;
 #pragma unroll
       for (int i = 0; i < 8; ++i) near |= !(scores[i] > limit[r]) << i;
@@ -218,6 +218,10 @@ shortlist(HalfRows rows, i64 n, const uint4* stages, i64 tiles, i64 k, const int
         }
         if (!kept) open &= ~(1u << r);  // The count has shown that there are too many.
       }
+    };
+    auto take = [&](int r, const float (&scores)[8], int group) {
+      if (!(least_of(scores) > limit[r]) && open >> r & 1) list(r, scores, group);
+      if (r == 3) __syncwarp();  // The next products need the warp together again.
     };
     sweep(rows, row, stages, tiles * share / shares, tiles * (share + 1) / shares, take);
     __syncthreads();

@@ -68,6 +68,33 @@ def test_rounding_that_all_falls_one_way_is_within_the_bound(cuda, tensor):
         checked(cuda, X, centres, tensor)
 
 
+def about_zero(rows):
+    """The rows among enough zeros that the frame has its origin there."""
+    return np.vstack((rows, np.zeros((len(rows) + 9, rows.shape[1]))))
+
+
+def test_rounding_that_favours_one_centre_and_hides_another_is_within_the_bound(cuda):
+    centres = np.array([[1.0], [-1.0]]) * np.ones(65)
+    X = np.tile([1 + 0.49 * 2.0**-10] * 32 + [-1 - 0.51 * 2.0**-10] * 32 + [0], (100, 1))
+    X[:, -1] = np.linspace(-0.03, 0.03, 100)
+    checked(cuda, about_zero(X), centres, tensor=True)
+
+
+def test_products_that_tensor_cores_cut_off_are_within_the_bound(cuda):
+    centres = 1024 * np.array([np.ones(64), np.resize([1, -1], 64) * (1 - 1.5e-6)])
+    X = np.vstack((np.geomspace(1e-4, 1e-2, 40)[:, None] * np.ones(64), np.full((60, 64), 6.0)))
+    checked(cuda, about_zero(X), centres, tensor=True)
+
+
+@pytest.mark.parametrize("tensor", [False, True])
+def test_float32_rounding_of_long_sums_and_of_far_rows_is_within_the_bound(cuda, tensor):
+    rng = np.random.default_rng(0)
+    equally_far = rng.permuted(np.tile(rng.normal(size=30), (3, 1)), axis=1)
+    checked(cuda, about_zero(rng.normal(0, 1e-7, (100, 30))), equally_far, tensor)
+    far = rng.normal(1000, 1, (3, 30))
+    checked(cuda, about_zero(near_ties(rng, far, 100) + rng.normal(0, 1e-5, (100, 30))), far, tensor)
+
+
 @pytest.mark.parametrize("tensor", [False, True])
 @given(
     seed=st.integers(0, 2**32),
