@@ -110,16 +110,18 @@ def mixture_jobs(X: Any, means: np.ndarray, kind: str, iterations: int) -> Jobs:
     precision = 8 * X.itemsize
     trainer = {"max_epochs": iterations, "accelerator": "gpu", "devices": 1, "precision": precision}
     return {
-        "torchgmm": lambda: import_module("torchgmm.bayes")
-        .GaussianMixture(
-            len(means),
-            covariance_type=kind,
-            init_means=torch.from_numpy(means),
-            convergence_tolerance=0,
-            batch_size=min(len(X), 2**30 // means.size),
-            trainer_params=trainer | quiet,
+        "torchgmm": lambda: (
+            import_module("torchgmm.bayes")
+            .GaussianMixture(
+                len(means),
+                covariance_type=kind,
+                init_means=torch.from_numpy(means),
+                convergence_tolerance=0,
+                batch_size=min(len(X), 2**30 // means.size),
+                trainer_params=trainer | quiet,
+            )
+            .fit(x)
         )
-        .fit(x)
     }
 
 

@@ -138,7 +138,9 @@ def _threads(n: int, d: int, k: int) -> Row:
     """A GPU's host has more cores than most, so the CPU backend's scaling is measured on it."""
     rows = uniform(n, d)
     fit = partial(kmeans_peers.iterate, KMeans, rows, kmeans_peers.start_for(rows, k))
-    times = {t: timed(partial(fit, backend="cpu", n_threads=t), 0).seconds for t in (1, 2, 4, 8, 16)}
+    times = {
+        t: timed(partial(fit, backend="cpu", n_threads=t), 0).seconds for t in (1, 2, 4, 8, 16)
+    }
     check = ", ".join(f"{times[1] / seconds:.2f}x on {t}" for t, seconds in times.items())
     return Row("k-means on cpu, 16 threads", times[16], {"1 thread": times[1]}, 12, check)
 

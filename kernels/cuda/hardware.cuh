@@ -60,15 +60,6 @@ template <int LEFT> __device__ inline void await_copies() {
 #endif
 }
 
-// Four 8 x 8 matrices of halves. Lane 8m + r gives the shared address of row r of matrix m, and
-// `to[m]` gets that matrix's (g, 2t) and (g, 2t + 1).
-__device__ inline void load_matrices(unsigned (&to)[4], unsigned address) {
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-               : "r"(address)
-               : "memory");
-}
-
 // c += a b for 16 x 16 halves by 16 x 8. Products are exact, and sums are cut off, not rounded.
 //   a: the pairs at (g, 2t), (g + 8, 2t), (g, 2t + 8), (g + 8, 2t + 8)
 //   b0, b1: the pairs at (2t, g) and (2t + 8, g)

@@ -86,7 +86,7 @@ class CudaRows:
     def xp(self) -> ModuleType:
         return load_cupy()
 
-    def to_device(self, array: np.ndarray) -> Array:
+    def to_device(self, array: Any) -> Array:
         return self.in_order(array.toarray() if sparse.issparse(array) else array)
 
     def in_order(self, array: Any) -> Array:

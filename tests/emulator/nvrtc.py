@@ -32,6 +32,7 @@ def _text(program, what):
     return text.value.decode()
 
 
+@cache
 def compile_source(source, options, capability):
     """The PTX, and each kernel's `Resources`. Raises SyntaxError for an error or a warning."""
     nvrtc, program = _library(), ctypes.c_void_p()

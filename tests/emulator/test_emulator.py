@@ -35,8 +35,10 @@ extern "C" __global__ void product(const uint4* a, const uint4* b, float* c, i64
   if (wait) await_copies<0>();
   __syncthreads();
   unsigned x[4], y[4];
-  load_matrices(x, shared_address(left + lane % 16 * 2 + lane / 16));
-  load_matrices(y, shared_address(right + lane % 16 * 2 + lane / 16));
+  for (int i = 0; i < 4; ++i) {
+    const int pair = (g + i % 2 * 8) * 8 + t + i / 2 * 4;
+    x[i] = ((unsigned*)left)[pair], y[i] = ((unsigned*)right)[pair];
+  }
   for (int h = 0; h < 2; ++h) {
     float sum[4] = {};
     multiply_halves(sum, x, y[h], y[h + 2]);

@@ -6,10 +6,10 @@
 //     score = bias - error * weight - X.C.
 //
 // x.c - X.C = (x - X).C + x.(c - C). A centre's weight is at least |C| and |c - C| / HALF_SHARE, so
-// that is within (|x - X| + HALF_SHARE |x|) * weight. Each addition may cut off 2^-23 of the largest
-// term or partial sum, and there are at most 1.5 for each column, so the sum is within `cut_share`
-// of |bias| + error * weight + |X| |C|. The row's error, and the centre's bias and slack, are
-// widened to hold these, and so
+// that is within (|x - X| + HALF_SHARE |x|) * weight. Each addition may cut off 2^-23 of the
+// largest term or partial sum, and there are at most 1.5 for each column, so the sum is within
+// `cut_share` of |bias| + error * weight + |X| |C|. The row's error, and the centre's bias and
+// slack, are widened to hold these, and so
 //
 //     score <= t <= score + 2 * error * weight + slack.
 

@@ -1,7 +1,7 @@
 // The float32 screen: sums of squared differences, whose error is relative, so few rows stay open.
 //
-// Warps work alone. Each queues the rows whose bounds fail until it has a full batch, holds those in
-// registers, and reads every centre at one address for all lanes. WIDTH is the columns held; 0
+// Warps work alone. Each queues the rows whose bounds fail until it has a full batch, holds them
+// in registers, and reads every centre at one address for all lanes. WIDTH is the columns held; 0
 // stands for any number, which are then read again for each 16 centres.
 #include "kmeans/frame.cuh"
 #include "kmeans/ledger.cuh"

@@ -74,7 +74,8 @@ decide(Rows rows, const double* centres, i64 k, Ledger ledger, const int* undeci
     Choice choice;
     for (i64 first = 32 * warp; first < k; first += blockDim.x) {
       const i64 c = first + threadIdx.x % 32;
-      const double distance = warp_deciding(rows, c < k ? row : -1, centres + c * rows.d, spaces[warp]);
+      const double distance =
+          warp_deciding(rows, c < k ? row : -1, centres + c * rows.d, spaces[warp]);
       if (c < k) choice.consider(distance, c);
     }
     choice.merge_warp();

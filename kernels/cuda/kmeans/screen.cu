@@ -41,7 +41,8 @@ __device__ inline void sweep(const HalfRows& rows, const int (&row)[4], const ui
   auto fetch_rows = [&](int chunk) {
 #pragma unroll
     for (int at = 0; at < 4 * SPANS; ++at)
-      coming[at % 4][at / 4] = __ldg(rows.values + (i64)row[at % 4] * stride + 4 * (chunk + at / 4) + t);
+      coming[at % 4][at / 4] =
+          __ldg(rows.values + (i64)row[at % 4] * stride + 4 * (chunk + at / 4) + t);
   };
   unsigned a[SPANS][2][2][4];  // By span, step and half of the rows.
   auto hold_rows = [&] {
@@ -115,7 +116,9 @@ __device__ inline int centre_at(int group, int place) {
 }
 
 // The place in the block's rows of a lane's row r.
-__device__ inline int place_of(int r) { return threadIdx.x / 32 * 32 + threadIdx.x % 32 / 4 + 8 * r; }
+__device__ inline int place_of(int r) {
+  return threadIdx.x / 32 * 32 + threadIdx.x % 32 / 4 + 8 * r;
+}
 
 // Label the `survivors`, or with no such list all n rows, and list those that stay in doubt.
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)

@@ -84,7 +84,8 @@ add_rows(Rows rows, const double* weights, const int* labels, const int2* moves,
   }
   __syncthreads();
   for (int at = threadIdx.x; at < size; at += THREADS)
-    if (const u64 sum = (u64)table[2 * at + 1] << 32 | table[2 * at]) atomicAdd(sums.words + at, sum);
+    if (const u64 sum = (u64)table[2 * at + 1] << 32 | table[2 * at])
+      atomicAdd(sums.words + at, sum);
 }
 
 // A warp to each centre. `shifts` gets its squared shift, or -1 if it has no weight.
@@ -108,7 +109,8 @@ means(Sums sums, i64 d, const double* before, i64 unit, double* centres, double*
   if (unit) {
     __syncwarp();
     double squares = 0;
-    for (i64 j = 0; j < d && lane == 0; ++j) squares = __dadd_rn(squares, squared_gap(centre[j], 0));
+    for (i64 j = 0; j < d && lane == 0; ++j)
+      squares = __dadd_rn(squares, squared_gap(centre[j], 0));
     __syncwarp();
     const double factor = __ddiv_rn(1, __dsqrt_rn(__shfl_sync(WARP, squares, 0)));
     for (i64 j = lane; j < d; j += 32) centre[j] = __dmul_rn(centre[j], factor);

@@ -191,17 +191,16 @@ void meet(unsigned mask, u64* slots, void (*act)(u64**)) {
   wait();
 }
 
-char* shared_at(u64 address, size_t size, bool write, int lane) {
+static char* written_at(u64 address, size_t size) {
   if (address % size) emu_fail("misaligned address in shared memory");
-  unsigned thread = self - threads;
-  touch_shared(address, size, write, lane < 0 ? thread : thread / 32 * 32 + lane);
+  touch_shared(address, size, true, self - threads);
   return shared + address;
 }
 
 void copy_later(u64 address, const void* from, size_t size) {
   if ((size_t)from % size) emu_fail("misaligned address");
   touch(from, size, false);
-  memset(shared_at(address, size, true), POISON, size);
+  memset(written_at(address, size), POISON, size);
   self->copies.push_back({address, from, size, self->groups});
 }
 
@@ -210,7 +209,7 @@ void commit_copies() { ++self->groups; }
 void finish_copies(size_t groups_left) {
   auto copy = self->copies.begin();
   for (; copy != self->copies.end() && copy->group + groups_left < self->groups; ++copy)
-    memcpy(shared_at(copy->address, copy->size, true), copy->from, copy->size);
+    memcpy(written_at(copy->address, copy->size), copy->from, copy->size);
   self->copies.erase(self->copies.begin(), copy);
 }
 

@@ -6,8 +6,6 @@ typedef unsigned long long u64;
 // Wait for the lanes in `mask`. The last to come calls `act` with every lane's `slots`, which are
 // null for a lane that has left the kernel.
 void meet(unsigned mask, u64* slots, void (*act)(u64** lanes));
-// The checked place of `size` bytes at an address in the shared window, for a thread of this warp.
-char* shared_at(u64 address, size_t size, bool write, int lane = -1);
 // A copy to shared memory that is made as late as the program allows.
 void copy_later(u64 address, const void* from, size_t size);
 void commit_copies();

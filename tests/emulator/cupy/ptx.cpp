@@ -11,7 +11,6 @@ namespace {
 template <class To, class From> To cast(From x) { return __builtin_bit_cast(To, x); }
 float single(u64 bits) { return cast<float>((unsigned)bits); }
 float half(u64 bits) { return cast<_Float16>((unsigned short)bits); }
-float tf32(u64 bits) { return single(bits & ~0x1FFFull); }
 u64 to_half(u64 bits) { return cast<unsigned short>((_Float16)single(bits)); }
 
 void require_all(u64** lanes) {
@@ -46,51 +45,27 @@ template <int K> void accumulate(u64** lanes, const float (&a)[16][K], const flo
   }
 }
 
-// A register holds PER neighbours along k. A's registers alternate between rows g and g + 8, and
+// A register holds two neighbours along k. A's registers alternate between rows g and g + 8, and
 // then move along k; B's move along k in column g.
-template <int K, int PER, float (*value)(u64)> void mma(u64** lanes) {
+template <int K> void mma(u64** lanes) {
   require_all(lanes);
-  constexpr int STEPS = K / (4 * PER);
+  constexpr int STEPS = K / 8;
   float a[16][K], b[K][8];
   for (int lane = 0; lane < 32; ++lane)
     for (int step = 0; step < STEPS; ++step)
-      for (int i = 0; i < PER; ++i) {
-        int g = lane / 4, k = (step * 4 + lane % 4) * PER + i, shift = i * 32 / PER;
-        a[g][k] = value(lanes[lane][4 + 2 * step] >> shift);
-        a[g + 8][k] = value(lanes[lane][5 + 2 * step] >> shift);
-        b[k][g] = value(lanes[lane][4 + 2 * STEPS + step] >> shift);
+      for (int i = 0; i < 2; ++i) {
+        int g = lane / 4, k = (step * 4 + lane % 4) * 2 + i, shift = 16 * i;
+        a[g][k] = half(lanes[lane][4 + 2 * step] >> shift);
+        a[g + 8][k] = half(lanes[lane][5 + 2 * step] >> shift);
+        b[k][g] = half(lanes[lane][4 + 2 * STEPS + step] >> shift);
       }
   accumulate(lanes, a, b, 4 + 3 * STEPS);
-}
-
-// A is 8 x 4 with (g, t) in each lane, B is 4 x 8 with (t, g), and C has (g, 2t) and (g, 2t + 1).
-void mma_f64(u64** lanes) {
-  require_all(lanes);
-  for (int lane = 0; lane < 32; ++lane)
-    for (int i = 0; i < 2; ++i) {
-      double sum = cast<double>(lanes[lane][4 + i]);
-      for (int k = 0; k < 4; ++k)
-        sum = std::fma(cast<double>(lanes[lane / 4 * 4 + k][2]), cast<double>(lanes[(lane % 4 * 2 + i) * 4 + k][3]), sum);
-      lanes[lane][i] = cast<u64>(sum);
-    }
-}
-
-// Lane 8m + r gives the address of row r of 8 x 8 matrix m; register m gets its (g, 2t), (g, 2t + 1).
-void ldmatrix_x4(u64** lanes) {
-  require_all(lanes);
-  for (int giver = 0; giver < 32; ++giver) {
-    const unsigned* row = (const unsigned*)shared_at(lanes[giver][4], 16, false, giver);
-    for (int t = 0; t < 4; ++t) lanes[giver % 8 * 4 + t][giver / 8] = row[t];
-  }
 }
 }  // namespace
 
 extern "C" {
-void mma_sync_aligned_m16n8k16_row_col_f32_f16_f16_f32(u64* slots) { meet(~0u, slots, mma<16, 2, half>); }
-void mma_sync_aligned_m16n8k8_row_col_f32_f16_f16_f32(u64* slots) { meet(~0u, slots, mma<8, 2, half>); }
-void mma_sync_aligned_m16n8k8_row_col_f32_tf32_tf32_f32(u64* slots) { meet(~0u, slots, mma<8, 1, tf32>); }
-void mma_sync_aligned_m8n8k4_row_col_f64_f64_f64_f64(u64* slots) { meet(~0u, slots, mma_f64); }
-void ldmatrix_sync_aligned_m8n8_x4_shared_b16(u64* slots) { meet(~0u, slots, ldmatrix_x4); }
+void mma_sync_aligned_m16n8k16_row_col_f32_f16_f16_f32(u64* slots) { meet(~0u, slots, mma<16>); }
+void mma_sync_aligned_m16n8k8_row_col_f32_f16_f16_f32(u64* slots) { meet(~0u, slots, mma<8>); }
 
 void cp_async_cg_shared_global(u64* slots) { copy_later(slots[0], (const void*)slots[1], slots[2]); }
 void cp_async_commit_group(u64*) { commit_copies(); }
@@ -99,5 +74,4 @@ void cp_async_wait_group(u64* slots) { finish_copies(slots[0]); }
 void cvt_f64_f32(u64* slots) { slots[0] = cast<u64>((double)single(slots[1])); }
 void cvt_f32_f16(u64* slots) { slots[0] = cast<unsigned>(half(slots[1])); }
 void cvt_rn_f16_f32(u64* slots) { slots[0] = to_half(slots[1]); }
-void cvt_rna_tf32_f32(u64* slots) { slots[0] = (slots[1] + 0x1000) & 0xFFFFE000; }
 }

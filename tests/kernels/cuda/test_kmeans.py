@@ -92,7 +92,9 @@ def test_float32_rounding_of_long_sums_and_of_far_rows_is_within_the_bound(cuda,
     equally_far = rng.permuted(np.tile(rng.normal(size=30), (3, 1)), axis=1)
     checked(cuda, about_zero(rng.normal(0, 1e-7, (100, 30))), equally_far, tensor)
     far = rng.normal(1000, 1, (3, 30))
-    checked(cuda, about_zero(near_ties(rng, far, 100) + rng.normal(0, 1e-5, (100, 30))), far, tensor)
+    checked(
+        cuda, about_zero(near_ties(rng, far, 100) + rng.normal(0, 1e-5, (100, 30))), far, tensor
+    )
 
 
 @pytest.mark.parametrize("tensor", [False, True])

@@ -14,6 +14,7 @@ pytestmark = [pytest.mark.cuda, pytest.mark.long]
 
 SOURCES, ROOT = Path(package.__file__).parent, Path(__file__).parents[3]
 ROWS, KMEANS = "tests/kernels/cuda/test_rows.py", "tests/kernels/cuda/test_kmeans.py"
+MOMENTS, SCREENED = "tests/kernels/test_moments.py", "tests/kernels/cuda/test_moments.py"
 MUTATIONS = [
     ("hardware.cuh", "{%8, %9}", "{%9, %7}", KMEANS),
     ("rows.cuh", "__dmul_rn(gap, gap)", "__dmul_rn(gap, gap) * (1 + 0x1p-52)", ROWS),
@@ -28,13 +29,27 @@ MUTATIONS = [
     ("kmeans/packing.cu", "sqrt(warp_sum(moved))", "sqrt(warp_sum(moved)) / 2", KMEANS),
     ("kmeans/plain.cu", "- four.z", "- four.y", KMEANS),
     ("kmeans/screen.cu", "2 * size.x * spread.x", "size.x * spread.x", KMEANS),
-    ("kmeans/screen.cu", "!(scores[i] > limit[r]) << i", "!(scores[i] > limit[r]) << i % 7", KMEANS),
+    (
+        "kmeans/screen.cu",
+        "!(scores[i] > limit[r]) << i",
+        "!(scores[i] > limit[r]) << i % 7",
+        KMEANS,
+    ),
     ("kmeans/recheck.cu", "theirs < centre", "theirs > centre", KMEANS),
     ("kmeans/recheck.cu", "sum += gap * gap", "sum += gap * x", KMEANS),
     ("kmeans/sums.cu", "(x >> 32) + carry", "x >> 32", KMEANS),
     ("kmeans/sums.cu", "__dmul_rn(total, lower)", "0", KMEANS),
     ("kmeans/seeding.cu", ">> 11) + 1", ">> 11)", KMEANS),
-    ("pairs/pairs.cu", "run[r] += gaps[p][r]", "run[r] += 1.01 * gaps[p][r]", "tests/kernels/test_pairs.py"),
+    (
+        "pairs/pairs.cu",
+        "run[r] += gaps[p][r]",
+        "run[r] += 1.01 * gaps[p][r]",
+        "tests/kernels/test_pairs.py",
+    ),
+    ("moments/densities.cu", "squares += y * y", "squares += 1.01f * y * y", MOMENTS),
+    ("moments/scatter.cu", "x.at[at / 4] * y.at[at % 4]", "x.at[at / 4] * x.at[at % 4]", MOMENTS),
+    ("moments/screen.cu", "fmaxf(distance - error, 0.f)", "2 * distance", SCREENED),
+    ("moments/whiten.cu", "- row[i] * row[t]", "+ row[i] * row[t]", MOMENTS),
 ]
 
 

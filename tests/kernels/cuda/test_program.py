@@ -40,6 +40,12 @@ def test_every_variant_compiles_and_stays_in_registers(program, variant, capabil
     assert {name: used for name, used in kernels.items() if used.spilled or used.stack} == {}
 
 
+@pytest.mark.parametrize("path", ["rows.cu", "kmeans/sums.cu"])
+def test_rows_reach_float64_unflushed_which_emulation_cannot_show(path):
+    ptx = nvrtc.compile_source(PROGRAMS[path].source, PROGRAMS[path].options({}), 90)[0]
+    assert set(re.findall(r"cvt\S*\.f64\.f32", ptx)) == {"cvt.f64.f32"}
+
+
 def test_a_variant_that_was_not_declared_is_refused():
     with pytest.raises(LookupError, match="no variant"):
         Program("rows.cu", WIDTH=(4, 8)).options({"WIDTH": 5})
