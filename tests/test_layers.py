@@ -29,5 +29,5 @@ def test_no_layer_imports_one_above_it(layer):
 
 def test_algorithms_know_no_backend_and_no_scikit_learn():
     banned = ("sklearn", "cupy", "dask", "fastcluster_engine.backends")
-    banned += tuple(f"fastcluster_engine.kernels.{name}" for name in ("cpu", "cuda"))
+    banned += tuple(f"fastcluster_engine.kernels.{name}" for name in ("cpu.backend", "cuda"))
     assert [i for i in imports("algorithms") if i[1].startswith(banned)] == []

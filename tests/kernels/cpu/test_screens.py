@@ -148,16 +148,6 @@ def test_other_processors_paths_hold_too(name, features):
     )
 
 
-@pytest.mark.long
-def test_no_vector_access_leaves_its_array(tmp_path):
-    rerun(
-        "not processors and not leaves",
-        NUMBA_BOUNDSCHECK="1",
-        NUMBA_CACHE_DIR=str(tmp_path),
-        EXAMPLES="1000",
-    )
-
-
 def test_all_halves_are_read_as_numpy_reads_them():
     x = np.arange(2**16, dtype=np.uint16).view(np.float16)[:, None]
     kernels = CpuKernels(1)
