@@ -26,7 +26,8 @@ _WORTH_SINGLE = 2**24
 _KRYLOV_STEPS = 7
 """Fitted so that every variance is at least as near as scikit-learn's 7 power iterations get."""
 _CONVERGED = {SINGLE: 1e-6, DOUBLE: 1e-10}
-_RESTARTED_WIDTH = 8
+_MANY = 24
+"""Beyond this many eigenpairs, Lanczos gains more from blocks of eight than from blocks of four."""
 _RESTARTED_FROM = 768
 """The size from which restarted Lanczos finds a few eigenpairs sooner than LAPACK finds all."""
 _EIGH_ON_HOST = 256
@@ -109,7 +110,7 @@ def _choose(blocks: Blocks, request: Request, stored: int | None) -> str:
         search = _search(request, iterative, DOUBLE)
         basis = search.width * search.steps
         costs[iterative] = basis * (
-            2 * price * n * d + basis * (_BASIS_COST * d + _EIGH_COST * basis)
+            2 * price * n * d + basis * (_BASIS_COST * min(n, d) + _EIGH_COST * basis)
         )
     return min(costs, key=costs.__getitem__)
 
@@ -123,7 +124,8 @@ def _search(request: Request, solver: str, dtype: np.dtype) -> Search:
 
 
 def _restarted(count: int, tolerance: float) -> Search:
-    return Search(count, _RESTARTED_WIDTH, 2 * -(-count // _RESTARTED_WIDTH) + 10, tolerance)
+    width = 8 if count > _MANY else 4
+    return Search(count, width, 2 * -(-count // width) + 10, tolerance)
 
 
 def _wants_few(size: int, wanted: int | float | str) -> bool:
@@ -206,31 +208,42 @@ def _covariance(blocks: Blocks, request: Request, _: Any) -> Solution:
 
 def _gram(blocks: Blocks, request: Request, _: Any) -> Solution:
     """The eigenvectors of the rows' products with each other say how to mix rows into axes."""
-    kernels, (n, d), frame = blocks.kernels, blocks.shape, _frame(blocks, request.standardize)
+    kernels, n, frame = blocks.kernels, blocks.shape[0], _frame(blocks, request.standardize)
     xp, mean = kernels.xp, kernels.to_device(frame.mean)
-    batch, gram = max(1, min(max(n // 16, 16), _BATCH_VALUES // d)), xp.empty((n, n))
+    batch, gram = _batch(blocks.shape), xp.empty((n, n))
     for start in range(0, n, batch):
         rows = blocks.take(np.arange(start, min(n, start + batch)))[0]
         rows -= frame.mean
         rows /= frame.scale**2
         matrix = kernels.to_device(rows.T)
-        parts = blocks.fold(partial(_projected, centre=mean, matrix=matrix), list.__add__)
-        gram[:, start : start + batch] = xp.concatenate(parts)
+        gram[:, start : start + batch] = _times(blocks, mean, matrix)
     values, mixes = _eigenpairs(kernels, gram, request.n_components, blocks.shape)
+    axes = _mixed_axes(blocks, frame, values, mixes)
+    return Solution("gram", Spectrum(frame, values, axes, _error(n)))
+
+
+def _batch(shape: tuple[int, int]) -> int:
+    return max(1, min(max(shape[0] // 16, 16), _BATCH_VALUES // shape[1]))
+
+
+def _mixed_axes(blocks: Blocks, frame: Frame, values: np.ndarray, mixes: np.ndarray) -> np.ndarray:
+    """The axes, from the eigenpairs of the Gram matrix."""
+    kernels, (n, d), batch = blocks.kernels, blocks.shape, _batch(blocks.shape)
+    mean = kernels.to_device(frame.mean)
     axes = np.empty((len(mixes), d))
     for start in range(0, len(mixes), batch):
         mix = kernels.to_device(mixes[start : start + batch].T)
-        mixed = blocks.fold(partial(_combined, centre=mean, coefficients=mix), xp.add)
-        axes[start : start + batch] = kernels.to_host(mixed).T / frame.scale
+        axes[start : start + batch] = kernels.to_host(_transposed_times(blocks, mean, mix)).T
+    axes /= frame.scale
     # Mixing loses orthogonality as the values fall, and gives no axis at all for a zero.
     clear = int((values[: len(axes)] > _SINGLE_RANGE * values[0]).sum())
     strong, weak = axes[:clear], axes[clear:]
     strong /= np.sqrt(values[:clear, None])
-    null = values[clear : len(axes)] <= _error(n) * values[0]
+    null = values[clear : len(axes)] <= _error(n) ** 2 * values[0]
     weak[null] = np.random.default_rng(0).standard_normal((null.sum(), d))
     for _ in range(2 * (len(weak) > 0)):
         weak[:] = np.linalg.qr((weak - weak @ strong.T @ strong).T)[0].T
-    return Solution("gram", Spectrum(frame, values, axes, _error(n)))
+    return axes
 
 
 def _full(blocks: Blocks, request: Request, _: Any) -> Solution:
@@ -245,26 +258,35 @@ def _full(blocks: Blocks, request: Request, _: Any) -> Solution:
 
 
 def _krylov(solver: str, blocks: Blocks, request: Request, rng: Any) -> Solution:
-    """Lanczos on the scatter, which is never formed: each step is one pass over the rows.
+    """Lanczos on the scatter or the Gram matrix, whichever is smaller, without forming it.
 
     What is too small to resolve beside the largest is sought again, with the rest projected out.
     """
-    kernels, d, frame = blocks.kernels, blocks.shape[1], _frame(blocks, request.standardize)
+    kernels, (n, d), frame = blocks.kernels, blocks.shape, _frame(blocks, request.standardize)
     xp, search = kernels.xp, _search(request, solver, blocks.dtype)
     mean, scale = kernels.to_device(frame.mean), kernels.to_device(frame.scale[:, None])
-    values, axes, error = np.empty(0), xp.empty((0, d)), _error(d) ** 2
+    values, axes, error = np.empty(0), xp.empty((0, min(n, d))), _error(d) ** 2
     single = blocks.dtype == SINGLE and solver == "randomized" and _suits_single(frame)
 
     def apart(vectors: Array) -> Array:
         return vectors - axes.T @ (axes @ vectors) if len(axes) else vectors
 
+    def scaled(vectors: Array) -> Array:
+        return vectors / scale if request.standardize else vectors
+
+    def narrowed(vectors: Array) -> Array:
+        return vectors.astype(SINGLE, copy=False) if single else vectors
+
     def apply(vectors: Array) -> Array:
-        matrix = (apart(vectors) / scale).astype(SINGLE if single else DOUBLE, copy=False)
-        return apart(blocks.fold(partial(_scattered, centre=mean, matrix=matrix), xp.add) / scale)
+        if n < d:
+            mixed = scaled(scaled(_transposed_times(blocks, mean, narrowed(apart(vectors)))))
+            return apart(_times(blocks, mean, narrowed(mixed)).astype(DOUBLE, copy=False))
+        step = partial(_scattered, centre=mean, matrix=narrowed(scaled(apart(vectors))))
+        return apart(scaled(blocks.fold(step, xp.add)))
 
     while len(values) < search.count:
         left = replace(search, count=search.count - len(values), removed=values.max(initial=0))
-        found, vectors = largest_eigenpairs(kernels, apply, d, left, rng)
+        found, vectors = largest_eigenpairs(kernels, apply, min(n, d), left, rng)
         if single and not found[-1] > _SINGLE_RANGE * found[0]:
             single = False
             continue
@@ -274,7 +296,9 @@ def _krylov(solver: str, blocks: Blocks, request: Request, rng: Any) -> Solution
         values, axes = np.append(values, np.maximum(found[:clear], 0)), xp.concatenate((axes, new))
         if not noise:  # An axis errs by more the smaller it is, and leaks that into what follows.
             error = max(error, (_error(d) * found[0] / values[0]) ** 2 * values[0] / values[-1])
-    return Solution(solver, Spectrum(frame, values, kernels.to_host(axes), error))
+    found = kernels.to_host(axes)
+    found = _mixed_axes(blocks, frame, values, found) if n < d else found
+    return Solution(solver, Spectrum(frame, values, found, error))
 
 
 _SOLVERS: dict[str, Any] = {
@@ -292,7 +316,9 @@ def project(block: Block, centre: Array, matrix: Array, single: bool, dtype: np.
     if centre.shape != (d,) or len(matrix) != d:
         raise ValueError(f"The model's mean_ and components_ must have {d} columns, as X has.")
     for arithmetic in (SINGLE, DOUBLE)[not single :]:
-        projected = kernels.project(block.rows, centre, matrix.astype(arithmetic), dtype)
+        projected = kernels.project(
+            block.rows, centre, matrix.astype(arithmetic, copy=False), dtype
+        )
         if kernels.xp.isfinite(projected[:, :1]).all():
             break
     else:
@@ -300,12 +326,22 @@ def project(block: Block, centre: Array, matrix: Array, single: bool, dtype: np.
     return projected
 
 
+def _times(blocks: Blocks, centre: Array, matrix: Array) -> Array:
+    parts = blocks.fold(partial(_projected, centre=centre, matrix=matrix), list.__add__)
+    return blocks.kernels.xp.concatenate(parts)
+
+
+def _transposed_times(blocks: Blocks, centre: Array, coefficients: Array) -> Array:
+    step = partial(_combined, centre=centre, coefficients=coefficients)
+    return blocks.fold(step, blocks.kernels.xp.add)
+
+
 def _moments(block: Block, arithmetic: np.dtype) -> Moments:
     return block.kernels.moments(block.rows, None, arithmetic)
 
 
 def _projected(block: Block, centre: Array, matrix: Array) -> list[Array]:
-    return [block.kernels.project(block.rows, centre, matrix, DOUBLE)]
+    return [block.kernels.project(block.rows, centre, matrix, matrix.dtype)]
 
 
 def _combined(block: Block, centre: Array, coefficients: Array) -> Array:

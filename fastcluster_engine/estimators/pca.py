@@ -168,14 +168,17 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     def transform(self, X: Any) -> PerRow:
         """The rows' scores, of shape (n_samples, n_components); float32 for float32 rows."""
         blocks = self._blocks(self._input(X, reset=False), self._n_features_out)
-        variances, matrix = self.explained_variance_, self.components_.T / self.scale_[:, None]
-        if self.whiten:
-            matrix /= np.sqrt(np.where(variances > self.resolution_, variances, np.inf))
+        variances, matrix = self.explained_variance_[:1], self.components_.T
+        if (self.scale_ != 1).any():
+            matrix = matrix / self.scale_[:, None]
+        if self.whiten:  # Then small components need digits of their own.
+            variances = self.explained_variance_
+            matrix = matrix / np.sqrt(np.where(variances > self.resolution_, variances, np.inf))
         extremes = np.append(variances, self.scale_**2)
         single = bool(
             blocks.dtype == SINGLE
-            and all(variances >= _SINGLE_RANGE * variances[:1])
-            and all((SINGLE_VARIANCES[0] < extremes) & (extremes < SINGLE_VARIANCES[1]))
+            and (variances >= _SINGLE_RANGE * variances[:1]).all()
+            and SINGLE_VARIANCES[0] < extremes.min() <= extremes.max() < SINGLE_VARIANCES[1]
         )
         centre, matrix = map(blocks.kernels.to_device, (self.mean_, matrix))
         return blocks.map(
@@ -262,8 +265,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     def _store(self, solution: pca.Solution, blocks: Blocks) -> Self:
         spectrum, frame = solution.spectrum, solution.spectrum.frame
         axes, freedom = spectrum.axes, max(frame.count - 1, 1)
-        for axis in axes:
-            axis *= np.sign(axis[np.abs(axis).argmax()])
+        axes *= np.sign(axes[np.arange(len(axes)), np.abs(axes).argmax(axis=1), None])
         self.components_, self.n_components_ = axes, len(axes)
         self.mean_, self.scale_, self.n_samples_ = frame.mean, frame.scale, frame.count
         self.explained_variance_ = spectrum.kept / freedom

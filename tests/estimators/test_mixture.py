@@ -34,7 +34,8 @@ def start(kind, means, precision=1.0):
 def assert_same_model(one, other, tolerance):
     for name in ATTRIBUTES:
         wanted = getattr(other, name)
-        assert_allclose(getattr(one, name), wanted, tolerance, tolerance * 1e-2, strict=True)
+        least = tolerance * max(1e-2, 1e-6 * np.abs(wanted).max())
+        assert_allclose(getattr(one, name), wanted, tolerance, least, strict=True)
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -87,10 +87,10 @@ def test_auto_chooses_by_shape(shape, count, solver):
 
 
 @pytest.mark.parametrize("decay", [0, 0.3, 1, 3])
-@pytest.mark.parametrize("power", ["auto", 0])
-def test_randomized_is_at_least_as_accurate_as_scikit_learns(decay, power):
+@pytest.mark.parametrize(("power", "n"), [("auto", 900), ("auto", 500), (0, 900)])
+def test_randomized_is_at_least_as_accurate_as_scikit_learns(decay, power, n):
     rng = np.random.default_rng(0)
-    x = (rng.normal(size=(900, 600)) / np.arange(1, 601) ** decay).astype(np.float32)
+    x = (rng.normal(size=(n, 600)) / np.arange(1, 601) ** decay).astype(np.float32)
     exact = np.linalg.svd(x - x.mean(axis=0, dtype=float), compute_uv=False)[:22]
     given = {"svd_solver": "randomized", "iterated_power": power, "random_state": 0}
     ours, theirs = (
@@ -106,12 +106,15 @@ def test_a_few_eigenpairs_of_a_large_flat_scatter_are_lapacks(monkeypatch):
     assert_same_model(PCA(5).fit(x), decomposition.PCA(5, svd_solver="full").fit(x), 1e-7)
 
 
-@pytest.mark.parametrize("solver", ["auto", "full", "randomized"])
-def test_small_singular_values_are_kept(backend, solver):
+@pytest.mark.parametrize("solver", ["auto", "full", "randomized", "arpack"])
+@pytest.mark.parametrize("d", [140, 160])
+def test_small_singular_values_are_kept(backend, solver, d):
     singular = 10.0 ** -np.array([0, 3, 6, 9, 11])
-    model = PCA(5, svd_solver=solver, backend=backend).fit(with_spectrum(150, 140, singular))
-    assert_allclose(model.singular_values_, singular, 1e-4)
+    x = with_spectrum(150, d, singular)
+    model = PCA(5, svd_solver=solver, backend=backend).fit(x)
+    assert_allclose(model.singular_values_, singular, 1e-6, 1e-14)
     assert_allclose(model.components_ @ model.components_.T, np.eye(5), atol=1e-9)
+    assert_allclose(np.linalg.norm(model.transform(x), axis=0), singular, 1e-3)
 
 
 @pytest.mark.parametrize("x", [X[:9], np.ones((9, 30)), X[:1]], ids=["plain", "equal", "one"])
@@ -172,8 +175,9 @@ def test_narrow_types_give_the_result_of_float64(backend, solver, x):
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
-def test_standardize_is_a_standard_scaler_in_front(backend, solver):
-    x = np.c_[X * np.geomspace(1e-6, 1e6, 135), np.full(150, 0.1)]
+@pytest.mark.parametrize("n", [150, 120])
+def test_standardize_is_a_standard_scaler_in_front(backend, solver, n):
+    x = np.c_[X[:n] * np.geomspace(1e-6, 1e6, 135), np.full(n, 0.1)]
     scaler = StandardScaler().fit(x)
     ours = PCA(3, standardize=True, svd_solver=solver, backend=backend).fit(x)
     theirs = decomposition.PCA(3, svd_solver="full").fit(scaled := scaler.transform(x))
