@@ -95,7 +95,7 @@ def curve(
 
 def bars(clusters: Sequence[int], names: Sequence[str], sizes: Sequence[int]) -> str:
     """A bar for each cluster's size."""
-    pitch, marks = min(44, 380 // len(sizes)), []
+    pitch, marks = max(15, min(36, 190 // len(sizes))), []
     for row, (cluster, name, size) in enumerate(zip(clusters, names, sizes, strict=True)):
         top, length = _TOP + row * pitch, (_WIDTH - 2 * _LEFT - _RIGHT) * size / max(sizes)
         marks += [

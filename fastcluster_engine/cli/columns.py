@@ -31,6 +31,8 @@ _CLASSES = re.compile(r"(true )?(label|class|target|cluster|truth)")
 
 _DATE_CELL = r"^\s*\d{1,4}([-/.]\d{1,2}[-/.]| [A-Za-z]{3,9} )\d{2,4}([ T].*)?$"
 _PADDED_CELL = r"^\s*0\d{2,}\s*$"
+_AMOUNT_CELL = r"^\s*([<>~]|[A-Z]{3} )?\s*[-+]?\d[\d.,]*\s*[^\d\s]{0,4}\s*$"
+"""A number, perhaps with a unit or a bound."""
 _FIRST_SERIAL_DATE = 20_000
 """1954 in a spreadsheet's count of days. Every other way to number a date gives more."""
 _RECENT_DAYS = range(40_179, 49_310)
@@ -98,6 +100,8 @@ def select(table: Table, options: Options, reserved: dict[str, str]) -> Selectio
         _warn_of_doubtful(
             table, [n for n in features if n not in categorical and kinds[n] == NUMBER]
         )
+    if not (named or lists):
+        _warn_of_amounts(table, [name for name, why in left_out.items() if why == TEXT])
     return Selection(features, categorical, left_out, identifying(kinds))
 
 
@@ -248,6 +252,16 @@ def _warn_of_doubtful(table: Table, features: list[str]) -> None:
                 log.warning("column %r only ever rises: if it is an id, --exclude it.", name)
             elif int(values.min()) in _RECENT_DAYS and int(values.max()) in _RECENT_DAYS:
                 log.warning("if column %r holds a spreadsheet's dates, --exclude it.", name)
+
+
+def _warn_of_amounts(table: Table, names: list[str]) -> None:
+    for name in names:
+        if is_text((cells := table.samples[name]).type):
+            cells = cells.cast(pa.string())
+            amounts = cells.filter(compute.match_substring_regex(cells, _AMOUNT_CELL))
+            if 4 * len(amounts) >= len(cells):
+                message = "column %r is left out as text, though it has cells such as %r."
+                log.warning(message, name, amounts[0].as_py())
 
 
 def _as_text(cells: pa.Array) -> pa.Array:

@@ -64,8 +64,8 @@ def read_dataset(table: Table, selection: Selection, recipe: Recipe, options: Op
     numbers = [name for name in recipe.columns if name not in recipe.categories]
     spellings = columns.spellings_of(table, numbers, options)
     totals = totals_rows(table, spellings)
-    raw = features.read_features(table, recipe, spellings, totals, options.memory)
     recipe = replace(recipe, missing=options.missing or recipe.missing)
+    raw = features.read_features(table, recipe, spellings, totals, options.memory)
     kept = np.ones(table.count, bool)
     kept[totals] = False
     gaps = _rows_with_gaps(table, recipe, raw, kept)

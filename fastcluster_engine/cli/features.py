@@ -9,6 +9,7 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
+from pyarrow import compute
 
 from fastcluster_engine.blocks.files.scan import scan
 from fastcluster_engine.blocks.stream import Stream, read_ahead
@@ -31,7 +32,7 @@ def recipe_for(table: Table, selection: Selection) -> Recipe:
     """How to encode the selected columns."""
     names = selection.features
     if pa.types.is_nested(table.schema.field(names[0]).type):
-        return Recipe(names, list_width=scan(table.paths, names).shape[1])
+        return Recipe(names, list_width=_list_width(table, names[0]))
     categories = {name: _categories(table, name) for name in selection.categorical if name in names}
     return Recipe(names, None if table.named else len(table.names), categories=categories)
 
@@ -47,6 +48,8 @@ def read_features(
     table: Table, recipe: Recipe, spellings: Mapping[str, Spelling], totals: list[int], memory: int
 ) -> Rows:
     """Every row's features, with NaN for an empty cell and in the rows of `totals`."""
+    if recipe.list_width is not None and recipe.missing != "error":
+        return rows.settled(_lists(table, recipe.columns[0], recipe.list_width), memory)
     if not (spellings or recipe.categories):
         return rows.settled(_scanned(table, recipe), memory)
 
@@ -101,6 +104,33 @@ def _scanned(table: Table, recipe: Recipe) -> Stream:
     every = recipe.columns == table.names
     stream = scan(table.paths, None if every else list(map(int, recipe.columns)))
     return replace(stream, dtype=stream.dtype.newbyteorder("="))
+
+
+def _list_width(table: Table, name: str) -> int:
+    for batch in table.files[0].batches([name]):
+        if width := next(filter(None, compute.list_value_length(batch[name]).to_pylist()), None):
+            return width
+    return scan(table.paths, name).shape[1]
+
+
+def _lists(table: Table, name: str, width: int) -> Stream:
+    """A column of lists in which a row may have none, which `scan` would refuse."""
+    kind = table.schema.field(name).type.value_type
+    kind = kind if pa.types.is_floating(kind) else pa.float64()
+    dtype = np.dtype(f"f{kind.byte_width}")
+
+    def read() -> Iterator[np.ndarray]:
+        for first, batch in table.batches([name]):
+            lengths = compute.list_value_length(batch[name]).fill_null(0).to_numpy()
+            for row in np.flatnonzero((lengths != 0) & (lengths != width)):
+                place = table.place(first + int(row))
+                raise ValueError(f"{place} has {lengths[row]} values in {name!r}, not {width}.")
+            block = np.full((len(batch), width), np.nan, dtype)
+            values = compute.list_flatten(batch[name]).cast(kind, safe=False)
+            block[lengths != 0] = values.to_numpy().reshape(-1, width)
+            yield block
+
+    return Stream.of(read, (table.count, width), dtype)
 
 
 def _spilled(stream: Stream) -> Stream:

@@ -152,6 +152,8 @@ def _text(table: pa.Table, separator: str) -> Iterator[Any]:
 
 def _as_text(cells: Any) -> Any:
     kind = cells.type
+    if pa.types.is_duration(kind):
+        return compute.binary_join_element_wise(cells.cast(pa.string()), kind.unit, " ")
     if is_text(kind) or pa.types.is_decimal(kind) or pa.types.is_primitive(kind):
         return cells.cast(pa.string())
     text = (v.hex() if isinstance(v, bytes) else v and str(v) for v in cells.to_pylist())

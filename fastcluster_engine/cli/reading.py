@@ -42,7 +42,7 @@ def opened(
     with Voice(options.quiet).speaking() as voice:
         with importing("fastcluster_engine.cli.commands"):
             paths = data_files(patterns)
-            outputs.check_destinations(options, [*paths, *filter(None, (model, labels))])
+            outputs.check_destinations(options, [*paths, *(str(p) for p in (model, labels) if p)])
             voice.stage(f"Reading {paths[0]}")
             table = open_table(paths, options)
             in_table = labels is not None and (labels in table.names or not Path(labels).is_file())

@@ -27,19 +27,20 @@ _FULL_SHADE = 2
 def report(facts: Summary, data: Dataset, fitted: Fitted | None, labels: np.ndarray | None) -> str:
     """The page for a run."""
     overview, *tables = map(_table, sections(facts))
+    broad = [table for table in tables if "<thead>" in table]
+    scores = [table for table in tables if table not in broad]
     notes = "".join(f"<li>{escape(note)}</li>" for note in facts["notes"])
     cards = [_card("", overview + (notes and f'<ul class="notes">{notes}</ul>'), wide=True)]
     cards.append(_card(*_projection(facts, data, labels)))
     if labels is not None:
-        cards.append(_card("Cluster sizes", _sizes(facts)))
+        cards.append(_card("Cluster sizes", _sizes(facts) + "".join(scores[:1])))
     if "means" in facts:
         title = "Profiles: each cluster's means, red above the overall mean and blue below"
         cards.append(_card(title, _profiles(facts), wide=True))
     if fitted is not None:
         cards += [_card(title, chart) for title, chart in _model_charts(fitted) if chart]
-    # Tables with a header are broad, and the others fit beside a chart.
-    for wide in False, True:
-        cards += [_card("", table, wide) for table in tables if ("<thead>" in table) == wide]
+    cards += [_card("", table) for table in scores[1:]]
+    cards += [_card("", table, wide=True) for table in broad]
     page = Template(resources.files(__package__).joinpath("report.html").read_text("utf-8"))
     return page.substitute(title=escape(headline(facts)), cards="\n".join(cards))
 
@@ -70,7 +71,9 @@ def _shown(facts: Summary) -> dict[int, dict[str, Any]]:
 
 
 def _projection(facts: Summary, data: Dataset, labels: np.ndarray | None) -> tuple[str, str]:
-    points, titles = data.sample, [*data.recipe.names, "row"]
+    own = np.zeros(len(data.sampled), int) if labels is None else labels[data.sampled]
+    drawn = (own >= 0) | (own < 0).all()  # Trimmed rows would squeeze the others into a dot.
+    points, titles = data.sample[drawn], [*data.recipe.names, "row"]
     if points.shape[1] > 2 and len(points) > 2:
         X = data.recipe.scaled(points)
         plane = PCA(2, random_state=0, backend=data.options.backend).fit(X)
@@ -79,12 +82,11 @@ def _projection(facts: Summary, data: Dataset, labels: np.ndarray | None) -> tup
             f"component {n}, {share:.0%} of the variance" for n, share in enumerate(shares, 1)
         ]
     elif points.shape[1] == 1:
-        points = np.column_stack([points, data.sampled])
+        points = np.column_stack([points, data.sampled[drawn]])
     title = "The rows" if len(points) == len(data.raw) else f"A sample of {len(points):,} rows"
-    if labels is None:
-        return title, charts.scatter(points, np.zeros(len(points), int), {}, titles)
-    names = {label: str(cluster["cluster"]) for label, cluster in _shown(facts).items()}
-    return title, charts.scatter(points, labels[data.sampled], names, titles)
+    shown = {} if labels is None else _shown(facts)
+    names = {label: str(cluster["cluster"]) for label, cluster in shown.items()}
+    return title, charts.scatter(points, own[drawn], names, titles)
 
 
 def _sizes(facts: Summary) -> str:
@@ -143,7 +145,7 @@ def _model_charts(fitted: Fitted) -> Iterator[tuple[str, str]]:
 
 def _dendrogram(tree: np.ndarray, labels: np.ndarray) -> str:
     if len(tree) + 1 == len(labels):
-        rows, clusters = np.ones(len(labels)), labels
+        rows, clusters = np.ones(len(labels), np.intp), labels
     else:  # A divisive tree ends at its clusters.
         rows, clusters = np.bincount(labels), np.arange(len(tree) + 1)
     top, _, sizes = crown(tree, _BRANCHES, rows)

@@ -21,11 +21,11 @@ MOST_ROWS = 20
 _MOST_NAMES = 40
 _PIPED_WIDTH = 120
 _SCORES = {
-    "silhouette": ("silhouette", "from -1 to 1; above 0.5 is well separated"),
+    "silhouette": ("silhouette", "above 0.5 is well separated"),
     "calinski_harabasz": (TITLES["calinski_harabasz"], "higher is better"),
     "davies_bouldin": (TITLES["davies_bouldin"], "lower is better"),
-    "signal_to_variance": ("signal to variance", "variance between clusters over that within"),
-    "inertia": ("inertia", "the sum of squared distances to the means"),
+    "signal_to_variance": ("signal to variance", "between clusters over within"),
+    "inertia": ("inertia", "squared distances to the means"),
 }
 _AGREEMENT = {
     "nmi": "NMI",

@@ -109,6 +109,15 @@ def test_embeddings_are_clustered_by_direction(sh):
     assert "row 4 (counted from 0) of t.parquet is all zeros" in message
 
 
+def test_rows_with_no_embedding_can_be_dropped(sh):
+    parquet.write_table(pa.table({"e": [None, [0, 1], [], [2, None], [0, 3]]}), "t.parquet")
+    assert "row 0" in sh.error("kmeans t.parquet -k 1")
+    sh.ok("kmeans t.parquet -k 1 --missing drop -o l.npy --centers c.npy")
+    assert (np.load("l.npy").tolist(), np.load("c.npy").tolist()) == ([-1, 0, -1, -1, 0], [[0, 2]])
+    parquet.write_table(pa.table({"e": [[0, 1], [1, 2, 3]]}), "t.parquet")
+    assert "has 3 values" in sh.error("kmeans t.parquet -k 1 --missing drop")
+
+
 @pytest.mark.parametrize("data", ["people.npy", "people.csv", "people.parquet"])
 @pytest.mark.parametrize("options", ["", "--standardize --missing median"])
 def test_streaming_changes_no_label(sh, people, data, options):

@@ -206,6 +206,11 @@ def test_features_that_may_be_something_else_get_a_warning(sh):
         assert words in warning
 
 
+def test_amounts_with_units_are_not_left_out_in_silence(sh):
+    sh.write("t.csv", "x,weight\n1,12 kg\n3,900 g\n9,15 kg\n")
+    assert "'weight' is left out as text" in sh.ok("kmeans t.csv -k 2 --quiet").err
+
+
 def test_parquet_text_that_is_mostly_numbers_is_read_as_numbers(sh):
     table = pa.table({"x": [1, 2, 6], "price": ["1,200.5", "n/a", "3"]})
     parquet.write_table(table, "t.parquet")

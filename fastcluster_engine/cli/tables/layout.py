@@ -107,7 +107,7 @@ class _Head:
         self.filled = readings.filled.reshape(-1, self.width)
         self.number = readings.number.reshape(-1, self.width)
         later = slice(len(found) // 2, None)
-        self.used = self.filled[later].any(axis=0)
+        self.used = np.asarray(self.filled[later].any(axis=0))
         self.usual = np.median(self.filled[later].sum(axis=1))
         self.numeric = self.used & (2 * self.number[later].sum(0) >= self.filled[later].sum(0))
 
@@ -143,7 +143,7 @@ class _Head:
         """Whether a row has words above the numbers. Beside a fraction, a word is a bad cell."""
         numbers = self._over(row, self.numeric & self.number[row])
         words = (self.filled[row] & ~self.number[row])[self.numeric]
-        return words.any() and all(cell.isdecimal() for cell in numbers)
+        return bool(words.any()) and all(cell.isdecimal() for cell in numbers)
 
     def _merit(self, row: int) -> tuple[bool, int]:
         return not _is_comment(self.cells[row]), len(set(self.cells[row]) - {""})

@@ -73,7 +73,8 @@ class TextFile:
 
     @cached_property
     def _contents(self) -> _Contents:
-        count, size, last, held = 0, 0, None, []
+        count, size, last = 0, 0, None
+        held: list[pa.Table] = []
         samples: dict[str, list[pa.Array]] = {name: [] for name in self.schema.names}
         for number, batch in enumerate(self._read(), 1):
             self._refuse_swallowed_rows(batch, count)
@@ -178,7 +179,7 @@ class TextFile:
             numbers = read_each_way(flat).number.reshape(-1, len(layout.names))
             for index in np.flatnonzero(numbers[:, layout.numeric].all(axis=1)):
                 raise ValueError(
-                    f"{self.place(first + list(whole)[index])} opens a quote in column {name!r} "
+                    f"{self.place(first + int(list(whole)[index]))} opens a quote in column {name!r} "
                     "that takes in the rows after it."
                 )
 
