@@ -45,7 +45,7 @@ def against_threads() -> Row:
     X = uniform(1_600_000)
     ours, threads = on_workers(KMeans, X), timed(fit(partial(KMeans, n_threads=2), X.compute()))
     np.testing.assert_equal(ours.result, threads.result)
-    return Row(title(X), ours.seconds, {"two threads": threads.seconds}, 1 / 1.5, "the same bits")
+    return Row(title(X), ours.seconds, {"two threads": threads.seconds}, 0.67, "the same bits")
 
 
 def against_dask_ml() -> Row:

@@ -46,7 +46,7 @@ def race(name: str, form: str) -> Row:
     baseline = {
         f"memory {memory.seconds:.3g} + {passes} reads =": memory.seconds + passes * bare.seconds
     }
-    return Row(f"{name}, {form}", ours.seconds, baseline, 1 / 1.5, "the same bits")
+    return Row(f"{name}, {form}", ours.seconds, baseline, 0.67, "the same bits")
 
 
 JOBS = {

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from fastcluster_engine.kernels.cpu import pool
 from fastcluster_engine.kernels.cpu.loads import address_of, load_column, load_four_columns
-from fastcluster_engine.kernels.cpu.scratch import aligned, round_up
+from fastcluster_engine.kernels.cpu.scratch import round_up
 from fastcluster_engine.kernels.cpu.simd import (
     bit_count,
     bits,
@@ -32,6 +32,7 @@ _FINITE = 1e306
 """Beyond this squared length, the deciding distances of a row may overflow."""
 _LARGEST_SCALE = 480
 """As an exponent. Keeps the deciding distance's underflow below the screen's absolute error."""
+_LINE = 64
 _TURNED = 512
 """Columns transposed at a time: a page of each point."""
 NARROW = 8
@@ -90,7 +91,7 @@ class Points:
         """The points times `scale`, with a point in each column, padded to whole vectors."""
         values = self.dense.values
         k, width = values.shape
-        table = aligned((width, NARROW if k <= NARROW else round_up(k, FLOATS)), kind)
+        table = _unfilled((width, NARROW if k <= NARROW else round_up(k, FLOATS)), kind)
         pool.run(
             lambda _, start, stop: _transpose(values, scale, table, start, stop),
             pool.spans(width, table.shape[1], self._threads, 4),
@@ -129,6 +130,12 @@ class Points:
         pool.run(task, pool.spans(k, 8 + width, self._threads), self._threads)
 
 
+def _unfilled(shape: tuple[int, int], kind: type) -> np.ndarray:
+    """An array that starts on a cache line. Zeroing it would take one thread as long as filling."""
+    memory = np.empty(math.prod(shape) * np.dtype(kind).itemsize + _LINE, np.uint8)
+    return np.ndarray(shape, kind, memory, -memory.ctypes.data % _LINE)
+
+
 @inlined
 def add_exactly(high: Any, low: Any, term: Any) -> tuple[Any, Any]:
     """Add to a sum whose rounding errors are collected in `low` (Knuth's two-sum)."""
@@ -161,12 +168,12 @@ def _sum_squares(dense: Dense, start: int, stop: int) -> None:
 
 @kernel
 def _transpose(values: np.ndarray, scale: float, table: np.ndarray, start: int, stop: int) -> None:
-    """Fill `table[start:stop]`. The padding is left as it is, or repeats the last point."""
+    """Fill `table[start:stop]`. The padding repeats the last point."""
     (k, width), places = values.shape, table.shape[1]
     for low in range(start, stop, _TURNED):
         high = min(low + _TURNED, stop)
         whole = high - (high - low) % 4
-        for place in range(0, k, NARROW):
+        for place in range(0, places, NARROW):
             points = convert(minimum(iota(NARROW) + place, k - 1), np.int64)
             addresses = points * (8 * width) + address_of(values, 0)
             for j in range(low, whole, 4):

@@ -38,8 +38,8 @@ from fastcluster_engine.kernels.jit import inlined, kernel
 UNDECIDED = -2
 """The label of a row that only the deciding distance can settle."""
 _TINY = 2.0**-80
-_AHEAD = 24
-"""Stored values by which the table is prefetched."""
+_AHEAD = 64
+"""Stored values by which the table is prefetched: fitted on tables that overflow the caches."""
 _LONGEST = 2**22
 """The most stored values in a row for which the bound on a product holds."""
 _CANCELLED = 2.0**-8
