@@ -67,8 +67,11 @@ def test_labels_and_distances_have_the_dense_bits(problem, unit, listed):
     results = []
     for kernels, rows in both(X, matrix, unit):
         points = Centres(kernels.to_device(sparse.csr_array(centres) if listed else centres))
-        distances = kernels.distances(rows, points, labels)
-        np.testing.assert_allclose(kernels.rounded_distances(rows, points, labels), distances, 1e-9)
+        distances, rounded = (
+            np.fmin(measure(rows, points, labels), np.inf)  # A bad row may give NaN or infinity.
+            for measure in (kernels.distances, kernels.rounded_distances)
+        )
+        np.testing.assert_allclose(rounded, distances, 1e-9)
         results.append((kernels.nearest(rows, points), distances))
     np.testing.assert_equal(*results)
 
