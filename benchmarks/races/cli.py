@@ -40,7 +40,7 @@ def _race(suffix: str, k: int) -> Row:
         def measure(*arguments: object) -> tuple[float, float]:
             command = [sys.executable, *map(str, arguments)]
             seconds = timed(
-                partial(subprocess.run, command, check=True, capture_output=True)
+                partial(subprocess.run, command, check=True, capture_output=True), enough=5
             ).seconds
             result = csv.read_csv(labels)
             assert np.array_equal(result["id"], np.arange(_ROWS))

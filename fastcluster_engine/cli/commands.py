@@ -83,7 +83,7 @@ def evaluate(run: Opened, source: str, metric: str) -> None:
         raise ValueError(f"{source} has no labels.")
     if not judged.all():
         log.info("left out %d rows whose label is empty or -1.", (~judged).sum())
-        data = replace(data, raw=rows.chosen(data.raw, judged), kept=data.kept & (codes >= 0))
+        data = data.only(judged)
     summary.warn_of_dominant_column(data)
     run.voice.stage("Scoring")
     labels = codes[data.kept]

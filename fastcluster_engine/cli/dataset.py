@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from fastcluster_engine.blocks.arrays import result_type
 from fastcluster_engine.cli import columns, features, rows
 from fastcluster_engine.cli.columns import Selection
 from fastcluster_engine.cli.options import Options
@@ -33,10 +34,18 @@ class Dataset:
     """Their features in the original units, with NaN where `recipe` fills one in."""
     kept: np.ndarray
     options: Options
+    overwritten: np.ndarray | None = None
+    """The prepared rows, where they have taken the memory of `raw`, which now follows from them."""
+
+    @property
+    def streamed(self) -> bool:
+        return self.overwritten is None and not isinstance(self.raw, np.ndarray)
 
     @cached_property
     def X(self) -> Rows:
         """The rows that a model sees."""
+        if self.overwritten is not None:
+            return self.overwritten
         if not self.recipe.changes_rows:
             return self.raw
         return rows.settled(rows.changed(self.raw, self.recipe.apply), self.options.memory)
@@ -54,6 +63,13 @@ class Dataset:
     def random_rows(self, most: int) -> np.ndarray:
         count, rng = len(self.raw), np.random.default_rng(self.options.seed)
         return np.sort(rng.choice(count, min(most, count), replace=False))
+
+    def only(self, wanted: np.ndarray) -> "Dataset":
+        """The dataset without those of its rows that are not `wanted`."""
+        kept = self.kept.copy()
+        kept[self.kept] = wanted
+        held = None if self.overwritten is None else self.overwritten[wanted]
+        return replace(self, raw=rows.chosen(self.raw, wanted), kept=kept, overwritten=held)
 
     def place(self, row: int) -> str:
         return self.table.place(int(np.flatnonzero(self.kept)[row]))
@@ -96,6 +112,18 @@ def with_fills_and_scales(data: Dataset) -> Dataset:
             scales=np.where(plain | (deviations == 0), 1, deviations),
         )
     return replace(data, recipe=recipe)
+
+
+def scaled_in_place(data: Dataset) -> Dataset:
+    """The same dataset in half the memory, if its rows are to be scaled. It spoils `data`."""
+    held, recipe = data.raw, data.recipe
+    if recipe.scales is None or not isinstance(held, np.ndarray):
+        return data
+    if held.dtype != result_type(held.dtype):
+        return data
+    for _, block in rows.blocks(held):
+        block[:] = recipe.scaled(block)
+    return replace(data, raw=rows.changed(held, recipe.undo), overwritten=held)
 
 
 def _rows_with_gaps(table: Table, recipe: Recipe, raw: Rows, kept: np.ndarray) -> np.ndarray:

@@ -7,7 +7,12 @@ from pathlib import Path
 
 from fastcluster_engine.cli import columns, features, outputs
 from fastcluster_engine.cli.console import Voice
-from fastcluster_engine.cli.dataset import Dataset, read_dataset, with_fills_and_scales
+from fastcluster_engine.cli.dataset import (
+    Dataset,
+    read_dataset,
+    scaled_in_place,
+    with_fills_and_scales,
+)
 from fastcluster_engine.cli.options import Options
 from fastcluster_engine.cli.startup import importing
 from fastcluster_engine.cli.tables.opening import data_files, open_table
@@ -73,6 +78,6 @@ def _dataset(run: Opened) -> Dataset:
     selection = columns.select(run.table, run.options, run.reserved)
     recipe = features.recipe_for(run.table, selection)
     data = with_fills_and_scales(read_dataset(run.table, selection, recipe, run.options))
-    if run.options.fit_sample is None:
-        data.X  # noqa: B018 (Prepared now, while the other thread is still importing.)
-    return data
+    # A projection or a sample must start from the very values read.
+    whole = not (run.options.pca or run.options.fit_sample)
+    return scaled_in_place(data) if whole else data

@@ -55,8 +55,11 @@ def changed(rows: Rows, change: Change) -> Stream:
     def read(part: Part) -> Iterator[np.ndarray]:
         return (change(np.asarray(block, source.dtype)) for block in part.read())
 
+    def fetch(part: Part, numbers: np.ndarray) -> np.ndarray:
+        return change(np.concatenate([np.asarray(run, source.dtype) for run in part.take(numbers)]))
+
     example = change(np.ones((1, source.shape[1]), source.dtype))
-    parts = [Part(part.rows, partial(read, part)) for part in source.parts]
+    parts = [Part(part.rows, partial(read, part), partial(fetch, part)) for part in source.parts]
     return Stream(parts, (len(source), example.shape[1]), example.dtype)
 
 

@@ -41,7 +41,7 @@ def of_data(data: Dataset) -> Summary:
         "missing": recipe.missing,
         "standardized": recipe.scales is not None,
         "pca": None if recipe.axes is None else len(recipe.axes),
-        "streamed": not isinstance(data.raw, np.ndarray),
+        "streamed": data.streamed,
     }
 
 
@@ -77,7 +77,11 @@ def of_clusters(data: Dataset, labels: np.ndarray, names: Sequence[Any]) -> Summ
     facts = {"k": len(names), "trimmed": sizes[0], "clusters": clusters}
     if not _has_meaningful_features(data) or sizes[0] == len(labels):
         return facts
-    means, features = cluster_means(data.raw, labels, len(names), recipe.filled), recipe.names
+    features = recipe.names
+    if data.overwritten is None:
+        means = cluster_means(data.raw, labels, len(names), recipe.filled)
+    else:
+        means = recipe.undo(cluster_means(data.overwritten, labels, len(names)))
     overall = np.average(np.nan_to_num(means), axis=0, weights=sizes[1:])
     inside = data.sample[labels[data.sampled] >= 0]
     spread = inside.std(axis=0) if len(inside) else np.zeros(len(features))

@@ -51,6 +51,16 @@ def test_the_summary_is_in_the_original_units(sh, people):
     assert richest["set_apart_by"][0] == "income"
 
 
+def test_standardized_clusters_are_described_and_judged_in_the_original_units(sh, people):
+    people.loc[:9, "group"] = None
+    people.to_csv("t.csv", index=False)
+    facts = sh.json("evaluate t.csv --labels group --standardize")
+    means = people.groupby("group")[FEATURES].mean()
+    np.testing.assert_allclose([list(c["means"].values()) for c in facts["clusters"]], means)
+    expected = metrics.silhouette_score(scale(people[FEATURES])[10:], people.group[10:])
+    assert facts["scores"]["silhouette"] == pytest.approx(expected)
+
+
 def test_the_printed_summary_says_which_columns_were_used_and_which_dominates(sh, people):
     ran = sh.ok("kmeans people.csv -k 30 --exclude visits -o l.csv")
     assert "Columns used  age, income\n" in ran.out

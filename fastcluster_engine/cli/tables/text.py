@@ -178,9 +178,9 @@ class TextFile:
             flat = pa.array(chain.from_iterable(whole.values()), pa.string())
             numbers = read_each_way(flat).number.reshape(-1, len(layout.names))
             for index in np.flatnonzero(numbers[:, layout.numeric].all(axis=1)):
+                place = self.place(first + int(list(whole)[index]))
                 raise ValueError(
-                    f"{self.place(first + int(list(whole)[index]))} opens a quote in column {name!r} "
-                    "that takes in the rows after it."
+                    f"{place} opens a quote in column {name!r} that takes in the rows after it."
                 )
 
 
