@@ -87,10 +87,8 @@ class CudaKMeans(CudaRows):
         else:
             frame, labels = last.frame, last.labels
             bounds = Bounds(last.bounds.keys, last.bounds.drifts.turned())
-        packed, placed = (
-            PackedCentres(self, centres.values, screen_shape(self, k, d)),
-            self._placed(sums),
-        )
+        packed = PackedCentres(self, centres.values, screen_shape(self, k, d))
+        placed = self._placed(sums)
         halves = self._halves(rows, frame, packed.shape, room - _STATE_BYTES)
         labelling = Labelling(self, rows, frame, packed, halves, labelled=last is not None)
 

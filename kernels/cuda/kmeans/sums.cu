@@ -20,7 +20,7 @@ __device__ inline void add_shared(unsigned* halves, u64 x) {
 
 // Add each listed (row, old label) to the sum of its label, and take it from the old one. With no
 // list, add every row. If `gathered`, dynamic shared memory holds the block's own copy of the sums.
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 3)
 add_rows(Rows rows, const double* weights, const int* labels, const int2* moves, const int* count,
          Sums sums, i64 gathered) {
   extern __shared__ unsigned table[];

@@ -188,7 +188,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 // Turn each row's logs into its responsibilities, and give its log density; both times its weight,
 // if there are `weights`. A responsibility not above its floor becomes zero. `labels` and `floors`
 // may be null too.
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 2)
     softmax(real* logs, i64 n, i64 k, const double* weights, const double* floors, i64 hard,
             i64* labels, double* log_densities) {
   const i64 i = grid_thread();

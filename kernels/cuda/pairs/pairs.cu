@@ -41,7 +41,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 
 // For the rows from `start`, sorted by cluster: the sum of gaps within the row's own cluster, and
 // the least mean gap to another. `ends` names the last row of each row's cluster.
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 2)
     sum_by_label(Frame frame, Rows source, Packed rows, const int* ends, i64 start, double* own,
                  double* other) {
   const i64 row = start + thread_number() * OWN;
@@ -169,7 +169,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 
 // Gathers each query's lists into the first slice's, and then its `count` exact keys into `best`,
 // which starts infinite. The last of those is NaN if the screen leaves the list in doubt.
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 2)
     settle(Frame frame, double sign, double slack, Packed queries, Side asking, Side asked,
            i64 slices, i64 length, double* keys, int* found, i64 count, double* best, int* chosen) {
   const i64 row = thread_number(), d = queries.width;
