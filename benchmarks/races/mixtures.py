@@ -72,9 +72,12 @@ def _iterations(name: str) -> Row:
     else:
         peer, target = "scikit-learn", 20
         theirs = timed(lambda: fit(mixture.GaussianMixture, X, **given).lower_bound_, 0)
-    gap = ours.result.lower_bound_ - theirs.result
-    assert abs(gap) < 1e-2
-    return Row(job, ours.seconds, {peer: theirs.seconds}, target, f"log-likelihood {gap:+.0e}")
+    exact = fit(GaussianMixture, X.astype(np.float64), backend="cpu", **given).lower_bound_
+    our_gap, their_gap = abs(ours.result.lower_bound_ - exact), abs(theirs.result - exact)
+    assert our_gap < 1e-3
+    assert their_gap < 0.1
+    check = f"log-likelihood within {our_gap:.0e} of float64; the peer's {their_gap:.0e}"
+    return Row(job, ours.seconds, {peer: theirs.seconds}, target, check)
 
 
 def _default_fit(name: str) -> Row:

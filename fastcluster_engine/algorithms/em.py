@@ -27,9 +27,11 @@ _DYING = 2.0**40 * _PADDING
 _ROUNDOFF = {SINGLE: 2.0**-24, DOUBLE: 2.0**-53}
 _SINGLE_WEIGHTS = 1e-6, 1e6
 """The heaviest row's weight must be between these for float32 to hold its products."""
-_MOST_FOR_SINGLE_SCATTER = 2.0**10
+_MOST_FOR_SINGLE_SCATTER = 2.0**12
 """Times the root of d, the amplification under which a float32 scatter errs by less than a
-thousandth of the variance in any direction."""
+hundredth of the variance in any direction, even on repeated rows, whose errors do not average."""
+_MARGIN = 0.8
+"""The share of that limit beyond which the next step would too often have to be done again."""
 _MOST_FOR_A_MOVE = 2.0**20
 """The squared Mahalanobis length of a mean's move at which cancellation leaves ten digits."""
 _MOST_SHRINKAGE = 2.0**6
@@ -104,7 +106,7 @@ class EM:
     ) -> tuple[float, Mixture]:
         """One iteration: in the cheapest arithmetic likely to do, and again if that did not."""
         xp, roundoff = self._xp, _ROUNDOFF[self._dtype]
-        easy = mixture.amplification(diagonals(mixture.covariances)) < self._single_limit / 2
+        easy = mixture.amplification(diagonals(mixture.covariances)) < _MARGIN * self._single_limit
         arithmetic = gaussians.arithmetic if easy else DOUBLE
         floors = roundoff * mixture.weights
         tally = Tally(mixture.means, floors, self.family.diagonal, arithmetic, hard)

@@ -28,10 +28,8 @@ _KRYLOV_STEPS = 7
 _CONVERGED = {SINGLE: 1e-6, DOUBLE: 1e-10}
 _MANY = 24
 """Beyond this many eigenpairs, Lanczos gains more from blocks of eight than from blocks of four."""
-_RESTARTED_FROM = 768
-"""The size from which restarted Lanczos finds a few eigenpairs sooner than LAPACK finds all."""
-_EIGH_ON_HOST = 256
-"""The size up to which LAPACK takes no longer than a GPU's solver does to start."""
+_RESTARTED_FROM = 1024
+"""The size from which restarted Lanczos finds a few eigenpairs sooner than LAPACK does."""
 _EIGH_COST, _BASIS_COST = 30, 16
 """LAPACK's time for a size cubed, and Lanczos's for d times its basis squared, in multiply-adds."""
 _BATCH_VALUES = 2**23
@@ -146,12 +144,10 @@ def _eigenpairs(
         search, rng = _restarted(int(wanted), _CONVERGED[DOUBLE]), np.random.default_rng(0)
         values, vectors = largest_eigenpairs(kernels, apply, len(matrix), search, rng)
         return np.maximum(values, 0), kernels.to_host(vectors)
-    if len(matrix) <= _EIGH_ON_HOST:
-        values, vectors = np.linalg.eigh(kernels.to_host(matrix))
-    else:
-        values, vectors = map(kernels.to_host, kernels.xp.linalg.eigh(matrix))
-    values = np.maximum(values[::-1][: min(shape)], 0)
-    return values, vectors.T[::-1][: how_many(wanted, values, shape[0])].copy()
+    count = max(wanted, 1) if isinstance(wanted, int) else min(shape)
+    values, vectors = kernels.eigenpairs(matrix, count)
+    values = np.maximum(values, 0)
+    return values, vectors[: how_many(wanted, values, shape[0])].copy()
 
 
 def _error(d: int) -> float:

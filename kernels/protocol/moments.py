@@ -137,6 +137,9 @@ class MomentKernels(RowKernels, Protocol):
         That of a covariance which is not positive definite has NaN on its diagonal.
         """
 
+    def eigenpairs(self, matrix: Array, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """A symmetric matrix's largest `count` eigenvalues, falling, and eigenvectors as rows."""
+
     def moments(
         self, rows: Rows, weights: Array | None, arithmetic: np.dtype, diagonal: bool = False
     ) -> Moments:

@@ -5,7 +5,7 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import eigh, lapack
 
 from fastcluster_engine.kernels.host.blas import serial_blas
 from fastcluster_engine.kernels.protocol.moments import (
@@ -18,6 +18,8 @@ from fastcluster_engine.kernels.protocol.moments import (
 from fastcluster_engine.kernels.protocol.rows import Array, RowKernels, Rows
 from fastcluster_engine.kernels.reference.rows import PlainRows, ReferenceRows
 
+_FEW = 8
+"""LAPACK finds one in this many eigenpairs sooner than all of them."""
 _SAMPLED = 251
 """A prime, so that the spacing seldom falls in step with a pattern in the rows."""
 
@@ -30,6 +32,17 @@ def whiteners(covariances: np.ndarray) -> np.ndarray:
         lower, failed = lapack.dpotrf(covariance.T, lower=True)
         factor[:] = np.nan if failed else lapack.dtrtri(lower, lower=True, overwrite_c=True)[0].T
     return factors
+
+
+@serial_blas()
+def eigenpairs(matrix: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Implements `MomentKernels.eigenpairs` with LAPACK."""
+    size, values = len(matrix), np.empty(0)
+    if _FEW * count <= size:
+        values, vectors = eigh(matrix, subset_by_index=(size - count, size - 1), check_finite=False)
+    if len(values) < count:  # Bisection may also come back short, among equal values.
+        values, vectors = np.linalg.eigh(matrix)
+    return values[::-1][:count], vectors.T[::-1][:count]
 
 
 @np.errstate(all="ignore")
@@ -104,6 +117,9 @@ class ReferenceMoments(ReferenceRows):
 
     def whiteners(self, covariances: np.ndarray) -> np.ndarray:
         return whiteners(covariances)
+
+    def eigenpairs(self, matrix: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+        return eigenpairs(matrix, count)
 
     @serial_blas()
     @np.errstate(all="ignore")

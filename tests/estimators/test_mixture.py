@@ -192,6 +192,7 @@ HARD_FOR_FLOAT32 = {
     "map coordinates": lambda: X + 4e6,
     "a column that sums the others": lambda: np.c_[X, X.sum(axis=1)] * 100,
     "tight beside far": lambda: X * np.where(TRUTH[:, None], 1, 1e-2) + 1e5 * TRUTH[:, None],
+    "repeated and thin": lambda: np.tile(np.c_[X, X.sum(axis=1) + 0.2 * X[::-1, 0]][:40], (30, 1)),
     "huge": lambda: X * 1e30,
     "a constant column": lambda: np.c_[X, np.full(len(X), 1e7)],
 }

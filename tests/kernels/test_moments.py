@@ -118,6 +118,16 @@ def test_whiteners_are_triangles_that_invert_and_flag_what_is_not_definite(kerne
     assert not np.tril(factors[::2], -1).any()
 
 
+@pytest.mark.parametrize(("size", "count"), [(1, 1), (40, 3), (40, 40), (260, 2)])
+def test_eigenpairs_are_the_largest_even_among_equals(kernels, size, count):
+    axes = np.linalg.qr(np.random.default_rng(0).normal(size=(size, size)))[0]
+    spectrum = np.r_[3.0, np.full(size, 2.0)][:size]
+    matrix = axes * spectrum @ axes.T
+    values, vectors = kernels.eigenpairs(kernels.to_device(matrix), count)
+    assert_allclose(values, spectrum[:count])
+    assert_allclose(vectors @ matrix @ vectors.T, np.diag(values), atol=1e-12)
+
+
 @few
 @given(seeds, widths, types, st.booleans(), layouts)
 def test_moments_are_numpys_however_far_the_rows_are_from_zero(

@@ -26,7 +26,12 @@ from fastcluster_engine.kernels.protocol.moments import (
     Tally,
 )
 from fastcluster_engine.kernels.protocol.rows import Columns
-from fastcluster_engine.kernels.reference.moments import rough_mean, stacked_triangle, whiteners
+from fastcluster_engine.kernels.reference.moments import (
+    eigenpairs,
+    rough_mean,
+    stacked_triangle,
+    whiteners,
+)
 
 _NO_WEIGHTS = np.empty(0)
 _SUMMED_ROWS = 256
@@ -119,6 +124,9 @@ class CpuMoments(CpuRows):
 
     def whiteners(self, covariances: np.ndarray) -> np.ndarray:
         return whiteners(covariances)
+
+    def eigenpairs(self, matrix: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+        return eigenpairs(matrix, count)
 
     def moments(
         self, rows: Any, weights: np.ndarray | None, arithmetic: np.dtype, diagonal: bool = False

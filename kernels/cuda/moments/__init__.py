@@ -20,7 +20,12 @@ from fastcluster_engine.kernels.protocol.moments import (
     Tally,
 )
 from fastcluster_engine.kernels.protocol.rows import Array
-from fastcluster_engine.kernels.reference.moments import rough_mean, stacked_triangle, whiteners
+from fastcluster_engine.kernels.reference.moments import (
+    eigenpairs,
+    rough_mean,
+    stacked_triangle,
+    whiteners,
+)
 
 _SCATTER = Program("moments/scatter.cu", DOUBLE=(0, 1))
 _WHITEN = Program("moments/whiten.cu")
@@ -31,6 +36,8 @@ _MOST_ROWS = 2**30
 _MOST_TILE_BLOCKS = 2**15
 _WIDEST_WHITENED = 768
 """Beyond it, LAPACK on the host is faster than one multiprocessor for each matrix."""
+_SMALL_MATRIX = 256
+"""The size up to which LAPACK takes no longer than cuSOLVER does to start."""
 _NEGLIGIBLE, _VANISHING = 2.0**-24, -88.0
 """A share of a row's density that float32 cannot see, and the log of one that it cannot hold."""
 
@@ -114,6 +121,12 @@ class CudaMoments(CudaRows):
         work, factors = self.xp.array(covariances, order="C"), self.xp.empty((k, d, d))
         _WHITEN.kernel("whiten")(k, THREADS, work, d, factors, shared=8 * d)
         return factors
+
+    def eigenpairs(self, matrix: Array, count: int) -> tuple[np.ndarray, np.ndarray]:
+        if len(matrix) <= _SMALL_MATRIX:
+            return eigenpairs(matrix.get(), count)
+        values, vectors = self.xp.linalg.eigh(matrix)
+        return values[-count:].get()[::-1], vectors[:, -count:].get().T[::-1]
 
     def moments(
         self, rows: DeviceRows, weights: Array | None, arithmetic: np.dtype, diagonal: bool = False
