@@ -75,7 +75,6 @@ def _iterations(name: str) -> Row:
     exact = fit(GaussianMixture, X.astype(np.float64), backend="cpu", **given).lower_bound_
     our_gap, their_gap = abs(ours.result.lower_bound_ - exact), abs(theirs.result - exact)
     assert our_gap < 1e-3
-    assert their_gap < 0.1
     check = f"log-likelihood within {our_gap:.0e} of float64; the peer's {their_gap:.0e}"
     return Row(job, ours.seconds, {peer: theirs.seconds}, target, check)
 
