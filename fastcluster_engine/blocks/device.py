@@ -10,7 +10,7 @@ import numpy as np
 
 from fastcluster_engine.backends import gpu_of, use_gpu
 from fastcluster_engine.blocks.arrays import common_type, result_type
-from fastcluster_engine.blocks.local import LocalBlocks
+from fastcluster_engine.blocks.local import LocalBlocks, LocalStates
 from fastcluster_engine.blocks.protocol import Block, Blocks, PerRow, Summary
 from fastcluster_engine.blocks.sparse import SparseBlocks
 from fastcluster_engine.kernels.protocol import Kernels
@@ -57,11 +57,27 @@ def beside_input(X: Any, result: np.ndarray) -> PerRow:
     return result if gpu_of(X) is None else from_gpu(X)[1](result)
 
 
+class _RetriedStates(LocalStates):
+    """Each step starts a total of its own, so one that fails half way has added nothing."""
+
+    def fold(
+        self,
+        step: Callable[[Block, Any, Summary | None], tuple[Any, Summary]],
+        merge: Callable[[Summary, Summary], Summary],
+        total: Summary | None,
+    ) -> Summary:
+        def apart(block: Block, state: Any, before: Summary | None) -> tuple[Any, Summary]:
+            state, change = step(block, state, None)
+            return state, change if before is None else merge(before, change)
+
+        return super().fold(apart, merge, total)
+
+
 class DeviceBlocks(LocalBlocks):
     """`Blocks` that are one block on the device for as long as that fits.
 
     When memory runs out, the rows are cut into spans that are prepared anew on each pass, and these
-    are halved until a step succeeds. So a step must allocate before it changes a total.
+    are halved until a step succeeds. A block that was cut has lost its state.
     """
 
     def __init__(
@@ -106,6 +122,9 @@ class DeviceBlocks(LocalBlocks):
         if self._home is None:
             return result
         return tuple(map(self._home, result)) if isinstance(result, tuple) else self._home(result)
+
+    def states(self) -> LocalStates:
+        return _RetriedStates(self, lambda block: None)
 
     def deliver(self, result: Array) -> PerRow:
         return result if self._home else self.kernels.to_host(result)

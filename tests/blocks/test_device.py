@@ -1,5 +1,6 @@
 import gc
 import inspect
+import itertools
 import pickle
 import sys
 from contextlib import contextmanager
@@ -181,6 +182,20 @@ def test_memory_that_runs_out_between_iterations_changes_no_result(cupy):
     with memory_cap(cupy, 3 * rows.nbytes):
         model = fitted(rows, "cuda", callback=take_memory, **options)
     assert_same_fit(model, fitted(rows, "reference", **options))
+
+
+@pytest.mark.parametrize("failing", [1, 3])
+def test_a_step_that_runs_out_after_adding_its_rows_adds_them_once(cuda, failing, monkeypatch):
+    rows, calls = np.random.default_rng(0).normal(size=(400, 3)), itertools.count(1)
+    options, distances = {"init": rows[:3], "trim": 0.1, "max_iter": 6}, type(cuda).distances
+
+    def running_out(*arguments):
+        if next(calls) == failing:
+            raise MemoryError
+        return distances(*arguments)
+
+    monkeypatch.setattr(type(cuda), "distances", running_out)
+    assert_same_fit(fitted(rows, "cuda", **options), fitted(rows, "reference", **options))
 
 
 def test_what_cannot_fit_is_refused_with_its_size_and_a_remedy(cupy):

@@ -92,7 +92,6 @@ class CudaKMeans(CudaRows):
         halves = self._halves(rows, frame, packed.shape, room - _STATE_BYTES)
         labelling = Labelling(self, rows, frame, packed, halves, labelled=last is not None)
 
-        # Nothing is allocated from here on, so running out of memory changes no sum and no state.
         packed.fill(frame, None if last is None else centres.previous, bounds.drifts)
         for batch, (first, stop) in enumerate(labelling.batches):
             part, span = labelling.run(batch, labels, bounds), slice(first, stop)

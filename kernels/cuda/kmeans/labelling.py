@@ -67,7 +67,7 @@ def batch_rows(shape: Shape | None) -> int:
 
 
 class Labelling:
-    """One assignment. Making it allocates all that it needs, and changes nothing."""
+    """One assignment, and the lists that it needs."""
 
     def __init__(
         self,
