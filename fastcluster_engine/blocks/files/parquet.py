@@ -1,5 +1,6 @@
 """Parquet files: plain columns of numbers, or one column of lists of them."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -20,6 +21,7 @@ _COLUMN_RUN, _WIDE_BLOCKS = 2**16, 4
 """Many plain columns decode well only in runs this long, so their blocks may be larger."""
 _BUFFER_BYTES = 2**16
 """With no buffer, each column of a row group would be read whole, however long it is."""
+_ID = re.compile(r"(?i:(.*[_ ])?id)|.*[a-z](Id|ID)")
 
 
 def open_parquet(file: File, columns: Sequence[Any] | None) -> Shard:
@@ -78,7 +80,16 @@ def _dtype(kind: Any) -> np.dtype:
 def _default_columns(schema: Any) -> list[str]:
     index = (schema.pandas_metadata or {}).get("index_columns", ())
     lists = [field.name for field in schema if _is_list(field.type)]
-    return lists if len(lists) == 1 else [name for name in schema.names if name not in index]
+    if len(lists) == 1:
+        return lists
+    names = [name for name in schema.names if name not in index]
+    for name in names:
+        if _ID.fullmatch(name) and _is_number(schema.field(name).type):
+            raise ValueError(
+                f"column {name!r} looks like an id, which would distort any fit. Pass columns= "
+                f"with the features, from {names}."
+            )
+    return names
 
 
 def _kinds(schema: Any, names: tuple[Any, ...]) -> list[Any]:

@@ -225,3 +225,12 @@ def test_a_cached_scan_reads_its_files_once(tmp_path, form):
 def test_a_scan_can_be_sent_to_another_process(tmp_path, form):
     stream = pickle.loads(pickle.dumps(scan(shards(tmp_path, rows(), form))))
     np.testing.assert_array_equal(stream.to_numpy(), rows())
+
+
+@pytest.mark.parametrize("name", ["id", "ID", "customer_id", "userId"])
+def test_an_id_is_a_feature_only_when_it_is_named(tmp_path, name):
+    path = tmp_path / "rows.parquet"
+    parquet.write_table(pa.table({name: [1, 2], "humid": [0.5, 0.7]}), path)
+    with pytest.raises(ValueError, match=f"'{name}' looks like an id"):
+        scan(path)
+    assert scan(path, [name, "humid"]).shape == (2, 2)
