@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastcluster_engine.algorithms.lanczos import Search, largest_eigenpairs
-from fastcluster_engine.algorithms.mixture import DOUBLE, SINGLE, SINGLE_VARIANCES
+from fastcluster_engine.algorithms.mixture import DOUBLE, SINGLE, SINGLE_VARIANCES, require_matrices
 from fastcluster_engine.algorithms.spectrum import EPSILON, Frame, Spectrum, how_many
 from fastcluster_engine.algorithms.survey import SMALLEST, refuse, survey
 from fastcluster_engine.blocks.protocol import Block, Blocks
@@ -154,6 +154,11 @@ def _error(d: int) -> float:
     return 16 * math.sqrt(d) * EPSILON
 
 
+def _require(solver: str, height: int, width: int) -> None:
+    what = f"The {height:,} x {width:,} matrix of svd_solver={solver!r}"
+    require_matrices(height * width, what, "Fit a small count of components with 'auto'.")
+
+
 def _frame(blocks: Blocks, standardize: bool) -> Frame:
     columns = survey(blocks).columns
     return Frame.of(columns.count, columns.mean, columns.scatter, standardize)
@@ -167,6 +172,7 @@ def _suits_single(frame: Frame) -> bool:
 
 def gather(blocks: Blocks, arithmetic: np.dtype = DOUBLE) -> Moments:
     """The rows' moments, on the host. Raises ValueError for values that float64 cannot square."""
+    _require("covariance_eigh", blocks.shape[1], blocks.shape[1])
     found = blocks.fold(partial(_moments, arithmetic=arithmetic), Moments.merge)
     moments = Moments(*map(blocks.kernels.to_host, (found.weight, found.mean, found.scatter)))
     if arithmetic == DOUBLE and not SMALLEST**2 * blocks.shape[0] < moments.squares.sum() < np.inf:
@@ -204,6 +210,7 @@ def _covariance(blocks: Blocks, request: Request, _: Any) -> Solution:
 
 def _gram(blocks: Blocks, request: Request, _: Any) -> Solution:
     """The eigenvectors of the rows' products with each other say how to mix rows into axes."""
+    _require("gram", blocks.shape[0], blocks.shape[0])
     kernels, n, frame = blocks.kernels, blocks.shape[0], _frame(blocks, request.standardize)
     xp, mean = kernels.xp, kernels.to_device(frame.mean)
     batch, gram = _batch(blocks.shape), xp.empty((n, n))
@@ -244,6 +251,7 @@ def _mixed_axes(blocks: Blocks, frame: Frame, values: np.ndarray, mixes: np.ndar
 
 def _full(blocks: Blocks, request: Request, _: Any) -> Solution:
     """The SVD of the triangle of a QR factorisation, which never squares the rows."""
+    _require("full", min(blocks.shape), blocks.shape[1])
     kernels, frame = blocks.kernels, _frame(blocks, request.standardize)
     xp, mean = kernels.xp, kernels.to_device(frame.mean)
     triangle = blocks.fold(partial(_triangle, centre=mean), partial(_stack, kernels))

@@ -197,6 +197,10 @@ class GaussianMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Density
                 f"{self.n_components}, n_samples = {data.shape[0]}"
             )
         layout = Layout(self.covariance_type, self.n_components, data.shape[1])
+        if len(layout.inner) == 3:
+            what = f"Fitting {layout.k:,} matrices of {layout.d:,} x {layout.d:,}"
+            instead = "Use covariance_type='diag', or reduce the columns with PCA."
+            measure.require_matrices(layout.k * layout.d**2, what, instead)
         given = self._given(layout)
         blocks = self._blocks(data, _TYPICAL_ITERATIONS * _work(layout), sample_weight)
         em = EM(blocks, survey(blocks), Family(self.covariance_type, self.reg_covar))

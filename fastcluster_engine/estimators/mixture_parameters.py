@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastcluster_engine.algorithms.mixture import Mixture
+from fastcluster_engine.blocks.outputs import on_host
 from fastcluster_engine.kernels.host.blas import serial_blas
 
 _SUM_TOLERANCE = {np.dtype(np.float32): 1e-6}
@@ -47,7 +48,7 @@ class Layout:
                 "The parameter 'weights' should be in the range [0, 1], but got max value "
                 f"{weights.max():.5f}, min value {weights.min():.5f}"
             )
-        if abs(weights.sum() - 1) > _SUM_TOLERANCE.get(np.asarray(given).dtype, 1e-8):
+        if abs(weights.sum() - 1) > _SUM_TOLERANCE.get(np.asarray(on_host(given)).dtype, 1e-8):
             raise ValueError(
                 "The parameter 'weights' should be normalized, but got sum(weights) = "
                 f"{weights.sum():.5f}"
@@ -103,7 +104,7 @@ def precisions_of(factors: np.ndarray) -> np.ndarray:
 
 
 def _shaped(given: Any, shape: tuple[int, ...], name: str) -> np.ndarray:
-    values = np.array(given, np.float64, order="C")
+    values = np.array(on_host(given), np.float64, order="C")
     if values.shape != shape:
         raise ValueError(
             f"The parameter '{name}' should have the shape of {shape}, but got {values.shape}"

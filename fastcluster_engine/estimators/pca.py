@@ -213,7 +213,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     def get_covariance(self) -> np.ndarray:
         """The model's covariance, in the units of X. With `whiten` it follows scikit-learn's."""
         check_is_fitted(self)
-        variances, noise = self.explained_variance_, self.noise_variance_
+        variances, noise, d = self.explained_variance_, self.noise_variance_, len(self.mean_)
+        mixture.require_matrices(d * d, f"A {d:,} x {d:,} covariance", "Use fewer columns.")
         excess = np.maximum(variances - noise, 0) * (variances if self.whiten else 1)
         loadings = self.components_ * self.scale_ * np.sqrt(excess[:, None])
         return loadings.T @ loadings + np.diag(noise * self.scale_**2)

@@ -272,6 +272,11 @@ def test_bad_parameters_are_refused(given, message):
         GaussianMixture(**given).fit(X)
 
 
+def test_covariances_that_cannot_fit_are_refused_at_once():
+    with pytest.raises(MemoryError, match="covariance_type='diag'"):
+        GaussianMixture(2).fit(np.zeros((2, 10**6)))
+
+
 def test_a_fit_holds_no_matrix_of_responsibilities():
     x = np.random.default_rng(0).random((200_000, 4), np.float32)
     model = GaussianMixture(64, max_iter=1, random_state=0, backend="cpu", n_threads=2)

@@ -267,3 +267,9 @@ def test_a_bad_value_is_named_by_row_and_column(backend, solver, value, word):
 def test_what_cannot_be_fitted_is_refused(model, x, message):
     with pytest.raises(ValueError, match=message):
         model.fit(x)
+
+
+@pytest.mark.parametrize("model", [PCA(0.9), PCA(svd_solver="gram"), PCA(svd_solver="full")])
+def test_a_matrix_that_cannot_fit_is_refused_at_once(model):
+    with pytest.raises(MemoryError, match=r"1,000,000 x 1,000,000 .* GB"):
+        model.fit(sparse.eye_array(10**6, format="csr"))
