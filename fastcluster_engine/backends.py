@@ -77,6 +77,11 @@ def usable_here(backend: str) -> str:
     return backend if backend.removesuffix(":0") in present else "auto"
 
 
+def plain(value: Any) -> Any:
+    """A NumPy scalar as Python's, since arithmetic with it would overflow in its own type."""
+    return value.item() if isinstance(value, np.generic) else value
+
+
 def dispatching(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Mark a public call. The GPU and stream that it picks are current until it returns."""
 
@@ -84,7 +89,8 @@ def dispatching(function: Callable[Arguments, Result]) -> Callable[Arguments, Re
     def call(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
         with ExitStack() as scope:
             scope.callback(_scope.reset, _scope.set(scope))
-            return function(*arguments, **options)
+            named = {name: plain(value) for name, value in options.items()}
+            return function(*map(plain, arguments), **named)
 
     return call
 

@@ -177,7 +177,7 @@ def trimmed_plusplus(blocks: Blocks, k: int, share: float, rng: np.random.Genera
     reach = capped(kernels.to_host(kernels.distances(block.rows, draw(weights, 1), zeros))).max()
     nearest, centres = np.full(len(weights), reach), np.empty((k, blocks.shape[1]))
     for count in range(k):
-        trials = draw(weights * nearest if nearest.any() else weights, _TRIALS)
+        trials = draw(costs if (costs := weights * nearest).any() else weights, _TRIALS)
         pairs = kernels.closer(block.rows, trials, nearest)
         gains = weights[pairs.rows] * (nearest[pairs.rows] - pairs.distances)
         owners = np.arange(_TRIALS).repeat(np.diff(pairs.starts))

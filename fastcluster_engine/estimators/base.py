@@ -1,7 +1,8 @@
 """What every front end shares: opening the input on a backend, and seeds."""
 
+from collections.abc import Callable
 from copy import copy
-from functools import cache
+from functools import cache, wraps
 from inspect import isfunction, signature
 from numbers import Integral
 from typing import Any
@@ -17,7 +18,7 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
-from fastcluster_engine.backends import dispatching, usable_here
+from fastcluster_engine.backends import dispatching, plain, usable_here
 from fastcluster_engine.blocks.inputs import Input, as_input, is_sparse
 from fastcluster_engine.blocks.outputs import on_host
 from fastcluster_engine.blocks.protocol import Blocks
@@ -37,6 +38,22 @@ def generator(random_state: Any) -> np.random.Generator:
     return np.random.default_rng(check_random_state(random_state).randint(2**31, size=4))
 
 
+def _fitting(fit: Callable[..., Any]) -> Callable[..., Any]:
+    """Make a fit all or nothing: half of one would hold new columns beside old centres."""
+
+    @wraps(fit)
+    def call(self: Any, *arguments: Any, **options: Any) -> Any:
+        before = vars(self).copy()
+        vars(self).update({name: plain(before[name]) for name in self._get_param_names()})
+        try:
+            return fit(self, *arguments, **options)
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+    return call
+
+
 class Estimator(BaseEstimator):
     """An estimator that computes on a backend."""
 
@@ -46,7 +63,7 @@ class Estimator(BaseEstimator):
     def __init_subclass__(cls, **options: Any) -> None:
         for name, method in list(vars(cls).items()):
             if isfunction(method) and name[0] != "_" and "X" in signature(method).parameters:
-                setattr(cls, name, dispatching(method))
+                setattr(cls, name, dispatching(_fitting(method) if "fit" in name else method))
         super().__init_subclass__(**options)
 
     @classmethod

@@ -19,6 +19,7 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from fastcluster_engine.algorithms import assignment, seeding
 from fastcluster_engine.algorithms.solver import Solver
 from fastcluster_engine.algorithms.survey import LARGEST, refuse
+from fastcluster_engine.blocks.inputs import as_input
 from fastcluster_engine.blocks.outputs import on_host
 from fastcluster_engine.blocks.protocol import Block, Blocks, PerRow
 from fastcluster_engine.estimators.base import (
@@ -27,7 +28,7 @@ from fastcluster_engine.estimators.base import (
     Estimator,
 )
 from fastcluster_engine.kernels.protocol.kmeans import Centres
-from fastcluster_engine.kernels.protocol.rows import Array
+from fastcluster_engine.kernels.protocol.rows import Array, Columns
 from fastcluster_engine.kernels.reference.rows import unit_rows
 
 _TYPICAL_ITERATIONS = 30
@@ -145,6 +146,10 @@ class CentroidEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
         data = self._input(X, reset=False)
         blocks = self._blocks(data, len(self.cluster_centers_), sample_weight, self._unit)
         values = np.array(self.cluster_centers_, np.float64, order="C")
+        if values.shape[1:] != data.shape[1:] or not len(values):  # Users assign their own.
+            raise ValueError(
+                f"cluster_centers_ has the shape {values.shape}, but X has {data.shape[1]} features."
+            )
         return blocks, Centres(blocks.kernels.to_device(values))
 
     def _open_to_fit(self, X: Any, sample_weight: Any, work: int | None = None) -> Blocks:
@@ -177,7 +182,8 @@ class CentroidEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
             seed = seeding.plusplus if start == "k-means++" else seeding.random_rows
             return seed(blocks, k, rng).centres
         if callable(start):
-            start = start(X, k, random_state=check_random_state(int(rng.integers(2**32))))
+            random_state = check_random_state(int(rng.integers(2**32)))
+            start = start(_as_array(X, blocks.dtype), k, random_state=random_state)
         centres = checked_centres(start, self._unit)
         for size, wanted, what in zip(
             centres.shape, (k, blocks.shape[1]), ("clusters", "features of the data"), strict=True
@@ -232,6 +238,14 @@ def checked_centres(given: Any, unit: bool) -> np.ndarray:
         zero = ", or is all zeros and so has no direction" * unit
         raise ValueError(f"Centre {row} contains NaN, infinity or a value above {LARGEST}{zero}.")
     return centres
+
+
+def _as_array(X: Any, dtype: np.dtype) -> Any:
+    """Lists and tables as the arrays that scikit-learn would give to a callable `init`."""
+    data = as_input(X, allow_sparse=True).data
+    if isinstance(data, np.ndarray | Columns):
+        return np.asarray(data, dtype)
+    return X.tocsr() if sparse.issparse(X) else X
 
 
 def _measure(

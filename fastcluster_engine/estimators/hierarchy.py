@@ -73,7 +73,6 @@ class HierarchyEstimator(ClusterMixin, Estimator):
                 "Exactly one of n_clusters and distance_threshold has to be set, and the other "
                 "needs to be None."
             )
-        self.__dict__.pop("labels_", None)  # If this fit fails, they would not match the new rows.
         data = self._input(X, reset=True)
         block, n = data.whole(NEEDED_BY), data.shape[0]
         if n > 1 and (self.n_clusters or 1) > n:
@@ -94,9 +93,6 @@ class HierarchyEstimator(ClusterMixin, Estimator):
         self.training_rows_, self.backend_ = np.array(kept, order="C"), kernels.name
         self.effective_metric_ = _name_of(self.metric)
         return kernels, source
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "labels_")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -161,7 +161,8 @@ class KMeans(CentroidEstimator):
         model._validate_params()
         if model.trim:
             raise ValueError("from_centers cannot trim: it has no rows to set trim_radius_ by.")
-        model.cluster_centers_, model.n_features_in_ = values.copy(), values.shape[1]
+        model._input(centres, reset=True)
+        model.cluster_centers_ = values.copy()
         return model
 
     def to_sklearn(self) -> Any:

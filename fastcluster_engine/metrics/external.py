@@ -87,7 +87,7 @@ def pair_precision_recall_f(labels_true: Any, labels_pred: Any, *, beta: float =
     Precision is the share of pairs in one cluster that are of one class, and recall the share of
     pairs of one class that are in one cluster. A share of no pairs is 1.
     """
-    return _pair_scores(Contingency.of(labels_true, labels_pred), beta)
+    return _pair_scores(Contingency.of(labels_true, labels_pred), float(beta))
 
 
 @_checks_average

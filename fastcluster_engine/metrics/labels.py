@@ -45,6 +45,8 @@ def pieces(count: int) -> list[slice]:
 def as_labels(given: Any, name: str) -> Labels:
     """Encode a user's labels. Integers in a short range are left as they are, uncopied."""
     values = _as_array(given)
+    if values.shape[1:] == (1,):
+        values = values[:, 0]
     if values.ndim != 1:
         raise ValueError(f"{name} must be 1D: shape is {values.shape}.")
     if values.dtype.kind in "OSTU" or not len(values):
@@ -78,10 +80,13 @@ def _as_array(given: Any) -> np.ndarray:
     if np.ma.is_masked(given):
         return np.where(given.mask, np.array(None), given.data)
     if isinstance(given, Sequence) and not isinstance(given, str | bytes):
-        # NumPy would turn 1 beside "1" into text, and tuples into a matrix.
-        kinds = set(map(type, given))
-        if any(issubclass(kind, str | bytes | tuple) for kind in kinds):
-            return np.fromiter(given, object, len(given))
+        # NumPy would turn 1 beside "1" into text, tuples into a matrix, and 2**63 beside -1 into
+        # a float that it shares with its neighbours.
+        if not any(issubclass(kind, str | bytes | tuple) for kind in set(map(type, given))):
+            values = np.asarray(given)
+            if values.dtype != float or not (np.isfinite(values) & (abs(values) >= _LARGEST)).any():
+                return values
+        return np.fromiter(given, object, len(given))
     return np.asarray(given)
 
 

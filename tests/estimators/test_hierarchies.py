@@ -8,7 +8,6 @@ from scipy.cluster import hierarchy
 from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist, pdist
 from sklearn import cluster
-from sklearn.exceptions import NotFittedError
 from sklearn.metrics import pairwise_distances
 from sklearn.metrics.pairwise import manhattan_distances
 from sklearn.utils.estimator_checks import check_estimator
@@ -125,12 +124,17 @@ def test_a_loaded_model_does_not_predict_without_its_callable_metric(tmp_path):
     np.testing.assert_array_equal(loaded.predict(NEW), model.predict(NEW))
 
 
-def test_a_failed_fit_leaves_no_stale_labels():
-    model = AgglomerativeClustering().fit(X)
-    with pytest.raises(ValueError, match="NaN"):
-        model.fit(X * np.nan)
-    with pytest.raises(NotFittedError):
-        model.predict(X)
+@pytest.mark.parametrize("method", ["ward", "centroid", "median", "diameter", "diana"])
+def test_negative_distances_are_refused_where_they_would_be_misread(method):
+    with pytest.raises(ValueError, match=r"rows 0 and 2 is -2.*negative"):
+        linkage([1.0, -2.0, 3.0], method)
+    assert linkage([-1e-16, 2.0, 2.0], method)[:, 2] == pytest.approx(
+        linkage([0.0, 2.0, 2.0], method)[:, 2]
+    )
+
+
+def test_negated_similarities_merge_as_in_scipy():
+    assert linkage([-1.0, -2.0, -4.0], "average")[:, 2].tolist() == [-4, -1.5]
 
 
 @pytest.mark.parametrize(

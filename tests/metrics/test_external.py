@@ -153,3 +153,8 @@ def test_bad_shapes_and_options_are_errors():
         metrics.normalized_mutual_info_score([0], [0], average_method="median")
     with pytest.warns(UserWarning, match="continuous"):
         metrics.rand_score([0.5, 1], [0, 1])
+
+
+@pytest.mark.parametrize("labels", [[-1, 2**63, 2**63 + 1, -1], np.array([[0], [1], [2], [0]])])
+def test_hashes_beside_a_noise_label_and_a_column_of_labels_keep_their_classes(labels):
+    assert metrics.contingency_matrix(labels, [0, 1, 2, 0]).tolist() == np.diag([2, 1, 1]).tolist()

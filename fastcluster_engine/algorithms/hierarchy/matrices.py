@@ -14,6 +14,10 @@ from fastcluster_engine.kernels.protocol import Kernels
 
 _LARGEST = 1e140
 """Beyond this, Ward's weighted squares could overflow."""
+_SIGNED = ("single", "complete", "average", "weighted")
+"""Methods that can take negated similarities. The rest square distances, or start from zero."""
+_ROUNDING = 1e-5
+"""The share of the greatest distance by which one minus a float32 cosine may fall below zero."""
 _ALWAYS_FITS = 2**26
 _STEP = 2**24
 """Entries handled between chances for Ctrl-C."""
@@ -69,15 +73,23 @@ def from_given(distances: Any, method: str) -> np.ndarray:
             distances[i, i + 1 :] if distances.ndim == 2 else distances[at : at + count]
         )
         at += count
+    low = high = 0.0
     for start in range(0, n, step := max(1, _STEP // n)):
         mirror(matrix, start, min(n, start + step))
         strip = matrix[start : start + step]
-        if not -_LARGEST <= strip.min() <= strip.max() <= _LARGEST:
+        low, high = min(strip.min(), low), max(strip.max(), high)
+        if not -_LARGEST <= low <= high <= _LARGEST:
             i, j = np.argwhere(~(np.abs(strip) <= _LARGEST))[0]
             raise ValueError(
                 f"The distance between rows {start + i} and {j} is {strip[i, j]:.3g}. Distances "
                 f"must not be NaN, infinity or above {_LARGEST}."
             )
+    if method not in _SIGNED and low < -_ROUNDING * high:
+        i, j = divmod(int(matrix.argmin()), n)
+        raise ValueError(
+            f"The distance between rows {i} and {j} is {low:.3g}. Method {method!r} cannot take "
+            "negative distances."
+        )
     return matrix
 
 
