@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from fastcluster_engine.cli.console import say
-from fastcluster_engine.cli.options import Options, shared
+from fastcluster_engine.cli.options import Options, flag, shared
 
 app = typer.Typer(
     help="Fast, exact clustering of .npy, Parquet, CSV and TSV files.",
@@ -84,7 +84,7 @@ def _show_version(wanted: bool) -> None:
 @app.callback()
 def _top(
     version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+        bool, flag("Show the version and exit.", "--version", callback=_show_version)
     ] = False,
 ) -> None:
     pass
@@ -117,7 +117,7 @@ def kmeans(
     k: K = None,
     metric: Metric = None,
     refine: Annotated[
-        bool, typer.Option("--refine", help="Search on for a lower inertia. -k auto always does.")
+        bool, flag("Search on for a lower inertia. -k auto always does.", "--refine")
     ] = False,
     trim: Trim = None,
     max_k: MaxK = _MAX_K,
@@ -174,7 +174,7 @@ def pca(
         float | None,
         typer.Option("-n", metavar="N|SHARE", help="Components, or a share of variance: 10, 0.95."),
     ] = None,
-    whiten: Annotated[bool, typer.Option("--whiten", help="Give each score variance 1.")] = False,
+    whiten: Annotated[bool, flag("Give each score variance 1.", "--whiten")] = False,
     *,
     options: Options,
 ) -> None:
@@ -248,7 +248,7 @@ def evaluate(
 
 
 @app.command()
-def info(json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False) -> None:
+def info(json: Annotated[bool, flag("Print JSON.", "--json")] = False) -> None:
     """Show the versions, the processor, and which backends can run."""
     from fastcluster_engine.cli.info import show
 

@@ -73,9 +73,9 @@ class Voice(logging.Handler):
         if self._quiet:
             return
         if not sys.stderr.isatty():
-            if time.monotonic() - self._logged >= _LOGGED_EVERY:
+            if left and time.monotonic() - self._logged >= _LOGGED_EVERY:
                 self._logged = time.monotonic()
-                say("progress", ", ".join(filter(None, (title, left))))
+                say("progress", f"{title.lower()}, {left}.")
             return
         self._bar = self._bar or _started_bar()
         for task in self._bar.task_ids:

@@ -20,6 +20,11 @@ def _option(panel: str, text: str, *names: str, **settings: Any) -> Any:
     return typer.Option(*names, help=text, rich_help_panel=panel, **settings)
 
 
+def flag(text: str, *names: str, panel: str | None = None, **settings: Any) -> Any:
+    """An option that takes no value, and so shows none in the help."""
+    return typer.Option(*names, help=text, rich_help_panel=panel, metavar=" ", **settings)
+
+
 def _names(panel: str, text: str, metavar: str = "A,B") -> Any:
     return _option(panel, text, metavar=metavar)
 
@@ -70,7 +75,7 @@ class Options:
         _option(_FEATURES, "For an empty cell: stop (the default), drop its row, or fill it in."),
     ] = None
     standardize: Annotated[
-        bool, _option(_FEATURES, "Scale each column to mean 0 and variance 1.", "--standardize")
+        bool, flag("Scale each column to mean 0 and variance 1.", "--standardize", panel=_FEATURES)
     ] = False
     pca: Annotated[
         int | None,
@@ -90,9 +95,7 @@ class Options:
     fit_sample: Annotated[
         int | None, _option(_FIT, "Fit on N random rows, then label all.", metavar="N", min=1)
     ] = None
-    seed: Annotated[
-        int, _option(_FIT, "Seeds every random choice.", metavar="N", min=0, max=2**32 - 1)
-    ] = 0
+    seed: Annotated[int, _option(_FIT, "Seeds every random choice.", metavar="N", min=0)] = 0
     backend: Annotated[
         str, _option(_FIT, "auto, cpu, cuda, cuda:N or reference.", metavar="NAME")
     ] = "auto"
@@ -125,9 +128,9 @@ class Options:
     ] = None
     report: Annotated[Path | None, _file("A self-contained HTML report.")] = None
     save: Annotated[Path | None, _file("The model, also written as a long fit goes.")] = None
-    json: Annotated[bool, _option(_OUTPUT, "Print the summary as JSON.", "--json")] = False
+    json: Annotated[bool, flag("Print the summary as JSON.", "--json", panel=_OUTPUT)] = False
     quiet: Annotated[
-        bool, _option(_OUTPUT, "Print only warnings, errors and --json.", "--quiet", "-q")
+        bool, flag("Print only warnings, errors and --json.", "--quiet", "-q", panel=_OUTPUT)
     ] = False
 
     separator: Annotated[
@@ -136,7 +139,7 @@ class Options:
     decimal: Annotated[Literal["point", "comma"] | None, _option(_TEXT, "The decimal mark.")] = None
     header: Annotated[
         bool | None,
-        _option(_TEXT, "Whether the first line names the columns.", "--header/--no-header"),
+        flag("Whether the first line names the columns.", "--header/--no-header", panel=_TEXT),
     ] = None
     skip_rows: Annotated[
         int, _option(_TEXT, "Lines to pass over first.", metavar="N", min=0, show_default=False)

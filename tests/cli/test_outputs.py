@@ -121,6 +121,16 @@ def test_names_stay_text_in_the_report_and_the_terminal(sh):
     assert {*names, "<img src=x>", "&amp;"} <= set(page.text)
 
 
+@pytest.mark.parametrize("command", ["kmeans -k", "gmm -k", "hierarchy -k", "pca -n"])
+def test_many_clusters_or_components_are_cut_short_except_in_json(sh, command):
+    np.save("t.npy", np.random.default_rng(0).random((200, 30)))
+    line = f"{command} 25 t.npy --report r.html --save m.npz --backend reference"
+    table = sh.ok(f"{line} -o l.npy").out.split("\n\n")[1]
+    assert len(table.splitlines()) == 22
+    facts = sh.json("predict m.npz t.npy --report r.html --backend reference")
+    assert len(facts.get("clusters") or facts["components"]) == 25
+
+
 @pytest.mark.parametrize(
     ("command", "titles"),
     [
