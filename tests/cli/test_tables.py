@@ -225,12 +225,13 @@ def test_a_null_among_whole_numbers_in_parquet_is_an_empty_cell(sh):
 
 def test_shards_are_joined_in_natural_order_by_column_name(sh):
     sh.write("p-10.csv", "x,id\n9,c\n")
-    sh.write("p-2.csv", "id;x\na;1\nb;2\n")
+    sh.write("p-2.csv", "id,x\na,1\nb,2\n")
     sh.write("p-3.csv", "id,x\n")
     sh.ok("kmeans 'p-*.csv' -k 1 -o l.csv")
     assert sh.cells("l.csv")[1:] == [["a", "0", "3"], ["b", "0", "2"], ["c", "0", "5"]]
-    sh.write("p-4.csv", "id,y\nd,1\n")
-    assert "p-4.csv" in sh.error("kmeans 'p-*.csv' -k 1")
+    for unlike in "id,y\nd,1\n", "id;x\nd;1,500\n":
+        sh.write("p-4.csv", unlike)
+        assert "p-4.csv" in sh.error("kmeans 'p-*.csv' -k 1")
 
 
 @pytest.mark.parametrize("name", ["t.parquet", "t.npy", "t.xlsx"])

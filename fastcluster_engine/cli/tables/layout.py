@@ -158,7 +158,7 @@ class _Head:
         years = values[0] >= 1800 and values[-1] <= 2100
         among_fractions = not "".join(self._over(-1, self.numeric)).replace("-", "").isdecimal()
         enough = len(cells) >= 4 or (among_fractions and (len(cells) == 3 or values == [0, 1]))
-        return len(steps) == 1 and min(steps) > 0 and (years or enough)
+        return bool(len(steps) == 1 and min(steps) > 0 and (years or enough))
 
 
 def _names(cells: list[str]) -> list[str]:

@@ -35,6 +35,9 @@ def open_table(paths: Sequence[str], options: Options, keep_blank: bool = False)
         return Table([(NpyFile if kind == "npy" else ParquetFile)(path) for path in paths])
     files = [TextFile(path, options, options.memory // len(paths), keep_blank) for path in paths]
     table, layout = Table(files), files[0].layout
+    for file in files:
+        if file.layout.separator != layout.separator:  # Its 1,500 may then mean something else.
+            raise ValueError(f"{file.path} and {paths[0]} have different separators.")
     if layout.titles > options.skip_rows:
         log.info("skipped %s above the table in %s.", counted(layout.titles, "line"), paths[0])
     if options.header is None and not layout.named:
