@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import numba
 from numba.core import sigutils
 from numba.core.ccallback import CFunc
-from numba.core.types import unliteral
+from numba.core.types.misc import unliteral
 from numba.extending import overload
 
 _ROOT = Path(__file__).parent
@@ -35,23 +34,33 @@ def _tag(function: Callable[..., Any]) -> None:
     function.__qualname__ = f"{function.__name__}_{digest}"
 
 
+def _cached(compiled: Any) -> Any:
+    try:
+        compiled.enable_caching()
+    except RuntimeError:  # Nowhere is writable, so each process compiles.
+        return compiled
+    # Numba would first import its whole compiler, which takes longer than loading every kernel.
+    compiled._cache.load_overload = partial(_load, compiled._cache)
+    return compiled
+
+
+def _load(store: Any, signature: Any, context: Any) -> Any:
+    with store._guard_against_spurious_io_errors():
+        return store._load_overload(signature, context)
+
+
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls. It releases the GIL, and is cached on disk."""
     _tag(function)
-    compiled = _compile(nogil=True)(function)
-    with suppress(RuntimeError):  # Nowhere is writable, so each process compiles.
-        compiled.enable_caching()
-    return compiled
+    return _cached(_compile(nogil=True)(function))
 
 
 @cache
 def callback(function: Callable[..., Any], signature: Any) -> Any:
-    """Compile a C function, which kernels call by its `address` and so need not be compiled with."""
+    """Compile a C function, which kernels call by its `address` rather than compile in."""
     _tag(function)
     compiled = CFunc(function, sigutils.normalize_signature(signature), {}, dict(_OPTIONS))
-    with suppress(RuntimeError):
-        compiled.enable_caching()
-    compiled.compile()
+    _cached(compiled).compile()
     return compiled
 
 

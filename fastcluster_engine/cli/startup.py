@@ -82,5 +82,3 @@ def _import_engine(module: str) -> None:
     finally:
         stats.withdraw()
     import_module(module)
-    # Numba would do this before it loads its first kernel, when there is nothing to overlap.
-    import_module("numba.core.registry").cpu_target.target_context.refresh()
