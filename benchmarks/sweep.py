@@ -9,6 +9,7 @@ import importlib
 import sys
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -21,6 +22,9 @@ from sklearn.preprocessing import normalize
 import fastcluster_engine as ours
 from benchmarks.timing import timed
 from benchmarks.workloads import gaussians
+
+_ENOUGH = 0.05
+"""Seconds of repeats."""
 
 Jobs = dict[str, Callable[[], Any]]
 """Ours first, then the peers'."""
@@ -158,8 +162,13 @@ def main(words: list[str]) -> None:
     for case in cases():
         if words and not any(word in str(case) for word in words):
             continue
-        seconds = {who: timed(job, enough=0.05).seconds for who, job in jobs(case).items()}
-        mine = seconds.pop("ours")
+        found, seconds = jobs(case), {}
+        mine = timed(found.pop("ours"), _ENOUGH).seconds
+        for who, job in found.items():
+            with suppress(ValueError):  # Some peers fail on some of the data.
+                seconds[who] = timed(job, _ENOUGH).seconds
+        if not seconds:
+            continue
         peer = min(seconds, key=seconds.__getitem__)
         ratio = seconds[peer] / mine
         lines.append(

@@ -57,7 +57,8 @@ class Row:
         ranked = sorted(self.peers.items(), key=lambda peer: peer[1])
         peers = ", ".join(f"{name} {seconds:.3g}" for name, seconds in ranked)
         ratio = f"{self.ratio:.1f}x" + " (miss)" * (self.ratio < self.target)
-        return f"| {self.job} | {self.ours:.3g} | {peers} | {ratio} | {self.target:g}x | {self.check} |"
+        cells = self.job, f"{self.ours:.3g}", peers, ratio, f"{self.target:g}x", self.check
+        return f"| {' | '.join(cells)} |"
 
 
 HEADER = "| job | ours, s | peers, s | ratio | target | result |\n" + "| --- " * 6 + "|"

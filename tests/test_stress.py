@@ -1,7 +1,7 @@
 """Long random comparisons with the reference, on rows that lie against unreadable pages.
 
-Vector loads are unchecked, so a read past either end of the rows must crash to be seen. Scratch arrays
-are covered by running the same comparisons with bounds checks compiled in.
+Vector loads are unchecked, so a read past either end of the rows must crash to be seen. Scratch
+arrays are covered by running the same comparisons with bounds checks compiled in.
 """
 
 import ctypes

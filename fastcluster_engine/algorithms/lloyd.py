@@ -20,7 +20,7 @@ _ROOM = 20
 _SPARE_ROWS = 1024
 """Far rows fetched beyond one for each empty cluster, since some may be copies of others."""
 _ROUNDING = 2.0**-96
-"""A row this near its centre, in squared share of its length, differs only by the mean's rounding."""
+"""Within this squared share of its length, a row differs from a mean only by rounding."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Clustering:
 
 
 class Lloyd:
-    """One run from given centres. Iterate over `iterate`, for as long as you like, then `finish`."""
+    """One run from given centres. Consume `iterate` for as long as you like, then `finish`."""
 
     def __init__(self, blocks: Blocks, start: np.ndarray, scale: FixedPoint) -> None:
         self.iterations = 0

@@ -124,7 +124,7 @@ def _key(rng: np.random.Generator) -> int:
 
 
 def _sample(draw: Draw) -> tuple[np.ndarray, float]:
-    """A draw's rows, and the priority that a row had to pass; zero if all that could be drawn were."""
+    """A draw's rows, and the priority that a row had to pass; zero if none was left out."""
     if len(draw.rows) < draw.size:
         return draw.rows, 0.0
     return draw.rows[:-1], draw.priorities[-1]

@@ -37,7 +37,7 @@ class Extent:
 
     @property
     def variance(self) -> float:
-        """The columns' mean variance, rounded so that it does not depend on how they were summed."""
+        """The columns' mean variance, rounded so as not to depend on the order of summing."""
         fraction, exponent = np.frexp(self.columns.scatter.sum() / self.columns.count)
         return float(np.ldexp(float(np.float32(fraction)), exponent)) / len(self.columns.scatter)
 
@@ -53,18 +53,18 @@ class Extent:
 
 
 def survey(blocks: Blocks) -> Extent:
-    """Read every row once. Raises ValueError, naming a row and column, for a value that cannot do."""
+    """Read every row once. Raises ValueError, naming a row and column, for a bad value."""
     extent = blocks.fold(partial(_survey, unit=blocks.unit), Extent.merge)
     largest = float(extent.columns.largest.max())
     if 0 < largest < SMALLEST:
         raise ValueError(
-            f"The largest value in X is {largest:.3g}, so squared distances would underflow float64. "
-            "Rescale X."
+            f"The largest value in X is {largest:.3g}, so squared distances would underflow "
+            "float64. Rescale X."
         )
     if largest**2 * max(1.0, extent.heaviest) * blocks.shape[0] * blocks.shape[1] > 4e307:
         raise ValueError(
-            f"Sums of squares would overflow float64: X has values up to {largest:.3g}, and weights "
-            f"up to {extent.heaviest:.3g}. Rescale them."
+            f"Sums of squares would overflow float64: X has values up to {largest:.3g}, and "
+            f"weights up to {extent.heaviest:.3g}. Rescale them."
         )
     return extent
 

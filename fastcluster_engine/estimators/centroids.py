@@ -148,7 +148,7 @@ class CentroidEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
         values = np.array(self.cluster_centers_, np.float64, order="C")
         if values.shape[1:] != data.shape[1:] or not len(values):  # Users assign their own.
             raise ValueError(
-                f"cluster_centers_ has the shape {values.shape}, but X has {data.shape[1]} features."
+                f"cluster_centers_ has the shape {values.shape}, but X has {data.shape[1]} columns."
             )
         return blocks, Centres(blocks.kernels.to_device(values))
 

@@ -29,17 +29,17 @@ Step = Callable[[Any, Any, Any, Any], Any]
 
 
 def _opaque(builder: Any, address: Any) -> Any:
-    """Keep an address in a register: LLVM would rather derive it from its neighbour at every step."""
+    """Keep an address in a register: LLVM would derive it from its neighbour at every step."""
     return builder.asm(ir.FunctionType(address.type, [address.type]), "", "=r,0", [address], False)
 
 
 def panel_kernel(step: Step) -> Any:
     """A micro-kernel that folds `step` over columns, on two registers' worth of rows.
 
-    `kernel(tile, points, first, begin, end, starts, at, out, to)` covers the columns `begin:end` and
-    the rows `first:first + PANEL` of `points`. The total for point p starts from `starts[at + p]` in
-    every lane, and is stored at `out[to + p * lanes]`. All four arrays have one type; a tile has
-    LANES lanes if that is 32 bits wide, and half as many if it is 64.
+    `kernel(tile, points, first, begin, end, starts, at, out, to)` covers the columns `begin:end`
+    and the rows `first:first + PANEL` of `points`. The total for point p starts from `starts[at +
+    p]` in every lane, and is stored at `out[to + p * lanes]`. All four arrays have one type; a tile
+    has LANES lanes if that is 32 bits wide, and half as many if it is 64.
     """
 
     def typer(

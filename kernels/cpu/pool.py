@@ -28,7 +28,7 @@ def _machine() -> tuple[int, list[Any]]:
 
 
 def default_threads() -> int:
-    """As many as affinity, cgroups, `OMP_NUM_THREADS` (which joblib sets) and threadpoolctl allow."""
+    """As many as affinity, cgroups, `OMP_NUM_THREADS` (set by joblib) and threadpoolctl allow."""
     cores, runtimes = _machine()
     limits = [cores, max((runtime.num_threads for runtime in runtimes), default=cores)]
     if hasattr(os, "sched_getaffinity"):
@@ -48,7 +48,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def spans(count: int, cost: float, threads: int, multiple: int = 1) -> list[tuple[int, int]]:
-    """Cut `count` items of `cost` cycles each into tasks, which shrink so that threads end together.
+    """Cut `count` items of `cost` cycles each into tasks, shrinking so that threads end together.
 
     Each task but the last has a `multiple` of items.
     """

@@ -143,7 +143,7 @@ def _distances(
     scratch: tuple[np.ndarray, np.ndarray, np.ndarray],
     out: np.ndarray,
 ) -> None:
-    """Set `out[start:stop]` to each row's deciding distance from its point; with no labels, point 0."""
+    """Set `out[start:stop]` to each row's distance from its point; with no labels, point 0."""
     numbers, which, found = scratch
     wide = item(source, WIDTH) >= WORTH_ROUGH_SUMS
     roughly, abreast = roughly and wide, wide and not roughly

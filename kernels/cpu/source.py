@@ -137,9 +137,10 @@ def decide(
 ) -> None:
     """Set `out[i]` to the deciding distance of row `numbers[i]` from `points[labels[i]]`.
 
-    `points` is float64 and `labels` int32. The last pair is repeated up to a multiple of DOUBLES, so
-    `numbers`, `labels` and `out` need that much room. `roughly` adds in any order, which is several
-    times faster on wide rows, and off by at most (d + 2) * 2^-52 of the distance, plus underflow.
+    `points` is float64 and `labels` int32. The last pair is repeated up to a multiple of DOUBLES,
+    so `numbers`, `labels` and `out` need that much room. `roughly` adds in any order, which is
+    several times faster on wide rows, and off by at most (d + 2) * 2^-52 of the distance, plus
+    underflow.
     """
     for i in range(count, -(-count // DOUBLES) * DOUBLES):
         put(numbers, i, item(numbers, i - 1))

@@ -18,10 +18,10 @@ def choose_greedily(
     """Fill as much of `chosen` as the trials allow, lower `nearest` to match, and return how much.
 
     `trials` were drawn by weight times `nearest`, and `pairs` lists the rows that each was then
-    closer to. A trial counts only while its own `nearest` is above its threshold, a uniform share of
-    what that was at the draw: this rejection makes it a draw from the current distances. Of every
-    `per_step` that count, the one that lowers the cost most is chosen. `weights` holds what each row
-    stands for, and its own weight, which is all that a trial gains from itself.
+    closer to. A trial counts only while its own `nearest` is above its threshold, a uniform share
+    of what that was at the draw: this rejection makes it a draw from the current distances. Of
+    every `per_step` that count, the one that lowers the cost most is chosen. `weights` holds what
+    each row stands for, and its own weight, which is all that a trial gains from itself.
     """
     starts, rows, distances = pairs
     standing, own = weights

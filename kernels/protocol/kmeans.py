@@ -130,5 +130,5 @@ class KMeansKernels(RowKernels, Protocol):
     def draw(self, scores: Array, first: int, key: int | None, size: int) -> Draw:
         """The `size` rows of highest priority, where `scores` is float64 and starts at row `first`.
 
-        A row's priority is its score over `draws.uniforms(key, its number)`; with no key, its score.
+        A row's priority is its score over `draws.uniforms(key, its number)`, given a key.
         """

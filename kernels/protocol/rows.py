@@ -15,7 +15,7 @@ Rows: TypeAlias = Any
 
 @dataclass(frozen=True)
 class Columns:
-    """A block held as one-dimensional NumPy arrays, each of its own type: a data frame, uncopied."""
+    """A block as one-dimensional NumPy arrays, each of its own type: a data frame, uncopied."""
 
     arrays: tuple[np.ndarray, ...]
 

@@ -1,8 +1,8 @@
 """Bounds between iterations (Yinyang; with one group, Hamerly), and the rows that survive them.
 
 A row keeps an upper bound on its distance from its centre, and for each group a lower bound on its
-distance from the group's other centres. Centres' drifts loosen them. A group is searched only where its
-bound is no longer above the upper one. Each float32 step is rounded outwards.
+distance from the group's other centres. Centres' drifts loosen them. A group is searched only where
+its bound is no longer above the upper one. Each float32 step is rounded outwards.
 """
 
 import math
@@ -48,7 +48,7 @@ class Bounds(NamedTuple):
 
     labels: np.ndarray
     limits: np.ndarray
-    """(tiles, 1 + groups, LANES) float32: the upper bound, then the lower ones. May have no tiles."""
+    """(tiles, 1 + groups, LANES) float32: upper, then lower bounds. Empty for one pass."""
 
 
 @part

@@ -37,7 +37,7 @@ def save_tile(work: Work, at: int, cache: np.ndarray) -> None:
 
 @inlined
 def fetch_tile(cache: np.ndarray, work: Work, at: int, words: int, out: Any) -> None:
-    """The reverse, four words at a time and into any 32-bit `out`, while the next tile is fetched."""
+    """The reverse, four words at a time into any 32-bit `out`, while prefetching the next tile."""
     size, start = 4 * cache.shape[1], address_of(cache, 0)
     for half in range(0, LANES, FLOATS):
         addresses = load(work.numbers, at + half, FLOATS) * size + start

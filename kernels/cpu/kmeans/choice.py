@@ -66,6 +66,7 @@ def make_plan(rows: DenseRows, centres: np.ndarray, room: int = 0) -> Plan:
     (n, width), k = rows.shape, len(centres)
     words = room // 4 - 2  # Beside the label and the upper bound.
     shorts = words > short_words(width) and _may_pay(Shorts, rows, k, True)
+    screen: type
     if shorts and k <= _FEW_CENTRES:
         screen, cached, words = Floats, False, words - short_words(width)
     elif words > byte_words(width) + 3 and _may_pay(Bytes, rows, k, True):

@@ -1,8 +1,8 @@
 """The 8-bit screen: the bounds of `floats`, from products that are four times cheaper.
 
-With x' and c' the vectors rounded to bytes, |x.c - x'.c'| <= |x - x'||c| + |x'||c - c'|. Each product
-ab is at most (a^2 / t + t b^2) / 2 for any t, which splits it between e(x) and e(c). The two t are set
-where that is tight for a typical row and centre.
+With x' and c' the vectors rounded to bytes, |x.c - x'.c'| <= |x - x'||c| + |x'||c - c'|. Each
+product ab is at most (a^2 / t + t b^2) / 2 for any t, which splits it between e(x) and e(c). The
+two t are set where that is tight for a typical row and centre.
 """
 
 import math
@@ -53,8 +53,8 @@ _OFFSET = 128 if VNNI else 64
 _SEGMENT = WIDEST if VNNI else 32
 """Words summed between two conversions to float."""
 _ROW_NORM, _CENTRE_NORM = 160 - 4.5, 204 - 4.5
-"""Without VNNI each half of a segment is an int16 sum, and 160 * 204 < 2^15 bounds it. Rounding adds
-at most 4 to the norm of its 64 bytes."""
+"""Without VNNI each half of a segment is an int16 sum, and 160 * 204 < 2^15 bounds it. Rounding
+adds at most 4 to the norm of its 64 bytes."""
 _FACT_WORDS = 3
 """Words after a row's bytes: its scale, squared length and squared rounding error."""
 
@@ -97,7 +97,7 @@ def pack_bytes(layout: Layout, floats: Floats, width: int) -> Bytes:
 
 @part
 def _encode(work: Work, peak: float, norm: float, offset: int) -> None:
-    """Round the tile to bytes of at most `peak`, plus `offset`, with each row's facts after them."""
+    """Round the tile to bytes of at most `peak`, plus `offset`, followed by the rows' facts."""
     zero, words = splat(np.float32(0), LANES), len(work.tile) // 4
     largest = longest = square = zero
     for first in range(0, words, _SEGMENT):

@@ -4,7 +4,7 @@ Three things bound the distance from a row to another centre c, and the best is 
 
 - the old bound, less the most that any centre of c's group has drifted;
 - the gap from the row's own centre to that group, less the row's upper bound;
-- the old bound less the most that the own centre's neighbours have drifted, unless c is no neighbour,
+- the old bound less the most that the own centre's neighbours have drifted, unless c is not one,
   and then the gap to the nearest such, less the upper bound.
 """
 
@@ -20,7 +20,7 @@ from fastcluster_engine.kernels.jit import kernel
 # Columns of the table. There is a gap for each group, or none where they would cost too much.
 DRIFT, NEIGHBOURS_DRIFT, STRANGERS_GAP, GAPS = range(4)
 _NEIGHBOURLY = 3.0
-"""A neighbour is within this multiple of the least squared gap: about six of them in 3 dimensions."""
+"""A neighbour is within this multiple of the least squared gap: about six, in 3 dimensions."""
 
 
 def drift_table(plan: Plan, centres: np.ndarray, previous: np.ndarray) -> np.ndarray:

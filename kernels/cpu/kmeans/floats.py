@@ -1,14 +1,18 @@
 """The float32 screen.
 
-A screen scores a centre as |c|^2 / 2 - e(c) - x.c, which is at most e(x) above its true value and at
-most e(x) + 2 e(c) below. So a score more than 2 (e(x) + e(c)) above the best one loses. Adding the
-row's LOW or HIGH, which allow for the error in |x|^2 / 2, gives bounds on half the deciding distance.
+A screen scores a centre as |c|^2 / 2 - e(c) - x.c, which is at most e(x) above its true value and
+at most e(x) + 2 e(c) below. So a score more than 2 (e(x) + e(c)) above the best one loses. Adding
+the row's LOW or HIGH, which allow for the error in |x|^2 / 2, gives bounds on half the deciding
+distance.
 
-With u = 2^-24 and a slack of about (d + 16) u, the d steps of a score err by at most slack * (|c|^2 / 2
-+ |x||c|), and |x||c| <= (t |x|^2 + |c|^2 / t) / 2 for any t, which is set to a typical |c| / |x|.
-Rounding x and c to float32 moves half the squared distance by at most 2u (|x|^2 + |c|^2). FEW covers
-that, the operations that compare scores, and the deciding distance's own rounding. TINY covers
-underflow. Nothing overflows, because vectors beyond WILD are not screened.
+Let u = 2^-24, and the slack be about (d + 16) u. The d steps of a score err by at most
+
+    slack * (|c|^2 / 2 + |x||c|), where |x||c| <= (t |x|^2 + |c|^2 / t) / 2
+
+for any t, which is set to a typical |c| / |x|. Rounding x and c to float32 moves half the squared
+distance by at most 2u (|x|^2 + |c|^2). FEW covers that, the operations that compare scores, and the
+deciding distance's own rounding. TINY covers underflow. Nothing overflows, because vectors beyond
+WILD are not screened.
 """
 
 import math

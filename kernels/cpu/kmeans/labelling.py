@@ -39,16 +39,16 @@ from fastcluster_engine.kernels.protocol.kmeans import Centres, Sums
 _PROBE = 8 * LANES
 """Rows on which the 8-bit screen is tried before it is given more."""
 _REGROUPING, _HOPELESS = 2, 0.98
-"""Starting centres say little of where they will settle. If bounds still spare next to nothing at this
-step, nothing is lost by grouping them afresh."""
+"""Starting centres say little of where they will settle. If bounds still spare next to nothing at
+this step, nothing is lost by grouping them afresh."""
 _LOOSENING = 4
 """Cycles that a row takes when its bounds hold."""
 _PRIVATE_SUMS = 2**20
-"""Bytes of sums up to which each thread adds to a copy as it goes. Larger ones take a second pass."""
+"""Bytes of sums up to which each thread adds to its own copy. Larger ones take a second pass."""
 _NO_SUMS = Sums(np.empty((0, 0, 0), np.int64), FixedPoint(np.empty(0), 0, 0))
 _NO_CACHE, _NO_LIMITS = np.empty((0, 0), np.int32), np.empty((0, 0, 0), np.float32)
 _NO_DRIFTS = np.empty((0, 0), np.float32)
-_PACKERS = {Bytes: pack_bytes, Shorts: pack_shorts}
+_PACKERS: dict[type, Callable[..., Bytes | Shorts]] = {Bytes: pack_bytes, Shorts: pack_shorts}
 
 
 @dataclass(slots=True)

@@ -70,8 +70,8 @@ def make_layout(frame: Frame, centres: np.ndarray, groups: int) -> Layout:
 def _split(points: np.ndarray, members: np.ndarray, groups: int) -> list[np.ndarray]:
     """Halve again and again. Only the last group has a ragged panel.
 
-    The cut is across the principal axis. Where no axis stands out it is by length, since short centres
-    are then near every row and long ones near few.
+    The cut is across the principal axis. Where no axis stands out it is by length, since short
+    centres are then near every row and long ones near few.
     """
     panels = -(-len(members) // PANEL)
     if (groups := min(groups, panels)) == 1:

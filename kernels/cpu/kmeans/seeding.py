@@ -61,7 +61,7 @@ def find_closer(
 def deal(
     found: Found, count: int, ends: np.ndarray, rows: np.ndarray, distances: np.ndarray
 ) -> None:
-    """Move pairs to the ends of their centres' lists, which advance. With no `rows`, only advance."""
+    """Move pairs to the ends of their centres' lists, which advance even with no `rows`."""
     for i in range(count):
         centre = item(found[0], i)
         to = item(ends, centre)

@@ -1,8 +1,9 @@
 """The 16-bit screen: for few centres, where reading the rows is what takes the time.
 
-A vector v becomes whole numbers of length _LENGTH, times a scale. That moves it by at most r|v|, with
-r = 0.51 sqrt(d) / _LENGTH, and so moves x.c by at most (2r + r^2)|x||c|. As in `codes`, this is split
-between e(x) and e(c). A cached row is its words and its scale, from which its length follows.
+A vector v becomes whole numbers of length _LENGTH, times a scale. That moves it by at most r|v|,
+with r = 0.51 sqrt(d) / _LENGTH, and so moves x.c by at most (2r + r^2)|x||c|. As in `codes`, this
+is split between e(x) and e(c). A cached row is its words and its scale, from which its length
+follows.
 """
 
 import math

@@ -42,7 +42,7 @@ class Ledger(NamedTuple):
     weights: np.ndarray
     """Empty for ones."""
     moves: np.ndarray
-    """(3, _CAPACITY) int64: row numbers, the labels that they leave or -1, and those that they take."""
+    """(3, _CAPACITY) int64: row numbers, their old labels and their new ones. -1 is none."""
     batch: np.ndarray
     """(DOUBLES, d + 1), with ones in the last column."""
 
@@ -135,7 +135,7 @@ def find_means(
     start: int,
     stop: int,
 ) -> tuple[float, int]:
-    """Fill `out[start:stop]`, and return its squared shift and how many of its clusters are empty."""
+    """Fill `out[start:stop]`, and return its squared shift and its count of empty clusters."""
     _, depth, width = words.shape
     d, shift, empty, step = width - 1, 0.0, 0, 1 / base
     for c in range(start, stop):
@@ -182,7 +182,7 @@ def move_rows(
     sums: Sums,
     threads: int,
 ) -> None:
-    """Move rows between sums; from none if `before` is empty. Each thread owns some of the clusters."""
+    """Move rows between sums; from none if `before` is empty. A thread owns some clusters."""
     (n, width), k, source = rows.shape, len(sums.words), rows.source
     parts = min(k, threads, len(pool.spans(n, read_cost(width), threads)))
     shares = [(k * part // parts, k * (part + 1) // parts) for part in range(parts)]
