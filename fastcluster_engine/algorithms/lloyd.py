@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from fastcluster_engine.algorithms.assignment import costs, total_cost
+from fastcluster_engine.algorithms.means import means_of
 from fastcluster_engine.blocks.arrays import distinct
 from fastcluster_engine.blocks.protocol import Block, Blocks, PerRow, Summary
 from fastcluster_engine.kernels.fixed_point import FixedPoint
@@ -49,7 +50,7 @@ class Lloyd:
         """Yield each iteration's squared shift of the centres, until that is within `tolerance`."""
         while True:
             sums = self._assign(self.centres)
-            means = self._blocks.kernels.means(sums, self.centres, self._blocks.unit)
+            means = means_of(self._blocks.kernels, sums, self.centres, self._blocks.unit)
             refilled = self._refill(sums, means) if means.empty else None
             means = refilled or means
             self.centres = means.centres
@@ -103,7 +104,7 @@ class Lloyd:
         kernels.add_rows(prepared, kernels.to_device(weights), kernels.to_device(new), lent)
         leaving = kernels.to_device(np.where(new >= 0, -weights, 0.0))
         kernels.add_rows(prepared, leaving, old, lent)
-        return kernels.means(lent, self.centres, blocks.unit)
+        return means_of(kernels, lent, self.centres, blocks.unit)
 
 
 def no_sums(kernels: Kernels, k: int, scale: FixedPoint) -> Sums:

@@ -6,6 +6,7 @@ from typing import NoReturn
 
 import numpy as np
 
+from fastcluster_engine.algorithms.means import pinned
 from fastcluster_engine.blocks.protocol import Block, Blocks
 from fastcluster_engine.kernels.fixed_point import FixedPoint
 from fastcluster_engine.kernels.protocol.kmeans import Centres
@@ -47,9 +48,10 @@ class Extent:
         precision = 24 if plain and blocks.dtype == np.float32 else 53
         largest = np.concatenate((self.columns.largest, (1.0,))) * self.heaviest
         smallest = np.concatenate((self.columns.smallest, (1.0,))) * self.lightest
-        return FixedPoint.spanning(
+        scale = FixedPoint.spanning(
             largest, np.maximum(smallest, 5e-324), precision, blocks.shape[0]
         )
+        return pinned(scale, self.columns)
 
 
 def survey(blocks: Blocks) -> Extent:

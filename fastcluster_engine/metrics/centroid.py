@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastcluster_engine.algorithms.clusters import squared_gaps, sum_rows
+from fastcluster_engine.algorithms.means import means_of
 from fastcluster_engine.algorithms.survey import survey
 from fastcluster_engine.backends import dispatching
 from fastcluster_engine.blocks.protocol import Block, Blocks, PerRow
@@ -70,7 +71,7 @@ class Clusters:
         """Two passes: one sums the rows exactly, and one measures them."""
         kernels, labels = blocks.kernels, blocks.beside(codes)
         sums = labels.summarise(partial(sum_rows, k=k, scale=scale), Sums.merge)
-        means = kernels.means(sums, kernels.xp.zeros((k, blocks.shape[1])), False).centres
+        means = means_of(kernels, sums, kernels.xp.zeros((k, blocks.shape[1])), False).centres
         spread = labels.summarise(partial(Spread.of, centres=Centres(means)), Spread.merge)
         return cls(kernels.to_host(means), spread, kernels)
 
