@@ -10,10 +10,11 @@ import numpy as np
 from fastcluster_engine.algorithms.solver import Solver
 from fastcluster_engine.backends import choose_kernels, dispatching
 from fastcluster_engine.estimators.base import generator
-from fastcluster_engine.estimators.choice import Choice
+from fastcluster_engine.estimators.choice import TITLES, Choice
 from fastcluster_engine.estimators.kmeans import KMeans
 from fastcluster_engine.metrics.criteria import Fits
 from fastcluster_engine.metrics.gap import Gap
+from fastcluster_engine.metrics.separation import count_groups
 
 _CRITERIA = {
     "kmeans": ("calinski_harabasz", "silhouette", "davies_bouldin", "bic", "gap"),
@@ -26,6 +27,11 @@ _OURS_TO_SET = {
 }
 _GAP_SLACK = 0.2
 """The share of the highest gap that Calinski-Harabasz's choice may lack, beyond two errors."""
+_APART, _FAR_APART = 2.2, 3.0
+"""The separation that fewer clusters need to overrule a criterion. One fewer needs the second,
+since a single pair that touches may well be two clusters that overlap."""
+_FEW_ROWS = 8
+"""With fewer rows for each cluster, criteria rise by chance, and separation alone decides."""
 
 
 @dispatching
@@ -53,8 +59,9 @@ def choose_k(
     model : {"kmeans", "gmm"}, default="kmeans"
     criterion : str, default="auto"
         For k-means, "calinski_harabasz", "silhouette", "davies_bouldin", "bic" or "gap"; "auto" is
-        Calinski-Harabasz, unless the gap has a clear peak at another k. For mixtures, "bic" (which
-        "auto" means) or "aic".
+        Calinski-Harabasz, unless the gap has a clear peak at another k, or fewer clusters lie well
+        apart and the rest are only pieces of those. For mixtures, "bic" (which "auto" means) or
+        "aic".
     rng : int, Generator or None
     backend, n_threads, **parameters
         For the estimator, such as `metric`, `trim` or `covariance_type`.
@@ -73,6 +80,7 @@ def choose_k(
     """
     _check_options(model, criterion, parameters)
     wanted, rng = _checked_ks(ks), generator(rng)
+    may_join = model == "kmeans" and criterion == "auto"
     where: dict[str, Any] = {"backend": backend, "n_threads": n_threads}
     if model == "kmeans":
         kmeans = KMeans(wanted[0], **where, **parameters)
@@ -88,7 +96,8 @@ def choose_k(
         table, criterion = mixtures.table, "bic" if criterion == "auto" else criterion
         structure = gap.structure or not mixtures.beaten_by_one(X, fits.blocks, rng)
     best = _best(table, criterion) if structure or fits.ks[0] > 1 else 0
-    k, notes = int(fits.ks[best]), []
+    best, notes = _uncut(fits, best, criterion) if may_join and structure else (best, [])
+    k = int(fits.ks[best])
     if model == "kmeans" and fits.silhouette_rows < fits.blocks.shape[0]:
         notes.append(f"The silhouette is that of a sample of {fits.silhouette_rows:,} rows.")
     if fits.ks[-1] < wanted[-1]:
@@ -120,7 +129,6 @@ def _fits(
 def _kmeans_table(fits: Fits, gap: Gap) -> dict[str, np.ndarray]:
     return {
         "k": fits.ks,
-        "inertia": np.array(fits.inertias),
         **fits.table(),
         "gap": gap.values,
         "gap_error": gap.errors,
@@ -145,6 +153,29 @@ def _trusted(table: dict[str, np.ndarray]) -> str:
         for place, slack in ((_best(table, "calinski_harabasz"), _GAP_SLACK), (-1, 0))
     )
     return "gap" if clear else "calinski_harabasz"
+
+
+def _uncut(fits: Fits, best: int, criterion: str) -> tuple[int, list[str]]:
+    """The place of a smaller k, if the best one only cuts its clusters in pieces; and any note.
+
+    Criteria of inertia gain by cutting a cluster that is larger, wider or longer than the rest.
+    """
+    k, groups = int(fits.ks[best]), count_groups(fits.separations(best))
+    if groups == k:
+        return best, []
+    tiny = fits.summary.shape[0] < _FEW_ROWS * k
+    fewer = (fits.ks > 1) & (fits.ks < k if tiny else fits.ks == groups)
+    for place in np.flatnonzero(fewer)[::-1].tolist():
+        if fits.separations(place).min() > (_FAR_APART if fits.ks[place] == k - 1 else _APART):
+            return place, [
+                f"{fits.ks[place]} clusters lie well apart. The best k by {TITLES[criterion]} "
+                f"alone, {k}, only cuts some of them in pieces."
+            ]
+    pieces = (
+        "Most of these clusters touch, so they may be pieces of a few long or skewed ones, which "
+        "a Gaussian mixture would suit better."
+    )
+    return best, [pieces] * (2 * groups <= k and k > 2)
 
 
 def _check_options(model: str, criterion: str, parameters: dict[str, Any]) -> None:

@@ -1,7 +1,7 @@
 """Every criterion for the number of clusters, on refined k-means fits over a range of k."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
@@ -18,13 +18,14 @@ from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.kmeans import Centres
 from fastcluster_engine.metrics.centroid import Clusters
 from fastcluster_engine.metrics.gap import Gap, Reference
+from fastcluster_engine.metrics.separation import separations
 from fastcluster_engine.metrics.silhouette import silhouettes
 
 _SILHOUETTE_WORK, _SILHOUETTE_ROWS = 2**31, (2000, 8000)
 """The multiply-adds for each k, which set the rows of a silhouette within these bounds."""
 _WIDEST = 1024
 """Wider rows are folded to this many columns to find their principal variances."""
-_ROUNDING = 1e-24
+_ROUNDING = 2.0**-102
 """An inertia below this share of the centres' own squares comes of rounding their means."""
 
 
@@ -33,9 +34,12 @@ class Fits:
     """A fit for each k, as far as there are different rows for it."""
 
     blocks: Blocks
+    summary: Blocks
+    """Rows in memory that stand for all."""
     starts: list[np.ndarray]
     """The centres from which Lloyd's algorithm gives each fit."""
-    inertias: list[float]
+    results: list[Clustering]
+    """Without their labels."""
     clusters: list[Clusters]
     silhouettes: list[float]
     silhouette_rows: int
@@ -52,20 +56,20 @@ class Fits:
         rough = solver if rows is blocks else Solver.of(rows, tol, solver.max_iter, solver.trim)
         size = int(np.clip(math.sqrt(_SILHOUETTE_WORK / d), *_SILHOUETTE_ROWS))
         sample = Sample.of(blocks, size, rng).blocks
-        starts, inertias, clusters, scores = [], [], [], []
+        starts, results, clusters, scores = [], [], [], []
         for start, _ in sweep(rough, ks, rng, refine=True):
             result = solver.converge(start).finish()
             if not result.weights.all():
                 break
             starts.append(start)
-            inertias.append(result.inertia / (1 + blocks.unit))
+            results.append(replace(result, labels=None))
             clusters.append(Clusters.of(blocks, result.labels, len(start), solver.scale))
             scores.append(_silhouette(sample, result) if quadratic else math.nan)
-            last = result
         if not starts:
             raise ValueError(f"X has fewer than {ks[0]} different rows, which is the least of ks.")
-        variances = _principal_variances(rows, last, rng)
-        return cls(blocks, starts, inertias, clusters, scores, sample.shape[0], variances)
+        rows = rows.subset(np.arange(rows.shape[0]))
+        variances = _principal_variances(rows, results[-1], rng)
+        return cls(blocks, rows, starts, results, clusters, scores, sample.shape[0], variances)
 
     @property
     def ks(self) -> np.ndarray:
@@ -80,9 +84,17 @@ class Fits:
         shares = [0 if _exact(c) else c.within / (c.within + c.between) for c in self.clusters]
         return Gap.of(self.ks, np.array(shares, float), reference, rng)
 
+    def separations(self, place: int) -> np.ndarray:
+        """Those of every two clusters of the fit at this place."""
+        result = self.results[place]
+        return separations(
+            self.summary, _labels(self.summary, result), result.centres.astype(float)
+        )
+
     def table(self) -> dict[str, np.ndarray]:
         several = self.ks > 1
         return {
+            "inertia": np.array([fit.inertia for fit in self.results]) / (1 + self.blocks.unit),
             "calinski_harabasz": np.array([_calinski_harabasz(c) for c in self.clusters]),
             "silhouette": np.array(self.silhouettes),
             "davies_bouldin": np.where(several, [c.davies_bouldin for c in self.clusters], np.nan),
@@ -91,8 +103,9 @@ class Fits:
 
 
 def _exact(clusters: Clusters) -> bool:
-    """Whether every row is on its centre."""
-    squares = np.einsum("i,ij,ij->", clusters.spread.weights, clusters.centres, clusters.centres)
+    """Whether every row is on its centre. A constant column, however large, has no say."""
+    centres = clusters.centres * (clusters.centres != clusters.centres[0]).any(axis=0)
+    squares = np.einsum("i,ij,ij->", clusters.spread.weights, centres, centres)
     return bool(clusters.within <= _ROUNDING * squares)
 
 
@@ -135,13 +148,13 @@ def _silhouette(sample: Blocks, result: Clustering) -> float:
 @serial_blas()
 def _principal_variances(rows: Blocks, result: Clustering, rng: np.random.Generator) -> np.ndarray:
     """Those of the rows that `result` does not trim, from the largest down, in proportion."""
-    d, rows = rows.shape[1], rows.subset(np.arange(rows.shape[0]))
+    d = rows.shape[1]
     kept = np.flatnonzero(_labels(rows, result) >= 0)
     values, weights = rows.fetch(kept)
     if d > _WIDEST:  # Columns summed with random signs keep the large variances, and the total.
         entries = rng.choice([-1.0, 1.0], d), (np.arange(d), rng.permutation(d) % _WIDEST)
         values = values @ sparse.csr_array(entries)
-    values = dense(values)
+    values = dense(values) - dense(values[:1])  # A far origin would spoil the mean.
     values = (values - np.average(values, axis=0, weights=weights)) * np.sqrt(weights)[:, None]
     gram = values.T @ values if values.shape[1] <= len(values) else values @ values.T
     return np.maximum(np.linalg.eigvalsh(gram)[::-1], 0)

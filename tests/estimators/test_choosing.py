@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -31,6 +33,42 @@ def shapeless(kind, n, d):
 def test_it_finds_the_true_k(k, d):
     choice = choose_k(blobs(k, d=d), range(1, k + 6), rng=0)
     assert (choice.k, choice.model.n_clusters, choice.notes) == (k, k, ())
+
+
+@pytest.mark.parametrize(
+    ("sizes", "spreads"),
+    [
+        ([1500, 150, 30, 15], [1, 1, 1, 1]),
+        ([200, 200, 200], [1, 4, 0.3]),
+        ([150] * 4, [[4, 1]] * 4),
+    ],
+    ids=["unbalanced", "of unlike spread", "long"],
+)
+def test_clusters_that_lie_well_apart_are_not_cut_in_pieces(sizes, spreads):
+    rng, corners = np.random.default_rng(0), [[0, 0], [0, 30], [30, 0], [30, 30]]
+    X = np.vstack(
+        [rng.normal(*given, (n, 2)) for n, *given in zip(sizes, corners, spreads, strict=False)]
+    )
+    choice = choose_k(X, range(1, 9), rng=0)
+    assert choice.table["calinski_harabasz"][1:].argmax() + 2 > len(sizes) == choice.k
+    assert "well apart" in choice.notes[0]
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_handful_of_rows_is_not_cut_into_pairs(seed):
+    assert choose_k(blobs(3, 18, seed=seed), rng=0).k == 3
+
+
+def test_long_clusters_that_k_means_cannot_follow_are_noted():
+    X = np.random.default_rng(0).normal(size=(800, 2)) * [6, 1] + np.c_[:800] % 2 * [0, 8]
+    with warnings.catch_warnings(action="ignore"):
+        assert "Most of these clusters touch" in choose_k(X, range(1, 13), rng=0).notes[0]
+
+
+@pytest.mark.parametrize("k", [1, 3])
+def test_a_far_origin_or_a_large_constant_column_changes_nothing(k):
+    for X in blobs(k) + 1e13, np.c_[blobs(k), np.full(600, 1.7e18 + 123456789)]:
+        assert choose_k(X, FEW, rng=0).k == k
 
 
 def test_iris_has_three_clusters():
