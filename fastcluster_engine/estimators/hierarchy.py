@@ -10,7 +10,7 @@ from sklearn.base import ClusterMixin
 from sklearn.utils._param_validation import Interval
 
 from fastcluster_engine.algorithms.embedding import METRICS, Embedding, embed, standardised
-from fastcluster_engine.algorithms.hierarchy import matrices
+from fastcluster_engine.algorithms.hierarchy import foreign, matrices
 from fastcluster_engine.algorithms.survey import LARGEST, refuse
 from fastcluster_engine.blocks.outputs import on_host
 from fastcluster_engine.blocks.protocol import Block, PerRow
@@ -125,19 +125,11 @@ def _nearest_on_kernels(
 
 
 def _nearest_by_matrix(_: Kernels, rows: np.ndarray, known: np.ndarray, metric: Any) -> np.ndarray:
-    from scipy.spatial.distance import cdist
-
     if metric == "precomputed":
         return rows.argmin(axis=1)
     if callable(metric):
         return np.argmin(metric(rows, known), axis=1)
-    # Left to itself, SciPy would fit these two metrics to the new rows as well.
-    fitted = {}
-    if metric == "seuclidean":
-        fitted["V"] = known.var(axis=0, ddof=1, dtype=np.float64)
-    elif metric == "mahalanobis":
-        fitted["VI"] = np.linalg.inv(np.atleast_2d(np.cov(known.T)))
-    distances = cdist(rows, known, metric, **fitted)
+    distances = foreign.fitted_metric(known, metric)(rows, known)
     if np.isnan(distances).any():
         raise ValueError(f"The {metric} distance of a row of X is NaN.")
     return distances.argmin(axis=1)

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.utils import check_scalar
 
 from fastcluster_engine.algorithms.embedding import METRICS, Embedding, checked_rows, embed
-from fastcluster_engine.algorithms.hierarchy import agglomerative, divisive, matrices
+from fastcluster_engine.algorithms.hierarchy import agglomerative, divisive, foreign, matrices
 from fastcluster_engine.algorithms.hierarchy.tree import linkage_matrix
 from fastcluster_engine.backends import choose_kernels, dispatching
 from fastcluster_engine.blocks.arrays import as_block
@@ -69,6 +69,8 @@ def linkage(
     """
     if method not in (known := METHODS + divisive.METHODS):
         raise ValueError(f"method must be one of {', '.join(map(repr, known))}, not {method!r}.")
+    if not (isinstance(metric, str) or callable(metric)):
+        raise TypeError(f"metric must be a name or a function of two rows, not {metric!r}.")
     if n_threads is not None:
         check_scalar(n_threads, "n_threads", Integral, min_val=1)
     if isinstance(X, list | tuple):
@@ -115,11 +117,8 @@ def measured(kernels: Kernels, data: Input, method: str, metric: Any) -> Embeddi
         )
     if metric in METRICS:
         return embed(kernels, block, metric)
-
-    from scipy.spatial.distance import pdist
-
     matrices.require_room(n, method, 1.5 * n * n)
-    return matrices.from_given(pdist(checked_rows(kernels, block), metric), method)
+    return matrices.from_given(foreign.condensed(checked_rows(kernels, block), metric), method)
 
 
 def splitter(kernels: Kernels, source: Embedding | np.ndarray, method: str) -> divisive.Splitter:
