@@ -20,6 +20,7 @@ from fastcluster_engine.algorithms.lloyd import Clustering
 from fastcluster_engine.algorithms.solver import Solver
 from fastcluster_engine.blocks.protocol import Block
 from fastcluster_engine.kernels.fixed_point import FixedPoint
+from fastcluster_engine.kernels.host.leaves import tally
 from fastcluster_engine.kernels.protocol.kmeans import Sums
 from fastcluster_engine.kernels.protocol.rows import Array
 
@@ -40,7 +41,7 @@ class Bisection:
         mean = kernels.means(sums, kernels.to_device(blocks.take(np.zeros(1, int))[0]), blocks.unit)
         self._tree = Tree(self._rounded(kernels.to_host(mean.centres)), np.empty(0, int))
         self._weights = solver.scale.decode(kernels.to_host(sums.words[:, :, -1:]))[0]
-        self._errors = self._states.fold(partial(_start, tree=self._tree), operator.add, None)
+        self._errors = self._measure()[0]
         self._words = {0: sums.words[0]}
         self._scores, self._whole = [math.inf], np.zeros(1, bool)
 
@@ -61,12 +62,13 @@ class Bisection:
                 gains = run.gains(centres)
                 best = np.where((gains > most).repeat(2)[:, None], centres, best)
                 most = np.maximum(gains, most)
-            self._tree, (errors, scores) = run.finish(self._rounded(best), self._by_size)
+            self._tree = run.finish(self._rounded(best))
+            errors, sizes = self._measure()[:, len(tree.centres) :]
             self._words.update(enumerate(run.sums().words, len(tree.centres)))
             self._whole[leaves] = ~run.weights().all(axis=1)
             self._whole = np.concatenate((self._whole, np.zeros(len(errors), bool)))
             self._weights = np.concatenate((self._weights, run.weights().ravel()))
-            self._scores += (scores if self._by_size else coarse(scores)).tolist()
+            self._scores += (sizes if self._by_size else coarse(errors)).tolist()
             self._errors = np.concatenate((self._errors, errors))
             yield float(((best - tree.centres[leaves.repeat(2)]) ** 2).sum())
 
@@ -116,6 +118,10 @@ class Bisection:
                 leaves.append(node)
         return _Replay(np.array(sorted(used), int), np.array(leaves), np.array(wanted, int))
 
+    def _measure(self) -> np.ndarray:
+        """Each node's inertia and number of rows, which only leaves have."""
+        return self._states.fold(partial(_measure, tree=self._tree), operator.add, None).T
+
     def _rounded(self, centres: np.ndarray) -> np.ndarray:
         return centres.astype(self._solver.blocks.dtype).astype(np.float64)
 
@@ -133,16 +139,18 @@ def _sum_all(block: Block, scale: FixedPoint) -> Sums:
     """In runs of rows, since threads share out the sums and not the rows."""
     xp, n = block.kernels.xp, block.rows.shape[0]
     runs = min(_RUNS, n // block.rows.shape[1] + 1)
-    labels = xp.arange(n, dtype=np.int64) // -(-n // runs)
-    words = sum_rows(block, labels.astype(np.int32), runs, scale).words
+    labels = xp.arange(runs, dtype=np.int32).repeat(-(-n // runs))[:n]
+    words = sum_rows(block, labels, runs, scale).words
     return Sums(words.sum(axis=0, keepdims=True), scale)
 
 
-def _start(block: Block, _: None, total: np.ndarray | None, tree: Tree) -> tuple[Place, np.ndarray]:
-    place = measured(tree, block, None)
-    costs = place.squares if block.weights is None else place.squares * block.weights
-    return place, np.array([float(costs.sum())]) + (0 if total is None else total)
+def _measure(
+    block: Block, kept: Place | None, total: np.ndarray | None, tree: Tree
+) -> tuple[Place, np.ndarray]:
+    nodes, squares, weights = measured(tree, block, kept)
+    tally(nodes, squares, weights, found := np.zeros((len(tree.centres), 2)))
+    return Place(len(tree.centres), nodes, squares), found if total is None else total + found
 
 
 def _labels(block: Block, kept: Place | None, tree: Tree, labels: np.ndarray) -> Array:
-    return block.kernels.to_device(labels).take(place_in(tree, block, kept).nodes)
+    return place_in(tree, block, kept).look_up(labels, block)

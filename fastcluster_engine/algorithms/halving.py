@@ -1,8 +1,6 @@
 """Lloyd's algorithm for two centres in each of many leaves of a tree, all in the same passes."""
 
-import operator
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -10,6 +8,7 @@ from fastcluster_engine.algorithms.clusters import coarse
 from fastcluster_engine.algorithms.lloyd import no_sums
 from fastcluster_engine.blocks.protocol import Block, Blocks, States
 from fastcluster_engine.kernels.fixed_point import FixedPoint
+from fastcluster_engine.kernels.host.leaves import go_down, relabel
 from fastcluster_engine.kernels.protocol.kmeans import Centres, LloydState, Sums
 from fastcluster_engine.kernels.protocol.rows import Array
 
@@ -47,30 +46,36 @@ class Place:
     """A block's state: its rows' places in a tree of `size` nodes, and in the splits under way."""
 
     size: int
-    nodes: Array
-    squares: Array = None
+    nodes: np.ndarray
+    squares: np.ndarray | None = None
     """Each row's squared distance from its leaf's centre, until the next splits begin."""
     number: int = -1
     """That of the step that left `groups` and `halves`."""
     groups: Array | None = None
     halves: LloydState | None = None
 
+    def look_up(self, table: np.ndarray, block: Block) -> Array:
+        """Each row's int32 entry in a table of the nodes."""
+        relabel(table, self.nodes, entries := np.empty_like(self.nodes))
+        return block.kernels.to_device(entries)
+
 
 def place_in(tree: Tree, block: Block, kept: Place | None) -> Place:
     """The block's state, rebuilt if it was lost or is of another tree."""
     if kept is not None and kept.size == len(tree.centres):
         return kept
-    return Place(len(tree.centres), tree.descend(block))
+    return Place(len(tree.centres), block.kernels.to_host(tree.descend(block)))
 
 
-def measured(tree: Tree, block: Block, kept: Place | None) -> Place:
-    """`place_in`, with the squared distances."""
-    place = place_in(tree, block, kept)
-    if place.squares is not None:
-        return place
-    centres = Centres(block.kernels.to_device(tree.centres))
-    squares = block.kernels.rounded_distances(block.rows, centres, place.nodes)
-    return Place(place.size, place.nodes, squares)
+def measured(tree: Tree, block: Block, kept: Place | None) -> tuple[np.ndarray, ...]:
+    """Each row's node, its squared distance from that, and its weight if any, on the host."""
+    kernels, place = block.kernels, place_in(tree, block, kept)
+    squares = place.squares
+    if squares is None:
+        centres, nodes = Centres(kernels.to_device(tree.centres)), kernels.to_device(place.nodes)
+        squares = kernels.to_host(kernels.rounded_distances(block.rows, centres, nodes))
+    weights = np.empty(0) if block.weights is None else kernels.to_host(block.weights)
+    return place.nodes, squares, weights
 
 
 class Halving:
@@ -130,12 +135,11 @@ class Halving:
         shares = weights[:, 0] / np.maximum(weights.sum(axis=1), 5e-324)
         return coarse(shares * weights[:, 1] * np.einsum("ij,ij->i", gaps, gaps))
 
-    def finish(self, centres: np.ndarray, by_size: bool) -> tuple[Tree, np.ndarray]:
-        """Split by these centres. Returns the new tree, and each new node's inertia and score."""
+    def finish(self, centres: np.ndarray) -> Tree:
+        """Split the leaves by these centres, and return the new tree."""
         self._assign(centres)
-        grown = self._step.tree.split(self._leaves, centres)
-        step = partial(self._step.grow, grown=grown, by_size=by_size)
-        return grown, self._states.fold(step, operator.add, None)[[0, -1]]
+        self._states.fold(self._step.grow, max, None)
+        return self._step.tree.split(self._leaves, centres)
 
     def _assign(self, centres: np.ndarray) -> None:
         last = self._step
@@ -160,35 +164,19 @@ class _Step:
         halves = block.kernels.halve(*given)
         return Place(place.size, place.nodes, None, self.number, place.groups, halves), sums
 
-    def grow(
-        self,
-        block: Block,
-        kept: Place | None,
-        totals: np.ndarray | None,
-        grown: Tree,
-        by_size: bool,
-    ) -> tuple[Place, np.ndarray]:
-        kernels, place = block.kernels, self._after(block, kept, self.number, self.centres.values)
+    def grow(self, block: Block, kept: Place | None, _: int | None) -> tuple[Place, int]:
+        place = self._after(block, kept, self.number, self.centres.values)
         assert place.halves is not None
-        labels = place.halves.labels
-        nodes = kernels.xp.where(labels < 0, place.nodes, labels + place.size)
-        place = measured(grown, block, Place(len(grown.centres), nodes))
-        costs = place.squares if block.weights is None else place.squares * block.weights
-        places, count = nodes.astype(np.intp), len(grown.centres)
-        counted = [
-            kernels.xp.bincount(places, values, count) for values in [costs] + [None] * by_size
-        ]
-        found = np.stack([kernels.to_host(values) for values in counted])[
-            :, len(self.tree.centres) :
-        ]
-        return place, found if totals is None else totals + found
+        nodes = block.kernels.to_host(place.halves.labels).copy()
+        go_down(place.nodes, place.size, nodes)
+        return Place(place.size + len(self.centres.values), nodes), 0
 
     def _after(self, block: Block, kept: Place | None, number: int, points: Array | None) -> Place:
         """The state that step `number` left, whose centres were `points`. Step 0 has none."""
         place = place_in(self.tree, block, kept)
         if place.number == number:
             return place
-        groups, halves = block.kernels.to_device(self.groups).take(place.nodes), None
+        groups, halves = place.look_up(self.groups, block), None
         if points is not None:  # Lost, though its rows are in the sums.
             halves = block.kernels.halve(block.rows, None, groups, Centres(points), None, None)
         return Place(place.size, place.nodes, None, number, groups, halves)

@@ -1,9 +1,10 @@
 """Two starting centres for each of many leaves: the better of two starts on a sample of its rows.
 
-One priority sample serves all of the leaves. Each has an equal share of it, half drawn by weight
+One Poisson sample serves all of the leaves. Each has an equal share of it, half drawn by weight
 and half by cost, so that a leaf of many copies of one row still shows its other rows.
 """
 
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -13,10 +14,11 @@ import numpy as np
 
 from fastcluster_engine.algorithms.clusters import coarse, sum_rows
 from fastcluster_engine.algorithms.halving import Halving, Place, Tree, measured
-from fastcluster_engine.algorithms.sampling import host_weights, only_block
+from fastcluster_engine.algorithms.sampling import only_block
 from fastcluster_engine.algorithms.survey import survey
 from fastcluster_engine.blocks.protocol import Block, Blocks, States
-from fastcluster_engine.kernels.protocol.kmeans import Centres, Draw, Sums
+from fastcluster_engine.kernels.host.leaves import sample
+from fastcluster_engine.kernels.protocol.kmeans import Centres, Sums
 
 Seeding: TypeAlias = str | Callable[[Any], np.ndarray]
 """Either "random" or "k-means++", or a function from some of a leaf's rows to its two centres."""
@@ -25,25 +27,8 @@ Seeding: TypeAlias = str | Callable[[Any], np.ndarray]
 _SAMPLE, _SHARE, _FEWEST = 4096, 40, 32
 """A round draws so many rows, or one in so many if that is fewer, but at least so many a leaf."""
 _TRIALS, _ITERATIONS = 2, 6
-
-
-@dataclass(frozen=True)
-class _Drawn:
-    """A draw, with the group of each row and its score over its weight."""
-
-    draw: Draw
-    groups: np.ndarray
-    factors: np.ndarray
-
-    def merge(self, other: "_Drawn") -> "_Drawn":
-        draw, rows = self.draw.merge(other.draw), np.append(self.draw.rows, other.draw.rows)
-        order = np.argsort(rows)
-        kept = order[rows.searchsorted(draw.rows, sorter=order)]
-        groups, factors = (
-            np.append(self.groups, other.groups),
-            np.append(self.factors, other.factors),
-        )
-        return _Drawn(draw, groups[kept], factors[kept])
+_UNLUCKY = 256
+"""No draw has so many rows beyond twice those expected."""
 
 
 @dataclass(frozen=True)
@@ -69,17 +54,13 @@ class LeafSample:
         """`totals` holds each node's weight and inertia."""
         rows = int(blocks.shape[0] * coarse(totals[0][leaves].sum() / totals[0][0]))
         size = max(min(_SAMPLE, rows // _SHARE), _FEWEST * len(leaves))
-        shares = np.full((2, len(tree.centres)), np.inf)
-        shares[:, leaves] = coarse(np.stack(totals)[:, leaves])
-        key, groups = int(rng.integers(2**63)), tree.places(leaves)
-        step = partial(_draw, tree=tree, groups=groups, totals=shares, key=key, size=size + 1)
-        drawn = states.summarise(step, _Drawn.merge)
-        numbers, found, factors = drawn.draw.rows[:size], drawn.groups[:size], drawn.factors[:size]
-        cut = drawn.draw.priorities[-1] if len(drawn.draw.rows) > size else 0.0
-        subset = blocks.subset(numbers)
-        own = host_weights(subset)
-        weights = np.tile(coarse(np.maximum(1.0 if own is None else own, cut / factors)), _TRIALS)
-        copies = subset.subset(np.tile(np.arange(len(numbers)), _TRIALS), weights)
+        units = np.full((len(tree.centres), 2), np.inf)
+        units[leaves] = coarse(np.stack(totals, axis=1)[leaves]) * (2 * len(leaves) / size)
+        step = partial(_draw, tree=tree, units=units, key=int(rng.integers(2**63)), size=size)
+        drawn = zip(*states.summarise(step, operator.add), strict=True)
+        numbers, nodes, weights = map(np.concatenate, drawn)
+        found, weights = tree.places(leaves)[nodes], np.tile(coarse(weights), _TRIALS)
+        copies = blocks.subset(np.tile(numbers, _TRIALS), weights)
         groups = (found + len(leaves) * np.arange(_TRIALS)[:, None]).astype(np.int32).ravel()
         scale, labels = survey(copies).fixed_point(copies), blocks.kernels.to_device(groups)
         sums = sum_rows(only_block(copies), labels, _TRIALS * len(leaves), scale)
@@ -98,7 +79,7 @@ class LeafSample:
             for leaf in range(self.leaves):
                 centres[leaf] = seeding(blocks.fetch(np.flatnonzero(self.groups == leaf))[0])
         states, rootless = blocks.states(), Tree(first, np.empty(0, int))
-        states.fold(lambda *_: (Place(count, groups), 0), max, None)
+        states.fold(lambda *_: (Place(count, self.groups), 0), max, None)
         run = Halving(blocks, states, self.totals, rootless, np.arange(count))
         centres = run.converge(centres.reshape(2 * count, -1), 0.0, _ITERATIONS)
         gains = run.gains(centres).reshape(_TRIALS, -1)
@@ -121,20 +102,12 @@ class LeafSample:
 
 
 def _draw(
-    block: Block,
-    kept: Place | None,
-    tree: Tree,
-    groups: np.ndarray,
-    totals: np.ndarray,
-    key: int,
-    size: int,
-) -> _Drawn:
-    kernels, place = block.kernels, measured(tree, block, kept)
-    weights, errors = kernels.to_device(totals)
-    nodes = place.nodes.astype(np.intp)
-    factors = place.squares / errors.take(nodes)
-    factors += (1 / weights).take(nodes)
-    scores = factors if block.weights is None else factors * block.weights
-    draw = kernels.draw(scores, block.first, key, size)
-    rows = kernels.to_device(draw.rows - block.first)
-    return _Drawn(draw, groups[kernels.to_host(nodes[rows])], kernels.to_host(factors[rows]))
+    block: Block, kept: Place | None, tree: Tree, units: np.ndarray, key: int, size: int
+) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """The numbers of the rows drawn, their nodes, and the weights that they stand for."""
+    nodes, squares, weights = measured(tree, block, kept)
+    rows = np.empty(2 * size + _UNLUCKY, np.int64)
+    rows = rows[: sample(nodes, squares, weights, units, key, block.first, rows)]
+    own, nodes = weights[rows] if len(weights) else 1.0, nodes[rows]
+    chances = 1 / units[nodes, 0] + squares[rows] / units[nodes, 1]
+    return [(rows + block.first, nodes, np.maximum(own, 1 / chances))]

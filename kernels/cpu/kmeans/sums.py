@@ -21,9 +21,9 @@ from fastcluster_engine.kernels.cpu.target import DOUBLES, LANES
 from fastcluster_engine.kernels.jit import inlined, kernel, part
 from fastcluster_engine.kernels.protocol.kmeans import Sums
 
-_ROUNDER = 1.5 * 2.0**52
+ROUNDER = 1.5 * 2.0**52
 """Adding it rounds to an integer, which then stands in the low bits."""
-_ROUNDER_BITS = int(np.float64(_ROUNDER).view(np.int64))
+ROUNDER_BITS = int(np.float64(ROUNDER).view(np.int64))
 BATCH = LANES
 """Moves that wait before they are carried out."""
 _CAPACITY = BATCH + 2 * LANES + QUEUED + DOUBLES
@@ -49,13 +49,13 @@ class Ledger(NamedTuple):
 
 @inlined
 def _add_digit(ledger: Ledger, rest: Any, old: int, new: int, at: int) -> Any:
-    rounded = rest + _ROUNDER
-    digits = reinterpret(rounded, np.int64) - _ROUNDER_BITS
+    rounded = rest + ROUNDER
+    digits = reinterpret(rounded, np.int64) - ROUNDER_BITS
     if old >= 0:
         accumulate(ledger.words, old + at, 0 - digits)
     if new >= 0:
         accumulate(ledger.words, new + at, digits)
-    return (rest - (rounded - _ROUNDER)) * ledger.base
+    return (rest - (rounded - ROUNDER)) * ledger.base
 
 
 @inlined
