@@ -17,7 +17,7 @@ from numpy.testing import assert_array_equal
 from sklearn.model_selection import GridSearchCV
 from threadpoolctl import threadpool_info
 
-from fastcluster_engine import KMeans
+from fastcluster_engine import BisectingKMeans, KMeans, MiniBatchKMeans
 from fastcluster_engine.kernels.cpu.kmeans import labelling
 
 X = np.random.default_rng(0).standard_normal((40_000, 6))
@@ -131,6 +131,24 @@ def test_a_fit_adds_at_most_half_of_x_and_32_bytes_a_row(n, d, k, form, metric):
     )
     data, blocks = form(x), 2 * 2**21
     assert peak_bytes(lambda: model.fit(data)) <= x.nbytes / 2 + 32 * n + blocks
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        BisectingKMeans(20, max_iter=4),
+        BisectingKMeans(6, max_iter=4, n_init=2, metric="cosine"),
+        MiniBatchKMeans(20),
+        KMeans(10, max_iter=3, refine=True),
+        KMeans(10, max_iter=3, refine=True, n_init=2),
+        KMeans(10, max_iter=3, refine=True, metric="cosine"),
+    ],
+    ids=str,
+)
+def test_the_variants_take_no_more_on_narrow_rows(model):
+    x = np.random.default_rng(0).random((1_000_000, 2), np.float32)
+    model.set_params(random_state=0, backend="cpu", n_threads=2)
+    assert peak_bytes(lambda: model.fit(x)) <= x.nbytes / 2 + 32 * len(x) + 2**20
 
 
 @pytest.mark.long

@@ -4,12 +4,11 @@ A leaf's split does not depend on the others. So each round splits many leaves i
 over the rows, and the order of the textbook is then replayed to see which of the splits it wanted.
 """
 
-import heapq
 import math
 import operator
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
+from heapq import heappop, heappush, heapreplace
 
 import numpy as np
 
@@ -47,76 +46,71 @@ class Bisection:
 
     def rounds(self, seeding: Seeding, restarts: int, rng: np.random.Generator) -> Iterator[float]:
         """Split leaves until there are k or none can be. Yields each round's squared shift."""
-        while len(leaves := self._replay().wanted):
-            solver, tree = self._solver, self._tree
-            sample = LeafSample.of(
-                solver.blocks, self._states, tree, leaves, (self._weights, self._errors), rng
-            )
-            words = solver.blocks.kernels.xp.stack([self._words.pop(leaf) for leaf in leaves])
-            run = Halving(solver.blocks, self._states, Sums(words, solver.scale), tree, leaves)
+        while len(leaves := self._replay()[1]):
+            solver, blocks, tree = self._solver, self._solver.blocks, self._tree
+            totals = self._weights, self._errors
+            sample = LeafSample.of(blocks, self._states, tree, leaves, totals, seeding, rng)
+            words = map(self._words.pop, leaves.tolist())
+            run = Halving(blocks, self._states, tree, leaves, words, solver.scale)
             best, most = tree.centres[leaves.repeat(2)], np.full(len(leaves), -1.0)
             for _ in range(restarts):
-                centres = run.converge(
-                    sample.starts(seeding, rng), solver.tolerance, solver.max_iter
-                )
+                starts = sample.starts(seeding, rng)
+                centres = run.converge(starts, solver.tolerance, solver.max_iter)
                 gains = run.gains(centres)
                 best = np.where((gains > most).repeat(2)[:, None], centres, best)
                 most = np.maximum(gains, most)
             self._tree = run.finish(self._rounded(best))
             errors, sizes = self._measure()[:, len(tree.centres) :]
-            self._words.update(enumerate(run.sums().words, len(tree.centres)))
-            self._whole[leaves] = ~run.weights().all(axis=1)
+            self._words.update(enumerate(run.sums.words, len(tree.centres)))
+            weights = run.weights()
+            self._whole[leaves] = ~weights.all(axis=1)
             self._whole = np.concatenate((self._whole, np.zeros(len(errors), bool)))
-            self._weights = np.concatenate((self._weights, run.weights().ravel()))
+            self._weights = np.concatenate((self._weights, weights.ravel()))
             self._scores += (sizes if self._by_size else coarse(errors)).tolist()
             self._errors = np.concatenate((self._errors, errors))
             yield float(((best - tree.centres[leaves.repeat(2)]) ** 2).sum())
 
     def leaves(self) -> tuple[np.ndarray, float]:
         """The centres of the clusters so far, and their inertia."""
-        leaves = self._replay().leaves
+        leaves = self._tree.leaves(self._replay()[0])
         return self._tree.centres[leaves], float(self._errors[leaves].sum())
 
     def finish(self) -> tuple[Clustering, Tree, np.ndarray]:
         """The clusters from left to right, the tree that leads to them, and each node's label."""
-        tree, replay = self._tree, self._replay()
-        labels = tree.places(replay.leaves)
-        for split in np.setdiff1d(np.arange(len(tree.parents)), replay.splits):
+        tree, splits = self._tree, self._replay()[0]
+        leaves = tree.leaves(splits)
+        labels = tree.places(leaves)
+        for split in np.setdiff1d(np.arange(len(tree.parents)), splits):
             labels[2 * split + 1 : 2 * split + 3] = labels[tree.parents[split]]
         rows = self._states.map(partial(_labels, tree=tree, labels=labels))
-        centres, inertia = self.leaves()
-        centres = centres.astype(self._solver.blocks.dtype)
-        result = Clustering(centres, rows, inertia, 0, self._weights[replay.leaves])
-        nodes = np.append(0, 2 * replay.splits[:, None] + (1, 2))
-        pruned = Tree(tree.centres[nodes], tree.places(nodes)[tree.parents[replay.splits]])
+        centres = tree.centres[leaves].astype(self._solver.blocks.dtype)
+        inertia = float(self._errors[leaves].sum())
+        result = Clustering(centres, rows, inertia, 0, self._weights[leaves])
+        nodes = np.append(0, 2 * splits[:, None] + (1, 2))
+        pruned = Tree(tree.centres[nodes], tree.places(nodes)[tree.parents[splits]])
         return result, pruned, labels[nodes]
 
-    def _replay(self) -> "_Replay":
-        """Take the leaf of highest score k - 1 times, guessing at the splits not yet made."""
+    def _replay(self) -> tuple[np.ndarray, np.ndarray]:
+        """Take the leaf of highest score k - 1 times, guessing at the splits not yet made.
+
+        Returns the splits that this used, and the leaves to split next.
+        """
         scores, whole = self._scores, (self._whole | (self._errors == 0)).tolist()
         split_of = self._tree.places(self._tree.parents).tolist()
-        heap, wanted, used = [(-scores[0], 0)], [], set()
-        left = self._k - 1
-        while heap and left:
-            score, node = heapq.heappop(heap)
+        heap, wanted, used = [(-scores[0], 0)], [], []
+        while heap and len(used) + len(wanted) < self._k - 1:
+            score, node = heap[0]
             if node >= 0 and whole[node]:
-                continue
-            left -= 1
-            if node >= 0 and (split := split_of[node]) >= 0:
-                used.add(split)
-                children = [(-scores[child], child) for child in (2 * split + 1, 2 * split + 2)]
+                heappop(heap)
+            elif node >= 0 and (split := split_of[node]) >= 0:
+                used.append(split)
+                heapreplace(heap, (-scores[2 * split + 1], 2 * split + 1))
+                heappush(heap, (-scores[2 * split + 2], 2 * split + 2))
             else:
-                wanted += [node] * (node >= 0)
-                children = [(score * _CHILD_SHARE, -1)] * 2
-            for child in children:
-                heapq.heappush(heap, child)
-        leaves, stack = [], [0]
-        while stack:
-            if (split := split_of[node := stack.pop()]) in used:
-                stack += 2 * split + 2, 2 * split + 1
-            else:
-                leaves.append(node)
-        return _Replay(np.array(sorted(used), int), np.array(leaves), np.array(wanted, int))
+                wanted.append(node)
+                heapreplace(heap, guess := (score * _CHILD_SHARE, -1))
+                heappush(heap, guess)
+        return np.array(sorted(used), int), np.array([node for node in wanted if node >= 0], int)
 
     def _measure(self) -> np.ndarray:
         """Each node's inertia and number of rows, which only leaves have."""
@@ -124,15 +118,6 @@ class Bisection:
 
     def _rounded(self, centres: np.ndarray) -> np.ndarray:
         return centres.astype(self._solver.blocks.dtype).astype(np.float64)
-
-
-@dataclass(frozen=True)
-class _Replay:
-    splits: np.ndarray
-    leaves: np.ndarray
-    """From left to right."""
-    wanted: np.ndarray
-    """The leaves to split next."""
 
 
 def _sum_all(block: Block, scale: FixedPoint) -> Sums:

@@ -1,5 +1,6 @@
 """Lloyd's algorithm for two centres in each of many leaves of a tree, all in the same passes."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,9 +9,15 @@ from fastcluster_engine.algorithms.clusters import coarse
 from fastcluster_engine.algorithms.lloyd import no_sums
 from fastcluster_engine.blocks.protocol import Block, Blocks, States
 from fastcluster_engine.kernels.fixed_point import FixedPoint
-from fastcluster_engine.kernels.host.leaves import go_down, relabel
+from fastcluster_engine.kernels.host.leaves import go_down, move_pairs, relabel
 from fastcluster_engine.kernels.protocol.kmeans import Centres, LloydState, Sums
 from fastcluster_engine.kernels.protocol.rows import Array
+
+_MOMENTUM, _HASTY = 0.5, 50
+"""For so many iterations, centres go this share of their last move beyond their means.
+
+That saves a third of the passes on Gaussians and image patches. Plain steps are sure to end.
+"""
 
 
 @dataclass(frozen=True)
@@ -29,6 +36,17 @@ class Tree:
         places = np.full(len(self.centres), -1, np.int32)
         places[nodes] = np.arange(len(nodes))
         return places
+
+    def leaves(self, splits: np.ndarray) -> np.ndarray:
+        """Those that these splits alone would leave, from left to right."""
+        split_of = dict(zip(self.parents[splits].tolist(), splits.tolist(), strict=True))
+        leaves, stack = [], [0]
+        while stack:
+            if (node := stack.pop()) in split_of:
+                stack += 2 * split_of[node] + 2, 2 * split_of[node] + 1
+            else:
+                leaves.append(node)
+        return np.array(leaves)
 
     def descend(self, block: Block) -> Array:
         """Each row's leaf: from the root, it goes to the nearer child each time."""
@@ -81,53 +99,44 @@ def measured(tree: Tree, block: Block, kept: Place | None) -> tuple[np.ndarray, 
 class Halving:
     """One run, in which the leaf `leaves[g]` has the centres 2g and 2g + 1.
 
-    `totals` holds each leaf's sum, so that only the rows of its second centre need adding.
+    `totals` holds the words of each leaf's sum.
     """
 
     def __init__(
-        self, blocks: Blocks, states: States, totals: Sums, tree: Tree, leaves: np.ndarray
+        self,
+        blocks: Blocks,
+        states: States,
+        tree: Tree,
+        leaves: np.ndarray,
+        totals: Iterable[Array],
+        scale: FixedPoint,
     ) -> None:
         self._blocks, self._states, self._leaves = blocks, states, leaves
-        self._step = _Step(tree, tree.places(leaves), Centres(None), totals.scale, 0)
-        self._totals, self._seconds = totals, no_sums(blocks.kernels, len(leaves), totals.scale)
+        self._step = _Step(tree, tree.places(leaves), Centres(None), scale, 0)
+        self.sums = no_sums(blocks.kernels, 2 * len(leaves), scale)
+        """Each centre's, at the last assignment."""
+        for group, words in enumerate(totals):
+            self.sums.words[2 * group] = words
 
     def converge(self, centres: np.ndarray, tolerance: float, limit: int) -> np.ndarray:
         """Move each pair of centres until its squared shift is within `tolerance`."""
-        kernels, width = self._blocks.kernels, centres.shape[1]
-        pairs: np.ndarray = centres.reshape(-1, 2 * width)
-        live = np.arange(len(pairs))
-        for _ in range(limit):
-            self._assign(pairs.reshape(-1, width))
-            every = len(live) == len(pairs)  # Which saves copies of what may be very wide.
-            sums = self.sums() if every else self.sums(kernels.to_device(live))
-            before = pairs if every else pairs[live]
-            placed = kernels.to_device(before.reshape(-1, width))
-            after = kernels.means(sums, placed, self._blocks.unit).centres
-            after = kernels.to_host(after).reshape(before.shape)
-            moves = after - before
-            if every:
-                pairs = after
-            else:
-                pairs = pairs.copy()
-                pairs[live] = after
-            live = live[np.einsum("ij,ij->i", moves, moves) > tolerance]
-            if not len(live):
+        kernels, live = self._blocks.kernels, np.arange(len(self._leaves))
+        means = centres.copy()
+        for iteration in range(limit):
+            self._assign(centres)
+            span = slice(2 * live[0], 2 * live[-1] + 2)
+            sums = Sums(self.sums.words[span], self.sums.scale)
+            found = kernels.means(sums, kernels.to_device(means[span]), self._blocks.unit).centres
+            centres, momentum = centres.copy(), _MOMENTUM * (iteration < _HASTY)
+            count = move_pairs(kernels.to_host(found), tolerance, momentum, live, means, centres)
+            if not len(live := live[:count]):
                 break
-        return pairs.reshape(-1, width)
-
-    def sums(self, groups: Array = slice(None), columns: slice = slice(None)) -> Sums:
-        """Those of both centres of these groups, at the last assignment."""
-        xp = self._blocks.kernels.xp
-        totals, seconds = (sums.words[groups, :, columns] for sums in (self._totals, self._seconds))
-        words = xp.empty((len(totals), 2, *totals.shape[1:]), np.int64)
-        xp.subtract(totals, seconds, out=words[:, 0])
-        words[:, 1] = seconds
-        return Sums(words.reshape(-1, *totals.shape[1:]), self._totals.scale)
+        return means
 
     def weights(self) -> np.ndarray:
         """The weight of each centre's rows at the last assignment, of shape (leaves, 2)."""
-        words = self._blocks.kernels.to_host(self.sums(columns=slice(-1, None)).words)
-        return self._totals.scale.decode(words).reshape(-1, 2)
+        words = self._blocks.kernels.to_host(self.sums.words[:, :, -1:])
+        return self.sums.scale.decode(words).reshape(-1, 2)
 
     def gains(self, centres: np.ndarray) -> np.ndarray:
         """The inertia that each leaf saves by its split, if `centres` are the last means."""
@@ -145,7 +154,7 @@ class Halving:
         last = self._step
         moved = Centres(self._blocks.kernels.to_device(centres), last.centres.values)
         self._step = _Step(last.tree, last.groups, moved, last.scale, last.number + 1)
-        self._seconds = self._states.fold(self._step, Sums.merge, self._seconds)
+        self.sums = self._states.fold(self._step, Sums.merge, self.sums)
 
 
 @dataclass(frozen=True)
@@ -159,7 +168,7 @@ class _Step:
 
     def __call__(self, block: Block, kept: Place | None, sums: Sums | None) -> tuple[Place, Sums]:
         place = self._after(block, kept, self.number - 1, self.centres.previous)
-        sums = sums or no_sums(block.kernels, len(self.centres.values) // 2, self.scale)
+        sums = sums or no_sums(block.kernels, len(self.centres.values), self.scale)
         given = block.rows, block.weights, place.groups, self.centres, sums, place.halves
         halves = block.kernels.halve(*given)
         return Place(place.size, place.nodes, None, self.number, place.groups, halves), sums

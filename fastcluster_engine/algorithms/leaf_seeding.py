@@ -7,7 +7,7 @@ and half by cost, so that a leaf of many copies of one row still shows its other
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -27,6 +27,10 @@ Seeding: TypeAlias = str | Callable[[Any], np.ndarray]
 _SAMPLE, _SHARE, _FEWEST = 4096, 40, 32
 """A round draws so many rows, or one in so many if that is fewer, but at least so many a leaf."""
 _TRIALS, _ITERATIONS = 2, 6
+_WIDE = 1024
+"""With more columns than this and than a leaf has rows, trials cost as much as the split itself."""
+_LEAST = 1e-300
+"""A leaf's weight or inertia counts as at least this, so that rates are finite."""
 _UNLUCKY = 256
 """No draw has so many rows beyond twice those expected."""
 
@@ -39,7 +43,7 @@ class LeafSample:
     groups: np.ndarray
     weights: np.ndarray
     leaves: int
-    totals: Sums
+    trials: int
 
     @classmethod
     def of(
@@ -49,26 +53,28 @@ class LeafSample:
         tree: Tree,
         leaves: np.ndarray,
         totals: tuple[np.ndarray, np.ndarray],
+        seeding: Seeding,
         rng: np.random.Generator,
     ) -> "LeafSample":
         """`totals` holds each node's weight and inertia."""
         rows = int(blocks.shape[0] * coarse(totals[0][leaves].sum() / totals[0][0]))
         size = max(min(_SAMPLE, rows // _SHARE), _FEWEST * len(leaves))
-        units = np.full((len(tree.centres), 2), np.inf)
-        units[leaves] = coarse(np.stack(totals, axis=1)[leaves]) * (2 * len(leaves) / size)
-        step = partial(_draw, tree=tree, units=units, key=int(rng.integers(2**63)), size=size)
+        rates = np.zeros((len(tree.centres), 2))
+        amounts = np.maximum(coarse(np.stack(totals, axis=1)[leaves]), _LEAST)
+        rates[leaves] = size / (2 * len(leaves)) / amounts
+        step = partial(_draw, tree=tree, rates=rates, key=int(rng.integers(2**63)), size=size)
         drawn = zip(*states.summarise(step, operator.add), strict=True)
         numbers, nodes, weights = map(np.concatenate, drawn)
-        found, weights = tree.places(leaves)[nodes], np.tile(coarse(weights), _TRIALS)
-        copies = blocks.subset(np.tile(numbers, _TRIALS), weights)
-        groups = (found + len(leaves) * np.arange(_TRIALS)[:, None]).astype(np.int32).ravel()
-        scale, labels = survey(copies).fixed_point(copies), blocks.kernels.to_device(groups)
-        sums = sum_rows(only_block(copies), labels, _TRIALS * len(leaves), scale)
-        return cls(copies, groups, weights, len(leaves), sums)
+        hopeless = blocks.shape[1] > max(_WIDE, rows / len(leaves))
+        trials = 1 if hopeless and not callable(seeding) else _TRIALS
+        groups = tree.places(leaves)[nodes] + len(leaves) * np.arange(trials)[:, None]
+        weights = np.tile(coarse(weights), trials)
+        copies = blocks.subset(np.tile(numbers, trials), weights)
+        return cls(copies, groups.astype(np.int32).ravel(), weights, len(leaves), trials)
 
     def starts(self, seeding: Seeding, rng: np.random.Generator) -> np.ndarray:
         """Two centres for each leaf, which are equal only if all of its rows are."""
-        blocks, kernels, count = self.blocks, self.blocks.kernels, _TRIALS * self.leaves
+        blocks, kernels, count = self.blocks, self.blocks.kernels, self.trials * self.leaves
         first = blocks.take(self._pick(self.weights, rng))[0]
         groups = kernels.to_device(self.groups)
         gaps = kernels.distances(only_block(blocks).rows, Centres(kernels.to_device(first)), groups)
@@ -78,20 +84,31 @@ class LeafSample:
         if callable(seeding):
             for leaf in range(self.leaves):
                 centres[leaf] = seeding(blocks.fetch(np.flatnonzero(self.groups == leaf))[0])
+        centres = centres.reshape(2 * count, -1)
+        if self.trials == 1:
+            return centres
         states, rootless = blocks.states(), Tree(first, np.empty(0, int))
         states.fold(lambda *_: (Place(count, self.groups), 0), max, None)
-        run = Halving(blocks, states, self.totals, rootless, np.arange(count))
-        centres = run.converge(centres.reshape(2 * count, -1), 0.0, _ITERATIONS)
-        gains = run.gains(centres).reshape(_TRIALS, -1)
+        run = Halving(blocks, states, rootless, np.arange(count), self._totals.words, self._totals.scale)
+        centres = run.converge(centres, 0.0, _ITERATIONS)
+        gains = run.gains(centres).reshape(self.trials, -1)
         if callable(seeding):  # The other trial only stands in for a start that splits nothing.
             gains[0, gains[0] > 0] = np.inf
         best = gains.argmax(axis=0) * self.leaves + np.arange(self.leaves)
-        return centres.reshape(count, 2, -1)[best].reshape(2 * self.leaves, -1)
+        # The second centre's rows are the ones that get summed, so it should have the fewer.
+        sides = run.weights()[best].argsort(axis=1, kind="stable")[:, ::-1]
+        return centres[(2 * best[:, None] + sides).ravel()]
+
+    @cached_property
+    def _totals(self) -> Sums:
+        blocks, labels = self.blocks, self.blocks.kernels.to_device(self.groups)
+        scale = survey(blocks).fixed_point(blocks)
+        return sum_rows(only_block(blocks), labels, self.trials * self.leaves, scale)
 
     def _pick(self, chances: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """A row of each group, drawn by its chance: the winner of a race of exponential times."""
         speeds = chances / rng.standard_exponential(len(chances))
-        fastest = np.zeros(_TRIALS * self.leaves)
+        fastest = np.zeros(self.trials * self.leaves)
         np.maximum.at(fastest, self.groups, speeds)
         picked, winners = (
             np.zeros(len(fastest), int),
@@ -102,12 +119,12 @@ class LeafSample:
 
 
 def _draw(
-    block: Block, kept: Place | None, tree: Tree, units: np.ndarray, key: int, size: int
+    block: Block, kept: Place | None, tree: Tree, rates: np.ndarray, key: int, size: int
 ) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """The numbers of the rows drawn, their nodes, and the weights that they stand for."""
     nodes, squares, weights = measured(tree, block, kept)
     rows = np.empty(2 * size + _UNLUCKY, np.int64)
-    rows = rows[: sample(nodes, squares, weights, units, key, block.first, rows)]
+    rows = rows[: sample(nodes, squares, weights, rates, key, block.first, rows)]
     own, nodes = weights[rows] if len(weights) else 1.0, nodes[rows]
-    chances = 1 / units[nodes, 0] + squares[rows] / units[nodes, 1]
+    chances = rates[nodes, 0] + squares[rows] * rates[nodes, 1]
     return [(rows + block.first, nodes, np.maximum(own, 1 / chances))]

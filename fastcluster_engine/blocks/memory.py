@@ -31,7 +31,10 @@ class MemoryBlocks(LocalBlocks):
 
     def subset(self, numbers: np.ndarray, weights: np.ndarray | None = None) -> Blocks:
         weights = self._subset_weights(numbers, weights)
-        return self._like(self._data[numbers], weights)
+        data = self._data
+        adjacent = isinstance(data, np.ndarray) and data.flags.c_contiguous and data.flags.aligned
+        # `take` is the faster, but would first copy any other array whole.
+        return self._like(data.take(numbers, axis=0) if adjacent else data[numbers], weights)
 
     def _like(self, data: Any, weights: np.ndarray | None) -> Blocks:
         return MemoryBlocks(data, self.kernels, weights, self.unit)

@@ -20,7 +20,7 @@ class HalvingKernels(RowKernels, Protocol):
     ) -> LloydState:
         """`lloyd`, where a row whose int32 group is g chooses between centres 2g and 2g + 1.
 
-        Sum g holds only the rows labelled 2g + 1; with no `sums`, it only labels. A row of the
-        group -1 has the label -1. `groups` is the same in each step that shares a state, which
-        holds at most 20 bytes a row.
+        With no `state`, the row is in sum 2g already; with no `sums`, it is only labelled. A row of
+        the group -1 has the label -1. `groups` is the same in each step that shares a state, which
+        holds at most 20 bytes a row, and may work out its labels each time that they are asked for.
         """

@@ -36,11 +36,8 @@ class ComposedHalving:
             a, b = (self.distances(rows, centres, firsts + side) for side in (0, 1))
         labels = xp.where(grouped, firsts + (b < a), none)
         if sums is not None:
-            now = grouped & (b < a)
-            was = xp.zeros_like(now) if state is None else state.labels == firsts + 1
-            if weights is None:
-                weights = xp.ones(len(now))
-            self.add_rows(
-                rows, xp.where(was, -weights, weights), xp.where(now != was, groups, none), sums
-            )
+            old = firsts if state is None else state.labels
+            moved, own = grouped & (old != labels), xp.ones(len(old)) if weights is None else weights
+            self.add_rows(rows, -own, xp.where(moved, old, none), sums)
+            self.add_rows(rows, own, xp.where(moved, labels, none), sums)
         return _Halves(labels)

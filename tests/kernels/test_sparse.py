@@ -119,7 +119,7 @@ def test_halves_and_their_sums_have_the_dense_bits_as_centres_creep(problem, wei
     largest = np.append(np.ones(X.shape[1]) if unit else np.abs(X).max(axis=0), 1)
     scale, results = FixedPoint.spanning(largest, largest / 1e9, 53, len(X)), []
     for kernels, rows in both(X, matrix, unit):
-        sums = Sums(np.zeros((len(centres), scale.words, X.shape[1] + 1), np.int64), scale)
+        sums = Sums(np.zeros((len(start), scale.words, X.shape[1] + 1), np.int64), scale)
         state, seen = None, []
         for before, now in zip([None, *path], path, strict=False):
             state = kernels.halve(rows, weights, groups, Centres(now, before), sums, state)

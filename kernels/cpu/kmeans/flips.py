@@ -1,4 +1,4 @@
-"""Rows that enter or leave one fixed-point sum. Their digits are added up in registers."""
+"""Rows that flip between two fixed-point sums. Their digits are added up in registers."""
 
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ from fastcluster_engine.kernels.cpu.locks import lock, unlock
 from fastcluster_engine.kernels.cpu.scratch import aligned, round_up
 from fastcluster_engine.kernels.cpu.simd import (
     accumulate,
+    fma,
     item,
     load,
     put,
@@ -18,7 +19,7 @@ from fastcluster_engine.kernels.cpu.simd import (
 )
 from fastcluster_engine.kernels.cpu.source import read_rows
 from fastcluster_engine.kernels.cpu.target import DOUBLES, FLOATS
-from fastcluster_engine.kernels.jit import part
+from fastcluster_engine.kernels.jit import inlined, part
 from fastcluster_engine.kernels.protocol.kmeans import Sums
 
 _MOST = 2 * FLOATS
@@ -37,7 +38,7 @@ class Flips(NamedTuple):
     base: float
     rows: np.ndarray
     signs: np.ndarray
-    """1 for a row that enters, and -1 for one that leaves."""
+    """1 for a row that goes to the second sum, and -1 for one that leaves it."""
     batch: np.ndarray
     digits: np.ndarray
 
@@ -52,48 +53,56 @@ def make_flips(
     shared = words, locks, _NONE if weights is None else weights, factors, base
     digits = np.zeros((round_up(words.shape[1], 2), padded), np.int64)
     lists = np.zeros(_MOST, np.int64), np.empty(_MOST)
-    return Flips(*shared, *lists, aligned((FLOATS, padded), np.float64), digits)
+    return Flips(*shared, *lists, aligned((_MOST, padded), np.float64), digits)
+
+
+@inlined
+def _add_two_words(flips: Flips, count: int, word: int, last: bool) -> None:
+    """Unless they are the `last`, what is left of each value replaces it. Products are exact."""
+    batch, padded, base = flips.batch, flips.batch.shape[1], flips.base
+    for j in range(0, padded, DOUBLES):
+        factors = splat(base, DOUBLES) if word else load(flips.factors, j, DOUBLES)
+        highs = lows = splat(-count * ROUNDER_BITS, DOUBLES)
+        for i in range(count):
+            term = load(batch, i * padded + j, DOUBLES)
+            if word == 0:
+                term *= item(flips.signs, i)
+            high = fma(term, factors, ROUNDER)
+            rest = fma(term, factors, ROUNDER - high)
+            low = fma(rest, base, ROUNDER)
+            highs, lows = highs + reinterpret(high, np.int64), lows + reinterpret(low, np.int64)
+            if not last:
+                store(batch, i * padded + j, fma(rest, base, ROUNDER - low))
+        accumulate(flips.digits, word * padded + j, highs)
+        accumulate(flips.digits, (word + 1) * padded + j, lows)
 
 
 @part
 def add_flips(source: np.ndarray, flips: Flips, count: int) -> None:
-    """Add the first `count` listed rows to `digits`, two words at a time."""
-    batch, signs, digits, base = flips.batch, flips.signs, flips.digits, flips.base
-    padded, depth = batch.shape[1], len(digits)
+    """Add the first `count` listed rows to `digits`."""
+    batch, signs, depth = flips.batch, flips.signs, len(flips.digits)
     for i in range(count if len(flips.weights) else 0):
         put(signs, i, item(signs, i) * item(flips.weights, item(flips.rows, i)))
-    for first in range(0, count, FLOATS):
-        present = min(FLOATS, count - first)
-        for i in range(present):
-            put(batch, i * padded + flips.words.shape[2] - 1, 1.0)
-        read_rows(source, flips.rows, first, present, batch)
+    for i in range(count):
+        put(batch, i * batch.shape[1] + flips.words.shape[2] - 1, 1.0)
+    read_rows(source, flips.rows, 0, count, batch)
+    if depth == 2:  # Most data needs no more, and the constants remove branches.
+        _add_two_words(flips, count, 0, True)
+    else:
         for word in range(0, depth, 2):
-            for j in range(0, padded, DOUBLES):
-                factors = load(flips.factors, j, DOUBLES)
-                highs = lows = splat(-present * ROUNDER_BITS, DOUBLES)
-                for i in range(present):
-                    rest = load(batch, i * padded + j, DOUBLES)
-                    if word == 0:
-                        rest = rest * item(signs, first + i) * factors
-                    high = rest + ROUNDER
-                    rest = (rest - (high - ROUNDER)) * base
-                    low = rest + ROUNDER
-                    highs += reinterpret(high, np.int64)
-                    lows += reinterpret(low, np.int64)
-                    if word + 2 < depth:
-                        store(batch, i * padded + j, (rest - (low - ROUNDER)) * base)
-                accumulate(digits, word * padded + j, highs)
-                accumulate(digits, (word + 1) * padded + j, lows)
+            _add_two_words(flips, count, word, False)
 
 
 @part
 def hand_over(flips: Flips, g: int) -> None:
-    """Empty `digits` into the sum g."""
-    (_, depth, width), digits = flips.words.shape, flips.digits
+    """Move `digits` from the sum 2g to 2g + 1, and clear them."""
+    (_, depth, width), words, digits = flips.words.shape, flips.words, flips.digits
     lock(flips.locks, g)
     for word in range(depth):
-        to, at = (g * depth + word) * width, word * digits.shape[1]
+        first, at = (2 * g * depth + word) * width, word * digits.shape[1]
+        second = first + depth * width
         for j in range(width):
-            put(flips.words, to + j, item(flips.words, to + j) + item(digits, at + j))
+            put(words, first + j, item(words, first + j) - item(digits, at + j))
+            put(words, second + j, item(words, second + j) + item(digits, at + j))
             put(digits, at + j, 0)
     unlock(flips.locks, g)

@@ -1,12 +1,7 @@
 """2-means in many groups at once, visiting only the rows that may have changed sides.
 
-A row whose distances a and b from its two centres differ by m keeps its side until they have moved
-by m in all (Hamerly). Rows are listed by group, so a group whose centres stay put costs nothing.
-
-With the row at y and the centres at p and q, measured from near their midpoint, the score
-s = y.(q - p) + (|p|^2 - |q|^2) / 2 is (a^2 - b^2) / 2. So m is at least |s| / R, for any R^2 above
-(a^2 + b^2) / 2 = |y|^2 - y.(p + q) + H, where H = (|p|^2 + |q|^2) / 2. Float32 moves |s| / R by at
-most (d + 16) 2^-23 sqrt(H). A row that has no margin left after that gets the deciding distances.
+A row whose distances from its two centres differ by m keeps its side until they have moved by m in
+all (Hamerly). Rows are listed by group, so a group whose centres stay put costs nothing.
 """
 
 import math
@@ -16,40 +11,40 @@ import numpy as np
 
 from fastcluster_engine.kernels.cpu import pool
 from fastcluster_engine.kernels.cpu.kmeans.flips import Flips, add_flips, hand_over, make_flips
+from fastcluster_engine.kernels.cpu.kmeans.plane import (
+    AHEAD,
+    SLACK,
+    TINY,
+    Plane,
+    aim,
+    find_margins,
+    make_plane,
+)
 from fastcluster_engine.kernels.cpu.rows import CpuRows, DenseRows, read_cost
-from fastcluster_engine.kernels.cpu.scratch import aligned, round_up
 from fastcluster_engine.kernels.cpu.simd import (
     bits,
     fabs,
-    fma,
     gather,
     item,
     load,
     lowest_bit,
     put,
-    splat,
-    sqrt,
     store,
     where,
 )
-from fastcluster_engine.kernels.cpu.source import decide, read_tile
-from fastcluster_engine.kernels.cpu.target import DOUBLES, FLOATS
-from fastcluster_engine.kernels.jit import inlined, kernel, part
+from fastcluster_engine.kernels.cpu.source import prefetch_row
+from fastcluster_engine.kernels.cpu.target import FLOATS
+from fastcluster_engine.kernels.jit import kernel, part
 from fastcluster_engine.kernels.protocol.kmeans import Centres, LloydState, Sums
 
 _QUEUE = 1024
 """Doubtful rows that are listed before they are read, so that they can be prefetched."""
-_SLACK = 1e-7
-"""Above the relative rounding of a float64 distance, for any width that fits in memory."""
+_LISTED = _QUEUE + 2 * FLOATS + AHEAD
 _ROUNDING = 2.0**-21
-"""Above that of a limit, in float32."""
-_LARGEST_SCALE, _TINY = 2.0**480, 2.0**-40
-"""In a group's scale, _TINY is above the root of all that a sum of squares loses to underflow."""
-_OFF_CENTRE = 1 / 64
-"""The e in y.(p + q) <= e |y|^2 + |p + q|^2 / 4e; also how far the origin may be rounded."""
+"""Above the relative rounding of a limit, in float32."""
+_LARGEST_SCALE = 2.0**480
 _DOUBTFUL = 1 / 8
 """Roughly the share of a moving group's rows that are read again."""
-_BIAS, _GROWTH, _REACH, _ERROR = range(4)
 
 
 class Halves(NamedTuple):
@@ -74,7 +69,7 @@ class Halves(NamedTuple):
         gaps = np.abs(points[::2] - points[1::2]).max(axis=1)
         scales = np.ldexp(1.0, -np.frexp(np.where(gaps, gaps + 1 / _LARGEST_SCALE, 0))[1])
         limits = np.zeros(starts[-1] + FLOATS, np.float32)
-        return cls(order, starts[:-1], limits, np.full(len(gaps), _TINY), scales)
+        return cls(order, starts[:-1], limits, np.full(len(gaps), TINY), scales)
 
     @property
     def labels(self) -> np.ndarray:
@@ -114,88 +109,31 @@ class Scratch(NamedTuple):
     places: np.ndarray
     """Those in `order` of the doubtful rows."""
     numbers: np.ndarray
-    origin: np.ndarray
-    normal: np.ndarray
-    """q - p, padded like `tile` with zeros to an even width."""
-    facts: np.ndarray
-    tile: np.ndarray
-    found: np.ndarray
-    """The tile's new limits."""
-    pair: tuple[np.ndarray, np.ndarray, np.ndarray]
-    """The numbers, labels and distances of one row against both centres."""
-
-
-@part
-def _aim(points: np.ndarray, g: int, scale: float, own: Scratch) -> None:
-    """Set the origin, normal and facts of group g."""
-    width = points.shape[1]
-    firsts = seconds = off = 0.0
-    near = _OFF_CENTRE / (scale * math.sqrt(width))
-    for j in range(width):
-        a, b = item(points, 2 * g * width + j), item(points, (2 * g + 1) * width + j)
-        middle = (a + b) / 2
-        single = np.float64(np.float32(middle))  # Such an origin lets tiles be read in float32.
-        origin = single if abs(single - middle) <= near else middle
-        p, q = (a - origin) * scale, (b - origin) * scale
-        firsts, seconds, off = firsts + p * p, seconds + q * q, off + (p + q) * (p + q)
-        put(own.origin, j, origin)
-        put(own.normal, j, q - p)
-    share, mean = (width + 16) * 2.0**-23, (firsts + seconds) / 2
-    put(own.facts, _BIAS, (firsts - seconds) / 2)
-    put(own.facts, _GROWTH, (1 + _OFF_CENTRE) * (1 + share))
-    put(own.facts, _REACH, (mean + off / (4 * _OFF_CENTRE)) * (1 + share) + _TINY * _TINY)
-    put(own.facts, _ERROR, share * (1 + share) * math.sqrt(mean) + _TINY)
-
-
-@inlined
-def _screen(own: Scratch, travelled: float) -> int:
-    """Put the tile's limits in `found`, and return the bits of the rows whose side is sure."""
-    tile, normal, facts = own.tile, own.normal, own.facts
-    evens = odds = even_squares = odd_squares = splat(np.float32(0), FLOATS)
-    for j in range(0, len(normal), 2):
-        x, y = load(tile, j * FLOATS, FLOATS), load(tile, (j + 1) * FLOATS, FLOATS)
-        evens, odds = fma(x, item(normal, j), evens), fma(y, item(normal, j + 1), odds)
-        even_squares, odd_squares = fma(x, x, even_squares), fma(y, y, odd_squares)
-    scores = evens + odds + item(facts, _BIAS)
-    reach = sqrt(fma(even_squares + odd_squares, item(facts, _GROWTH), item(facts, _REACH)))
-    margins = fabs(scores) / reach - fma(reach, _SLACK, item(facts, _ERROR))
-    limits = (margins + travelled) * (1 - _ROUNDING)
-    store(own.found, 0, where(scores > 0, 0 - limits, limits))
-    return bits(margins > 0)
+    plane: Plane
+    flips: Flips
 
 
 @part
 def _recheck(
-    source: np.ndarray,
-    points: np.ndarray,
-    halves: Halves,
-    own: Scratch,
-    flips: Flips,
-    count: int,
-    g: int,
+    source: np.ndarray, points: np.ndarray, halves: Halves, own: Scratch, count: int, g: int
 ) -> None:
     """Renew the sides and limits of the first `count` doubtful rows, which are of group g."""
-    places, numbers, found, (twice, labels, distances) = own.places, own.numbers, own.found, own.pair
-    for i in range(count, count + 2 * FLOATS):
+    (places, numbers, plane, flips), waiting = own, 0
+    for i in range(count, count + FLOATS + AHEAD):
         put(places, i, item(places, count - 1))
-    for i in range(count + 2 * FLOATS):
+    for i in range(count + FLOATS + AHEAD):
         put(numbers, i, item(halves.order, item(places, i)))
-    waiting = 0
+    for i in range(min(count, AHEAD)):
+        prefetch_row(source, item(numbers, i))
     for first in range(0, count, FLOATS):
-        present = min(FLOATS, count - first)
+        present, found = min(FLOATS, count - first), plane.found
         were = bits(gather(halves.limits, load(places, first, FLOATS)) < 0)
-        read_tile(source, numbers, first, own.origin, item(halves.scales, g), own.tile, True)
-        unsure = ~_screen(own, item(halves.travelled, g)) & ((1 << present) - 1)
-        while unsure:
-            i, unsure = lowest_bit(unsure), unsure & (unsure - 1)
-            for side in range(2):
-                put(twice, side, item(numbers, first + i))
-                put(labels, side, 2 * g + side)
-            decide(source, twice, 2, points, labels, distances)
-            put(found, i, -_TINY if item(distances, 1) < item(distances, 0) else _TINY)
+        margins = find_margins(source, points, g, plane, numbers, first, present)
+        limits = (fabs(margins) + item(halves.travelled, g)) * (1 - _ROUNDING)
+        store(found, 0, where(margins < 0, 0 - limits, limits))
         for i in range(present):
             put(halves.limits, item(places, first + i), item(found, i))
-        flipped = (were ^ bits(load(found, 0, FLOATS) < 0)) & ((1 << present) - 1)
+        flipped = (were ^ bits(margins < 0)) & ((1 << present) - 1)
         while flipped and len(flips.words):
             i, flipped = lowest_bit(flipped), flipped & (flipped - 1)
             put(flips.rows, waiting, item(numbers, first + i))
@@ -213,7 +151,6 @@ def _halve(
     halves: Halves,
     moving: np.ndarray,
     own: Scratch,
-    flips: Flips,
     start: int,
     stop: int,
 ) -> None:
@@ -233,11 +170,11 @@ def _halve(
                 doubtful, count = doubtful & (doubtful - 1), count + 1
             if count >= _QUEUE or (count > 0 and at + FLOATS >= end):
                 if not aimed:
-                    _aim(points, g, halves.scales[g], own)
-                _recheck(source, points, halves, own, flips, count, g)
+                    aim(points, g, halves.scales[g], own.plane)
+                _recheck(source, points, halves, own, count, g)
                 count, aimed = 0, True
-        if aimed and len(flips.words):
-            hand_over(flips, g)
+        if aimed and len(own.flips.words):
+            hand_over(own.flips, g)
         offset += size
 
 
@@ -245,7 +182,7 @@ def _halve(
 def _travel(
     before: np.ndarray, after: np.ndarray, halves: Halves, moving: np.ndarray
 ) -> tuple[int, int]:
-    """Add each group's moves to `travelled`. List those that moved, and count them and their rows."""
+    """Add each group's moves to `travelled`. List those that moved; count them and their rows."""
     count, rows, width = 0, 0, after.shape[1]
     for g in range(len(moving)):
         moved, scale = False, halves.scales[g]
@@ -258,24 +195,10 @@ def _travel(
                 a = (item(after, at) - item(before, at)) * scale
                 b = (item(after, at + width) - item(before, at + width)) * scale
                 first, second = first + a * a, second + b * b
-            halves.travelled[g] += (math.sqrt(first) + math.sqrt(second) + _TINY) * (1 + _SLACK)
+            halves.travelled[g] += (math.sqrt(first) + math.sqrt(second) + 2 * TINY) * (1 + SLACK)
             moving[count] = g
             count, rows = count + 1, rows + halves.starts[g + 1] - halves.starts[g]
     return count, rows
-
-
-def _make_scratch(width: int) -> Scratch:
-    even, queue = round_up(width, 2), _QUEUE + 3 * FLOATS
-    return Scratch(
-        np.empty(queue, np.int64),
-        np.empty(queue, np.int64),
-        np.empty(width),
-        np.zeros(even, np.float32),
-        np.empty(4, np.float32),
-        aligned((even, FLOATS), np.float32),
-        np.empty(FLOATS, np.float32),
-        (np.empty(DOUBLES, np.int64), np.empty(DOUBLES, np.int32), np.empty(DOUBLES)),
-    )
 
 
 class CpuHalving(CpuRows):
@@ -299,10 +222,15 @@ class CpuHalving(CpuRows):
             halves = Halves.of(groups, points)
             count = int(halves.starts[-1])
         locks = np.zeros(len(points) // 2, np.int32)
+
+        def scratch() -> Scratch:
+            lists = np.empty(_LISTED, np.int64), np.empty(_LISTED, np.int64)
+            return Scratch(*lists, make_plane(rows), make_flips(width, weights, sums, locks))
+
         pool.run(
-            lambda own, start, stop: _halve(source, points, halves, moving, *own, start, stop),
+            lambda own, start, stop: _halve(source, points, halves, moving, own, start, stop),
             pool.spans(count, cost, self.threads),
             self.threads,
-            lambda: (_make_scratch(width), make_flips(width, weights, sums, locks)),
+            scratch,
         )
         return halves

@@ -106,7 +106,7 @@ class SparseKernels:
         else:
             kept, before = halving.Halves.new(len(groups), len(centres.values) // 2), centres.values
         numbers, new = halving.changes(rows, groups, centres.values, before, kept, self.threads)
-        was = kept.labels[numbers] == 2 * groups[numbers] + 1
+        old = np.maximum(kept.labels[numbers], 2 * groups[numbers])
         kept.labels[numbers] = new
         if len(tied := numbers[new == search.UNDECIDED]):
             points = self._points(centres)
@@ -119,9 +119,13 @@ class SparseKernels:
 
             self._some(rows, tied, 4 * _MISS_COST, settle, ordered=True)
         if sums is not None:
-            is_second = kept.labels[numbers] % 2 == 1
-            for moving, sign in ((is_second & ~was, 1.0), (was & ~is_second, -1.0)):
-                self._some(rows, numbers[moving], _MISS_COST, _adder(weights, sign, groups, sums))
+            ledger = _ledger(sums)
+
+            def flip(run: np.ndarray, piece: Piece) -> None:
+                own, labels = _NO_WEIGHTS if weights is None else weights[run], kept.labels[run]
+                move_rows(piece, own, labels ^ 1, labels, ledger)
+
+            self._some(rows, numbers[kept.labels[numbers] != old], 2 * _MISS_COST, flip)
         return kept
 
     def rounded_distances(
@@ -302,16 +306,3 @@ def _mover(
         move_rows(piece, own, _NO_LABELS if old is None else old[numbers], new, ledger)
 
     return move
-
-
-def _adder(
-    weights: np.ndarray | None, sign: float, labels: np.ndarray, sums: Sums
-) -> Callable[[np.ndarray, Piece], None]:
-    """What adds a piece's rows to their labels' sums, or with a `sign` of -1 takes them away."""
-    ledger = _ledger(sums)
-
-    def add(numbers: np.ndarray, piece: Piece) -> None:
-        own = np.full(len(numbers), sign) if weights is None else weights[numbers] * sign
-        move_rows(piece, own, _NO_LABELS, labels[numbers], ledger)
-
-    return add

@@ -1,0 +1,186 @@
+"""The side of the plane between two centres that a row is on, and by what margin.
+
+Let the row be at y and the centres at p and q, measured from near their midpoint, and let a and b
+be its distances from them. The score s = y.(p - q) + (|q|^2 - |p|^2) / 2 is (b^2 - a^2) / 2. So
+|b - a| is at least |s| / R, for any R^2 above (a^2 + b^2) / 2 = |y|^2 - y.(p + q) + H, where H is
+(|p|^2 + |q|^2) / 2. Since |p - q| <= 2 sqrt(H), float32 moves |s| / R by at most
+(d + 16) 2^-23 sqrt(H). A row that has no margin left after that gets the deciding distances.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastcluster_engine.kernels.cpu.loads import address_of, prefetch
+from fastcluster_engine.kernels.cpu.rows import DenseRows
+from fastcluster_engine.kernels.cpu.scratch import aligned, round_up
+from fastcluster_engine.kernels.cpu.simd import (
+    bits,
+    fabs,
+    fma,
+    iota,
+    item,
+    load,
+    lowest_bit,
+    put,
+    splat,
+    sqrt,
+    store,
+    total,
+    where,
+)
+from fastcluster_engine.kernels.cpu.source import decide, read_tile
+from fastcluster_engine.kernels.cpu.target import DOUBLES, FLOATS
+from fastcluster_engine.kernels.jit import inlined, part
+
+SLACK = 1e-7
+"""Above the relative rounding of a float64 distance, for any width that fits in memory."""
+TINY = 2.0**-40
+"""In a scale of at most 2^480, above the root of all that a sum of squares loses to underflow."""
+_OFF_CENTRE = 1 / 64
+"""The e in y.(p + q) <= e |y|^2 + |p + q|^2 / 4e; also how far the origin may be rounded."""
+AHEAD = 32
+"""Rows that are being fetched beyond those being read: at least a tile."""
+_WORTH_ROWS = 32
+"""Columns from which adding along a row beats turning rows into a tile."""
+_BIAS, _GROWTH, _REACH, _ERROR, _ALONG = range(5)
+_NO_VALUES = np.frombuffer(b"", np.float32)
+
+
+class Plane(NamedTuple):
+    """A thread's view of one group. Lengths are multiplied by `scale[0]`, to suit float32."""
+
+    values: np.ndarray
+    """The rows end to end, if they are plain float32 and worth reading so; or else empty."""
+    scale: np.ndarray
+    origin: np.ndarray
+    single_origin: np.ndarray
+    normal: np.ndarray
+    """p - q, padded like `tile` with zeros to an even width."""
+    facts: np.ndarray
+    tile: np.ndarray
+    found: np.ndarray
+    """Two vectors of scratch."""
+    pair: tuple[np.ndarray, np.ndarray, np.ndarray]
+    """The numbers, labels and distances of one row against both centres."""
+
+
+def make_plane(rows: DenseRows) -> Plane:
+    block, width, values = rows.block, rows.shape[1], _NO_VALUES
+    plain = width >= _WORTH_ROWS and rows.factors is None
+    if plain and isinstance(block, np.ndarray) and block.dtype == "f" and block.flags.c_contiguous:
+        values = np.frombuffer(block.data.toreadonly(), np.float32)
+    even = round_up(width, 2)
+    return Plane(
+        values,
+        np.empty(1),
+        np.empty(width),
+        np.empty(width, np.float32),
+        np.zeros(even, np.float32),
+        np.empty(5, np.float32),
+        aligned((even, FLOATS), np.float32),
+        np.empty(2 * FLOATS, np.float32),
+        (np.empty(DOUBLES, np.int64), np.empty(DOUBLES, np.int32), np.empty(DOUBLES)),
+    )
+
+
+@part
+def aim(points: np.ndarray, g: int, scale: float, plane: Plane) -> None:
+    """Set the plane between the points 2g and 2g + 1. `scale` is a power of two."""
+    width = points.shape[1]
+    firsts = seconds = off = 0.0
+    near, singles = _OFF_CENTRE / (scale * math.sqrt(width)), 1e-30 < scale < 1e30
+    for j in range(width):
+        a, b = item(points, 2 * g * width + j), item(points, (2 * g + 1) * width + j)
+        middle = (a + b) / 2
+        single = np.float64(np.float32(middle))  # Such an origin lets rows be read in float32.
+        origin = single if abs(single - middle) <= near else middle
+        p, q, singles = (a - origin) * scale, (b - origin) * scale, singles & (origin == single)
+        firsts, seconds, off = firsts + p * p, seconds + q * q, off + (p + q) * (p + q)
+        put(plane.origin, j, origin)
+        put(plane.single_origin, j, single)
+        put(plane.normal, j, p - q)
+    share, mean = (width + 16) * 2.0**-23, (firsts + seconds) / 2
+    put(plane.scale, 0, scale)
+    put(plane.facts, _BIAS, (seconds - firsts) / 2)
+    put(plane.facts, _GROWTH, (1 + _OFF_CENTRE) * (1 + share))
+    put(plane.facts, _REACH, (mean + off / (4 * _OFF_CENTRE)) * (1 + share) + TINY * TINY)
+    put(plane.facts, _ERROR, share * (1 + share) * math.sqrt(mean) + 2 * TINY)
+    put(plane.facts, _ALONG, singles & (len(plane.values) > 0))
+
+
+@inlined
+def _add_down(source: np.ndarray, plane: Plane, numbers: np.ndarray, first: int) -> Any:
+    """The rows' y.(p - q) and |y|^2, through a tile."""
+    tile, normal = plane.tile, plane.normal
+    read_tile(source, numbers, first, plane.origin, item(plane.scale, 0), tile, True)
+    evens = odds = even_squares = odd_squares = splat(np.float32(0), FLOATS)
+    for j in range(0, len(normal), 2):
+        x, y = load(tile, j * FLOATS, FLOATS), load(tile, (j + 1) * FLOATS, FLOATS)
+        evens, odds = fma(x, item(normal, j), evens), fma(y, item(normal, j + 1), odds)
+        even_squares, odd_squares = fma(x, x, even_squares), fma(y, y, odd_squares)
+    return evens + odds, even_squares + odd_squares
+
+
+@inlined
+def _add_along(plane: Plane, numbers: np.ndarray, first: int, count: int) -> Any:
+    """The same from `values`, two rows at a time. A row's last vector may overlap the one before."""
+    values, width, found = plane.values, len(plane.origin), plane.found
+    scale, last = splat(np.float32(item(plane.scale, 0)), FLOATS), width - FLOATS
+    last_scale = where(iota(FLOATS) >= (-width & (FLOATS - 1)), scale, 0)
+    for i in range(0, count, 2):
+        one, other = item(numbers, first + i) * width, item(numbers, first + i + 1) * width
+        one_ahead = address_of(values, item(numbers, first + AHEAD + i) * width)
+        other_ahead = address_of(values, item(numbers, first + AHEAD + i + 1) * width)
+        a = b = a_squares = b_squares = splat(np.float32(0), FLOATS)
+        for start in range(0, width, FLOATS):
+            j, factors = min(start, last), scale if start < last else last_scale
+            prefetch(one_ahead + 4 * start)
+            prefetch(other_ahead + 4 * start)
+            origin, normal = load(plane.single_origin, j, FLOATS), load(plane.normal, j, FLOATS)
+            x = (load(values, one + j, FLOATS) - origin) * factors
+            y = (load(values, other + j, FLOATS) - origin) * factors
+            a, b = fma(x, normal, a), fma(y, normal, b)
+            a_squares, b_squares = fma(x, x, a_squares), fma(y, y, b_squares)
+        prefetch(one_ahead + 4 * width - 1)
+        prefetch(other_ahead + 4 * width - 1)
+        put(found, i, total(a))
+        put(found, i + 1, total(b))
+        put(found, FLOATS + i, total(a_squares))
+        put(found, FLOATS + i + 1, total(b_squares))
+    return load(found, 0, FLOATS), load(found, FLOATS, FLOATS)
+
+
+@inlined
+def find_margins(
+    source: np.ndarray,
+    points: np.ndarray,
+    g: int,
+    plane: Plane,
+    numbers: np.ndarray,
+    first: int,
+    count: int,
+) -> Any:
+    """A vector of the margins of `count` rows, negative where the second centre is the nearer.
+
+    None is zero: TINY^2 stands for that. `numbers` names a vector of rows, and AHEAD more.
+    """
+    facts, found, (twice, labels, distances) = plane.facts, plane.found, plane.pair
+    if item(facts, _ALONG):
+        products, squares = _add_along(plane, numbers, first, count)
+    else:
+        products, squares = _add_down(source, plane, numbers, first)
+    scores = products + item(facts, _BIAS)
+    reach = sqrt(fma(squares, item(facts, _GROWTH), item(facts, _REACH)))
+    margins = fabs(scores) / reach - fma(reach, SLACK, item(facts, _ERROR))
+    store(found, 0, where(scores < 0, 0 - margins, margins))
+    unsure = ~bits(margins > 0) & ((1 << count) - 1)
+    while unsure:
+        i, unsure = lowest_bit(unsure), unsure & (unsure - 1)
+        for side in range(2):
+            put(twice, side, item(numbers, first + i))
+            put(labels, side, 2 * g + side)
+        decide(source, twice, 2, points, labels, distances)
+        put(found, i, TINY * (-TINY if item(distances, 1) < item(distances, 0) else TINY))
+    return load(found, 0, FLOATS)
