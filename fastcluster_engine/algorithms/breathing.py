@@ -12,7 +12,13 @@ from functools import partial
 
 import numpy as np
 
-from fastcluster_engine.algorithms.clusters import coarse, errors, neighbours, sum_by_label
+from fastcluster_engine.algorithms.clusters import (
+    coarse,
+    errors,
+    neighbours,
+    sum_by_label,
+    untrimmed,
+)
 from fastcluster_engine.algorithms.lloyd import Clustering, Kept, Lloyd, Step
 from fastcluster_engine.algorithms.solver import CLEARLY_BETTER, Solver
 from fastcluster_engine.algorithms.trimming import TrimmedLloyd
@@ -20,6 +26,7 @@ from fastcluster_engine.blocks.protocol import Block
 from fastcluster_engine.kernels.host.hartigan import swap_randomly
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.kmeans import Centres
+from fastcluster_engine.kernels.protocol.rows import Array
 from fastcluster_engine.kernels.reference.rows import unit_rows
 
 # The first six were fitted to match bkmeans on uniform rows, digits, pixels and image patches.
@@ -60,7 +67,10 @@ class Tally:
 def refine(
     solver: Solver, best: Clustering, tally: Tally, rng: np.random.Generator
 ) -> Iterator[Clustering]:
-    """Yield the best clustering so far after each attempt to beat `best`, whose tally is given."""
+    """Yield the best clustering so far after each attempt to beat `best`, whose tally is given.
+
+    Rivals keep no labels, for which a run leaves no room. `labelled` gives them back.
+    """
     (n, d), k = solver.blocks.shape, len(best.centres)
     if k == 1:
         return
@@ -75,20 +85,28 @@ def refine(
         if tally.errors.sum() < best.inertia * CLEARLY_BETTER:
             best = _better(best, run.finish())
         level = min(_LEVELS, level + _REWARD) if gained and best is not before else level - 1
-        del run, before  # Their bounds and labels would otherwise outlive the next run.
+        del run  # Its bounds would otherwise outlive the next run.
         yield best
     if swaps and best.inertia > 0:
         yield _better(best, _swapped(solver, best.centres, min(swaps, 3 * k * k + 20), rng))
 
 
+def unlabelled(result: Clustering) -> Clustering:
+    return replace(result, labels=None)
+
+
+def labelled(solver: Solver, result: Clustering) -> Clustering:
+    return replace(result, labels=solver.start(result.centres).finish().labels)
+
+
 def _better(best: Clustering, rival: Clustering) -> Clustering:
-    return rival if rival.inertia < best.inertia * CLEARLY_BETTER else best
+    return unlabelled(rival) if rival.inertia < best.inertia * CLEARLY_BETTER else best
 
 
 def _breath(solver: Solver, tally: Tally, depth: int, rng: np.random.Generator) -> Lloyd:
     brief = replace(solver, max_iter=min(solver.max_iter, _INHALING))
     more = breathe_in(tally, depth, solver.blocks.unit, rng)
-    return solver.converge(_breathe_out(brief.converge(more), depth, solver.blocks.kernels))
+    return solver.converge(_breathe_out(brief, more, depth))
 
 
 def breathe_in(tally: Tally, count: int, unit: bool, rng: np.random.Generator) -> np.ndarray:
@@ -101,12 +119,15 @@ def breathe_in(tally: Tally, count: int, unit: bool, rng: np.random.Generator) -
     return np.concatenate((tally.centres, unit_rows(added) if unit else added))
 
 
-def _breathe_out(run: Lloyd, count: int, kernels: Kernels) -> np.ndarray:
-    """The centres without the `count` that would be missed least."""
-    centres = kernels.to_host(run.centres)
-    nearest = neighbours(centres, np.arange(len(centres)), _NEIGHBOURS, kernels)[0]
+def _breathe_out(solver: Solver, start: np.ndarray, count: int) -> np.ndarray:
+    """The centres of a run from `start`, without the `count` that would be missed least."""
+    run, kernels = solver.converge(start), solver.blocks.kernels
+    centres, labels = kernels.to_host(run.centres), run.labels()
     limit = run.limit if isinstance(run, TrimmedLloyd) else math.inf
-    utilities = run.summarise(partial(_utilities, nearest=nearest, limit=limit), operator.add)
+    del run  # The utilities need the room of its bounds.
+    nearest = neighbours(centres, np.arange(len(centres)), _NEIGHBOURS, kernels)[0]
+    step = partial(_utilities, centres=centres, nearest=nearest, limit=limit)
+    utilities = solver.blocks.beside(labels).summarise(step, operator.add)
     removed: list[int] = []
     frozen: set[int] = set()  # Of two close centres either is of little use, but not both.
     for centre in np.argsort(coarse(utilities), kind="stable").tolist():
@@ -123,16 +144,15 @@ def _tally(step: Step, block: Block, kept: Kept) -> np.ndarray:
 
 
 def _utilities(
-    step: Step, block: Block, kept: Kept, nearest: np.ndarray, limit: float
+    block: Block, labels: Array, centres: np.ndarray, nearest: np.ndarray, limit: float
 ) -> np.ndarray:
     """How much the inertia would rise without each centre, if no row can cost over `limit`."""
-    kernels, labels = block.kernels, step.labels(block, kept)
-    own = labels if limit == math.inf else kernels.xp.maximum(labels, 0)
+    kernels, own = block.kernels, untrimmed(block.kernels, labels)
     rises = kernels.xp.full(len(labels), limit)
-    for others in kernels.to_device(nearest):
-        choices = Centres(step.centres.values[others])
+    for others in nearest:
+        choices = Centres(kernels.to_device(centres[others]))
         kernels.xp.minimum(rises, kernels.rounded_distances(block.rows, choices, own), out=rises)
-    rises -= kernels.rounded_distances(block.rows, step.centres, own)
+    rises -= kernels.rounded_distances(block.rows, Centres(kernels.to_device(centres)), own)
     if block.weights is not None:
         rises *= block.weights
     return sum_by_label(kernels, labels, rises, nearest.shape[1])

@@ -13,6 +13,8 @@ from fastcluster_engine.kernels.protocol.rows import Array
 
 _MOST_PAIRS = 2**20
 """Distances between centres held at a time."""
+_PIECES, _SHORTEST_PIECE = 32, 2**15
+"""`bincount` wants labels of eight bytes, so it is given a share of them at a time."""
 
 
 def coarse(values: np.ndarray) -> np.ndarray:
@@ -23,8 +25,12 @@ def coarse(values: np.ndarray) -> np.ndarray:
 
 def sum_by_label(kernels: Kernels, labels: Array, values: Array | None, k: int) -> np.ndarray:
     """The float64 sum of the values, or of ones, under each label but -1."""
-    sums = kernels.xp.bincount(kernels.xp.add(labels, 1, dtype=np.intp), values, k + 1)
-    return kernels.to_host(sums)[1:].astype(np.float64)
+    xp, step = kernels.xp, max(len(labels) // _PIECES, k, _SHORTEST_PIECE)
+    sums = xp.zeros(k + 1)
+    for start in range(0, len(labels), step):
+        own = None if values is None else values[start : start + step]
+        sums += xp.bincount(xp.add(labels[start : start + step], 1, dtype=np.intp), own, k + 1)
+    return kernels.to_host(sums)[1:]
 
 
 def sum_rows(block: Block, labels: Array, k: int, scale: FixedPoint) -> Sums:
@@ -34,10 +40,15 @@ def sum_rows(block: Block, labels: Array, k: int, scale: FixedPoint) -> Sums:
     return sums
 
 
+def untrimmed(kernels: Kernels, labels: Array) -> Array:
+    """The labels with 0 for -1, copied only if they must be."""
+    return labels if labels.min() >= 0 else kernels.xp.maximum(labels, 0)
+
+
 def errors(block: Block, centres: Centres, labels: Array) -> np.ndarray:
     """The weighted sum of squared distances from each centre, to rounding, without the label -1."""
     kernels = block.kernels
-    costs = kernels.rounded_distances(block.rows, centres, kernels.xp.maximum(labels, 0))
+    costs = kernels.rounded_distances(block.rows, centres, untrimmed(kernels, labels))
     if block.weights is not None:
         costs *= block.weights
     return sum_by_label(kernels, labels, costs, len(centres.values))

@@ -89,7 +89,9 @@ class LeafSample:
             return centres
         states, rootless = blocks.states(), Tree(first, np.empty(0, int))
         states.fold(lambda *_: (Place(count, self.groups), 0), max, None)
-        run = Halving(blocks, states, rootless, np.arange(count), self._totals.words, self._totals.scale)
+        run = Halving(
+            blocks, states, rootless, np.arange(count), self._totals.words, self._totals.scale
+        )
         centres = run.converge(centres, 0.0, _ITERATIONS)
         gains = run.gains(centres).reshape(self.trials, -1)
         if callable(seeding):  # The other trial only stands in for a start that splits nothing.

@@ -66,8 +66,11 @@ class Lloyd:
         sums = self._assign(kernels.to_device(centres.astype(np.float64)))
         inertia = self._states.summarise(self._step.inertia, operator.add)
         weights = self._scale.decode(kernels.to_host(sums.words[:, :, -1:]))
-        labels = self._states.map(self._step.labels)
-        return Clustering(centres, labels, inertia, self.iterations, weights[:, 0])
+        return Clustering(centres, self.labels(), inertia, self.iterations, weights[:, 0])
+
+    def labels(self) -> PerRow:
+        """Those of the last assignment."""
+        return self._states.map(self._step.labels)
 
     def summarise(
         self, step: Callable[["Step", Block, "Kept"], Summary], merge: Callable[..., Summary]

@@ -16,6 +16,7 @@ from fastcluster_engine.algorithms.seeding import by_share
 from fastcluster_engine.blocks.memory import MemoryBlocks
 from fastcluster_engine.blocks.protocol import Block, Blocks
 from fastcluster_engine.kernels.fixed_point import FixedPoint
+from fastcluster_engine.kernels.host.blending import blend
 from fastcluster_engine.kernels.protocol.kmeans import Centres, Draw, Sums
 from fastcluster_engine.kernels.protocol.rows import Array
 from fastcluster_engine.kernels.reference.rows import unit_rows
@@ -68,12 +69,11 @@ class MiniBatch:
         kernels, before = batch.kernels, self.centres
         centres = Centres(kernels.to_device(before))
         sums, inertia = batch.fold(partial(_sum, centres=centres, scale=scale), _merge)
-        weights = scale.decode(kernels.to_host(sums.words[:, :, -1:]))[:, 0]
+        words = kernels.to_host(sums.words)
+        weights = scale.decode(words[:, :, -1:])[:, 0]
         self.counts = self.counts + weights
-        moves = kernels.to_host(kernels.means(sums, centres.values, False).centres)
-        moves -= before
-        moves *= (weights / np.where(weights > 0, self.counts, 1))[:, None]
-        self.centres = np.add(moves, before, out=moves)
+        self.centres = np.empty(before.shape)
+        blend(words, scale.factors, 2.0**scale.bits, before, self.counts, self.centres)
         if batch.unit:  # Rows that cancel out leave their centre where it was.
             scaled = unit_rows(self.centres)
             self.centres = np.where(np.isfinite(scaled), scaled, before)

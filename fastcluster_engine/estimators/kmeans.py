@@ -141,6 +141,7 @@ class KMeans(CentroidEstimator):
             tally = breathing.Tally.of(run, blocks.kernels) if self.refine else None
             del run  # Its bounds, and a loser's labels, would otherwise outlive the next seeding.
             if tally and not stopped:
+                result = breathing.unlabelled(result)
                 result, stopped = self._refine(solver, result, tally, rng, restart)
             if best is None or result.inertia < best.inertia * CLEARLY_BETTER:
                 best = result
@@ -221,4 +222,4 @@ class KMeans(CentroidEstimator):
         title = f"refining, start {restart + 1}" if self.verbose else None
         steps = attempts(best.iterations)
         stopped = follow(steps, self.max_iter, lambda state: state, self.callback, title)
-        return best, stopped
+        return breathing.labelled(solver, best), stopped

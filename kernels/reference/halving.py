@@ -37,7 +37,10 @@ class ComposedHalving:
         labels = xp.where(grouped, firsts + (b < a), none)
         if sums is not None:
             old = firsts if state is None else state.labels
-            moved, own = grouped & (old != labels), xp.ones(len(old)) if weights is None else weights
+            moved, own = (
+                grouped & (old != labels),
+                xp.ones(len(old)) if weights is None else weights,
+            )
             self.add_rows(rows, -own, xp.where(moved, old, none), sums)
             self.add_rows(rows, own, xp.where(moved, labels, none), sums)
         return _Halves(labels)

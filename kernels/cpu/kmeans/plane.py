@@ -125,7 +125,7 @@ def _add_down(source: np.ndarray, plane: Plane, numbers: np.ndarray, first: int)
 
 @inlined
 def _add_along(plane: Plane, numbers: np.ndarray, first: int, count: int) -> Any:
-    """The same from `values`, two rows at a time. A row's last vector may overlap the one before."""
+    """The same from `values`, by pairs of rows. A row's last vector may overlap the one before."""
     values, width, found = plane.values, len(plane.origin), plane.found
     scale, last = splat(np.float32(item(plane.scale, 0)), FLOATS), width - FLOATS
     last_scale = where(iota(FLOATS) >= (-width & (FLOATS - 1)), scale, 0)
