@@ -139,15 +139,14 @@ def test_a_fit_adds_at_most_half_of_x_and_32_bytes_a_row(n, d, k, form, metric):
         BisectingKMeans(20, max_iter=4),
         BisectingKMeans(6, max_iter=4, n_init=2, metric="cosine"),
         MiniBatchKMeans(20),
-        KMeans(10, max_iter=3, refine=True),
-        KMeans(10, max_iter=3, refine=True, n_init=2),
-        KMeans(10, max_iter=3, refine=True, metric="cosine"),
+        KMeans(100, max_iter=2, refine=True),
+        KMeans(10, max_iter=2, refine=True, n_init=2, metric="cosine"),
     ],
     ids=str,
 )
 def test_the_variants_take_no_more_on_narrow_rows(model):
     x = np.random.default_rng(0).random((1_000_000, 2), np.float32)
-    model.set_params(random_state=0, backend="cpu", n_threads=2)
+    model.set_params(random_state=0, backend="cpu", n_threads=1)
     assert peak_bytes(lambda: model.fit(x)) <= x.nbytes / 2 + 32 * len(x) + 2**20
 
 

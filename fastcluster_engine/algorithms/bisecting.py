@@ -97,7 +97,9 @@ class Bisection:
         """
         scores, whole = self._scores, (self._whole | (self._errors == 0)).tolist()
         split_of = self._tree.places(self._tree.parents).tolist()
-        heap, wanted, used = [(-scores[0], 0)], [], []
+        heap = [(-scores[0], 0)]
+        wanted: list[int] = []
+        used: list[int] = []
         while heap and len(used) + len(wanted) < self._k - 1:
             score, node = heap[0]
             if node >= 0 and whole[node]:
