@@ -26,11 +26,14 @@ def _settle() -> None:
             return
 
 
-def timed(job: Callable[[], Any], enough: float = 1.0) -> Timed:
-    """The best of as many runs as take `enough` seconds, after one warm-up."""
+def timed(
+    job: Callable[[], Any], enough: float = 1.0, warm_up: Callable[[], Any] | None = None
+) -> Timed:
+    """The best of as many runs as take `enough` seconds, after a warm-up run or `warm_up`."""
     _settle()
+    (warm_up or job)()
     times: list[float] = []
-    while len(times) < 2 or sum(times[1:]) < enough:
+    while sum(times) < enough:
         start = time.perf_counter()
         result = job()
         times.append(time.perf_counter() - start)

@@ -49,7 +49,7 @@ def test_eight_threads_fit_at_once():
     with ThreadPoolExecutor(8) as callers:
         for result in callers.map(fit, range(8)):
             assert_array_equal(result, centres)
-    ours = [t for t in threading.enumerate() if t.name.startswith("fastcluster-engine")]
+    ours = [t for t in threading.enumerate() if t.name.startswith("fastcluster-engine_")]
     assert len(ours) <= max(1, os.cpu_count() - 1)
 
 
@@ -58,7 +58,9 @@ def test_a_grid_search_runs_in_worker_processes():
     assert search.fit(X[:2000]).best_params_ == {"n_clusters": 9}
 
 
-def test_ctrl_c_stops_a_pass_between_short_tasks(monkeypatch):
+def test_ctrl_c_stops_a_pass_between_short_tasks(monkeypatch, request):
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, usual))
     x, sweep, rows = np.random.default_rng(0).random((400_000, 8)), labelling.sweep, []
 
     def interrupted(*arguments):

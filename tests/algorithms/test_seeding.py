@@ -70,7 +70,7 @@ def test_a_row_of_weight_zero_is_never_a_seed(kernels, seed, n):
 
 
 def test_passes_over_the_rows_do_not_grow_with_k(monkeypatch):
-    blocks = MemoryBlocks(np.random.default_rng(0).random((20_000, 2)), choose_kernels("cpu", 1))
+    blocks = MemoryBlocks(np.random.default_rng(0).random((40_000, 2)), choose_kernels("cpu", 1))
     passes, fold = [], blocks.fold
     monkeypatch.setattr(blocks, "fold", lambda *given: passes.append(1) or fold(*given))
     seeding.plusplus(blocks, 500, np.random.default_rng(0))
