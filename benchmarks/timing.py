@@ -33,7 +33,7 @@ def timed(
     _settle()
     (warm_up or job)()
     times: list[float] = []
-    while sum(times) < enough:
+    while not times or sum(times) < enough:
         start = time.perf_counter()
         result = job()
         times.append(time.perf_counter() - start)
