@@ -1,7 +1,7 @@
 """Clusters' means, exact in the columns that are constant.
 
-The mean of equal values is rounded twice, and so may miss them by an ulp. Where they are large, such
-as a time in nanoseconds, that ulp would outweigh every other column.
+The mean of equal values is rounded twice, and so may miss them by an ulp. Where they are large,
+such as a time in nanoseconds, that ulp would outweigh every other column.
 """
 
 from dataclasses import dataclass

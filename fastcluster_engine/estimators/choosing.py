@@ -104,6 +104,11 @@ def choose_k(
         notes.append(f"X has too few different rows to judge more than {fits.ks[-1]} clusters.")
     if not structure and fits.ks[-1] > 1:
         notes.append("The rows have no more structure than one Gaussian or a uniform box.")
+    elif structure and model == "gmm" and k == 1 < fits.ks[-1]:
+        notes.append(
+            "k-means finds clusters, but the rows are too few to pay for such covariances. Try "
+            "covariance_type='diag', or fewer columns."
+        )
     elif len(wanted) > 1 and (k == wanted[-1] or 1 < k == wanted[0]):
         notes.append(f"The best k, {k}, is at the end of the range; a better may lie beyond it.")
         warnings.warn(notes[-1], stacklevel=3)
@@ -163,9 +168,12 @@ def _uncut(fits: Fits, best: int, criterion: str) -> tuple[int, list[str]]:
     k, groups = int(fits.ks[best]), count_groups(fits.separations(best))
     if groups == k:
         return best, []
-    tiny = fits.summary.shape[0] < _FEW_ROWS * k
-    fewer = (fits.ks > 1) & (fits.ks < k if tiny else fits.ks == groups)
-    for place in np.flatnonzero(fewer)[::-1].tolist():
+    in_pieces = 2 * groups <= k
+    if fits.summary.shape[0] < _FEW_ROWS * k:
+        fewer = fits.ks < k
+    else:  # Among many pieces, chance parts some, so the groups may still be too many.
+        fewer = fits.ks <= groups if in_pieces else fits.ks == groups
+    for place in np.flatnonzero(fewer & (fits.ks > 1))[::-1].tolist():
         if fits.separations(place).min() > (_FAR_APART if fits.ks[place] == k - 1 else _APART):
             return place, [
                 f"{fits.ks[place]} clusters lie well apart. The best k by {TITLES[criterion]} "
@@ -175,7 +183,7 @@ def _uncut(fits: Fits, best: int, criterion: str) -> tuple[int, list[str]]:
         "Most of these clusters touch, so they may be pieces of a few long or skewed ones, which "
         "a Gaussian mixture would suit better."
     )
-    return best, [pieces] * (2 * groups <= k and k > 2)
+    return best, [pieces] * (in_pieces and k > 2)
 
 
 def _check_options(model: str, criterion: str, parameters: dict[str, Any]) -> None:
@@ -187,6 +195,8 @@ def _check_options(model: str, criterion: str, parameters: dict[str, Any]) -> No
             f"criterion must be 'auto' or one of {list(_CRITERIA[model])} for model={model!r}, not "
             f"{criterion!r}.{elbow * (criterion in ('inertia', 'elbow'))}"
         )
+    if "sample_weight" in parameters:
+        raise ValueError("choose_k does not support sample_weight.")
     if taken := sorted(parameters.keys() & _OURS_TO_SET):
         raise ValueError(
             f"choose_k does not take {taken[0]}: it starts and refines each fit. Seed it with rng."

@@ -37,6 +37,8 @@ class Mixtures:
     template: GaussianMixture
     starts: tuple[Start, ...]
     table: dict[str, np.ndarray]
+    collapsed: np.ndarray
+    """Whether a fit has a component of so few rows that `reg_covar` sets its likelihood."""
 
     @classmethod
     def of(cls, X: Any, template: GaussianMixture, fits: Fits) -> "Mixtures":
@@ -53,8 +55,8 @@ class Mixtures:
             scores = [model.score(X) for model in models]
             best = int(np.argmax(scores))
             larger = models[best]
-            kept.append((tried[best], scores[best], larger._n_parameters()))
-        starts, means, counts = zip(*reversed(kept), strict=True)
+            kept.append((tried[best], scores[best], larger._n_parameters(), larger.weights_.min()))
+        starts, means, counts, lightest = zip(*reversed(kept), strict=True)
         n = fits.clusters[0].spread.weights.sum()
         likelihoods = n * np.array(means)
         deviances, sizes = -2 * likelihoods, np.array(counts)
@@ -64,7 +66,8 @@ class Mixtures:
             "bic": deviances + sizes * math.log(n),
             "aic": deviances + 2 * sizes,
         }
-        return cls(template, starts, table)
+        needed = {"full": fits.blocks.shape[1] + 1, "tied": 0}.get(template.covariance_type, 2)
+        return cls(template, starts, table, np.rint(n * np.array(lightest)) < needed)
 
     def fit(self, X: Any, place: int) -> GaussianMixture:
         return clone(self.template).set_params(**self.starts[place]).fit(X)
@@ -80,7 +83,7 @@ class Mixtures:
         for values, count in (rows, 2 * d), (turned, d * (d + 3) / 2):
             widths = np.ptp(values, axis=0) * (len(rows) + 1) / (len(rows) - 1)
             rivals.append(2 * n * np.log(np.maximum(widths, floor)).sum() + count * math.log(n))
-        return bool(min(rivals) <= self.table["bic"].min())
+        return bool(min(rivals) <= self.table["bic"].min(where=~self.collapsed, initial=np.inf))
 
 
 def _from_clusters(clusters: Clusters, template: GaussianMixture) -> Start:

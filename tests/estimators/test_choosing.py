@@ -41,8 +41,9 @@ def test_it_finds_the_true_k(k, d):
         ([1500, 150, 30, 15], [1, 1, 1, 1]),
         ([200, 200, 200], [1, 4, 0.3]),
         ([150] * 4, [[4, 1]] * 4),
+        ([100, 100], [[3, 0]] * 2),
     ],
-    ids=["unbalanced", "of unlike spread", "long"],
+    ids=["unbalanced", "of unlike spread", "long", "flat"],
 )
 def test_clusters_that_lie_well_apart_are_not_cut_in_pieces(sizes, spreads):
     rng, corners = np.random.default_rng(0), [[0, 0], [0, 30], [30, 0], [30, 30]]
@@ -172,6 +173,18 @@ def test_mixtures_also_find_no_structure_in_a_box_or_a_gaussian(kind, covariance
     assert choice.k == choice.model.n_components == 1
 
 
+def test_components_that_collapse_on_few_wide_rows_are_no_structure():
+    choice = choose_k(shapeless("Gaussian", 100, 30), FEW, model="gmm", rng=0)
+    assert choice.table["bic"].argmin() > 0
+    assert choice.k == 1
+
+
+def test_clusters_too_small_for_their_covariances_are_noted():
+    choice = choose_k(blobs(2, 200, 40), [1, 2], model="gmm", rng=0)
+    assert choice.k == 1
+    assert "too few to pay" in choice.notes[0]
+
+
 def test_the_plot_is_the_scree_curve_with_the_choice_marked():
     from matplotlib.figure import Figure
 
@@ -190,6 +203,7 @@ def test_the_plot_is_the_scree_curve_with_the_choice_marked():
         ({"model": "ward"}, "model must be"),
         ({"criterion": "elbow"}, "not a sound criterion"),
         ({"model": "gmm", "criterion": "gap"}, "one of .*aic"),
+        ({"sample_weight": 1}, "does not support sample_weight"),
         ({"random_state": 0}, "Seed it with rng"),
     ],
 )
