@@ -23,7 +23,7 @@ from fastcluster_engine.kernels.host.leaves import tally
 from fastcluster_engine.kernels.protocol.kmeans import Sums
 from fastcluster_engine.kernels.protocol.rows import Array
 
-_CHILD_SHARE = 0.5
+_CHILD_SHARE = 0.6
 """A guess at a child's score over its parent's. More wastes fewer splits, in more rounds."""
 _RUNS = 32
 """Enough for the threads of a workstation."""

@@ -24,7 +24,7 @@ Seeding: TypeAlias = str | Callable[[Any], np.ndarray]
 """Either "random" or "k-means++", or a function from some of a leaf's rows to its two centres."""
 
 # Fitted on Gaussians and image patches, where larger values cost more than they save.
-_SAMPLE, _SHARE, _FEWEST = 4096, 40, 32
+_SAMPLE, _SHARE, _FEWEST = 2048, 40, 32
 """A round draws so many rows, or one in so many if that is fewer, but at least so many a leaf."""
 _TRIALS, _ITERATIONS = 2, 6
 _WIDE = 1024

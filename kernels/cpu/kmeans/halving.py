@@ -43,7 +43,7 @@ _LISTED = _QUEUE + 2 * FLOATS + AHEAD
 _ROUNDING = 2.0**-21
 """Above the relative rounding of a limit, in float32."""
 _LARGEST_SCALE = 2.0**480
-_DOUBTFUL = 1 / 8
+_DOUBTFUL = 1 / 4
 """Roughly the share of a moving group's rows that are read again."""
 
 
