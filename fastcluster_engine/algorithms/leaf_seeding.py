@@ -25,7 +25,7 @@ Seeding: TypeAlias = str | Callable[[Any], np.ndarray]
 
 # Fitted on Gaussians and image patches, where larger values cost more than they save.
 _SAMPLE, _SHARE, _FEWEST = 2048, 40, 32
-"""A round draws so many rows, or one in so many if that is fewer, but at least so many a leaf."""
+"""A round draws about so many rows, or one in so many if fewer, but at least so many a leaf."""
 _TRIALS, _ITERATIONS = 2, 6
 _WIDE = 1024
 """With more columns than this and than a leaf has rows, trials cost as much as the split itself."""
@@ -89,9 +89,8 @@ class LeafSample:
             return centres
         states, rootless = blocks.states(), Tree(first, np.empty(0, int))
         states.fold(lambda *_: (Place(count, self.groups), 0), max, None)
-        run = Halving(
-            blocks, states, rootless, np.arange(count), self._totals.words, self._totals.scale
-        )
+        totals = self._totals
+        run = Halving(blocks, states, rootless, np.arange(count), totals.words, totals.scale)
         centres = run.converge(centres, 0.0, _ITERATIONS)
         gains = run.gains(centres).reshape(self.trials, -1)
         if callable(seeding):  # The other trial only stands in for a start that splits nothing.

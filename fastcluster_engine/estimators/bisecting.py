@@ -32,7 +32,8 @@ class BisectingKMeans(CentroidEstimator):
         As in `KMeans`.
     init : {"random", "k-means++"} or callable, default="random"
         How the two centres of a split are drawn. Each start is the better of two draws, tried on a
-        sample of the cluster. A callable is given `(that sample, 2, random_state=...)`.
+        sample of the cluster, unless that has over 1,024 columns and fewer rows than columns. A
+        callable is given `(that sample, 2, random_state=...)`.
     n_init : int, default=1
         Starts that are run on all of the cluster's rows, for each split.
     max_iter : int, default=300
