@@ -16,6 +16,7 @@ from fastcluster_engine.algorithms.clusters import coarse, sum_rows
 from fastcluster_engine.algorithms.halving import Halving, Place, Tree, measured, place_in
 from fastcluster_engine.algorithms.leaf_seeding import LeafSample, Seeding
 from fastcluster_engine.algorithms.lloyd import Clustering
+from fastcluster_engine.algorithms.means import means_of
 from fastcluster_engine.algorithms.solver import Solver
 from fastcluster_engine.blocks.protocol import Block
 from fastcluster_engine.kernels.fixed_point import FixedPoint
@@ -37,7 +38,9 @@ class Bisection:
         self._solver, self._k, self._by_size, self._states = solver, k, by_size, blocks.states()
         sums = blocks.fold(partial(_sum_all, scale=solver.scale), Sums.merge)
         # Unit rows may have no mean direction, and the first row's is then as good as any.
-        mean = kernels.means(sums, kernels.to_device(blocks.take(np.zeros(1, int))[0]), blocks.unit)
+        mean = means_of(
+            kernels, sums, kernels.to_device(blocks.take(np.zeros(1, int))[0]), blocks.unit
+        )
         self._tree = Tree(self._rounded(kernels.to_host(mean.centres)), np.empty(0, int))
         self._weights = solver.scale.decode(kernels.to_host(sums.words[:, :, -1:]))[0]
         self._errors = self._measure()[0]

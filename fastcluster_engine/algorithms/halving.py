@@ -7,6 +7,7 @@ import numpy as np
 
 from fastcluster_engine.algorithms.clusters import coarse
 from fastcluster_engine.algorithms.lloyd import no_sums
+from fastcluster_engine.algorithms.means import means_of
 from fastcluster_engine.blocks.protocol import Block, Blocks, States
 from fastcluster_engine.kernels.fixed_point import FixedPoint
 from fastcluster_engine.kernels.host.leaves import go_down, move_pairs, relabel
@@ -126,7 +127,9 @@ class Halving:
             self._assign(centres)
             span = slice(2 * live[0], 2 * live[-1] + 2)
             sums = Sums(self.sums.words[span], self.sums.scale)
-            found = kernels.means(sums, kernels.to_device(means[span]), self._blocks.unit).centres
+            found = means_of(
+                kernels, sums, kernels.to_device(means[span]), self._blocks.unit
+            ).centres
             centres, momentum = centres.copy(), _MOMENTUM * (iteration < _HASTY)
             count = move_pairs(kernels.to_host(found), tolerance, momentum, live, means, centres)
             if not len(live := live[:count]):

@@ -12,6 +12,7 @@ import numpy as np
 from fastcluster_engine.algorithms import assignment
 from fastcluster_engine.algorithms.clusters import coarse, neighbours, sum_by_label, sum_rows
 from fastcluster_engine.algorithms.lloyd import Clustering, Lloyd
+from fastcluster_engine.algorithms.means import keep_constants
 from fastcluster_engine.algorithms.seeding import by_share
 from fastcluster_engine.blocks.memory import MemoryBlocks
 from fastcluster_engine.blocks.protocol import Block, Blocks
@@ -74,6 +75,7 @@ class MiniBatch:
         self.counts = self.counts + weights
         self.centres = np.empty(before.shape)
         blend(words, scale.factors, 2.0**scale.bits, before, self.counts, self.centres)
+        keep_constants(scale, before, self.centres)
         if batch.unit:  # Rows that cancel out leave their centre where it was.
             scaled = unit_rows(self.centres)
             self.centres = np.where(np.isfinite(scaled), scaled, before)

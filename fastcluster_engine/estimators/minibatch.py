@@ -208,7 +208,7 @@ class MiniBatchKMeans(CentroidEstimator):
                 f"init_size={size} should be larger than n_clusters={k}. Setting it to "
                 "min(3*n_clusters, n_samples)",
                 RuntimeWarning,
-                stacklevel=4,
+                stacklevel=5,
             )
         if not (isinstance(self.init, str) or callable(self.init)):
             return self._start(X, blocks, k, rng)

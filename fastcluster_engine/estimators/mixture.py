@@ -221,7 +221,7 @@ class GaussianMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Density
                 "Best performing initialization did not converge. Try different init parameters, "
                 "or increase max_iter, tol, or check for degenerate data.",
                 ConvergenceWarning,
-                stacklevel=3,
+                stacklevel=4,
             )
         gaussians = best.mixture.gaussians(blocks.kernels.xp, blocks.dtype)
         self.labels_ = blocks.map(partial(measure.labels, gaussians=gaussians))

@@ -65,6 +65,21 @@ def test_a_narrow_numpy_integer_is_taken_for_its_value(kind):
     )
 
 
+@pytest.mark.parametrize(
+    "model",
+    [
+        KMeans(3),
+        KMeans(1, init=X[:1], n_init=2),
+        engine.MiniBatchKMeans(3),
+        engine.GaussianMixture(max_iter=1),
+    ],
+)
+def test_a_warning_points_at_the_users_line(model):
+    with pytest.warns(Warning, match="distinct|only one init|converge") as caught:
+        model.fit(np.ones((9, 4)))
+    assert {warning.filename for warning in caught} == {__file__}
+
+
 def test_a_float32_tolerance_does_not_overflow():
     fits = [KMeans(9, tol=t(2**-14), random_state=0).fit(X * 1e25) for t in (np.float32, float)]
     assert fits[0].n_iter_ == fits[1].n_iter_ > 1
