@@ -78,12 +78,6 @@ def test_rows_too_wide_for_trials_are_split_alike_dense_and_sparse():
     assert len(set(model.labels_)) == 9
 
 
-def test_momentum_never_leaves_a_cluster_that_could_be_split():
-    for seed in range(40):
-        rows = np.random.default_rng(seed).standard_cauchy((30, 2))
-        assert len(set(BisectingKMeans(30, random_state=seed).fit_predict(rows))) == 30
-
-
 def test_lost_states_change_nothing(monkeypatch):
     expected = BisectingKMeans(9, random_state=0).fit(X)
     state, rng = LocalStates._state, np.random.default_rng(0)

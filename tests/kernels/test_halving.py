@@ -5,6 +5,7 @@ from fastcluster_engine.algorithms.lloyd import no_sums
 from fastcluster_engine.kernels.cpu.backend import CpuKernels
 from fastcluster_engine.kernels.cpu.kmeans.plane import TINY
 from fastcluster_engine.kernels.fixed_point import FixedPoint
+from fastcluster_engine.kernels.host.leaves import move_pairs
 from fastcluster_engine.kernels.protocol.kmeans import Centres
 from fastcluster_engine.kernels.reference import ReferenceKernels
 from fastcluster_engine.kernels.reference.rows import deciding_distances
@@ -64,3 +65,16 @@ def test_margins_are_below_the_true_ones_and_not_by_much(d, dtype):
     shares = (np.abs(state.limits[: len(X)]) - TINY) / state.scales / np.abs(a - b)
     assert shares.max() <= 1
     assert np.quantile(shares, 0.01) > 0.6
+
+
+def test_momentum_leaves_each_mean_nearer_to_its_own_centre():
+    """So no side is emptied, which would make its cluster look as if it could not be split."""
+    rng = np.random.default_rng(0)
+    found = rng.standard_normal((2000, 2))
+    means = found + rng.standard_normal(found.shape) * rng.lognormal(-1, 2, (2000, 1))
+    centres, live = means.copy(), np.arange(1000)
+    assert move_pairs(found, 0.0, 0.5, live, means, centres) == 1000
+    assert np.array_equal(means, found)
+    assert (centres != found).any()
+    own, other = (deciding_distances(found, centres[np.arange(2000) ^ side]) for side in (0, 1))
+    assert (own < other).all()
