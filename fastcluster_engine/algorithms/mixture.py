@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from fastcluster_engine.algorithms.hierarchy.matrices import available_memory
 from fastcluster_engine.algorithms.survey import refuse
 from fastcluster_engine.blocks.protocol import Block, Blocks
 from fastcluster_engine.kernels.host.blas import serial_blas
 from fastcluster_engine.kernels.protocol.moments import Gaussians, Posterior, diagonals
 from fastcluster_engine.kernels.protocol.rows import Array
+from fastcluster_engine.room import require_memory
 
 SINGLE, DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 SINGLE_VARIANCES = 1e-24, 1e24
 """Between these, weighted sums of squared deviations stay well within float32's range."""
-_COPIES, _ALWAYS_FITS = 4, 2**28
+_COPIES = 4
 _MOST_FOR_SINGLE_DENSITIES = 2.0**26
 """A whitened row errs by the unit roundoff times the amplification's root: here 5e-4."""
 
@@ -81,10 +81,7 @@ class Mixture:
 
 def require_matrices(values: float, what: str, instead: str) -> None:
     """Raise MemoryError unless the copies that a fit makes of so many float64 values can fit."""
-    if (size := 8 * _COPIES * values) > _ALWAYS_FITS and size > (room := available_memory()):
-        raise MemoryError(
-            f"{what} needs {size / 1e9:,.1f} GB, and {room / 1e9:,.1f} GB is available. {instead}"
-        )
+    require_memory(8 * _COPIES * values, what, instead)
 
 
 def widened(gaussians: Gaussians, block: Block) -> Gaussians:

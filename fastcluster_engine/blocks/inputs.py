@@ -182,6 +182,8 @@ def _weights(sample_weight: Any, count: int) -> Any:
 
         weights = in_host_chunks(sample_weight).astype(np.float64)
     else:
+        if np.ma.is_masked(sample_weight):
+            raise ValueError("sample_weight has masked values. Fill them in; 0 leaves a row out.")
         weights = np.asarray(on_host(sample_weight), np.float64)
     if weights.shape not in ((), (count,)):
         raise ValueError(f"sample_weight.shape == {weights.shape}, expected {(count,)}.")

@@ -2,7 +2,6 @@
 
 import math
 import operator
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -30,6 +29,7 @@ from fastcluster_engine.estimators.base import (
 from fastcluster_engine.kernels.protocol.kmeans import Centres
 from fastcluster_engine.kernels.protocol.rows import Array, Columns
 from fastcluster_engine.kernels.reference.rows import unit_rows
+from fastcluster_engine.warning import warn
 
 _TYPICAL_ITERATIONS = 30
 """What a fit is taken to need when its backend is chosen."""
@@ -167,11 +167,10 @@ class CentroidEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
         if isinstance(self.n_init, str):
             return 1 if given or self.init == "k-means++" else default
         if given and self.n_init != 1:
-            warnings.warn(
+            warn(
                 "Explicit initial center position passed: performing only one init in "
                 f"{type(self).__name__} instead of n_init={self.n_init}.",
                 RuntimeWarning,
-                stacklevel=5,
             )
         return 1 if given else self.n_init
 
@@ -197,11 +196,10 @@ class CentroidEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
 
     def _warn_if_unused(self, weights: np.ndarray) -> None:
         if (used := np.count_nonzero(weights)) < self.n_clusters:
-            warnings.warn(
+            warn(
                 f"Number of distinct clusters ({used}) found smaller than n_clusters "
                 f"({self.n_clusters}). Possibly due to duplicate points in X.",
                 ConvergenceWarning,
-                stacklevel=5,
             )
 
     def _as_sklearn(self, kind: type) -> Any:

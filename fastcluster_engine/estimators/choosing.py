@@ -1,6 +1,5 @@
 """Choosing the number of clusters."""
 
-import warnings
 from collections.abc import Iterable
 from numbers import Integral
 from typing import Any
@@ -15,6 +14,7 @@ from fastcluster_engine.estimators.kmeans import KMeans
 from fastcluster_engine.metrics.criteria import Fits
 from fastcluster_engine.metrics.gap import Gap
 from fastcluster_engine.metrics.separation import count_groups
+from fastcluster_engine.warning import warn
 
 _CRITERIA = {
     "kmeans": ("calinski_harabasz", "silhouette", "davies_bouldin", "bic", "gap"),
@@ -111,7 +111,7 @@ def choose_k(
         )
     elif len(wanted) > 1 and (k == wanted[-1] or 1 < k == wanted[0]):
         notes.append(f"The best k, {k}, is at the end of the range; a better may lie beyond it.")
-        warnings.warn(notes[-1], stacklevel=3)
+        warn(notes[-1])
     if model == "kmeans":
         fitted = kmeans.set_params(n_clusters=k, init=fits.starts[best]).fit(X)
     else:

@@ -1,7 +1,6 @@
 """SciPy's `linkage`, and the way from any input and metric to a tree."""
 
 import math
-import warnings
 from numbers import Integral
 from typing import Any
 
@@ -19,6 +18,7 @@ from fastcluster_engine.kernels.cpu.pool import default_threads
 from fastcluster_engine.kernels.host.trees.clusters import METHODS
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.pairs import Metric
+from fastcluster_engine.warning import warn
 
 NEEDED_BY = "Hierarchical clustering"
 _MOST_ROWS = 2**31 - 1
@@ -150,9 +150,8 @@ def _warn_if_distances(data: Input) -> None:
         from scipy.cluster.hierarchy import ClusterWarning
 
         if not x.diagonal().any() and x.min() >= 0 and np.allclose(x, x.T):
-            warnings.warn(
+            warn(
                 "These rows look like a square matrix of distances. If they are, pass "
                 "metric='precomputed'.",
                 ClusterWarning,
-                stacklevel=4,
             )

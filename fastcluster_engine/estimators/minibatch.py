@@ -1,7 +1,6 @@
 """The mini-batch k-means estimator."""
 
 import math
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -29,6 +28,7 @@ from fastcluster_engine.estimators.base import generator
 from fastcluster_engine.estimators.centroids import CentroidEstimator, KMeansState
 from fastcluster_engine.estimators.progress import follow
 from fastcluster_engine.kernels.protocol.kmeans import Centres
+from fastcluster_engine.warning import warn
 
 
 class MiniBatchKMeans(CentroidEstimator):
@@ -204,11 +204,10 @@ class MiniBatchKMeans(CentroidEstimator):
         k, restarts = self.n_clusters, self._restarts(default=3)
         size = self.init_size or 3 * min(self.batch_size, blocks.shape[0])
         if size < k and self.init_size:
-            warnings.warn(
+            warn(
                 f"init_size={size} should be larger than n_clusters={k}. Setting it to "
                 "min(3*n_clusters, n_samples)",
                 RuntimeWarning,
-                stacklevel=5,
             )
         if not (isinstance(self.init, str) or callable(self.init)):
             return self._start(X, blocks, k, rng)

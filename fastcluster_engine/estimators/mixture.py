@@ -1,7 +1,6 @@
 """The Gaussian mixture estimator."""
 
 import math
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -29,6 +28,7 @@ from fastcluster_engine.estimators.base import (
 from fastcluster_engine.estimators.mixture_parameters import Layout, factors_of, precisions_of
 from fastcluster_engine.estimators.progress import follow
 from fastcluster_engine.kernels.protocol.moments import Gaussians
+from fastcluster_engine.warning import warn
 
 _TYPICAL_ITERATIONS = 20
 """What a fit is taken to need when its backend is chosen."""
@@ -217,11 +217,10 @@ class GaussianMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Density
                 break
         assert best is not None
         if self.max_iter and not (best.converged or stopped):
-            warnings.warn(
+            warn(
                 "Best performing initialization did not converge. Try different init parameters, "
                 "or increase max_iter, tol, or check for degenerate data.",
                 ConvergenceWarning,
-                stacklevel=4,
             )
         gaussians = best.mixture.gaussians(blocks.kernels.xp, blocks.dtype)
         self.labels_ = blocks.map(partial(measure.labels, gaussians=gaussians))

@@ -1,6 +1,5 @@
 """Labels of any type as small integers, in their sorted order."""
 
-import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from fastcluster_engine.blocks.outputs import on_host
+from fastcluster_engine.warning import warn
 
 _LARGEST = 2**53
 """Whole numbers up to this are the same in every type that can hold them."""
@@ -60,10 +60,9 @@ def as_labels(given: Any, name: str) -> Labels:
             raise ValueError(f"Input {name} contains infinity at row {np.isinf(values).argmax()}.")
         whole = all((values[span] == np.rint(values[span])).all() for span in pieces(len(values)))
         if not whole:
-            warnings.warn(
+            warn(
                 f"Clustering metrics expects discrete values but received continuous values for "
                 f"{name}.",
-                stacklevel=4,
             )
     if whole and max(-float(low), float(high)) < _LARGEST:
         names = range(int(low), int(high) + 1)

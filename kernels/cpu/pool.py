@@ -88,10 +88,11 @@ def run(
     if len(cuts) == 1:
         return [task(scratch(), *cuts[0])]
     results: list[Any] = [None] * len(cuts)
+    job: list[Any] = [task, scratch, results]
     waiting = list(enumerate(cuts))[::-1]
 
     def work() -> None:
-        own = None
+        (task, scratch, results), own = job, None
         try:
             while True:
                 try:
@@ -107,7 +108,8 @@ def run(
     try:
         work()
     finally:
-        for failure in [helper.exception() for helper in helpers if not helper.cancel()]:
-            if failure is not None:
-                raise failure
+        failures = [helper.exception() for helper in helpers if not helper.cancel()]
+        job.clear()  # A cancelled helper stays queued, and must not keep the task's arrays alive.
+    for failure in filter(None, failures):
+        raise failure
     return results

@@ -21,7 +21,6 @@ from fastcluster_engine import (
     save,
     scan,
 )
-from fastcluster_engine.algorithms.hierarchy import matrices
 
 ESTIMATORS = [AgglomerativeClustering, DivisiveClustering]
 BOTTOM_UP = ["single", "complete", "average", "weighted", "centroid", "median", "ward"]
@@ -209,7 +208,7 @@ def test_rows_that_look_like_distances_draw_scipys_warning():
     "arguments", [("complete",), ("average",), ("diana",), ("single", "canberra")]
 )
 def test_a_matrix_that_cannot_fit_is_refused_with_its_size(monkeypatch, arguments):
-    monkeypatch.setattr(matrices, "available_memory", lambda: 8e9)
+    monkeypatch.setattr("fastcluster_engine.room.available_memory", lambda: 8e9)
     with pytest.raises(MemoryError, match=r"500,000 rows needs .*000.0 GB.* 8.0 GB.*'ward'"):
         linkage(np.arange(1e6).reshape(-1, 2), *arguments)
 

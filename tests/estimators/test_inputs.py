@@ -100,6 +100,7 @@ def test_a_zero_row_under_cosine_is_named(backend, call):
         (pd.DataFrame({"a": [1, 2], "town": ["x", "y"]}), None, "Column 'town'"),
         (pd.DataFrame({"a": pd.array([1, None])}), None, "NaN at row 1, column 0"),
         (X, -np.eye(203)[9], "row 9 has -1"),
+        (X, np.ma.masked_less(np.arange(203), 3), "sample_weight has masked"),
         (X, np.zeros(203), "zero for every row"),
         (X, np.ones(5), r"\(5,\), expected \(203,\)"),
     ],

@@ -1,9 +1,6 @@
 """Square matrices of distances, and refusing those that cannot fit."""
 
 import math
-import os
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +8,7 @@ import numpy as np
 from fastcluster_engine.algorithms.embedding import Embedding
 from fastcluster_engine.kernels.host.trees.scans import mirror
 from fastcluster_engine.kernels.protocol import Kernels
+from fastcluster_engine.room import require_memory
 
 _LARGEST = 1e140
 """Beyond this, Ward's weighted squares could overflow."""
@@ -18,37 +16,18 @@ _SIGNED = ("single", "complete", "average", "weighted")
 """Methods that can take negated similarities. The rest square distances, or start from zero."""
 _ROUNDING = 1e-5
 """The share of the greatest distance by which one minus a float32 cosine may fall below zero."""
-_ALWAYS_FITS = 2**26
 _STEP = 2**24
 """Entries handled between chances for Ctrl-C."""
-_LIMIT_FILES = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
-
-
-def available_memory() -> float:
-    """The bytes that this process can hope for. Where nothing says, the allocator must refuse."""
-    limits = [math.inf]
-    with suppress(AttributeError, ValueError):
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    with suppress(OSError, IndexError):
-        limits.append(
-            1024 * int(Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0])
-        )
-    for name in _LIMIT_FILES:
-        with suppress(OSError, ValueError):
-            limits.append(int(Path(name).read_text()))
-    return min(limits)
+_INSTEAD = (
+    "Given rows, these need no matrix: 'ward', 'centroid' and 'median'; 'average' and 'weighted' "
+    "with the cosine, correlation or sqeuclidean metric; 'single' and 'diameter' with those or "
+    "euclidean, manhattan or chebyshev."
+)
 
 
 def require_room(n: int, method: str, entries: float) -> None:
     """Raise MemoryError unless a matrix of so many `entries`, for `n` rows, can fit."""
-    if (size := 8 * entries) > _ALWAYS_FITS and size > (room := available_memory()):
-        raise MemoryError(
-            f"Method {method!r} on {n:,} rows needs {size / 1e9:,.1f} GB for a distance matrix, "
-            f"and {room / 1e9:,.1f} GB is available. Given rows, these need no matrix: 'ward', "
-            "'centroid' and 'median'; 'average' and 'weighted' with the cosine, correlation or "
-            "sqeuclidean metric; 'single' and 'diameter' with those or euclidean, manhattan or "
-            "chebyshev."
-        )
+    require_memory(8 * entries, f"The distance matrix of {method!r} on {n:,} rows", _INSTEAD)
 
 
 def rows_of_condensed(length: int) -> int:

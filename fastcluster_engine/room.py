@@ -1,0 +1,32 @@
+"""How much memory there is, and refusing at once what cannot fit."""
+
+import math
+import os
+from contextlib import suppress
+from pathlib import Path
+
+_ALWAYS_FITS = 2**26
+_LIMIT_FILES = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
+
+
+def available_memory() -> float:
+    """The bytes that this process can hope for. Where nothing says, the allocator must refuse."""
+    limits = [math.inf]
+    with suppress(AttributeError, ValueError):
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    with suppress(OSError, IndexError):
+        limits.append(
+            1024 * int(Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0])
+        )
+    for name in _LIMIT_FILES:
+        with suppress(OSError, ValueError):
+            limits.append(int(Path(name).read_text()))
+    return min(limits)
+
+
+def require_memory(size: float, what: str, instead: str) -> None:
+    """Raise MemoryError unless `size` bytes can fit."""
+    if size > _ALWAYS_FITS and size > (room := available_memory()):
+        raise MemoryError(
+            f"{what} needs {size / 1e9:,.1f} GB, and {room / 1e9:,.1f} GB is available. {instead}"
+        )
