@@ -8,10 +8,12 @@ import numpy as np
 
 from fastcluster_engine.kernels.cpu import pool
 from fastcluster_engine.kernels.cpu.moments import em, products, sparse
-from fastcluster_engine.kernels.cpu.moments.densities import Chunk, Model, describe
+from fastcluster_engine.kernels.cpu.moments.densities import Model
 from fastcluster_engine.kernels.cpu.moments.folding import add_in_place, fold, summing_spans
 from fastcluster_engine.kernels.cpu.moments.products import in_strips
 from fastcluster_engine.kernels.cpu.moments.registers import per_register
+from fastcluster_engine.kernels.cpu.moments.screening import Screen
+from fastcluster_engine.kernels.cpu.moments.shares import Chunk, describe
 from fastcluster_engine.kernels.cpu.moments.staging import Run, padded_centres
 from fastcluster_engine.kernels.cpu.rows import CpuRows, DenseRows, read_cost
 from fastcluster_engine.kernels.cpu.scratch import aligned, round_up
@@ -54,6 +56,11 @@ def _model(gaussians: Gaussians) -> Model:
     return gaussians.packed
 
 
+def _unseen(model: Model) -> np.ndarray:
+    """Responsibilities that together are no more than the rounding of a row's density."""
+    return np.full(model.k, float(np.finfo(model.means.dtype).epsneg) / model.k)
+
+
 def _source(rows: DenseRows, dtype: np.dtype) -> np.ndarray:
     return rows.source if dtype == np.float32 else rows.source64
 
@@ -92,21 +99,22 @@ class CpuMoments(CpuRows):
     ) -> Expectation:
         model, (n, d) = _model(gaussians), rows.shape
         plan, source = em.Plan.of(tally, model), _source(rows, gaussians.arithmetic)
+        screen = Screen.of(model, n, np.minimum(plan.floors, _unseen(model)))
         shape = em.totals_shape(model.k, d, tally.diagonal)
         given = _NO_WEIGHTS if weights is None else weights
 
-        def task(own: Any, start: int, stop: int) -> np.ndarray:
+        def task(own: Any, *span: int) -> np.ndarray:
             totals = aligned(shape, np.float64)
             # The log-likelihood rides in a spare place, to be merged with the rest.
-            totals[0, 0, -1] = em.step(source, start, stop, given, model, plan, *own, totals)
+            totals[0, 0, -1] = em.step(source, span, given, model, screen, plan, *own, totals)
             return totals
 
-        cost = model.cost + em.queued_cost(tally)
+        cost = screen.cost(model) + em.queued_cost(tally)
         totals = fold(
             task,
             summing_spans(n, cost, shape[0] * shape[1] * shape[2], model.chunk_rows),
             self.threads,
-            lambda: (Chunk.for_model(model), em.Queues.make(rows, model, tally)),
+            lambda: (Chunk.make(model, screen), em.Queues.make(rows, model, tally)),
         )
         return Expectation(float(totals[0, 0, -1]), em.as_moments(totals, plan.centres, d))
 
@@ -114,11 +122,12 @@ class CpuMoments(CpuRows):
         model, n, source = _model(gaussians), rows.shape[0], _source(rows, gaussians.arithmetic)
         shares = np.empty((0 if dtype is None else n, model.k), dtype or gaussians.arithmetic)
         out = np.empty(n, np.int64), np.empty(n), shares
+        screen = Screen.of(model, n, _unseen(model) if dtype is None else np.zeros(model.k))
         pool.run(
-            lambda chunk, start, stop: describe(source, start, stop, model, chunk, out),
-            pool.spans(n, model.cost, self.threads, model.chunk_rows),
+            lambda chunk, *span: describe(source, span, model, screen, chunk, out),
+            pool.spans(n, screen.cost(model), self.threads, model.chunk_rows),
             self.threads,
-            partial(Chunk.for_model, model),
+            partial(Chunk.make, model, screen),
         )
         return Posterior(out[0], out[1], None if dtype is None else shares)
 

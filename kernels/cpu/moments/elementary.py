@@ -8,7 +8,7 @@ import numpy as np
 from llvmlite import ir
 
 from fastcluster_engine.kernels.cpu.moments.registers import fused
-from fastcluster_engine.kernels.cpu.simd import instruction
+from fastcluster_engine.kernels.cpu.simd import broadcast, instruction
 
 _LN2_HIGH, _LN2_LOW = 0.693145751953125, 1.4286068203094173e-06
 """The first has 16 bits, so that its product with an exponent is exact."""
@@ -19,7 +19,7 @@ class _Format:
     fraction: int
     bias: int
     least: float
-    """The exponential of anything lower is zero, so that no subnormal slows what follows."""
+    """The exponential of anything lower must be zero, so that no subnormal slows what follows."""
     exp_terms: int
     log_terms: int
 
@@ -38,15 +38,24 @@ def _horner(builder: Any, x: Any, coefficients: list[float]) -> Any:
     return result
 
 
+def least_exponent(dtype: np.dtype) -> float:
+    """The lowest cutoff that `exp` takes."""
+    return _FORMATS[8 * dtype.itemsize].least
+
+
 @instruction
-def exp(vector: Any) -> Any:
-    """e^x for x <= 0, as 2^n times Taylor's series of what is left. NaN stays NaN."""
+def exp(vector: Any, cutoff: Any) -> Any:
+    """e^x for x <= 0, as 2^n times Taylor's series of what is left. NaN stays NaN.
+
+    It is zero under `cutoff`, a scalar of the lanes' type.
+    """
     bits, form = vector.dtype.bitwidth, _FORMATS[vector.dtype.bitwidth]
 
-    def emit(_: Any, builder: Any, x: Any) -> Any:
+    def emit(_: Any, builder: Any, x: Any, least: Any) -> Any:
         floats, words = x.type, ir.VectorType(ir.IntType(bits), vector.lanes)
-        vanishes = builder.fcmp_ordered("<", x, _every(floats, form.least))
-        x = builder.select(vanishes, _every(floats, form.least), x)
+        least = broadcast(builder, least, vector.lanes)
+        vanishes = builder.fcmp_ordered("<", x, least)
+        x = builder.select(vanishes, least, x)
         # Adding this rounds to a whole number, and leaves its biased exponent in the lowest bits.
         magic = _every(floats, 1.5 * 2**form.fraction + form.bias)
         rounded = fused(builder, x, _every(floats, 1 / math.log(2)), magic)

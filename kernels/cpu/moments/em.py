@@ -1,7 +1,8 @@
 """The fused EM step: each chunk's moments are gathered while it is in cache.
 
 A component that many of a chunk's rows count for takes them all at once, a row to a lane. Any other
-queues the few that do, and takes its queue when that is full.
+queues the few that do, and takes its queue when that is full. Screened diagonal ones take their
+own rows from a copy of the chunk.
 """
 
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ import numpy as np
 from numba import types
 from numba.core import cgutils
 
-from fastcluster_engine.kernels.cpu.moments.densities import Model, expect
+from fastcluster_engine.kernels.cpu.moments.densities import Model
 from fastcluster_engine.kernels.cpu.moments.products import add_scatter
 from fastcluster_engine.kernels.cpu.moments.registers import (
     Memory,
@@ -22,6 +23,8 @@ from fastcluster_engine.kernels.cpu.moments.registers import (
     per_register,
     register_lanes,
 )
+from fastcluster_engine.kernels.cpu.moments.rowwise import WORD, add_rows, copy_rows
+from fastcluster_engine.kernels.cpu.moments.shares import expect
 from fastcluster_engine.kernels.cpu.moments.staging import (
     Staging,
     centre_rows,
@@ -97,6 +100,10 @@ class Queues(NamedTuple):
     roots: np.ndarray
     lengths: np.ndarray
     staging: Staging
+    spare: np.ndarray
+    """A centre at zero, and a head that is never read, for copying a chunk."""
+    masks: np.ndarray
+    """A bit for each of the copy's rows that counts for a component."""
 
     @classmethod
     def make(cls, rows: DenseRows, model: Model, tally: Tally) -> "Queues":
@@ -108,6 +115,8 @@ class Queues(NamedTuple):
             np.empty(shape, tally.arithmetic),
             np.zeros(model.k, np.int64),
             Staging.make(rows, _QUEUE, tally.arithmetic),
+            np.zeros((1 + HEAD, padded_width(rows.shape[1]))),
+            np.empty(_QUEUE // WORD, np.int64),
         )
 
 
@@ -235,10 +244,10 @@ def _add_queue(source: np.ndarray, c: int, plan: Any, queues: Any, totals: np.nd
 @kernel
 def step(
     source: np.ndarray,
-    start: int,
-    stop: int,
+    span: tuple[int, int],
     weights: np.ndarray,
     model: Any,
+    screen: Any,
     plan: Any,
     chunk: Any,
     queues: Any,
@@ -247,16 +256,20 @@ def step(
     """Add the rows' moments to `totals`; return their log-likelihood. No `weights` means ones."""
     shares, own, lanes = chunk.shares, queues.own, 2 * register_lanes(chunk.tiles)
     likelihood = doubled(fill_group(0, own))
-    for first in range(start, stop, len(own)):
-        count = min(len(own), stop - first)
-        groups = expect(source, first, count, model, plan.hard, chunk)
+    by_rows = plan.diagonal and len(screen.axis) > 0 and len(own) <= _QUEUE
+    for first in range(span[0], span[1], len(own)):
+        count = min(len(own), span[1] - first)
+        begin, groups, alive = expect(source, span, first, model, screen, plan.hard, chunk)
         for i in range(groups * lanes):
-            weight = item(weights, first + min(i, count - 1)) if len(weights) else 1.0
+            weight = item(weights, item(chunk.numbers, begin + i)) if len(weights) else 1.0
             put(queues.weights, i, weight if i < count else 0.0)
         for at in range(0, groups * lanes, lanes):
             weighed = doubled(load_group(queues.weights, at, own))
             likelihood += weighed * load_like(chunk.log_densities, at, weighed)
-        for c in range(model.k):
+        if by_rows:
+            copy_rows(source, chunk.numbers, begin, count, queues)
+        for turn in range(alive):
+            c = item(chunk.live, turn)
             floor, counted, mass = item(plan.floors, c), 0, fill_group(0, own)
             for g in range(groups):
                 if plan.hard:
@@ -269,16 +282,23 @@ def step(
                 share = where(share > floor, share, 0) * load_group(queues.weights, g * lanes, own)
                 store(own, g * lanes, share)
                 counted, mass = counted + bit_count(bits(share > 0)), mass + share
-            if counted >= plan.crowd:
+            if by_rows or counted >= plan.crowd:
                 totals[c, 0, 0] += total(doubled(mass))
-                _add_chunk(chunk.tiles, groups, c, plan, queues, totals)
+                if by_rows:
+                    add_rows(queues, groups, item(source, WIDTH), c, plan.centres, totals)
+                else:
+                    _add_chunk(chunk.tiles, groups, c, plan, queues, totals)
                 continue
             for at in range(0, groups * lanes if counted else 0, lanes):
                 mask = bits(load_group(own, at, own) > 0)
                 while mask:
                     i, length = at + lowest_bit(mask), item(queues.lengths, c)
                     mask &= mask - 1
-                    put(queues.numbers, c * (_QUEUE + DOUBLES) + length, first + i)
+                    put(
+                        queues.numbers,
+                        c * (_QUEUE + DOUBLES) + length,
+                        item(chunk.numbers, begin + i),
+                    )
                     put(
                         queues.roots,
                         c * (_QUEUE + DOUBLES) + length,

@@ -1,0 +1,151 @@
+"""The E-step on a chunk of rows: log densities, and their softmax."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastcluster_engine.kernels.cpu.moments.densities import Model, all_log_densities
+from fastcluster_engine.kernels.cpu.moments.elementary import exp, log
+from fastcluster_engine.kernels.cpu.moments.registers import (
+    doubled,
+    fill_group,
+    load_group,
+    per_register,
+    register_lanes,
+)
+from fastcluster_engine.kernels.cpu.moments.screening import (
+    Screen,
+    Sieve,
+    screened_log_densities,
+    sort_rows,
+)
+from fastcluster_engine.kernels.cpu.scratch import aligned, round_up
+from fastcluster_engine.kernels.cpu.simd import item, maximum, put, store, where
+from fastcluster_engine.kernels.cpu.source import read_tile
+from fastcluster_engine.kernels.jit import kernel, part
+
+
+class Chunk(NamedTuple):
+    """A thread's scratch for the rows that it has in cache."""
+
+    numbers: np.ndarray
+    """The rows of a window, in the order in which they are taken, and a group to spare."""
+    origin: np.ndarray
+    tiles: np.ndarray
+    """(groups, d up to a multiple of 4, rows in a group)."""
+    shares: np.ndarray
+    """(groups, over k, rows in a group): each component's density over the row's greatest."""
+    inverses: np.ndarray
+    """One over the sum of each row's shares."""
+    labels: np.ndarray
+    log_densities: np.ndarray
+    """float64."""
+    live: np.ndarray
+    """The components that have shares, rising. Those of any other are zero, and not stored."""
+    sieve: Sieve
+
+    @classmethod
+    def make(cls, model: Model, screen: Screen) -> "Chunk":
+        (k, d), dtype, rows = model.means.shape, model.means.dtype, model.chunk_rows
+        group = 2 * per_register(dtype)
+        return cls(
+            np.empty(screen.window(model) + group, np.int64),
+            np.zeros(d),
+            aligned((rows // group, round_up(d, 4), group), dtype),
+            aligned((rows // group, k + 1, group), dtype),  # Odd, to spread over the cache's sets.
+            aligned((rows,), dtype),
+            aligned((rows,), dtype),
+            aligned((rows,), np.float64),
+            np.arange(model.k),
+            Sieve.make(model, screen),
+        )
+
+
+@part
+def expect(
+    source: np.ndarray,
+    span: tuple[int, int],
+    first: int,
+    model: Any,
+    screen: Any,
+    label: bool,
+    chunk: Any,
+) -> tuple[int, int, int]:
+    """Fill `chunk` for the rows whose turn is from `first`, with labels if asked.
+
+    Call it for each chunk of the `span` in order. It returns where the rows are in `chunk.numbers`,
+    the groups in use, and the live components' count. The last row is repeated to fill its group.
+    """
+    numbers, origin, tiles, shares, inverses, labels, log_densities, live, _ = chunk
+    lanes, screened = 2 * register_lanes(tiles), len(screen.axis) > 0
+    window, left = len(numbers) - lanes, span[1] - first
+    at = (first - span[0]) % window if screened else 0
+    if at == 0:
+        size = min(window, left)
+        for i in range((size + 2 * lanes - 1) // lanes * lanes):
+            put(numbers, i, first + min(i, size - 1))
+        if screened:
+            sort_rows(source, size, screen.axis, chunk)
+    groups = (min(len(inverses), left) + lanes - 1) // lanes
+    for g in range(groups):
+        read_tile(source, numbers, at + g * lanes, origin, 1.0, tiles[g], screened)
+    if screened:
+        alive = screened_log_densities(model, screen, groups, chunk)
+    else:
+        alive = model.k
+        all_log_densities(model, tiles, groups, shares)
+    for g in range(groups):
+        begin = g * shares.shape[1] * lanes
+        top, total = fill_group(-np.inf, shares), fill_group(0, shares)
+        if label:
+            best = total
+            for i in range(alive):
+                value = load_group(shares, begin + item(live, i) * lanes, shares)
+                best, top = where(value > top, item(live, i), best), maximum(value, top)
+            store(labels, g * lanes, best)
+        else:
+            for i in range(alive):
+                top = maximum(load_group(shares, begin + item(live, i) * lanes, shares), top)
+        for i in range(alive):
+            c = item(live, i)
+            share = exp(
+                load_group(shares, begin + c * lanes, shares) - top, item(screen.cutoffs, c)
+            )
+            store(shares, begin + c * lanes, share)
+            total += share
+        store(inverses, g * lanes, 1 / total)
+        store(log_densities, g * lanes, doubled(top) + doubled(log(total)))
+    return at, groups, alive
+
+
+@kernel
+def describe(
+    source: np.ndarray,
+    span: tuple[int, int],
+    model: Any,
+    screen: Any,
+    chunk: Any,
+    out: tuple[Any, Any, Any],
+) -> None:
+    """Fill the `span` of the labels, log densities and, unless empty, responsibilities."""
+    labels, log_densities, responsibilities = out
+    k, lanes, screened = model.k, 2 * register_lanes(chunk.tiles), len(screen.axis) > 0
+    for first in range(span[0], span[1], len(chunk.inverses)):
+        count = min(len(chunk.inverses), span[1] - first)
+        at, _, alive = expect(source, span, first, model, screen, count > 0, chunk)
+        for i in range(count):
+            row = item(chunk.numbers, at + i) if screened else first + i
+            put(labels, row, item(chunk.labels, i))
+            put(log_densities, row, item(chunk.log_densities, i))
+        for i in range(count if len(responsibilities) else 0):
+            begin = i // lanes * chunk.shares.shape[1] * lanes + i % lanes
+            inverse, row = item(chunk.inverses, i), item(chunk.numbers, at + i) * k
+            if not screened:
+                for c in range(k):
+                    put(responsibilities, row + c, item(chunk.shares, begin + c * lanes) * inverse)
+                continue
+            for c in range(k):
+                put(responsibilities, row + c, 0)
+            for j in range(alive):
+                c = item(chunk.live, j)
+                put(responsibilities, row + c, item(chunk.shares, begin + c * lanes) * inverse)
