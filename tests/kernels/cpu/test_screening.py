@@ -85,12 +85,13 @@ def test_screened_rows_have_the_bits_of_unscreened_ones(kind, dtype):
 
 
 @types
-@pytest.mark.parametrize("length", [1e2, 1e6, 1e7])
+@pytest.mark.parametrize("length", [1e2, 3e6, 1e7, 3e7])
 def test_the_diagonal_bound_holds_where_it_is_tight_and_places_are_rounded(dtype, length):
     rng, unit = np.random.default_rng(0), np.full(32, 32**-0.5)
     steps = np.arange(20) * 3.0
     means = np.outer(np.r_[steps - length, steps + length], unit)
-    x = (np.outer(rng.uniform(-5, 65, 3000) + length, unit)).astype(dtype)
+    # In order already, since the sort cannot tell rows so far out apart.
+    x = np.outer(np.sort(rng.uniform(-5, 65, 3000)) + length, unit).astype(dtype)
     mixture = Mixture(np.full(40, 1 / 40), means, np.ones((40, 1)), np.ones((40, 1)))
     assert_as_unscreened(x, mixture.gaussians(np, dtype))
 
