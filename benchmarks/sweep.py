@@ -124,16 +124,15 @@ def cases() -> Iterator[Case]:
     shapes = [(100, 3, 2), (5000, 1, 7), (30_000, 13, 5), (10_000_000, 1, 3), (700_000, 27, 3)]
     shapes += [(150_000, 75, 40), (4000, 4096, 12), (12_000, 700, 90), (30_000, 5, 10_000)]
     for call in ("fit", "fit default", "predict", "transform", "score"):
-        yield from (
-            Case(f"KMeans.{call}", *s) for s in shapes if call != "transform" or s[2] < 1000
-        )
+        most = 1000 if call in ("fit default", "transform") else np.inf  # Or peers take minutes.
+        yield from (Case(f"KMeans.{call}", *s) for s in shapes if s[2] < most)
     for form in FORMS:
         yield from (Case(f"KMeans.{call}", 200_000, 45, 24, form) for call in ("fit", "predict"))
         yield Case("PCA.fit", 200_000, 45, 5, form)
         yield Case("GaussianMixture.fit", 30_000, 11, 6, form)
         yield Case("linkage.ward", 4000, 11, 6, form)
     for variant in ("weights", "cosine", "restarts"):
-        yield from (Case(f"KMeans.fit {variant}", *shape) for shape in shapes[2::3])
+        yield from (Case(f"KMeans.fit {variant}", *shape) for shape in shapes[2:6:3])
     for shape in (shapes[0], shapes[2], shapes[5], shapes[6]):
         for call in ("kmeans_plusplus", "MiniBatchKMeans.fit", "BisectingKMeans.fit"):
             yield Case(call, *shape)

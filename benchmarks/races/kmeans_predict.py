@@ -19,7 +19,7 @@ def race(name: str) -> Row:
     assert peers.wrong_labels(X, centres, ours.result) == 0
     runs = {}
     for peer, kind in peers.estimators().items():
-        model = kind(k, init=centres, n_init=1, max_iter=1).fit(centres)
+        model = kind(k, init=centres, n_init=1, max_iter=1).fit(centres.repeat(2, axis=0))
         runs[peer] = timed(partial(model.predict, X))
     index, floats = faiss.IndexFlatL2(X.shape[1]), X.astype(np.float32, copy=False)
     index.add(centres.astype(np.float32))

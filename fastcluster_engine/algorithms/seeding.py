@@ -19,9 +19,11 @@ from fastcluster_engine.kernels.host.greedy import choose_greedily
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.kmeans import Centres, Draw
 
-_PER_CENTRE = 32
-"""Rows in each draw for each centre: fitted so that the seeds match those chosen from all rows."""
-_FEWEST = 8192
+_PER_CENTRE, _PER_CENTRE_OF_FEW, _AMPLE = 32, 128, 8192
+"""Rows in each draw for each centre; more, until they are ample. Fitted so that the seeds cost
+within 1% of those chosen from all rows."""
+_ALL_ROWS = 4096
+"""So few are sooner used than drawn from."""
 _MOST_VALUES = 2**21
 """Wide rows are drawn in smaller numbers, down to two for each centre, to bound their memory."""
 _FEWEST_WIDE = 512
@@ -48,8 +50,8 @@ def random_rows(blocks: Blocks, k: int, rng: np.random.Generator) -> Seeds:
 def plusplus(blocks: Blocks, k: int, rng: np.random.Generator, trials: int | None = None) -> Seeds:
     """Greedy k-means++: each centre is the best of `trials` rows drawn by cost."""
     kernels, affordable = blocks.kernels, max(_MOST_VALUES // blocks.shape[1], _FEWEST_WIDE, 2 * k)
-    size = min(max(_FEWEST, _PER_CENTRE * k), affordable)
-    if blocks.shape[0] <= 2 * size:
+    size = min(max(min(_PER_CENTRE_OF_FEW * k, _AMPLE), _PER_CENTRE * k), affordable)
+    if blocks.shape[0] <= max(2 * size, min(_ALL_ROWS, 2 * affordable)):
         numbers = np.arange(blocks.shape[0])
         rows, weights = blocks.fetch(numbers)
         standing = weights

@@ -68,8 +68,8 @@ def test_means_are_those_of_exact_arithmetic_after_a_huge_row_has_left(kernels):
 
 @pytest.mark.parametrize("key", [None, 12345])
 def test_a_draw_holds_the_highest_priorities_with_ties_to_the_lowest_row(kernels, key):
-    scores = np.random.default_rng(0).integers(0, 4, 70_000).astype(float)
-    numbers = np.arange(70_000) + 2**33
+    scores = np.random.default_rng(0).integers(0, 4, 270_000).astype(float)
+    numbers = np.arange(270_000) + 2**33
     priorities = scores if key is None else scores / uniforms(key, numbers.astype(np.uint64))
     draw = kernels.draw(kernels.to_device(scores), 2**33, key, 300)
     assert_array_equal(draw.rows, numbers[np.argsort(-priorities, kind="stable")[:300]])

@@ -1,5 +1,9 @@
 """k-means on the CPU."""
 
+from functools import reduce
+from itertools import pairwise
+from typing import Any
+
 import numpy as np
 
 from fastcluster_engine.kernels.cpu import pool
@@ -12,7 +16,7 @@ from fastcluster_engine.kernels.cpu.kmeans.labelling import (
     packed,
 )
 from fastcluster_engine.kernels.cpu.kmeans.plan import Plan
-from fastcluster_engine.kernels.cpu.kmeans.seeding import Found, deal, find_above, find_closer
+from fastcluster_engine.kernels.cpu.kmeans.seeding import Found, deal, draw_run, find_closer
 from fastcluster_engine.kernels.cpu.kmeans.sums import find_means, move_rows
 from fastcluster_engine.kernels.cpu.kmeans.work import Work, make_work
 from fastcluster_engine.kernels.cpu.rows import CpuRows, DenseRows, read_cost
@@ -26,8 +30,8 @@ from fastcluster_engine.kernels.protocol.kmeans import (
     Sums,
 )
 
-_DRAWN_AT_ONCE = 2**15
-"""Priorities that stay in the second-level cache."""
+_WORTH_DRAWING = 2**17
+"""Rows that are worth a thread."""
 _PAIRS_AT_ONCE = 2**15
 
 
@@ -113,14 +117,9 @@ class CpuKMeans(CpuRows):
         return Pairs(starts, numbers, distances)
 
     def draw(self, scores: np.ndarray, first: int, key: int | None, size: int) -> Draw:
-        step = max(_DRAWN_AT_ONCE, size)
-        numbers, priorities = np.empty(2 * step + size, np.int64), np.empty(2 * step + size)
-        count, floor = 0, 0.0
-        for start in range(0, len(scores), step):
-            piece, lists = scores[start : start + step], (numbers[count:], priorities[count:])
-            count += find_above(piece, first + start, -1 if key is None else key, floor, *lists)
-            if count > step:  # A later row must now beat the lowest of the best so far.
-                best = Draw.of(numbers[:count], priorities[:count], size)
-                numbers[:size], priorities[:size] = best.rows, best.priorities
-                count, floor = size, best.priorities[-1]
-        return Draw.of(numbers[:count], priorities[:count], size)
+        def task(_: Any, start: int, stop: int) -> Draw:
+            return draw_run(scores[start:stop], first + start, key, size)
+
+        parts = max(1, min(self.threads, len(scores) // max(_WORTH_DRAWING, 8 * size)))
+        edges = [len(scores) * part // parts for part in range(parts + 1)]
+        return reduce(Draw.merge, pool.run(task, list(pairwise(edges)), self.threads))

@@ -24,8 +24,9 @@ _GROUP_COST = 10.0
 """The least that searching a group should take a row, for its bound to be worth keeping."""
 _FOR_GAPS = 0.03
 """The share of an unpruned step that measuring the gaps between centres may take."""
-_PATIENCE, _UNPRUNED = 3, 0.6
-"""Rows are rounded to 16 bits once this many steps have left this share of them unpruned."""
+_PATIENCE, _UNPRUNED, _STEADY = 3, 0.6, 0.9
+"""Rows are rounded to 16 bits once, after so many steps, this share is unpruned, and is still that
+share of the step before's. A fit that is settling faster would end before the rounding paid."""
 
 
 def pair_cost(screen: type, width: int) -> float:
@@ -80,7 +81,7 @@ def make_plan(rows: DenseRows, centres: np.ndarray, room: int = 0) -> Plan:
     return Plan(make_layout(rows.frame, centres, groups), room, screen, cached, shorts, gaps)
 
 
-def reconsider(plan: Plan, steps: int, unpruned: float) -> None:
-    """After a step, move from floats to 16 bits if bounds are not sparing the rows a reading."""
-    if plan.shorts and plan.screen is Floats and steps >= _PATIENCE and unpruned > _UNPRUNED:
+def reconsider(plan: Plan, steps: int, before: float, unpruned: float) -> None:
+    """After a step in floats, move to 16 bits if bounds are not sparing the rows a reading."""
+    if plan.shorts and steps >= _PATIENCE and unpruned > max(_UNPRUNED, _STEADY * before):
         plan.screen, plan.cached, plan.shorts = Shorts, True, False

@@ -163,7 +163,7 @@ def label(
         task(scratch(), 0, _PROBE)
         plan.idle.append(borrowed.pop())
         cuts[0] = _PROBE, cuts[0][1]
-    state.unpruned = sum(pool.run(task, cuts, threads, scratch)) / n
+    unpruned = sum(pool.run(task, cuts, threads, scratch)) / n
     if fused:
         for words in copies:
             np.add(sums.words, words, out=sums.words)
@@ -175,7 +175,8 @@ def label(
         state.cache, state.rounded_for = _NO_CACHE, None
         if len(cuts) == 1 and n <= CHUNK and not plan.shorts:
             state.small_costs = _costs(Floats, rows, plan.layout, False)
-        reconsider(plan, state.steps, state.unpruned)
+        reconsider(plan, state.steps, state.unpruned, unpruned)
+    state.unpruned = unpruned
 
 
 def _task(rows: DenseRows, centres: Centres, state: State) -> Callable[..., int]:

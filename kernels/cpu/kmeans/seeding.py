@@ -11,10 +11,13 @@ from fastcluster_engine.kernels.cpu.source import decide
 from fastcluster_engine.kernels.cpu.target import LANES, PANEL
 from fastcluster_engine.kernels.draws import uniforms
 from fastcluster_engine.kernels.jit import inlined, kernel
+from fastcluster_engine.kernels.protocol.kmeans import Draw
 
 Found = tuple[np.ndarray, np.ndarray, np.ndarray]
 """int32 centres, int32 rows and their distances."""
 
+_DRAWN_AT_ONCE = 2**15
+"""Priorities that stay in the second-level cache."""
 _uniform = inlined(uniforms)
 
 
@@ -72,7 +75,7 @@ def deal(
 
 
 @kernel
-def find_above(
+def _find_above(
     scores: np.ndarray,
     first: int,
     key: int,
@@ -91,3 +94,18 @@ def find_above(
         put(priorities, count, priority)
         count += priority > floor
     return count
+
+
+def draw_run(scores: np.ndarray, first: int, key: int | None, size: int) -> Draw:
+    """`draw`, on one thread."""
+    step = max(min(_DRAWN_AT_ONCE, len(scores)), size)
+    numbers, priorities = np.empty(2 * step + size, np.int64), np.empty(2 * step + size)
+    count, floor = 0, 0.0
+    for start in range(0, len(scores), step):
+        piece, lists = scores[start : start + step], (numbers[count:], priorities[count:])
+        count += _find_above(piece, first + start, -1 if key is None else key, floor, *lists)
+        if count >= step:  # A later row must now beat the lowest of the best so far.
+            best = Draw.of(numbers[:count], priorities[:count], size)
+            numbers[:size], priorities[:size] = best.rows, best.priorities
+            count, floor = size, best.priorities[-1]
+    return Draw.of(numbers[:count], priorities[:count], size)
