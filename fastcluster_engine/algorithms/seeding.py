@@ -24,8 +24,9 @@ _PER_CENTRE, _PER_CENTRE_OF_FEW, _AMPLE = 32, 128, 8192
 within 1% of those chosen from all rows."""
 _ALL_ROWS = 4096
 """So few are sooner used than drawn from."""
-_MOST_VALUES = 2**21
-"""Wide rows are drawn in smaller numbers, down to two for each centre, to bound their memory."""
+_VALUES, _SHARE = 2**21, 12
+"""To bound their memory, wide rows are drawn down to two for each centre: so many values, or up to
+twice that while they are one row in so many."""
 _FEWEST_WIDE = 512
 _ROUGH_TRIALS = 2
 _GROWTH = 2
@@ -49,10 +50,11 @@ def random_rows(blocks: Blocks, k: int, rng: np.random.Generator) -> Seeds:
 
 def plusplus(blocks: Blocks, k: int, rng: np.random.Generator, trials: int | None = None) -> Seeds:
     """Greedy k-means++: each centre is the best of `trials` rows drawn by cost."""
-    kernels, affordable = blocks.kernels, max(_MOST_VALUES // blocks.shape[1], _FEWEST_WIDE, 2 * k)
+    kernels, (n, d) = blocks.kernels, blocks.shape
+    affordable = max(_VALUES // d, min(2 * _VALUES // d, n // _SHARE), _FEWEST_WIDE, 2 * k)
     size = min(max(min(_PER_CENTRE_OF_FEW * k, _AMPLE), _PER_CENTRE * k), affordable)
-    if blocks.shape[0] <= max(2 * size, min(_ALL_ROWS, 2 * affordable)):
-        numbers = np.arange(blocks.shape[0])
+    if n <= max(2 * size, min(_ALL_ROWS, 2 * affordable)):
+        numbers = np.arange(n)
         rows, weights = blocks.fetch(numbers)
         standing = weights
     else:
