@@ -26,9 +26,9 @@ bench: .venv/bench
 .venv/product: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q "pip>=25.1"
-	$(BIN)/pip install -q -e .
+	$(BIN)/pip install -qq -e .
 	touch $@
 
 .venv/test .venv/bench: .venv/product
-	$(BIN)/pip install -q -e ".[dask,plot]" --group $(@F)
+	$(BIN)/pip install -qq -e ".[dask,plot]" --group $(@F)
 	touch $@

@@ -22,7 +22,7 @@ from fastcluster_engine.kernels.protocol.kmeans import Centres, Draw
 _PER_CENTRE, _PER_CENTRE_OF_FEW, _AMPLE = 32, 128, 8192
 """Rows in each draw for each centre; more, until they are ample. Fitted so that the seeds cost
 within 1% of those chosen from all rows."""
-_ALL_ROWS = 4096
+_ALL_ROWS = 8192
 """So few are sooner used than drawn from."""
 _VALUES, _SHARE = 2**21, 12
 """To bound their memory, wide rows are drawn down to two for each centre: so many values, or up to

@@ -16,7 +16,7 @@ def cost(x, centres):
 
 
 def test_seeds_are_distinct_rows_and_the_same_on_every_backend(backend):
-    x = np.random.default_rng(0).standard_normal((5000, 3)).astype("f4")
+    x = np.random.default_rng(0).standard_normal((9000, 3)).astype("f4")
     centres, numbers = kmeans_plusplus(x, 12, random_state=3, backend=backend)
     assert centres.dtype == np.float32
     assert_array_equal(centres, x[numbers])
@@ -60,7 +60,7 @@ def test_default_seeding_finds_small_far_clusters_among_a_million_rows(seed):
 
 
 @pytest.mark.parametrize("seed", [seeding.plusplus, seeding.random_rows])
-@pytest.mark.parametrize("n", [60, 5000])
+@pytest.mark.parametrize("n", [60, 9000])
 def test_a_row_of_weight_zero_is_never_a_seed(kernels, seed, n):
     rng = np.random.default_rng(0)
     x, weights = rng.standard_normal((n, 2)), (np.arange(n) % (n // 10) == 0) * 1.0
