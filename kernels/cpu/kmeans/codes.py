@@ -50,11 +50,11 @@ WIDEST = 2**16
 """Beyond this many columns a total could overflow int32."""
 _OFFSET = 128 if VNNI else 64
 """Makes a row's bytes unsigned. Seven bits keep AVX2's pairs of products from saturating."""
-_SEGMENT = WIDEST if VNNI else 32
+_SEGMENT = WIDEST if VNNI else 16
 """Words summed between two conversions to float."""
-_ROW_NORM, _CENTRE_NORM = 160 - 4.5, 204 - 4.5
+_ROW_NORM, _CENTRE_NORM = 160 - 3.5, 204 - 3.5
 """Without VNNI each half of a segment is an int16 sum, and 160 * 204 < 2^15 bounds it. Rounding
-adds at most 4 to the norm of its 64 bytes."""
+adds at most 3 to the norm of its 32 bytes."""
 _FACT_WORDS = 3
 """Words after a row's bytes: its scale, squared length and squared rounding error."""
 
