@@ -28,7 +28,10 @@ def main() -> None:
                 print(row, flush=True)
                 rows.append(row)
         if large := [row.ratio for row in rows if row.job != "small"]:
-            print(f"\nGeometric mean, small left out: {statistics.geometric_mean(large):.1f}x")
+            aside = ", without small" * (len(large) < len(rows))
+            print(f"\nGeometric mean{aside}: {statistics.geometric_mean(large):.1f}x")
+        elif not rows:
+            print("\nSkipped: it cannot run here.")
         if rows and arguments.charts and not chosen:
             arguments.charts.mkdir(parents=True, exist_ok=True)
             chart.draw(rows, str(race.__doc__).splitlines()[0], arguments.charts / f"{name}.svg")
