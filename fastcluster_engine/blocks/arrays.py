@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from fastcluster_engine.kernels.protocol.rows import Columns
 
@@ -26,12 +25,12 @@ def as_block(X: Any) -> np.ndarray | Columns:
 
 def dense(rows: Any) -> np.ndarray:
     """Rows that `Blocks.fetch` gave, as an array."""
-    return rows.toarray() if sparse.issparse(rows) else rows
+    return rows.toarray() if hasattr(rows, "toarray") else rows
 
 
 def distinct(rows: Any) -> np.ndarray:
     """The place of the first of each set of equal rows, among those that `Blocks.fetch` gave."""
-    if not sparse.issparse(rows):
+    if isinstance(rows, np.ndarray):
         return np.unique(rows, axis=0, return_index=True)[1]
     lists = zip(*(np.split(a, rows.indptr[1:-1]) for a in (rows.indices, rows.data)), strict=True)
     keys = np.array([columns.tobytes() + values.tobytes() for columns, values in lists], object)
@@ -56,7 +55,7 @@ def require_type(block: Any, stated: np.dtype) -> None:
     if result_type(stated) != np.float32 or np.can_cast(found, np.float32):
         return
     # Integers with nulls arrive as float64 with NaN, which the survey names by row and column.
-    if sparse.issparse(block) or bool(np.isfinite(block).all()):
+    if hasattr(block, "toarray") or bool(np.isfinite(block).all()):
         raise ValueError(f"X has the type {stated}, but a block of it has {found}.")
 
 

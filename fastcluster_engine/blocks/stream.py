@@ -16,7 +16,6 @@ from fastcluster_engine.blocks.protocol import Block, Blocks
 from fastcluster_engine.kernels.cpu.pool import default_threads
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.rows import Columns
-from fastcluster_engine.kernels.reference.rows import unit_rows
 
 Values: TypeAlias = np.ndarray | Columns
 
@@ -117,8 +116,11 @@ class Stream:
         for block in self.blocks(default_threads()):
             # Integers with nulls arrive as floats with NaN.
             whole = whole.astype(np.result_type(whole, common_type(block)), copy=False)
-            whole[first : first + block.shape[0]] = np.asarray(block)
-            first += block.shape[0]
+            share = whole[first : (first := first + block.shape[0])]
+            if isinstance(block, Columns):
+                block.fill(share)
+            else:
+                share[:] = block
         return whole
 
     def _check(self, block: Values, count: int) -> None:
@@ -147,6 +149,9 @@ class StreamBlocks(LocalBlocks):
         return iter(self._kept) if self._kept else self._read()
 
     def take(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        # It imports SciPy, for which a command that only reads so far must not wait.
+        from fastcluster_engine.kernels.reference.rows import unit_rows
+
         if len(self._kept) == 1:
             return self.kernels.take(self._kept[0].rows, numbers), self._weights_of(numbers)
         rows = self._stream.take(numbers, self._threads)

@@ -12,6 +12,9 @@ Array: TypeAlias = Any
 Rows: TypeAlias = Any
 """What `prepare` returns. Outside its backend, only `shape` may be read."""
 
+_TILE_ROWS, _TILE_COLUMNS = 2056, 32
+"""A tile of `Columns.fill` stays in the cache, and its columns are no power of two apart."""
+
 
 @dataclass(frozen=True)
 class Columns:
@@ -27,7 +30,18 @@ class Columns:
         return Columns(tuple(array[rows] for array in self.arrays))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.stack(self.arrays, axis=1, dtype=dtype)
+        dtype = np.result_type(*{a.dtype for a in self.arrays}) if dtype is None else dtype
+        return self.fill(np.empty(self.shape, dtype))
+
+    def fill(self, matrix: np.ndarray) -> np.ndarray:
+        """Copy the values into `matrix`, and return it. `np.stack` is slow on many columns."""
+        for left in range(0, len(self.arrays), _TILE_COLUMNS):
+            across = slice(left, left + _TILE_COLUMNS)
+            for top in range(0, len(matrix), _TILE_ROWS):
+                down = slice(top, top + _TILE_ROWS)
+                tile = np.array([array[down] for array in self.arrays[across]], matrix.dtype)
+                matrix[down, across] = tile.T
+        return matrix
 
 
 @dataclass(frozen=True)
