@@ -4,18 +4,20 @@ import hashlib
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import numba
 from numba.core import sigutils
 from numba.core.ccallback import CFunc
 from numba.core.types.misc import unliteral
-from numba.extending import overload
+from numba.extending import overload, register_jitable
 
 _ROOT = Path(__file__).parent
 
 # With no runtime there is no reference counting, and no allocation: callers pass scratch in.
 _OPTIONS = {"_nrt": False, "error_model": "numpy"}
+_INLINED = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, **_OPTIONS}
 _compile = partial(numba.jit, no_cfunc_wrapper=True, **_OPTIONS)
 
 
@@ -55,6 +57,13 @@ def kernel(function: Callable[..., Any]) -> Any:
     return _cached(_compile(nogil=True)(function))
 
 
+def entry_point(function: Callable[..., Any], signature: Any) -> Callable[..., Any]:
+    """A `kernel` for one signature, which a call does not check."""
+    # A cache file of its own, since the signature may name classes from any folder.
+    name = f"{function.__name__}_{hashlib.sha256(str(signature).encode()).hexdigest()[:12]}"
+    return kernel(FunctionType(function.__code__, function.__globals__, name)).compile(signature)
+
+
 @cache
 def callback(function: Callable[..., Any], signature: Any) -> Any:
     """Compile a C function, which kernels call by its `address` rather than compile in."""
@@ -78,7 +87,12 @@ def part(function: Callable[..., Any]) -> Any:
 
 def inlined(function: Callable[..., Any]) -> Any:
     """A `part` that is always inlined, as one that takes or returns vectors must be."""
-    return _for_any_constant(_compile(no_cpython_wrapper=True, forceinline=True)(function))
+    return _for_any_constant(numba.jit(**_INLINED)(function))
+
+
+def anywhere(function: Callable[..., Any]) -> Any:
+    """A function that is `inlined` in compiled code, and stays plain Python elsewhere."""
+    return register_jitable(**_INLINED)(function)
 
 
 def by_type(versions: dict[type, Callable[..., Any]]) -> Any:
@@ -87,11 +101,5 @@ def by_type(versions: dict[type, Callable[..., Any]]) -> Any:
     def function(*_: Any) -> None:
         raise TypeError("Only compiled code can call this.")
 
-    options = {
-        "forceinline": True,
-        "no_cpython_wrapper": True,
-        "no_cfunc_wrapper": True,
-        **_OPTIONS,
-    }
-    overload(function, options, strict=False)(lambda *kinds: versions[kinds[0].instance_class])
+    overload(function, _INLINED, strict=False)(lambda *kinds: versions[kinds[0].instance_class])
     return function

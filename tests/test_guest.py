@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -18,7 +19,7 @@ from sklearn.model_selection import GridSearchCV
 from threadpoolctl import threadpool_info
 
 from fastcluster_engine import BisectingKMeans, KMeans, MiniBatchKMeans
-from fastcluster_engine.kernels.cpu.kmeans import labelling
+from fastcluster_engine.kernels.cpu import crew
 
 X = np.random.default_rng(0).standard_normal((40_000, 6))
 
@@ -61,20 +62,24 @@ def test_a_grid_search_runs_in_worker_processes():
 def test_ctrl_c_stops_a_pass_between_short_tasks(monkeypatch, request):
     usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, usual))
-    x, sweep, rows = np.random.default_rng(0).random((400_000, 8)), labelling.sweep, []
+    x, jobs, run = np.random.default_rng(0).random((800_000, 8)), [], crew.run
 
-    def interrupted(*arguments):
-        if not rows:
-            signal.raise_signal(signal.SIGINT)
-        rows.append(arguments[-1] - arguments[-2])
-        return sweep(*arguments)
+    def interrupt_once_begun(job):
+        while not job.tally.any():
+            time.sleep(0.001)
+        signal.raise_signal(signal.SIGINT)
 
-    model = KMeans.from_centers(x[:20_000], backend="cpu", n_threads=2)
+    def watched(task, job, *arguments):
+        jobs.append(job)
+        threading.Thread(target=interrupt_once_begun, args=[job]).start()
+        run(task, job, *arguments)
+
+    model = KMeans.from_centers(x[:50_000], backend="cpu", n_threads=2)
     with monkeypatch.context() as patch:
-        patch.setattr(labelling, "sweep", interrupted)
+        patch.setattr(crew, "run", watched)
         with pytest.raises(KeyboardInterrupt):
             model.predict(x)
-    assert sum(rows) < len(x) / 5
+    assert 0 < jobs[0].tally[0] < len(x) / 2
     assert model.predict(x[:3]).tolist() == [0, 1, 2]
 
 

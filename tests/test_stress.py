@@ -116,7 +116,17 @@ def test_trees_and_silhouettes_agree_with_the_reference(backend):
 def test_the_same_hold_with_bounds_checks(tmp_path):
     checked = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path), "EXAMPLES": "300"}
     screens = os.path.join(os.path.dirname(__file__), "kernels", "cpu", "test_screens.py")
-    chosen = ["-m", "not cuda", "-k", "not bounds_checks and not processors", __file__, screens]
+    # A task that Python did not call can only report its IndexError as unraisable.
+    chosen = [
+        "-W",
+        "error::pytest.PytestUnraisableExceptionWarning",
+        "-m",
+        "not cuda",
+        "-k",
+        "not bounds_checks and not processors",
+        __file__,
+        screens,
+    ]
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "-q", "-x", "--show-capture=no", *chosen],
         env=os.environ | checked,

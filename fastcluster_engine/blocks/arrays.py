@@ -17,7 +17,7 @@ def as_block(X: Any) -> np.ndarray | Columns:
     elif hasattr(X, "iloc") and X.ndim == 2:
         named = [(name, _without_na(column)) for name, column in X.items()]
     else:
-        return _numbers(X, "X")
+        return numbers(X, "X")
     if not named:
         return np.empty((len(X), 0))
     return Columns(tuple(_column(column, f"Column {name!r}") for name, column in named))
@@ -59,26 +59,20 @@ def require_type(block: Any, stated: np.dtype) -> None:
         raise ValueError(f"X has the type {stated}, but a block of it has {found}.")
 
 
-def row_bytes(block: Any) -> int:
-    """What a row of the block takes in memory."""
-    if isinstance(block, Columns):
-        return sum(array.itemsize for array in block.arrays)
-    return block.dtype.itemsize * block.size // block.shape[0]
-
-
 def _without_na(column: Any) -> Any:
     nullable = not isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf"
     return column.to_numpy(float, na_value=np.nan) if nullable and column.hasnans else column
 
 
 def _column(values: Any, name: str) -> np.ndarray:
-    array = _numbers(values, name)
+    array = numbers(values, name)
     if array.ndim != 1:
         raise ValueError(f"{name} holds lists, not numbers. Pass them as a matrix instead.")
     return array
 
 
-def _numbers(values: Any, name: str) -> np.ndarray:
+def numbers(values: Any, name: str) -> np.ndarray:
+    """`values` as an array of real numbers. An error calls them `name`."""
     if np.ma.is_masked(values):
         raise ValueError(f"{name} has masked values. Fill them in, or drop their rows.")
     array = np.asarray(values)

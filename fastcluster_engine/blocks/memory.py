@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from fastcluster_engine.blocks.arrays import common_type, result_type, row_bytes
+from fastcluster_engine.blocks.arrays import common_type, result_type
 from fastcluster_engine.blocks.local import LocalBlocks
 from fastcluster_engine.blocks.protocol import Block, Blocks
 from fastcluster_engine.kernels.protocol import Kernels
+from fastcluster_engine.kernels.protocol.rows import row_bytes
 
 
 class MemoryBlocks(LocalBlocks):

@@ -9,13 +9,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fastcluster_engine.blocks.ahead import read_ahead
-from fastcluster_engine.blocks.arrays import common_type, require_type, result_type, row_bytes
+from fastcluster_engine.blocks.arrays import common_type, require_type, result_type
 from fastcluster_engine.blocks.local import LocalBlocks
 from fastcluster_engine.blocks.memory import MemoryBlocks
 from fastcluster_engine.blocks.protocol import Block, Blocks
 from fastcluster_engine.kernels.cpu.pool import default_threads
 from fastcluster_engine.kernels.protocol import Kernels
-from fastcluster_engine.kernels.protocol.rows import Columns
+from fastcluster_engine.kernels.protocol.rows import Columns, row_bytes
 
 Values: TypeAlias = np.ndarray | Columns
 

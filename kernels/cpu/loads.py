@@ -19,11 +19,13 @@ from fastcluster_engine.kernels.cpu.simd import (
     call,
     instruction,
     join,
+    load_first,
+    opaque,
     pointer,
     shuffle,
     suffix,
 )
-from fastcluster_engine.kernels.cpu.target import HALVES
+from fastcluster_engine.kernels.cpu.target import DOUBLES, HALVES, LINE
 
 _KINDS = ("f8", "f4", "f2", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1")
 _LIKE = {types.float64: "f8", types.float32: "f4", types.uint16: "f2", types.uint8: "u1"}
@@ -111,6 +113,24 @@ def load_run(like: Any, address: Any, at: Any, lanes: int) -> Any:
         return _widen(builder, _read(builder, start, ir.VectorType(_element(kind), lanes)), kind)
 
     return Vector(types.float64, lanes), emit
+
+
+@instruction
+def load_plain(single: Any, address: Any, at: Any, count: Any) -> Any:
+    """`count` values from column `at` of a float32 or else float64 row, then zeros to DOUBLES."""
+
+    def emit(_: Any, builder: Any, single: Any, address: Any, at: Any, count: Any) -> Any:
+        result = cgutils.alloca_once(builder, ir.VectorType(_F64, DOUBLES))
+        with builder.if_else(single) as branches:
+            for branch, kind in zip(branches, ("f4", "f8"), strict=True):
+                with branch:
+                    row = builder.inttoptr(address, _element(kind).as_pointer())
+                    vector = ir.VectorType(_element(kind), DOUBLES)
+                    raw = load_first(builder, builder.gep(row, [at]), vector, count)
+                    builder.store(_widen(builder, raw, kind), result)
+        return builder.load(result)
+
+    return Vector(types.float64, DOUBLES), emit
 
 
 @instruction
@@ -205,6 +225,30 @@ def _prefetch(builder: Any, address: Any) -> None:
 def prefetch(address: Any) -> Any:
     """Start fetching a line into the second-level cache. Any address is harmless."""
     return types.void, lambda _, builder, value: _prefetch(builder, value)
+
+
+@instruction
+def prefetch_bytes(address: Any, count: Any) -> Any:
+    """`prefetch` for every line of so many bytes, in a loop that LLVM cannot unroll."""
+
+    def emit(_: Any, builder: Any, start: Any, count: Any) -> None:
+        first, end, entry = (
+            builder.and_(start, I64(-LINE)),
+            builder.add(start, count),
+            builder.block,
+        )
+        loop, done = builder.append_basic_block(), builder.append_basic_block()
+        builder.branch(loop)
+        builder.position_at_end(loop)
+        line = builder.phi(I64)
+        _prefetch(builder, line)
+        following = opaque(builder, builder.add(line, I64(LINE)))
+        line.add_incoming(first, entry)
+        line.add_incoming(following, loop)
+        builder.cbranch(builder.icmp_signed("<", following, end), loop, done)
+        builder.position_at_end(done)
+
+    return types.void, emit
 
 
 @instruction

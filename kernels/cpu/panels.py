@@ -18,6 +18,7 @@ from fastcluster_engine.kernels.cpu.simd import (
     call,
     instruction,
     join,
+    opaque,
     pointer,
     shuffle,
     suffix,
@@ -26,11 +27,6 @@ from fastcluster_engine.kernels.cpu.target import FLOATS, PANEL, VNNI
 
 Step = Callable[[Any, Any, Any, Any], Any]
 """Emits the new total from (builder, total, the rows' column, the point's value in every lane)."""
-
-
-def _opaque(builder: Any, address: Any) -> Any:
-    """Keep an address in a register: LLVM would derive it from its neighbour at every step."""
-    return builder.asm(ir.FunctionType(address.type, [address.type]), "", "=r,0", [address], False)
 
 
 def panel_kernel(step: Step) -> Any:
@@ -73,8 +69,8 @@ def panel_kernel(step: Step) -> Any:
 
             panel = [I64(p) for p in range(PANEL)]
             offsets = [builder.mul(builder.add(first_, p), width) for p in panel]
-            rows = [
-                _opaque(builder, pointer(context, builder, points, points_, at)) for at in offsets
+            rows = [  # LLVM would derive each from its neighbour at every step.
+                opaque(builder, pointer(context, builder, points, points_, at)) for at in offsets
             ]
             totals = [
                 cgutils.alloca_once_value(builder, spread(starts, starts_, builder.add(at_, p)))

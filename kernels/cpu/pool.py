@@ -16,7 +16,7 @@ _WORTH_A_THREAD = 300_000
 """Several times what it takes to wake one."""
 WORTH_SHARING = 3 * _WORTH_A_THREAD
 """A smaller job is done by the caller alone."""
-_LONGEST_TASK = 100_000_000
+LONGEST_TASK = 100_000_000
 """Keeps Ctrl-C answered well within a second."""
 _EVEN_TASKS = 64
 """A few for each core of a workstation."""
@@ -39,12 +39,13 @@ def default_threads() -> int:
 
 
 @cache
-def _executor() -> ThreadPoolExecutor:
+def executor() -> ThreadPoolExecutor:
+    """The threads that help a caller."""
     return ThreadPoolExecutor(max(1, (os.cpu_count() or 1) - 1), "fastcluster-engine")
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_executor.cache_clear)
+    os.register_at_fork(after_in_child=executor.cache_clear)
 
 
 def spans(count: int, cost: float, threads: int, multiple: int = 1) -> list[tuple[int, int]]:
@@ -55,7 +56,7 @@ def spans(count: int, cost: float, threads: int, multiple: int = 1) -> list[tupl
     if count * cost < WORTH_SHARING:
         return [(0, count)] if count else []
     cuts, start = [], 0
-    least, most = _WORTH_A_THREAD / cost, _LONGEST_TASK / cost
+    least, most = _WORTH_A_THREAD / cost, LONGEST_TASK / cost
     while start < count:
         left = count - start
         share = left if threads == 1 or left < 2 * least else max(left / (2 * threads), least)
@@ -69,7 +70,7 @@ def even_spans(count: int, cost: float, multiple: int = 1) -> list[tuple[int, in
     """Cuts that are the same for any number of threads, for work whose rounding depends on them."""
     if count * cost < 4 * _WORTH_A_THREAD:
         return [(0, count)] if count else []
-    share = min(max(count / _EVEN_TASKS, 4 * _WORTH_A_THREAD / cost), _LONGEST_TASK / cost)
+    share = min(max(count / _EVEN_TASKS, 4 * _WORTH_A_THREAD / cost), LONGEST_TASK / cost)
     step = (int(share) // multiple + 1) * multiple
     return [(start, min(count, start + step)) for start in range(0, count, step)]
 
@@ -104,7 +105,7 @@ def run(
         finally:
             waiting.clear()
 
-    helpers = [_executor().submit(work) for _ in range(min(threads, len(cuts)) - 1)]
+    helpers = [executor().submit(work) for _ in range(min(threads, len(cuts)) - 1)]
     try:
         work()
     finally:

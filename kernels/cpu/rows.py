@@ -1,41 +1,33 @@
 """Prepared rows, and the kernels that read each of them once."""
 
-import math
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu import pool
+from fastcluster_engine.kernels.cpu import crew, pool
 from fastcluster_engine.kernels.cpu.frame import Frame, frame_of
-from fastcluster_engine.kernels.cpu.simd import (
-    fabs,
-    fma,
-    item,
-    load,
-    maximum,
-    minimum,
-    put,
-    store,
-    where,
-)
+from fastcluster_engine.kernels.cpu.loads import address_of
+from fastcluster_engine.kernels.cpu.scratch import carve
+from fastcluster_engine.kernels.cpu.simd import item, put
 from fastcluster_engine.kernels.cpu.source import (
-    WIDTH,
-    WORTH_ROUGH_SUMS,
+    ROW_BYTES,
     decide,
     make_source,
     prefetch_row,
-    read_rows,
 )
+from fastcluster_engine.kernels.cpu.survey import survey_rows
 from fastcluster_engine.kernels.cpu.target import DOUBLES
-from fastcluster_engine.kernels.jit import kernel
-from fastcluster_engine.kernels.protocol.rows import Columns, Survey
+from fastcluster_engine.kernels.jit import anywhere
+from fastcluster_engine.kernels.protocol.rows import Columns, Survey, row_bytes
 
 _SAMPLE = 255
 """The most rows from which a frame is set."""
 _BATCH = 32
-"""Rows read at a time: a multiple of DOUBLES that stays in the first-level cache."""
+"""Narrow rows measured at a time."""
+_WIDE = 64
+"""Bytes from which rows that are read side by side defeat the hardware's own prefetching."""
 
 
 @dataclass(frozen=True)
@@ -51,9 +43,7 @@ class DenseRows:
 
     @cached_property
     def row_bytes(self) -> int:
-        if isinstance(self.block, Columns):
-            return sum(array.itemsize for array in self.block.arrays)
-        return self.block.itemsize * self.block.shape[1]
+        return row_bytes(self.block)
 
     @cached_property
     def frame(self) -> Frame:
@@ -90,69 +80,28 @@ def read_cost(width: int) -> float:
     return 8.0 + width
 
 
-@kernel
-def _survey(
-    source: np.ndarray,
-    start: int,
-    stop: int,
-    numbers: np.ndarray,
-    batch: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    """Fold rows into `out`: first row, largest, smallest, and the sums of deviations and squares.
-
-    Deviations are from the first row. `out` is (5, period), for a period that is a multiple of both
-    the width and DOUBLES, so that narrow rows fill the vectors too.
-    """
-    period = out.shape[1]
-    for at in range(period):
-        put(out, 2 * period + at, np.inf)
-    for first in range(start - _BATCH, stop, _BATCH):
-        for i in range(_BATCH):  # The first row is also the padding: it deviates by nothing.
-            put(numbers, i, first + i if start <= first + i < stop else start)
-        read_rows(source, numbers, 0, _BATCH, batch)
-        for at in range(0, period, DOUBLES):
-            if first < start:
-                store(out, at, load(batch, at, DOUBLES))
-            origin, largest = load(out, at, DOUBLES), load(out, period + at, DOUBLES)
-            smallest, sums = (
-                load(out, 2 * period + at, DOUBLES),
-                load(out, 3 * period + at, DOUBLES),
-            )
-            squares = load(out, 4 * period + at, DOUBLES)
-            for offset in range(at, batch.size, period):
-                x = load(batch, offset, DOUBLES)
-                size, deviation = fabs(x), x - origin
-                largest = maximum(size, largest)
-                smallest = minimum(where(size > 0, size, np.inf), smallest)
-                sums, squares = sums + deviation, fma(deviation, deviation, squares)
-            store(out, period + at, largest)
-            store(out, 2 * period + at, smallest)
-            store(out, 3 * period + at, sums)
-            store(out, 4 * period + at, squares)
+@anywhere
+def _lists(at: int) -> tuple[Any, Any, Any, int]:
+    numbers, at = carve(at, (_BATCH,), np.int64)
+    which, at = carve(at, (_BATCH,), np.int32)
+    found, at = carve(at, (_BATCH,), np.float64)
+    return numbers, which, found, at
 
 
-@kernel
-def _distances(
-    source: np.ndarray,
-    start: int,
-    stop: int,
-    points: np.ndarray,
-    labels: np.ndarray,
-    roughly: bool,
-    scratch: tuple[np.ndarray, np.ndarray, np.ndarray],
-    out: np.ndarray,
-) -> None:
+_LISTS_BYTES = _lists(1)[-1]
+
+
+def _measure(job: Any, seat: int, start: int, stop: int) -> None:
     """Set `out[start:stop]` to each row's distance from its point; with no labels, point 0."""
-    numbers, which, found = scratch
-    wide = item(source, WIDTH) >= WORTH_ROUGH_SUMS
-    roughly, abreast = roughly and wide, wide and not roughly
-    for first in range(start, stop, DOUBLES if abreast else _BATCH):
-        count = min(DOUBLES if abreast else _BATCH, stop - first)
+    source, points, labels, roughly, memory, out = crew.opened(job)
+    numbers, which, found, _ = _lists(address_of(memory, seat * _LISTS_BYTES))
+    wide = item(source, ROW_BYTES) >= _WIDE
+    for first in range(start, stop, DOUBLES if wide else _BATCH):
+        count = min(DOUBLES if wide else _BATCH, stop - first)
         for i in range(count):
             put(numbers, i, first + i)
             put(which, i, item(labels, first + i) if len(labels) else 0)
-            if abreast:  # Rows read side by side defeat the hardware's own prefetching.
+            if wide:
                 prefetch_row(source, first + i + 2 * DOUBLES)
         decide(source, numbers, count, points, which, found, roughly)
         for i in range(count):
@@ -186,36 +135,14 @@ class CpuRows:
         return rows.take(numbers)
 
     def survey(self, rows: DenseRows) -> Survey:
-        (n, d), source = rows.shape, rows.source
-
-        @np.errstate(all="ignore")
-        def task(scratch: tuple[np.ndarray, np.ndarray], start: int, stop: int) -> Survey:
-            out = np.zeros((5, math.lcm(d, DOUBLES)))
-            _survey(source, start, stop, *scratch, out)
-            parts, count = out.reshape(5, -1, d), stop - start
-            sums, squares = parts[3:].sum(axis=1)
-            step = sums / count
-            sizes = parts[1].max(axis=0), parts[2].min(axis=0)
-            return Survey(count, *sizes, parts[0, 0] + step, squares - sums * step)
-
-        def scratch() -> tuple[np.ndarray, np.ndarray]:
-            return np.empty(_BATCH, np.int64), np.empty((_BATCH, d))
-
-        cuts = pool.even_spans(n, read_cost(d), _BATCH)
-        return reduce(Survey.merge, pool.run(task, cuts, self.threads, scratch))
+        return survey_rows(rows.source, rows.shape[0], self.threads)
 
     def distances_from(
         self, rows: DenseRows, points: np.ndarray, labels: np.ndarray, roughly: bool = False
     ) -> np.ndarray:
         """Each row's deciding distance from the point that its label names; see `decide`."""
-        (n, d), source = rows.shape, rows.source
-        out = np.empty(n)
-        pool.run(
-            lambda own, start, stop: _distances(
-                source, start, stop, points, labels, roughly, own, out
-            ),
-            pool.spans(n, read_cost(d), self.threads),
-            self.threads,
-            lambda: (np.empty(_BATCH, np.int64), np.empty(_BATCH, np.int32), np.empty(_BATCH)),
-        )
+        n, cost = rows.shape[0], read_cost(rows.shape[1])
+        out, seats = np.empty(n), crew.seats_for(n, cost, self.threads)
+        job = rows.source, points, labels, roughly, np.empty(seats * _LISTS_BYTES, np.uint8), out
+        crew.run(_measure, job, range(n), cost, seats, _BATCH)
         return out

@@ -4,17 +4,53 @@ import math
 from typing import Any
 
 import numpy as np
+from numba import types
+from numba.core import cgutils
+from numba.extending import lower_builtin, type_callable
+from numba.np.arrayobj import populate_array
 
-_LINE = 64
+from fastcluster_engine.kernels.cpu.target import LINE
+from fastcluster_engine.kernels.jit import anywhere
 
 
 def aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """Zeros that start on a cache line, so that no vector load straddles two."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.zeros(size + _LINE, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _LINE)
+    memory = np.zeros(size + LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % LINE)
 
 
+def carve(address: int, shape: tuple[int, ...], dtype: Any) -> tuple[Any, int]:
+    """An array from the first cache line at `address`, and the address of its end.
+
+    A kernel lays out its scratch with this in bytes that the caller passes in. Called from Python
+    there is no array, so the same code, started at 1, ends at the number of bytes to pass.
+    """
+    return None, round_up(address, LINE) + math.prod(shape) * np.dtype(dtype).itemsize
+
+
+@type_callable(carve)
+def _(_: Any) -> Any:
+    return lambda _, shape, dtype: types.Tuple(
+        (types.Array(dtype.instance_type, len(shape), "C"), types.int64)
+    )
+
+
+@lower_builtin(carve, types.Integer, types.BaseTuple, types.NumberClass)
+def _(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    kind, (address, shape, _), number = signature.return_type[0], values, cgutils.intp_t
+    start = builder.and_(builder.add(address, number(LINE - 1)), number(-LINE))
+    sizes, strides = cgutils.unpack_tuple(builder, shape), [number(kind.dtype.bitwidth // 8)]
+    for size in reversed(sizes):
+        strides.insert(0, builder.mul(strides[0], size))
+    array = context.make_array(kind)(context, builder)
+    data = builder.inttoptr(start, array.data.type)
+    populate_array(array, data, sizes, strides[1:], strides[-1], None)
+    results = array._getvalue(), builder.add(start, strides[0])
+    return context.make_tuple(builder, signature.return_type, results)
+
+
+@anywhere
 def round_up(count: int, multiple: int) -> int:
     """The least `multiple` that is at least `count`."""
     return -(-count // multiple) * multiple

@@ -66,6 +66,11 @@ def call(builder: Any, name: str, result: Any, *values: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), values)
 
 
+def opaque(builder: Any, value: Any) -> Any:
+    """Emit an integer or address as it is, in a register, but hidden from the optimiser."""
+    return builder.asm(ir.FunctionType(value.type, [value.type]), "", "=r,0", [value], False)
+
+
 def suffix(vector: Any) -> str:
     """The part of an LLVM intrinsic's name that stands for this IR vector type."""
     return f"v{vector.count}{vector.element.intrinsic_name}"
@@ -102,6 +107,33 @@ def pointer(context: Any, builder: Any, kind: Any, array: Any, at: Any, count: i
         with cgutils.if_unlikely(builder, builder.or_(past, cgutils.is_neg_int(builder, at))):
             context.call_conv.return_user_exc(builder, IndexError, ("vector out of bounds",))
     return builder.gep(fields.data, [at])
+
+
+@instruction
+def call_address(address: Any, arguments: Any) -> Any:
+    """Call a C function with a tuple of int64 and float64 values."""
+
+    def emit(_: Any, builder: Any, address: Any, packed: Any) -> None:
+        values = [builder.extract_value(packed, i) for i in range(len(arguments))]
+        kind = ir.FunctionType(ir.VoidType(), [value.type for value in values])
+        builder.call(builder.inttoptr(address, kind.as_pointer()), values)
+
+    return types.void, emit
+
+
+def load_first(builder: Any, where: Any, kind: Any, count: Any) -> Any:
+    """Emit a load of the first `count` lanes of an IR vector type. The rest are zero, unread."""
+    where, mask = builder.bitcast(where, kind.as_pointer()), _first_lanes(builder, kind, count)
+    return call(
+        builder, f"llvm.masked.load.{suffix(kind)}.p0", kind, where, I32(1), mask, kind(None)
+    )
+
+
+def _first_lanes(builder: Any, kind: Any, count: Any) -> Any:
+    numbers = ir.Constant(ir.VectorType(I32, kind.count), list(range(kind.count)))
+    return builder.icmp_signed(
+        "<", numbers, broadcast(builder, builder.trunc(count, I32), kind.count)
+    )
 
 
 def _as_vector(context: Any, builder: Any, value: Any, kind: Any, vector: Vector) -> Any:
@@ -145,6 +177,20 @@ def accumulate(array: Any, at: Any, vector: Any) -> Any:
         where = builder.bitcast(where, value.type.as_pointer())
         add = builder.fadd if isinstance(vector.dtype, types.Float) else builder.add
         builder.store(add(builder.load(where, align=1), value), where, align=1)
+
+    return types.void, emit
+
+
+@instruction
+def accumulate_first(array: Any, at: Any, vector: Any, count: Any) -> Any:
+    """`accumulate` for the first `count` lanes of integers. It touches no element beyond them."""
+
+    def emit(context: Any, builder: Any, values: Any, at: Any, value: Any, count: Any) -> None:
+        kind = value.type
+        where = builder.bitcast(pointer(context, builder, array, values, at), kind.as_pointer())
+        sums = builder.add(load_first(builder, where, kind, count), value)
+        given = sums, where, I32(1), _first_lanes(builder, kind, count)
+        call(builder, f"llvm.masked.store.{suffix(kind)}.p0", ir.VoidType(), *given)
 
     return types.void, emit
 

@@ -20,13 +20,16 @@ from fastcluster_engine.kernels.cpu.loads import (
     load_four_columns,
     load_run,
     prefetch,
+    prefetch_bytes,
     prefetch_lanes,
     type_code,
 )
 from fastcluster_engine.kernels.cpu.simd import (
+    call_address,
     convert,
     fma,
     instruction,
+    iota,
     item,
     lane,
     load,
@@ -34,30 +37,32 @@ from fastcluster_engine.kernels.cpu.simd import (
     splat,
     store,
     total,
+    where,
 )
-from fastcluster_engine.kernels.cpu.target import DOUBLES, FLOATS
+from fastcluster_engine.kernels.cpu.target import DOUBLES, FLOATS, LINE
 from fastcluster_engine.kernels.jit import callback, inlined
 from fastcluster_engine.kernels.protocol.rows import Columns
 
 # The fields of a source. Each column then has three: its address, its stride and its type code.
-_TILE, _ROWS, _DECIDE, _MEASURE, WIDTH, _FACTORS, ROW_BYTES, _ADDRESS, _STRIDE, _CODE = range(10)
+_TILE, _ROWS, _DECIDE, _MEASURE, WIDTH, _FACTORS, ROW_BYTES, PLAIN = range(8)
+_ADDRESS, STRIDE, _CODE = range(8, 11)
 _ROW_MAJOR = {"<f8": types.float64, "<f4": types.float32, "<f2": types.uint16, "|u1": types.uint8}
 """Types with readers of their own, for when a row's values are adjacent."""
 _BY_COLUMN = types.int8
 WORTH_ROUGH_SUMS = 16
 """Columns from which adding along a row beats adding down a tile."""
-_LINE = 64
 _ROWS_AHEAD = 64
-_MOST_PREFETCHED = 32 * _LINE
+_MOST_PREFETCHED = 32 * LINE
 """The hardware follows a longer row by itself."""
 
 
 def make_source(block: np.ndarray | Columns, factors: np.ndarray | None, tile: type) -> np.ndarray:
     """A source for tiles of `np.float32` or `np.float64`. The caller keeps the arguments alive.
 
-    Row i is read as its values times `factors[i]`, if there are factors.
+    Row i is read as its values times `factors[i]`, if there are factors. If there are none, and a
+    row is float32 or float64 values side by side, PLAIN is their size, and otherwise zero.
     """
-    like, row_bytes, width = _BY_COLUMN, 0, block.shape[1]
+    like, row_bytes, plain, width = _BY_COLUMN, 0, 0, block.shape[1]
     if isinstance(block, Columns):
         columns = [
             n for a in block.arrays for n in (a.ctypes.data, a.strides[0], type_code(a.dtype))
@@ -65,11 +70,12 @@ def make_source(block: np.ndarray | Columns, factors: np.ndarray | None, tile: t
     elif block.dtype.str in _ROW_MAJOR and block.strides[1] == block.itemsize:
         like, row_bytes = _ROW_MAJOR[block.dtype.str], width * block.itemsize
         columns = [block.ctypes.data, block.strides[0]]
+        plain = block.itemsize if factors is None and block.itemsize >= 4 else 0
     else:
         first, (down, across), code = block.ctypes.data, block.strides, type_code(block.dtype)
         columns = [n for j in range(width) for n in (first + j * across, down, code)]
     scaling = 0 if factors is None else factors.ctypes.data
-    return np.array([*_readers(like, tile), width, scaling, row_bytes, *columns], np.int64)
+    return np.array([*_readers(like, tile), width, scaling, row_bytes, plain, *columns], np.int64)
 
 
 @cache
@@ -84,16 +90,6 @@ def _readers(element: Any, tile: type) -> tuple[int, ...]:
         callback(_decide, pairs).address,
         callback(_decide if element == _BY_COLUMN else _measure, pairs).address,
     )
-
-
-@instruction
-def _call(address: Any, arguments: Any) -> Any:
-    def emit(_: Any, builder: Any, address: Any, packed: Any) -> None:
-        values = [builder.extract_value(packed, i) for i in range(len(arguments))]
-        kind = ir.FunctionType(ir.VoidType(), [value.type for value in values])
-        builder.call(builder.inttoptr(address, kind.as_pointer()), values)
-
-    return types.void, emit
 
 
 @inlined
@@ -113,7 +109,7 @@ def read_tile(
     """
     rows = address_of(source, 0), 0, address_of(numbers, at), tile.shape[1]
     frame = address_of(origin, 0), scale, address_of(tile, 0), np.int64(ahead)
-    _call(item(source, _TILE), rows + frame)
+    call_address(item(source, _TILE), rows + frame)
 
 
 @inlined
@@ -122,7 +118,13 @@ def read_rows(
 ) -> None:
     """Fill float64 `out[:count, :d]`. `numbers` must name rows up to a multiple of DOUBLES."""
     rows = address_of(source, 0), 0, address_of(numbers, at), count
-    _call(item(source, _ROWS), rows + (address_of(out, 0), out.shape[1]))  # noqa: RUF005
+    call_address(item(source, _ROWS), rows + (address_of(out, 0), out.shape[1]))  # noqa: RUF005
+
+
+@inlined
+def plain_address(source: np.ndarray, number: int) -> int:
+    """Where a row starts, if its values are side by side."""
+    return item(source, _ADDRESS) + number * item(source, STRIDE)
 
 
 @inlined
@@ -147,17 +149,14 @@ def decide(
         put(labels, i, item(labels, i - 1))
     rows = address_of(source, 0), 0, address_of(numbers, 0), count
     pairs = address_of(points, 0), address_of(labels, 0), address_of(out, 0)
-    _call(item(source, _MEASURE if roughly else _DECIDE), rows + pairs)
+    roughly &= item(source, WIDTH) >= WORTH_ROUGH_SUMS
+    call_address(item(source, _MEASURE if roughly else _DECIDE), rows + pairs)
 
 
 @inlined
 def prefetch_row(source: np.ndarray, number: int) -> None:
     """Start fetching a row that will be read soon."""
-    start = item(source, _ADDRESS) + number * item(source, _STRIDE)
-    size = item(source, ROW_BYTES)
-    for offset in range(0, min(size, _MOST_PREFETCHED), _LINE):
-        prefetch(start + offset)
-    prefetch(start + size - 1)
+    prefetch_bytes(plain_address(source, number), min(item(source, ROW_BYTES), _MOST_PREFETCHED))
 
 
 @instruction
@@ -208,10 +207,10 @@ def _(source: Any, like: Any, numbers: Any, addresses: Any, j: Any) -> Any:
     def by_column(source: Any, like: Any, numbers: Any, addresses: Any, j: Any) -> Any:
         at = 3 * j
         # There are more columns than the hardware can follow.
-        later = source[_ADDRESS + at] + source[_STRIDE + at] * (lane(numbers, 0) + _ROWS_AHEAD)
+        later = source[_ADDRESS + at] + source[STRIDE + at] * (lane(numbers, 0) + _ROWS_AHEAD)
         prefetch(later)
-        prefetch(later + _LINE)
-        return load_coded(source[_CODE + at], source[_ADDRESS + at], source[_STRIDE + at], numbers)
+        prefetch(later + LINE)
+        return load_coded(source[_CODE + at], source[_ADDRESS + at], source[STRIDE + at], numbers)
 
     return by_column if like.dtype == _BY_COLUMN else by_row
 
@@ -227,7 +226,7 @@ def _factors(source: Any, doubles: Any, numbers: Any) -> Any:
 def _fetch_line(like: Any, addresses: Any, j: int, ahead: int) -> None:
     """Spread over the reading of a tile, the fetching of the next keeps memory busy."""
     offset = address_of(like, j) - address_of(like, 0)
-    if ahead and offset & (_LINE - 1) == 0:
+    if ahead and offset & (LINE - 1) == 0:
         prefetch_lanes(addresses, offset)
 
 
@@ -242,7 +241,7 @@ def _read_tile(
     ahead: int,
 ) -> None:
     width = source[WIDTH]
-    whole = width & -4 if _adjacent(like) else 0
+    whole = width if _adjacent(like) and width >= 4 else 0  # The last four may overlap others.
     # Float32 arithmetic gives the same tile, if it holds every operand.
     single = _narrow(like, tile) and not source[_FACTORS] and _single(scale)
     for j in range(whole if single else 0):
@@ -250,20 +249,22 @@ def _read_tile(
     for first in range(0, lanes, FLOATS):
         rows = load(numbers, first, FLOATS)
         addresses, factors = (
-            rows * source[_STRIDE] + source[_ADDRESS],
+            rows * source[STRIDE] + source[_ADDRESS],
             _factors(source, origin, rows),
         )
-        later = load(numbers, first + lanes * ahead, FLOATS) * source[_STRIDE] + source[_ADDRESS]
+        later = load(numbers, first + lanes * ahead, FLOATS) * source[STRIDE] + source[_ADDRESS]
         if ahead and _adjacent(like):
             prefetch_lanes(later, source[ROW_BYTES] - 1)
-        for j in range(0, whole if single else 0, 4):
-            _fetch_line(like, later, j, ahead)
+        for start in range(0, whole if single else 0, 4):
+            _fetch_line(like, later, start, ahead)
+            j = min(start, width - 4)
             four = load_four_columns(_typed(like), addresses, j)
             for i in range(4):
                 column = (_as_tile(four[i], tile) - origin[j + i]) * scale
                 store(tile, (j + i) * lanes + first, column)
-        for j in range(0, 0 if single else whole, 4):
-            _fetch_line(like, later, j, ahead)
+        for start in range(0, 0 if single else whole, 4):
+            _fetch_line(like, later, start, ahead)
+            j = min(start, width - 4)
             four = load_four_columns(_typed(like), addresses, j)
             for i in range(4):
                 moved = (four[i] * factors - origin[j + i]) * scale
@@ -275,13 +276,14 @@ def _read_tile(
 
 def _read_rows(source: Any, like: Any, numbers: Any, count: int, out: Any, stride: int) -> None:
     width = source[WIDTH]
-    whole = width & -DOUBLES if _adjacent(like) else 0
+    whole = width if _adjacent(like) and width >= DOUBLES else 0
     for first in range(0, count, DOUBLES):
         rows, present = load(numbers, first, DOUBLES), min(DOUBLES, count - first)
-        addresses, factors = rows * source[_STRIDE] + source[_ADDRESS], _factors(source, out, rows)
+        addresses, factors = rows * source[STRIDE] + source[_ADDRESS], _factors(source, out, rows)
         for i in range(present if whole else 0):
             address, factor = lane(addresses, i), lane(factors, i)
-            for j in range(0, whole, DOUBLES):
+            for start in range(0, whole, DOUBLES):
+                j = min(start, width - DOUBLES)
                 run = load_run(_typed(like), address, j, DOUBLES)
                 store(out, (first + i) * stride + j, run * factor)
         for j in range(whole, width):
@@ -298,7 +300,7 @@ def _decide(
     whole = width & -4 if _adjacent(like) else 0
     for first in range(0, count, DOUBLES):
         rows = load(numbers, first, DOUBLES)
-        addresses, factors = rows * source[_STRIDE] + source[_ADDRESS], _factors(source, out, rows)
+        addresses, factors = rows * source[STRIDE] + source[_ADDRESS], _factors(source, out, rows)
         others = convert(load(labels, first, DOUBLES), np.int64) * (8 * width) + address_of(
             points, 0
         )
@@ -322,15 +324,14 @@ def _measure(
     source: Any, like: Any, numbers: Any, count: int, points: Any, labels: Any, out: Any
 ) -> None:
     width = source[WIDTH]
-    whole = width & -FLOATS
+    last = width - FLOATS  # Its vector may overlap the one before.
+    unseen = iota(FLOATS) >= (-width & (FLOATS - 1))
     for i in range(count):
-        address, at = numbers[i] * source[_STRIDE] + source[_ADDRESS], labels[i] * width
+        address, at = numbers[i] * source[STRIDE] + source[_ADDRESS], labels[i] * width
         factor = lane(_factors(source, out, load(numbers, i, 1)), 0)
-        sums, rest = splat(0.0, FLOATS), splat(0.0, 1)
-        for j in range(0, whole, FLOATS):
+        run = load_run(like, address, last, FLOATS) * factor - load(points, at + last, FLOATS)
+        sums = where(unseen, run * run, 0)
+        for j in range(0, last, FLOATS):
             run = load_run(like, address, j, FLOATS) * factor - load(points, at + j, FLOATS)
             sums = fma(run, run, sums)
-        for j in range(whole, width):
-            one = load_run(like, address, j, 1) * factor - points[at + j]
-            rest = fma(one, one, rest)
-        out[i] = total(sums) + total(rest)
+        out[i] = total(sums)

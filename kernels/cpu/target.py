@@ -24,5 +24,7 @@ LANES = 2 * FLOATS
 """Rows in a tile."""
 PANEL = 8 if AVX512 else 6
 """Points that a tile meets at once: with the tile's rows, they fill the registers."""
+LINE = 64
+"""Bytes in a cache line."""
 
 DESCRIPTION = ("AVX-512" if AVX512 else "AVX2" if AVX2 else "portable") + " with VNNI" * VNNI

@@ -44,6 +44,13 @@ class Columns:
         return matrix
 
 
+def row_bytes(block: Any) -> int:
+    """What a row of the block takes in memory."""
+    if isinstance(block, Columns):
+        return sum(array.itemsize for array in block.arrays)
+    return block.dtype.itemsize * block.size // block.shape[0]
+
+
 @dataclass(frozen=True)
 class Survey:
     """What one pass learns about each column. `mean` is not finite if any value is not."""

@@ -15,10 +15,11 @@ from fastcluster_engine.kernels.cpu.kmeans.labelling import (
     label,
     packed,
 )
+from fastcluster_engine.kernels.cpu.kmeans.means import find_means
 from fastcluster_engine.kernels.cpu.kmeans.plan import Plan
 from fastcluster_engine.kernels.cpu.kmeans.seeding import Found, deal, draw_run, find_closer
-from fastcluster_engine.kernels.cpu.kmeans.sums import find_means, move_rows
-from fastcluster_engine.kernels.cpu.kmeans.work import Work, make_work
+from fastcluster_engine.kernels.cpu.kmeans.sums import move_rows
+from fastcluster_engine.kernels.cpu.kmeans.work import work_memory
 from fastcluster_engine.kernels.cpu.rows import CpuRows, DenseRows, read_cost
 from fastcluster_engine.kernels.cpu.target import LANES
 from fastcluster_engine.kernels.protocol.kmeans import (
@@ -93,11 +94,11 @@ class CpuKMeans(CpuRows):
         layout, room = pack.plan.layout, k * LANES + min(n * k, _PAIRS_AT_ONCE)
         given = rows.source, centres.values, layout, pack.floats, limits
 
-        def task(work: Work, start: int, stop: int) -> list[tuple[Found, int]]:
+        def task(memory: np.ndarray, start: int, stop: int) -> list[tuple[Found, int]]:
             lists = []
             while start < stop:
                 found = np.empty(room, np.int32), np.empty(room, np.int32), np.empty(room)
-                start, count = find_closer(*given, work, found, start, stop)
+                start, count = find_closer(*given, memory, found, start, stop)
                 lists.append((found, count))
             return lists
 
@@ -105,7 +106,7 @@ class CpuKMeans(CpuRows):
             n, 4 * read_cost(width) + k * pair_cost(Floats, width), self.threads, LANES
         )
         parts = pool.run(
-            task, cuts, self.threads, lambda: make_work(LANES, width, len(layout.order), 1)
+            task, cuts, self.threads, lambda: work_memory(1, width, len(layout.order), 0)
         )
         lists, starts = [found for part in parts for found in part], np.zeros(k + 1, np.int64)
         for found, count in lists:

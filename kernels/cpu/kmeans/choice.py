@@ -6,7 +6,7 @@ from fastcluster_engine.kernels.cpu.kmeans.codes import WIDEST, Bytes, byte_word
 from fastcluster_engine.kernels.cpu.kmeans.floats import Floats
 from fastcluster_engine.kernels.cpu.kmeans.plan import MOST_GROUPS, Plan, make_layout
 from fastcluster_engine.kernels.cpu.kmeans.shorts import Shorts, short_words
-from fastcluster_engine.kernels.cpu.rows import DenseRows
+from fastcluster_engine.kernels.cpu.rows import DenseRows, read_cost
 from fastcluster_engine.kernels.cpu.target import AVX2, FLOATS, PANEL, VNNI
 
 CACHED_WORDS = {Bytes: byte_words, Shorts: short_words}
@@ -34,6 +34,11 @@ def pair_cost(screen: type, width: int) -> float:
     return (width / _SPEEDUP[screen] + (4 if screen is Floats else 10)) / (2 * FLOATS)
 
 
+def full_cost(plan: Plan, width: int) -> float:
+    """To label a row with no help from bounds or rounding."""
+    return read_cost(width) + len(plan.layout.order) * pair_cost(Floats, width)
+
+
 def row_cost(screen: type, rows: DenseRows, cached: bool) -> float:
     """To bring one row into a tile."""
     n, width = rows.shape
@@ -45,9 +50,16 @@ def row_cost(screen: type, rows: DenseRows, cached: bool) -> float:
 
 
 def saving(
+    screen: type, plan: Plan, rows: DenseRows, screened: int, met: int, rechecked: int
+) -> float:
+    """What a screen saved over the float32 one, given a sweep's tally."""
+    pairs = met * len(plan.layout.order) / (len(plan.layout.edges) - 1)
+    return _saving(screen, rows, plan.cached, screened, pairs, rechecked)
+
+
+def _saving(
     screen: type, rows: DenseRows, cached: bool, screened: float, pairs: float, rechecked: float
 ) -> float:
-    """What a screen saved over the float32 one, on so many rows, pairs and rechecks."""
     width, reading = rows.shape[1], row_cost(Floats, rows, False)
     products = pair_cost(Floats, width) - pair_cost(screen, width)
     rounded = reading - row_cost(screen, rows, cached)
@@ -59,7 +71,7 @@ def _may_pay(screen: type, rows: DenseRows, k: int, cached: bool) -> bool:
     if not (AVX2 and _NARROWEST <= width <= WIDEST and n * k * width > _WORTH_PACKING):
         return False
     rechecked = n * min(k / 64, 1) if screen is Bytes else 0
-    return saving(screen, rows, cached, n, n * k, rechecked) > _WORTH_PACKING + 8 * k * width
+    return _saving(screen, rows, cached, n, n * k, rechecked) > _WORTH_PACKING + 8 * k * width
 
 
 def make_plan(rows: DenseRows, centres: np.ndarray, room: int = 0) -> Plan:
@@ -83,5 +95,6 @@ def make_plan(rows: DenseRows, centres: np.ndarray, room: int = 0) -> Plan:
 
 def reconsider(plan: Plan, steps: int, before: float, unpruned: float) -> None:
     """After a step in floats, move to 16 bits if bounds are not sparing the rows a reading."""
-    if plan.shorts and steps >= _PATIENCE and unpruned > max(_UNPRUNED, _STEADY * before):
+    steady = steps >= _PATIENCE and unpruned > max(_UNPRUNED, _STEADY * before)
+    if plan.shorts and plan.screen is Floats and steady:
         plan.screen, plan.cached, plan.shorts = Shorts, True, False

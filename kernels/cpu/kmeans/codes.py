@@ -25,7 +25,8 @@ from fastcluster_engine.kernels.cpu.kmeans.work import (
     SCALE,
     Work,
     code_words,
-    make_work,
+    open_work,
+    work_memory,
 )
 from fastcluster_engine.kernels.cpu.panels import dot_bytes, whole_total
 from fastcluster_engine.kernels.cpu.simd import (
@@ -82,7 +83,7 @@ def pack_bytes(layout: Layout, floats: Floats, width: int) -> Bytes:
     places, words = len(floats.points), code_words(width)
     points = np.empty((places, byte_words(width)), np.int32)
     starts = np.zeros((-(-words // _SEGMENT), places), np.int32)
-    _encode_centres(floats.points.view(np.int32), points, starts, make_work(LANES, width, 0, 0))
+    _encode_centres(floats.points.view(np.int32), points, starts, work_memory(1, width, 0, 0))
     scales, squares, residues = points[:, words:].view(np.float32).astype(float).T
     relative = min(max(math.sqrt(residues.sum() / (squares.sum() + TINY)), 2.0**-9), 1.0)
     ratio = floats.ratio
@@ -129,8 +130,11 @@ def _encode(work: Work, peak: float, norm: float, offset: int) -> None:
 
 
 @kernel
-def _encode_centres(floats: np.ndarray, points: np.ndarray, starts: np.ndarray, work: Work) -> None:
-    places, words = len(points), len(work.tile) // 4
+def _encode_centres(
+    floats: np.ndarray, points: np.ndarray, starts: np.ndarray, memory: np.ndarray
+) -> None:
+    places, words = len(points), floats.shape[1] // 4
+    work = open_work(memory, 0, floats.shape[1], 0, 0)
     for first in range(0, places, LANES):
         for i in range(LANES):
             put(work.numbers, i, min(first + i, places - 1))

@@ -12,7 +12,8 @@ import math
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu.kmeans.floats import TINY, WILD, squared_gap
+from fastcluster_engine.kernels.cpu.frame import squared_gap
+from fastcluster_engine.kernels.cpu.kmeans.floats import TINY, WILD
 from fastcluster_engine.kernels.cpu.kmeans.plan import MOST_GROUPS, Layout, Plan
 from fastcluster_engine.kernels.cpu.simd import item, put
 from fastcluster_engine.kernels.jit import kernel

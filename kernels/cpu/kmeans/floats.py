@@ -20,13 +20,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastcluster_engine.kernels.cpu.frame import squared_gap
 from fastcluster_engine.kernels.cpu.kmeans.plan import Layout
 from fastcluster_engine.kernels.cpu.kmeans.work import ERROR, HIGH, LOW, Work, code_words
 from fastcluster_engine.kernels.cpu.panels import dot_floats
-from fastcluster_engine.kernels.cpu.simd import fma, item, load, put, splat, store, total, where
+from fastcluster_engine.kernels.cpu.simd import fma, item, load, put, splat, store, where
 from fastcluster_engine.kernels.cpu.source import ROW_BYTES, read_tile
-from fastcluster_engine.kernels.cpu.target import DOUBLES, LANES
-from fastcluster_engine.kernels.jit import inlined, kernel, part
+from fastcluster_engine.kernels.cpu.target import LANES
+from fastcluster_engine.kernels.jit import inlined, kernel
 
 FEW = 8 * 2.0**-24
 TINY = 2.0**-90
@@ -70,20 +71,6 @@ def loosened(layout: Layout, floats: Floats, extra: np.ndarray, scales: np.ndarr
     facts[ERRORS, layout.order[real]] += extra[real]
     facts[SCALES] = scales
     return facts
-
-
-@part
-def squared_gap(a: np.ndarray, at: int, b: np.ndarray, to: int, width: int) -> float:
-    """The squared distance of two runs of float64, to rounding."""
-    sums, whole = splat(0.0, DOUBLES), width & -DOUBLES
-    for j in range(0, whole, DOUBLES):
-        gap = load(a, at + j, DOUBLES) - load(b, to + j, DOUBLES)
-        sums = fma(gap, gap, sums)
-    rest = total(sums)
-    for j in range(whole, width):
-        step = item(a, at + j) - item(b, to + j)
-        rest += step * step
-    return rest
 
 
 @kernel

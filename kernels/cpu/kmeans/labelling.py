@@ -1,16 +1,17 @@
-"""Running `sweep` over a block: its state, and each thread's share."""
+"""Running `sweep` over a block, and the state that the block keeps."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu import pool
+from fastcluster_engine.kernels.cpu import crew
 from fastcluster_engine.kernels.cpu.frame import Frame
 from fastcluster_engine.kernels.cpu.kmeans.bounds import Bounds
 from fastcluster_engine.kernels.cpu.kmeans.cache import make_cache
 from fastcluster_engine.kernels.cpu.kmeans.choice import (
     CACHED_WORDS,
+    full_cost,
     pair_cost,
     reconsider,
     row_cost,
@@ -21,16 +22,10 @@ from fastcluster_engine.kernels.cpu.kmeans.drifts import drift_table
 from fastcluster_engine.kernels.cpu.kmeans.floats import Floats, pack_floats
 from fastcluster_engine.kernels.cpu.kmeans.plan import Layout, Plan, make_layout
 from fastcluster_engine.kernels.cpu.kmeans.shorts import Shorts, pack_shorts
-from fastcluster_engine.kernels.cpu.kmeans.sums import (
-    Ledger,
-    Moves,
-    ledger_scratch,
-    make_ledger,
-    move_rows,
-)
-from fastcluster_engine.kernels.cpu.kmeans.sweep import sweep
-from fastcluster_engine.kernels.cpu.kmeans.work import CHUNK, Work, make_work
-from fastcluster_engine.kernels.cpu.rows import DenseRows, read_cost
+from fastcluster_engine.kernels.cpu.kmeans.sums import Books, close_books, make_books, move_rows
+from fastcluster_engine.kernels.cpu.kmeans.sweep import Job, sweep
+from fastcluster_engine.kernels.cpu.kmeans.work import work_memory
+from fastcluster_engine.kernels.cpu.rows import DenseRows
 from fastcluster_engine.kernels.cpu.scratch import aligned, round_up
 from fastcluster_engine.kernels.cpu.target import LANES
 from fastcluster_engine.kernels.fixed_point import FixedPoint
@@ -38,14 +33,14 @@ from fastcluster_engine.kernels.protocol.kmeans import Centres, Sums
 
 _PROBE = 8 * LANES
 """Rows on which the 8-bit screen is tried before it is given more."""
+_GROWTH = 16
+"""An untried screen is reviewed again after this many times the rows."""
 _REGROUPING, _HOPELESS = 2, 0.98
 """Starting centres say little of where they will settle. If bounds still spare next to nothing at
 this step, nothing is lost by grouping them afresh."""
 _LOOSENING = 4
 """Cycles that a row takes when its bounds hold."""
-_PRIVATE_SUMS = 2**20
-"""Bytes of sums up to which each thread adds to its own copy. Larger ones take a second pass."""
-_NO_SUMS = Sums(np.empty((0, 0, 0), np.int64), FixedPoint(np.empty(0), 0, 0))
+_NO_SUMS = Sums(np.empty((0, 0, 1), np.int64), FixedPoint(np.empty(0), 0, 0))
 _NO_CACHE, _NO_LIMITS = np.empty((0, 0), np.int32), np.empty((0, 0, 0), np.float32)
 _NO_DRIFTS = np.empty((0, 0), np.float32)
 _PACKERS: dict[type, Callable[..., Bytes | Shorts]] = {Bytes: pack_bytes, Shorts: pack_shorts}
@@ -84,8 +79,6 @@ class State:
     steps: int = 0
     unpruned: float = 1.0
     """The share of rows that survived their bounds in the last step."""
-    small_costs: tuple[float, float] | None = None
-    """Set once the block has proved to be one short task in float32."""
 
     @classmethod
     def new(cls, plan: Plan, n: int, bounded: bool) -> "State":
@@ -104,20 +97,6 @@ def regroup(plan: Plan, centres: Centres) -> None:
         plan.layout = make_layout(frame, centres.values, len(old.edges) - 1)
 
 
-def _costs(screen: type, rows: DenseRows, layout: Layout, cached: bool) -> tuple[float, float]:
-    """Of reading a row, and of searching a group for it."""
-    size = len(layout.order) / (len(layout.edges) - 1)
-    return row_cost(screen, rows, cached), size * pair_cost(screen, rows.shape[1])
-
-
-def _borrow(plan: Plan, width: int) -> tuple[Work, Moves]:
-    try:
-        return plan.idle.pop()
-    except IndexError:
-        places, groups = len(plan.layout.order), len(plan.layout.edges) - 1
-        return make_work(CHUNK, width, places, groups), ledger_scratch(width)
-
-
 def label(
     rows: DenseRows,
     centres: Centres,
@@ -128,81 +107,57 @@ def label(
 ) -> None:
     """Bring `state`, and `sums` if it keeps bounds, up to date with `centres`."""
     plan, (n, width) = state.plan, rows.shape
-    if state.small_costs and state.layout is plan.layout:
-        # Arranging such a step would take longer than the step.
-        pack, (work, moves) = packed(centres, plan), _borrow(plan, width)
-        kept = pack.drifts, state.bounds, _NO_CACHE, False, False, state.small_costs
-        ledger = make_ledger(sums.words, sums, weights, moves)
-        sweep(rows.source, centres.values, plan.layout, pack.floats, *kept, work, ledger, 0, n)
-        plan.idle.append((work, moves))
-        return
-
     if state.steps == _REGROUPING and state.unpruned > _HOPELESS:
         regroup(plan, centres)
     if state.layout is not plan.layout:
         state.layout, state.bounds.limits[:, 1:] = plan.layout, 0
-    cost = read_cost(width) + len(plan.layout.order) * pair_cost(Floats, width)
-    if n * (_LOOSENING + state.unpruned * cost) < pool.WORTH_SHARING:
-        threads = 1
-    cuts, fresh = pool.spans(n, cost, threads, LANES), state.steps == 0
-    # Starting centres are rows, which leave more in doubt than means do: allow for some loss.
-    plan.saving = _PROBE * cost / 2 if fresh else 0.0
-    task, alone = _task(rows, centres, state), threads == 1 or len(cuts) == 1
-    fused = alone or sums.words.nbytes <= _PRIVATE_SUMS
-    before = state.labels[:0] if fused or fresh else state.labels.copy()
-    borrowed, copies = [], []
-
-    def scratch() -> tuple[Work, Ledger]:
-        borrowed.append(own := _borrow(plan, width))
-        words = sums.words if fused else _NO_SUMS.words
-        if not alone:
-            copies.append(words := aligned(words.shape, np.int64))
-        return own[0], make_ledger(words, sums, weights, own[1])
-
-    if plan.screen is Bytes and fresh and cuts[0][1] > _PROBE:
-        task(scratch(), 0, _PROBE)
-        plan.idle.append(borrowed.pop())
-        cuts[0] = _PROBE, cuts[0][1]
-    unpruned = sum(pool.run(task, cuts, threads, scratch)) / n
-    if fused:
-        for words in copies:
-            np.add(sums.words, words, out=sums.words)
+    seats = crew.seats_for(n, _LOOSENING + state.unpruned * full_cost(plan, width), threads)
+    books = make_books(sums, weights, n, seats)
+    if books.copies or seats == 1 or sums is _NO_SUMS:
+        unpruned = _sweep_all(rows, centres, state, books)
+        close_books(books)
     else:
+        before = state.labels[: n if state.steps else 0].copy()
+        unpruned = _sweep_all(rows, centres, state, make_books(_NO_SUMS, None, n, seats))
         move_rows(rows, weights, before, state.labels, sums, threads)
-    plan.idle += borrowed
     state.steps += 1
-    if plan.screen is Floats:
-        state.cache, state.rounded_for = _NO_CACHE, None
-        if len(cuts) == 1 and n <= CHUNK and not plan.shorts:
-            state.small_costs = _costs(Floats, rows, plan.layout, False)
-        reconsider(plan, state.steps, state.unpruned, unpruned)
+    reconsider(plan, state.steps, state.unpruned, unpruned)
     state.unpruned = unpruned
 
 
-def _task(rows: DenseRows, centres: Centres, state: State) -> Callable[..., int]:
-    """Ready the plan's screen. The task returns its unpruned rows, and may drop that screen."""
-    plan, (n, width), source = state.plan, rows.shape, rows.source
-    layout, pack, screen = plan.layout, packed(centres, plan), plan.screen
+def _sweep_all(rows: DenseRows, centres: Centres, state: State, books: Books) -> float:
+    """Return the share of rows that survived their bounds. Drop a screen that does not pay."""
+    plan, (n, width), fresh = state.plan, rows.shape, state.steps == 0
+    screen, cost = plan.screen, full_cost(plan, width)  # Another block's thread may drop it.
     cached = state.rounded_for is screen
+    if screen is Floats or not plan.cached:
+        state.cache, cached = _NO_CACHE, False
+    elif not cached:
+        state.cache = make_cache(n, CACHED_WORDS[screen](width))
+    # Starting centres are rows, which leave more in doubt than means do: allow for some loss.
+    start, unpruned, saved = 0, 0, _PROBE * cost / 2 if fresh else 0.0
+    while start < n:
+        job = make_job(rows, centres, state, screen, cached, books)
+        stop = min(n, max(_PROBE, _GROWTH * start)) if fresh and screen is Bytes else n
+        crew.run(sweep, job, range(start, stop), cost, len(books.memory), LANES)
+        survivors, *counts = job.tally.tolist()
+        start, unpruned = stop, unpruned + survivors
+        if screen is not Floats and (saved := saved + saving(screen, plan, rows, *counts)) < 0:
+            screen = plan.screen = Floats
+            state.cache, cached = _NO_CACHE, False
+    state.rounded_for = screen
+    return unpruned / n
+
+
+def make_job(
+    rows: DenseRows, centres: Centres, state: State, screen: type, cached: bool, books: Books
+) -> Job:
+    layout, pack, width = state.layout, packed(centres, state.plan), rows.shape[1]
+    places, groups = len(layout.order), len(layout.edges) - 1
     if screen is not Floats and not isinstance(pack.rounded, screen):
         pack.rounded = _PACKERS[screen](layout, pack.floats, width)
-    if screen is not Floats and plan.cached and not cached:
-        state.cache, state.rounded_for = make_cache(n, CACHED_WORDS[screen](width)), screen
-
-    def task(own: tuple[Work, Ledger], start: int, stop: int) -> int:
-        now = plan.screen
-        points, cache = (pack.floats, _NO_CACHE) if now is Floats else (pack.rounded, state.cache)
-        ready = cached and now is not Floats
-        kept = pack.drifts, state.bounds, cache, state.steps == 0, ready
-        costs = _costs(now, rows, layout, ready)
-        unpruned, screened, met, rechecked = sweep(
-            source, centres.values, layout, points, *kept, costs, *own, start, stop
-        )
-        if now is not Floats:
-            pairs = met * len(layout.order) / (len(layout.edges) - 1)
-            plan.saving += saving(now, rows, len(cache) > 0, screened, pairs, rechecked)
-            if plan.saving < 0:  # For good: the cache may now be incomplete.
-                plan.screen = Floats
-        return unpruned
-
-    return task
+    points = pack.floats if screen is Floats else pack.rounded
+    costs = row_cost(screen, rows, cached), places / groups * pair_cost(screen, width)
+    kept = pack.drifts, state.bounds, state.cache, cached, state.steps == 0
+    scratch = work_memory(len(books.memory), width, places, groups), np.zeros(4, np.int64)
+    return Job(rows.source, centres.values, layout, points, *kept, costs, books, *scratch)

@@ -1,7 +1,7 @@
 """What stays fixed while centres move: the frame of the screens, and the centres' groups."""
 
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -43,13 +43,6 @@ class Plan:
     """Whether the 16-bit screen may yet be tried."""
     gaps: bool
     """Whether each step measures the gaps between all centres."""
-    saving: float = 0.0
-    """The cycles that the screen has lately saved over the float32 one."""
-    idle: list[Any] = field(default_factory=list)
-    """Threads' scratch, between steps."""
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Plan, (self.layout, self.room, self.screen, self.cached, self.shorts, self.gaps)
 
 
 def make_layout(frame: Frame, centres: np.ndarray, groups: int) -> Layout:

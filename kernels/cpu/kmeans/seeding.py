@@ -5,7 +5,7 @@ import numpy as np
 from fastcluster_engine.kernels.cpu.kmeans.floats import TINY, Floats
 from fastcluster_engine.kernels.cpu.kmeans.plan import Layout
 from fastcluster_engine.kernels.cpu.kmeans.search import list_pairs, load_tile, score_panel
-from fastcluster_engine.kernels.cpu.kmeans.work import LOW, SURE, Work
+from fastcluster_engine.kernels.cpu.kmeans.work import LOW, SURE, open_work
 from fastcluster_engine.kernels.cpu.simd import item, put
 from fastcluster_engine.kernels.cpu.source import decide
 from fastcluster_engine.kernels.cpu.target import LANES, PANEL
@@ -28,7 +28,7 @@ def find_closer(
     layout: Layout,
     screen: Floats,
     limits: np.ndarray,
-    work: Work,
+    memory: np.ndarray,
     found: Found,
     start: int,
     stop: int,
@@ -38,6 +38,7 @@ def find_closer(
     Returns the row that it reached, and the number of pairs.
     """
     places, count = len(layout.order), 0
+    work = open_work(memory, 0, len(layout.origin), places, 0)
     while start < stop and count + len(centres) * LANES <= len(found[0]):
         rows = min(LANES, stop - start)
         for i in range(2 * LANES):

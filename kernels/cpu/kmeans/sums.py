@@ -1,24 +1,33 @@
-"""Fixed-point centroid sums, and the means that they imply."""
+"""Moving rows between fixed-point centroid sums.
 
-import math
+Where the sums are small beside the rows, each seat adds to a copy of its own, padded to whole
+vectors, and the copies are then gathered. Otherwise a seat owns some of the clusters.
+"""
+
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu import pool
-from fastcluster_engine.kernels.cpu.kmeans.floats import squared_gap
+from fastcluster_engine.kernels.cpu import crew, pool
 from fastcluster_engine.kernels.cpu.kmeans.work import QUEUED
+from fastcluster_engine.kernels.cpu.loads import address_of, load_plain
 from fastcluster_engine.kernels.cpu.rows import DenseRows, read_cost
+from fastcluster_engine.kernels.cpu.scratch import carve, round_up
 from fastcluster_engine.kernels.cpu.simd import (
     accumulate,
+    accumulate_first,
+    bits,
+    iota,
     item,
     load,
     put,
     reinterpret,
+    where,
 )
-from fastcluster_engine.kernels.cpu.source import prefetch_row, read_rows
+from fastcluster_engine.kernels.cpu.source import PLAIN, plain_address, prefetch_row, read_rows
 from fastcluster_engine.kernels.cpu.target import DOUBLES, LANES
-from fastcluster_engine.kernels.jit import inlined, kernel, part
+from fastcluster_engine.kernels.jit import anywhere, inlined, part
 from fastcluster_engine.kernels.protocol.kmeans import Sums
 
 ROUNDER = 1.5 * 2.0**52
@@ -27,70 +36,147 @@ ROUNDER_BITS = int(np.float64(ROUNDER).view(np.int64))
 BATCH = LANES
 """Moves that wait before they are carried out."""
 _CAPACITY = BATCH + 2 * LANES + QUEUED + DOUBLES
+_MOST_COPIED, _ROWS_A_COPY = 2**21, 8
+"""Sums are copied up to so many bytes, if each seat has so many rows for each cluster."""
 _NO_WEIGHTS = np.empty(0)
 
-Moves = tuple[np.ndarray, np.ndarray]
-"""The last two fields of a `Ledger`."""
 
-
-class Ledger(NamedTuple):
-    """Where a thread adds rows, and its list of those that are waiting to move."""
+class Books(NamedTuple):
+    """The sums of one pass, and what its seats need to change them."""
 
     words: np.ndarray
     factors: np.ndarray
     base: float
     weights: np.ndarray
     """Empty for ones."""
+    copies: int
+    """The clusters in a seat's copy: all or none."""
+    memory: np.ndarray
+    """Each seat's bytes."""
+    begun: np.ndarray
+    """Whether each seat has cleared its copy."""
+
+
+class Ledger(NamedTuple):
+    """Where a seat adds rows, and its list of those that are waiting to move."""
+
+    words: np.ndarray
+    factors: np.ndarray
+    base: float
+    weights: np.ndarray
     moves: np.ndarray
     """(3, _CAPACITY) int64: row numbers, their old labels and their new ones. -1 is none."""
     batch: np.ndarray
-    """(DOUBLES, d + 1), with ones in the last column."""
+    """(DOUBLES, d) float64, for rows that cannot be read where they are."""
+
+
+def make_books(sums: Sums, weights: np.ndarray | None, n: int, seats: int) -> Books:
+    words, scale = sums.words, sums.scale
+    k, depth, columns = words.shape
+    copies = k if words.nbytes <= _MOST_COPIED and n >= _ROWS_A_COPY * seats * k else 0
+    memory = np.empty((seats, _size(copies, depth, columns)), np.uint8)
+    weights = _NO_WEIGHTS if weights is None else weights
+    begun = np.zeros(seats, np.uint8)
+    return Books(words, scale.factors, 2.0**scale.bits, weights, copies, memory, begun)
+
+
+def close_books(books: Books) -> None:
+    """Add the seats' copies to the sums."""
+    seats, size = books.memory.shape
+    if k := books.copies:
+        cost = seats * size / (8 * k)
+        crew.run(_gather, books, range(k), cost, crew.seats_for(k, cost, seats))
+
+
+@anywhere
+def _lay_out(at: int, copies: int, depth: int, columns: int) -> tuple[Any, Any, Any, int]:
+    copy, at = carve(at, (copies, depth, round_up(columns, DOUBLES)), np.int64)
+    moves, at = carve(at, (3, _CAPACITY), np.int64)
+    batch, at = carve(at, (DOUBLES, columns - 1), np.float64)
+    return copy, moves, batch, at
+
+
+@lru_cache
+def _size(copies: int, depth: int, columns: int) -> int:
+    return _lay_out(1, copies, depth, columns)[-1]
 
 
 @inlined
-def _add_digit(ledger: Ledger, rest: Any, old: int, new: int, at: int) -> Any:
-    rounded = rest + ROUNDER
-    digits = reinterpret(rounded, np.int64) - ROUNDER_BITS
-    if old >= 0:
-        accumulate(ledger.words, old + at, 0 - digits)
-    if new >= 0:
-        accumulate(ledger.words, new + at, digits)
-    return (rest - (rounded - ROUNDER)) * ledger.base
+def _share(books: Books, seat: int) -> tuple[Any, Any, Any, int]:
+    at = address_of(books.memory, seat * books.memory.shape[1])
+    return _lay_out(at, books.copies, books.words.shape[1], books.words.shape[2])
 
 
 @inlined
-def _add_digits(ledger: Ledger, rest: Any, old: int, new: int, j: int) -> None:
-    width = len(ledger.factors)
-    rest = _add_digit(ledger, _add_digit(ledger, rest, old, new, j), old, new, j + width)
-    for word in range(2, ledger.words.shape[1]):  # Most data needs just the first two.
-        rest = _add_digit(ledger, rest, old, new, j + word * width)
+def open_ledger(books: Books, seat: int) -> Ledger:
+    words, moves, batch, _ = _share(books, seat)
+    if not books.copies:
+        words = books.words
+    elif not item(books.begun, seat):
+        put(books.begun, seat, 1)
+        for at in range(words.size):
+            put(words, at, 0)
+    return Ledger(words, books.factors, books.base, books.weights, moves, batch)
+
+
+def _gather(job: Any, _: int, start: int, stop: int) -> None:
+    books = crew.opened(job)
+    depth, columns = books.words.shape[1], books.words.shape[2]
+    for seat in range(len(books.begun)):
+        copy = _share(books, seat)[0]
+        for row in range(start * depth, stop * depth if item(books.begun, seat) else 0):
+            for j in range(0, columns, DOUBLES):
+                digits = load(copy, row * copy.shape[2] + j, DOUBLES)
+                _add(books.words, row * columns + j, digits, columns - j)
+
+
+@inlined
+def _add(words: np.ndarray, at: int, digits: Any, room: int) -> None:
+    if room >= DOUBLES:
+        accumulate(words, at, digits)
+    else:
+        accumulate_first(words, at, digits, room)
+
+
+@inlined
+def _add_digits(ledger: Ledger, rest: Any, old: int, new: int, j: int, room: int) -> None:
+    _, depth, stride = ledger.words.shape
+    for _ in range(depth):
+        rounded = rest + ROUNDER
+        digits = reinterpret(rounded, np.int64) - ROUNDER_BITS
+        if old >= 0:
+            _add(ledger.words, old + j, 0 - digits, room)
+        if new >= 0:
+            _add(ledger.words, new + j, digits, room)
+        rest = rest - (rounded - ROUNDER)
+        if not bits(rest != 0):  # One word holds most float32 values.
+            break
+        rest, j = rest * ledger.base, j + stride
 
 
 @part
 def settle(source: np.ndarray, ledger: Ledger, count: int) -> None:
     """Carry out the first `count` moves."""
-    batch, factors, moves = ledger.batch, ledger.factors, ledger.moves
-    width, size = len(factors), len(factors) * ledger.words.shape[1]
-    eights, fours = width & -8, width & -4
+    batch, factors, moves, plain = ledger.batch, ledger.factors, ledger.moves, item(source, PLAIN)
+    (_, depth, stride), width, single = ledger.words.shape, batch.shape[1], plain == 4
+    last = width & -DOUBLES  # Its vector ends with a one, which sums the weights.
+    last_factors = load_plain(False, address_of(factors, 0), last, width + 1 - last)
     for i in range(count, (count + DOUBLES - 1) & -DOUBLES):
         put(moves, i, item(moves, 0))
-    for first in range(0, count, DOUBLES):
-        present = min(DOUBLES, count - first)
-        read_rows(source, moves, first, present, batch)
-        for i in range(present):
-            weight = item(ledger.weights, item(moves, first + i)) if len(ledger.weights) else 1.0
-            old = item(moves, _CAPACITY + first + i) * size
-            new, row = item(moves, 2 * _CAPACITY + first + i) * size, i * width
-            for j in range(0, eights, 8):
-                terms = load(batch, row + j, 8) * weight
-                _add_digits(ledger, terms * load(factors, j, 8), old, new, j)
-            if eights < fours:
-                terms = load(batch, row + eights, 4) * weight
-                _add_digits(ledger, terms * load(factors, eights, 4), old, new, eights)
-            for j in range(fours, width):
-                _add_digits(
-                    ledger, load(batch, row + j, 1) * weight * item(factors, j), old, new, j
-                )
+    for i in range(count):
+        row, staged = item(moves, i), i & (DOUBLES - 1)
+        if not plain and staged == 0:
+            read_rows(source, moves, i, min(DOUBLES, count - i), batch)
+        address = plain_address(source, row) if plain else address_of(batch, staged * width)
+        weight = item(ledger.weights, row) if len(ledger.weights) else 1.0
+        old = item(moves, _CAPACITY + i) * depth * stride
+        new = item(moves, 2 * _CAPACITY + i) * depth * stride
+        for j in range(0, last, DOUBLES):
+            terms = load_plain(single, address, j, DOUBLES) * weight
+            _add_digits(ledger, terms * load(factors, j, DOUBLES), old, new, j, DOUBLES)
+        values = load_plain(single, address, last, width - last)
+        terms = where(iota(DOUBLES) == width - last, 1.0, values) * weight
+        _add_digits(ledger, terms * last_factors, old, new, last, stride - last)
 
 
 @inlined
@@ -102,76 +188,24 @@ def note_move(ledger: Ledger, waiting: int, row: int, before: int, after: int) -
     return waiting + (before != after)
 
 
-@kernel
-def _move(
-    source: np.ndarray,
-    before: np.ndarray,
-    after: np.ndarray,
-    ledger: Ledger,
-    rows: tuple[int, int],
-    labels: tuple[int, int],
-) -> None:
-    waiting, (low, high) = 0, labels
-    for row in range(*rows):
+def _move(job: Any, seat: int, start: int, stop: int) -> None:
+    """The items are rows if the sums are copied, and otherwise each seat's share of clusters."""
+    source, before, after, books, first, end = crew.opened(job)
+    ledger, waiting, low, high = open_ledger(books, seat), 0, 0, len(books.words)
+    if books.copies:
+        first, end = first + start, first + stop
+    else:
+        low, high = high * start // len(books.begun), high * stop // len(books.begun)
+    for row in range(first, end):
         old, new = item(before, row) if len(before) else -1, item(after, row)
         if old != new:
             old, new = old if low <= old < high else -1, new if low <= new < high else -1
             if old != new:
                 prefetch_row(source, row)
                 waiting = note_move(ledger, waiting, row, old, new)
-        if waiting == BATCH or row == rows[1] - 1:
+        if waiting == BATCH or row == end - 1:
             settle(source, ledger, waiting)
             waiting = 0
-
-
-@kernel
-def find_means(
-    words: np.ndarray,
-    factors: np.ndarray,
-    base: float,
-    before: np.ndarray,
-    unit: bool,
-    out: np.ndarray,
-    start: int,
-    stop: int,
-) -> tuple[float, int]:
-    """Fill `out[start:stop]`, and return its squared shift and its count of empty clusters."""
-    _, depth, width = words.shape
-    d, shift, empty, step = width - 1, 0.0, 0, 1 / base
-    for c in range(start, stop):
-        weight, at = 0.0, c * d
-        for j in range(d):
-            put(out, at + j, 0.0)
-        for word in range((c * depth + depth - 1) * width, c * depth * width - 1, -width):
-            weight = weight * step + item(words, word + d)
-            for j in range(d):
-                put(out, at + j, item(out, at + j) * step + item(words, word + j))
-        weight /= item(factors, d)
-        for j in range(d):
-            put(out, at + j, item(out, at + j) / item(factors, j) / weight)
-        square = 0.0 if unit else 1.0
-        for j in range(d if unit else 0):
-            square += item(out, at + j) * item(out, at + j)
-        moved, factor = weight != 0 and square > 0, 1 / math.sqrt(square)
-        for j in range(d):
-            put(out, at + j, item(out, at + j) * factor if moved else item(before, at + j))
-        shift += squared_gap(out, at, before, at, d)
-        empty += weight == 0
-    return shift, empty
-
-
-def ledger_scratch(width: int) -> Moves:
-    return np.empty((3, _CAPACITY), np.int64), np.ones((DOUBLES, width + 1))
-
-
-def make_ledger(
-    words: np.ndarray,
-    sums: Sums,
-    weights: np.ndarray | None,
-    scratch: Moves,
-) -> Ledger:
-    weights = _NO_WEIGHTS if weights is None else weights
-    return Ledger(words, sums.scale.factors, 2.0**sums.scale.bits, weights, *scratch)
 
 
 def move_rows(
@@ -182,14 +216,12 @@ def move_rows(
     sums: Sums,
     threads: int,
 ) -> None:
-    """Move rows between sums; from none if `before` is empty. A thread owns some clusters."""
-    (n, width), k, source = rows.shape, len(sums.words), rows.source
-    parts = min(k, threads, len(pool.spans(n, read_cost(width), threads)))
-    shares = [(k * part // parts, k * (part + 1) // parts) for part in range(parts)]
-    for span in pool.spans(n, 2 * read_cost(width) / parts, 1):
-        pool.run(
-            lambda own, *labels, span=span: _move(source, before, after, own, span, labels),
-            shares,
-            threads,
-            lambda: make_ledger(sums.words, sums, weights, ledger_scratch(width)),
-        )
+    """Move rows between sums; from none if `before` is empty."""
+    n, cost = rows.shape[0], 2 * read_cost(rows.shape[1])
+    seats = crew.seats_for(n, cost, threads)
+    books = make_books(sums, weights, n, seats)
+    for first, end in pool.spans(n, cost / seats, 1):
+        count = end - first if books.copies else seats
+        job = rows.source, before, after, books, first, end
+        crew.run(_move, job, range(count), cost * (end - first) / count, seats)
+    close_books(books)

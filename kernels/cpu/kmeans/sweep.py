@@ -1,9 +1,11 @@
 """The kernel that labels a run of rows: bounds, search and sums, fused a tile at a time."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastcluster_engine.kernels.cpu import crew
+from fastcluster_engine.kernels.cpu.atomics import add_to
 from fastcluster_engine.kernels.cpu.kmeans.bounds import (
     Bounds,
     list_survivors,
@@ -20,8 +22,15 @@ from fastcluster_engine.kernels.cpu.kmeans.search import (
     resolve,
     screen_tile,
 )
-from fastcluster_engine.kernels.cpu.kmeans.sums import BATCH, Ledger, note_move, settle
-from fastcluster_engine.kernels.cpu.kmeans.work import CHUNK, QUEUED, Work
+from fastcluster_engine.kernels.cpu.kmeans.sums import (
+    BATCH,
+    Books,
+    Ledger,
+    note_move,
+    open_ledger,
+    settle,
+)
+from fastcluster_engine.kernels.cpu.kmeans.work import CHUNK, QUEUED, open_work
 from fastcluster_engine.kernels.cpu.simd import (
     bit_count,
     bits,
@@ -34,12 +43,35 @@ from fastcluster_engine.kernels.cpu.simd import (
 )
 from fastcluster_engine.kernels.cpu.source import prefetch_row
 from fastcluster_engine.kernels.cpu.target import LANES
-from fastcluster_engine.kernels.jit import inlined, kernel
+from fastcluster_engine.kernels.jit import inlined
 
 _SCATTERED, _CONSECUTIVE = 17.0, 8.0
 """Cycles of bookkeeping for a row in a tile of survivors, and in a tile of consecutive rows."""
 _SCATTERED_GROUP = 1.5
 """More, for each group that a survivor searches."""
+
+
+class Job(NamedTuple):
+    """What `sweep` is posted with. It keeps the bounds if there are any, and likewise the sums."""
+
+    source: np.ndarray
+    centres: np.ndarray
+    layout: Layout
+    screen: Any
+    drifts: np.ndarray
+    bounds: Bounds
+    cache: np.ndarray
+    """Filled by the sweep, unless it is `cached` already."""
+    cached: bool
+    fresh: bool
+    """Whether the rows have no labels or bounds yet."""
+    costs: tuple[float, float]
+    """Of reading a row, and of searching a group for it."""
+    books: Books
+    memory: np.ndarray
+    tally: np.ndarray
+    """Counts the rows that survive their bounds, those screened, the groups that those meet, and
+    the pairs rechecked."""
 
 
 @inlined
@@ -49,31 +81,13 @@ def _relabel(bounds: Bounds, ledger: Ledger, waiting: int, row: int, label: int)
     return note_move(ledger, waiting, row, before, label)
 
 
-@kernel
-def sweep(
-    source: np.ndarray,
-    centres: np.ndarray,
-    layout: Layout,
-    screen: Any,
-    drifts: np.ndarray,
-    bounds: Bounds,
-    cache: np.ndarray,
-    fresh: bool,
-    cached: bool,
-    costs: tuple[float, float],
-    work: Work,
-    ledger: Ledger,
-    start: int,
-    stop: int,
-) -> tuple[int, int, int, int]:
-    """Label the rows `start:stop`, where `start` begins a tile.
-
-    It keeps the bounds if there are any, and likewise the sums. `fresh` rows have no label or
-    bounds yet. Unless it is `cached` already, a `cache` is filled. `costs` are those of reading a
-    row and of searching a group. Returns how many rows survived their bounds, how many were
-    screened, the groups that those met, and the pairs rechecked.
-    """
+def sweep(job: Any, seat: int, start: int, stop: int) -> None:
+    """Label the rows `start:stop`, where `start` begins a tile."""
+    given = crew.opened(job)
+    source, centres, layout, screen, drifts, bounds, cache, cached, fresh, costs = given[:10]
     groups, bounded = len(layout.edges) - 1, len(bounds.limits) > 0
+    work = open_work(given.memory, seat, len(layout.origin), len(layout.order), groups)
+    ledger = open_ledger(given.books, seat)
     pruning, (read_cost, group_cost) = not fresh and (cached or len(cache) == 0), costs
     summing = len(ledger.words) > 0
     unpruned = screened = met = rechecked = waiting = doubts = pairs = 0
@@ -132,6 +146,10 @@ def sweep(
                     waiting = _relabel(bounds, ledger, waiting, row, label)
                 rechecked, doubts, pairs = rechecked + pairs, 0, 0
             if waiting >= BATCH or at + LANES >= count:
-                settle(source, ledger, waiting if summing else 0)
+                if summing:
+                    settle(source, ledger, waiting)
                 waiting = 0
-    return unpruned, screened, met, rechecked
+    add_to(given.tally, 0, unpruned)
+    add_to(given.tally, 1, screened)
+    add_to(given.tally, 2, met)
+    add_to(given.tally, 3, rechecked)

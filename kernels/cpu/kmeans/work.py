@@ -1,11 +1,15 @@
 """A thread's scratch for searching tiles of rows."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu.scratch import aligned, round_up
+from fastcluster_engine.kernels.cpu.loads import address_of
+from fastcluster_engine.kernels.cpu.scratch import carve, round_up
+from fastcluster_engine.kernels.cpu.simd import put
 from fastcluster_engine.kernels.cpu.target import DOUBLES, LANES, PANEL
+from fastcluster_engine.kernels.jit import anywhere, inlined
 
 CHUNK = 16384
 """Rows whose survivors are sorted together: more give tiles whose rows need the same groups."""
@@ -50,36 +54,51 @@ class Work(NamedTuple):
     pair_distances: np.ndarray
 
 
+@anywhere
 def code_words(width: int) -> int:
     """The int32 words that hold a row in bytes, in whole 4 x 4 transposes."""
     return round_up(width, 16) // 4
 
 
-def make_work(rows: int, width: int, places: int, groups: int) -> Work:
-    chunk = min(round_up(rows, LANES), CHUNK)
-    pairs = QUEUED + places * LANES + DOUBLES
-    shapes = 4 * code_words(width), 2 * code_words(width) + 4, places, 6, 1 + PANEL, 2 * groups + 2
-    memory, parts = aligned((sum(shapes), LANES), np.float32), []
-    for size in shapes:
-        part, memory = memory[:size], memory[size:]
-        parts.append(part)
-    tile, codes, scores, lanes, words, lows = parts
+def work_memory(seats: int, width: int, places: int, groups: int) -> np.ndarray:
+    """The bytes in which `open_work` lays out each seat's scratch."""
+    return np.empty((seats, _size(width, places, groups)), np.uint8)
+
+
+@inlined
+def open_work(memory: np.ndarray, seat: int, width: int, places: int, groups: int) -> Work:
+    work, _ = _lay_out(address_of(memory, seat * memory.shape[1]), width, places, groups)
+    for at in range(width * LANES, work.tile.size):
+        put(work.tile, at, 0)
+    return work
+
+
+@lru_cache
+def _size(width: int, places: int, groups: int) -> int:
+    return _lay_out(1, width, places, groups)[1]
+
+
+@anywhere
+def _lay_out(at: int, width: int, places: int, groups: int) -> tuple[Work, int]:
+    words, pairs = code_words(width), QUEUED + places * LANES + DOUBLES
+    tile, at = carve(at, (4 * words, LANES), np.float32)
+    codes, at = carve(at, (2 * words + 4, LANES), np.int32)
+    scores, at = carve(at, (places, LANES), np.float32)
+    lanes, at = carve(at, (6, LANES), np.float32)
+    found, at = carve(at, (1 + PANEL, LANES), np.int32)
+    lows, at = carve(at, (2 * groups + 2, LANES), np.float32)
+    hits, at = carve(at, (places + BINS,), np.int64)
+    doubts, at = carve(at, (QUEUED + LANES,), np.int64)
+    winners, at = carve(at, (QUEUED + LANES,), np.int32)
+    least, at = carve(at, (QUEUED + LANES,), np.float64)
+    numbers, at = carve(at, (CHUNK + LANES,), np.int64)
+    needs, at = carve(at, (CHUNK,), np.int32)
+    keys, at = carve(at, (2, CHUNK), np.int64)
+    rows, at = carve(at, (pairs,), np.int64)
+    centres, at = carve(at, (pairs,), np.int32)
+    slots, at = carve(at, (pairs,), np.uint8)
+    distances, at = carve(at, (pairs,), np.float64)
     return Work(
-        np.zeros(chunk + LANES, np.int64),
-        np.empty(chunk, np.int32),
-        np.empty((2, chunk), np.int64),
-        tile,
-        codes.view(np.int32),
-        scores,
-        lanes,
-        words.view(np.int32),
-        lows,
-        np.empty(max(places + 1, BINS), np.int64),
-        np.empty(QUEUED + LANES, np.int64),
-        np.empty(QUEUED + LANES, np.int32),
-        np.empty(QUEUED + LANES),
-        np.empty(pairs, np.int64),
-        np.empty(pairs, np.int32),
-        np.empty(pairs, np.uint8),
-        np.empty(pairs),
-    )
+        numbers, needs, keys, tile, codes, scores, lanes, found, lows, hits,
+        doubts, winners, least, rows, centres, slots, distances,
+    ), at  # fmt: skip

@@ -12,13 +12,14 @@ from llvmlite import binding
 from numpy.testing import assert_array_equal
 
 from fastcluster_engine import KMeans
-from fastcluster_engine.kernels.cpu import target
+from fastcluster_engine.kernels.cpu import crew, target
 from fastcluster_engine.kernels.cpu.backend import CpuKernels
 from fastcluster_engine.kernels.cpu.kmeans import labelling
 from fastcluster_engine.kernels.cpu.kmeans.codes import Bytes
 from fastcluster_engine.kernels.cpu.kmeans.floats import Floats
 from fastcluster_engine.kernels.cpu.kmeans.plan import Plan, make_layout
 from fastcluster_engine.kernels.cpu.kmeans.shorts import Shorts
+from fastcluster_engine.kernels.cpu.kmeans.sweep import sweep
 from fastcluster_engine.kernels.protocol.kmeans import Centres
 from tests.kernels.awkward import brute_distances, brute_labels, problems
 
@@ -68,14 +69,14 @@ def test_labels_and_bounds_hold_while_centres_wander(stubborn, screen, problem, 
 @pytest.fixture
 def tally(monkeypatch):
     """The screen, rows screened and pairs rechecked of each sweep."""
-    calls, sweep = [], labelling.sweep
+    calls, run = [], crew.run
 
-    def counted(*arguments):
-        _, screened, _, rechecked = result = sweep(*arguments)
-        calls.append((type(arguments[3]), screened, rechecked))
-        return result
+    def counted(task, job, *arguments):
+        run(task, job, *arguments)
+        if task is sweep:
+            calls.append((type(job.screen), job.tally[1], job.tally[3]))
 
-    monkeypatch.setattr(labelling, "sweep", counted)
+    monkeypatch.setattr(crew, "run", counted)
     return calls
 
 

@@ -1,0 +1,152 @@
+"""Sharing a compiled task among threads that need no GIL.
+
+`pool.run` costs a tenth of a millisecond and takes the GIL for each task, which is most of a short
+pass. Here the caller posts its job on a *board*. Threads of the pool claim runs of it in compiled
+code, and then watch the board for a moment, so the next pass finds them awake.
+
+A task is a plain function `task(job, seat, start, stop)`, compiled for each type of job. It reads
+the caller's tuple with `opened(job)`. No two tasks that run at once have the same seat.
+"""
+
+import ctypes
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any
+
+import numpy as np
+from numba import typeof, types
+from numba._dispatcher import compute_fingerprint
+from numba.core import cgutils
+
+from fastcluster_engine.kernels.cpu import pool
+from fastcluster_engine.kernels.cpu.atomics import add_to, exchange, latest
+from fastcluster_engine.kernels.cpu.simd import I64, call_address, instruction, item, put
+from fastcluster_engine.kernels.jit import callback, entry_point, inlined, kernel
+
+Task = Callable[[Any, int, int, int], None]
+
+_WORTH_A_CLAIM = 25_000
+"""Cycles, as in `pool`."""
+_WORTH_WAKING = 200_000
+"""A shorter job is shared only with threads that are awake."""
+_PATIENCE = 2000
+"""How often an idle thread yields its core before it leaves: about half a millisecond."""
+
+# The board's fields. The ticket is the job's seats above _SEATS, and its unclaimed units below.
+_TICKET, _UNDONE, _YIELD, _TASK, _JOB, _END, _STOP, _UNIT, _TAKEN = 0, 8, *range(16, 22), 24
+_SEATS = 48
+_CORES = max(2, os.cpu_count() or 1)
+_SYSTEM: Any = ctypes.CDLL(None if os.name == "posix" else "kernel32")
+
+
+class _Caller(threading.local):
+    """Each calling thread has a board of its own."""
+
+    def __init__(self) -> None:
+        self.board = np.zeros(_TAKEN + _CORES, np.int64)
+        self.helpers: dict[int, Future[None]] = {}
+        give_way = _SYSTEM.sched_yield if os.name == "posix" else _SYSTEM.SwitchToThread
+        self.board[_YIELD] = ctypes.cast(give_way, ctypes.c_void_p).value or 0
+
+
+_caller = _Caller()
+_compiled: dict[tuple[Task, bytes], tuple[Callable[..., None], int]] = {}
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_caller.__init__)  # type: ignore[misc]
+
+
+def seats_for(count: int, cost: float, threads: int) -> int:
+    """How many threads `count` items of `cost` cycles each can keep busy."""
+    return max(1, min(threads, _CORES, count, int(count * cost / (2 * _WORTH_A_CLAIM))))
+
+
+def run(
+    task: Task, job: tuple[Any, ...], items: range, cost: float, seats: int, multiple: int = 1
+) -> None:
+    """Cover `items`, of `cost` cycles each, with tasks whose lengths are a `multiple` but one."""
+    key, board = (task, compute_fingerprint(job)), _caller.board
+    lead, address = _compiled.get(key) or _compiled.setdefault(key, _compile(task, job))
+    if seats > 1 and len(items) * cost > _WORTH_WAKING:
+        _wake(seats)
+    unit = (int(_WORTH_A_CLAIM / cost) // multiple + 1) * multiple
+    # Python answers Ctrl-C between two postings.
+    step = (int(seats * pool.LONGEST_TASK / cost) // unit + seats) * unit
+    for start in items[::step]:
+        lead(board, address, job, start, min(items.stop, start + step), unit, seats)
+
+
+def _wake(seats: int) -> None:
+    helpers = _caller.helpers
+    for seat in range(1, seats):
+        if seat not in helpers or helpers[seat].done():
+            helpers[seat] = pool.executor().submit(_serve, _caller.board, seat)
+
+
+def _compile(task: Task, job: tuple[Any, ...]) -> tuple[Callable[..., None], int]:
+    kind, numbers = typeof(job), [types.int64] * 3
+    address = callback(task, types.void(types.CPointer(kind), *numbers)).address
+    return entry_point(_lead, (types.int64[::1], types.int64, kind, *numbers, types.int64)), address
+
+
+@instruction
+def opened(job: Any) -> Any:
+    """The tuple that a task was posted with."""
+    return job.dtype, lambda context, builder, at: context.unpack_value(builder, job.dtype, at)
+
+
+@instruction
+def _pinned(job: Any) -> Any:
+    """The address of a copy of `job`, which lasts until the calling function returns."""
+
+    def emit(context: Any, builder: Any, value: Any) -> Any:
+        slot = cgutils.alloca_once(builder, context.get_data_type(job))
+        context.pack_value(builder, job, value, slot)
+        return builder.ptrtoint(slot, I64)
+
+    return types.int64, emit
+
+
+@inlined
+def _work(board: np.ndarray, seat: int) -> bool:
+    """Do one run of the job if there is one for this seat. Runs shrink, so seats end together."""
+    ticket = latest(board, _TICKET)
+    seats, left = ticket >> _SEATS, ticket & ((1 << _SEATS) - 1)
+    if left == 0 or seat >= seats:
+        return False
+    units = left if seats == 1 else left // (2 * seats) + 1
+    if exchange(board, _TICKET, ticket, ticket - units):  # The job cannot now end before this run.
+        start = item(board, _END) - left * item(board, _UNIT)
+        stop = min(item(board, _STOP), start + units * item(board, _UNIT))
+        call_address(item(board, _TASK), (item(board, _JOB), seat, start, stop))
+        add_to(board, _UNDONE, -units)
+    return True
+
+
+def _lead(
+    board: np.ndarray, task: int, job: Any, start: int, stop: int, unit: int, seats: int
+) -> None:
+    units = (stop - start + unit - 1) // unit
+    put(board, _TASK, task)
+    put(board, _JOB, _pinned(job))
+    put(board, _END, start + units * unit)
+    put(board, _STOP, stop)
+    put(board, _UNIT, unit)
+    put(board, _UNDONE, units)
+    exchange(board, _TICKET, latest(board, _TICKET), seats << _SEATS | units)
+    while latest(board, _UNDONE):
+        if not _work(board, 0):
+            call_address(item(board, _YIELD), ())
+
+
+@kernel
+def _serve(board: np.ndarray, seat: int) -> None:
+    if exchange(board, _TAKEN + seat, 0, 1):  # Ctrl-C in `_wake` can send two for one seat.
+        idle = 0
+        while idle < _PATIENCE:
+            idle = 0 if _work(board, seat) else idle + 1
+            if idle:
+                call_address(item(board, _YIELD), ())
+        add_to(board, _TAKEN + seat, -1)
