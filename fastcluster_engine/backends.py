@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import wraps
@@ -28,7 +28,8 @@ _GPU_WORK_PER_VALUE = 256
 _DLPACK_GPUS = (2, 13)
 """DLPack's codes for CUDA memory and for CUDA managed memory."""
 
-_scope: ContextVar[ExitStack | None] = ContextVar("scope", default=None)
+_scope: ContextVar[list[AbstractContextManager[Any]] | None] = ContextVar("scope", default=None)
+"""What the running public call has entered."""
 
 
 @dataclass(frozen=True)
@@ -87,10 +88,15 @@ def dispatching(function: Callable[Arguments, Result]) -> Callable[Arguments, Re
 
     @wraps(function)
     def call(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
-        with ExitStack() as scope:
-            scope.callback(_scope.reset, _scope.set(scope))
+        entered: list[AbstractContextManager[Any]] = []  # An ExitStack would slow a small call.
+        outer = _scope.set(entered)
+        try:
             named = {name: plain(value) for name, value in options.items()}
             return function(*map(plain, arguments), **named)
+        finally:
+            _scope.reset(outer)
+            while entered:
+                entered.pop().__exit__(None, None, None)
 
     return call
 
@@ -110,12 +116,17 @@ def use_gpu(number: int | None, stream: Any = None) -> Any:
     """
     card, cupy, scope = usable_card(number), load_cupy(), _scope.get()
     if scope is not None:
-        scope.enter_context(cupy.cuda.Device(card.number))
+        _enter(scope, cupy.cuda.Device(card.number))
         if stream is not None:
-            scope.enter_context(cupy.cuda.Stream.from_external(stream))
+            _enter(scope, cupy.cuda.Stream.from_external(stream))
     elif card.number != cupy.cuda.runtime.getDevice():
         raise RuntimeError(f"Make GPU {number} current first: with cupy.cuda.Device({number}).")
     return cupy
+
+
+def _enter(scope: list[AbstractContextManager[Any]], manager: AbstractContextManager[Any]) -> None:
+    manager.__enter__()
+    scope.append(manager)
 
 
 def choose_kernels(

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from fastcluster_engine.backends import choose_kernels, gpu_of
-from fastcluster_engine.blocks.arrays import as_block
+from fastcluster_engine.blocks.arrays import as_block, numbers
 from fastcluster_engine.blocks.device import DeviceBlocks, Home, SparseDeviceBlocks, from_gpu
 from fastcluster_engine.blocks.memory import MemoryBlocks
 from fastcluster_engine.blocks.outputs import is_lazy, on_host
@@ -132,6 +132,8 @@ class _DaskInput(Input):
 
 def as_input(X: Any, allow_sparse: bool = False) -> Input:
     """Recognise `X` and check its shape, without reading its values."""
+    if type(X) is np.ndarray:  # The usual kind, spared the tests for the others.
+        return Input(numbers(X, "X"), _checked_shape(X.shape))
     if not allow_sparse and is_sparse(X):
         raise TypeError(
             "Sparse input is supported by the k-means family and PCA, but not here. Convert it "

@@ -2,15 +2,16 @@
 
 from collections.abc import Callable
 from copy import copy
-from functools import cache, wraps
+from functools import cache, lru_cache, wraps
 from inspect import isfunction, signature
 from numbers import Integral
-from typing import Any
+from types import NoneType
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
-from sklearn.utils._param_validation import Interval
+from sklearn.utils._param_validation import Interval, validate_parameter_constraints
 from sklearn.utils.validation import (
     _check_n_features,
     _get_feature_names,
@@ -29,6 +30,7 @@ BACKEND_CONSTRAINTS: dict[str, Any] = {
 }
 PROGRESS_CONSTRAINTS: dict[str, Any] = {"callback": [callable, None], "verbose": ["verbose"]}
 _NAMES_SHOWN = 10
+_SCALARS = {int, float, str, bool, NoneType}
 
 
 def generator(random_state: Any) -> np.random.Generator:
@@ -44,7 +46,9 @@ def _fitting(fit: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(fit)
     def call(self: Any, *arguments: Any, **options: Any) -> Any:
         before = vars(self).copy()
-        vars(self).update({name: plain(before[name]) for name in self._get_param_names()})
+        for name in self._get_param_names():
+            if isinstance(before[name], np.generic):
+                setattr(self, name, plain(before[name]))
         try:
             return fit(self, *arguments, **options)
         except BaseException:
@@ -54,9 +58,17 @@ def _fitting(fit: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
+def _require_valid(kind: Any, name: str, value: Any) -> None:
+    validate_parameter_constraints(kind._parameter_constraints, {name: value}, kind.__name__)
+
+
+_require_valid_once = lru_cache(1024, typed=True)(_require_valid)
+
+
 class Estimator(BaseEstimator):
     """An estimator that computes on a backend."""
 
+    _parameter_constraints: ClassVar[dict[str, Any]]
     backend: str
     n_threads: int | None
 
@@ -71,6 +83,12 @@ class Estimator(BaseEstimator):
     def _get_param_names(cls) -> list[str]:
         return super()._get_param_names()  # Inspecting the signature costs much of a small fit.
 
+    def _validate_params(self) -> None:
+        for name in self._get_param_names():
+            value = getattr(self, name)
+            check: Any = _require_valid_once if type(value) in _SCALARS else _require_valid
+            check(type(self), name, value)
+
     def __getstate__(self) -> dict[str, Any]:
         return {name: on_host(value) for name, value in super().__getstate__().items()}
 
@@ -81,16 +99,19 @@ class Estimator(BaseEstimator):
 
     def _input(self, X: Any, *, reset: bool) -> Input:
         """Check the shape of `X`, and record its columns or hold it to the recorded ones."""
-        if not reset:
+        width = None if reset else getattr(self, "n_features_in_", None)
+        if not reset and width is None:
             check_is_fitted(self)
-        data = as_input(X, is_sparse(X) and self.__sklearn_tags__().input_tags.sparse)
         if type(X) is np.ndarray and not hasattr(self, "feature_names_in_"):
-            _check_n_features(self, X, reset)  # Looking for names costs more than a small predict.
-        else:
-            described = data.described(X)
-            if not reset:
-                self._require_order(described)
-            validate_data(self, described, reset=reset, skip_check_array=True)
+            # Looking for names costs more than a small predict.
+            if (data := as_input(X)).shape[1] != width:
+                _check_n_features(self, X, reset)
+            return data
+        data = as_input(X, is_sparse(X) and self.__sklearn_tags__().input_tags.sparse)
+        described = data.described(X)
+        if not reset:
+            self._require_order(described)
+        validate_data(self, described, reset=reset, skip_check_array=True)
         return data
 
     def _require_order(self, X: Any) -> None:
