@@ -7,6 +7,8 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 LAYERS = [["kernels"], ["blocks", "backends"], ["algorithms"], ["estimators", "metrics"], ["cli"]]
+KERNELS = "fastcluster_engine.kernels."
+SHARED = ("protocol.", "host.", "draws.", "fixed_point.", "reference.rows.unit_rows")
 HEIGHT = {name: height for height, names in enumerate(LAYERS) for name in names}
 
 
@@ -29,5 +31,13 @@ def test_no_layer_imports_one_above_it(layer):
 
 def test_algorithms_know_no_backend_and_no_scikit_learn():
     banned = ("sklearn", "cupy", "dask", "fastcluster_engine.backends")
-    banned += tuple(f"fastcluster_engine.kernels.{name}" for name in ("cpu.backend", "cuda"))
     assert [i for i in imports("algorithms") if i[1].startswith(banned)] == []
+
+
+@pytest.mark.parametrize("layer", ["algorithms", "metrics"])
+def test_algorithms_and_metrics_use_only_the_kernels_that_every_backend_shares(layer):
+    inside = [
+        (path, name.removeprefix(KERNELS)) for path, name in imports(layer) if KERNELS in name
+    ]
+    assert inside
+    assert [i for i in inside if not i[1].startswith(SHARED)] == []

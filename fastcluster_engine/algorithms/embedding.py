@@ -7,6 +7,8 @@ import numpy as np
 
 from fastcluster_engine.algorithms.survey import survey
 from fastcluster_engine.blocks.memory import MemoryBlocks
+from fastcluster_engine.kernels.host.radii import scale_to_unit
+from fastcluster_engine.kernels.host.trees.least import extremes
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.pairs import Metric
 
@@ -17,6 +19,8 @@ METRICS = {
     "chebyshev": Metric.CHEBYSHEV,
 }
 """The metrics that the kernels have, by their names in SciPy and scikit-learn."""
+_PLAIN = 1e-100, 1e100
+"""Sizes within these can neither underflow nor overflow a sum of squares."""
 
 
 @dataclass(frozen=True)
@@ -39,10 +43,16 @@ class Embedding:
 
 
 def checked_rows(kernels: Kernels, block: Any, unit: bool = False) -> np.ndarray:
-    """A block as a new float64 matrix on the host. Raises ValueError for a value that cannot do."""
-    blocks = MemoryBlocks(block, kernels, unit=unit)
-    survey(blocks)
-    return blocks.take(np.arange(blocks.shape[0]))[0]
+    """A block as a new float64 matrix on the host. Raises ValueError for a value that cannot do.
+
+    With `unit`, rows have length one, to the bit as `prepare` scales them.
+    """
+    rows = np.array(block, np.float64, order="C")
+    low, high = extremes(rows, 0, rows.size)
+    shortest = scale_to_unit(rows) if unit else high - low
+    if not (shortest > _PLAIN[0] and high - low < _PLAIN[1]):
+        survey(MemoryBlocks(block, kernels, unit=unit))  # It decides, and names what is wrong.
+    return rows
 
 
 def standardised(rows: np.ndarray, first: int = 0) -> np.ndarray:

@@ -79,7 +79,7 @@ class DivisiveClustering(HierarchyEstimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Split the rows of `X`."""
-        splits = splitter(*self._measured(X, self.method), self.method)
+        splits = splitter(*self._measured(X, self.method), self.method, self.n_threads)
         threshold = -np.inf if self.distance_threshold is None else self.distance_threshold
         division = divide(splits, self.n_clusters or splits.count, threshold)
         self.labels_, self.diameters_ = beside_input(X, division.labels), division.diameters

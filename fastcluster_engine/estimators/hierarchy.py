@@ -15,7 +15,7 @@ from fastcluster_engine.algorithms.survey import LARGEST, refuse
 from fastcluster_engine.blocks.outputs import on_host
 from fastcluster_engine.blocks.protocol import Block, PerRow
 from fastcluster_engine.estimators.base import BACKEND_CONSTRAINTS, Estimator
-from fastcluster_engine.estimators.linkage import NEEDED_BY, kernels_for, measured
+from fastcluster_engine.estimators.linkage import NEEDED_BY, Source, kernels_for, measured
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.pairs import Points
 from fastcluster_engine.kernels.protocol.rows import Array
@@ -65,7 +65,7 @@ class HierarchyEstimator(ClusterMixin, Estimator):
             partial(_predict, nearest=nearest, labels=labels, metric=self.metric, width=width)
         )
 
-    def _measured(self, X: Any, method: str) -> tuple[Kernels, Embedding | np.ndarray]:
+    def _measured(self, X: Any, method: str) -> tuple[Kernels, Source]:
         """Check the parameters and `X`, keep its rows, and make them ready for `method`."""
         self._validate_params()
         if (self.n_clusters is None) == (self.distance_threshold is None):

@@ -1,6 +1,5 @@
 """SciPy's `linkage`, and the way from any input and metric to a tree."""
 
-import math
 from numbers import Integral
 from typing import Any
 
@@ -11,17 +10,21 @@ from fastcluster_engine.algorithms.embedding import METRICS, Embedding, checked_
 from fastcluster_engine.algorithms.hierarchy import agglomerative, divisive, foreign, matrices
 from fastcluster_engine.algorithms.hierarchy.tree import linkage_matrix
 from fastcluster_engine.backends import choose_kernels, dispatching
-from fastcluster_engine.blocks.arrays import as_block
+from fastcluster_engine.blocks.arrays import as_block, numbers
 from fastcluster_engine.blocks.inputs import Input, as_input
 from fastcluster_engine.blocks.outputs import on_host
-from fastcluster_engine.kernels.cpu.pool import default_threads
 from fastcluster_engine.kernels.host.trees.clusters import METHODS
+from fastcluster_engine.kernels.host.trees.triangle import Triangle
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.pairs import Metric
 from fastcluster_engine.warning import warn
 
 NEEDED_BY = "Hierarchical clustering"
 _MOST_ROWS = 2**31 - 1
+_KNOWN = METHODS + divisive.METHODS
+
+Source = Embedding | Triangle
+"""What a tree is built from."""
 
 
 @dispatching
@@ -67,39 +70,39 @@ def linkage(
     >>> linkage([[0], [1], [5]], "complete").tolist()
     [[0.0, 1.0, 1.0, 2.0], [2.0, 3.0, 5.0, 3.0]]
     """
-    if method not in (known := METHODS + divisive.METHODS):
-        raise ValueError(f"method must be one of {', '.join(map(repr, known))}, not {method!r}.")
+    if method not in _KNOWN:
+        raise ValueError(f"method must be one of {', '.join(map(repr, _KNOWN))}, not {method!r}.")
     if not (isinstance(metric, str) or callable(metric)):
         raise TypeError(f"metric must be a name or a function of two rows, not {metric!r}.")
     if n_threads is not None:
         check_scalar(n_threads, "n_threads", Integral, min_val=1)
-    if isinstance(X, list | tuple):
+    if isinstance(X, (list, tuple)):
         X = as_block(X)
     if len(getattr(X, "shape", ())) == 1:
         kernels = choose_kernels(backend, n_threads)
-        source: Embedding | np.ndarray = matrices.from_given(as_block(on_host(X)), method)
+        source: Source = matrices.given(numbers(on_host(X), "X"), method)
     else:
         data = as_input(X)
         kernels = kernels_for(data, backend, n_threads)
         source = measured(kernels, data, method, metric)
-        if metric != "precomputed":
-            _warn_if_distances(data)
+        if data.shape[0] == data.shape[1] and metric != "precomputed":
+            _warn_if_distances(data.data)
     if optimal_ordering:
         from scipy.cluster.hierarchy import optimal_leaf_ordering
         from scipy.spatial.distance import squareform
 
-        condensed = squareform(_square(kernels, source, method), checks=False)
+        condensed = squareform(_square(kernels, source, method, n_threads), checks=False)
         return optimal_leaf_ordering(build_tree(kernels, source, method, n_threads), condensed)
     return build_tree(kernels, source, method, n_threads)
 
 
 def kernels_for(data: Input, backend: str, n_threads: int | None) -> Kernels:
     """The backend for measuring all pairs of these rows."""
-    return choose_kernels(backend, n_threads, data.data, data.shape[0] * math.prod(data.shape))
+    return choose_kernels(backend, n_threads, data.data, data.shape[0] ** 2 * data.shape[1])
 
 
-def measured(kernels: Kernels, data: Input, method: str, metric: Any) -> Embedding | np.ndarray:
-    """The rows under a metric of the kernels', or else a new square matrix of their distances."""
+def measured(kernels: Kernels, data: Input, method: str, metric: Any) -> Source:
+    """The rows under a metric of the kernels', or else their distances."""
     block, (n, d) = data.whole(NEEDED_BY), data.shape
     if not 2 <= n <= _MOST_ROWS:
         raise ValueError(
@@ -109,7 +112,7 @@ def measured(kernels: Kernels, data: Input, method: str, metric: Any) -> Embeddi
     if metric == "precomputed":
         if n != d:
             raise ValueError(f"Distance matrix should be square, got matrix of shape {(n, d)}.")
-        return matrices.from_given(np.asarray(on_host(block)), method)
+        return matrices.given(np.asarray(on_host(block)), method)
     if method in agglomerative.GEOMETRIC and METRICS.get(metric) != Metric.EUCLIDEAN:
         raise ValueError(
             f"{metric} was provided as metric. {method.title()} can only work with euclidean "
@@ -117,41 +120,46 @@ def measured(kernels: Kernels, data: Input, method: str, metric: Any) -> Embeddi
         )
     if metric in METRICS:
         return embed(kernels, block, metric)
-    matrices.require_room(n, method, 1.5 * n * n)
-    return matrices.from_given(foreign.condensed(checked_rows(kernels, block), metric), method)
+    matrices.require_room(n, method, n * n * (0.5 + (method != "single")))
+    return matrices.given(foreign.condensed(checked_rows(kernels, block), metric), method)
 
 
-def splitter(kernels: Kernels, source: Embedding | np.ndarray, method: str) -> divisive.Splitter:
-    """What splits clusters by `method`, given the result of `measured`."""
+def splitter(
+    kernels: Kernels, source: Source, method: str, n_threads: int | None
+) -> divisive.Splitter:
+    """What splits clusters by `method`."""
     if method == "diameter" and isinstance(source, Embedding):
         return divisive.RowSplitter(kernels, source)
-    return divisive.MatrixSplitter(_square(kernels, source, method), method)
+    return divisive.MatrixSplitter(_square(kernels, source, method, n_threads), method)
 
 
-def _square(kernels: Kernels, source: Embedding | np.ndarray, method: str) -> np.ndarray:
-    return matrices.from_rows(kernels, source, method) if isinstance(source, Embedding) else source
-
-
-def build_tree(
-    kernels: Kernels, source: Embedding | np.ndarray, method: str, n_threads: int | None
-) -> np.ndarray:
-    """SciPy's Z for the result of `measured`, which is overwritten."""
-    if method in divisive.METHODS:
-        splits = splitter(kernels, source, method)
-        return linkage_matrix(divisive.divide(splits, splits.count).merges, sort=False)
-    threads = n_threads or default_threads()
+def _square(kernels: Kernels, source: Source, method: str, n_threads: int | None) -> np.ndarray:
     if isinstance(source, Embedding):
-        return agglomerative.agglomerate_rows(kernels, source, method, threads)
-    return agglomerative.agglomerate_matrix(source, method, threads)
+        return matrices.from_rows(kernels, source, method)
+    return source.matrix(False, n_threads)
 
 
-def _warn_if_distances(data: Input) -> None:
-    if data.shape[0] == data.shape[1] and isinstance(x := data.data, np.ndarray):
+def build_tree(kernels: Kernels, source: Source, method: str, n_threads: int | None) -> np.ndarray:
+    """SciPy's Z. An embedding is overwritten."""
+    if method in divisive.METHODS:
+        splits = splitter(kernels, source, method, n_threads)
+        return linkage_matrix(divisive.divide(splits, splits.count).merges, sort=False)
+    if isinstance(source, Embedding):
+        return agglomerative.agglomerate_rows(kernels, source, method, n_threads)
+    return agglomerative.agglomerate_given(source, method, n_threads)
+
+
+def _warn_if_distances(x: Any) -> None:
+    if (
+        isinstance(x, np.ndarray)
+        and not x.diagonal().any()
+        and x.min() >= 0
+        and np.allclose(x, x.T)
+    ):
         from scipy.cluster.hierarchy import ClusterWarning
 
-        if not x.diagonal().any() and x.min() >= 0 and np.allclose(x, x.T):
-            warn(
-                "These rows look like a square matrix of distances. If they are, pass "
-                "metric='precomputed'.",
-                ClusterWarning,
-            )
+        warn(
+            "These rows look like a square matrix of distances. If they are, pass "
+            "metric='precomputed'.",
+            ClusterWarning,
+        )

@@ -1,5 +1,7 @@
 """Passes over some rows of a table that are too light to send to a backend."""
 
+import math
+
 import numpy as np
 
 from fastcluster_engine.kernels.cpu.gaps import gaps_to
@@ -42,6 +44,21 @@ def mean_of(values: np.ndarray, numbers: np.ndarray) -> np.ndarray:
     sums = np.zeros(values.shape[1])
     _add_rows(values, numbers, sums)
     return sums / len(numbers)
+
+
+@kernel
+def scale_to_unit(values: np.ndarray) -> float:
+    """Overwrite each row as `prepare` scales it, and return the least length that one had."""
+    shortest = np.inf
+    for row in values:
+        square = 0.0
+        for value in row:
+            square += value * value
+        length = math.sqrt(square)
+        shortest, factor = min(shortest, length), 1 / length
+        for j in range(len(row)):
+            row[j] *= factor
+    return shortest
 
 
 @kernel

@@ -9,18 +9,34 @@ from fastcluster_engine.algorithms.hierarchy import merging, spanning
 from fastcluster_engine.algorithms.hierarchy.matrices import from_rows, require_room
 from fastcluster_engine.algorithms.hierarchy.tree import linkage_matrix
 from fastcluster_engine.kernels.host.trees.clusters import METHODS
+from fastcluster_engine.kernels.host.trees.few import link_few, measure_few
 from fastcluster_engine.kernels.host.trees.forest import Merges, find_repeats
+from fastcluster_engine.kernels.host.trees.prim import span_triangle
+from fastcluster_engine.kernels.host.trees.triangle import Triangle
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.pairs import Metric
 
 GEOMETRIC = ("centroid", "median", "ward")
 """Methods that are defined only for Euclidean distances, and work on their squares."""
 _IRREDUCIBLE = ("centroid", "median")
+_MEANS = ("average", "weighted")
+_FEW = 1000
+"""Rows whose whole tree takes about a millisecond, and is made in one call."""
+_FEW_TERMS = 15 * 10**6
+"""Rows squared times columns, up to which measuring them on the host beats calling a backend."""
+_SMALL_MATRIX = 2500
+"""Rows whose matrix is no burden: 50 MB."""
+_WIDE = 5
+"""With so many rows for each column, measuring a pair twice costs more than a matrix does."""
 
 
-def agglomerate_rows(kernels: Kernels, space: Embedding, method: str, threads: int) -> np.ndarray:
+def agglomerate_rows(
+    kernels: Kernels, space: Embedding, method: str, threads: int | None
+) -> np.ndarray:
     """SciPy's Z for rows, which are overwritten. `threads` is for work on the host."""
-    n, d = space.values.shape
+    (n, d), code = space.values.shape, METHODS.index(method)
+    if n <= _FEW and n * n * d <= _FEW_TERMS:
+        return link_few(measure_few(space.values, space.metric, space.factor), code)
     if method == "single" and spanning.suits_tree(n, d):
         pairs, gaps = spanning.span_by_tree(space.values, space.ranking, threads)
         return linkage_matrix(Merges(pairs, space.distances(gaps)), sort=True)
@@ -29,31 +45,50 @@ def agglomerate_rows(kernels: Kernels, space: Embedding, method: str, threads: i
     distinct, sizes, repeats = _repeats(space.values)
     values = space.values if len(distinct) == n else space.values[distinct]
     space = replace(space, values=values)
-    averages = method in ("average", "weighted") and space.metric == Metric.SQUARED
-    if merging.suits_matrix(len(values), d, METHODS.index(method)):
-        pairs, heights = _merge_matrix(from_rows(kernels, space, method), sizes, method, threads)
+    by_centroids = method in GEOMETRIC or (method in _MEANS and space.metric == Metric.SQUARED)
+    if len(values) <= _most_for_matrix(method, by_centroids, d):
+        pairs, heights = _merge_on_matrix(from_rows(kernels, space, method), sizes, method, threads)
     elif method == "single":
         pairs, gaps = spanning.span_by_pairs(kernels, values, space.ranking)
         heights = space.distances(gaps)
-    elif method in GEOMETRIC or averages:
-        pairs, gaps = merging.merge_centroids(kernels, values, sizes, METHODS.index(method))
+    elif by_centroids:
+        pairs, gaps = merging.merge_centroids(kernels, values, sizes, code)
         heights = space.distances(gaps)
     else:
         require_room(n, method, len(values) ** 2 / 2)
-        pairs, gaps = merging.merge_members(kernels, space, sizes, METHODS.index(method), threads)
+        pairs, gaps = merging.merge_members(kernels, space, sizes, code, threads)
         heights = gaps * space.factor
     merges = repeats.then(Merges(pairs, heights).renamed(distinct))
     return linkage_matrix(merges, sort=method not in _IRREDUCIBLE)
 
 
-def agglomerate_matrix(matrix: np.ndarray, method: str, threads: int) -> np.ndarray:
-    """SciPy's Z for a symmetric matrix of distances, which is overwritten."""
-    merges = _merge_matrix(matrix, np.ones(len(matrix)), method, threads)
+def agglomerate_given(triangle: Triangle, method: str, threads: int | None) -> np.ndarray:
+    """SciPy's Z for given distances."""
+    n, code, squared = triangle.size, METHODS.index(method), method in GEOMETRIC
+    if n <= _FEW:
+        return link_few(triangle, code)
+    if method == "single":
+        return linkage_matrix(span_triangle(triangle), sort=True)
+    pairs, heights = merging.merge_matrix(
+        triangle.matrix(squared, threads), np.ones(n), code, threads
+    )
+    merges = Merges(pairs, np.sqrt(heights) if squared else heights)
     return linkage_matrix(merges, sort=method not in _IRREDUCIBLE)
 
 
-def _merge_matrix(matrix: np.ndarray, sizes: np.ndarray, method: str, threads: int) -> Merges:
+def _most_for_matrix(method: str, by_centroids: bool, d: int) -> int:
+    """The rows up to which their whole matrix is small, and is the quickest way."""
+    if method == "single":
+        return _FEW // 2
+    return min(_FEW + _WIDE * d, _SMALL_MATRIX) if by_centroids else _SMALL_MATRIX
+
+
+def _merge_on_matrix(
+    matrix: np.ndarray, sizes: np.ndarray, method: str, threads: int | None
+) -> Merges:
     """The merges between sets of equal rows, from the distances between one row of each."""
+    if method == "single":
+        return span_triangle(Triangle(matrix.ravel(), len(matrix), True))
     if method not in GEOMETRIC:
         return merging.merge_matrix(matrix, sizes, METHODS.index(method), threads)
     np.square(matrix, out=matrix)

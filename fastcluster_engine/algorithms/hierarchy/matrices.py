@@ -1,12 +1,11 @@
-"""Square matrices of distances, and refusing those that cannot fit."""
+"""Matrices of distances, and refusing those that are invalid or cannot fit."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from fastcluster_engine.algorithms.embedding import Embedding
-from fastcluster_engine.kernels.host.trees.scans import mirror
+from fastcluster_engine.kernels.host.trees.triangle import Triangle
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.room import require_memory
 
@@ -16,8 +15,7 @@ _SIGNED = ("single", "complete", "average", "weighted")
 """Methods that can take negated similarities. The rest square distances, or start from zero."""
 _ROUNDING = 1e-5
 """The share of the greatest distance by which one minus a float32 cosine may fall below zero."""
-_STEP = 2**24
-"""Entries handled between chances for Ctrl-C."""
+_READ_IN_PLACE = np.dtype(np.float64), np.dtype(np.float32)
 _INSTEAD = (
     "Given rows, these need no matrix: 'ward', 'centroid' and 'median'; 'average' and 'weighted' "
     "with the cosine, correlation or sqeuclidean metric; 'single' and 'diameter' with those or "
@@ -41,35 +39,33 @@ def rows_of_condensed(length: int) -> int:
     return n
 
 
-def from_given(distances: Any, method: str) -> np.ndarray:
-    """A new symmetric matrix, from a condensed one or from the upper triangle of a square one."""
-    n = len(distances) if distances.ndim == 2 else rows_of_condensed(len(distances))
-    require_room(n, method, n * n)
-    matrix, at = np.empty((n, n)), 0
-    for i in range(n):
-        matrix[i, i], count = 0, n - i - 1
-        matrix[i, i + 1 :] = (
-            distances[i, i + 1 :] if distances.ndim == 2 else distances[at : at + count]
-        )
-        at += count
-    low = high = 0.0
-    for start in range(0, n, step := max(1, _STEP // n)):
-        mirror(matrix, start, min(n, start + step))
-        strip = matrix[start : start + step]
-        low, high = min(strip.min(), low), max(strip.max(), high)
-        if not -_LARGEST <= low <= high <= _LARGEST:
-            i, j = np.argwhere(~(np.abs(strip) <= _LARGEST))[0]
-            raise ValueError(
-                f"The distance between rows {start + i} and {j} is {strip[i, j]:.3g}. Distances "
-                f"must not be NaN, infinity or above {_LARGEST}."
-            )
+def given(distances: np.ndarray, method: str) -> Triangle:
+    """A condensed matrix, or the upper triangle of a square one, once it is known to be valid."""
+    square = distances.ndim == 2
+    n = len(distances) if square else rows_of_condensed(len(distances))
+    in_place = distances.dtype in _READ_IN_PLACE and distances.flags.c_contiguous
+    require_room(n, method, n * n * ((method != "single") + (not in_place) / 2))
+    if not in_place:
+        runs = [distances[i, i + 1 :] for i in range(n)] if square else [distances]
+        distances, square = np.concatenate(runs, dtype=np.float64), False
+    triangle = Triangle(distances.ravel(), n, square)
+    low, high = triangle.extremes()
+    if not -_LARGEST <= low <= high <= _LARGEST:
+        reason = f"Distances must not be NaN, infinity or above {_LARGEST}."
+        _refuse(triangle, -_LARGEST, reason)
     if method not in _SIGNED and low < -_ROUNDING * high:
-        i, j = divmod(int(matrix.argmin()), n)
-        raise ValueError(
-            f"The distance between rows {i} and {j} is {low:.3g}. Method {method!r} cannot take "
-            "negative distances."
-        )
-    return matrix
+        _refuse(triangle, -_ROUNDING * high, f"Method {method!r} cannot take negative distances.")
+    return triangle
+
+
+def _refuse(triangle: Triangle, least: float, reason: str) -> None:
+    """Raise the error for the first distance that is out of range."""
+    for i in range(triangle.size - 1):
+        row = triangle.values[slice(*triangle.span(i))].astype(np.float64)
+        for j in np.flatnonzero(~((row >= least) & (row <= _LARGEST))):
+            raise ValueError(
+                f"The distance between rows {i} and {i + 1 + j} is {row[j]:.3g}. {reason}"
+            )
 
 
 def from_rows(kernels: Kernels, space: Embedding, method: str) -> np.ndarray:

@@ -26,7 +26,7 @@ def suits_tree(n: int, d: int) -> bool:
     return n >= 2 ** (min(d, 64) + 7)
 
 
-def span_by_tree(values: np.ndarray, metric: Metric, threads: int) -> Merges:
+def span_by_tree(values: np.ndarray, metric: Metric, threads: int | None) -> Merges:
     """The spanning tree's edges, in few dimensions."""
     nearby = Nearby.of(values, metric, threads)
     return _boruvka(nearby.edges, nearby.search).renamed(nearby.rows)

@@ -11,8 +11,7 @@ def linkage_matrix(merges: Merges, sort: bool) -> np.ndarray:
     """Z, with the merges as they come or else by height."""
     n = len(merges.heights) + 1
     order = _stable_order(merges.heights) if sort else np.arange(n - 1)
-    sets = np.arange(n, dtype=np.int32), np.arange(n, dtype=np.uint32), np.ones(n, np.int32)
-    number_merges(merges, order, sets, matrix := np.empty((n - 1, 4)))
+    number_merges(merges, order, np.empty((3, n), np.uint32), matrix := np.empty((n - 1, 4)))
     return matrix
 
 

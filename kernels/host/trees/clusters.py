@@ -4,18 +4,19 @@ A cluster has the number of one of its rows. Ward's, centroid and median distanc
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastcluster_engine.kernels.cpu.gaps import EUCLIDEAN, SQUARED, gaps_to
-from fastcluster_engine.kernels.cpu.simd import item, put
+from fastcluster_engine.kernels.cpu.simd import item, maximum, put
+from fastcluster_engine.kernels.cpu.target import DOUBLES
 from fastcluster_engine.kernels.jit import by_type, inlined
 
 METHODS = ("single", "complete", "average", "weighted", "centroid", "median", "ward")
 SINGLE, COMPLETE, AVERAGE, WEIGHTED, CENTROID, MEDIAN, WARD = range(len(METHODS))
 
-MOST_MEMBERS = 32
+_MOST_MEMBERS = 32
 """Beyond this, measuring a cluster by its members costs more than the matrix that it saves."""
 
 
@@ -46,6 +47,16 @@ class Members(NamedTuple):
     """Scratch, like `gaps`, for the members of all the clusters that are measured at once."""
     gaps: np.ndarray
 
+    @classmethod
+    def of(
+        cls, method: int, sizes: np.ndarray, values: np.ndarray, metric: int, most: int
+    ) -> "Members":
+        """Each row as a cluster. At `most` so many clusters will be measured at once."""
+        n, room = len(values), most * _MOST_MEMBERS + DOUBLES
+        members = np.full(n, -1), np.ones(n, np.int64), np.ones(n)
+        scratch = np.empty(room, np.int64), np.empty(room)
+        return cls(method, sizes, values, int(metric), *members, *scratch)
+
 
 @inlined
 def share_of(method: int, size: float, other: float) -> float:
@@ -54,19 +65,23 @@ def share_of(method: int, size: float, other: float) -> float:
 
 
 @inlined
-def merged_distance(
-    method: int, to_a: float, to_b: float, between: float, a: float, b: float, size: float
-) -> float:
-    """Lance and Williams's distance from a cluster of `size` to the union of sizes `a` and `b`."""
-    if method == SINGLE:
-        return min(to_a, to_b)
-    if method == COMPLETE:
-        return max(to_a, to_b)
+def terms_of(method: int, a: float, b: float, height: float) -> tuple[float, float, float]:
+    """What `merged_distances` needs to know of a merge between clusters of sizes a and b."""
     if method == WARD:
-        return ((size + a) * to_a + (size + b) * to_b - size * between) / (size + a + b)
+        return a, b, height
     mine, theirs = share_of(method, a, b), share_of(method, b, a)
-    mean = mine * to_a + theirs * to_b
-    return mean if method <= WEIGHTED else mean - mine * theirs * between
+    return mine, theirs, mine * theirs * height if method >= CENTROID else 0.0
+
+
+@inlined
+def merged_distances(method: int, terms: Any, to_a: Any, to_b: Any, sizes: Any) -> Any:
+    """Lance and Williams's distances from a vector of clusters to a union. Not for SINGLE."""
+    a, b, between = terms
+    if method == COMPLETE:
+        return maximum(to_a, to_b)
+    if method == WARD:
+        return ((sizes + a) * to_a + (sizes + b) * to_b - sizes * between) / (sizes + a + b)
+    return to_a * a + to_b * b - between
 
 
 def _measure_centroids(
@@ -124,7 +139,7 @@ def _join_centroids(space: Centroids, a: int, b: int) -> bool:
 
 
 def _join_members(space: Members, a: int, b: int) -> bool:
-    if space.counts[a] + space.counts[b] > MOST_MEMBERS:
+    if space.counts[a] + space.counts[b] > _MOST_MEMBERS:
         return False
     last = a
     for own, other in (b, a), (a, b):

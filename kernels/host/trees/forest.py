@@ -54,11 +54,11 @@ def root_of(parents: np.ndarray, node: int) -> int:
 
 
 @kernel
-def number_merges(
-    merges: Merges, order: np.ndarray, sets: tuple[np.ndarray, ...], out: np.ndarray
-) -> None:
-    """Fill SciPy's Z with the merges in `order`. `sets` is each row's parent, cluster and size."""
-    parents, clusters, sizes = sets
+def number_merges(merges: Merges, order: np.ndarray, sets: np.ndarray, out: np.ndarray) -> None:
+    """Fill SciPy's Z with the merges in `order`. `sets` is (3, n) uint32 scratch."""
+    parents, clusters, sizes = sets[0], sets[1], sets[2]
+    for row in range(len(parents)):
+        parents[row], clusters[row], sizes[row] = row, row, 1
     for step in range(len(order)):
         at = item(order, step)
         a, b = (

@@ -85,7 +85,7 @@ def _select(keys: np.ndarray, spare: np.ndarray, count: int, rank: int) -> tuple
 
 @kernel
 def split_nodes(
-    level: int, first: int, last: int, boxes: np.ndarray, given: Any, out: Any, scratch: Any
+    level: int, boxes: np.ndarray, given: Any, out: Any, scratch: Any, first: int, last: int
 ) -> None:
     """Box the nodes `first:last` of a level, and halve each along its widest side.
 

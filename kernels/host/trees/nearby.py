@@ -1,6 +1,7 @@
 """Building and searching the k-d tree on threads."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from fastcluster_engine.kernels.host.trees.kdtree import (
     search_leaves,
     split_nodes,
 )
+from fastcluster_engine.kernels.host.trees.sharing import share_out
 
 _DEEPEST = 64
 
@@ -28,21 +30,17 @@ class Nearby:
     threads: int
 
     @classmethod
-    def of(cls, values: np.ndarray, metric: int, threads: int) -> "Nearby":
+    def of(cls, values: np.ndarray, metric: int, threads: int | None) -> "Nearby":
         """Every row in a component of its own."""
-        n, d = values.shape
+        (n, d), threads = values.shape, threads or pool.default_threads()
         depth = ((n - 1) // LEAF).bit_length()
         boxes = np.tile([np.inf, -np.inf], (2 << depth, d, 1))
         given, out = ((np.zeros((d, n + LEAF)), np.arange(n, dtype=np.int32)) for _ in range(2))
         given[0][:, :n] = values.T
         scratch = np.empty(n), np.empty(n), np.empty(n, np.int32)
         for level in range(depth + 1):
-            span, arrays = LEAF << (depth - level), (boxes, given, out, scratch)
-            pool.run(
-                lambda _, *cut, level=level, arrays=arrays: split_nodes(level, *cut, *arrays),
-                pool.spans(-(-n // span), span * (16.0 + 3 * d), threads),
-                threads,
-            )
+            span, split = LEAF << (depth - level), partial(split_nodes, level, boxes, given, out)
+            share_out(partial(split, scratch), -(-n // span), span * (16 + 3 * d), threads)
             given, out = out, given
         lists = np.full((n + LEAF, 1), -1, np.int32), np.zeros((n + LEAF, 1))
         tree = Tree(int(metric), n, out[0], boxes, np.full(len(boxes), -1, np.int32))

@@ -10,8 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastcluster_engine.kernels.cpu.gaps import enlist
-from fastcluster_engine.kernels.cpu.simd import item, put
-from fastcluster_engine.kernels.host.trees.clusters import WARD, join, measure, merged_distance
+from fastcluster_engine.kernels.cpu.simd import item, lane, put, splat
+from fastcluster_engine.kernels.cpu.target import DOUBLES
+from fastcluster_engine.kernels.host.trees.clusters import (
+    WARD,
+    join,
+    measure,
+    merged_distances,
+    terms_of,
+)
 from fastcluster_engine.kernels.host.trees.forest import Merges, record, root_of
 from fastcluster_engine.kernels.jit import inlined, kernel, part
 
@@ -32,6 +39,19 @@ class Lists(NamedTuple):
     others: np.ndarray
     """Scratch, like `gaps`, for two lists."""
     gaps: np.ndarray
+
+    @classmethod
+    def empty(cls, n: int, k: int) -> "Lists":
+        """Room for `k` candidates for each of `n` clusters."""
+        known = np.empty((n, k), np.int32), np.empty((n, k)), np.empty(n)
+        times = np.zeros(n, np.int32), np.zeros(n, np.int32)
+        scratch = np.empty(2 * k + DOUBLES, np.int64), np.empty(2 * k + DOUBLES)
+        return cls(np.arange(n, dtype=np.int32), *known, *times, *scratch)
+
+    def renew(self, clusters: np.ndarray, found: Any, distances: Any, done: int) -> None:
+        """Give clusters their true nearest, as they are after `done` merges."""
+        self.candidates[clusters], self.distances[clusters] = found, distances
+        self.floors[clusters], self.measured[clusters] = distances[:, -1], done
 
 
 @part
@@ -78,14 +98,15 @@ def sweep(space: Any, lists: Lists, clusters: np.ndarray, merges: Merges, done: 
             height, b = _least(space, lists, a, done), np.intp(lists.candidates[a, 0])
             if b < 0 or height > min(lists.floors[a], lists.floors[b]):
                 break
-            size, other = space.sizes[a], space.sizes[b]
+            terms = terms_of(space.method, space.sizes[a], space.sizes[b], height)
             if _least(space, lists, b, done) < height or not join(space, a, b):
                 break
             record(merges, done, a, b, height)
             done += 1
             lists.parents[b], lists.changed[a], lists.changed[b] = a, done, done
             mine, theirs = lists.floors[a], lists.floors[b]
-            floor = merged_distance(space.method, mine, theirs, height, size, other, 1.0)
+            floors, one = (splat(mine, 1), splat(theirs, 1)), splat(1.0, 1)
+            floor = lane(merged_distances(space.method, terms, *floors, one), 0)
             # Ward's formula is monotonic in the third cluster's size, so its other end is checked.
             lists.floors[a] = min(floor, mine + theirs - height) if space.method == WARD else floor
             _relist(space, lists, a, b, done)

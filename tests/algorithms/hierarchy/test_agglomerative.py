@@ -9,8 +9,9 @@ from scipy.cluster import hierarchy
 from scipy.spatial.distance import pdist, squareform
 
 from fastcluster_engine import linkage
-from fastcluster_engine.algorithms.hierarchy import merging, spanning
+from fastcluster_engine.algorithms.hierarchy import agglomerative, merging, spanning
 from fastcluster_engine.kernels.cpu.pairs import CpuPairs
+from fastcluster_engine.kernels.host.trees import prim, sequential, triangle
 
 ANY_METRIC = ["single", "complete", "average", "weighted"]
 METHODS = [*ANY_METRIC, "centroid", "median", "ward"]
@@ -50,21 +51,47 @@ def assert_each_merge_is_a_closest_pair(tree, x, method):
         clusters[len(x) + step] = share * a + (1 - share) * b
 
 
+@pytest.fixture(params=["in one call", "on a matrix", "as for many rows"])
+def route(request, monkeypatch):
+    """Runs a test by each of the routes that the number of rows would choose."""
+    if request.param == "on a matrix":
+        monkeypatch.setattr(agglomerative, "_FEW_TERMS", 0)
+    elif request.param == "as for many rows":
+        as_for_many(monkeypatch)
+
+
+def as_for_many(monkeypatch):
+    monkeypatch.setattr(agglomerative, "_FEW", 2)
+    monkeypatch.setattr(agglomerative, "_SMALL_MATRIX", 1)
+
+
 @pytest.mark.parametrize("method", METHODS)
-def test_the_tree_is_scipys(backend, method):
+@pytest.mark.parametrize("route", ["on a matrix", "as for many rows"], indirect=True)
+def test_the_tree_is_scipys(backend, method, route):
     x = blobs(330, 7)
     assert_same_tree(linkage(x, method, backend=backend), hierarchy.linkage(x, method))
 
 
 @pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize("shape", [(2, 3), (3, 1), (1500, 1), (1500, 2), (1200, 40)])
+@pytest.mark.parametrize("shape", [(2, 3), (3, 1), (1500, 1), (2600, 2), (1300, 40)])
 def test_the_tree_is_scipys_for_any_shape(method, shape):
     x = blobs(*shape).astype(np.float32 if shape[1] > 2 else np.float64)
     assert_same_tree(linkage(x, method), hierarchy.linkage(x, method), 1e-7)
 
 
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.usefixtures("route")
+def test_the_tree_is_scipys_for_every_remainder_of_a_vector(method):
+    for n in range(2, 50):
+        x = blobs(n, 1 + n % 5)
+        wanted = hierarchy.linkage(x, method)
+        assert_same_tree(linkage(x, method), wanted)
+        assert_same_tree(linkage(pdist(x), method), wanted)
+
+
 @pytest.mark.parametrize("method", ANY_METRIC)
 @pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.usefixtures("route")
 def test_the_tree_is_scipys_under_any_metric(method, metric):
     x = blobs(400, 6)
     found, wanted = linkage(x, method, metric), hierarchy.linkage(x, method, metric)
@@ -72,12 +99,29 @@ def test_the_tree_is_scipys_under_any_metric(method, metric):
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_given_distances_give_scipys_tree_and_are_left_unchanged(method):
-    condensed = pdist(blobs(150, 3))
+@pytest.mark.parametrize("n", [150, 1100])
+def test_given_distances_give_scipys_tree_and_are_left_unchanged(method, n):
+    condensed = pdist(blobs(n, 3))
     wanted, square = hierarchy.linkage(condensed, method), squareform(condensed)
-    condensed.flags.writeable = square.flags.writeable = False
-    assert_same_tree(linkage(condensed, method), wanted)
-    assert_same_tree(linkage(square, method, "precomputed"), wanted)
+    square[np.tril_indices(n)] = np.nan
+    for source in condensed, condensed.astype(">f8"), square, np.asfortranarray(square):
+        before = source.copy()
+        assert_same_tree(linkage(source, method, "precomputed"), wanted)
+        np.testing.assert_array_equal(source, before)
+
+
+@pytest.mark.parametrize("method", ["single", "ward"])
+@pytest.mark.usefixtures("route")
+def test_float32_distances_that_cannot_be_written_give_scipys_tree(method):
+    condensed = pdist(blobs(70, 3)).astype(np.float32)
+    condensed.flags.writeable = False
+    assert_same_tree(linkage(condensed, method), hierarchy.linkage(condensed.astype(float), method))
+
+
+@pytest.mark.usefixtures("route")
+def test_single_linkage_breaks_the_ties_of_given_distances_as_scipy_does():
+    condensed = pdist(np.random.default_rng(0).integers(9, size=(200, 3)))
+    np.testing.assert_array_equal(linkage(condensed), hierarchy.linkage(condensed))
 
 
 @pytest.mark.filterwarnings("ignore:These rows look like")
@@ -94,7 +138,11 @@ def test_ties_give_a_valid_tree_by_every_route(method, x):
     assert_each_merge_is_a_closest_pair(linkage(pdist(x), method), x, method)
     assert_each_merge_is_a_closest_pair(linkage(x, method), x, method)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(merging, "_WIDE", 0)
+        patch.setattr(agglomerative, "_FEW_TERMS", 0)
+        assert_each_merge_is_a_closest_pair(linkage(x, method), x, method)
+        for module in prim, sequential, triangle:
+            patch.setattr(module, "_SPELL", 0)
+        as_for_many(patch)
         for name, value in {
             "_FEW": 3,
             "_LISTED": 2,
@@ -105,14 +153,13 @@ def test_ties_give_a_valid_tree_by_every_route(method, x):
             patch.setattr(merging, name, value)
         patch.setattr(spanning, "_LISTED", 1)
         patch.setattr(spanning, "_FEW", 3)
-        assert_each_merge_is_a_closest_pair(
-            linkage(np.pad(x, [(0, 0), (0, 12)]), method), x, method
-        )
+        for source in np.pad(x, [(0, 0), (0, 12)]), pdist(x):
+            assert_each_merge_is_a_closest_pair(linkage(source, method), x, method)
 
 
 @pytest.mark.parametrize("method", METHODS)
 def test_ties_are_broken_alike_on_any_number_of_threads(method):
-    x = np.random.default_rng(0).integers(3, size=(1500, 9))
+    x = np.random.default_rng(0).integers(3, size=(3000, 9))
     one, many = (linkage(x, method, n_threads=threads) for threads in (1, 3))
     assert hierarchy.is_valid_linkage(one)
     np.testing.assert_array_equal(one, many)
@@ -129,6 +176,7 @@ def test_the_kd_tree_spans_rows_that_repeat_and_tie(metric, levels):
 
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize(("scale", "shift"), [(1, 1e9), (1e30, 0), (1e-30, 0)])
+@pytest.mark.usefixtures("route")
 def test_neither_scale_nor_a_far_origin_costs_digits(method, scale, shift):
     x = blobs(500, 12) * scale + shift
     assert_same_tree(linkage(x, method), hierarchy.linkage(x, method), 1e-12)
