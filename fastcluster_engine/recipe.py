@@ -13,6 +13,7 @@ import pyarrow as pa
 from pyarrow import compute
 
 from fastcluster_engine.blocks.arrays import result_type
+from fastcluster_engine.kernels.protocol.rows import Columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,19 +63,15 @@ class Recipe:
     def changes_rows(self) -> bool:
         return not (self.fills is None and self.scales is None and self.axes is None)
 
-    def encode(self, table: pa.Table) -> np.ndarray:
+    def encode(self, table: pa.Table) -> Columns:
         """The float64 features of a table of plain columns, with NaN for an empty cell."""
-        features = np.empty((len(self.names), len(table)))
-        first = 0
+        features: list[np.ndarray] = []
         for name in self.columns:
-            values = np.atleast_2d(
-                _indicators(table[name], self.categories[name])
-                if name in self.categories
-                else table[name].cast(pa.float64(), safe=False).to_numpy()
-            )
-            features[first : first + len(values)] = values
-            first += len(values)
-        return features.T
+            if name in self.categories:
+                features.extend(_indicators(table[name], self.categories[name]))
+            else:
+                features.append(table[name].cast(pa.float64(), safe=False).to_numpy())
+        return Columns(tuple(features))
 
     def filled(self, rows: np.ndarray) -> np.ndarray:
         if self.fills is None:
@@ -90,8 +87,9 @@ class Recipe:
         rows /= self.scales.astype(dtype)
         return rows
 
-    def apply(self, rows: np.ndarray) -> np.ndarray:
+    def apply(self, rows: np.ndarray | Columns) -> np.ndarray:
         """Encoded features as the model sees them."""
+        rows = np.asarray(rows)
         dtype, rows = result_type(rows.dtype), self.scaled(rows)
         if self.origin is None or self.axes is None:
             return rows

@@ -9,19 +9,23 @@ _ALWAYS_FITS = 2**26
 _LIMIT_FILES = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
 
 
-def available_memory() -> float:
-    """The bytes that this process can hope for. Where nothing says, the allocator must refuse."""
+def total_memory() -> float:
+    """The bytes of the machine, or of this process's container. Infinite where nothing says."""
     limits = [math.inf]
     with suppress(AttributeError, ValueError):
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    with suppress(OSError, IndexError):
-        limits.append(
-            1024 * int(Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0])
-        )
     for name in _LIMIT_FILES:
         with suppress(OSError, ValueError):
             limits.append(int(Path(name).read_text()))
     return min(limits)
+
+
+def available_memory() -> float:
+    """The bytes that this process can hope for. Where nothing says, the allocator must refuse."""
+    with suppress(OSError, IndexError):
+        kilobytes = Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0]
+        return min(total_memory(), 1024 * int(kilobytes))
+    return total_memory()
 
 
 def require_memory(size: float, what: str, instead: str) -> None:

@@ -1,26 +1,58 @@
-"""The whole command, start-up included, against a pandas and scikit-learn script."""
+"""Every command, start-up included, against the script that a user would write."""
 
+import os
 import subprocess
 import sys
 import tempfile
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import joblib
 import numpy as np
 import pyarrow as pa
 from pyarrow import csv, parquet
+from sklearn.cluster import KMeans
+from sklearn.metrics import adjusted_rand_score
+from sklearn.preprocessing import StandardScaler
 
 from benchmarks import workloads
 from benchmarks.timing import Row, timed
 
 _SCRIPT = Path(__file__).parents[1] / "script.py"
-_ROWS, _COLUMNS = 1_000_000, 16
+_K = 8
 _SEEDS_DIFFER = 1.1
 """One seed's inertia may be this far above another's."""
+_ENVIRONMENT = {name: v for name, v in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+"""Every installed package has its bytecode, so a checkout must be let write its own."""
+
+
+@dataclass(frozen=True)
+class Command:
+    """How to run a command, and the rows that its script can do in a few seconds."""
+
+    line: str
+    argument: object
+    """What the script is given, and what stands for {} in the line."""
+    large: int
+    wide: int
+
+
+COMMANDS = {
+    "kmeans": Command("-k {}", _K, 1_000_000, 50_000),
+    "gmm": Command("-k {}", _K, 100_000, 5_000),
+    "hierarchy": Command("-k {}", _K, 10_000, 3_000),
+    "pca": Command("-n {}", 4, 1_000_000, 50_000),
+    "choose-k": Command("--max-k {}", 12, 100_000, 3_000),
+    "predict": Command("", "model.joblib", 1_000_000, 50_000),
+    "evaluate": Command("--labels {}", "labels.npy", 15_000, 10_000),
+}
 
 
 def write_table(path: Path, rows: np.ndarray) -> None:
     """An id, a column of text and the rows to four decimals, as an export would have them."""
+    if path.suffix == ".npy":
+        return np.save(path, rows.astype(np.float32))
     numbers = np.arange(len(rows))
     table = pa.table(
         {
@@ -29,33 +61,84 @@ def write_table(path: Path, rows: np.ndarray) -> None:
             **{f"x{j}": column.round(4) for j, column in enumerate(rows.T)},
         }
     )
-    (csv.write_csv if path.suffix == ".csv" else parquet.write_table)(table, path)
+    return (csv.write_csv if path.suffix == ".csv" else parquet.write_table)(table, path)
 
 
-def _race(suffix: str, k: int) -> Row:
-    with tempfile.TemporaryDirectory() as folder:
-        data, labels = Path(folder, f"rows{suffix}"), Path(folder, "labels.csv")
-        write_table(data, workloads.gaussians(_ROWS, _COLUMNS, k, dtype="float64"))
+def run(folder: Path, line: str) -> str:
+    """What Python prints when it is given this line."""
+    command = [sys.executable, *(str(_SCRIPT) if w == "SCRIPT" else w for w in line.split())]
+    settings = {"cwd": folder, "env": _ENVIRONMENT, "capture_output": True, "text": True}
+    return subprocess.run(command, check=True, **settings).stdout
 
-        def measure(*arguments: object) -> tuple[float, float]:
-            command = [sys.executable, *map(str, arguments)]
-            seconds = timed(
-                partial(subprocess.run, command, check=True, capture_output=True), enough=5
-            ).seconds
-            result = csv.read_csv(labels)
-            assert np.array_equal(result["id"], np.arange(_ROWS))
-            return seconds, float(np.square(result["distance"]).sum())
 
-        options = "-k", k, "--standardize", "-o", labels
-        ours, inertia = measure("-m", "fastcluster_engine", "kmeans", data, *options)
-        theirs, their_inertia = measure(_SCRIPT, data, k, labels)
-    assert inertia < _SEEDS_DIFFER * their_inertia
-    check = f"inertia {inertia / their_inertia:.3f} of the script's"
-    return Row(f"1M x 16 {suffix}, k {k}", ours, {"script": theirs}, 3, check)
+def _prepare(folder: Path, name: str, data: str, rows: np.ndarray) -> str:
+    """Write what a command needs, and return its line up to its own options."""
+    write_table(folder / data, rows)
+    if name not in ("predict", "evaluate"):
+        return f"{name} {data} --standardize"
+    some = rows[:5000].astype(np.float32 if data.endswith(".npy") else np.float64)
+    scaler = StandardScaler().fit(some)
+    model = KMeans(_K, n_init=3, random_state=0).fit(scaler.transform(some))
+    if name == "evaluate":
+        np.save(folder / "labels.npy", model.predict(scaler.transform(rows.astype(some.dtype))))
+        return f"evaluate {data} --standardize"
+    joblib.dump((scaler, model), folder / "model.joblib")
+    write_table(folder / f"some-{data}", some)
+    run(folder, f"-m fastcluster_engine kmeans some-{data} -k {_K} --standardize --save model.npz")
+    return f"predict model.npz {data}"
+
+
+def _read(path: Path) -> dict[str, np.ndarray]:
+    if path.suffix == ".csv":
+        table = csv.read_csv(path)
+        assert np.array_equal(table["id"], np.arange(len(table)))
+        return {name: table[name].to_numpy() for name in table.column_names}
+    array = np.load(path)
+    return {"cluster": array} if array.ndim == 1 else {"pc1": array[:, 0]}
+
+
+def _compared(ours: dict[str, np.ndarray], theirs: dict[str, np.ndarray]) -> str:
+    if "pc1" in ours:
+        np.testing.assert_allclose(abs(ours["pc1"]), abs(theirs["pc1"]), atol=0.01)
+        return "the same scores"
+    if "distance" in ours and ours["cluster"].max() == theirs["cluster"].max():
+        share = np.square(ours["distance"]).sum() / np.square(theirs["distance"]).sum()
+        assert share < _SEEDS_DIFFER
+        return f"inertia {share:.3f} of the script's"
+    return f"adjusted Rand {adjusted_rand_score(ours['cluster'], theirs['cluster']):.2f}"
+
+
+def _race(name: str, size: str, suffix: str, k: int = _K) -> Row:
+    command, data = COMMANDS[name], f"rows.{suffix}"
+    n, d = {"small": (2000, 8), "large": (command.large, 16), "wide": (command.wide, 384)}[size]
+    argument, result = (
+        command.argument if k == _K else k,
+        "out.npy" if suffix == "npy" else "out.csv",
+    )
+    # Polars reads and writes faster, but scikit-learn imports pandas in any case.
+    libraries = ["pandas"] if size == "small" else ["polars", *["pandas"] * (name == "kmeans")]
+    with tempfile.TemporaryDirectory() as place:
+        folder, peers, judging = Path(place), {}, name == "evaluate"
+        line = _prepare(folder, name, data, workloads.gaussians(n, d, k, dtype="float64"))
+        line += f" {command.line.format(argument)}" + f" -o {result}" * (not judging)
+        ours = timed(partial(run, folder, f"-m fastcluster_engine {line}"))
+        found = {} if judging else _read(folder / result)
+        for library in ["NumPy"] if suffix == "npy" else libraries:
+            script = partial(run, folder, f"SCRIPT {library} {name} {data} {result} {argument}")
+            theirs = timed(script, warm_up=tuple)  # It has nothing to compile.
+            peers[library] = theirs.seconds
+        if judging:
+            silhouette = float(theirs.result.splitlines()[-1].split()[0])
+            assert abs(float(ours.result.split("silhouette")[1].split()[0]) - silhouette) < 1e-3
+        check = "the same silhouette" if judging else _compared(found, _read(folder / result))
+    target = 3 if (name, size) == ("kmeans", "large") and suffix != "npy" else 2
+    title = f"{name}, {n:,} x {d} {suffix}" + f", k {k}" * (k != _K)
+    return Row(title, ours.seconds, peers, target, check)
 
 
 JOBS = {
-    f"{suffix[1:]}{k}": partial(_race, suffix, k)
-    for k in (8, 100)
-    for suffix in (".parquet", ".csv")
-}
+    f"{name}-{size}-{suffix}": partial(_race, name, size, suffix)
+    for name in COMMANDS
+    for size in ("small", "large", "wide")
+    for suffix in ("csv", "parquet", "npy")
+} | {f"kmeans-100-{s}": partial(_race, "kmeans", "large", s, 100) for s in ("csv", "parquet")}

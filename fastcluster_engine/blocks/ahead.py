@@ -5,9 +5,9 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, partial
 from itertools import islice
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 
@@ -61,3 +61,15 @@ def read_ahead(readers: Iterable[Callable[[], Iterable[Item]]], threads: int) ->
                 yield item
     finally:
         wait([pending for _, pending in active])
+
+
+def map_ahead(
+    work: Callable[..., Item], arguments: Iterable[tuple[Any, ...]], threads: int
+) -> Iterator[Item]:
+    """`work(*each)` for each of `arguments` in turn, while threads work on the next few."""
+
+    def boxed(each: tuple[Any, ...]) -> list[tuple[Item]]:
+        return [(work(*each),)]
+
+    for (result,) in read_ahead((partial(boxed, each) for each in arguments), threads):
+        yield result

@@ -2,7 +2,8 @@
 
 import io
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -10,6 +11,7 @@ import typer
 
 from fastcluster_engine.cli.console import say
 from fastcluster_engine.cli.options import Options, flag, shared
+from fastcluster_engine.cli.startup import limited
 
 app = typer.Typer(
     help="Fast, exact clustering of .npy, Parquet, CSV and TSV files.",
@@ -31,7 +33,9 @@ Data = Annotated[
 K = Annotated[
     str | None, typer.Option("-k", metavar="N|auto", help="How many clusters; auto chooses.")
 ]
-MaxK = Annotated[int, typer.Option(metavar="N", min=2, help="The most clusters to try.")]
+MaxK = Annotated[
+    int | None, typer.Option(metavar="N", min=2, help=f"The most clusters to try: {_MAX_K}.")
+]
 Metric = Annotated[
     Literal["euclidean", "cosine"] | None, typer.Option(help="Use cosine for embeddings.")
 ]
@@ -90,24 +94,34 @@ def _top(
     pass
 
 
-def _count(k: str | None, max_k: int, options: Options) -> int | range | None:
+def _count(k: str | None, max_k: int | None, options: Options) -> int | range | None:
     if k is None and options.init is None:
         raise ValueError("say how many clusters with -k N, or pass -k auto.")
     if k == "auto":
-        return range(1, max_k + 1)
+        return range(1, (max_k or _MAX_K) + 1)
     if k is not None and not (k.isdecimal() and int(k) > 0):
         raise ValueError(f"-k must be a whole number above 0, or auto, not {k!r}.")
+    if max_k is not None:
+        say("warning", "--max-k has no effect without -k auto.")
     return None if k is None else int(k)
+
+
+@contextmanager
+def _opened(data: list[str], options: Options, **own: Any) -> Iterator[tuple[Any, Any]]:
+    """The table, and the module `commands`, which is imported while the table is read."""
+    with limited(options.threads):
+        from fastcluster_engine.cli.reading import opened
+
+        with opened(data, options, **own) as reading:
+            from fastcluster_engine.cli import commands
+
+            yield reading, commands
 
 
 def _fit(data: list[str], options: Options, method: str, *own: Any, **named: Any) -> None:
     """Run the function of `fitting` that has this name."""
-    from fastcluster_engine.cli.reading import opened
-
-    with opened(data, options) as reading:
-        from fastcluster_engine.cli import commands, fitting
-
-        commands.fit(reading, lambda job: getattr(fitting, method)(job, *own, **named))
+    with _opened(data, options) as (reading, commands):
+        commands.fit(reading, lambda job: getattr(commands.fitting, method)(job, *own, **named))
 
 
 @app.command()
@@ -120,7 +134,7 @@ def kmeans(
         bool, flag("Search on for a lower inertia. -k auto always does.", "--refine")
     ] = False,
     trim: Trim = None,
-    max_k: MaxK = _MAX_K,
+    max_k: MaxK = None,
     *,
     options: Options,
 ) -> None:
@@ -137,7 +151,7 @@ def gmm(
     reg_covar: Annotated[
         float | None, typer.Option(metavar="V", min=0, help="Added to each variance: 1e-6.")
     ] = None,
-    max_k: MaxK = _MAX_K,
+    max_k: MaxK = None,
     *,
     options: Options,
 ) -> None:
@@ -189,7 +203,7 @@ def pca(
 def choose_k(
     data: Data,
     min_k: Annotated[int, typer.Option(metavar="N", min=1, help="The fewest to try.")] = 1,
-    max_k: MaxK = _MAX_K,
+    max_k: MaxK = None,
     model: Annotated[Literal["kmeans", "gmm"], typer.Option(help="What to fit.")] = "kmeans",
     criterion: Annotated[
         Literal["auto", "calinski_harabasz", "silhouette", "davies_bouldin", "gap", "bic", "aic"],
@@ -202,7 +216,7 @@ def choose_k(
     options: Options,
 ) -> None:
     """Compare numbers of clusters, and choose one."""
-    if min_k >= max_k:
+    if min_k >= (max_k := max_k or _MAX_K):
         raise ValueError("--min-k must be below --max-k.")
     if (covariance is not None) if model == "kmeans" else (metric or trim) is not None:
         raise ValueError("--metric and --trim are for --model kmeans, and --covariance for gmm.")
@@ -219,11 +233,7 @@ def predict(
     options: Options,
 ) -> None:
     """Apply a saved model to new rows, prepared as its own were."""
-    from fastcluster_engine.cli.reading import opened
-
-    with opened(data, options, model=model) as reading:
-        from fastcluster_engine.cli import commands
-
+    with _opened(data, options, model=model) as (reading, commands):
         commands.predict(reading, model)
 
 
@@ -239,11 +249,7 @@ def evaluate(
     options: Options,
 ) -> None:
     """Score a clustering, alone or against known classes."""
-    from fastcluster_engine.cli.reading import opened
-
-    with opened(data, options, labels=labels) as reading:
-        from fastcluster_engine.cli import commands
-
+    with _opened(data, options, labels=labels) as (reading, commands):
         commands.evaluate(reading, labels, metric)
 
 

@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +11,7 @@ import pyarrow as pa
 from pyarrow import compute
 
 from fastcluster_engine.cli.options import Options
-from fastcluster_engine.cli.tables.numbers import Readings, Spelling, currency_of, read_each_way
+from fastcluster_engine.cli.tables.numbers import Spelling, bare_mark, read_each_way, shown_spelling
 from fastcluster_engine.cli.tables.table import Table, listed
 from fastcluster_engine.cli.tables.text import TextFile
 
@@ -30,7 +31,7 @@ _DATE = re.compile(r"(.* )?(date|datetime|timestamp|(created|updated) at)")
 _CLASSES = re.compile(r"(true )?(label|class|target|cluster|truth)")
 
 _DATE_CELL = r"^\s*\d{1,4}([-/.]\d{1,2}[-/.]| [A-Za-z]{3,9} )\d{2,4}([ T].*)?$"
-_PADDED_CELL = r"^\s*0\d{2,}\s*$"
+_PADDED_CELL = re.compile(r" 0\d\d+ ")
 _AMOUNT_CELL = r"^\s*([<>~]|[A-Z]{3} )?\s*[-+]?\d[\d.,]*\s*[^\d\s]{0,4}\s*$"
 """A number, perhaps with a unit or a bound."""
 _FIRST_SERIAL_DATE = 20_000
@@ -130,27 +131,23 @@ def spellings_of(table: Table, names: Sequence[str], options: Options) -> dict[s
     cells = {
         n: table.samples[n].cast(pa.string()) for n in names if is_text(table.schema.field(n).type)
     }
-    readings = {name: read_each_way(sample) for name, sample in cells.items()}
-    shown = {reading.decimal for reading in readings.values()} - {None}
+    shown = {name: shown_spelling(sample) for name, sample in cells.items()}
+    marks = {mark for mark, _ in shown.values()} - {None}
     given = options.decimal and {"point": ".", "comma": ","}[options.decimal]
-    agreed = shown.pop() if len(shown) == 1 else None
+    agreed = marks.pop() if len(marks) == 1 else None
     return {
-        name: Spelling(
-            given or reading.decimal or agreed or _usual_mark(table, name, cells[name], reading),
-            currency_of(cells[name]),
-        )
-        for name, reading in readings.items()
+        name: Spelling(given or mark or agreed or _usual_mark(table, name, cells[name]), currency)
+        for name, (mark, currency) in shown.items()
     }
 
 
-def _usual_mark(table: Table, name: str, cells: pa.Array, readings: Readings) -> str:
+def _usual_mark(table: Table, name: str, cells: pa.Array) -> str:
     """A point, where no cell settles the matter, unless 1.234 could as well be 1234."""
     file = table.files[0]
     separator = file.layout.separator if isinstance(file, TextFile) else None
-    doubtful = "[.,]" if separator == ";" else ","
-    marked = readings.number & np.asarray(compute.match_substring_regex(cells, doubtful))
-    if marked.any():
-        cell = cells[int(marked.argmax())].as_py()
+    marked = cells.filter(compute.match_substring_regex(cells, "[.,]" if separator == ";" else ","))
+    if len(marked) and len(doubtful := marked.filter(read_each_way(marked).number)):
+        cell = doubtful[0].as_py()
         if separator != ",":
             raise ValueError(
                 f"{cell!r} in column {name!r} of {table.title} can be read in two ways: pass "
@@ -171,12 +168,12 @@ def _kind(table: Table, field: pa.Field) -> str:
         plain = types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind)
         return LIST if plain and _is_number(kind.value_type) else NESTED
     if (cells := table.samples.get(field.name)) is None:
-        return NUMBER  # A matrix holds nothing else.
+        return NUMBER
     words = _words(field.name) if table.named else "?"
     if not len(cells):
         return EMPTY
-    if _is_number(kind):
-        return _kind_of_numbers(table, field.name, words, _as_text(cells))
+    if _is_number(kind) or (is_text(kind) and _is_bare(cells)):
+        return _kind_of_numbers(table, field.name, words, cells)
     if types.is_temporal(kind) or types.is_boolean(kind):
         return FLAG if types.is_boolean(kind) else DATE
     if is_text(kind):
@@ -195,18 +192,34 @@ def _kind(table: Table, field: pa.Field) -> str:
 
 def _kind_of_numbers(table: Table, name: str, words: str, cells: pa.Array) -> str:
     """Whole numbers may be names rather than amounts."""
-    if _share(cells, r"^[+-]?\d+(\.0*)?$|^\d(\.\d+)?e\+\d+$") < 1:
+    if (values := _whole_numbers(cells)) is None:
         return NUMBER
-    values = np.asarray(cells.cast(pa.float64()))
-    distinct = len(compute.unique(cells)) == len(cells)
+    distinct = len(set(written := cells.to_pylist())) == len(cells)
     counts_rows = name == table.names[0] and len(table.names) > 1 and _counts(values)
     if _ID.fullmatch(words) or counts_rows or (distinct and _ID_IF_DISTINCT.fullmatch(words)):
         return ID
     if _CODE.fullmatch(words):
         return CODE
-    if _share(cells, _PADDED_CELL):
+    if is_text(cells.type) and _PADDED_CELL.search(f" {' '.join(written)} "):
         return ID if distinct else CODE
     return DATE if _DATE.fullmatch(words) and values.min() >= _FIRST_SERIAL_DATE else NUMBER
+
+
+def _is_bare(cells: pa.Array) -> bool:
+    """Whether text is nothing but numbers. Arrow would count "nan" as one."""
+    return cells[0].as_py().lower() != "nan" and bare_mark(cells.cast(pa.string())) is not None
+
+
+def _whole_numbers(cells: pa.Array) -> np.ndarray | None:
+    """The cells' values but for NaN, if all are whole numbers."""
+    if is_text(cells.type):
+        cells = compute.utf8_trim_whitespace(cells.cast(pa.string()))
+    with suppress(pa.ArrowInvalid):
+        values = np.asarray(cells.cast(pa.float64(), safe=False))
+        if (np.floor(values) < values).any() or np.isinf(values).any():
+            return None
+        return values if len(values := values[~np.isnan(values)]) else None
+    return None
 
 
 def _counts(values: np.ndarray) -> bool:
@@ -246,9 +259,8 @@ def _warn_of_doubtful(table: Table, features: list[str]) -> None:
     for name in features:
         if _CLASSES.fullmatch(_words(name)):
             log.warning("column %r is used as a feature: for classes, pass it as --truth.", name)
-        elif _share(cells := _as_text(table.samples[name]), r"^\s*\d+\s*$") == 1:
-            values = np.asarray(compute.utf8_trim_whitespace(cells).cast(pa.float64()))
-            if len(values) >= _COUNTED and (np.diff(values) > 0).all():
+        elif name in table.samples and (values := _whole_numbers(table.samples[name])) is not None:
+            if len(values) >= _COUNTED and values[0] >= 0 and (np.diff(values) > 0).all():
                 log.warning("column %r only ever rises: if it is an id, --exclude it.", name)
             elif int(values.min()) in _RECENT_DAYS and int(values.max()) in _RECENT_DAYS:
                 log.warning("if column %r holds a spreadsheet's dates, --exclude it.", name)
@@ -262,9 +274,3 @@ def _warn_of_amounts(table: Table, names: list[str]) -> None:
             if 4 * len(amounts) >= len(cells):
                 message = "column %r is left out as text, though it has cells such as %r."
                 log.warning(message, name, amounts[0].as_py())
-
-
-def _as_text(cells: pa.Array) -> pa.Array:
-    return (cells.cast(pa.float64()) if pa.types.is_floating(cells.type) else cells).cast(
-        pa.string()
-    )

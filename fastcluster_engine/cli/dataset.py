@@ -2,7 +2,7 @@
 
 import logging
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -117,12 +117,13 @@ def with_fills_and_scales(data: Dataset) -> Dataset:
 def scaled_in_place(data: Dataset) -> Dataset:
     """The same dataset in half the memory, if its rows are to be scaled. It spoils `data`."""
     held, recipe = data.raw, data.recipe
-    if recipe.scales is None or not isinstance(held, np.ndarray):
+    # A projection or a sample must start from the very values read.
+    as_read = recipe.axes is not None or data.options.pca or data.options.fit_sample
+    if recipe.scales is None or as_read or not isinstance(held, np.ndarray):
         return data
     if held.dtype != result_type(held.dtype):
         return data
-    for _, block in rows.blocks(held):
-        block[:] = recipe.scaled(block)
+    list(rows.mapped(lambda _, block: np.copyto(block, recipe.scaled(block)), held))
     return replace(data, raw=rows.changed(held, recipe.undo), overwritten=held)
 
 
@@ -168,10 +169,11 @@ def _medians(data: Dataset) -> np.ndarray:
 def _moments(raw: Rows, recipe: Recipe) -> tuple[np.ndarray, np.ndarray]:
     """Each feature's mean and standard deviation, summed about the first row for precision."""
     origin = recipe.filled(rows.take(raw, np.zeros(1, int)).astype(np.float64))[0]
-    sums, squares = np.zeros((2, len(origin)))
-    for _, block in rows.blocks(raw):
+
+    def totals(_: slice, block: np.ndarray) -> np.ndarray:
         shifted = recipe.filled(block) - origin
-        sums += np.einsum("ij->j", shifted)
-        squares += np.einsum("ij,ij->j", shifted, shifted)
+        return np.array([np.einsum("ij->j", shifted), np.einsum("ij,ij->j", shifted, shifted)])
+
+    sums, squares = reduce(np.add, rows.mapped(totals, raw))
     shift = sums / len(raw)
     return origin + shift, np.sqrt(np.maximum(squares / len(raw) - shift**2, 0))

@@ -5,14 +5,14 @@ import tempfile
 import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import compute
 
+from fastcluster_engine.blocks.ahead import map_ahead
 from fastcluster_engine.blocks.files.scan import scan
-from fastcluster_engine.blocks.stream import Stream, read_ahead
+from fastcluster_engine.blocks.stream import Stream
 from fastcluster_engine.cli import rows
 from fastcluster_engine.cli.columns import Selection
 from fastcluster_engine.cli.rows import Rows
@@ -20,6 +20,7 @@ from fastcluster_engine.cli.tables.numbers import BadCellError, Spelling, parse
 from fastcluster_engine.cli.tables.table import Table, counted, listed
 from fastcluster_engine.cli.tables.text import TextFile
 from fastcluster_engine.kernels.cpu.pool import default_threads
+from fastcluster_engine.kernels.protocol.rows import Columns
 from fastcluster_engine.recipe import Recipe, categories_of
 
 log = logging.getLogger(__name__)
@@ -53,15 +54,14 @@ def read_features(
     if not (spellings or recipe.categories):
         return rows.settled(_scanned(table, recipe), memory)
 
-    def encode(first: int, batch: pa.Table) -> Iterator[np.ndarray]:
+    def encode(first: int, batch: pa.Table) -> Columns:
         if skipped := [row - first for row in totals if first <= row < first + len(batch)]:
             numbers = np.arange(len(batch))
             batch = batch.take(pa.array(numbers, mask=np.isin(numbers, skipped)))
-        yield recipe.encode(parsed(table, batch, first, spellings))
+        return recipe.encode(parsed(table, batch, first, spellings))
 
-    def read() -> Iterator[np.ndarray]:
-        batches = table.batches(recipe.columns)
-        return read_ahead((partial(encode, *batch) for batch in batches), default_threads())
+    def read() -> Iterator[Columns]:
+        return map_ahead(encode, table.batches(recipe.columns), default_threads())
 
     stream = Stream.of(read, (table.count, len(recipe.names)), np.float64)
     if isinstance(table.files[0], TextFile) and not rows.fits(stream, memory):

@@ -76,7 +76,7 @@ def kmeans(
         _require_resumable(job, "cluster_centers_", "k-means", k, metric=metric)
         k = len(old.cluster_centers_)
         inherited = {"metric": old.metric, "trim": getattr(old, "trim", 0.0)}
-        settings = inherited | settings | {"init": old.cluster_centers_}
+        settings = inherited | settings | {"init": old.cluster_centers_, "n_init": 1}
     model = engine.KMeans(_required(k), refine=refine, **settings)
 
     def checkpoint(state: Any) -> Any:
@@ -98,7 +98,7 @@ def gmm(job: Job, k: int | range | None, covariance: str | None, reg_covar: floa
         _require_resumable(job, "means_", "a mixture", k, covariance_type=covariance)
         inherited = {name: getattr(old, name) for name in own}
         model = kind.from_parameters(
-            old.weights_, old.means_, old.covariances_, **inherited | settings
+            old.weights_, old.means_, old.covariances_, **inherited | settings | {"n_init": 1}
         )
 
     def checkpoint(state: Any) -> Any:
@@ -176,6 +176,8 @@ def _require_resumable(job: Job, centres: str, kind: str, k: int | None, **given
     for name, value in given.items():
         if value not in (None, getattr(old, name)):
             raise ValueError(f"{path} has the {name} {getattr(old, name)!r}, not {value!r}.")
+    if (job.options.n_init or 1) > 1:
+        log.warning("--n-init has no effect with --init, which is the one start.")
 
 
 def _iterate(
@@ -204,13 +206,14 @@ class _Watch:
         self, job: Job, most: int, checkpoint: Callable[[Any], Any], measure: Callable[[Any], float]
     ) -> None:
         self.history: list[float] = []
-        self._job, self._most, self._checkpoint, self._measure = job, most, checkpoint, measure
+        self._job, self._checkpoint, self._measure = job, checkpoint, measure
+        self._most, self._starts = most, (job.resumed is None and job.options.n_init) or 1
         self._state: Any = None
         self._last = time.monotonic()
         self._due, self._pace = self._last + CHECKPOINT_SECONDS, 0.0
 
     def __call__(self, state: Any) -> None:
-        now, starts = time.monotonic(), self._job.options.n_init or 1
+        now, starts = time.monotonic(), self._starts
         took, self._last = now - self._last, now
         self._pace = took if state.iteration <= 2 else 0.7 * self._pace + 0.3 * took
         title = f"Start {state.restart + 1}, iteration" if starts > 1 else "Iteration"

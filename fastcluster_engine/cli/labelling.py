@@ -1,6 +1,7 @@
 """What a fitted model says of each row."""
 
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -37,27 +38,36 @@ def label(model: Any, data: Dataset, centres: np.ndarray | None, trained: bool) 
 
 
 def _by_tree(model: Any, data: Dataset, centres: np.ndarray | None, trained: bool) -> Labelling:
-    from scipy.spatial.distance import cdist
-
     if centres is None:
         centres = cluster_means(model.training_rows_, model.labels_, model.n_clusters_)
     labels = model.labels_ if trained else model.predict(data.X)
-    metric, distances = _SCIPY_NAMES.get(model.metric, model.metric), np.empty(len(labels))
-    for span, block in rows.blocks(data.X):
-        order = np.argsort(labels[span], kind="stable")
-        clusters, firsts = np.unique(labels[span][order], return_index=True)
-        for cluster, members in zip(clusters, np.split(order, firsts[1:]), strict=True):
-            distances[span][members] = cdist(block[members], centres[[cluster]], metric)[:, 0]
-    return Labelling(labels, "distance", distances, centres)
+    found = rows.mapped(lambda span, X: _distances(X, labels[span], centres, model.metric), data.X)
+    return Labelling(labels, "distance", np.concatenate(list(found)), centres)
+
+
+def _distances(X: np.ndarray, labels: np.ndarray, centres: np.ndarray, metric: str) -> np.ndarray:
+    """From each row to its cluster's centre."""
+    if metric == "euclidean":  # Importing SciPy's metrics takes longer than most trees do.
+        return np.linalg.norm(X - centres[labels], axis=1)
+    from scipy.spatial.distance import cdist
+
+    order, distances = np.argsort(labels, kind="stable"), np.empty(len(X))
+    clusters, firsts = np.unique(labels[order], return_index=True)
+    for cluster, members in zip(clusters, np.split(order, firsts[1:]), strict=True):
+        found = cdist(X[members], centres[[cluster]], _SCIPY_NAMES.get(metric, metric))
+        distances[members] = found[:, 0]
+    return distances
 
 
 def cluster_means(X: Rows, labels: np.ndarray, k: int, change: Change = np.asarray) -> np.ndarray:
     """The mean of each cluster's rows, NaN if it has none. A label of -1 is in no cluster."""
-    sums = np.zeros((k + 1, X.shape[1]))
-    for span, block in rows.blocks(X):
+
+    def totals(span: slice, block: np.ndarray) -> np.ndarray:
         n = len(block)
         members = sparse.csc_array((np.ones(n), labels[span] + 1, np.arange(n + 1)), (k + 1, n))
-        sums += members @ change(block).astype(np.float64, copy=False)
+        return members @ change(block).astype(np.float64, copy=False)
+
+    sums = reduce(np.add, rows.mapped(totals, X))
     with np.errstate(invalid="ignore"):
         return (sums / np.bincount(labels + 1, minlength=k + 1)[:, None])[1:]
 

@@ -1,7 +1,6 @@
 """The options that the commands share, each declared once."""
 
 import inspect
-import os
 import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, fields
@@ -11,9 +10,11 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from fastcluster_engine.room import total_memory
+
 _FEATURES, _FIT, _OUTPUT, _TEXT = "Features", "Fit", "Output", "Reading text"
-_MEMORY = 2**31
-"""Beyond this, or a quarter of the machine's memory, rows are streamed."""
+_MEMORY = int(min(2**31, total_memory() / 4))
+"""Beyond this, rows are streamed."""
 
 
 def _option(panel: str, text: str, *names: str, **settings: Any) -> Any:
@@ -51,12 +52,6 @@ def _encoding(name: str) -> str:
     except LookupError:
         raise typer.BadParameter(f"there is no encoding named {name!r}.") from None
     return name
-
-
-def _default_memory() -> int:
-    if not hasattr(os, "sysconf"):
-        return _MEMORY
-    return min(_MEMORY, os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 4)
 
 
 @dataclass(frozen=True)
@@ -111,7 +106,7 @@ class Options:
             parser=_size,
             show_default=False,
         ),
-    ] = _default_memory()
+    ] = _MEMORY
 
     output: Annotated[
         Path | None,

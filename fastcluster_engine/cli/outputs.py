@@ -5,7 +5,6 @@ import io
 import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -15,13 +14,14 @@ import pyarrow as pa
 from pyarrow import compute, parquet
 from pyarrow import csv as arrow_csv
 
-from fastcluster_engine.blocks.stream import read_ahead
+from fastcluster_engine.blocks.ahead import map_ahead
 from fastcluster_engine.cli import features
 from fastcluster_engine.cli.columns import is_text
 from fastcluster_engine.cli.dataset import Dataset
 from fastcluster_engine.cli.options import Options
 from fastcluster_engine.cli.tables.numbers import read_each_way
 from fastcluster_engine.kernels.cpu.pool import default_threads
+from fastcluster_engine.kernels.protocol.rows import Columns
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +29,8 @@ STDOUT = Path("-")
 _SEPARATORS = {".csv": ",", ".tsv": "\t", "": ","}
 _SUFFIXES = (".csv", ".tsv", ".parquet", ".npy")
 _ROWS_AT_ONCE = 2**16
+_CELLS_AT_ONCE = 2**17
+"""What a thread turns into text at a time."""
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 
 
@@ -111,7 +113,7 @@ def _matrix(table: pa.Table) -> np.ndarray:
     """Labels are a vector with -1 for none; anything else is a matrix with NaN for none."""
     if table.column_names == ["cluster"] and pa.types.is_integer(table["cluster"].type):
         return table["cluster"].fill_null(-1).to_numpy()
-    return np.stack([column.to_numpy() for column in table.columns], axis=1)
+    return np.asarray(Columns(tuple(column.to_numpy() for column in table.columns)))
 
 
 def _write_matrix(file: BinaryIO, blocks: Iterator[np.ndarray], count: int) -> None:
@@ -129,12 +131,13 @@ def _write_text(
     cells = _defused(pa.array(names), "the header").to_pylist()
     csv.writer(header, delimiter=separator, lineterminator="\r\n").writerow(cells)
     file.write(header.getvalue().removesuffix("\r\n").encode() + b"\n")
-    pieces = (t.slice(at, _ROWS_AT_ONCE) for t in tables for at in range(0, len(t), _ROWS_AT_ONCE))
-    for text in read_ahead((partial(_text, p, separator) for p in pieces), default_threads()):
+    step = max(1, _CELLS_AT_ONCE // len(names))
+    pieces = ((t.slice(at, step), separator) for t in tables for at in range(0, len(t), step))
+    for text in map_ahead(_text, pieces, default_threads()):
         file.write(text)
 
 
-def _text(table: pa.Table, separator: str) -> Iterator[Any]:
+def _text(table: pa.Table, separator: str) -> pa.Buffer:
     columns, quoted = [], False
     for name, cells in zip(table.column_names, table.columns, strict=True):
         if not (pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)):
@@ -147,7 +150,7 @@ def _text(table: pa.Table, separator: str) -> Iterator[Any]:
         include_header=False, delimiter=separator, quoting_style=style
     )
     arrow_csv.write_csv(pa.table(columns, table.column_names), sink, settings)
-    yield sink.getvalue()
+    return sink.getvalue()
 
 
 def _as_text(cells: Any) -> Any:

@@ -17,6 +17,7 @@ from fastcluster_engine.cli.options import Options
 from fastcluster_engine.cli.startup import importing
 from fastcluster_engine.cli.tables.opening import data_files, open_table
 from fastcluster_engine.cli.tables.table import Table
+from fastcluster_engine.kernels.cpu.pool import default_threads
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ def opened(
     patterns: Sequence[str], options: Options, model: Path | None = None, labels: str | None = None
 ) -> Iterator[Opened]:
     """Check the destinations and read the table. `model` is that of `predict`."""
+    default_threads()  # Its first call lists the loaded libraries, which an import would deadlock.
     with Voice(options.quiet).speaking() as voice:
         with importing("fastcluster_engine.cli.commands"):
             paths = data_files(patterns)
@@ -77,7 +79,5 @@ def _keep(table: Table, options: Options) -> list[str] | None:
 def _dataset(run: Opened) -> Dataset:
     selection = columns.select(run.table, run.options, run.reserved)
     recipe = features.recipe_for(run.table, selection)
-    data = with_fills_and_scales(read_dataset(run.table, selection, recipe, run.options))
-    # A projection or a sample must start from the very values read.
-    whole = not (run.options.pca or run.options.fit_sample)
-    return scaled_in_place(data) if whole else data
+    data = read_dataset(run.table, selection, recipe, run.options)
+    return scaled_in_place(with_fills_and_scales(data))

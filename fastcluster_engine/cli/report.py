@@ -11,7 +11,7 @@ import numpy as np
 from fastcluster_engine.algorithms.hierarchy.tree import crown
 from fastcluster_engine.cli import charts
 from fastcluster_engine.cli.dataset import Dataset
-from fastcluster_engine.cli.fitting import Fitted
+from fastcluster_engine.cli.fitting import Fitted, placement
 from fastcluster_engine.cli.summary import Summary
 from fastcluster_engine.cli.wording import Section, figure, headline, sections, shown_clusters
 from fastcluster_engine.estimators.choice import TITLES
@@ -76,7 +76,7 @@ def _projection(facts: Summary, data: Dataset, labels: np.ndarray | None) -> tup
     points, titles = data.sample[drawn], [*data.recipe.names, "row"]
     if points.shape[1] > 2 and len(points) > 2:
         X = data.recipe.scaled(points)
-        plane = PCA(2, random_state=0, backend=data.options.backend).fit(X)
+        plane = PCA(2, random_state=0, **placement(data.options)).fit(X)
         points, shares = plane.transform(X), plane.explained_variance_ratio_
         titles = [
             f"component {n}, {share:.0%} of the variance" for n, share in enumerate(shares, 1)

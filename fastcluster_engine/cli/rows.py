@@ -3,15 +3,17 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
+from fastcluster_engine.blocks.ahead import map_ahead
 from fastcluster_engine.blocks.stream import Part, Stream
 from fastcluster_engine.kernels.cpu.pool import default_threads
 
 Rows: TypeAlias = np.ndarray | Stream
 Change: TypeAlias = Callable[[np.ndarray], np.ndarray]
+Result = TypeVar("Result")
 
 _BLOCK_VALUES = 2**20
 """Small enough that NumPy's temporaries stay in the cache."""
@@ -29,17 +31,25 @@ def fits(rows: Rows, memory: int) -> bool:
 def streamed(rows: Rows) -> Stream:
     if isinstance(rows, Stream):
         return rows
-    step = max(1, _BLOCK_VALUES // rows.shape[1])
-    pieces = (rows[first : first + step] for first in range(0, len(rows), step))
-    parts = [Part(len(piece), partial(iter, [piece]), piece.__getitem__) for piece in pieces]
+    parts = [Part(len(p), partial(iter, [p]), p.__getitem__) for p in _pieces(rows)]
     return Stream(parts, (len(rows), rows.shape[1]), rows.dtype)
 
 
 def blocks(rows: Rows) -> Iterator[tuple[slice, np.ndarray]]:
     """Each block, and which rows it holds."""
     first = 0
-    for block in streamed(rows).blocks(default_threads()):
+    for block in rows.blocks(default_threads()) if isinstance(rows, Stream) else _pieces(rows):
         yield slice(first, first := first + block.shape[0]), np.asarray(block)
+
+
+def _pieces(matrix: np.ndarray) -> Iterator[np.ndarray]:
+    step = max(1, _BLOCK_VALUES // matrix.shape[1])
+    return (matrix[first : first + step] for first in range(0, len(matrix), step))
+
+
+def mapped(work: Callable[[slice, np.ndarray], Result], rows: Rows) -> Iterator[Result]:
+    """`work` on each of `blocks(rows)`, on other threads."""
+    return map_ahead(work, blocks(rows), default_threads())
 
 
 def take(rows: Rows, numbers: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastcluster_engine.cli import columns, features
-from fastcluster_engine.cli.dataset import Dataset, read_dataset
+from fastcluster_engine.cli.dataset import Dataset, read_dataset, scaled_in_place
 from fastcluster_engine.cli.options import Options
 from fastcluster_engine.cli.tables.table import Table, counted, listed
 from fastcluster_engine.estimators.prepared import PreparedModel
@@ -51,7 +51,8 @@ def dataset_for(table: Table, saved: Recipe, reserved: dict[str, str], options: 
     selection = columns.select(table, named, reserved)
     left_out = {n: why.replace("--columns", "the model") for n, why in selection.left_out.items()}
     features.warn_of_new_categories(table, recipe)
-    return read_dataset(table, replace(selection, left_out=left_out), recipe, options)
+    selection = replace(selection, left_out=left_out)
+    return scaled_in_place(read_dataset(table, selection, recipe, options))
 
 
 def refuse_other_features(data: Dataset) -> None:

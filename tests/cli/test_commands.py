@@ -16,6 +16,7 @@ from sklearn import decomposition, metrics
 from sklearn.preprocessing import scale
 
 import fastcluster_engine as engine
+from fastcluster_engine.blocks.stream import Stream
 
 FEATURES = ["age", "income", "visits"]
 
@@ -235,6 +236,35 @@ def test_bad_input_gets_one_line_and_leaves_the_output_alone(sh, people, line, w
     assert (Path("l.csv").read_text(), sorted(os.listdir())) == ("precious", before)
 
 
+@pytest.mark.parametrize(
+    ("line", "option"),
+    [
+        ("kmeans people.csv -k 3", "--max-k 5"),
+        ("gmm people.csv -k 3", "--max-k 5"),
+        ("kmeans people.parquet -k 3", "--skip-rows 1"),
+        ("kmeans people.parquet -k 3", "--no-header"),
+        ("kmeans people.npy -k 3", "--decimal comma"),
+        ("kmeans people.csv --init m.npz", "--n-init 3"),
+        ("gmm people.csv --init m.npz", "--n-init 3"),
+    ],
+)
+def test_an_option_that_cannot_matter_gets_a_warning(sh, people, line, option):
+    usual = "--standardize --backend reference --quiet"
+    sh.ok(f"{line.split()[0]} people.csv -k 3 {usual} --save m.npz")
+    assert sh.ok(f"{line} {usual} -o without.csv").err == ""
+    (warning,) = sh.ok(f"{line} {usual} {option} -o with.csv").err.splitlines()
+    assert f"{option.split()[0].replace('no-', '')} has no effect" in warning
+    assert sh.cells("with.csv") == sh.cells("without.csv")
+
+
+def test_threads_limits_the_readers_too_and_only_during_the_run(sh, people, monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    asked, blocks = [], Stream.blocks
+    monkeypatch.setattr(Stream, "blocks", lambda s, threads: asked.append(threads) or blocks(s))
+    sh.ok("kmeans people.csv -k 3 --threads 1 --backend reference")
+    assert (set(asked), os.environ.get("OMP_NUM_THREADS")) == ({1}, None)
+
+
 def test_info_lists_the_backends(sh):
     ready = [each["name"] for each in sh.json("info")["backends"] if each["available"]]
     assert {"cpu", "reference"} <= set(ready)
@@ -268,9 +298,16 @@ def test_help_imports_nothing_heavy():
     assert not loaded_by("kmeans", "--help") & {"numpy", "pyarrow", "numba", "sklearn"}
 
 
-def test_a_fit_imports_neither_pandas_nor_scipy_stats(people):
+@pytest.mark.parametrize("command", ["kmeans", "hierarchy"])
+def test_a_fit_imports_nothing_that_is_slow_and_unused(people, command):
     loaded = loaded_by(
-        "kmeans", "people.parquet", "-k", "2", "--backend", "reference", "-o", "l.csv"
+        command, "people.parquet", "-k", "2", "--backend", "reference", "-o", "l.csv"
     )
     assert "sklearn" in loaded
-    assert not loaded & {"pandas", "scipy.stats", "matplotlib"}
+    assert not loaded & {"pandas", "matplotlib", "asyncio.events", "numpy.f2py.f2py2e"}
+    assert not [name for name in loaded if name.startswith(("scipy.stats.", "scipy.special."))]
+
+
+def test_a_deferred_module_is_imported_once_it_is_used(people):
+    line = "hierarchy people.csv -k 3 --method single --metric chebyshev --backend reference"
+    assert "scipy.special._ufuncs" in loaded_by(*line.split(), "--truth", "group")

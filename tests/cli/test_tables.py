@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
+from pyarrow import csv as arrow_csv
 from pyarrow import parquet
 
 from fastcluster_engine.cli.tables import numbers, text
@@ -161,7 +162,7 @@ def test_compressed_text_is_read(sh):
 @pytest.mark.parametrize("memory", ["1G", "1K"])
 def test_late_cells_of_a_long_file_count_as_much_as_early_ones(sh, monkeypatch, memory):
     monkeypatch.setattr(text, "_BLOCK_BYTES", 2000)
-    monkeypatch.setattr(text, "BATCH_BYTES", 5000)
+    monkeypatch.setattr(text, "_BATCH_BYTES", 5000)
     lines = [f"{n % 7}.5,{n % 5 if n > 1500 else ''}\n" for n in range(2000)]
     sh.write("t.csv", "early,late\n" + "".join(lines))
     facts = sh.json(f"kmeans t.csv -k 2 --missing drop --memory {memory}")
@@ -191,6 +192,13 @@ def test_ids_codes_dates_and_text_are_not_features(sh, suffix):
     used, left_out = columns(sh, f"t.{suffix}")
     assert used == ["paid", "phone_calls", "index"]
     assert left_out == expected | {"Unnamed: 0" if suffix == "csv" else "__index_level_0__": "id"}
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_nan_makes_no_amount_of_an_id_or_of_an_empty_column(sh, suffix):
+    table = pa.table({"id": [7, np.nan, 9], "nothing": ["nan"] * 3, "x": [1, 2.5, 3]})
+    (arrow_csv.write_csv if suffix == "csv" else parquet.write_table)(table, f"t.{suffix}")
+    assert columns(sh, f"t.{suffix}") == (["x"], {"id": "id", "nothing": "empty"})
 
 
 def test_a_first_column_that_counts_the_rows_is_an_id_whatever_its_name(sh):
@@ -249,3 +257,11 @@ def test_formatted_amounts_parse_to_their_values(cents, marks):
     cells = pa.array(spelled)
     assert numbers.read_each_way(cells).decimal == marks[1]
     assert numbers.parse(cells, numbers.Spelling(marks[1])).to_pylist() == [c / 100 for c in cents]
+
+
+@given(st.lists(st.text("0123456789.,-e", min_size=1, max_size=6), min_size=1, max_size=3))
+@example(["1.234", "5"])
+@example(["1,234", "0,5"])
+def test_the_quick_look_at_bare_numbers_finds_the_mark_that_the_patterns_do(spelled):
+    cells = pa.array(spelled)
+    assert numbers.shown_spelling(cells)[0] == numbers.read_each_way(cells).decimal

@@ -8,9 +8,9 @@ from pyarrow import parquet
 
 from fastcluster_engine.blocks.files.scan import scan
 from fastcluster_engine.blocks.files.shard import File
-from fastcluster_engine.cli.tables.table import BATCH_BYTES, sample_of
+from fastcluster_engine.cli.tables.table import samples_of
 
-_MOST_ROWS = 2**18
+_MOST_ROWS, _BATCH_BYTES = 2**18, 2**26
 _SAMPLED_ROWS = 2**13
 """Parquet's columns have types, so a few rows tell what else there is to know."""
 _BUFFER_BYTES = 2**16
@@ -30,10 +30,11 @@ class ParquetFile:
         with self._file.reading(pa.ArrowException):
             footer = parquet.read_metadata(path)
             self.schema, self.count = footer.schema.to_arrow_schema(), footer.num_rows
+        self._footer = footer
         if len(set(self.schema.names)) < len(self.schema.names):
             raise ValueError(f"{path} has two columns of the same name.")
         size = sum(footer.row_group(g).total_byte_size for g in range(footer.num_row_groups))
-        self._step = max(1, min(_MOST_ROWS, BATCH_BYTES * self.count // max(1, size)))
+        self._step = max(1, min(_MOST_ROWS, _BATCH_BYTES * self.count // max(1, size)))
 
     def batches(self, columns: Sequence[str], step: int | None = None) -> Iterator[pa.Table]:
         with (
@@ -44,15 +45,33 @@ class ParquetFile:
                 yield pa.Table.from_batches([batch]).select(columns)
 
     def samples(self) -> dict[str, pa.Array]:
-        found = {f.name: pa.nulls(0, f.type) for f in self.schema if not pa.types.is_nested(f.type)}
+        known = self._fractional()
+        found = {
+            field.name: pa.nulls(0, field.type)
+            for field in self.schema
+            if not (field.name in known or pa.types.is_nested(field.type))
+        }
         for batch in self.batches(list(found), _SAMPLED_ROWS) if found else ():
-            found |= {name: sample_of(batch[name]) for name in found if not len(found[name])}
+            found |= samples_of(batch.select([name for name in found if not len(found[name])]))
             if all(map(len, found.values())):
                 break
         return found
 
     def place(self, row: int) -> str:
         return _place(self.path, row)
+
+    def _fractional(self) -> set[str]:
+        """The columns whose greatest value in the footer is no whole number."""
+        if not self._footer.num_row_groups:
+            return set()
+        chunks = map(self._footer.row_group(0).column, range(self._footer.num_columns))
+        tops = {c.path_in_schema: c.statistics.max for c in chunks if _has_top(c)}
+        return {name for name, top in tops.items() if top % 1 > 0}
+
+
+def _has_top(chunk: parquet.ColumnChunkMetaData) -> bool:
+    floating = chunk.physical_type in ("FLOAT", "DOUBLE")
+    return floating and chunk.is_stats_set and chunk.statistics.has_min_max
 
 
 class NpyFile:

@@ -1,7 +1,9 @@
 """Numbers as people write them: 1,264,000.25 and 1.264.000,25, (12) and 12-, $5 and 5%."""
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -68,11 +70,27 @@ def read_each_way(cells: Any) -> Readings:
     return Readings(np.asarray(cells.is_valid()), point, comma)
 
 
-def currency_of(cells: Any) -> str:
-    """The commonest currency sign among the cells."""
+def bare_mark(cells: Any) -> str | None:
+    """The decimal mark with which every cell is a number as it stands, if there is one.
+
+    Most columns are such, and this tells so many times faster than `read_each_way`.
+    """
+    for mark in ".,":
+        with suppress(pa.ArrowInvalid):
+            _plain(cells, mark)
+            return mark
+    return None
+
+
+def shown_spelling(cells: Any) -> tuple[str | None, str]:
+    """The decimal mark that the cells show, if any does, and their commonest currency sign."""
+    if mark := bare_mark(cells):
+        other = re.compile(_pattern(_OTHER_MARK[mark]))
+        shown = any(mark in cell and not other.match(cell) for cell in cells.to_pylist())
+        return mark if shown else None, ""
     signs = compute.extract_regex(cells, f"(?P<sign>{_CURRENCY})").drop_null().to_pylist()
     found = [match["sign"] for match in signs]
-    return max(sorted(set(found)), key=found.count, default="")
+    return read_each_way(cells).decimal, max(sorted(set(found)), key=found.count, default="")
 
 
 def parse(cells: Any, spelling: Spelling) -> Any:
@@ -114,6 +132,7 @@ def _signed(cells: Any, currency: str) -> Any:
     return compute.replace_substring_regex(cells, r"^\((.*)\)$|^(.*\d)-$", r"-\1\2")
 
 
+@cache
 def _pattern(decimal: str) -> str:
     groups = "|".join(
         rf"([{marks}]\d{{2,3}})*[{marks}]\d{{3}}" for marks in (_OTHER_MARK[decimal], _SPACERS)

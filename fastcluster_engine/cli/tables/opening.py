@@ -17,6 +17,7 @@ _SUFFIXES = {
     "parquet": (".parquet", ".parq", ".pq"),
     "text": tuple(kind + packing for kind in (".csv", ".tsv", ".txt") for packing in _PACKINGS),
 }
+_FOR_TEXT = ("decimal", "separator", "header", "skip_rows", "encoding")
 
 
 def data_files(patterns: Sequence[str]) -> list[str]:
@@ -32,6 +33,9 @@ def open_table(paths: Sequence[str], options: Options, keep_blank: bool = False)
         if _format(path) != kind:
             raise ValueError(f"{path} and {paths[0]} are files of different formats.")
     if kind != "text":
+        for name in _FOR_TEXT[kind == "parquet" :]:  # Parquet may hold numbers as text.
+            if getattr(options, name) != getattr(Options, name):
+                log.warning("--%s has no effect on %s.", name.replace("_", "-"), paths[0])
         return Table([(NpyFile if kind == "npy" else ParquetFile)(path) for path in paths])
     files = [TextFile(path, options, options.memory // len(paths), keep_blank) for path in paths]
     table, layout = Table(files), files[0].layout

@@ -8,8 +8,6 @@ from typing import Any, Protocol
 import numpy as np
 import pyarrow as pa
 
-BATCH_BYTES = 2**26
-"""Large enough that the calls made for each column of a batch cost nothing."""
 _LEADING, _RUNS, _RUN = 100, 40, 10
 """A sample holds a column's first cells, and short runs of them from all over it."""
 
@@ -30,7 +28,10 @@ class TableFile(Protocol):
         """These columns of every row, cut in the same places each time."""
 
     def samples(self) -> dict[str, pa.Array]:
-        """Some filled cells of each column, in order. A column with none is empty."""
+        """Some filled cells of each column, in order, unless it is known to hold amounts.
+
+        A column with none is empty.
+        """
 
     def place(self, row: int) -> str:
         """Words that lead a person to this row."""
@@ -121,15 +122,23 @@ class Table:
         )
 
 
-def sample_of(cells: Any, share: float = 1.0) -> pa.Array:
-    """The first filled cells of a batch, and its `share` of those from all over the column."""
-    cells = cells.drop_null() if cells.null_count else cells
+def samples_of(batch: pa.Table, share: float = 1.0) -> dict[str, pa.Array]:
+    """Each column's first filled cells, and the batch's `share` of those from all over it."""
     runs, leading = 2 + int(_RUNS * share), int(_LEADING * share)
-    if len(cells) > leading + runs * _RUN:
-        starts = np.linspace(leading, len(cells) - _RUN, runs).astype(int).tolist()
-        pieces = [cells.slice(0, leading), *(cells.slice(start, _RUN) for start in starts)]
-        cells = pa.chunked_array([chunk for piece in pieces for chunk in piece.chunks], cells.type)
-    return pa.concat_arrays(cells.chunks or [pa.nulls(0, cells.type)])
+
+    def spread(rows: pa.Table) -> list[pa.Array]:
+        if len(rows) > leading + runs * _RUN:
+            starts = np.linspace(leading, len(rows) - _RUN, runs).astype(int).tolist()
+            rows = pa.concat_tables(
+                [rows.slice(0, leading), *(rows.slice(s, _RUN) for s in starts)]
+            )
+        return [column.combine_chunks() for column in rows.columns]
+
+    found = dict(zip(batch.column_names, spread(batch), strict=True))
+    for name, column in zip(found, batch.columns, strict=True):
+        if column.null_count:
+            (found[name],) = spread(pa.table({name: column.drop_null()}))
+    return found
 
 
 def counted(count: int, noun: str) -> str:

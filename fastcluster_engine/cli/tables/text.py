@@ -16,13 +16,15 @@ from pyarrow import compute, csv
 from fastcluster_engine.cli.options import Options
 from fastcluster_engine.cli.tables.layout import Record, find_layout, records
 from fastcluster_engine.cli.tables.numbers import read_each_way
-from fastcluster_engine.cli.tables.table import BATCH_BYTES, counted, sample_of
+from fastcluster_engine.cli.tables.table import counted, samples_of
 
 log = logging.getLogger(__name__)
 
 _HEAD_LINES = 100
 _BLOCK_BYTES = 2**22
 """What the reader parses at a time, and so the longest row."""
+_COLUMN_BYTES, _BATCH_BYTES = 2**16, 2**26
+"""A batch is just large enough to hide the calls made for each of its columns, up to a limit."""
 
 
 @dataclass(frozen=True)
@@ -78,10 +80,10 @@ class TextFile:
         samples: dict[str, list[pa.Array]] = {name: [] for name in self.schema.names}
         for number, batch in enumerate(self._read(), 1):
             self._refuse_swallowed_rows(batch, count)
-            count, size, last = count + len(batch), size + batch.nbytes, batch[-1:]
+            count, size, last = count + len(batch), size + batch.get_total_buffer_size(), batch[-1:]
             held = [*held, batch] if size <= self._room else []
-            for name, parts in samples.items():
-                parts.append(sample_of(batch[name], 1 / number))
+            for name, cells in samples_of(batch, 1 / number).items():
+                samples[name].append(cells)
         if self._blank_rows:
             log.info("skipped %s in %s.", counted(self._blank_rows, "blank row"), self.path)
         joined = {n: pa.chunked_array(p, pa.string()).combine_chunks() for n, p in samples.items()}
@@ -103,10 +105,10 @@ class TextFile:
             yield records(body, self.layout.separator)
 
     def _read(self) -> Iterator[pa.Table]:
-        blocks, size = [], 0
+        blocks, size, enough = [], 0, min(_BATCH_BYTES, _COLUMN_BYTES * len(self.schema))
         for block in filter(len, map(self._without_blank_rows, self._blocks())):
             blocks.append(block)
-            if (size := size + block.get_total_buffer_size()) >= BATCH_BYTES:
+            if (size := size + block.get_total_buffer_size()) >= enough:
                 yield pa.Table.from_batches(blocks)
                 blocks, size = [], 0
         if blocks:
@@ -140,7 +142,7 @@ class TextFile:
             raise ValueError(f"cannot read {self.path}: {error}") from None
 
     def _without_blank_rows(self, block: pa.RecordBatch) -> pa.RecordBatch:
-        if self._keep_blank or not all(column.null_count for column in block.columns):
+        if self._keep_blank or not all(column.null_count for column in block.itercolumns()):
             return block
         filled = np.any([np.asarray(column.is_valid()) for column in block.columns], axis=0)
         self._blank_rows += int((~filled).sum())

@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +20,8 @@ _LABEL = re.compile(
 )
 _ROUNDING = 1e-3
 """A spreadsheet adds its cells before they are rounded for display."""
+_MOST_COLUMNS = 50
+"""Enough to tell a row of totals that has no label."""
 
 
 def totals_rows(table: Table, spellings: Mapping[str, Spelling]) -> list[int]:
@@ -41,6 +44,8 @@ def _adds_up(
     file: TextFile, last: pa.Table, spellings: Mapping[str, Spelling], labelled: bool
 ) -> bool:
     """One column's sum bears out a label. With no label, it takes two columns and most of all."""
+    if not labelled:
+        spellings = dict(islice(spellings.items(), _MOST_COLUMNS))
     needed = 1 if labelled else max(2, (len(spellings) + 1) // 2)
     totals = {}
     for name, spelling in spellings.items():
