@@ -8,7 +8,7 @@ import math
 import operator
 from collections.abc import Iterator
 from functools import partial
-from heapq import heappop, heappush, heapreplace
+from heapq import heappush, heapreplace
 
 import numpy as np
 
@@ -16,11 +16,12 @@ from fastcluster_engine.algorithms.clusters import coarse, sum_rows
 from fastcluster_engine.algorithms.halving import Halving, Place, Tree, measured, place_in
 from fastcluster_engine.algorithms.leaf_seeding import LeafSample, Seeding
 from fastcluster_engine.algorithms.lloyd import Clustering
-from fastcluster_engine.algorithms.means import means_of
+from fastcluster_engine.algorithms.means import PinnedScale, means_of
 from fastcluster_engine.algorithms.solver import Solver
 from fastcluster_engine.blocks.protocol import Block
 from fastcluster_engine.kernels.fixed_point import FixedPoint
 from fastcluster_engine.kernels.host.leaves import tally
+from fastcluster_engine.kernels.protocol.halving import Rule, Splits
 from fastcluster_engine.kernels.protocol.kmeans import Sums
 from fastcluster_engine.kernels.protocol.rows import Array
 
@@ -34,80 +35,103 @@ class Bisection:
     """One fit. Iterate over `rounds`, for as long as you like, then `finish`."""
 
     def __init__(self, solver: Solver, k: int, by_size: bool) -> None:
-        blocks, kernels = solver.blocks, solver.blocks.kernels
-        self._solver, self._k, self._by_size, self._states = solver, k, by_size, blocks.states()
-        sums = blocks.fold(partial(_sum_all, scale=solver.scale), Sums.merge)
+        blocks, kernels, scale = solver.blocks, solver.blocks.kernels, solver.scale
+        self._blocks, self._k, self._by_size, self._states = blocks, k, by_size, blocks.states()
+        self._rule = rule_of(solver)
+        sums = blocks.fold(partial(_sum_all, scale=scale), Sums.merge)
         # Unit rows may have no mean direction, and the first row's is then as good as any.
-        mean = means_of(
-            kernels, sums, kernels.to_device(blocks.take(np.zeros(1, int))[0]), blocks.unit
-        )
-        self._tree = Tree(self._rounded(kernels.to_host(mean.centres)), np.empty(0, int))
-        self._weights = solver.scale.decode(kernels.to_host(sums.words[:, :, -1:]))[0]
-        self._errors = self._measure()[0]
-        self._words = {0: sums.words[0]}
-        self._scores, self._whole = [math.inf], np.zeros(1, bool)
+        first = kernels.to_device(blocks.take(np.zeros(1, int))[0])
+        mean = kernels.to_host(means_of(kernels, sums, first, blocks.unit).centres)
+        self._tree = self._before = Tree(list(mean.astype(blocks.dtype)), np.empty(0, int))
+        self._words: dict[int, Array] = {}
+        """Those of the leaves' sums, if the backend wants them."""
+        self._totals = np.empty((0, 2))
+        """Each node's weight, and its inertia rounded by `coarse`."""
+        self._errors: list[float] = []
+        self._scores: list[float] = []
+        """Zero for a node that cannot be split."""
+        weights = scale.decode(kernels.to_host(sums.words[:, :, -1:]))[:, 0]
+        self._add_nodes(Splits(mean, weights, sums.words), self._measure(self._tree))
+        self._used, self._wanted = self._replay()
 
-    def rounds(self, seeding: Seeding, restarts: int, rng: np.random.Generator) -> Iterator[float]:
-        """Split leaves until there are k or none can be. Yields each round's squared shift."""
-        while len(leaves := self._replay()[1]):
-            solver, blocks, tree = self._solver, self._solver.blocks, self._tree
-            totals = self._weights, self._errors
-            sample = LeafSample.of(blocks, self._states, tree, leaves, totals, seeding, rng)
-            words = map(self._words.pop, leaves.tolist())
-            run = Halving(blocks, self._states, tree, leaves, words, solver.scale)
-            best, most = tree.centres[leaves.repeat(2)], np.full(len(leaves), -1.0)
-            for _ in range(restarts):
-                starts = sample.starts(seeding, rng)
-                centres = run.converge(starts, solver.tolerance, solver.max_iter)
-                gains = run.gains(centres)
-                best = np.where((gains > most).repeat(2)[:, None], centres, best)
-                most = np.maximum(gains, most)
-            self._tree = run.finish(self._rounded(best))
-            errors, sizes = self._measure()[:, len(tree.centres) :]
-            self._words.update(enumerate(run.sums.words, len(tree.centres)))
-            weights = run.weights()
-            self._whole[leaves] = ~weights.all(axis=1)
-            self._whole = np.concatenate((self._whole, np.zeros(len(errors), bool)))
-            self._weights = np.concatenate((self._weights, weights.ravel()))
-            self._scores += (sizes if self._by_size else coarse(errors)).tolist()
-            self._errors = np.concatenate((self._errors, errors))
-            yield float(((best - tree.centres[leaves.repeat(2)]) ** 2).sum())
+    def rounds(self, seeding: Seeding, restarts: int, rng: np.random.Generator) -> Iterator[None]:
+        """Split leaves until there are k or none can be. Yields after each round."""
+        while self._wanted:
+            leaves, rule, self._before = np.array(self._wanted), self._rule, self._tree
+            place = self._blocks, self._states, self._tree, leaves
+            sample = LeafSample.of(*place, self._totals, seeding, rule, rng)
+            words = [self._words.pop(leaf) for leaf in self._wanted] if self._words else None
+            run = Halving(*place, words)
+            starts = (sample.starts(seeding, rule, rng) for _ in range(restarts))
+            if restarts == 1:
+                splits = run.split(next(starts), rule)
+            else:
+                splits = run.split(self._best(run, starts), rule._replace(limit=0))
+            self._tree = run.tree
+            self._add_nodes(splits, self._measure(run.tree))
+            for leaf in leaves[~splits.weights.reshape(-1, 2).all(axis=1)]:
+                self._scores[leaf] = 0
+            self._used, self._wanted = self._replay()
+            yield
 
-    def leaves(self) -> tuple[np.ndarray, float]:
-        """The centres of the clusters so far, and their inertia."""
-        leaves = self._tree.leaves(self._replay()[0])
-        return self._tree.centres[leaves], float(self._errors[leaves].sum())
+    def state(self) -> tuple[np.ndarray, float, float]:
+        """The centres so far, their inertia, and the last round's squared shift of them."""
+        tree, before = self._tree, self._before
+        leaves, parents = tree.leaves(self._used), tree.parents[len(before.parents) :].repeat(2)
+        moves = np.array(tree.centres[len(before.centres) :], float) - tree.points(parents.tolist())
+        return tree.points(leaves).astype(float), self._inertia(leaves), float((moves**2).sum())
 
     def finish(self) -> tuple[Clustering, Tree, np.ndarray]:
         """The clusters from left to right, the tree that leads to them, and each node's label."""
-        tree, splits = self._tree, self._replay()[0]
+        tree, splits = self._tree, self._used
         leaves = tree.leaves(splits)
-        labels = tree.places(leaves)
-        for split in np.setdiff1d(np.arange(len(tree.parents)), splits):
+        labels = tree.places(np.array(leaves))
+        for split in sorted(set(range(len(tree.parents))).difference(splits)):
             labels[2 * split + 1 : 2 * split + 3] = labels[tree.parents[split]]
         rows = self._states.map(partial(_labels, tree=tree, labels=labels))
-        centres = tree.centres[leaves].astype(self._solver.blocks.dtype)
-        inertia = float(self._errors[leaves].sum())
-        result = Clustering(centres, rows, inertia, 0, self._weights[leaves])
-        nodes = np.append(0, 2 * splits[:, None] + (1, 2))
-        pruned = Tree(tree.centres[nodes], tree.places(nodes)[tree.parents[splits]])
+        weights = self._totals[leaves, 0]
+        result = Clustering(tree.points(leaves), rows, self._inertia(leaves), 0, weights)
+        nodes = [0, *(2 * split + side for split in splits for side in (1, 2))]
+        pruned = Tree(tree.points(nodes), tree.places(np.array(nodes))[tree.parents[splits]])
         return result, pruned, labels[nodes]
 
-    def _replay(self) -> tuple[np.ndarray, np.ndarray]:
+    def _best(self, run: Halving, starts: Iterator[np.ndarray]) -> np.ndarray:
+        """For each leaf, the centres of the run that leaves it the least inertia."""
+        best, least = np.zeros((1, 1)), np.array(math.inf)
+        for start in starts:
+            centres = run.split(start, self._rule).centres
+            errors = coarse(self._measure(run.tree)[:, 0].reshape(-1, 2).sum(axis=1))
+            best = np.where((errors < least).repeat(2)[:, None], centres, best)
+            least = np.minimum(errors, least)
+        return best
+
+    def _add_nodes(self, splits: Splits, tallies: np.ndarray) -> None:
+        if splits.totals is not None:
+            self._words.update(enumerate(splits.totals, len(self._errors)))
+        totals = np.empty(tallies.shape)
+        totals[:, 0], totals[:, 1] = splits.weights, (errors := coarse(tallies[:, 0]))
+        self._totals = np.concatenate((self._totals, totals))
+        self._errors += tallies[:, 0].tolist()
+        self._scores += (tallies[:, 1] * (errors > 0) if self._by_size else errors).tolist()
+
+    def _inertia(self, leaves: list[int]) -> float:
+        return math.fsum(self._errors[leaf] for leaf in leaves)
+
+    def _replay(self) -> tuple[list[int], list[int]]:
         """Take the leaf of highest score k - 1 times, guessing at the splits not yet made.
 
         Returns the splits that this used, and the leaves to split next.
         """
-        scores, whole = self._scores, (self._whole | (self._errors == 0)).tolist()
-        split_of = self._tree.places(self._tree.parents).tolist()
+        scores, parents = self._scores, self._tree.parents.tolist()
+        split_of = dict(zip(parents, range(len(parents)), strict=True))
         heap = [(-scores[0], 0)]
         wanted: list[int] = []
         used: list[int] = []
-        while heap and len(used) + len(wanted) < self._k - 1:
+        while len(used) + len(wanted) < self._k - 1:
             score, node = heap[0]
-            if node >= 0 and whole[node]:
-                heappop(heap)
-            elif node >= 0 and (split := split_of[node]) >= 0:
+            if score == 0:
+                break
+            if (split := split_of.get(node)) is not None:
                 used.append(split)
                 heapreplace(heap, (-scores[2 * split + 1], 2 * split + 1))
                 heappush(heap, (-scores[2 * split + 2], 2 * split + 2))
@@ -115,14 +139,20 @@ class Bisection:
                 wanted.append(node)
                 heapreplace(heap, guess := (score * _CHILD_SHARE, -1))
                 heappush(heap, guess)
-        return np.array(sorted(used), int), np.array([node for node in wanted if node >= 0], int)
+        return sorted(used), [node for node in wanted if node >= 0]
 
-    def _measure(self) -> np.ndarray:
-        """Each node's inertia and number of rows, which only leaves have."""
-        return self._states.fold(partial(_measure, tree=self._tree), operator.add, None).T
+    def _measure(self, tree: Tree) -> np.ndarray:
+        """The inertia and the number of rows of each node that has not yet been added."""
+        tallies = self._states.fold(partial(_measure, tree=tree), operator.add, None)
+        return tallies[len(self._errors) :]
 
-    def _rounded(self, centres: np.ndarray) -> np.ndarray:
-        return centres.astype(self._solver.blocks.dtype).astype(np.float64)
+
+def rule_of(solver: Solver) -> Rule:
+    blocks, scale = solver.blocks, solver.scale
+    constants = np.empty(0, int), np.empty(0)
+    if isinstance(scale, PinnedScale) and not blocks.unit:
+        constants = scale.columns, scale.values
+    return Rule(scale, constants, blocks.unit, solver.tolerance, solver.max_iter, blocks.dtype)
 
 
 def _sum_all(block: Block, scale: FixedPoint) -> Sums:
@@ -139,8 +169,8 @@ def _measure(
 ) -> tuple[Place, np.ndarray]:
     nodes, squares, weights = measured(tree, block, kept)
     tally(nodes, squares, weights, found := np.zeros((len(tree.centres), 2)))
-    return Place(len(tree.centres), nodes, squares), found if total is None else total + found
+    return Place(tree.version, nodes, squares), found if total is None else total + found
 
 
 def _labels(block: Block, kept: Place | None, tree: Tree, labels: np.ndarray) -> Array:
-    return place_in(tree, block, kept).look_up(labels, block)
+    return block.kernels.to_device(place_in(tree, block, kept).look_up(labels))

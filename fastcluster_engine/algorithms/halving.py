@@ -1,36 +1,33 @@
 """Lloyd's algorithm for two centres in each of many leaves of a tree, all in the same passes."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from fastcluster_engine.algorithms.clusters import coarse
 from fastcluster_engine.algorithms.lloyd import no_sums
-from fastcluster_engine.algorithms.means import means_of
+from fastcluster_engine.blocks.memory import MemoryBlocks
 from fastcluster_engine.blocks.protocol import Block, Blocks, States
 from fastcluster_engine.kernels.fixed_point import FixedPoint
-from fastcluster_engine.kernels.host.leaves import go_down, move_pairs, relabel
+from fastcluster_engine.kernels.host.leaves import go_down, relabel
+from fastcluster_engine.kernels.protocol.halving import Rule, Splits
 from fastcluster_engine.kernels.protocol.kmeans import Centres, LloydState, Sums
 from fastcluster_engine.kernels.protocol.rows import Array
+from fastcluster_engine.kernels.reference.halving import two_means, unsplit
 
-_MOMENTUM, _HASTY = 0.5, 50
-"""For so many iterations, centres go this share of their last move beyond their means.
-
-That saves a third of the passes on Gaussians and image patches. Plain steps are sure to end.
-"""
+_NO_WEIGHTS = np.empty(0)
 
 
 @dataclass(frozen=True)
 class Tree:
     """Node 0 is the root, and split s divides the node `parents[s]` into 2s + 1 and 2s + 2."""
 
-    centres: np.ndarray
-    """Each node's, in float64."""
+    centres: Sequence[np.ndarray] | np.ndarray
+    """Each node's. A growing tree has a list, so that wide centres are not copied in each round."""
     parents: np.ndarray
-
-    def split(self, leaves: np.ndarray, centres: np.ndarray) -> "Tree":
-        return Tree(np.concatenate((self.centres, centres)), np.concatenate((self.parents, leaves)))
+    version: int = 0
+    """Tells apart the trees of one fit."""
 
     def places(self, nodes: np.ndarray) -> np.ndarray:
         """For each node, its int32 place among `nodes`, or -1."""
@@ -38,22 +35,27 @@ class Tree:
         places[nodes] = np.arange(len(nodes))
         return places
 
-    def leaves(self, splits: np.ndarray) -> np.ndarray:
+    def leaves(self, splits: list[int]) -> list[int]:
         """Those that these splits alone would leave, from left to right."""
-        split_of = dict(zip(self.parents[splits].tolist(), splits.tolist(), strict=True))
+        split_of = dict(zip(self.parents[splits].tolist(), splits, strict=True))
         leaves, stack = [], [0]
         while stack:
             if (node := stack.pop()) in split_of:
                 stack += 2 * split_of[node] + 2, 2 * split_of[node] + 1
             else:
                 leaves.append(node)
-        return np.array(leaves)
+        return leaves
+
+    def points(self, nodes: Sequence[int]) -> np.ndarray:
+        """These nodes' centres, in a new array."""
+        return np.array([self.centres[node] for node in nodes])
 
     def descend(self, block: Block) -> Array:
         """Each row's leaf: from the root, it goes to the nearer child each time."""
         kernels, xp = block.kernels, block.kernels.xp
-        nodes, splits = xp.zeros(block.rows.shape[0], np.int32), self.places(self.parents)
-        splits, children = kernels.to_device(splits), Centres(kernels.to_device(self.centres[1:]))
+        nodes = xp.zeros(block.rows.shape[0], np.int32)
+        splits = kernels.to_device(self.places(self.parents))
+        children = Centres(kernels.to_device(np.array(self.centres[1:], np.float64, order="C")))
         while (groups := splits.take(nodes)).max() >= 0:
             labels = kernels.halve(block.rows, None, groups, children, None, None).labels
             nodes = xp.where(labels < 0, nodes, labels + 1)
@@ -62,28 +64,30 @@ class Tree:
 
 @dataclass(frozen=True)
 class Place:
-    """A block's state: its rows' places in a tree of `size` nodes, and in the splits under way."""
+    """A block's state: its rows' nodes in a tree, and their sides in the splits under way."""
 
-    size: int
+    version: int
     nodes: np.ndarray
     squares: np.ndarray | None = None
-    """Each row's squared distance from its leaf's centre, until the next splits begin."""
+    """Each row's squared distance from its leaf's centre, if it is known."""
     number: int = -1
     """That of the step that left `groups` and `halves`."""
     groups: Array | None = None
     halves: LloydState | None = None
 
-    def look_up(self, table: np.ndarray, block: Block) -> Array:
+    def look_up(self, table: np.ndarray) -> np.ndarray:
         """Each row's int32 entry in a table of the nodes."""
         relabel(table, self.nodes, entries := np.empty_like(self.nodes))
-        return block.kernels.to_device(entries)
+        return entries
 
 
 def place_in(tree: Tree, block: Block, kept: Place | None) -> Place:
     """The block's state, rebuilt if it was lost or is of another tree."""
-    if kept is not None and kept.size == len(tree.centres):
+    if kept is not None and kept.version == tree.version:
         return kept
-    return Place(len(tree.centres), block.kernels.to_host(tree.descend(block)))
+    if not len(tree.parents):
+        return Place(tree.version, np.zeros(block.rows.shape[0], np.int32))
+    return Place(tree.version, block.kernels.to_host(tree.descend(block)))
 
 
 def measured(tree: Tree, block: Block, kept: Place | None) -> tuple[np.ndarray, ...]:
@@ -91,16 +95,17 @@ def measured(tree: Tree, block: Block, kept: Place | None) -> tuple[np.ndarray, 
     kernels, place = block.kernels, place_in(tree, block, kept)
     squares = place.squares
     if squares is None:
-        centres, nodes = Centres(kernels.to_device(tree.centres)), kernels.to_device(place.nodes)
+        centres = Centres(kernels.to_device(np.array(tree.centres, np.float64)))
+        nodes = kernels.to_device(place.nodes)
         squares = kernels.to_host(kernels.rounded_distances(block.rows, centres, nodes))
-    weights = np.empty(0) if block.weights is None else kernels.to_host(block.weights)
+    weights = _NO_WEIGHTS if block.weights is None else kernels.to_host(block.weights)
     return place.nodes, squares, weights
 
 
 class Halving:
-    """One run, in which the leaf `leaves[g]` has the centres 2g and 2g + 1.
+    """Splits of some leaves of a tree, in which the leaf `leaves[g]` is the group g.
 
-    `totals` holds the words of each leaf's sum.
+    `totals` holds the words of each leaf's sum, unless `Splits` left them out.
     """
 
     def __init__(
@@ -109,55 +114,39 @@ class Halving:
         states: States,
         tree: Tree,
         leaves: np.ndarray,
-        totals: Iterable[Array],
-        scale: FixedPoint,
+        totals: Sequence[Array] | None,
     ) -> None:
-        self._blocks, self._states, self._leaves = blocks, states, leaves
-        self._step = _Step(tree, tree.places(leaves), Centres(None), scale, 0)
-        self.sums = no_sums(blocks.kernels, 2 * len(leaves), scale)
-        """Each centre's, at the last assignment."""
-        for group, words in enumerate(totals):
-            self.sums.words[2 * group] = words
+        self._blocks, self._states, self._totals = blocks, states, totals
+        self._stem, self._parents = tree, np.concatenate((tree.parents, leaves))
+        children = np.arange(2 * len(leaves), dtype=np.int32) >> 1
+        self._groups = np.concatenate((tree.places(leaves), children))
+        self.tree = tree
+        """The tree that the rows are in."""
 
-    def converge(self, centres: np.ndarray, tolerance: float, limit: int) -> np.ndarray:
-        """Move each pair of centres until its squared shift is within `tolerance`."""
-        kernels, live = self._blocks.kernels, np.arange(len(self._leaves))
-        means = centres.copy()
-        for iteration in range(limit):
-            self._assign(centres)
-            span = slice(2 * live[0], 2 * live[-1] + 2)
-            sums = Sums(self.sums.words[span], self.sums.scale)
-            found = means_of(
-                kernels, sums, kernels.to_device(means[span]), self._blocks.unit
-            ).centres
-            centres, momentum = centres.copy(), _MOMENTUM * (iteration < _HASTY)
-            count = move_pairs(kernels.to_host(found), tolerance, momentum, live, means, centres)
-            if not len(live := live[:count]):
-                break
-        return means
+    def split(self, starts: np.ndarray, rule: Rule) -> Splits:
+        """Run 2-means from these points or rows, in place of any earlier run."""
+        step = _Step(self.tree, self._groups, len(self._stem.centres), rule.scale, Centres(None))
+        if isinstance(self._blocks, MemoryBlocks):
+            whole = partial(step.split, starts=starts, totals=self._totals, rule=rule)
+            splits = self._states.fold(whole, max, None)
+        else:
+            splits = self._pass_by_pass(step, starts, rule)
+        centres = [*self._stem.centres, *splits.centres]
+        self.tree = Tree(centres, self._parents, self.tree.version + 1)
+        return splits
 
-    def weights(self) -> np.ndarray:
-        """The weight of each centre's rows at the last assignment, of shape (leaves, 2)."""
-        words = self._blocks.kernels.to_host(self.sums.words[:, :, -1:])
-        return self.sums.scale.decode(words).reshape(-1, 2)
+    def _pass_by_pass(self, step: "_Step", starts: np.ndarray, rule: Rule) -> Splits:
+        def assign(centres: Centres, sums: Sums) -> Sums:
+            nonlocal step
+            step = replace(step, centres=centres, number=step.number + 1)
+            return self._states.fold(step, Sums.merge, sums)
 
-    def gains(self, centres: np.ndarray) -> np.ndarray:
-        """The inertia that each leaf saves by its split, if `centres` are the last means."""
-        weights, gaps = self.weights(), centres[::2] - centres[1::2]
-        shares = weights[:, 0] / np.maximum(weights.sum(axis=1), 5e-324)
-        return coarse(shares * weights[:, 1] * np.einsum("ij,ij->i", gaps, gaps))
-
-    def finish(self, centres: np.ndarray) -> Tree:
-        """Split the leaves by these centres, and return the new tree."""
-        self._assign(centres)
-        self._states.fold(self._step.grow, max, None)
-        return self._step.tree.split(self._leaves, centres)
-
-    def _assign(self, centres: np.ndarray) -> None:
-        last = self._step
-        moved = Centres(self._blocks.kernels.to_device(centres), last.centres.values)
-        self._step = _Step(last.tree, last.groups, moved, last.scale, last.number + 1)
-        self.sums = self._states.fold(self._step, Sums.merge, self.sums)
+        kernels = self._blocks.kernels
+        points = self._blocks.take(starts)[0] if starts.ndim == 1 else starts
+        sums = unsplit(kernels, len(starts), self._totals, rule)
+        splits = two_means(kernels, assign, points, sums, rule)
+        self._states.fold(step.grow, max, None)
+        return splits
 
 
 @dataclass(frozen=True)
@@ -165,30 +154,49 @@ class _Step:
     tree: Tree
     groups: np.ndarray
     """Each node's group, or -1."""
-    centres: Centres
+    first: int
+    """The node that the first half of group 0 becomes."""
     scale: FixedPoint
-    number: int
+    centres: Centres
+    number: int = 0
+
+    def split(
+        self,
+        block: Block,
+        kept: Place | None,
+        total: Splits | None,
+        starts: np.ndarray,
+        totals: Sequence[Array] | None,
+        rule: Rule,
+    ) -> tuple[Place, Splits]:
+        """All of the iterations at once, for the only block."""
+        nodes, squares, _ = measured(self.tree, block, kept)
+        labels = Place(self.tree.version, nodes).look_up(self.groups)
+        given = labels, starts, totals, rule, squares
+        splits = block.kernels.split(block.rows, block.weights, *given)
+        go_down(nodes, self.first, labels)
+        return Place(self.tree.version + 1, labels, squares), splits
 
     def __call__(self, block: Block, kept: Place | None, sums: Sums | None) -> tuple[Place, Sums]:
         place = self._after(block, kept, self.number - 1, self.centres.previous)
         sums = sums or no_sums(block.kernels, len(self.centres.values), self.scale)
         given = block.rows, block.weights, place.groups, self.centres, sums, place.halves
         halves = block.kernels.halve(*given)
-        return Place(place.size, place.nodes, None, self.number, place.groups, halves), sums
+        return Place(place.version, place.nodes, None, self.number, place.groups, halves), sums
 
     def grow(self, block: Block, kept: Place | None, _: int | None) -> tuple[Place, int]:
         place = self._after(block, kept, self.number, self.centres.values)
         assert place.halves is not None
         nodes = block.kernels.to_host(place.halves.labels).copy()
-        go_down(place.nodes, place.size, nodes)
-        return Place(place.size + len(self.centres.values), nodes), 0
+        go_down(place.nodes, self.first, nodes)
+        return Place(place.version + 1, nodes), 0
 
     def _after(self, block: Block, kept: Place | None, number: int, points: Array | None) -> Place:
         """The state that step `number` left, whose centres were `points`. Step 0 has none."""
         place = place_in(self.tree, block, kept)
         if place.number == number:
             return place
-        groups, halves = place.look_up(self.groups, block), None
+        groups, halves = block.kernels.to_device(place.look_up(self.groups)), None
         if points is not None:  # Lost, though its rows are in the sums.
             halves = block.kernels.halve(block.rows, None, groups, Centres(points), None, None)
-        return Place(place.size, place.nodes, None, number, groups, halves)
+        return Place(place.version, place.nodes, None, number, groups, halves)

@@ -10,17 +10,15 @@ from itertools import count
 import numpy as np
 
 from fastcluster_engine.algorithms import assignment
-from fastcluster_engine.algorithms.clusters import coarse, neighbours, sum_by_label, sum_rows
+from fastcluster_engine.algorithms.clusters import coarse, neighbours, sum_by_label
 from fastcluster_engine.algorithms.lloyd import Clustering, Lloyd
-from fastcluster_engine.algorithms.means import keep_constants
 from fastcluster_engine.algorithms.seeding import by_share
+from fastcluster_engine.algorithms.survey import Extent
 from fastcluster_engine.blocks.memory import MemoryBlocks
 from fastcluster_engine.blocks.protocol import Block, Blocks
-from fastcluster_engine.kernels.fixed_point import FixedPoint
-from fastcluster_engine.kernels.host.blending import blend
-from fastcluster_engine.kernels.protocol.kmeans import Centres, Draw, Sums
-from fastcluster_engine.kernels.protocol.rows import Array
-from fastcluster_engine.kernels.reference.rows import unit_rows
+from fastcluster_engine.kernels.host.running import RunningMeans
+from fastcluster_engine.kernels.protocol.kmeans import Centres, Draw
+from fastcluster_engine.kernels.protocol.rows import Array, Survey
 
 _ROWS_BETWEEN_CHECKS = 10
 """Rows for each centre between looks for starved ones, as in scikit-learn."""
@@ -37,84 +35,103 @@ _SETTLING_ROWS = 400
 """Rows for each centre, after which the inertia is below where scikit-learn stops."""
 _REFILLS = 5
 
+_Absorbed = tuple[np.ndarray, np.ndarray, float]
+"""What rows add to the sums and to their weights, and the rows' inertia."""
+
 
 @dataclass(frozen=True)
-class Update:
-    """What one batch did."""
+class Batch:
+    """The rows of `blocks` that have these numbers, each with the weight one; or else all."""
 
-    mean_cost: float
-    """Its inertia before the move, over its weight."""
-    before: np.ndarray
-    after: np.ndarray
+    blocks: Blocks
+    numbers: np.ndarray | None = None
 
     @property
-    def shift(self) -> float:
-        return float(((self.after - self.before) ** 2).sum())
+    def size(self) -> int:
+        return self.blocks.shape[0] if self.numbers is None else len(self.numbers)
+
+    def copy(self) -> Blocks:
+        if self.numbers is None:
+            return self.blocks
+        return self.blocks.subset(self.numbers, np.ones(self.size))
 
 
 @dataclass
 class MiniBatch:
     """The model between batches."""
 
-    centres: np.ndarray
-    """float64. Each update makes a new array."""
-    counts: np.ndarray
-    """The weight that each centre has been given."""
+    means: RunningMeans
+    ratio: float
+    """The share of the largest count below which a centre may be starved."""
     unchecked: int = 0
     """Rows since the last look for starved centres."""
 
-    def update(
-        self, batch: Blocks, scale: FixedPoint, ratio: float, rng: np.random.Generator
-    ) -> Update:
-        """Move the centres towards their rows of `batch`, and restart those that are starved."""
-        kernels, before = batch.kernels, self.centres
-        centres = Centres(kernels.to_device(before))
-        sums, inertia = batch.fold(partial(_sum, centres=centres, scale=scale), _merge)
-        words = kernels.to_host(sums.words)
-        weights = scale.decode(words[:, :, -1:])[:, 0]
-        self.counts = self.counts + weights
-        self.centres = np.empty(before.shape)
-        blend(words, scale.factors, 2.0**scale.bits, before, self.counts, self.centres)
-        keep_constants(scale, before, self.centres)
-        if batch.unit:  # Rows that cancel out leave their centre where it was.
-            scaled = unit_rows(self.centres)
-            self.centres = np.where(np.isfinite(scaled), scaled, before)
-        mean_cost = float(coarse(inertia / weights.sum()))
-        self.unchecked += batch.shape[0]
-        k, d = before.shape
-        if ratio > 0 and self.unchecked >= max(_ROWS_BETWEEN_CHECKS * k, d / _COLUMNS_PER_ROW):
-            self._restart(batch, self._starved(batch, ratio, mean_cost), rng)
-        return Update(mean_cost, before, self.centres)
+    def update(self, batch: Batch, emphasis: float, rng: np.random.Generator) -> float:
+        """Give each row to its centre, `emphasis` times over, and restart starved centres.
 
-    def discount(self, step: int) -> None:
-        """Before each step, makes batch t count t times: early rows went to poor centres."""
-        self.counts = self.counts * ((step - 1) / step)
+        Returns the batch's inertia before the move, over its weight.
+        """
+        means, (k, d) = self.means, self.means.start.shape
+        if batch.numbers is not None:
+            rows = batch.blocks.fold(operator.attrgetter("rows"), max)
+            inertia = batch.blocks.kernels.absorb(rows, None, batch.numbers, emphasis, means)
+            weight = float(batch.size)
+        else:
+            step = partial(_absorb, centres=means.centres, origin=means.origin, emphasis=emphasis)
+            sums, gained, inertia = batch.blocks.fold(step, _merge)
+            means.sums = means.sums + sums if means.gained.any() else sums
+            means.gained, means.known, weight = means.gained + gained, None, gained.sum() / emphasis
+        fraction, exponent = math.frexp(inertia / weight)  # As `coarse` rounds, but sooner.
+        mean_cost = math.ldexp(round(fraction * 2**24), exponent - 24)
+        self.unchecked += batch.size
+        if self.ratio and self.unchecked >= max(_ROWS_BETWEEN_CHECKS * k, d / _COLUMNS_PER_ROW):
+            self.unchecked = 0
+            if len(starved := self._starved(batch, mean_cost)):
+                self._restart(batch.copy(), starved, emphasis, rng)
+        return mean_cost
 
-    def _starved(self, batch: Blocks, ratio: float, mean_cost: float) -> np.ndarray:
+    def _starved(self, batch: Batch, mean_cost: float) -> np.ndarray:
         """The centres with under `ratio` of the largest count that would not be missed."""
-        counts, small = self.counts, np.flatnonzero(self.counts < ratio * self.counts.max())
-        if not len(small) or len(counts) == 1:
-            return small[:0]
-        _, gaps = neighbours(self.centres, small, 1, batch.kernels)
-        small = small[counts[small] * gaps <= _USELESS * mean_cost * counts.mean()]
-        most = min(batch.shape[0] // 2, len(counts) - 1)
+        counts = self.means.counts
+        small = (counts < self.ratio * counts[largest := counts.argmax()]).nonzero()[0]
+        if not len(small):
+            return small
+        centres, allowed = self.means.centres, _USELESS * mean_cost * counts.mean()
+        # The gap to any other centre bounds that to the nearest, which is dear to find.
+        gaps = coarse(np.array([((centres[c] - centres[largest]) ** 2).sum() for c in small]))
+        far = (counts[small] * gaps > allowed) | (small == largest)
+        if far.any() and len(counts) > 1:
+            gaps[far] = neighbours(centres, small[far], 1, batch.blocks.kernels)[1]
+        small = small[counts[small] * gaps <= allowed]
+        most = min(batch.size // 2, len(counts) - 1)
         return small[np.argsort(counts[small], kind="stable")[:most]]
 
-    def _restart(self, batch: Blocks, starved: np.ndarray, rng: np.random.Generator) -> None:
+    def _restart(
+        self, batch: Blocks, starved: np.ndarray, emphasis: float, rng: np.random.Generator
+    ) -> None:
         """Put those centres on rows drawn by cost."""
-        self.unchecked = 0
-        if not len(starved):
-            return
-        centres, key = Centres(batch.kernels.to_device(self.centres)), int(rng.integers(2**63))
-        drawn = batch.fold(partial(_draw, centres=centres, key=key, size=len(starved)), Draw.merge)
+        centres, counts, key = self.means.centres, self.means.counts, int(rng.integers(2**63))
+        placed = Centres(batch.kernels.to_device(centres))
+        drawn = batch.fold(partial(_draw, centres=placed, key=key, size=len(starved)), Draw.merge)
         if len(drawn.rows):
             moved = starved[: len(drawn.rows)]
-            self.centres[moved], self.counts[moved] = batch.take(drawn.rows)
+            centres[moved], weights = batch.take(drawn.rows)
+            counts[moved] = weights * emphasis
+            self.means = RunningMeans.at(centres, counts, self.means.origin, self.means.unit)
+
+
+def origin_of(columns: Survey) -> np.ndarray:
+    """A value from each column that is far from zero beside its spread, and zero for the rest.
+
+    One row of zero, or of the other sign, would add about the squared mean to the scatter.
+    """
+    narrow = 4 * columns.scatter < columns.mean**2
+    return np.copysign(columns.largest * narrow, columns.mean)
 
 
 def batches(
     blocks: Blocks, weights: np.ndarray | None, size: int, rng: np.random.Generator
-) -> Iterator[Blocks]:
+) -> Iterator[Batch]:
     """Endless batches of rows of weight one, drawn by `weights` with replacement."""
     n, d = blocks.shape
     most = max(1, min(_FETCHED_VALUES // d, max(n // 4, _FEWEST_FETCHED * size)) // size)
@@ -128,8 +145,9 @@ def batches(
         source = blocks
         if not isinstance(blocks, MemoryBlocks):
             source, numbers = blocks.subset(numbers), np.arange(drawn)
-        for batch in numbers.reshape(-1, size):
-            yield source.subset(batch, None if weights is None else np.ones(size))
+        for some in numbers.reshape(-1, size):
+            batch = Batch(source, some)
+            yield batch if isinstance(source, MemoryBlocks) else Batch(batch.copy())
 
 
 @dataclass
@@ -158,38 +176,40 @@ class Progress:
 
 
 def label(blocks: Blocks, centres: np.ndarray) -> Clustering:
-    """Round the centres to the rows' type, and label the rows against those."""
-    rounded = centres.astype(blocks.dtype)
-    placed = Centres(blocks.kernels.to_device(rounded.astype(np.float64)))
+    """Label the rows against centres of their own type."""
+    placed = Centres(blocks.kernels.to_device(centres.astype(np.float64, copy=False)))
     labels = blocks.map(partial(assignment.nearest, centres=placed, unit=blocks.unit))
     totals = blocks.beside(labels).summarise(partial(_totals, centres=placed), operator.add)
-    return Clustering(rounded, labels, float(totals[-1]), 0, totals[:-1])
+    return Clustering(centres, labels, float(totals[-1]), 0, totals[:-1])
 
 
-def without_empty(blocks: Blocks, result: Clustering, scale: FixedPoint) -> Clustering:
+def without_empty(blocks: Blocks, result: Clustering, extent: Extent) -> Clustering:
     """Give rows to the clusters that have none, by iterations of Lloyd's algorithm."""
     for _ in range(_REFILLS):
         if result.weights.all() or result.inertia == 0:
             break
-        run = Lloyd(blocks, result.centres, scale)
+        run = Lloyd(blocks, result.centres, extent.fixed_point(blocks))
         next(run.iterate(0.0))
         result = run.finish()
     return result
 
 
-def _sum(block: Block, centres: Centres, scale: FixedPoint) -> tuple[Sums, float]:
-    labels = block.kernels.nearest(block.rows, centres)
-    sums = sum_rows(block, labels, len(centres.values), scale)
-    return sums, assignment.total_cost(block, centres, labels)
+def _absorb(block: Block, centres: np.ndarray, origin: np.ndarray, emphasis: float) -> _Absorbed:
+    means = RunningMeans.at(centres, np.zeros(len(centres)), origin, unit=False)
+    inertia = block.kernels.absorb(block.rows, block.weights, None, emphasis, means)
+    return means.sums, means.gained, inertia
 
 
-def _merge(first: tuple[Sums, float], second: tuple[Sums, float]) -> tuple[Sums, float]:
-    return first[0].merge(second[0]), first[1] + second[1]
+def _merge(first: _Absorbed, second: _Absorbed) -> _Absorbed:
+    return first[0] + second[0], first[1] + second[1], first[2] + second[2]
 
 
 def _draw(block: Block, centres: Centres, key: int, size: int) -> Draw:
-    costs = assignment.costs(block, centres, block.kernels.nearest(block.rows, centres))
-    return block.kernels.draw(costs, block.first, key, size)
+    kernels = block.kernels
+    costs = kernels.rounded_distances(block.rows, centres, kernels.nearest(block.rows, centres))
+    return kernels.draw(
+        costs if block.weights is None else costs * block.weights, block.first, key, size
+    )
 
 
 def _totals(block: Block, labels: Array, centres: Centres) -> np.ndarray:

@@ -8,10 +8,10 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.utils._param_validation import Interval, StrOptions
 
-from fastcluster_engine.algorithms import assignment
 from fastcluster_engine.algorithms.bisecting import Bisection
 from fastcluster_engine.algorithms.halving import Tree
 from fastcluster_engine.algorithms.solver import Solver
+from fastcluster_engine.algorithms.survey import refuse
 from fastcluster_engine.blocks.protocol import Block
 from fastcluster_engine.estimators.base import generator
 from fastcluster_engine.estimators.centroids import CentroidEstimator, KMeansState
@@ -108,16 +108,16 @@ class BisectingKMeans(CentroidEstimator):
         seeding = partial(self._start, blocks=blocks, k=2, rng=rng)
         rounds = run.rounds(seeding if callable(self.init) else self.init, int(self.n_init), rng)
 
-        def state(step: tuple[int, float]) -> KMeansState:
-            centres, inertia = run.leaves()
-            return KMeansState(0, step[0], centres, step[1], partial(self._reported, inertia))
+        def state(step: tuple[int, None]) -> KMeansState:
+            centres, inertia, shift = run.state()
+            return KMeansState(0, step[0], centres, shift, partial(self._reported, inertia))
 
         title = "bisecting k-means" if self.verbose else None
         stopped = follow(enumerate(rounds, 1), 2 * self.n_clusters, state, self.callback, title)
         result, tree, self._node_labels = run.finish()
-        self._node_centres, self._parents = tree.centres, tree.parents
+        self._node_centres, self._parents = np.asarray(tree.centres), tree.parents
         self.cluster_centers_, self.labels_ = result.centres, result.labels
-        if not stopped:
+        if not stopped and len(result.centres) < self.n_clusters:
             self._warn_if_unused(result.weights)
             self.cluster_centers_ = np.resize(result.centres, (self.n_clusters, blocks.shape[1]))
         self.inertia_, self.backend_ = self._reported(result.inertia), blocks.kernels.name
@@ -139,7 +139,7 @@ class BisectingKMeans(CentroidEstimator):
         return model
 
     def _labeller(self, centres: Centres) -> Callable[[Block], Array]:
-        tree, labels = Tree(np.array(self._node_centres, float), self._parents), self._node_labels
+        tree, labels = Tree(self._node_centres, self._parents), self._node_labels
         splits, leaves = np.arange(len(tree.parents)), np.delete(labels, tree.parents)
         # Kernels trust these numbers, and they may have come from a file.
         if not (
@@ -152,6 +152,10 @@ class BisectingKMeans(CentroidEstimator):
 
 
 def _descend(block: Block, tree: Tree, labels: np.ndarray, unit: bool) -> Array:
-    kernels = block.kernels
-    assignment.nearest(block, Centres(kernels.to_device(tree.centres[:1])), unit)  # Validates.
+    kernels, root = block.kernels, np.array(tree.centres[:1], np.float64)
+    zeros = kernels.xp.zeros(block.rows.shape[0], np.int32)
+    squares = kernels.rounded_distances(block.rows, Centres(kernels.to_device(root)), zeros)
+    if not squares.max() < np.inf:
+        refuse(block, unit)
+    del zeros, squares
     return kernels.to_device(labels).take(tree.descend(block))

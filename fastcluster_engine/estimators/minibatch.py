@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
@@ -13,20 +12,22 @@ from sklearn.utils._param_validation import Interval
 from fastcluster_engine.algorithms import assignment
 from fastcluster_engine.algorithms.lloyd import Clustering
 from fastcluster_engine.algorithms.minibatch import (
+    Batch,
     MiniBatch,
     Progress,
-    Update,
     batches,
     label,
+    origin_of,
     without_empty,
 )
 from fastcluster_engine.algorithms.sampling import Sample, host_weights
-from fastcluster_engine.algorithms.solver import CLEARLY_BETTER, Solver
+from fastcluster_engine.algorithms.solver import CLEARLY_BETTER
 from fastcluster_engine.algorithms.survey import survey
 from fastcluster_engine.blocks.protocol import Blocks, PerRow
 from fastcluster_engine.estimators.base import generator
 from fastcluster_engine.estimators.centroids import CentroidEstimator, KMeansState
 from fastcluster_engine.estimators.progress import follow
+from fastcluster_engine.kernels.host.running import RunningMeans
 from fastcluster_engine.kernels.protocol.kmeans import Centres
 from fastcluster_engine.warning import warn
 
@@ -126,39 +127,46 @@ class MiniBatchKMeans(CentroidEstimator):
         blocks = self._open_to_fit(X, sample_weight)
         extent, rng = survey(blocks), generator(self.random_state)
         n, size = blocks.shape[0], min(self.batch_size, blocks.shape[0])
-        solver = Solver(blocks, extent.fixed_point(blocks), self.tol * extent.variance, 1, 0.0)
         weights = None if sample_weight is None else host_weights(blocks)
-        model = MiniBatch(self._best_start(X, blocks, rng), np.zeros(self.n_clusters))
+        model = self._begin(X, blocks, origin_of(extent.columns), rng)
         progress, self.n_steps_ = Progress.of(n, size, self.n_clusters), 0
+        tolerance = self.tol * extent.variance if self.tol else -math.inf
+        patience = math.inf if self.max_no_improvement is None else self.max_no_improvement
 
-        def updates() -> Iterator[Update]:
-            # Rows drawn by weight each count as one.
-            scale = replace(extent, lightest=1.0, heaviest=1.0).fixed_point(blocks)
+        def shifts() -> Iterator[float]:
+            """Each batch's, if anything asks: it takes a pass over the centres."""
             for self.n_steps_, batch in enumerate(batches(blocks, weights, size, rng), 1):
-                model.discount(self.n_steps_)
-                yield (update := model.update(batch, scale, self.reassignment_ratio, rng))
+                before = model.means.centres if self.tol or self.callback else None
+                # Batch t counts t times, since early rows went to poor centres.
+                cost = model.update(batch, float(self.n_steps_), rng)
+                shift = math.inf if before is None else ((model.means.centres - before) ** 2).sum()
+                yield float(shift)
                 if self.n_steps_ > 1:  # The first cost is that of the start.
-                    progress.add(update.mean_cost)
-                    if self._converged(update, progress, solver.tolerance):
+                    progress.add(cost)
+                    if progress.stalled >= patience or shift <= tolerance:
                         return
 
-        def state(update: Update) -> KMeansState:
-            measure = partial(self._inertia_of, solver, model.centres)
-            return KMeansState(0, self.n_steps_, model.centres.copy(), update.shift, measure)
+        def inertia(centres: np.ndarray) -> float:
+            placed = Centres(blocks.kernels.to_device(centres))
+            return self._reported(assignment.inertia(blocks, placed))
+
+        def state(shift: float) -> KMeansState:
+            centres = model.means.centres
+            return KMeansState(0, self.n_steps_, centres.copy(), shift, partial(inertia, centres))
 
         title = "mini-batch k-means" if self.verbose else None
-        follow(updates(), self.max_iter * n // size, state, self.callback, title)
+        follow(shifts(), self.max_iter * n // size, state, self.callback, title)
         self.n_iter_ = -(-self.n_steps_ * size // n)
         total = n if weights is None else float(weights.sum())
-        self._store(model, blocks, rng, total / n)
+        self._store(model, blocks, rng, total / n / self.n_steps_)
         if self.compute_labels:
-            result = without_empty(blocks, label(blocks, model.centres), solver.scale)
+            result = without_empty(blocks, label(blocks, self.cluster_centers_), extent)
             self._warn_if_unused(result.weights)
             self._store_labels(result)
-        elif not progress.steps:
-            self.inertia_ = self._inertia_of(solver, model.centres)
-        else:
+        elif progress.steps:
             self.inertia_ = self._reported(progress.average * total)
+        else:
+            self.inertia_ = inertia(self._centres)
         return self
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -166,24 +174,26 @@ class MiniBatchKMeans(CentroidEstimator):
         started = hasattr(self, "cluster_centers_")
         if started:
             self._validate_params()
-            blocks = self._open_fitted(X, sample_weight)[0]
+            blocks, centres = self._open_fitted(X, sample_weight)
         else:
             blocks = self._open_to_fit(X, sample_weight)
-        scale = survey(blocks).fixed_point(blocks)
+        origin = origin_of(survey(blocks).columns)
         rng = generator(self._seed if started else self.random_state)
         if started:
-            centres = self.cluster_centers_.astype(np.float64)
-            model = MiniBatch(centres, self._counts, self._unchecked)
             # Late moves are smaller than float32 can hold, so they are made to the exact centres.
-            if np.array_equal(self._centres.astype(self.cluster_centers_.dtype), centres):
-                model.centres = np.array(self._centres)
+            start, rounded = self._centres, self.cluster_centers_
+            if not np.array_equal(start.astype(rounded.dtype, copy=False), rounded):
+                start = blocks.kernels.to_host(centres.values)
+            start, counts = (np.require(a, np.float64, ["C", "W"]) for a in (start, self._counts))
+            means = RunningMeans.at(start, counts, origin, self._unit)
+            model = MiniBatch(means, self.reassignment_ratio, self._unchecked)
         else:
-            model = MiniBatch(self._best_start(X, blocks, rng), np.zeros(self.n_clusters))
-        model.update(blocks, scale, self.reassignment_ratio, rng)
+            model = self._begin(X, blocks, origin, rng)
+        model.update(Batch(blocks), 1.0, rng)
         self.n_steps_ = self.n_steps_ + 1 if started else 1
         self._store(model, blocks, rng)
         if self.compute_labels:
-            self._store_labels(label(blocks, model.centres))
+            self._store_labels(label(blocks, self.cluster_centers_))
         return self
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> PerRow:
@@ -199,6 +209,14 @@ class MiniBatchKMeans(CentroidEstimator):
         model._counts = self._counts.astype(self.cluster_centers_.dtype)
         model._batch_size, model._n_since_last_reassign = self.batch_size, self._unchecked
         return model
+
+    def _begin(
+        self, X: Any, blocks: Blocks, origin: np.ndarray, rng: np.random.Generator
+    ) -> MiniBatch:
+        start, counts = self._best_start(X, blocks, rng), np.zeros(self.n_clusters)
+        return MiniBatch(
+            RunningMeans.at(start, counts, origin, self._unit), self.reassignment_ratio
+        )
 
     def _best_start(self, X: Any, blocks: Blocks, rng: np.random.Generator) -> np.ndarray:
         k, restarts = self.n_clusters, self._restarts(default=3)
@@ -221,17 +239,13 @@ class MiniBatchKMeans(CentroidEstimator):
                 best, least = start, inertia
         return best
 
-    def _converged(self, update: Update, progress: Progress, tolerance: float) -> bool:
-        patience = math.inf if self.max_no_improvement is None else self.max_no_improvement
-        return progress.stalled >= patience or (tolerance > 0 and update.shift <= tolerance)
-
     def _store(
         self, model: MiniBatch, blocks: Blocks, rng: np.random.Generator, row_weight: float = 1.0
     ) -> None:
         """Keep what `partial_fit` goes on from, and drop what described other rows."""
-        self._centres, self._counts = model.centres, model.counts * row_weight
+        self._centres, self._counts = model.means.centres, model.means.counts * row_weight
         self._unchecked, self._seed = model.unchecked, int(rng.integers(2**63))
-        self.cluster_centers_ = model.centres.astype(blocks.dtype)
+        self.cluster_centers_ = self._centres.astype(blocks.dtype)
         self.backend_ = blocks.kernels.name
         for stale in ("labels_", "inertia_"):
             self.__dict__.pop(stale, None)

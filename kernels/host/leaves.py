@@ -6,8 +6,6 @@ from fastcluster_engine.kernels.draws import uniforms
 from fastcluster_engine.kernels.jit import inlined, kernel
 
 _uniform = inlined(uniforms)
-_SHORT = 1 / 16
-"""A squared move of two centres, over their squared gap."""
 
 
 @kernel
@@ -61,34 +59,9 @@ def sample(
 
 
 @kernel
-def move_pairs(
-    found: np.ndarray,
-    tolerance: float,
-    momentum: float,
-    live: np.ndarray,
-    means: np.ndarray,
-    centres: np.ndarray,
-) -> int:
-    """Give the `live` pairs of `centres` and `means` the means just `found`, and some momentum.
-
-    `found` starts at the first live pair. Those whose centres were not within `tolerance` of them
-    stay listed. Returns how many.
-    """
-    count, width, first = 0, found.shape[1], live[0]
-    for slot in range(len(live)):
-        g, shift, stride, gap = live[slot], 0.0, 0.0, 0.0
-        at = 2 * (g - first)
-        for j in range(width):
-            a, b = found[at, j], found[at + 1, j]
-            shift += (a - centres[2 * g, j]) ** 2 + (b - centres[2 * g + 1, j]) ** 2
-            stride += (a - means[2 * g, j]) ** 2 + (b - means[2 * g + 1, j]) ** 2
-            gap += (a - b) ** 2
-        # A short stride leaves each mean on its own side, so that neither side is emptied.
-        push = momentum if shift > tolerance and stride < _SHORT * gap else 0.0
-        for side in range(2):
-            new, mean, centre = found[at + side], means[2 * g + side], centres[2 * g + side]
-            for j in range(width):
-                centre[j], mean[j] = new[j] + push * (new[j] - mean[j]), new[j]
-        live[count] = g
-        count += shift > tolerance
-    return count
+def race(groups: np.ndarray, speeds: np.ndarray, fastest: np.ndarray, winners: np.ndarray) -> None:
+    """Set `winners[g]` to the last fastest row of each group that has one. `fastest` is zeros."""
+    for row in range(len(groups)):
+        g = np.uintp(groups[row])
+        if speeds[row] >= fastest[g]:
+            fastest[g], winners[g] = speeds[row], row

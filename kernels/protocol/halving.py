@@ -1,13 +1,54 @@
-"""The kernel of bisecting k-means. Every backend gives the same bits from it."""
+"""The kernels of bisecting k-means. Every backend gives the same centres and labels from them."""
 
-from typing import Protocol
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
 
+import numpy as np
+
+from fastcluster_engine.kernels.fixed_point import FixedPoint
 from fastcluster_engine.kernels.protocol.kmeans import Centres, LloydState, Sums
 from fastcluster_engine.kernels.protocol.rows import Array, RowKernels, Rows
 
+MOMENTUM, HASTY = 0.5, 50
+"""For so many iterations, centres go this share of their last stride beyond their means.
+
+That saves a third of the passes on Gaussians and image patches. Plain steps are sure to end.
+"""
+SHORT = 0.0617
+"""Only a squared stride below this share of the squared gap between the means has momentum.
+
+That leaves each mean on its own side, so that neither side is emptied. No small fraction equals
+it, so on whole numbers rounding does not decide.
+"""
+
+
+class Rule(NamedTuple):
+    """How a pair of centres moves, and when it stops."""
+
+    scale: FixedPoint
+    constants: tuple[np.ndarray, np.ndarray]
+    """Some int64 columns, and the value that every mean has in each."""
+    unit: bool
+    tolerance: float
+    """The pair stops once its squared distance from its means is within this."""
+    limit: int
+    """The most times that it moves."""
+    dtype: np.dtype
+    """It stops on its means, rounded to this type."""
+
+
+class Splits(NamedTuple):
+    """Group g's two halves are 2g and 2g + 1."""
+
+    centres: np.ndarray
+    """In the rule's type."""
+    weights: np.ndarray
+    totals: Array | None
+    """The words of each half's sum, if the backend has a use for them in that half's own split."""
+
 
 class HalvingKernels(RowKernels, Protocol):
-    """2-means in many groups of rows at once."""
+    """2-means in many groups of rows at once. A row's group is an int32, or -1 for none."""
 
     def halve(
         self,
@@ -18,9 +59,29 @@ class HalvingKernels(RowKernels, Protocol):
         sums: Sums | None,
         state: LloydState | None,
     ) -> LloydState:
-        """`lloyd`, where a row whose int32 group is g chooses between centres 2g and 2g + 1.
+        """`lloyd`, where a row of group g chooses between centres 2g and 2g + 1.
 
         With no `state`, the row is in sum 2g already; with no `sums`, it is only labelled. A row of
-        the group -1 has the label -1. `groups` is the same in each step that shares a state, which
+        no group has the label -1. `groups` is the same in each step that shares a state, which
         holds at most 20 bytes a row, and may work out its labels each time that they are asked for.
         """
+
+    def split(
+        self,
+        rows: Rows,
+        weights: Array | None,
+        groups: np.ndarray,
+        starts: np.ndarray,
+        totals: Sequence[Array] | None,
+        rule: Rule,
+        squares: np.ndarray,
+    ) -> Splits:
+        """The whole of 2-means, for groups that have all of their rows here.
+
+        `starts` holds two float64 points for each group, or the numbers of two rows. `totals` may
+        hold the words of each group's sum. A grouped row's entry in `groups` becomes its label, and
+        that in `squares` its squared distance from that centre, to rounding.
+        """
+
+    def distances_within(self, rows: Rows, numbers: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        """Each row's deciding distance from the row `numbers[its group]`. All have a group."""

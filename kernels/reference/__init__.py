@@ -2,9 +2,12 @@
 
 from fastcluster_engine.kernels.reference.halving import ComposedHalving
 from fastcluster_engine.kernels.reference.kmeans import ReferenceKMeans
+from fastcluster_engine.kernels.reference.minibatch import ComposedBatches
 from fastcluster_engine.kernels.reference.moments import ReferenceMoments
 from fastcluster_engine.kernels.reference.pairs import ReferencePairs
 
 
-class ReferenceKernels(ReferenceKMeans, ComposedHalving, ReferenceMoments, ReferencePairs):
+class ReferenceKernels(
+    ReferenceKMeans, ComposedHalving, ComposedBatches, ReferenceMoments, ReferencePairs
+):
     """The `reference` backend."""

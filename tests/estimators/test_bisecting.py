@@ -78,15 +78,17 @@ def test_rows_too_wide_for_trials_are_split_alike_dense_and_sparse():
     assert len(set(model.labels_)) == 9
 
 
-def test_lost_states_change_nothing(monkeypatch):
-    expected = BisectingKMeans(9, random_state=0).fit(X)
+@pytest.mark.parametrize("from_file", [False, True])
+def test_lost_states_change_nothing(from_file, monkeypatch, tmp_path):
+    expected = BisectingKMeans(9, n_init=2, random_state=0).fit(X)
     state, rng = LocalStates._state, np.random.default_rng(0)
+    np.save(path := tmp_path / "rows.npy", X)
 
     def forgetful(self, block):
-        return None if block.rows.shape[0] == len(X) and rng.random() < 0.3 else state(self, block)
+        return None if rng.random() < 0.3 else state(self, block)
 
     monkeypatch.setattr(LocalStates, "_state", forgetful)
-    model = BisectingKMeans(9, random_state=0).fit(X)
+    model = BisectingKMeans(9, n_init=2, random_state=0).fit(scan(path) if from_file else X)
     assert np.array_equal(model.cluster_centers_, expected.cluster_centers_)
     assert np.array_equal(model.labels_, expected.labels_)
 

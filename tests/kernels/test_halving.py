@@ -1,14 +1,24 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse
 
+from fastcluster_engine.algorithms.bisecting import rule_of
 from fastcluster_engine.algorithms.lloyd import no_sums
+from fastcluster_engine.algorithms.solver import Solver
+from fastcluster_engine.algorithms.survey import survey
+from fastcluster_engine.blocks.memory import MemoryBlocks
+from fastcluster_engine.kernels.cpu import crew
 from fastcluster_engine.kernels.cpu.backend import CpuKernels
-from fastcluster_engine.kernels.cpu.kmeans.plane import TINY
+from fastcluster_engine.kernels.cpu.halving import groups as listing
+from fastcluster_engine.kernels.cpu.halving.plane import TINY
 from fastcluster_engine.kernels.fixed_point import FixedPoint
-from fastcluster_engine.kernels.host.leaves import move_pairs
 from fastcluster_engine.kernels.protocol.kmeans import Centres
 from fastcluster_engine.kernels.reference import ReferenceKernels
 from fastcluster_engine.kernels.reference.rows import deciding_distances
+
+CPU = CpuKernels(2)
 
 
 def summed(X, weights, labels, scale):
@@ -67,14 +77,47 @@ def test_margins_are_below_the_true_ones_and_not_by_much(d, dtype):
     assert np.quantile(shares, 0.01) > 0.6
 
 
-def test_momentum_leaves_each_mean_nearer_to_its_own_centre():
-    """So no side is emptied, which would make its cluster look as if it could not be split."""
-    rng = np.random.default_rng(0)
-    found = rng.standard_normal((2000, 2))
-    means = found + rng.standard_normal(found.shape) * rng.lognormal(-1, 2, (2000, 1))
-    centres, live = means.copy(), np.arange(1000)
-    assert move_pairs(found, 0.0, 0.5, live, means, centres) == 1000
-    assert np.array_equal(means, found)
-    assert (centres != found).any()
-    own, other = (deciding_distances(found, centres[np.arange(2000) ^ side]) for side in (0, 1))
-    assert (own < other).all()
+def splitting(seed):
+    """Rows with zeros, ties and a constant column, and the other arguments of `split`."""
+    rng = np.random.default_rng(seed)
+    n, d, count = rng.choice([5, 300, 2500]), rng.choice([1, 3, 21, 70]), rng.choice([1, 4])
+    X = rng.integers(-2, 3, (n, d)) if seed % 2 else rng.standard_normal((n, d))
+    X = (X * (rng.random((n, d)) < rng.choice([0.05, 1]))).astype(rng.choice(["f4", "f8"]))
+    X[:, 0] = 0.7 if (unit := seed % 3 == 0) or seed % 5 == 0 else X[:, 0]
+    X *= rng.choice([1, 1e-25, 1e25]).astype(X.dtype)
+    weights = rng.integers(3, size=n) / 3 if rng.random() < 0.5 else None
+    blocks = MemoryBlocks(X, ReferenceKernels(), weights, unit)
+    groups = rng.integers(-1, count, n, np.int32)
+    groups[:count] = np.arange(count)
+    starts = rng.integers(n, size=2 * count)
+    if rng.random() < 0.5:
+        starts = (X[starts] + abs(X).max() * (rng.random((2 * count, d)) < 0.1)).astype(float)
+    tolerance, limit = rng.choice([0, 1e-3]) * X.astype(float).var(), rng.choice([1, 2, 100])
+    solver = Solver(blocks, survey(blocks).fixed_point(blocks), tolerance, limit, 0)
+    return X, weights, groups, starts, rule_of(solver)
+
+
+@given(st.integers(0, 2**32), st.booleans())
+def test_the_cpu_splits_dense_and_sparse_rows_as_the_reference_does(seed, shared):
+    X, weights, groups, starts, rule = splitting(seed)
+    results = []
+    with pytest.MonkeyPatch.context() as patch:
+        if shared:
+            patch.setattr(listing, "_WORTH_SHARING", 0)
+            patch.setattr(crew, "_WORTH_A_CLAIM", 2000)
+        for kernels, block in [(ReferenceKernels(), X), (CPU, X), (CPU, sparse.csr_array(X))]:
+            rows, labels, squares = kernels.prepare(block, rule.unit), groups.copy(), groups * 1.0
+            splits = kernels.split(rows, weights, labels, starts, None, rule, squares)
+            results.append((splits.centres, splits.weights, labels, squares))
+    for *exact, squares in results[1:]:
+        np.testing.assert_equal(exact, list(results[0][:3]))
+        np.testing.assert_allclose(squares, results[0][3], 1e-11)
+
+
+def test_momentum_empties_no_side():
+    """That would make a cluster look as if it could not be split."""
+    X = np.random.default_rng(0).lognormal(0, 2, (6000, 2))
+    groups, starts = np.arange(6000, dtype=np.int32) // 6, np.arange(6000).reshape(-1, 6)[:, :2]
+    rule = rule_of(Solver.of(MemoryBlocks(X, CPU), 0, 100))
+    splits = CPU.split(CPU.prepare(X), None, groups, starts.ravel(), None, rule, np.empty(6000))
+    assert splits.weights.all()

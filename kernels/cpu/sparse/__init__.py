@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from scipy.sparse import issparse
+from scipy.sparse import csr_array, csr_matrix
 
 from fastcluster_engine.kernels.cpu.sparse.family import SparseKernels
 from fastcluster_engine.kernels.cpu.sparse.rows import SparseRows
@@ -10,7 +10,7 @@ from fastcluster_engine.kernels.cpu.sparse.rows import SparseRows
 
 def _by_rows(name: str) -> Any:
     def method(self: Any, rows: Any, *arguments: Any, **options: Any) -> Any:
-        sparse = isinstance(rows, SparseRows) or issparse(rows)
+        sparse = isinstance(rows, (SparseRows, csr_array, csr_matrix))
         kernels = SparseKernels(self.threads) if sparse else super(CpuSparse, self)
         return getattr(kernels, name)(rows, *arguments, **options)
 
@@ -24,4 +24,5 @@ class CpuSparse:
     nearest, closer = _by_rows("nearest"), _by_rows("closer")
     distances, rounded_distances = _by_rows("distances"), _by_rows("rounded_distances")
     lloyd, add_rows = _by_rows("lloyd"), _by_rows("add_rows")
-    halve, distance_matrix = _by_rows("halve"), _by_rows("distance_matrix")
+    halve, split, absorb = _by_rows("halve"), _by_rows("split"), _by_rows("absorb")
+    distances_within, distance_matrix = _by_rows("distances_within"), _by_rows("distance_matrix")

@@ -1,21 +1,48 @@
 """A sparse row's distance from one point: to rounding, and by the deciding formula."""
 
+from typing import Any
+
 import numpy as np
 
-from fastcluster_engine.kernels.cpu.simd import item, lane, load, put, splat, store
+from fastcluster_engine.kernels.cpu import crew
+from fastcluster_engine.kernels.cpu.simd import (
+    convert,
+    fma,
+    gather,
+    item,
+    lane,
+    load,
+    put,
+    splat,
+    store,
+    total,
+    where,
+)
 from fastcluster_engine.kernels.cpu.sparse.points import Dense, add_exactly
-from fastcluster_engine.kernels.cpu.sparse.rows import Piece
-from fastcluster_engine.kernels.cpu.target import LANES
+from fastcluster_engine.kernels.cpu.sparse.rows import (
+    ROWS_AHEAD,
+    Piece,
+    SparseRows,
+    entry_or,
+    load_entries,
+    open_row,
+    prefetch_rows,
+)
+from fastcluster_engine.kernels.cpu.target import DOUBLES, LANES
 from fastcluster_engine.kernels.jit import kernel, part
 
 SPREAD = 128
 """Columns of a tile that are made dense at a time: they stay in the first-level cache."""
 MERGE_COST, SPREAD_COST = 7.0, 1 / 6
 """Cycles for each stored value in `decide`, and for each column of a row in `decide_together`."""
+_MEASURE_COST = 3.0
+"""And for each stored value in `measure_rows`."""
+CANCELLED = 2.0**-8
+"""A distance below this share of the squared lengths that it came from is measured with care."""
 
 
 @part
-def measure(piece: Piece, slots: np.ndarray, row: int, dense: Dense, c: int) -> float:
+def measure(piece: Any, slots: np.ndarray, row: int, dense: Dense, c: int, factor: float) -> float:
     """The sum of the deciding distance's terms, in another order, from the row's columns alone.
 
     The terms of the other columns are the point's squared length less its squares on the row's
@@ -24,8 +51,8 @@ def measure(piece: Piece, slots: np.ndarray, row: int, dense: Dense, c: int) -> 
     inside, high, low, met = 0.0, item(dense.high, c), item(dense.low, c), 0
     first = c * dense.values.shape[1]
     for at in range(item(piece.starts, row), item(piece.starts, row + 1)):
-        value = item(dense.values, first + item(slots, at))
-        difference = item(piece.values, at) - value
+        value = np.float64(item(dense.values, first + item(slots, at)))
+        difference = np.float64(item(piece.values, at)) * factor - value
         inside += difference * difference
         high, low = add_exactly(high, low, -(value * value))
         met += value != 0
@@ -51,27 +78,52 @@ def decide(piece: Piece, row: int, listed: Piece, c: int) -> float:
     """
     i, i_end = item(piece.starts, row), item(piece.starts, row + 1)
     j, j_end = item(listed.starts, c), item(listed.starts, c + 1)
-    total = 0.0
+    square = 0.0
     while i < i_end and j < j_end:
         ours = item(piece.columns, i) <= item(listed.columns, j)
         theirs = item(listed.columns, j) <= item(piece.columns, i)
         # Products with 0 and 1 stand for branches, which could not be predicted.
         difference = item(piece.values, i) * ours - item(listed.values, j) * theirs
-        total += difference * difference
+        square += difference * difference
         i, j = i + ours, j + theirs
     for at in range(i, i_end):
-        total += item(piece.values, at) * item(piece.values, at)
+        square += item(piece.values, at) * item(piece.values, at)
     for at in range(j, j_end):
-        total += item(listed.values, at) * item(listed.values, at)
-    return total
+        square += item(listed.values, at) * item(listed.values, at)
+    return square
 
 
-@kernel
-def measure_each(
-    piece: Piece, slots: np.ndarray, dense: Dense, labels: np.ndarray, out: np.ndarray
+def measure_rows(
+    rows: SparseRows,
+    numbers: np.ndarray,
+    dense: Dense,
+    labels: np.ndarray,
+    out: np.ndarray,
+    threads: int,
 ) -> None:
-    for row in range(len(out)):
-        put(out, row, measure(piece, slots, row, dense, item(labels, row)))
+    """Set `out[numbers[i]]` to that row's distance from the point `labels[i]`, to rounding."""
+    n, cost = len(labels), _MEASURE_COST * (rows.row_length + DOUBLES)
+    job = rows.stored, numbers, dense, labels, out
+    crew.run(_measure_each, job, range(n), cost, crew.seats_for(n, cost, threads))
+
+
+def _measure_each(job: Any, _: int, start: int, stop: int) -> None:
+    stored, numbers, dense, labels, out = crew.opened(job)
+    for i in range(start, stop):
+        if len(numbers):
+            near, far = min(i + ROWS_AHEAD, stop - 1), min(i + 2 * ROWS_AHEAD, stop - 1)
+            prefetch_rows(stored, item(numbers, near), item(numbers, far))
+        row, c = entry_or(numbers, i, i), item(labels, i)
+        (first, end, factor), point = open_row(stored, row), dense.values[c]
+        excess = splat(0.0, DOUBLES)
+        for at in range(first, end, DOUBLES):
+            columns, x, inside = load_entries(stored, at, end, factor)
+            value = where(inside, convert(gather(point, columns), np.float64), 0.0)
+            excess = fma(x, x - value * 2.0, excess)
+        square = total(excess) + item(dense.high, c)
+        if not CANCELLED * item(dense.high, c) < square < np.inf:
+            square = measure(stored, stored.columns, row, dense, c, factor)
+        put(out, row, square)
 
 
 @kernel
@@ -90,7 +142,7 @@ def decide_together(
     """
     tile, cursors = scratch
     for first in range(0, len(out), LANES):
-        rows, total = min(LANES, len(out) - first), splat(0.0, LANES)
+        rows, square = min(LANES, len(out) - first), splat(0.0, LANES)
         for i in range(rows):
             put(cursors, i, item(piece.starts, first + i))
         for low in range(0, len(point), SPREAD):
@@ -104,6 +156,6 @@ def decide_together(
             for j in range(high - low):
                 difference = load(tile, j * LANES, LANES) - item(point, low + j)
                 store(tile, j * LANES, splat(0.0, LANES))
-                total += difference * difference
+                square += difference * difference
         for i in range(rows):
-            put(out, first + i, lane(total, i))
+            put(out, first + i, lane(square, i))

@@ -1,8 +1,7 @@
 """Running the sparse kernels over a block, on the pool's threads."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import reduce
 from itertools import pairwise
 from typing import Any
 
@@ -11,46 +10,44 @@ from scipy import sparse
 
 from fastcluster_engine.kernels.cpu import pool
 from fastcluster_engine.kernels.cpu.scratch import aligned
-from fastcluster_engine.kernels.cpu.sparse import distances, halving, search
+from fastcluster_engine.kernels.cpu.sparse import distances, halving, minibatch, search
 from fastcluster_engine.kernels.cpu.sparse.points import Points
-from fastcluster_engine.kernels.cpu.sparse.rows import Piece, SparseRows
-from fastcluster_engine.kernels.cpu.sparse.sums import FACTS, Ledger, move_rows, tallied, tally
-from fastcluster_engine.kernels.cpu.target import FLOATS, LANES
+from fastcluster_engine.kernels.cpu.sparse.rows import ALL, Piece, SparseRows
+from fastcluster_engine.kernels.cpu.sparse.sums import move_rows, survey
+from fastcluster_engine.kernels.cpu.target import LANES
+from fastcluster_engine.kernels.host.running import RunningMeans
+from fastcluster_engine.kernels.protocol.halving import Rule, Splits
 from fastcluster_engine.kernels.protocol.kmeans import Centres, LloydState, Pairs, Sums
 from fastcluster_engine.kernels.protocol.rows import Survey
+from fastcluster_engine.kernels.reference.halving import ComposedHalving, Labels
 
 _ROW_COST, _MISS_COST = 50.0, 10.0
 """Cycles for each row, and for each stored value that leads to a line outside the core's caches."""
 _TRIALS_AT_ONCE = 128
 """Sparse points share a dense table of the columns that any uses, which grows as their square."""
 _PAIRS_AT_ONCE = 2**15
-_MOST_TALLIES = 16
-_NO_WEIGHTS, _NO_LABELS = np.empty(0), np.empty(0, np.int32)
-_UNLISTED = Piece(np.empty(0, np.int64), _NO_LABELS, _NO_WEIGHTS)
+_UNLISTED = Piece(np.empty(0, np.int64), np.empty(0, np.int32), np.empty(0))
+_ORIGIN = _UNLISTED._replace(starts=np.zeros(2, np.int64))
 
-Numbers = slice | np.ndarray
 _Found = tuple[np.ndarray, np.ndarray, np.ndarray]
 """Pairs as their points, rows and distances."""
 
 
 @dataclass(frozen=True)
-class _Labels:
-    labels: np.ndarray
-
-
-@dataclass(frozen=True)
-class SparseKernels:
+class SparseKernels(ComposedHalving):
     """The kernels of k-means for `SparseRows`. They give the bits that the dense ones give."""
 
     threads: int
+    xp = np
 
     def prepare(self, block: Any, unit: bool = False) -> SparseRows:
         rows = SparseRows(block)
         if not unit:
             return rows
-        origin = Centres(sparse.csr_array((1, block.shape[1])))
         with np.errstate(all="ignore"):
-            factors = 1 / np.sqrt(self.distances(rows, origin, np.zeros(block.shape[0], np.int32)))
+            factors = 1 / np.sqrt(
+                self._decide(rows, _ORIGIN, np.zeros(block.shape[0], np.int32), 0)
+            )
         if len(bad := np.flatnonzero(~np.isfinite(factors))):  # Such a row must read as NaN.
             block = block + sparse.csr_array((factors[bad] * np.nan, (bad, bad * 0)), block.shape)
         return SparseRows(block, factors)
@@ -59,20 +56,28 @@ class SparseKernels:
         return rows.take(numbers)
 
     def survey(self, rows: SparseRows) -> Survey:
-        def task(_: Any, start: int, stop: int) -> Survey:
-            facts = np.zeros((width, FACTS))
-            for _, piece in rows.pieces(start, stop):
-                tally(piece, facts)
-            return tallied(facts, stop - start)
-
-        # Each tally costs some passes over the columns. Their number must not follow the threads.
-        n, width = rows.shape
-        tallies = min(max(rows.matrix.nnz // (16 * width + 2**16), 1), _MOST_TALLIES, n)
-        cuts = list(pairwise(n * part // tallies for part in range(tallies + 1)))
-        return reduce(Survey.merge, pool.run(task, cuts, self.threads))
+        return survey(rows, self.threads)
 
     def nearest(self, rows: SparseRows, centres: Centres) -> np.ndarray:
-        return self._label(rows, self._points(centres), lambda *_: None)
+        points, labels = self._points(centres), np.empty(rows.shape[0], np.int32)
+        screen, places = points.screen(), len(points.screen().halves)
+
+        def find(piece: Piece, listed: Piece, out: np.ndarray) -> np.ndarray:
+            given = piece, points.slots(piece), points.dense, screen, listed
+            search.find_nearest(*given, search.make_scratch(piece, places), out)
+            return out
+
+        def settle(_: Any, start: int, stop: int) -> None:
+            for span, piece in rows.chosen(some := tied[start:stop], ordered=True):
+                labels[some[span]] = find(piece, listed, labels[some[span]])
+
+        self._each(
+            rows, search.screen_cost(places), lambda at, piece: find(piece, _UNLISTED, labels[at])
+        )
+        if len(tied := np.flatnonzero(labels == search.UNDECIDED)):
+            listed, cost = points.listed(), 2 * distances.MERGE_COST * places
+            pool.run(settle, self._spans(rows, len(tied), cost), self.threads)
+        return labels
 
     def lloyd(
         self,
@@ -83,78 +88,67 @@ class SparseKernels:
         state: LloydState | None,
         room: int,
     ) -> LloydState:
-        move = _mover(weights, None if state is None else state.labels, sums)
-        return _Labels(self._label(rows, self._points(centres), move))
+        labels = self.nearest(rows, centres)
+        self._move(rows, weights, None if state is None else state.labels, labels, sums)
+        return Labels(labels)
 
     def add_rows(
         self, rows: SparseRows, weights: np.ndarray | None, labels: np.ndarray, sums: Sums
     ) -> None:
-        move = _mover(weights, None, sums)
-        self._each(rows, _MISS_COST, lambda span, piece: move(span, piece, labels[span]))
+        self._move(rows, weights, None, labels, sums)
 
-    def halve(
+    def split(
         self,
         rows: SparseRows,
         weights: np.ndarray | None,
         groups: np.ndarray,
-        centres: Centres,
-        sums: Sums | None,
-        state: LloydState | None,
-    ) -> LloydState:
-        if isinstance(state, halving.Halves):
-            kept, before = state, centres.previous
-        else:
-            kept, before = halving.Halves.new(len(groups), len(centres.values) // 2), centres.values
-        numbers, new = halving.changes(rows, groups, centres.values, before, kept, self.threads)
-        old = np.maximum(kept.labels[numbers], 2 * groups[numbers])
-        kept.labels[numbers] = new
-        if len(tied := numbers[new == search.UNDECIDED]):
-            points = self._points(centres)
-            listed = points.listed()
+        starts: np.ndarray,
+        totals: Sequence[np.ndarray] | None,
+        rule: Rule,
+        squares: np.ndarray,
+    ) -> Splits:
+        return halving.split(rows, weights, groups, starts, rule, squares, self.threads)
 
-            def settle(run: np.ndarray, piece: Piece) -> None:
-                found = np.empty(len(run), np.int32)
-                halving.decide_halves(piece, points.dense, listed, groups[run], found)
-                kept.labels[run] = found
-
-            self._some(rows, tied, 4 * _MISS_COST, settle, ordered=True)
-        if sums is not None:
-            ledger = _ledger(sums)
-
-            def flip(run: np.ndarray, piece: Piece) -> None:
-                own, labels = _NO_WEIGHTS if weights is None else weights[run], kept.labels[run]
-                move_rows(piece, own, labels ^ 1, labels, ledger)
-
-            self._some(rows, numbers[kept.labels[numbers] != old], 2 * _MISS_COST, flip)
-        return kept
+    def absorb(
+        self,
+        rows: SparseRows,
+        weights: np.ndarray | None,
+        numbers: np.ndarray | None,
+        emphasis: float,
+        means: RunningMeans,
+    ) -> float:
+        numbers = np.arange(rows.shape[0]) if numbers is None else numbers
+        labels, costs = minibatch.screen(rows, numbers, means, self.threads)
+        if len(doubtful := np.flatnonzero((labels == search.UNDECIDED) | np.isnan(costs))):
+            some, centres = rows.subset(numbers[doubtful]), Centres(means.centres)
+            labels[doubtful] = found = self.nearest(some, centres)
+            costs[doubtful] = self.rounded_distances(some, centres, found)
+        minibatch.add(rows, weights, numbers, labels, emphasis, means, self.threads)
+        return float((costs if weights is None else costs * weights[numbers]).sum())
 
     def rounded_distances(
         self, rows: SparseRows, centres: Centres, labels: np.ndarray
     ) -> np.ndarray:
-        points, out = self._points(centres), np.empty(len(labels))
-
-        def task(span: slice, piece: Piece) -> None:
-            slots = points.slots(piece)
-            distances.measure_each(piece, slots, points.dense, labels[span], out[span])
-
-        self._each(rows, _MISS_COST, task)
+        if sparse.issparse(centres.values):
+            return self.distances(rows, centres, labels)
+        out = np.empty(len(labels))
+        distances.measure_rows(rows, ALL, self._points(centres).dense, labels, out, self.threads)
         return out
 
     def distances(self, rows: SparseRows, centres: Centres, labels: np.ndarray) -> np.ndarray:
-        points, out, (n, width) = self._points(centres), np.empty(len(labels)), rows.shape
-        merging = distances.MERGE_COST * (rows.row_length + points.dense.counts[labels].mean())
+        points, (n, width) = self._points(centres), rows.shape
+        length = points.dense.counts[labels].mean()
         spreading = distances.SPREAD_COST * width * (1 + LANES * len(points.dense.values) / n)
         spreading += 2 * _MISS_COST * rows.row_length
+        merging = distances.MERGE_COST * (rows.row_length + length)
         if spreading < merging and not sparse.issparse(centres.values):
-            self._decide_by_centre(rows, centres.values, labels, out, spreading)
-            return out
-        listed = points.listed()
+            return self._decide_by_centre(rows, centres.values, labels, spreading)
+        return self._decide(rows, points.listed(), labels, length)
 
-        def task(span: slice, piece: Piece) -> None:
-            distances.decide_each(piece, listed, labels[span], out[span])
-
-        self._each(rows, merging / (rows.row_length + 1), task, ordered=True)
-        return out
+    def distances_within(
+        self, rows: SparseRows, numbers: np.ndarray, groups: np.ndarray
+    ) -> np.ndarray:
+        return self._decide(rows, rows.piece(numbers, ordered=True), groups, rows.row_length)
 
     def closer(self, rows: SparseRows, centres: Centres, limits: np.ndarray) -> Pairs:
         k = centres.values.shape[0]
@@ -177,16 +171,22 @@ class SparseKernels:
         def task(span: slice, piece: Piece) -> None:
             products = search.make_products(table.shape[1], np.float64)
             part = out[span] if dtype == np.float64 else np.empty(out[span].shape)
-            search.fill_matrix(piece, piece.columns, packed.dense, table, products, part)
+            search.fill_matrix(piece, packed.dense, table, products, part)
             out[span] = np.sqrt(part, out=part) if root else part
 
-        self._each(rows, 2 * _screen_cost(k), task)
+        self._each(rows, 2 * search.screen_cost(k), task)
         return out
 
     def _points(self, centres: Centres) -> Points:
         if not isinstance(centres.packed, Points):
             centres.packed = Points(centres.values, self.threads)
         return centres.packed
+
+    def _sides(self, rows: SparseRows, groups: np.ndarray, centres: Centres) -> np.ndarray:
+        return halving.sides(rows, groups, centres.values, self.threads)
+
+    def _spans(self, rows: SparseRows, count: int, value_cost: float) -> list[tuple[int, int]]:
+        return pool.spans(count, _ROW_COST + value_cost * (rows.row_length + 1), self.threads)
 
     def _each(
         self,
@@ -196,49 +196,37 @@ class SparseKernels:
         ordered: bool = False,
     ) -> list[Any]:
         """`task(span, piece)` for every piece, in order."""
-        cost = _ROW_COST + value_cost * (rows.row_length + 1)
         parts = pool.run(
             lambda _, start, stop: [task(*run) for run in rows.pieces(start, stop, ordered)],
-            pool.spans(rows.shape[0], cost, self.threads),
+            self._spans(rows, rows.shape[0], value_cost),
             self.threads,
         )
         return [result for part in parts for result in part]
 
-    def _some(
+    def _move(
         self,
         rows: SparseRows,
-        numbers: np.ndarray,
-        value_cost: float,
-        task: Callable[[np.ndarray, Piece], None],
-        ordered: bool = False,
+        weights: np.ndarray | None,
+        old: np.ndarray | None,
+        new: np.ndarray,
+        sums: Sums,
     ) -> None:
-        """`task(run, piece)` for runs of the rows with these numbers."""
+        moves = np.count_nonzero(new >= 0 if old is None else new != old)
+        ledger = sums.words, ALL, sums.scale.factors, 2.0**sums.scale.bits
+        labels = new[:0] if old is None else old, new
+        move_rows(rows, weights, labels, ledger, int(moves), self.threads)
 
-        def work(_: Any, start: int, stop: int) -> None:
-            for run in rows.chosen(numbers[start:stop], ordered):
-                task(*run)
-
-        cost = _ROW_COST + value_cost * (rows.row_length + 1)
-        pool.run(work, pool.spans(len(numbers), cost, self.threads), self.threads)
-
-    def _label(
-        self, rows: SparseRows, points: Points, then: Callable[[Numbers, Piece, np.ndarray], None]
+    def _decide(
+        self, rows: SparseRows, listed: Piece, labels: np.ndarray, length: float
     ) -> np.ndarray:
-        """Each row's nearest point. `then` sees each piece with its labels while it is at hand."""
-        screen, labels, listed = points.screen(), np.empty(rows.shape[0], np.int32), _UNLISTED
+        """The deciding distances from listed points, which have about `length` values each."""
 
-        def task(numbers: Numbers, piece: Piece) -> None:
-            found, scratch = labels[numbers], search.make_scratch(piece, len(screen.halves))
-            given = piece, points.slots(piece), points.dense, screen, listed
-            search.find_nearest(*given, scratch, found)
-            labels[numbers] = found
-            then(numbers, piece, found)
+        def task(span: slice, piece: Piece) -> None:
+            distances.decide_each(piece, listed, labels[span], out[span])
 
-        self._each(rows, _screen_cost(len(screen.halves)), task)
-        if len(tied := np.flatnonzero(labels == search.UNDECIDED)):
-            listed, cost = points.listed(), 2 * distances.MERGE_COST * len(screen.halves)
-            self._some(rows, tied, cost, task, ordered=True)
-        return labels
+        out, cost = np.empty(len(labels)), 1 + length / (rows.row_length + 1)
+        self._each(rows, distances.MERGE_COST * cost, task, ordered=True)
+        return out
 
     def _closer(
         self, rows: SparseRows, values: Any, first: int, limits: np.ndarray
@@ -257,21 +245,17 @@ class SparseKernels:
                 lists.append((centre + first, number + span.start, distance.copy()))
             return lists
 
-        parts = self._each(rows, 4 * _screen_cost(places), task, ordered=True)
+        parts = self._each(rows, 4 * search.screen_cost(places), task, ordered=True)
         return [lists for part in parts for lists in part]
 
     def _decide_by_centre(
-        self,
-        rows: SparseRows,
-        centres: np.ndarray,
-        labels: np.ndarray,
-        out: np.ndarray,
-        cost: float,
-    ) -> None:
-        order = np.argsort(labels, kind="stable")
+        self, rows: SparseRows, centres: np.ndarray, labels: np.ndarray, cost: float
+    ) -> np.ndarray:
+        order, out = np.argsort(labels, kind="stable"), np.empty(len(labels))
 
         def task(scratch: tuple[np.ndarray, np.ndarray], start: int, stop: int) -> None:
-            for numbers, piece in rows.chosen(order[start:stop], ordered=True):
+            for span, piece in rows.chosen(order[start:stop], ordered=True):
+                numbers = order[start:stop][span]
                 own, found = labels[numbers], np.empty(len(numbers))
                 for low, high in pairwise([0, *np.flatnonzero(np.diff(own)) + 1, len(own)]):
                     run = piece._replace(starts=piece.starts[low : high + 1])
@@ -284,25 +268,4 @@ class SparseKernels:
             self.threads,
             lambda: (aligned((distances.SPREAD, LANES), np.float64), np.empty(LANES, np.int64)),
         )
-
-
-def _screen_cost(k: int) -> float:
-    """Cycles for each stored value."""
-    return _MISS_COST / 2 * (1 + k / FLOATS)
-
-
-def _ledger(sums: Sums) -> Ledger:
-    return sums.words, np.zeros(len(sums.words), np.int32), sums.scale.factors, 2.0**sums.scale.bits
-
-
-def _mover(
-    weights: np.ndarray | None, old: np.ndarray | None, sums: Sums
-) -> Callable[[Numbers, Piece, np.ndarray], None]:
-    """What moves a piece's rows from their `old` labels' sums to those of given labels."""
-    ledger = _ledger(sums)
-
-    def move(numbers: Numbers, piece: Piece, new: np.ndarray) -> None:
-        own = _NO_WEIGHTS if weights is None else weights[numbers]
-        move_rows(piece, own, _NO_LABELS if old is None else old[numbers], new, ledger)
-
-    return move
+        return out

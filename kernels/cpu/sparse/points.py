@@ -78,8 +78,9 @@ class Points:
             self._columns, places = np.unique(centres.indices, return_inverse=True)
             self._slots = np.full(width, len(self._columns), np.int32)
             self._slots[self._columns] = np.arange(len(self._columns))
-            compact = centres.data, places, centres.indptr
-            centres = sparse.csr_array(compact, (k, len(self._columns) + 1)).toarray()
+            owners, values = np.arange(k).repeat(np.diff(centres.indptr)), centres.data
+            centres = np.zeros((k, len(self._columns) + 1))
+            centres[owners, places] = values
         self.dense = dense = Dense(centres, np.empty(k), np.empty(k), np.empty(k, np.int64), width)
         self._run(lambda _, start, stop: _sum_squares(dense, start, stop))
 
@@ -90,8 +91,8 @@ class Points:
     def table(self, kind: type, scale: float) -> np.ndarray:
         """The points times `scale`, with a point in each column, padded to whole vectors."""
         values = self.dense.values
-        k, width = values.shape
-        table = _unfilled((width, NARROW if k <= NARROW else round_up(k, FLOATS)), kind)
+        (k, width), lanes = values.shape, FLOATS if kind is np.float32 else DOUBLES
+        table = _unfilled((width, round_up(k, NARROW if k <= NARROW else max(lanes, NARROW))), kind)
         pool.run(
             lambda _, start, stop: _transpose(values, scale, table, start, stop),
             pool.spans(width, table.shape[1], self._threads, 4),

@@ -29,7 +29,7 @@ from fastcluster_engine.kernels.cpu.simd import (
     splat,
     store,
 )
-from fastcluster_engine.kernels.cpu.sparse.distances import decide, doubt, measure
+from fastcluster_engine.kernels.cpu.sparse.distances import CANCELLED, decide, doubt, measure
 from fastcluster_engine.kernels.cpu.sparse.points import NARROW, Dense, Screen
 from fastcluster_engine.kernels.cpu.sparse.rows import Piece
 from fastcluster_engine.kernels.cpu.target import DOUBLES, FLOATS
@@ -42,9 +42,6 @@ _AHEAD = 64
 """Stored values by which the table is prefetched: fitted on tables that overflow the caches."""
 _LONGEST = 2**22
 """The most stored values in a row for which the bound on a product holds."""
-_CANCELLED = 2.0**-8
-"""A distance below this share of the two squared lengths is measured again, not from products."""
-_TWO, _THREE, _FOUR = 2 * FLOATS, 3 * FLOATS, 4 * FLOATS
 
 Scratch = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 """A piece's values in float32; for each place a score, an int32 candidate and a float64 bound."""
@@ -63,43 +60,54 @@ def _least(vector: Any) -> Any:
     return vector.dtype, emit
 
 
-@inlined
-def _products(
-    values: np.ndarray, slots: np.ndarray, start: int, stop: int, table: np.ndarray, out: np.ndarray
-) -> Any:
-    """Set `out` to the row's products with the table's columns, and return its squared length."""
-    places, last, zero = table.shape[1], len(slots) - 1, out.dtype.type(0)
-    square = zero
-    if places == NARROW:
-        few = splat(zero, NARROW)
-        for at in range(start, stop):
-            prefetch(address_of(table, item(slots, min(at + _AHEAD, last)) * NARROW))
-            x = item(values, at)
-            few, square = fma(load(table, item(slots, at) * NARROW, NARROW), x, few), square + x * x
-        store(out, 0, few)
+def _multiplier(lanes: int) -> Any:
+    """`multiply`, for a type of which so many values fill a vector."""
+
+    @inlined
+    def multiply(
+        values: np.ndarray, slots: np.ndarray, start: int, stop: int, table: Any, out: np.ndarray
+    ) -> Any:
+        """Set `out` to the row's products with the table's columns. Returns its squared length."""
+        places, last, zero = table.shape[1], len(slots) - 1, out.dtype.type(0)
+        square = zero
+        if places == NARROW:
+            few = splat(zero, NARROW)
+            for at in range(start, stop):
+                prefetch(address_of(table, item(slots, min(at + _AHEAD, last)) * NARROW))
+                x = item(values, at)
+                few, square = (
+                    fma(load(table, item(slots, at) * NARROW, NARROW), x, few),
+                    square + x * x,
+                )
+            store(out, 0, few)
+            return square
+        for place in range(0, places, 4 * lanes):
+            left, square = places - place, zero
+            a = b = c = d = splat(zero, lanes)
+            for at in range(start, stop):
+                x, first = item(values, at), item(slots, at) * places + place
+                later = item(slots, min(at + _AHEAD, last)) * places + place
+                prefetch(address_of(table, later))
+                a, square = fma(load(table, first, lanes), x, a), square + x * x
+                if left > lanes:
+                    prefetch(address_of(table, later + lanes))
+                    b = fma(load(table, first + lanes, lanes), x, b)
+                if left > 2 * lanes:
+                    prefetch(address_of(table, later + 2 * lanes))
+                    c = fma(load(table, first + 2 * lanes, lanes), x, c)
+                if left > 3 * lanes:
+                    prefetch(address_of(table, later + 3 * lanes))
+                    d = fma(load(table, first + 3 * lanes, lanes), x, d)
+            store(out, place, a)
+            store(out, place + lanes, b)
+            store(out, place + 2 * lanes, c)
+            store(out, place + 3 * lanes, d)
         return square
-    for place in range(0, places, _FOUR):
-        left, square = places - place, zero
-        a = b = c = d = splat(zero, FLOATS)
-        for at in range(start, stop):
-            x, first = item(values, at), item(slots, at) * places + place
-            later = item(slots, min(at + _AHEAD, last)) * places + place
-            prefetch(address_of(table, later))
-            a, square = fma(load(table, first, FLOATS), x, a), square + x * x
-            if left > FLOATS:
-                prefetch(address_of(table, later + FLOATS))
-                b = fma(load(table, first + FLOATS, FLOATS), x, b)
-            if left > _TWO:
-                prefetch(address_of(table, later + _TWO))
-                c = fma(load(table, first + _TWO, FLOATS), x, c)
-            if left > _THREE:
-                prefetch(address_of(table, later + _THREE))
-                d = fma(load(table, first + _THREE, FLOATS), x, d)
-        store(out, place, a)
-        store(out, place + FLOATS, b)
-        store(out, place + _TWO, c)
-        store(out, place + _THREE, d)
-    return square
+
+    return multiply
+
+
+_multiply_floats, multiply_doubles = _multiplier(FLOATS), _multiplier(DOUBLES)
 
 
 @inlined
@@ -124,7 +132,7 @@ def _candidates(
     """
     narrow, scores, found, _ = scratch
     start, stop = item(piece.starts, row), item(piece.starts, row + 1)
-    square = _products(narrow, slots, start, stop, screen.table, scores)
+    square = _multiply_floats(narrow, slots, start, stop, screen.table, scores)
     error, share = np.float32(stop - start + 4) * np.float32(2.0**-22), screen.share
     reach, lowest = error * np.sqrt(square), splat(np.float32(np.inf), FLOATS)
     for place in range(0, len(screen.halves), FLOATS):
@@ -172,7 +180,7 @@ def find_nearest(
         best, label, left = np.inf, item(found, 0), 0
         if count != 1:
             for i in range(abs(count)):
-                measured = measure(piece, slots, row, dense, item(found, i))
+                measured = measure(piece, slots, row, dense, item(found, i), 1.0)
                 error = doubt(measured, dense, item(found, i))
                 put(lows, i, measured - error)
                 if measured + error < best:
@@ -222,23 +230,26 @@ def find_closer(
 
 @kernel
 def fill_matrix(
-    piece: Piece,
-    slots: np.ndarray,
-    dense: Dense,
-    table: np.ndarray,
-    products: np.ndarray,
-    out: np.ndarray,
+    piece: Piece, dense: Dense, table: np.ndarray, products: np.ndarray, out: np.ndarray
 ) -> None:
     """Set float64 `out` to each row's distance from every point, to rounding."""
     k = len(dense.values)
     for row in range(len(out)):
         start, stop = item(piece.starts, row), item(piece.starts, row + 1)
-        square = _products(piece.values, slots, start, stop, table, products)
+        square = multiply_doubles(piece.values, piece.columns, start, stop, table, products)
+        doubtful = False
         for c in range(k):
-            put(out, row * k + c, square + item(dense.high, c) - 2 * item(products, c))
-        for c in range(k):
-            if not item(out, row * k + c) >= _CANCELLED * (square + item(dense.high, c)):
-                put(out, row * k + c, measure(piece, slots, row, dense, c))
+            lengths = square + item(dense.high, c)
+            put(out, row * k + c, lengths - 2 * item(products, c))
+            doubtful |= not item(out, row * k + c) >= CANCELLED * lengths
+        for c in range(k if doubtful else 0):
+            if not item(out, row * k + c) >= CANCELLED * (square + item(dense.high, c)):
+                put(out, row * k + c, measure(piece, piece.columns, row, dense, c, 1.0))
+
+
+def screen_cost(places: int) -> float:
+    """Cycles for each stored value, whose line of the table is outside the core's caches."""
+    return 5 * (1 + places / FLOATS)
 
 
 def make_scratch(piece: Piece, places: int) -> Scratch:
@@ -248,4 +259,4 @@ def make_scratch(piece: Piece, places: int) -> Scratch:
 
 def make_products(places: int, kind: Any) -> np.ndarray:
     """Room for a row's products with a table, which are stored four vectors at a time."""
-    return aligned((places + _FOUR,), kind)
+    return aligned((places + 4 * FLOATS,), kind)

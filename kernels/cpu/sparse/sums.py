@@ -1,80 +1,197 @@
 """Sums over the stored values: by cluster in fixed point, and by column for the survey."""
 
+from functools import reduce
+from itertools import pairwise
+from typing import Any
+
 import numpy as np
 
-from fastcluster_engine.kernels.cpu.locks import lock, unlock
-from fastcluster_engine.kernels.cpu.simd import item, put
-from fastcluster_engine.kernels.cpu.sparse.rows import Piece
-from fastcluster_engine.kernels.jit import inlined, kernel
+from fastcluster_engine.kernels.cpu import crew, pool
+from fastcluster_engine.kernels.cpu.loads import address_of, prefetch
+from fastcluster_engine.kernels.cpu.simd import bits, item, load, lowest_bit, put
+from fastcluster_engine.kernels.cpu.sparse.rows import (
+    ALL,
+    ONES,
+    SparseRows,
+    Stored,
+    entry_or,
+    open_row,
+    prefetch_rows,
+)
+from fastcluster_engine.kernels.cpu.target import FLOATS
+from fastcluster_engine.kernels.jit import inlined, kernel, part
 from fastcluster_engine.kernels.protocol.rows import Survey
 
 _COUNT, _ORIGIN, _SUM, _SQUARES, _LARGEST, _SMALLEST = range(6)
-FACTS = 6
+_FACTS = 6
+_MOST_TALLIES = 16
+_AHEAD = 24
+"""Stored values by which a table of the columns is prefetched."""
+_ADDING = 8.0
+"""Cycles to add a stored value to a sum."""
+_SCANNING = 20
+"""Cycles of adding for each row that make it worth scanning the labels once more."""
+_QUEUE = 256
+"""Moving rows that are listed before they are read, so that they can be prefetched."""
 
 Ledger = tuple[np.ndarray, np.ndarray, np.ndarray, float]
-"""The words of `Sums`, a lock for each cluster, and the scale's factors and base."""
+"""The words of sums, each column's slot in them, and the scale's factors by slot and its base."""
 
 
 @inlined
-def _add(ledger: Ledger, label: int, column: int, term: float) -> None:
+def _add(ledger: Ledger, first: int, slot: int, term: float) -> None:
     words, _, factors, base = ledger
-    rest, at = term * item(factors, column), label * words.shape[1] * len(factors) + column
+    rest, at = term * item(factors, slot), first + slot
     for _ in range(words.shape[1]):
         digit = np.rint(rest)
         put(words, at, item(words, at) + np.int64(digit))
-        rest, at = (rest - digit) * base, at + len(factors)
-        if rest == 0:  # The next word would be another cache miss.
+        if rest == digit:  # The next word would be another cache miss.
             break
+        rest, at = (rest - digit) * base, at + len(factors)
 
 
-@kernel
-def move_rows(
-    piece: Piece, weights: np.ndarray, old: np.ndarray, new: np.ndarray, ledger: Ledger
+@part
+def _add_row(stored: Stored, row: int, weight: float, ledger: Ledger, label: int) -> None:
+    (start, stop, factor), (words, slots, factors, _) = open_row(stored, row), ledger
+    first = label * words.shape[1] * len(factors)
+    for at in range(start, stop):
+        column, value = item(stored.columns, at), np.float64(item(stored.values, at)) * factor
+        _add(ledger, first, entry_or(slots, column, column), value * weight)
+    _add(ledger, first, len(factors) - 1, weight)
+
+
+@inlined
+def _owned(labels: np.ndarray, at: int, low: int, high: int) -> int:
+    """A mask of the FLOATS labels from `at` that are in `low:high`, or that may be."""
+    if at + FLOATS > len(labels):
+        return (1 << max(len(labels) - at, 0)) - 1
+    own = load(labels, at, FLOATS)
+    return bits((own >= low) & (own < high))
+
+
+def _move(job: Any, seat: int, first_share: int, last_share: int) -> None:
+    """The items are shares of the sums."""
+    stored, weights, numbers, (old, new), ledger, queues, (start, stop), shares = crew.opened(job)
+    for share in range(first_share, last_share):
+        low, high = len(ledger[0]) * share // shares, len(ledger[0]) * (share + 1) // shares
+        _move_owned(
+            stored, weights, numbers, old, new, ledger, queues[seat], start, stop, low, high
+        )
+
+
+@inlined
+def _move_owned(
+    stored: Stored,
+    weights: np.ndarray,
+    numbers: np.ndarray,
+    old: np.ndarray,
+    new: np.ndarray,
+    ledger: Ledger,
+    queue: np.ndarray,
+    start: int,
+    stop: int,
+    low: int,
+    high: int,
 ) -> None:
-    """Move each row from the sum of its old label to that of its new one.
+    count = 0
+    for first in range(start, stop, FLOATS):
+        moving = _owned(old, first, low, high) | _owned(new, first, low, high)
+        if first + FLOATS <= len(old):
+            moving &= bits(load(old, first, FLOATS) != load(new, first, FLOATS))
+        while moving:
+            put(queue, count, first + lowest_bit(moving))
+            moving, count = moving & (moving - 1), count + 1
+        if count < _QUEUE and first + FLOATS < stop:
+            continue
+        for i in range(count):
+            near, far = item(queue, min(i + 4, count - 1)), item(queue, min(i + 8, count - 1))
+            prefetch_rows(stored, entry_or(numbers, near, near), entry_or(numbers, far, far))
+            place = item(queue, i)
+            row, before, after = (
+                entry_or(numbers, place, place),
+                entry_or(old, place, -1),
+                new[place],
+            )
+            if before != after and low <= before < high:
+                _add_row(stored, row, -entry_or(weights, row, 1.0), ledger, before)
+            if before != after and low <= after < high:
+                _add_row(stored, row, entry_or(weights, row, 1.0), ledger, after)
+        count = 0
 
-    A negative old label names no sum, and a negative new one leaves the row where it is. Empty
-    `weights` are ones, and an empty `old` names no sums.
+
+def move_rows(
+    rows: SparseRows,
+    weights: np.ndarray | None,
+    labels: tuple[np.ndarray, np.ndarray],
+    ledger: Ledger,
+    moves: int,
+    threads: int,
+    numbers: np.ndarray = ALL,
+) -> None:
+    """Move the rows with these int32 numbers from their old labels' sums to their new ones'.
+
+    The label -1 names no sum, nor do empty old labels. About so many `moves` are expected. A task
+    owns some of the sums; long rows get more tasks, whose sums then stay in the cache.
     """
-    for row in range(len(new)):
-        before, after = item(old, row) if len(old) else -1, item(new, row)
-        weight = item(weights, row) if len(weights) else 1.0
-        for side in range(2 if after >= 0 and after != before else 0):
-            label, weight = after if side else before, -weight
-            if label >= 0:
-                lock(ledger[1], label)
-                for at in range(item(piece.starts, row), item(piece.starts, row + 1)):
-                    _add(ledger, label, item(piece.columns, at), item(piece.values, at) * weight)
-                _add(ledger, label, len(ledger[2]) - 1, weight)
-                unlock(ledger[1], label)
+    n, k = len(labels[1]), len(ledger[0])
+    cost = 1 + _ADDING * (rows.row_length + 4) * moves / n
+    seats = min(k, crew.seats_for(n, cost, threads))
+    shares = min(k, max(seats, int(cost / _SCANNING)))
+    queues = np.empty((seats, _QUEUE + FLOATS), np.int64)
+    given = rows.stored, ONES if weights is None else weights, numbers, labels, ledger, queues
+    for start, stop in pool.spans(n, cost, 1, FLOATS):
+        job = *given, (start, stop), shares
+        crew.run(_move, job, range(shares), cost * (stop - start) / shares, seats)
 
 
 @kernel
-def tally(piece: Piece, facts: np.ndarray) -> None:
-    """Fold the values that are not zero into (d, FACTS) `facts`, which start as zeros.
+def _tally(stored: Stored, facts: np.ndarray, start: int, stop: int) -> None:
+    """Fold these rows' values that are not zero into (d, _FACTS) `facts`, which start as zeros.
 
     Sums are of deviations from the column's first such value, so that they do not cancel.
     """
-    for i in range(len(piece.columns)):
-        x, at = item(piece.values, i), item(piece.columns, i) * FACTS
-        if x == 0:
-            continue
-        if item(facts, at + _COUNT) == 0:
-            put(facts, at + _ORIGIN, x)
-            put(facts, at + _SMALLEST, np.inf)
-        deviation = x - item(facts, at + _ORIGIN)
-        put(facts, at + _COUNT, item(facts, at + _COUNT) + 1)
-        put(facts, at + _SUM, item(facts, at + _SUM) + deviation)
-        put(facts, at + _SQUARES, item(facts, at + _SQUARES) + deviation * deviation)
-        put(facts, at + _LARGEST, max(item(facts, at + _LARGEST), abs(x)))
-        put(facts, at + _SMALLEST, min(item(facts, at + _SMALLEST), abs(x)))
+    last = len(stored.columns) - 1
+    for row in range(start, stop):
+        first, end, factor = open_row(stored, row)
+        for i in range(first, end):
+            later = np.int64(item(stored.columns, min(i + _AHEAD, last))) * _FACTS
+            prefetch(address_of(facts, later))
+            prefetch(address_of(facts, later + _FACTS - 1))
+            x, at = np.float64(item(stored.values, i)) * factor, item(stored.columns, i) * _FACTS
+            if x == 0:
+                continue
+            count = item(facts, at + _COUNT)
+            origin, smallest = item(facts, at + _ORIGIN), item(facts, at + _SMALLEST)
+            origin, smallest = origin if count else x, smallest if count else np.inf
+            put(facts, at + _COUNT, count + 1)
+            put(facts, at + _ORIGIN, origin)
+            put(facts, at + _SUM, item(facts, at + _SUM) + (x - origin))
+            put(facts, at + _SQUARES, item(facts, at + _SQUARES) + (x - origin) * (x - origin))
+            put(facts, at + _LARGEST, max(item(facts, at + _LARGEST), abs(x)))
+            put(facts, at + _SMALLEST, min(smallest, abs(x)))
 
 
-@np.errstate(all="ignore")
-def tallied(facts: np.ndarray, rows: int) -> Survey:
-    """The survey of `rows` rows: Chan's update of the tallied values with the zeros."""
-    count, origin, sums, squares, largest, smallest = facts.T
-    step, share = sums / np.maximum(count, 1), count / rows
-    mean = origin + step
-    scatter = squares - sums * step + mean * mean * (rows - count) * share
-    return Survey(rows, largest.copy(), np.where(count, smallest, np.inf), mean * share, scatter)
+@kernel
+def _with_zeros(facts: np.ndarray, rows: int, out: np.ndarray) -> None:
+    """Fill `out` with the arrays of a `Survey`: Chan's update of the tallies with the zeros."""
+    for j in range(len(facts)):
+        count, sums = facts[j, _COUNT], facts[j, _SUM]
+        step, share = sums / max(count, 1), count / rows
+        mean = facts[j, _ORIGIN] + step
+        out[0, j], out[1, j] = facts[j, _LARGEST], facts[j, _SMALLEST] if count else np.inf
+        out[2, j] = mean * share
+        out[3, j] = facts[j, _SQUARES] - sums * step + mean * mean * (rows - count) * share
+
+
+def survey(rows: SparseRows, threads: int) -> Survey:
+    def task(_: Any, start: int, stop: int) -> Survey:
+        _tally(rows.stored, facts := np.zeros((width, _FACTS)), start, stop)
+        _with_zeros(facts, stop - start, out := np.empty((4, width)))
+        return Survey(stop - start, *out)
+
+    # Each tally costs some passes over the columns. Their number must not follow the threads.
+    n, width = rows.shape
+    worth = int(n * rows.row_length) // (6 * width + 2**15)
+    tallies = min(2 ** (worth // 2).bit_length(), _MOST_TALLIES, n)
+    cuts = list(pairwise(n * part // tallies for part in range(tallies + 1)))
+    return reduce(Survey.merge, pool.run(task, cuts, threads))

@@ -14,7 +14,7 @@ import numpy as np
 
 from fastcluster_engine.kernels.cpu.loads import address_of, prefetch
 from fastcluster_engine.kernels.cpu.rows import DenseRows
-from fastcluster_engine.kernels.cpu.scratch import aligned, round_up
+from fastcluster_engine.kernels.cpu.scratch import carve, round_up
 from fastcluster_engine.kernels.cpu.simd import (
     bits,
     fabs,
@@ -31,8 +31,8 @@ from fastcluster_engine.kernels.cpu.simd import (
     where,
 )
 from fastcluster_engine.kernels.cpu.source import decide, read_tile
-from fastcluster_engine.kernels.cpu.target import DOUBLES, FLOATS
-from fastcluster_engine.kernels.jit import inlined, part
+from fastcluster_engine.kernels.cpu.target import FLOATS
+from fastcluster_engine.kernels.jit import anywhere, inlined, part
 
 SLACK = 1e-7
 """Above the relative rounding of a float64 distance, for any width that fits in memory."""
@@ -62,27 +62,33 @@ class Plane(NamedTuple):
     tile: np.ndarray
     found: np.ndarray
     """Two vectors of scratch."""
-    pair: tuple[np.ndarray, np.ndarray, np.ndarray]
-    """The numbers, labels and distances of one row against both centres."""
+    pairs: tuple[np.ndarray, np.ndarray, np.ndarray]
+    """Room for the numbers, labels and distances of AHEAD rows."""
 
 
-def make_plane(rows: DenseRows) -> Plane:
-    block, width, values = rows.block, rows.shape[1], _NO_VALUES
-    plain = width >= _WORTH_ROWS and rows.factors is None
+def plain_values(rows: DenseRows) -> np.ndarray:
+    """`Plane.values`."""
+    block, plain = rows.block, rows.shape[1] >= _WORTH_ROWS and rows.factors is None
     if plain and isinstance(block, np.ndarray) and block.dtype == "f" and block.flags.c_contiguous:
-        values = np.frombuffer(block.data.toreadonly(), np.float32)
-    even = round_up(width, 2)
-    return Plane(
-        values,
-        np.empty(1),
-        np.empty(width),
-        np.empty(width, np.float32),
-        np.zeros(even, np.float32),
-        np.empty(5, np.float32),
-        aligned((even, FLOATS), np.float32),
-        np.empty(2 * FLOATS, np.float32),
-        (np.empty(DOUBLES, np.int64), np.empty(DOUBLES, np.int32), np.empty(DOUBLES)),
-    )
+        return np.frombuffer(block.data.toreadonly(), np.float32)
+    return _NO_VALUES
+
+
+@anywhere
+def carve_plane(at: int, width: int, values: Any) -> tuple[Plane, int]:
+    """A plane in bytes that were zeros at first, and where they end."""
+    scale, at = carve(at, (1,), np.float64)
+    origin, at = carve(at, (width,), np.float64)
+    single_origin, at = carve(at, (width,), np.float32)
+    normal, at = carve(at, (round_up(width, 2),), np.float32)
+    facts, at = carve(at, (5,), np.float32)
+    tile, at = carve(at, (round_up(width, 2), FLOATS), np.float32)
+    found, at = carve(at, (2 * FLOATS,), np.float32)
+    numbers, at = carve(at, (AHEAD,), np.int64)
+    labels, at = carve(at, (AHEAD,), np.int32)
+    distances, at = carve(at, (AHEAD,), np.float64)
+    pairs = numbers, labels, distances
+    return Plane(values, scale, origin, single_origin, normal, facts, tile, found, pairs), at
 
 
 @part
@@ -166,7 +172,7 @@ def find_margins(
 
     None is zero: TINY^2 stands for that. `numbers` names a vector of rows, and AHEAD more.
     """
-    facts, found, (twice, labels, distances) = plane.facts, plane.found, plane.pair
+    facts, found, (twice, labels, distances) = plane.facts, plane.found, plane.pairs
     if item(facts, _ALONG):
         products, squares = _add_along(plane, numbers, first, count)
     else:

@@ -1,0 +1,27 @@
+"""The kernel of mini-batch k-means."""
+
+from typing import Protocol
+
+import numpy as np
+
+from fastcluster_engine.kernels.host.running import RunningMeans
+from fastcluster_engine.kernels.protocol.rows import Array, RowKernels, Rows
+
+
+class BatchKernels(RowKernels, Protocol):
+    """Running means on the host, fed with a backend's rows."""
+
+    def absorb(
+        self,
+        rows: Rows,
+        weights: Array | None,
+        numbers: np.ndarray | None,
+        emphasis: float,
+        means: RunningMeans,
+    ) -> float:
+        """Give each of these finite rows to its nearest centre, and return their inertia.
+
+        `numbers` is int64 and may repeat rows, or is None for all. The nearest centre is by the
+        deciding distance from `means.centres`. A row then counts for `emphasis` times its weight.
+        The sums and the inertia are right to rounding, and the same for any number of threads.
+        """

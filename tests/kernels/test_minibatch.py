@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse
+
+from fastcluster_engine.algorithms.minibatch import origin_of
+from fastcluster_engine.kernels.cpu import minibatch, pool
+from fastcluster_engine.kernels.cpu.backend import CpuKernels
+from fastcluster_engine.kernels.cpu.sparse.minibatch import screen
+from fastcluster_engine.kernels.host.running import RunningMeans
+from fastcluster_engine.kernels.reference import ReferenceKernels
+from fastcluster_engine.kernels.reference.rows import deciding_distances
+
+CPU = CpuKernels(2)
+
+
+def running(kernels, rows, start, prior, unit=False):
+    return RunningMeans.at(start, prior, origin_of(kernels.survey(rows)), unit)
+
+
+def test_a_centre_is_the_weighted_mean_of_its_start_and_its_rows(kernels):
+    rng = np.random.default_rng(0)
+    X = np.column_stack((rng.standard_normal((200, 9)), np.full(200, 1.7e18 + 1234)))
+    weights, prior, start = rng.random(200), np.array([0, 0, 2.5, 40]), X[:4] + np.eye(4, 10) * 0.1
+    start[1, 0] = 1e3  # It gets no rows.
+    means, numbers = running(kernels, rows := kernels.prepare(X), start, prior), np.arange(90) % 70
+    cost = kernels.absorb(rows, kernels.to_device(weights), numbers, 3.0, means)
+    distances = deciding_distances(X[numbers, None], start)
+    assert cost == pytest.approx(distances.min(axis=1) @ weights[numbers])
+    shares = np.eye(4)[distances.argmin(axis=1)].T * weights[numbers] * 3
+    counts = shares.sum(axis=1) + prior
+    np.testing.assert_allclose(means.counts, counts)
+    expected = (shares @ X[numbers] + prior[:, None] * start)[[0, 2, 3]] / counts[[0, 2, 3], None]
+    np.testing.assert_allclose(means.centres[[0, 2, 3]], expected, 1e-11)
+    assert np.array_equal(means.centres[1], start[1])
+    assert (means.centres[:, -1] == X[0, -1]).all()
+
+
+@given(st.integers(0, 2**32), st.booleans(), st.booleans())
+def test_dense_and_sparse_batches_go_to_the_nearest_centres_and_leave_the_same_bits(
+    seed, unit, big
+):
+    rng = np.random.default_rng(seed)
+    n, d, k = 150, rng.choice([1, 9, 300]), rng.choice([1, 3, 20, 45])
+    X = rng.choice([1, 2, -1.1], (n, d)) * (rng.random((n, d)) < rng.choice([0.01, 0.3]))
+    X[np.arange(n), rng.integers(d, size=n)] = 1
+    X[:, 0] += rng.choice([0, 0, 1e3, 1e9])
+    X *= rng.choice([1, 1e-140, 1e100])
+    plain, weights = ReferenceKernels(), rng.integers(3, size=n) / 2
+    exact = plain.take(plain.prepare(X, unit), np.arange(n))
+    sources = [CPU.prepare(block, unit) for block in (X, sparse.csr_array(X))]
+    start, prior = exact[rng.integers(n, size=k)], rng.integers(2, size=k) * 5.0
+    both = [running(CPU, sources[0], start, prior, unit) for _ in sources]
+    with pytest.MonkeyPatch.context() as patch:
+        if big:
+            patch.setattr(minibatch, "_WORTH_SCREENING", 0)
+            patch.setattr(pool, "WORTH_SHARING", 0)
+            patch.setattr(pool, "_WORTH_A_THREAD", 1000)
+        for step, numbers in enumerate(rng.integers(n, size=(6, 40)), 1):
+            distances = deciding_distances(exact[numbers, None], both[0].centres)
+            gained = both[0].gained + step * np.bincount(distances.argmin(1), weights[numbers], k)
+            for rows, means in zip(sources, both, strict=True):
+                cost = CPU.absorb(rows, weights, numbers, float(step), means)
+                np.testing.assert_allclose(cost, distances.min(axis=1) @ weights[numbers], 1e-9)
+                assert np.array_equal(means.gained, gained)
+            assert np.array_equal(both[0].sums, both[1].sums)
+
+
+@pytest.mark.parametrize("unit", [False, True])
+def test_sparse_batches_are_settled_without_working_out_the_centres(unit):
+    X = sparse.random_array((600, 2000), density=0.05, format="csr", rng=0)
+    rows = CPU.prepare(X, unit)
+    means = running(CPU, rows, CPU.take(rows, np.arange(10)), np.zeros(10), unit)
+    for numbers in np.arange(500).reshape(5, -1):
+        CPU.absorb(rows, None, numbers, 1.0, means)
+    labels, costs = screen(rows, np.arange(500, 600), means, 1)
+    assert labels.min() >= 0
+    assert np.isfinite(costs).all()
