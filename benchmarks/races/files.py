@@ -13,8 +13,6 @@ from benchmarks.timing import Row, timed
 from benchmarks.workloads import KMEANS
 from fastcluster_engine import KMeans, scan
 
-_SHARDS = 4
-
 
 def write(form: str, stem: Path, rows: np.ndarray) -> Path:
     """Save a shard as "npy", or as Parquet "columns" or "lists", with the writers' defaults."""
@@ -29,13 +27,13 @@ def write(form: str, stem: Path, rows: np.ndarray) -> Path:
     return path
 
 
-def race(name: str, form: str) -> Row:
+def race(name: str, form: str, count: int = 4) -> Row:
     X, k = KMEANS[name].rows(), KMEANS[name].k
     start = X[np.random.default_rng(1).choice(len(X), k, replace=False)]
     fit = partial(KMeans, k, init=start, max_iter=20, tol=0, backend="cpu")
     read: Callable[[Path], object] = np.load if form == "npy" else parquet.read_table
     with tempfile.TemporaryDirectory() as folder:
-        shards = enumerate(np.array_split(X, _SHARDS))
+        shards = enumerate(np.array_split(X, count))
         paths = [write(form, Path(folder, f"part-{number}"), rows) for number, rows in shards]
         bare = timed(lambda: [read(path) is None for path in paths])
         ours = timed(lambda: fit().fit(scan(folder)))
@@ -46,7 +44,7 @@ def race(name: str, form: str) -> Row:
     baseline = {
         f"memory {memory.seconds:.3g} + {passes} reads =": memory.seconds + passes * bare.seconds
     }
-    return Row(f"{name}, {form}", ours.seconds, baseline, 0.67, "the same bits")
+    return Row(f"{name}, {form} in {count} shards", ours.seconds, baseline, 0.67, "the same bits")
 
 
 JOBS = {
@@ -55,9 +53,9 @@ JOBS = {
         "pixels": ("npy", "columns"),
         "blobs": ("npy", "columns"),
         "tall": ("npy",),
-        "patches": ("npy", "lists"),
+        "patches": ("npy", "columns", "lists"),
         "uniform": ("npy",),
-        "tokens": ("npy", "lists"),
+        "tokens": ("npy", "columns", "lists"),
     }.items()
     for form in forms
-}
+} | {f"{name}-tiny": partial(race, name, "npy", 500) for name in ("pixels", "blobs", "patches")}

@@ -14,7 +14,8 @@ from fastcluster_engine.blocks.memory import MemoryBlocks
 from fastcluster_engine.blocks.outputs import is_lazy, on_host
 from fastcluster_engine.blocks.protocol import Blocks
 from fastcluster_engine.blocks.sparse import SparseBlocks, as_csr
-from fastcluster_engine.blocks.stream import Stream, StreamBlocks
+from fastcluster_engine.blocks.stream import Stream
+from fastcluster_engine.blocks.streamed import StreamBlocks
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.rows import Columns
 

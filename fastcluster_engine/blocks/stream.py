@@ -1,4 +1,7 @@
-"""Rows that are read again on each pass, a block at a time and ahead of the kernels."""
+"""Rows that are read again on each pass, a block at a time and ahead of the kernels.
+
+A command reads its table with this while SciPy and Numba are still being imported.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -9,13 +12,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fastcluster_engine.blocks.ahead import read_ahead
-from fastcluster_engine.blocks.arrays import common_type, require_type, result_type
-from fastcluster_engine.blocks.local import LocalBlocks
-from fastcluster_engine.blocks.memory import MemoryBlocks
-from fastcluster_engine.blocks.protocol import Block, Blocks
+from fastcluster_engine.blocks.arrays import common_type, require_type
 from fastcluster_engine.kernels.cpu.pool import default_threads
-from fastcluster_engine.kernels.protocol import Kernels
-from fastcluster_engine.kernels.protocol.rows import Columns, row_bytes
+from fastcluster_engine.kernels.protocol.rows import Columns
 
 Values: TypeAlias = np.ndarray | Columns
 
@@ -130,50 +129,3 @@ class Stream:
                 f"{count} is no part of {self.shape}."
             )
         require_type(block, self.dtype)
-
-
-class StreamBlocks(LocalBlocks):
-    """`Blocks` over a `Stream`."""
-
-    def __init__(
-        self, stream: Stream, kernels: Kernels, weights: np.ndarray | None, unit: bool
-    ) -> None:
-        self.shape, self.kernels, self.unit = stream.shape, kernels, unit
-        self.dtype = result_type(stream.dtype)
-        self._stream, self._weights = stream, weights
-        self._threads: int = getattr(kernels, "threads", None) or default_threads()
-        self._sizes: dict[int, int] = {}
-        self._kept: list[Block] = []
-
-    def __iter__(self) -> Iterator[Block]:
-        return iter(self._kept) if self._kept else self._read()
-
-    def take(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        # It imports SciPy, for which a command that only reads so far must not wait.
-        from fastcluster_engine.kernels.reference.rows import unit_rows
-
-        if len(self._kept) == 1:
-            return self.kernels.take(self._kept[0].rows, numbers), self._weights_of(numbers)
-        rows = self._stream.take(numbers, self._threads)
-        return unit_rows(rows) if self.unit else rows, self._weights_of(numbers)
-
-    def subset(self, numbers: np.ndarray, weights: np.ndarray | None = None) -> Blocks:
-        rows = self._stream.take(numbers, self._threads, self.dtype)
-        return MemoryBlocks(rows, self.kernels, self._subset_weights(numbers, weights), self.unit)
-
-    def _read(self) -> Iterator[Block]:
-        kernels, kept, first = self.kernels, [], 0
-        for values in self._stream.blocks(self._threads):
-            size, weights = values.shape[0], None
-            if self._sizes.setdefault(first, size) != size:  # Its state would no longer fit it.
-                raise ValueError(f"X changed while it was read: see the block at row {first}.")
-            if self._weights is not None:
-                weights = kernels.to_device(self._weights[first : first + size])
-            keep = self._stream.cache or size == self.shape[0]
-            spare = row_bytes(values) // 2 if keep else 0
-            block = Block(kernels, kernels.prepare(values, self.unit), weights, first, spare)
-            if keep:
-                kept.append(block)
-            yield block
-            first += size
-        self._kept = kept

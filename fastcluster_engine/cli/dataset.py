@@ -143,6 +143,8 @@ def _rows_with_gaps(table: Table, recipe: Recipe, raw: Rows, kept: np.ndarray) -
             raise ValueError(
                 f"{place} has no value in column {column!r}: pass --missing drop or --missing "
                 "median, or --exclude the column."
+                + " If it is a row of units, delete it."
+                * (span.start + row == 0 and bool(bad[0].all()))
             )
     return gaps
 

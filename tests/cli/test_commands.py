@@ -281,6 +281,11 @@ def test_the_demo_gets_scikit_learns_inertia_from_the_same_start(sh):
     assert Path("picture.png").read_bytes().startswith(b"\x89PNG")
 
 
+def python(*arguments):
+    environment = os.environ | {"PYTHONPATH": str(Path(engine.__file__).parents[1])}
+    return subprocess.check_output([sys.executable, *arguments], text=True, env=environment)
+
+
 def loaded_by(*arguments):
     """The modules that a real process has loaded when it exits."""
     program = (
@@ -288,10 +293,7 @@ def loaded_by(*arguments):
         "atexit.register(lambda: print(json.dumps(list(sys.modules))));"
         "runpy.run_module('fastcluster_engine')"
     )
-    environment = os.environ | {"PYTHONPATH": str(Path(engine.__file__).parents[1])}
-    command = [sys.executable, "-c", program, *arguments]
-    ran = subprocess.run(command, capture_output=True, text=True, check=True, env=environment)
-    return set(json.loads(ran.stdout.splitlines()[-1]))
+    return set(json.loads(python("-c", program, *arguments).splitlines()[-1]))
 
 
 def test_help_imports_nothing_heavy():
@@ -306,6 +308,11 @@ def test_a_fit_imports_nothing_that_is_slow_and_unused(people, command):
     assert "sklearn" in loaded
     assert not loaded & {"pandas", "matplotlib", "asyncio.events", "numpy.f2py.f2py2e"}
     assert not [name for name in loaded if name.startswith(("scipy.stats.", "scipy.special."))]
+
+
+def test_the_modules_that_read_a_table_wait_for_nothing_of_the_engines():
+    program = "import sys, fastcluster_engine.cli.reading; print(*sys.modules)"
+    assert not set(python("-c", program).split()) & {"scipy", "numba", "sklearn"}
 
 
 def test_a_deferred_module_is_imported_once_it_is_used(people):

@@ -100,6 +100,11 @@ def test_an_empty_cell_is_named_with_the_option_for_it(sh, cell):
     assert "row 3 (line 6) of t.csv has no value in column 'income': pass --missing" in message
 
 
+def test_a_row_of_dashes_under_the_header_is_suspected_of_being_units(sh):
+    sh.write("t.csv", f"{HEADER}\n,,,-,-,-\n{BODY}")
+    assert "row of units" in sh.error("kmeans t.csv -k 2")
+
+
 @pytest.mark.parametrize(
     ("contents", "words"),
     [

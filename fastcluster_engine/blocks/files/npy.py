@@ -63,7 +63,7 @@ class _Matrix:
         else:
             rows = np.empty((len(span), self.width), self.dtype)
             with self.file.reading(), open(self.file.path, "rb") as opened:
-                opened.seek(self.offset + span.start * rows[0].nbytes)
+                opened.seek(self.offset + span.start * rows.strides[0])
                 if opened.readinto(rows.data) < rows.nbytes:
                     raise ValueError("it ends too soon.")
             yield self._chosen(rows)

@@ -234,3 +234,9 @@ def test_an_id_is_a_feature_only_when_it_is_named(tmp_path, name):
     with pytest.raises(ValueError, match=f"'{name}' looks like an id"):
         scan(path)
     assert scan(path, [name, "humid"]).shape == (2, 2)
+
+
+def test_a_fit_on_many_plain_columns_has_the_bits_of_the_fit_in_memory(tmp_path, backend):
+    X = np.random.default_rng(0).normal(size=(150, 37)).astype(np.float32)
+    parquet.write_table(plain(X), path := tmp_path / "x.parquet")
+    assert_same_fit(*(KMeans(3, random_state=0, backend=backend).fit(x) for x in (scan(path), X)))

@@ -1,0 +1,60 @@
+"""A `Stream` as Blocks."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from fastcluster_engine.blocks.arrays import result_type
+from fastcluster_engine.blocks.local import LocalBlocks
+from fastcluster_engine.blocks.memory import MemoryBlocks
+from fastcluster_engine.blocks.protocol import Block, Blocks
+from fastcluster_engine.blocks.stream import Stream
+from fastcluster_engine.kernels.cpu.pool import default_threads
+from fastcluster_engine.kernels.host.interleave import by_rows
+from fastcluster_engine.kernels.protocol import Kernels
+from fastcluster_engine.kernels.protocol.rows import row_bytes
+from fastcluster_engine.kernels.reference.rows import unit_rows
+
+
+class StreamBlocks(LocalBlocks):
+    """`Blocks` over a `Stream`."""
+
+    def __init__(
+        self, stream: Stream, kernels: Kernels, weights: np.ndarray | None, unit: bool
+    ) -> None:
+        self.shape, self.kernels, self.unit = stream.shape, kernels, unit
+        self.dtype = result_type(stream.dtype)
+        self._stream, self._weights = stream, weights
+        self._threads: int = getattr(kernels, "threads", None) or default_threads()
+        self._sizes: dict[int, int] = {}
+        self._kept: list[Block] = []
+
+    def __iter__(self) -> Iterator[Block]:
+        return iter(self._kept) if self._kept else self._read()
+
+    def take(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if len(self._kept) == 1:
+            return self.kernels.take(self._kept[0].rows, numbers), self._weights_of(numbers)
+        rows = self._stream.take(numbers, self._threads)
+        return unit_rows(rows) if self.unit else rows, self._weights_of(numbers)
+
+    def subset(self, numbers: np.ndarray, weights: np.ndarray | None = None) -> Blocks:
+        rows = self._stream.take(numbers, self._threads, self.dtype)
+        return MemoryBlocks(rows, self.kernels, self._subset_weights(numbers, weights), self.unit)
+
+    def _read(self) -> Iterator[Block]:
+        kernels, kept, first = self.kernels, [], 0
+        for values in self._stream.blocks(self._threads):
+            values, size, weights = by_rows(values, self._threads), values.shape[0], None
+            if self._sizes.setdefault(first, size) != size:  # Its state would no longer fit it.
+                raise ValueError(f"X changed while it was read: see the block at row {first}.")
+            if self._weights is not None:
+                weights = kernels.to_device(self._weights[first : first + size])
+            keep = self._stream.cache or size == self.shape[0]
+            spare = row_bytes(values) // 2 if keep else 0
+            block = Block(kernels, kernels.prepare(values, self.unit), weights, first, spare)
+            if keep:
+                kept.append(block)
+            yield block
+            first += size
+        self._kept = kept
