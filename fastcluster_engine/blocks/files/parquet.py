@@ -1,7 +1,7 @@
 """Parquet files: plain columns of numbers, or one column of lists of them."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
@@ -134,10 +134,9 @@ class _Reader:
 
     def read(self, groups: range, count: int) -> Iterator[Values]:
         """The `count` rows of these row groups, in blocks of about equal size."""
-        size, done = -(-count // -(-count // self.most_rows)), 0
-        parallel = not self.listed and allowed_threads.get() >= pa.cpu_count() > 1
+        done = 0
         with self.file.reading(pa.ArrowException), _open(self.file) as opened:
-            for batch in opened.iter_batches(size, groups, list(self.names), use_threads=parallel):
+            for batch in self._batches(opened, groups, count):
                 if self.listed:
                     yield self._matrix(batch.column(self.names[0]), groups.start, done)
                 else:
@@ -145,6 +144,15 @@ class _Reader:
                 done += len(batch)
             if done != count:
                 raise ValueError(f"{count} rows were promised, and {done} were found.")
+
+    def _batches(self, opened: Any, groups: range, count: int) -> Iterable[Any]:
+        parallel = not self.listed and allowed_threads.get() >= pa.cpu_count() > 1
+        settings = {"columns": list(self.names), "use_threads": parallel}
+        blocks = -(-count // self.most_rows)
+        # Read whole, columns share a decoder's buffers: it is faster, and takes a third the memory.
+        if blocks <= 2 and not self.listed:
+            return [opened.read_row_groups(groups, **settings)]
+        return opened.iter_batches(-(-count // blocks), groups, **settings)
 
     def _matrix(self, lists: Any, group: int, done: int) -> np.ndarray:
         lengths = lists.value_lengths().to_numpy(zero_copy_only=False)

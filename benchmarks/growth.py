@@ -1,0 +1,178 @@
+"""Time and peak memory at a usual n and at ten times that, beside what the algorithm predicts.
+
+    python -m benchmarks.growth [WORD ...]
+
+Runs the cases whose names hold any of the words. Memory is what the process gains beyond its input,
+as Linux counts it. Iterations are fixed where they can be, and a command's start-up is left out.
+"""
+
+import ctypes
+import gc
+import sys
+import tempfile
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import chdir
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+import fastcluster_engine as ours
+from benchmarks.races.cli import write_table
+from benchmarks.timing import timed
+from benchmarks.workloads import gaussians
+from fastcluster_engine.cli.app import run
+
+CONSTANT, LINEAR, N_LOG_N, QUADRATIC = 1, 10, 12, 100
+"""Growth at ten times the rows."""
+_K, _ENOUGH = 16, 0.1
+_LEEWAY = 1.5
+"""The smaller input may fit in a cache, and the larger not."""
+_NOISE = 8
+"""Megabytes that allocators keep or give back as they please."""
+
+Job = Callable[[], Any]
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    job: Callable[[np.ndarray], Job]
+    """Given the rows, it gets ready what is to be measured."""
+    n: int = 200_000
+    time: int = LINEAR
+    memory: int = LINEAR
+    d: int = 16
+
+
+def _call(function: Callable[..., Any], *given: Any, **options: Any) -> Callable[..., Job]:
+    return lambda X: partial(function, X, *given, **options)
+
+
+def _fitted(model: Any, method: str, X: np.ndarray) -> Job:
+    return partial(getattr(model.fit(X[:2000]), method), X)
+
+
+def _scored(name: str, external: bool, X: np.ndarray) -> Job:
+    labels, others = np.random.default_rng(0).integers(_K, size=(2, len(X)))
+    return partial(getattr(ours.metrics, name), others if external else X, labels)
+
+
+def _command(name: str, suffix: str, options: str, X: np.ndarray) -> Job:
+    def quietly(line: str) -> None:
+        assert run([*line.split(), "--quiet"]) == 0
+
+    if not (data := Path(f"{len(X)}.{suffix}")).exists():
+        write_table(data, X.astype(float))
+    if name == "predict":
+        quietly(f"kmeans {data} -k {_K} --standardize --fit-sample 2000 --save model.npz")
+        name += " model.npz"
+    return partial(quietly, f"{name} {data} {options}")
+
+
+def cases() -> Iterator[Case]:
+    seeded, fixed = {"random_state": 0}, {"random_state": 0, "max_iter": 10, "tol": 0}
+    models = {
+        "KMeans": (ours.KMeans(_K, **fixed), "predict transform"),
+        "KMeans, trim": (ours.KMeans(_K, trim=0.01, **fixed), ""),
+        "KMeans, refine": (ours.KMeans(_K, refine=True, **fixed), ""),
+        "MiniBatchKMeans": (ours.MiniBatchKMeans(_K, **seeded), ""),
+        "BisectingKMeans": (ours.BisectingKMeans(_K, **fixed), "predict"),
+        "GaussianMixture": (ours.GaussianMixture(_K, **fixed), "predict_proba score_samples"),
+        "GaussianMixture, diag": (ours.GaussianMixture(_K, covariance_type="diag", **fixed), ""),
+    }
+    for name, (model, methods) in models.items():
+        yield Case(f"{name}: fit", _call(model.fit))
+        for method in methods.split():  # These are bound by memory, so no cache must hold the rows.
+            yield Case(f"{name}: {method}", partial(_fitted, model, method), 800_000)
+    yield Case("PCA: fit", _call(ours.PCA(4).fit), memory=CONSTANT)
+    yield Case("PCA: transform", partial(_fitted, ours.PCA(4), "transform"))
+    yield Case("kmeans_plusplus", _call(ours.kmeans_plusplus, _K, **seeded))
+    yield Case("choose_k", _call(ours.choose_k, range(1, 9), rng=0), 100_000)
+    yield Case("choose_k, gmm", _call(ours.choose_k, range(1, 5), model="gmm", rng=0), 30_000)
+
+    for method in ("ward", "single", "centroid", "median", "average", "complete", "weighted"):
+        memory = QUADRATIC if method in ("average", "complete", "weighted") else LINEAR
+        fit = ours.AgglomerativeClustering(_K, linkage=method).fit
+        yield Case(f"AgglomerativeClustering, {method}", _call(fit), 2000, QUADRATIC, memory)
+    yield Case("linkage, single in the plane", _call(ours.linkage), 100_000, N_LOG_N, d=2)
+    for method, memory in ("diameter", LINEAR), ("diana", QUADRATIC):
+        fit = ours.DivisiveClustering(_K, method=method).fit
+        yield Case(f"DivisiveClustering, {method}", _call(fit), 2000, QUADRATIC, memory)
+    tree = ours.AgglomerativeClustering(_K)
+    yield Case("AgglomerativeClustering: predict", partial(_fitted, tree, "predict"), 50_000)
+
+    for name in ours.metrics.__all__:
+        external = getattr(ours.metrics, name).__module__.endswith(".external")
+        sizes = (4000, QUADRATIC) if "silhouette" in name else (500_000 if external else 200_000,)
+        yield Case(
+            f"metrics.{name}", partial(_scored, name, external), *sizes, d=1 if external else 16
+        )
+
+    ten = "--max-iter 10 --tol 0 -o out.csv"
+    for name, suffix, options, *sizes in (
+        ("kmeans", "csv", f"-k {_K} {ten}", 100_000),
+        ("kmeans", "parquet", f"-k {_K} --standardize --missing median {ten}", 100_000),
+        ("gmm", "parquet", f"-k 4 {ten}", 100_000),
+        ("pca", "parquet", "-n 4 -o out.csv", 100_000),
+        ("choose-k", "parquet", "--max-k 8 -o out.csv", 100_000),
+        ("predict", "parquet", "-o out.csv", 100_000),
+        ("evaluate", "parquet", "--labels region", 100_000),
+        ("hierarchy", "csv", f"-k {_K} -o out.csv", 3000, QUADRATIC),
+    ):
+        yield Case(f"command {name}, {suffix}", partial(_command, name, suffix, options), *sizes)
+
+
+def _status(field: str) -> float:
+    return int(Path("/proc/self/status").read_text().split(f"{field}:")[1].split()[0]) / 1e3
+
+
+def _peak(job: Job) -> float:
+    """The most megabytes that the process gains during the job."""
+    gc.collect()
+    pa.default_memory_pool().release_unused()
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+    before = _status("VmRSS")
+    job()
+    return _status("VmHWM") - before
+
+
+@lru_cache(maxsize=2)
+def _rows(n: int, d: int) -> np.ndarray:
+    return gaussians(n, d, _K, 1.0)
+
+
+def _measured(case: Case) -> str:
+    seconds, peaks = [], []
+    for n in case.n, 10 * case.n:
+        job = case.job(_rows(n, case.d))
+        if n == case.n:
+            job()  # It compiles.
+        seconds.append(timed(job, _ENOUGH, lambda job=job: peaks.append(_peak(job))).seconds)
+    longer, larger = seconds[1] / seconds[0], max(peaks[1], _NOISE) / max(peaks[0], _NOISE)
+    cells = [
+        *(case.name, f"{case.n:,} x {case.d}", "{:.3g}, {:.3g}".format(*seconds)),
+        f"{longer:.1f} ({case.time})" + " (miss)" * (longer > _LEEWAY * case.time),
+        "{:.0f}, {:.0f}".format(*peaks),
+        f"{larger:.1f} ({case.memory})" + " (miss)" * (larger > _LEEWAY * case.memory),
+    ]
+    return f"| {' | '.join(cells)} |"
+
+
+def main(words: list[str]) -> None:
+    warnings.simplefilter("ignore")
+    print("| case | rows | seconds | growth (predicted) | MB | growth (predicted) |")
+    print("| --- " * 6 + "|")
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        for case in cases():
+            if not words or any(word in case.name for word in words):
+                print(_measured(case), flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
