@@ -1,11 +1,13 @@
 """The kernel of mini-batch k-means."""
 
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
-from fastcluster_engine.kernels.host.running import RunningMeans
 from fastcluster_engine.kernels.protocol.rows import Array, RowKernels, Rows
+
+if TYPE_CHECKING:  # It imports Numba, which reading a file must not wait for.
+    from fastcluster_engine.kernels.host.running import RunningMeans
 
 
 class BatchKernels(RowKernels, Protocol):
@@ -17,7 +19,7 @@ class BatchKernels(RowKernels, Protocol):
         weights: Array | None,
         numbers: np.ndarray | None,
         emphasis: float,
-        means: RunningMeans,
+        means: "RunningMeans",
     ) -> float:
         """Give each of these finite rows to its nearest centre, and return their inertia.
 
