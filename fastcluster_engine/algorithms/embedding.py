@@ -7,7 +7,7 @@ import numpy as np
 
 from fastcluster_engine.algorithms.survey import survey
 from fastcluster_engine.blocks.memory import MemoryBlocks
-from fastcluster_engine.kernels.host.radii import scale_to_unit
+from fastcluster_engine.kernels.host.radii import row_lengths
 from fastcluster_engine.kernels.host.trees.least import extremes
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.pairs import Metric
@@ -19,6 +19,8 @@ METRICS = {
     "chebyshev": Metric.CHEBYSHEV,
 }
 """The metrics that the kernels have, by their names in SciPy and scikit-learn."""
+ANGULAR = ("cosine", "correlation")
+"""Those that are half the squared distance between rows of length one."""
 _PLAIN = 1e-100, 1e100
 """Sizes within these can neither underflow nor overflow a sum of squares."""
 
@@ -42,17 +44,19 @@ class Embedding:
         return (np.sqrt(gaps) if self.metric == Metric.EUCLIDEAN else gaps) * self.factor
 
 
-def checked_rows(kernels: Kernels, block: Any, unit: bool = False) -> np.ndarray:
-    """A block as a new float64 matrix on the host. Raises ValueError for a value that cannot do.
+def checked_rows(kernels: Kernels, block: Any, unit: bool = False, copy: bool = True) -> np.ndarray:
+    """A block as a float64 matrix on the host. Raises ValueError for a value that cannot do.
 
-    With `unit`, rows have length one, to the bit as `prepare` scales them.
+    With `unit`, rows have length one, to the bit as `prepare` scales them. Without `copy`, the
+    block itself may be overwritten and returned.
     """
-    rows = np.array(block, np.float64, order="C")
+    rows = np.array(block, np.float64, order="C", copy=copy or None)
     low, high = extremes(rows, 0, rows.size)
-    shortest = scale_to_unit(rows) if unit else high - low
+    lengths = row_lengths(rows) if unit else None
+    shortest = high - low if lengths is None else lengths.min()
     if not (shortest > _PLAIN[0] and high - low < _PLAIN[1]):
         survey(MemoryBlocks(block, kernels, unit=unit))  # It decides, and names what is wrong.
-    return rows
+    return rows if lengths is None else np.multiply(rows, 1 / lengths[:, None], out=rows)
 
 
 def standardised(rows: np.ndarray, first: int = 0) -> np.ndarray:
@@ -66,9 +70,8 @@ def standardised(rows: np.ndarray, first: int = 0) -> np.ndarray:
     return rows
 
 
-def embed(kernels: Kernels, block: Any, metric: str) -> Embedding:
-    """A block's rows under one of `METRICS`. One minus a cosine is half a squared distance."""
-    if metric == "correlation":
-        return Embedding(standardised(checked_rows(kernels, block)), METRICS[metric], 0.5)
-    unit = metric == "cosine"
-    return Embedding(checked_rows(kernels, block, unit), METRICS[metric], 0.5 if unit else 1.0)
+def embed(kernels: Kernels, block: Any, metric: str, copy: bool = True) -> Embedding:
+    """A block's rows under one of `METRICS`."""
+    rows = checked_rows(kernels, block, metric == "cosine", copy)
+    rows = standardised(rows) if metric == "correlation" else rows
+    return Embedding(rows, METRICS[metric], 0.5 if metric in ANGULAR else 1.0)

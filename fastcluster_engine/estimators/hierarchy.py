@@ -9,9 +9,11 @@ import numpy as np
 from sklearn.base import ClusterMixin
 from sklearn.utils._param_validation import Interval
 
+from fastcluster_engine.algorithms import foreign
 from fastcluster_engine.algorithms.embedding import METRICS, Embedding, embed, standardised
-from fastcluster_engine.algorithms.hierarchy import foreign, matrices
+from fastcluster_engine.algorithms.hierarchy import matrices
 from fastcluster_engine.algorithms.survey import LARGEST, refuse
+from fastcluster_engine.blocks.inputs import as_input
 from fastcluster_engine.blocks.outputs import on_host
 from fastcluster_engine.blocks.protocol import Block, PerRow
 from fastcluster_engine.estimators.base import BACKEND_CONSTRAINTS, Estimator
@@ -81,14 +83,11 @@ class HierarchyEstimator(ClusterMixin, Estimator):
                 f"for a tree with {n} leaves."
             )
         kernels = kernels_for(data, self.backend, self.n_threads)
-        if callable(self.metric):
+        metric = self.metric
+        if callable(metric):
             matrices.require_room(n, method, 2 * n * n)
-            square = np.asarray(self.metric(np.asarray(on_host(block))))
-            source = measured(
-                kernels, replace(data, data=square, shape=square.shape), method, "precomputed"
-            )
-        else:
-            source = measured(kernels, data, method, self.metric)
+            data, metric = as_input(metric(np.asarray(on_host(block)))), "precomputed"
+        source = measured(kernels, data, method, metric, self.n_threads)
         kept = np.empty((0, n)) if self.metric == "precomputed" else on_host(block)
         self.training_rows_, self.backend_ = np.array(kept, order="C"), kernels.name
         self.effective_metric_ = _name_of(self.metric)

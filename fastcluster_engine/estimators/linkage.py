@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_scalar
 
+from fastcluster_engine.algorithms import foreign
 from fastcluster_engine.algorithms.embedding import METRICS, Embedding, checked_rows, embed
-from fastcluster_engine.algorithms.hierarchy import agglomerative, divisive, foreign, matrices
+from fastcluster_engine.algorithms.hierarchy import agglomerative, divisive, matrices
 from fastcluster_engine.algorithms.hierarchy.tree import linkage_matrix
 from fastcluster_engine.backends import choose_kernels, dispatching
 from fastcluster_engine.blocks.arrays import as_block, numbers
@@ -84,7 +85,7 @@ def linkage(
     else:
         data = as_input(X)
         kernels = kernels_for(data, backend, n_threads)
-        source = measured(kernels, data, method, metric)
+        source = measured(kernels, data, method, metric, n_threads)
         if data.shape[0] == data.shape[1] and metric != "precomputed":
             _warn_if_distances(data.data)
     if optimal_ordering:
@@ -101,7 +102,9 @@ def kernels_for(data: Input, backend: str, n_threads: int | None) -> Kernels:
     return choose_kernels(backend, n_threads, data.data, data.shape[0] ** 2 * data.shape[1])
 
 
-def measured(kernels: Kernels, data: Input, method: str, metric: Any) -> Source:
+def measured(
+    kernels: Kernels, data: Input, method: str, metric: Any, n_threads: int | None
+) -> Source:
     """The rows under a metric of the kernels', or else their distances."""
     block, (n, d) = data.whole(NEEDED_BY), data.shape
     if not 2 <= n <= _MOST_ROWS:
@@ -121,7 +124,8 @@ def measured(kernels: Kernels, data: Input, method: str, metric: Any) -> Source:
     if metric in METRICS:
         return embed(kernels, block, metric)
     matrices.require_room(n, method, n * n * (0.5 + (method != "single")))
-    return matrices.given(foreign.condensed(checked_rows(kernels, block), metric), method)
+    distances = foreign.condensed(checked_rows(kernels, block), metric, n_threads)
+    return matrices.given(distances, method)
 
 
 def splitter(

@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from fastcluster_engine.kernels.host.counting import count_pairs
 from fastcluster_engine.metrics.labels import Labels, as_labels, pieces
@@ -73,9 +72,6 @@ class Contingency:
         both, classes, clusters = map(_pairs, (self.counts, self.class_sizes, self.cluster_sizes))
         neither = self.total * (self.total - 1) // 2 - classes - clusters + both
         return PairCounts(both, clusters - both, classes - both, neither)
-
-    def matrix(self) -> sparse.csr_matrix:
-        return sparse.csr_matrix((self.counts, (self.classes, self.clusters)), self.shape)
 
 
 def _fits(true: Labels, pred: Labels) -> bool:

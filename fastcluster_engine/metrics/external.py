@@ -6,7 +6,7 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, csr_matrix
 from sklearn.utils._param_validation import Interval, StrOptions, validate_params
 
 from fastcluster_engine.kernels.host.hypergeometric import expected_information
@@ -52,10 +52,14 @@ def contingency_matrix(
     """
     if eps is not None and sparse:
         raise ValueError("Cannot set 'eps' when sparse=True")
-    matrix = Contingency.of(labels_true, labels_pred).matrix().astype(dtype)
+    table = Contingency.of(labels_true, labels_pred)
     if sparse:
-        return matrix
-    return matrix.toarray() if eps is None else matrix.toarray() + eps
+        return csr_matrix(
+            (table.counts.astype(dtype), (table.classes, table.clusters)), table.shape
+        )
+    matrix = np.zeros(table.shape, dtype)
+    matrix[table.classes, table.clusters] = table.counts
+    return matrix if eps is None else matrix + eps
 
 
 def purity_score(labels_true: Any, labels_pred: Any) -> float:

@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.ndimage import uniform_filter1d
 
 from fastcluster_engine.algorithms.solver import Solver
 from fastcluster_engine.algorithms.sweep import sweep
@@ -73,7 +72,8 @@ class Gap:
         values = np.where(ks > 1, np.log(draws).mean(axis=0) - np.log(shares), 0.0)
         errors = _error(np.log(draws))
         # So few draws give rough errors, and neighbouring k have much the same.
-        errors = np.sqrt(uniform_filter1d(np.nan_to_num(errors) ** 2, 3).clip(0)) * (ks > 1)
+        squares = np.pad(np.nan_to_num(errors) ** 2, 1, "edge")
+        errors = np.sqrt(np.convolve(squares, np.ones(3) / 3, "valid")) * (ks > 1)
         leads = np.where(ks > 1, _odds(shares) - _odds(draws).mean(axis=0), -np.inf)
 
         structure = (values > _PLAIN_ERRORS * errors + _PLAIN_GAP).any()

@@ -1,5 +1,6 @@
 """Labels of any type as small integers, in their sorted order."""
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from fastcluster_engine.blocks.outputs import on_host
+from fastcluster_engine.kernels.host.counting import number_rows
 from fastcluster_engine.warning import warn
 
 _LARGEST = 2**53
@@ -49,8 +51,10 @@ def as_labels(given: Any, name: str) -> Labels:
         values = values[:, 0]
     if values.ndim != 1:
         raise ValueError(f"{name} must be 1D: shape is {values.shape}.")
-    if values.dtype.kind in "OSTU" or not len(values):
-        return _by_hashing(values, name)
+    if values.dtype.kind in "OT" or not len(values):
+        return _by_objects(values, name)
+    if values.dtype.kind in "SU":
+        return _by_bytes(values)
     low, high = _range(values)
     if low != low:  # NaN and NaT spread to the least value.
         _refuse_missing(name, int(np.argmax(values != values)))
@@ -70,6 +74,8 @@ def as_labels(given: Any, name: str) -> Labels:
             return Labels(
                 values, names.start, np.arange(names.start, names.stop).astype(values.dtype)
             )
+    if values.dtype.kind in "iu":
+        return _by_bytes(values)
     distinct, codes = np.unique(values, return_inverse=True)
     return Labels(codes, 0, distinct)
 
@@ -78,15 +84,19 @@ def _as_array(given: Any) -> np.ndarray:
     given = on_host(given)
     if np.ma.is_masked(given):
         return np.where(given.mask, np.array(None), given.data)
-    if isinstance(given, Sequence) and not isinstance(given, str | bytes):
-        # NumPy would turn 1 beside "1" into text, tuples into a matrix, and 2**63 beside -1 into
-        # a float that it shares with its neighbours.
-        if not any(issubclass(kind, str | bytes | tuple) for kind in set(map(type, given))):
+    if not isinstance(given, Sequence) or isinstance(given, str | bytes):
+        return np.asarray(given)
+    # NumPy would turn 1 beside "1" into text, tuples into a matrix or an error, and 2**63 beside -1
+    # into a float that it shares with its neighbours.
+    if given and not isinstance(given[0], str | bytes | tuple):
+        with suppress(ValueError):
             values = np.asarray(given)
-            if values.dtype != float or not (np.isfinite(values) & (abs(values) >= _LARGEST)).any():
+            rounded = (
+                values.dtype == float and (np.isfinite(values) & (abs(values) >= _LARGEST)).any()
+            )
+            if values.ndim > 1 or not (rounded or values.dtype.kind in "SU"):
                 return values
-        return np.fromiter(given, object, len(given))
-    return np.asarray(given)
+    return np.fromiter(given, object, len(given))
 
 
 def _range(values: np.ndarray) -> tuple[Any, Any]:
@@ -94,7 +104,16 @@ def _range(values: np.ndarray) -> tuple[Any, Any]:
     return ends.min(), ends.max()
 
 
-def _by_hashing(values: np.ndarray, name: str) -> Labels:
+def _by_bytes(values: np.ndarray) -> Labels:
+    """For types whose values are equal just when their bytes are."""
+    word = f"u{math.gcd(values.itemsize, 8)}"
+    codes, firsts = number_rows(np.ascontiguousarray(values)[:, None].view(word))
+    order, ranks = values[firsts].argsort(), np.empty(len(firsts), np.int32)
+    ranks[order] = np.arange(len(order))
+    return Labels(ranks.take(codes), 0, values[firsts[order]])
+
+
+def _by_objects(values: np.ndarray, name: str) -> Labels:
     items = values.tolist()
     names = list(dict.fromkeys(items))
     for label in names:

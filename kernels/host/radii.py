@@ -1,6 +1,7 @@
 """Passes over some rows of a table that are too light to send to a backend."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -47,18 +48,49 @@ def mean_of(values: np.ndarray, numbers: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def scale_to_unit(values: np.ndarray) -> float:
-    """Overwrite each row as `prepare` scales it, and return the least length that one had."""
-    shortest = np.inf
-    for row in values:
+def _lengths(values: np.ndarray, out: np.ndarray) -> None:
+    for i in range(len(values)):
         square = 0.0
-        for value in row:
+        for value in values[i]:
             square += value * value
-        length = math.sqrt(square)
-        shortest, factor = min(shortest, length), 1 / length
+        out[i] = math.sqrt(square)
+
+
+def row_lengths(values: np.ndarray) -> np.ndarray:
+    """The root of each row's deciding distance from the origin."""
+    _lengths(values, out := np.empty(len(values)))
+    return out
+
+
+@kernel
+def _centre(
+    values: np.ndarray, labels: np.ndarray, sizes: np.ndarray, anchors: np.ndarray, out: Any
+) -> None:
+    shifts, squares = out
+    for i in range(len(values)):
+        row, anchor, shift = values[i], anchors[labels[i]], shifts[labels[i]]
+        share = 1 / sizes[labels[i]]
         for j in range(len(row)):
-            row[j] *= factor
-    return shortest
+            shift[j] += (row[j] - anchor[j]) * share
+    for i in range(len(values)):
+        row, anchor, shift, square = values[i], anchors[labels[i]], shifts[labels[i]], 0.0
+        for j in range(len(row)):
+            square += (row[j] - anchor[j] - shift[j]) ** 2
+        squares[i] = square
+
+
+def centre_clusters(
+    values: np.ndarray, labels: np.ndarray, sizes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each cluster's mean, and each row's squared distance from its own.
+
+    Both are taken from one of the members, so that equal rows are exactly on their mean.
+    """
+    members = np.empty(len(sizes), np.intp)
+    members[labels] = np.arange(len(labels))
+    anchors = values[members]
+    _centre(values, labels, sizes, anchors, out := (np.zeros_like(anchors), np.empty(len(values))))
+    return anchors + out[0], out[1]
 
 
 @kernel

@@ -5,6 +5,7 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from fastcluster_engine.backends import choose_kernels
+from fastcluster_engine.kernels.cpu.pairs import rivals, sums
 from fastcluster_engine.kernels.cpu.pairs.tiles import Frame
 from fastcluster_engine.kernels.cuda import pairs as cuda_pairs
 from fastcluster_engine.kernels.protocol.pairs import Metric, Points
@@ -79,9 +80,9 @@ def test_a_list_of_neighbours_is_padded_when_points_run_out(kernels):
 
 def check_means(kernels, x, labels, metric, dtype):
     sizes = np.bincount(labels)
-    sums = cdist(x, x, NAMES[metric]) @ np.eye(len(sizes))[labels]
+    totals = cdist(x, x, NAMES[metric]) @ np.eye(len(sizes))[labels]
     mine = np.eye(len(sizes), dtype=bool)[labels]
-    wanted = sums[mine] / np.maximum(sizes - 1, 1)[labels], np.where(mine, np.inf, sums / sizes)
+    wanted = totals[mine] / np.maximum(sizes - 1, 1)[labels], np.where(mine, np.inf, totals / sizes)
     own, other = kernels.mean_distances(x, labels, metric, np.dtype(dtype))
     np.testing.assert_allclose(own, wanted[0], ROUNDING[dtype])
     np.testing.assert_allclose(other, wanted[1].min(axis=1), ROUNDING[dtype])
@@ -158,3 +159,19 @@ def test_work_cut_into_many_launches_gives_the_same_results(cuda, monkeypatch):
     np.testing.assert_array_equal(found.get(), wanted)
     found = cuda.group_distances(x[:100], np.arange(101), None, Metric.MANHATTAN)
     np.testing.assert_allclose(found, cdist(x[:100], x[:100], "cityblock"))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("d", [2, 18, 90])
+def test_ruling_out_far_clusters_changes_no_mean_distance(kind, d, monkeypatch):
+    rng, found = np.random.default_rng(d), []
+    labels = rng.permutation(np.arange(12).repeat([1, 2, 150, 70, *[30] * 8]))
+    spreads, centres = rng.random((12, d)) ** 3 * 4, rng.normal(0, 3, (12, d))
+    x = KINDS[kind](rng.standard_t(3, (len(labels), d)) * spreads[labels] + centres[labels])
+    for name, value in {"_LEAST_ROWS": 0, "_LEAST_SIZE": 1, "_WORTH_IT": 9, "_PIECE": 2000}.items():
+        monkeypatch.setattr(rivals, name, value)
+    monkeypatch.setattr(
+        sums, "find_rivals", lambda *given: found.append(rivals.find_rivals(*given)) or found[-1]
+    )
+    check_means(choose_kernels("cpu", None), x, labels, Metric.EUCLIDEAN, "float64")
+    assert sum(map(len, found[0])) < (5 if kind == "normal" else 12) * len(x)

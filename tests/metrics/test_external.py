@@ -93,6 +93,8 @@ def test_pair_scores_count_the_pairs(labels):
         lambda x: x.astype(np.float16),
         lambda x: x.astype("datetime64[D]"),
         lambda x: x.astype(str),
+        lambda x: x.astype("S3").repeat(2)[::2],
+        lambda x: np.char.add(x.astype(">U1"), "é"),
         lambda x: x.repeat(2)[::2],
         lambda x: [[1, "1", (1,), b"1", 2.5][i] for i in x],
         lambda x: pd.Series(x.astype(str), dtype="category"),
@@ -158,3 +160,13 @@ def test_bad_shapes_and_options_are_errors():
 @pytest.mark.parametrize("labels", [[-1, 2**63, 2**63 + 1, -1], np.array([[0], [1], [2], [0]])])
 def test_hashes_beside_a_noise_label_and_a_column_of_labels_keep_their_classes(labels):
     assert metrics.contingency_matrix(labels, [0, 1, 2, 0]).tolist() == np.diag([2, 1, 1]).tolist()
+
+
+@pytest.mark.parametrize(
+    "names", [["b", "", "ab", "a", "é"], [b"b", b"", b"ab"], [7**20, -(7**21), 3]]
+)
+def test_the_table_follows_the_sorted_labels(names):
+    true, pred = np.random.default_rng(0).choice(np.array(names), (2, 300))
+    assert np.array_equal(
+        metrics.contingency_matrix(true, pred), theirs.contingency_matrix(true, pred)
+    )

@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist, pdist, squareform
 from sklearn import metrics as theirs
 
 from fastcluster_engine import metrics, scan
-from fastcluster_engine.metrics import description, silhouette
+from fastcluster_engine.metrics import description, distances
 
 SHARED = ("silhouette_score", "calinski_harabasz_score", "davies_bouldin_score")
 DEFINITIONS = ("all_pairs", "neighbor", "member_mean", "overall_mean")
@@ -75,7 +75,7 @@ def test_silhouettes_under_any_metric_are_those_of_its_matrix(clustered, metric,
     X, labels = clustered
     matrix = squareform(pdist(X, metric))
     expected = theirs.silhouette_samples(matrix, labels, metric="precomputed")
-    monkeypatch.setattr(silhouette, "_MOST_VALUES", 500)
+    monkeypatch.setattr(distances, "_MOST_VALUES", 500)
     assert np.allclose(metrics.silhouette_samples(X, labels, metric=metric), expected)
     assert np.allclose(metrics.silhouette_samples(matrix, labels, metric="precomputed"), expected)
 
@@ -85,7 +85,7 @@ def test_sparse_rows_too_large_to_make_dense_have_the_same_silhouettes(
     clustered, metric, monkeypatch
 ):
     X, labels = clustered
-    monkeypatch.setattr(silhouette, "_MOST_VALUES", 500)
+    monkeypatch.setattr(distances, "_MOST_VALUES", 500)
     found = metrics.silhouette_samples(sparse.csr_array(X), labels, metric=metric)
     assert np.allclose(found, theirs.silhouette_samples(X, labels, metric=metric))
 

@@ -8,9 +8,10 @@ from fastcluster_engine.algorithms.embedding import Embedding
 from fastcluster_engine.algorithms.hierarchy import merging, spanning
 from fastcluster_engine.algorithms.hierarchy.matrices import from_rows, require_room
 from fastcluster_engine.algorithms.hierarchy.tree import linkage_matrix
+from fastcluster_engine.kernels.host.counting import number_rows
 from fastcluster_engine.kernels.host.trees.clusters import METHODS
 from fastcluster_engine.kernels.host.trees.few import link_few, measure_few
-from fastcluster_engine.kernels.host.trees.forest import Merges, find_repeats
+from fastcluster_engine.kernels.host.trees.forest import Merges
 from fastcluster_engine.kernels.host.trees.prim import span_triangle
 from fastcluster_engine.kernels.host.trees.triangle import Triangle
 from fastcluster_engine.kernels.protocol import Kernels
@@ -100,10 +101,7 @@ def _merge_on_matrix(
 
 def _repeats(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, Merges]:
     """The first of each set of equal rows, the set's size, and the merges that gather it."""
-    n = len(values)
-    table, firsts = np.full(2 << n.bit_length(), -1, np.int32), np.empty(n, np.int32)
-    find_repeats(values, values.view(np.uint64), table, firsts)
-    new = firsts == np.arange(n)
-    pairs = np.column_stack((firsts[~new], np.flatnonzero(~new))).astype(np.int32)
-    sizes = np.bincount(firsts, minlength=n)[new].astype(np.float64)
-    return np.flatnonzero(new), sizes, Merges(pairs, np.zeros(len(pairs)))
+    codes, firsts = number_rows(values)
+    later = np.flatnonzero(firsts[codes] != np.arange(len(codes)))
+    pairs = np.column_stack((firsts[codes[later]], later)).astype(np.int32)
+    return firsts, np.bincount(codes).astype(np.float64), Merges(pairs, np.zeros(len(later)))

@@ -7,9 +7,6 @@ import numpy as np
 from fastcluster_engine.kernels.cpu.simd import item, put
 from fastcluster_engine.kernels.jit import inlined, kernel
 
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
-"""2^64 over the golden ratio, which spreads a word's bits upwards."""
-
 
 class Merges(NamedTuple):
     """Merges, children before parents. Each names one row of either cluster."""
@@ -84,27 +81,3 @@ def hand_down(children: np.ndarray, labels: np.ndarray) -> None:
     for step in range(len(children) - 1, -1, -1):
         if labels[leaves + step] >= 0:
             labels[children[step, 0]] = labels[children[step, 1]] = labels[leaves + step]
-
-
-@kernel
-def find_repeats(values: np.ndarray, words: np.ndarray, table: np.ndarray, out: np.ndarray) -> None:
-    """Set `out[i]` to the first row that equals row i.
-
-    `words` is `values` seen as uint64. `table` is all -1, and its length is a power of two above n.
-    """
-    for i in range(len(values)):
-        digest = np.uint64(0)
-        for j in range(values.shape[1]):
-            digest = (digest ^ (words[i, j] if values[i, j] else np.uint64(0))) * _MIXER
-            digest ^= digest >> np.uint64(32)
-        at = np.intp(digest * _MIXER >> np.uint64(32)) & (len(table) - 1)
-        while table[at] >= 0:
-            j = 0
-            while j < values.shape[1] and values[i, j] == values[table[at], j]:
-                j += 1
-            if j == values.shape[1]:
-                break
-            at = (at + 1) & (len(table) - 1)
-        if table[at] < 0:
-            table[at] = i
-        out[i] = table[at]

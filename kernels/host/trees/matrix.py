@@ -8,9 +8,9 @@ import numpy as np
 from fastcluster_engine.kernels.cpu.loads import address_of, prefetch
 from fastcluster_engine.kernels.cpu.simd import item, load, put, store
 from fastcluster_engine.kernels.cpu.target import DOUBLES
+from fastcluster_engine.kernels.host.sharing import share_out
 from fastcluster_engine.kernels.host.trees.clusters import merged_distances, terms_of
 from fastcluster_engine.kernels.host.trees.least import least
-from fastcluster_engine.kernels.host.trees.sharing import share_out
 from fastcluster_engine.kernels.jit import inlined, kernel, part
 
 _CACHED = 1000

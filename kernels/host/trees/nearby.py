@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from fastcluster_engine.kernels.cpu import pool
+from fastcluster_engine.kernels.host.sharing import share_out
 from fastcluster_engine.kernels.host.trees.components import Edges
 from fastcluster_engine.kernels.host.trees.kdtree import (
     LEAF,
@@ -14,7 +15,6 @@ from fastcluster_engine.kernels.host.trees.kdtree import (
     search_leaves,
     split_nodes,
 )
-from fastcluster_engine.kernels.host.trees.sharing import share_out
 
 _DEEPEST = 64
 

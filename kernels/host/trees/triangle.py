@@ -8,8 +8,8 @@ import numpy as np
 from fastcluster_engine.kernels.cpu.loads import address_of, load_four_columns
 from fastcluster_engine.kernels.cpu.simd import convert, iota, item, load, put, store
 from fastcluster_engine.kernels.cpu.target import DOUBLES
+from fastcluster_engine.kernels.host.sharing import share_out
 from fastcluster_engine.kernels.host.trees.least import extremes
-from fastcluster_engine.kernels.host.trees.sharing import share_out
 from fastcluster_engine.kernels.jit import anywhere, kernel
 
 _SPELL = 2**27

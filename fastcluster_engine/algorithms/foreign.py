@@ -1,0 +1,69 @@
+"""Distances under the metrics that only SciPy or scikit-learn has."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fastcluster_engine.kernels.host.sharing import share_out
+
+_STRIP = 2**22
+"""Distances held at a time."""
+_STRIPS = 24
+"""At least so many, since each measures the pairs among its own rows twice."""
+_ONE_CALL = 2**22
+"""Rows squared times columns, below which strips and threads gain nothing."""
+
+Measure = Callable[..., np.ndarray]
+"""The matrix of distances between two sets of rows."""
+
+
+def fitted(rows: np.ndarray, metric: Any) -> dict[str, np.ndarray]:
+    """The options of two metrics, which SciPy would otherwise fit anew to each call's rows."""
+    (n, d), name = rows.shape, metric.lower() if isinstance(metric, str) else None
+    if name in ("seuclidean", "se", "s"):
+        return {"V": rows.var(axis=0, ddof=1, dtype=np.float64)}
+    if name in ("mahalanobis", "mahal", "mah"):
+        if n <= d:
+            raise ValueError(f"The Mahalanobis distance needs more than {d} rows, and X has {n}.")
+        return {"VI": np.linalg.inv(np.atleast_2d(np.cov(rows.T))).T}
+    return {}
+
+
+def fitted_metric(rows: np.ndarray, metric: str) -> Measure:
+    """SciPy's `cdist`, with the options that it would take from these rows."""
+    from scipy.spatial.distance import cdist
+
+    return partial(cdist, metric=metric, **fitted(rows, metric))
+
+
+def suits_one_call(rows: Any) -> bool:
+    """Whether all of the distances are few, and quick to measure."""
+    return rows.shape[0] ** 2 * (rows.shape[1] + 1) <= _ONE_CALL
+
+
+def upper_strips(rows: Any, measure: Measure, threads: int | None) -> Iterator[np.ndarray]:
+    """The distances from each run of rows to themselves and all later rows."""
+
+    def fill(later: Any, strip: np.ndarray, start: int, stop: int) -> None:
+        strip[start:stop] = measure(later[start:stop], later)
+
+    n, d = rows.shape
+    for first in range(0, n, step := max(1, min(n // _STRIPS, _STRIP // n))):
+        strip = np.empty((min(step, n - first), n - first))
+        share_out(partial(fill, rows[first:], strip), len(strip), (n - first) * (d + 4), threads)
+        yield strip
+
+
+def condensed(rows: np.ndarray, metric: Any, threads: int | None) -> np.ndarray:
+    """SciPy's `pdist`, which for a named metric would use one thread and could not be stopped."""
+    from scipy.spatial.distance import pdist
+
+    if suits_one_call(rows) or not isinstance(metric, str):
+        return pdist(rows, metric)
+    distances, at = np.empty(len(rows) * (len(rows) - 1) // 2), 0
+    for strip in upper_strips(rows, fitted_metric(rows, metric), threads):
+        for i, line in enumerate(strip, 1):
+            distances[at : at + len(line) - i], at = line[i:], at + len(line) - i
+    return distances

@@ -1,0 +1,117 @@
+"""Each row's mean distance to the rest of its cluster, and its least mean distance to another."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fastcluster_engine.algorithms import foreign
+from fastcluster_engine.algorithms.embedding import ANGULAR, METRICS, embed
+from fastcluster_engine.algorithms.sampling import only_block
+from fastcluster_engine.algorithms.survey import survey
+from fastcluster_engine.blocks.arrays import dense
+from fastcluster_engine.blocks.protocol import Blocks
+from fastcluster_engine.blocks.sparse import SparseBlocks
+from fastcluster_engine.kernels.host.radii import centre_clusters
+from fastcluster_engine.kernels.host.strips import add_lines, add_upper_strip
+from fastcluster_engine.kernels.protocol import Kernels
+from fastcluster_engine.kernels.protocol.pairs import Metric, Points
+
+_MOST_VALUES = 2**22
+"""Distances, or values of sparse rows made dense, that are held at a time."""
+_BY_PRODUCTS = ("euclidean", "l2", "sqeuclidean", "cosine")
+"""The metrics that the kernels measure on sparse rows."""
+
+Means = tuple[np.ndarray, np.ndarray]
+"""As `PairKernels.mean_distances` gives them, but only in proportion to the metric's."""
+
+
+def mean_distances(
+    blocks: Blocks,
+    numbers: np.ndarray,
+    codes: np.ndarray,
+    metric: Any,
+    options: dict[str, Any],
+    threads: int | None,
+) -> Means:
+    """Among the rows with these numbers, whose `codes` use each of 0 to k - 1."""
+    if metric == "precomputed":
+        return _given(blocks, numbers, codes)
+    kernels, rows = blocks.kernels, blocks.fetch(numbers)[0]
+    native = isinstance(metric, str) and metric in METRICS and not options.keys() - {"n_jobs"}
+    if native and not (sparse.issparse(rows) and np.prod(rows.shape) > _MOST_VALUES):
+        space = embed(kernels, dense(rows), metric, copy=False)
+        if metric in ANGULAR:
+            return _by_centres(kernels, space.values, codes)
+        return kernels.mean_distances(space.values, codes, space.metric, blocks.dtype)
+    order = np.argsort(codes, kind="stable")
+    if native and metric in _BY_PRODUCTS:
+        survey(whole := SparseBlocks(rows, kernels, None, metric == "cosine"))
+        strips = _sparse_strips(whole, order, METRICS[metric] == Metric.EUCLIDEAN)
+    else:
+        strips = _foreign_strips(rows[order], metric, options, threads)
+    return _from_upper_strips(strips, codes, order)
+
+
+def _by_centres(kernels: Kernels, values: np.ndarray, codes: np.ndarray) -> Means:
+    """A mean squared distance is that from the centre plus the variance, so no pair is measured."""
+    sizes = np.bincount(codes)
+    centres, squares = centre_clusters(values, codes, sizes)
+    variances = np.bincount(codes, squares) / sizes
+    rows = replace(Points.of(values), groups=codes)
+    clusters = replace(Points.of(centres), spreads=variances)
+    other = kernels.neighbours(rows, clusters, Metric.SQUARED, 1)[1][:, 0]
+    return (squares + variances[codes]) * (sizes / np.maximum(sizes - 1, 1))[codes], other
+
+
+def _given(matrix: Blocks, numbers: np.ndarray, codes: np.ndarray) -> Means:
+    if matrix.shape[0] != matrix.shape[1]:
+        raise ValueError(f"Precomputed distances must be a square matrix, not {matrix.shape}.")
+    survey(matrix)
+    sizes, columns = np.bincount(codes), numbers[np.argsort(codes, kind="stable")]
+    own, other = np.empty(len(codes)), np.full(len(codes), np.inf)
+    for start in range(0, len(numbers), step := 1 + _MOST_VALUES // (8 * matrix.shape[1])):
+        span = slice(start, start + step)
+        lines = matrix.take(numbers[span])[0]
+        if add_lines(lines, codes[span], columns, sizes, (own[span], other[span])) < 0:
+            raise ValueError("Negative values in data passed as precomputed distances.")
+        if lines[np.arange(len(lines)), numbers[span]].max() > 100 * np.finfo(matrix.dtype).eps:
+            raise ValueError(
+                "The precomputed distance matrix contains non-zero elements on the diagonal. Use "
+                "np.fill_diagonal(X, 0)."
+            )
+    return own / np.maximum(sizes - 1, 1)[codes], other
+
+
+def _from_upper_strips(strips: Iterable[np.ndarray], codes: np.ndarray, order: np.ndarray) -> Means:
+    """The strips are those of the rows in this `order`, which sorts them by cluster."""
+    sizes, ranked, n = np.bincount(codes), codes[order], len(codes)
+    sums, means = (np.empty(n), np.full(n, np.inf), np.zeros(n)), np.empty((2, n))
+    for strip in strips:
+        add_upper_strip(np.ascontiguousarray(strip, np.float64), ranked, sizes, sums)
+    means[:, order] = sums[:2]
+    return means[0] / np.maximum(sizes - 1, 1)[codes], means[1]
+
+
+def _sparse_strips(blocks: Blocks, order: np.ndarray, root: bool) -> Iterator[np.ndarray]:
+    kernels, step = blocks.kernels, max(1, _MOST_VALUES // max(blocks.shape))
+    for start in range(0, len(order), step):
+        points = kernels.to_device(blocks.take(order[start : start + step])[0])
+        later = only_block(blocks.subset(order[start:])).rows
+        yield kernels.to_host(kernels.distance_matrix(later, points, np.dtype(float), root)).T
+
+
+def _foreign_strips(
+    rows: Any, metric: Any, options: dict[str, Any], threads: int | None
+) -> Iterable[np.ndarray]:
+    from sklearn.metrics import pairwise_distances
+
+    if not (sparse.issparse(rows) or options.keys() & {"V", "VI"}):
+        options = options | foreign.fitted(rows, metric)
+    measure = partial(pairwise_distances, metric=metric, **options)
+    if foreign.suits_one_call(rows):
+        return [measure(rows)]
+    return foreign.upper_strips(rows, measure, 1 if callable(metric) else threads)

@@ -1,0 +1,12 @@
+import numpy as np
+import pytest
+from scipy.spatial.distance import pdist
+
+from fastcluster_engine.algorithms import foreign
+
+
+@pytest.mark.parametrize("metric", ["canberra", "jaccard", "seuclidean", "SE", "mahal"])
+def test_strips_of_distances_are_scipys(monkeypatch, metric):
+    rows = np.random.default_rng(0).integers(4, size=(123, 5)).astype(float)
+    monkeypatch.setattr(foreign, "_ONE_CALL", 0)
+    np.testing.assert_allclose(foreign.condensed(rows, metric, 2), pdist(rows, metric), rtol=1e-12)
