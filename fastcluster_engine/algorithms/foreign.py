@@ -6,12 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fastcluster_engine.kernels.host.sharing import share_out
+from fastcluster_engine.kernels.host.strips import upper_strips
 
-_STRIP = 2**22
-"""Distances held at a time."""
-_STRIPS = 24
-"""At least so many, since each measures the pairs among its own rows twice."""
 _ONE_CALL = 2**22
 """Rows squared times columns, below which strips and threads gain nothing."""
 
@@ -43,17 +39,14 @@ def suits_one_call(rows: Any) -> bool:
     return rows.shape[0] ** 2 * (rows.shape[1] + 1) <= _ONE_CALL
 
 
-def upper_strips(rows: Any, measure: Measure, threads: int | None) -> Iterator[np.ndarray]:
-    """The distances from each run of rows to themselves and all later rows."""
+def strips(rows: Any, measure: Measure, threads: int | None) -> Iterator[np.ndarray]:
+    """The upper strips of the matrix of distances."""
 
-    def fill(later: Any, strip: np.ndarray, start: int, stop: int) -> None:
+    def fill(strip: np.ndarray, start: int, stop: int) -> None:
+        later = rows[-strip.shape[1] :]
         strip[start:stop] = measure(later[start:stop], later)
 
-    n, d = rows.shape
-    for first in range(0, n, step := max(1, min(n // _STRIPS, _STRIP // n))):
-        strip = np.empty((min(step, n - first), n - first))
-        share_out(partial(fill, rows[first:], strip), len(strip), (n - first) * (d + 4), threads)
-        yield strip
+    return upper_strips(fill, rows.shape[0], rows.shape[1] + 4, threads)
 
 
 def condensed(rows: np.ndarray, metric: Any, threads: int | None) -> np.ndarray:
@@ -63,7 +56,7 @@ def condensed(rows: np.ndarray, metric: Any, threads: int | None) -> np.ndarray:
     if suits_one_call(rows) or not isinstance(metric, str):
         return pdist(rows, metric)
     distances, at = np.empty(len(rows) * (len(rows) - 1) // 2), 0
-    for strip in upper_strips(rows, fitted_metric(rows, metric), threads):
+    for strip in strips(rows, fitted_metric(rows, metric), threads):
         for i, line in enumerate(strip, 1):
             distances[at : at + len(line) - i], at = line[i:], at + len(line) - i
     return distances

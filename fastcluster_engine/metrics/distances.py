@@ -1,6 +1,6 @@
 """Each row's mean distance to the rest of its cluster, and its least mean distance to another."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,20 +10,22 @@ from scipy import sparse
 
 from fastcluster_engine.algorithms import foreign
 from fastcluster_engine.algorithms.embedding import ANGULAR, METRICS, embed
-from fastcluster_engine.algorithms.sampling import only_block
 from fastcluster_engine.algorithms.survey import survey
 from fastcluster_engine.blocks.arrays import dense
 from fastcluster_engine.blocks.protocol import Blocks
 from fastcluster_engine.blocks.sparse import SparseBlocks
 from fastcluster_engine.kernels.host.radii import centre_clusters
-from fastcluster_engine.kernels.host.strips import add_lines, add_upper_strip
+from fastcluster_engine.kernels.host.sparse_pairs import SparsePairs, fill_sparse_strip
+from fastcluster_engine.kernels.host.strips import add_lines, add_upper_strip, upper_strips
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.pairs import Metric, Points
 
 _MOST_VALUES = 2**22
 """Distances, or values of sparse rows made dense, that are held at a time."""
 _BY_PRODUCTS = ("euclidean", "l2", "sqeuclidean", "cosine")
-"""The metrics that the kernels measure on sparse rows."""
+"""The metrics that are measured on sparse rows as they are."""
+_DENSE = 0.2
+"""Sparse rows with a greater share of entries are quicker to measure as dense ones."""
 
 Means = tuple[np.ndarray, np.ndarray]
 """As `PairKernels.mean_distances` gives them, but only in proportion to the metric's."""
@@ -42,18 +44,23 @@ def mean_distances(
         return _given(blocks, numbers, codes)
     kernels, rows = blocks.kernels, blocks.fetch(numbers)[0]
     native = isinstance(metric, str) and metric in METRICS and not options.keys() - {"n_jobs"}
-    if native and not (sparse.issparse(rows) and np.prod(rows.shape) > _MOST_VALUES):
+    if native and _suits_dense(rows, metric):
         space = embed(kernels, dense(rows), metric, copy=False)
         if metric in ANGULAR:
             return _by_centres(kernels, space.values, codes)
         return kernels.mean_distances(space.values, codes, space.metric, blocks.dtype)
     order = np.argsort(codes, kind="stable")
     if native and metric in _BY_PRODUCTS:
-        survey(whole := SparseBlocks(rows, kernels, None, metric == "cosine"))
-        strips = _sparse_strips(whole, order, METRICS[metric] == Metric.EUCLIDEAN)
+        strips = _sparse_strips(kernels, rows, order, metric, threads)
     else:
         strips = _foreign_strips(rows[order], metric, options, threads)
     return _from_upper_strips(strips, codes, order)
+
+
+def _suits_dense(rows: Any, metric: str) -> bool:
+    if not sparse.issparse(rows) or rows.nnz > _DENSE * (size := np.prod(rows.shape)):
+        return True
+    return metric not in _BY_PRODUCTS and size <= _MOST_VALUES
 
 
 def _by_centres(kernels: Kernels, values: np.ndarray, codes: np.ndarray) -> Means:
@@ -86,7 +93,7 @@ def _given(matrix: Blocks, numbers: np.ndarray, codes: np.ndarray) -> Means:
     return own / np.maximum(sizes - 1, 1)[codes], other
 
 
-def _from_upper_strips(strips: Iterable[np.ndarray], codes: np.ndarray, order: np.ndarray) -> Means:
+def _from_upper_strips(strips: Iterator[np.ndarray], codes: np.ndarray, order: np.ndarray) -> Means:
     """The strips are those of the rows in this `order`, which sorts them by cluster."""
     sizes, ranked, n = np.bincount(codes), codes[order], len(codes)
     sums, means = (np.empty(n), np.full(n, np.inf), np.zeros(n)), np.empty((2, n))
@@ -96,22 +103,22 @@ def _from_upper_strips(strips: Iterable[np.ndarray], codes: np.ndarray, order: n
     return means[0] / np.maximum(sizes - 1, 1)[codes], means[1]
 
 
-def _sparse_strips(blocks: Blocks, order: np.ndarray, root: bool) -> Iterator[np.ndarray]:
-    kernels, step = blocks.kernels, max(1, _MOST_VALUES // max(blocks.shape))
-    for start in range(0, len(order), step):
-        points = kernels.to_device(blocks.take(order[start : start + step])[0])
-        later = only_block(blocks.subset(order[start:])).rows
-        yield kernels.to_host(kernels.distance_matrix(later, points, np.dtype(float), root)).T
+def _sparse_strips(
+    kernels: Kernels, rows: Any, order: np.ndarray, metric: str, threads: int | None
+) -> Iterator[np.ndarray]:
+    survey(blocks := SparseBlocks(rows, kernels, None, metric == "cosine"))
+    pairs = SparsePairs.of(blocks.fetch(order)[0], METRICS[metric] == Metric.EUCLIDEAN)
+    return upper_strips(partial(fill_sparse_strip, pairs), len(order), pairs.cost, threads)
 
 
 def _foreign_strips(
     rows: Any, metric: Any, options: dict[str, Any], threads: int | None
-) -> Iterable[np.ndarray]:
+) -> Iterator[np.ndarray]:
     from sklearn.metrics import pairwise_distances
 
     if not (sparse.issparse(rows) or options.keys() & {"V", "VI"}):
         options = options | foreign.fitted(rows, metric)
     measure = partial(pairwise_distances, metric=metric, **options)
     if foreign.suits_one_call(rows):
-        return [measure(rows)]
-    return foreign.upper_strips(rows, measure, 1 if callable(metric) else threads)
+        return iter([measure(rows)])
+    return foreign.strips(rows, measure, 1 if callable(metric) else threads)

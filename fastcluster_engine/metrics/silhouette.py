@@ -87,7 +87,7 @@ def silhouettes(
 ) -> np.ndarray:
     """The silhouettes of the rows with these numbers and labels from 0, among themselves."""
     sizes = np.bincount(labels)
-    require_clusters(np.count_nonzero(sizes), len(labels))
+    require_clusters(int(np.count_nonzero(sizes)), len(labels))
     codes = ((sizes > 0).cumsum(dtype=np.int32) - 1)[labels]
     own, other = mean_distances(blocks, numbers, codes, metric, options, n_threads)
     larger = np.maximum(own, other)

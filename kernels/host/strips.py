@@ -1,13 +1,34 @@
-"""Mean distances by cluster, from strips of a matrix that something else has measured.
+"""A matrix of distances a strip at a time, and the sums by cluster that a silhouette needs.
 
-`sizes` counts each cluster's rows. Each kernel fills `own`, with each row's sum over its own
+An *upper strip* is a run of rows of a symmetric matrix, from the first one's column on.
+
+`sizes` counts each cluster's rows. The kernels fill `own`, with each row's sum over its own
 cluster, and `other`, which starts infinite, with its least mean over another.
 """
+
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
 from fastcluster_engine.kernels.cpu.simd import item, put
+from fastcluster_engine.kernels.host.sharing import share_out
 from fastcluster_engine.kernels.jit import kernel
+
+_STRIP = 2**20
+"""Distances held at a time."""
+_STRIPS, _SHORTEST = 24, 32
+"""A strip may measure the pairs among its own rows twice, so there are many, if not tiny."""
+
+
+def upper_strips(
+    fill: Callable[[np.ndarray, int, int], None], n: int, cost: float, threads: int | None
+) -> Iterator[np.ndarray]:
+    """Each strip, once `fill(strip, start, stop)` has set its lines at `cost` cycles a distance."""
+    for first in range(0, n, step := max(_SHORTEST, min(n // _STRIPS, _STRIP // n))):
+        strip = np.empty((min(step, n - first), n - first))
+        share_out(partial(fill, strip), len(strip), (n - first) * cost, threads)
+        yield strip
 
 
 @kernel
@@ -44,7 +65,7 @@ def add_lines(
 def add_upper_strip(
     strip: np.ndarray, labels: np.ndarray, sizes: np.ndarray, out: tuple[np.ndarray, ...]
 ) -> None:
-    """Take the next rows of a symmetric matrix, from their first row's column on.
+    """Take the next upper strip.
 
     Rows are sorted by their `labels`. `out` has a third array, which starts as zeros and carries
     each row's sum over the cluster that is being read. A NaN distance spreads to `own` or `other`.

@@ -10,6 +10,7 @@ from scipy.spatial.distance import cdist, pdist, squareform
 from sklearn import metrics as theirs
 
 from fastcluster_engine import metrics, scan
+from fastcluster_engine.algorithms import foreign
 from fastcluster_engine.metrics import description, distances
 
 SHARED = ("silhouette_score", "calinski_harabasz_score", "davies_bouldin_score")
@@ -71,7 +72,11 @@ def test_rows_alone_in_their_clusters_have_a_silhouette_of_zero(backend):
 @pytest.mark.parametrize(
     "metric", ["cosine", "cityblock", "sqeuclidean", "seuclidean", lambda a, b: abs(a - b)[0]]
 )
-def test_silhouettes_under_any_metric_are_those_of_its_matrix(clustered, metric, monkeypatch):
+@pytest.mark.parametrize("one_call", [0, 10**9])
+def test_silhouettes_under_any_metric_are_those_of_its_matrix(
+    clustered, metric, one_call, monkeypatch
+):
+    monkeypatch.setattr(foreign, "_ONE_CALL", one_call)
     X, labels = clustered
     matrix = squareform(pdist(X, metric))
     expected = theirs.silhouette_samples(matrix, labels, metric="precomputed")
@@ -80,14 +85,27 @@ def test_silhouettes_under_any_metric_are_those_of_its_matrix(clustered, metric,
     assert np.allclose(metrics.silhouette_samples(matrix, labels, metric="precomputed"), expected)
 
 
-@pytest.mark.parametrize("metric", ["euclidean", "cosine", "manhattan"])
-def test_sparse_rows_too_large_to_make_dense_have_the_same_silhouettes(
-    clustered, metric, monkeypatch
-):
-    X, labels = clustered
-    monkeypatch.setattr(distances, "_MOST_VALUES", 500)
+@pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "cosine", "cityblock"])
+@pytest.mark.parametrize("room", [500, 10**6])
+def test_sparse_rows_have_the_silhouettes_of_their_matrix(metric, room, monkeypatch):
+    rng, labels = np.random.default_rng(0), np.arange(150) % 7
+    X = rng.normal(size=(150, 90)) * (rng.random((150, 90)) < 0.1)
+    X[:, 3] = 1 if metric == "cosine" else 1e7 * (labels < 3)  # Products would lose the rest.
+    X[20], X[21] = X[27], X[21] * (metric == "cosine")
+    monkeypatch.setattr(distances, "_MOST_VALUES", room)
     found = metrics.silhouette_samples(sparse.csr_array(X), labels, metric=metric)
-    assert np.allclose(found, theirs.silhouette_samples(X, labels, metric=metric))
+    wanted = theirs.silhouette_samples(squareform(pdist(X, metric)), labels, metric="precomputed")
+    np.testing.assert_allclose(found, wanted, atol=1e-11)
+
+
+@pytest.mark.parametrize("metric", ["cosine", "correlation"])
+def test_angles_give_the_silhouettes_of_their_matrix_from_centres(clustered, metric, backend):
+    X, labels = clustered
+    wanted = theirs.silhouette_samples(squareform(pdist(X, metric)), labels, metric="precomputed")
+    found = metrics.silhouette_samples(X, labels, metric=metric, backend=backend)
+    np.testing.assert_allclose(found, wanted, atol=1e-12)
+    equal = np.tile([0.1, 0.7, 0.3], (150, 1))
+    assert not metrics.silhouette_samples(equal, labels, metric=metric, backend=backend).any()
 
 
 def test_a_sampled_silhouette_is_scikit_learns_for_the_same_seed(clustered):

@@ -176,7 +176,7 @@ def mean_distances(
     own, other = np.zeros(n), np.full(n, np.inf)
     direct, reach = Frame.direct(metric, d), values.max() - values.min()
     rivals = find_rivals(values, counts, threads) if metric == EUCLIDEAN else None
-    large = len(counts) if rivals else np.count_nonzero(counts >= _SMALL)
+    large = len(counts) if rivals else int(np.count_nonzero(counts >= _SMALL))
     tallest = min(_TALLEST, max(n // 8, _SHORTEST), _STRIP_CYCLES / (n * direct.cost))
     strips = _strips(counts, large, round_up(int(tallest) + 1, LANES))
 
