@@ -1,10 +1,12 @@
 """Look for slow spots: every public call beside its best peer, over awkward shapes and data.
 
-    python -m benchmarks.sweep [WORD ...]
+    python -m benchmarks.sweep [--seed N] [WORD ...]
 
-Runs the cases whose names hold any of the words, and prints them from the worst ratio up.
+Runs the cases whose names hold any of the words, and prints them from the worst ratio up. With a
+seed, the shapes and forms are drawn at random, so that nothing can have been tuned on them.
 """
 
+import argparse
 import importlib
 import sys
 import warnings
@@ -20,11 +22,38 @@ from scipy.cluster import hierarchy
 from sklearn.preprocessing import normalize
 
 import fastcluster_engine as ours
+from benchmarks.kmeans_peers import iterating_peers
 from benchmarks.timing import timed
 from benchmarks.workloads import gaussians
 
 _ENOUGH = 0.05
 """Seconds of repeats."""
+_MOST_VALUES = 4e7
+_DRAWN = {
+    "KMeans.fit": (30, 10_000, 4096, lambda n, d, k: n * k * (d + 8) / 2e9),
+    "KMeans.fit default": (20, 1000, 4096, lambda n, d, k: n * k * (d + 8) / 4e8),
+    "KMeans.fit weights": (5, 1000, 4096, lambda n, d, k: n * k * (d + 8) / 1e9),
+    "KMeans.fit cosine": (5, 1000, 4096, lambda n, d, k: n * k * (d + 8) / 1e9 + (d < 2)),
+    "KMeans.fit restarts": (5, 1000, 4096, lambda n, d, k: n * k * (d + 8) / 1e8),
+    "KMeans.predict": (15, 10_000, 4096, lambda n, d, k: n * k * (d + 8) / 1e10 + k * k * d / 1e9),
+    "KMeans.score": (5, 1000, 4096, lambda n, d, k: n * k * (d + 8) / 1e10),
+    "KMeans.transform": (5, 1000, 4096, lambda n, d, k: n * k * (d + 100) / 5e9),
+    "kmeans_plusplus": (5, 1000, 4096, lambda n, d, k: n * k * (d + 8) / 4e8),
+    "MiniBatchKMeans.fit": (10, 1000, 4096, lambda n, d, k: n * k * (d + 8) / 1e9),
+    "BisectingKMeans.fit": (10, 1000, 4096, lambda n, d, k: n * (d + 8) / 2e7 + k / 1000),
+    "GaussianMixture.fit": (8, 200, 300, lambda n, d, k: n * k * (d + 16) ** 2 / 2e9),
+    "GaussianMixture.fit diag": (5, 200, 1000, lambda n, d, k: n * k * (d + 30) / 2e8),
+    "GaussianMixture.predict_proba": (5, 200, 300, lambda n, d, k: n * k * (d + 16) ** 2 / 4e9),
+    "PCA.fit": (10, 200, 4096, lambda n, d, k: n * d * d / 2e10 + (k > d)),
+    "PCA.transform": (5, 200, 4096, lambda n, d, k: n * k / 5e7 + (k > d)),
+    **{
+        f"linkage.{method}": (3, 20, 1000, lambda n, d, _: n * n * (d + 30) / 4e9)
+        for method in ("single", "average", "ward")
+    },
+    "silhouette_score": (5, 200, 1000, lambda n, d, _: n * n * (d + 200) / 5e10),
+    "davies_bouldin_score": (3, 1000, 4096, lambda n, _, k: n * k / 5e8),
+}
+"""For each call: how many cases, the most clusters and columns, and about the peers' seconds."""
 
 Jobs = dict[str, Callable[[], Any]]
 """Ours first, then the peers'."""
@@ -85,6 +114,9 @@ def jobs(case: Case) -> Jobs:
             "restarts": {"n_init": 5, "max_iter": 20},
         }.get(variant, {"init": start, "max_iter": 20 if method == "fit" else 1, "tol": 0})
         found = _methods("cluster", name, method, X, k, random_state=0, **options)
+        if (method, variant) == ("fit", "") and case.form not in ("Fortran", "frame"):
+            others = iterating_peers(X, start)
+            found |= {who: others[who] for who in ("faiss", "SuperKMeans")}
         if variant == "weights":
             weights = np.random.default_rng(0).random(case.n)
             return {who: partial(job, sample_weight=weights) for who, job in found.items()}
@@ -155,16 +187,29 @@ def cases() -> Iterator[Case]:
     yield Case("adjusted_mutual_info_score.labels", 30_000, 1, 60)
 
 
-def main(words: list[str]) -> None:
+def drawn_cases(seed: int) -> Iterator[Case]:
+    rng = np.random.default_rng(seed)
+    for call, (count, most_clusters, widest, seconds) in _DRAWN.items():
+        while count:
+            sizes = np.exp(rng.uniform(np.log([100, 1, 2]), np.log([1e7, widest, most_clusters])))
+            n, d, k = map(int, sizes)
+            form = str(rng.choice([*FORMS, *["float32", "float64"] * 4]))
+            few = n // (1000 if form == "duplicated" else 10)
+            if k <= few and n * d <= _MOST_VALUES and seconds(n, d, k) < 1:
+                count -= 1
+                yield Case(call, n, d, k, form)
+
+
+def main(words: list[str], seed: int | None) -> None:
     warnings.simplefilter("ignore")
     lines = []
-    for case in cases():
+    for case in cases() if seed is None else drawn_cases(seed):
         if words and not any(word in str(case) for word in words):
             continue
         found, seconds = jobs(case), {}
         mine = timed(found.pop("ours"), _ENOUGH).seconds
         for who, job in found.items():
-            with suppress(ValueError):  # Some peers fail on some of the data.
+            with suppress(ValueError, RuntimeError):  # Some peers fail on some of the data.
                 seconds[who] = timed(job, _ENOUGH).seconds
         if not seconds:
             continue
@@ -179,4 +224,7 @@ def main(words: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("words", nargs="*")
+    parser.add_argument("--seed", type=int)
+    main(**vars(parser.parse_args()))

@@ -19,7 +19,7 @@ from fastcluster_engine.kernels.cpu.kmeans.drifts import (
 from fastcluster_engine.kernels.cpu.kmeans.floats import TINY, WILD
 from fastcluster_engine.kernels.cpu.kmeans.plan import Layout
 from fastcluster_engine.kernels.cpu.kmeans.work import BINS, LOW, UPPER, Work
-from fastcluster_engine.kernels.cpu.loads import address_of, load_four_columns
+from fastcluster_engine.kernels.cpu.loads import address_of, load_four_columns, prefetch
 from fastcluster_engine.kernels.cpu.simd import (
     bit_count,
     bits,
@@ -37,10 +37,13 @@ from fastcluster_engine.kernels.cpu.simd import (
     total,
     where,
 )
+from fastcluster_engine.kernels.cpu.source import ROW_BYTES, plain_address
 from fastcluster_engine.kernels.cpu.target import FLOATS, LANES
 from fastcluster_engine.kernels.jit import inlined, part
 
 _UP, _DOWN = 1 + 2.0**-22, 1 - 2.0**-22
+_NARROW = 32
+"""Bytes of a row up to which a chunk's survivors can all wait in the second-level cache."""
 
 
 class Bounds(NamedTuple):
@@ -92,13 +95,15 @@ def loosen(
 
 
 @part
-def list_survivors(bounds: Bounds, layout: Layout, work: Work, start: int, size: int) -> int:
+def list_survivors(source: np.ndarray, bounds: Bounds, layout: Layout, work: Work, start: int, size: int) -> int:
     """List a loosened chunk's survivors in `work.keys`, and return how many there are."""
-    count = 0
+    count, narrow = 0, item(source, ROW_BYTES) <= _NARROW
     for first in range(0, size, LANES):
         left = bits(load(work.needs, first, LANES) > 0) & ((1 << min(LANES, size - first)) - 1)
         while left:
             row, left = first + lowest_bit(left), left & (left - 1)
+            if narrow:
+                prefetch(plain_address(source, start + row))
             own = item(layout.group, item(bounds.labels, start + row))
             put(work.keys, count, (item(work.needs, row) | 1 << own) << 32 | row)
             count += 1

@@ -99,7 +99,7 @@ def sweep(job: Any, seat: int, start: int, stop: int) -> None:
             all_rows = size * (_CONSECUTIVE + read_cost + groups * group_cost)
             fixed, each = survivors * (_SCATTERED + read_cost), group_cost + _SCATTERED_GROUP
             if fixed + needs * each < all_rows:
-                survivors = list_survivors(bounds, layout, work, first, size)
+                survivors = list_survivors(source, bounds, layout, work, first, size)
                 keys = sort_survivors(work, survivors, groups)
                 # A tile searches every group that any of its rows needs.
                 if fixed + unite_needs(work, keys, survivors) * LANES * each < all_rows:
