@@ -91,7 +91,7 @@ def dispatching(function: Callable[Arguments, Result]) -> Callable[Arguments, Re
         entered: list[AbstractContextManager[Any]] = []  # An ExitStack would slow a small call.
         outer = _scope.set(entered)
         try:
-            named = {name: plain(value) for name, value in options.items()}
+            named = {name: plain(value) for name, value in options.items()} if options else {}
             return function(*map(plain, arguments), **named)
         finally:
             _scope.reset(outer)

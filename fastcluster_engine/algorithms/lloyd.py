@@ -8,12 +8,20 @@ from functools import partial
 import numpy as np
 
 from fastcluster_engine.algorithms.assignment import costs, total_cost
-from fastcluster_engine.algorithms.means import means_of
+from fastcluster_engine.algorithms.means import PinnedScale, means_of
 from fastcluster_engine.blocks.arrays import distinct
+from fastcluster_engine.blocks.memory import MemoryBlocks
 from fastcluster_engine.blocks.protocol import Block, Blocks, PerRow, Summary
 from fastcluster_engine.kernels.fixed_point import FixedPoint
 from fastcluster_engine.kernels.protocol import Kernels
-from fastcluster_engine.kernels.protocol.kmeans import Centres, Draw, LloydState, Means, Sums
+from fastcluster_engine.kernels.protocol.kmeans import (
+    Centres,
+    Draw,
+    LloydState,
+    Means,
+    Rounds,
+    Sums,
+)
 from fastcluster_engine.kernels.protocol.rows import Array
 
 _ROOM = 20
@@ -37,7 +45,7 @@ class Clustering:
 
 
 class Lloyd:
-    """One run from given centres. Consume `iterate` for as long as you like, then `finish`."""
+    """One run from given centres: `converge`, or `iterate` while you like; then `finish`."""
 
     def __init__(self, blocks: Blocks, start: np.ndarray, scale: FixedPoint) -> None:
         self.iterations = 0
@@ -48,16 +56,18 @@ class Lloyd:
 
     def iterate(self, tolerance: float) -> Iterator[float]:
         """Yield each iteration's squared shift of the centres, until that is within `tolerance`."""
-        while True:
+        converged = False
+        while not converged:
+            shift, converged = self._move(self._assign(self.centres), tolerance)
+            yield shift
+
+    def converge(self, tolerance: float, limit: int) -> None:
+        """`iterate`, up to `limit` iterations in all."""
+        converged = False
+        while not converged and self.iterations < limit:
             sums = self._assign(self.centres)
-            means = means_of(self._blocks.kernels, sums, self.centres, self._blocks.unit)
-            refilled = self._refill(sums, means) if means.empty else None
-            means = refilled or means
-            self.centres = means.centres
-            self.iterations += 1
-            yield means.shift
-            if means.shift <= (0 if refilled else tolerance):
-                return
+            self._repeat(sums, Rounds(limit - self.iterations - 1, tolerance, self._blocks.unit))
+            _, converged = self._move(sums, tolerance)
 
     def finish(self) -> Clustering:
         """Round the centres to the rows' type, and label the rows against those."""
@@ -84,6 +94,22 @@ class Lloyd:
         self._step = type(last)(moved, self._scale, last.number + 1, last.room)
         self._sums = self._states.fold(self._step, Sums.merge, self._sums)
         return self._sums
+
+    def _move(self, sums: Sums, tolerance: float) -> tuple[float, bool]:
+        """Move the centres to their means. Return the shift, and whether it ends the run."""
+        means = means_of(self._blocks.kernels, sums, self.centres, self._blocks.unit)
+        refilled = self._refill(sums, means) if means.empty else None
+        self.centres, shift, _ = refilled or means
+        self.iterations += 1
+        return shift, shift <= (0 if refilled else tolerance)
+
+    def _repeat(self, sums: Sums, rounds: Rounds) -> None:
+        """Let the backend run ahead by itself, if it has all rows and the means are plain ones."""
+        if isinstance(self._blocks, MemoryBlocks) and not isinstance(self._scale, PinnedScale):
+            step = self._step
+            centres, done = self._states.summarise(partial(step.repeat, sums, rounds), max)
+            self._step = Step(centres, step.scale, step.number, step.room)
+            self.centres, self.iterations = centres.values, self.iterations + done
 
     def _refill(self, sums: Sums, means: Means) -> Means | None:
         """Give each empty cluster one of the rows that cost most, as far as any cost anything."""
@@ -138,6 +164,10 @@ class Step:
             state = kernels.lloyd(rows, weights, before, discarded, None, room)
         sums = sums or no_sums(kernels, k, self.scale)
         return (self.number, kernels.lloyd(rows, weights, self.centres, sums, state, room)), sums
+
+    def repeat(self, sums: Sums, rounds: Rounds, block: Block, kept: Kept) -> tuple[Centres, int]:
+        assert kept is not None
+        return block.kernels.repeat(block.rows, block.weights, self.centres, sums, kept[1], rounds)
 
     def labels(self, block: Block, kept: Kept) -> Array:
         if kept is not None and kept[0] == self.number:

@@ -15,7 +15,7 @@ import numpy as np
 from fastcluster_engine.algorithms.assignment import costs
 from fastcluster_engine.blocks.arrays import dense
 from fastcluster_engine.blocks.protocol import Block, Blocks
-from fastcluster_engine.kernels.host.greedy import choose_greedily
+from fastcluster_engine.kernels.host.greedy import choose_directly, choose_greedily
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.kmeans import Centres, Draw
 
@@ -32,6 +32,8 @@ _ROUGH_TRIALS = 2
 _GROWTH = 2
 """A batch of trials adds one centre for every so many chosen, so that few are rejected."""
 _MOST_TRIALS = 1024
+_DIRECT_VALUES, _DIRECT_WORK = 2**19, 3e7
+"""Up to so many values, and so many for all trials, one thread is done before a backend starts."""
 
 
 @dataclass(frozen=True)
@@ -95,18 +97,34 @@ def _greedy(
     per_step: int,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """The places in `rows` of `k` centres. Trials are measured in batches, which grow with them."""
-    prepared, chosen = kernels.prepare(rows), np.empty(k, np.int64)
+    """The places in `rows` of `k` centres."""
+    (n, d), chosen = rows.shape, np.empty(k, np.int64)
     chosen[:1] = by_share(standing.cumsum(), rng.random(1))
+    if n * d <= _DIRECT_VALUES and n * (d + 2) * k * per_step <= _DIRECT_WORK:
+        count = choose_directly(dense(rows), (standing, own), rng.random((k, per_step)), chosen)
+    else:
+        count = _choose_in_batches(kernels, rows, standing, own, per_step, rng, chosen)
+    if count < k:  # Every row is a centre's copy.
+        unused = np.setdiff1d(np.flatnonzero(own), chosen[:count])
+        chosen[count:] = np.resize(np.concatenate((unused, chosen[:count])), k - count)
+    return chosen
+
+
+def _choose_in_batches(
+    kernels: Kernels,
+    rows: np.ndarray,
+    standing: np.ndarray,
+    own: np.ndarray,
+    per_step: int,
+    rng: np.random.Generator,
+    chosen: np.ndarray,
+) -> int:
+    """The backend measures the trials, in batches that grow with the centres chosen."""
+    prepared, k = kernels.prepare(rows), len(chosen)
     first = Centres(kernels.to_device(rows[chosen[:1]]))
     labels = kernels.xp.zeros(len(own), np.int32)
     nearest, count = kernels.to_host(kernels.distances(prepared, first, labels)), 1
-    while count < k:
-        shares = (standing * nearest).cumsum()
-        if shares[-1] == 0:  # Every row is a centre's copy.
-            unused = np.setdiff1d(np.flatnonzero(own), chosen[:count])
-            chosen[count:] = np.resize(np.concatenate((unused, chosen[:count])), k - count)
-            break
+    while count < k and (shares := (standing * nearest).cumsum())[-1] > 0:
         steps = min(count // _GROWTH, k - count) + 1
         draws = rng.random((2, min(per_step * steps, max(per_step, _MOST_TRIALS))))
         trials = by_share(shares, draws[0])
@@ -116,7 +134,7 @@ def _greedy(
         count += choose_greedily(
             trials, thresholds, listed, (standing, own), per_step, nearest, chosen[count:]
         )
-    return chosen
+    return count
 
 
 def by_share(running: np.ndarray, uniforms: np.ndarray) -> np.ndarray:

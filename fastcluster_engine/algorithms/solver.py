@@ -1,8 +1,6 @@
 """The settings that every run of Lloyd's algorithm in one fit shares."""
 
-from collections import deque
 from dataclasses import dataclass
-from itertools import islice
 
 import numpy as np
 
@@ -40,5 +38,5 @@ class Solver:
 
     def converge(self, centres: np.ndarray) -> Lloyd:
         run = self.start(centres)
-        deque(islice(run.iterate(self.tolerance), self.max_iter), 0)
+        run.converge(self.tolerance, self.max_iter)
         return run

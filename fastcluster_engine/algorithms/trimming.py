@@ -6,9 +6,11 @@ most the trimmed share of the weight beyond it, and takes the means of the rows 
 
 import math
 import operator
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -58,6 +60,9 @@ class TrimmedLloyd(Lloyd):
             yield shift
             if shift <= tolerance * self.limit / self._blocks.shape[1]:
                 return
+
+    def converge(self, tolerance: float, limit: int) -> None:
+        deque(islice(self.iterate(tolerance), limit), 0)
 
     def finish(self) -> TrimmedClustering:
         return TrimmedClustering(**vars(super().finish()), limit=self.limit)

@@ -15,6 +15,8 @@ def as_block(X: Any) -> np.ndarray | Columns:
     elif library == "polars" and hasattr(X, "get_columns"):
         named = [(column.name, column) for column in X.get_columns()]
     elif hasattr(X, "iloc") and X.ndim == 2:
+        if _is_one_matrix(X):
+            return X.to_numpy()
         named = [(name, _without_na(column)) for name, column in X.items()]
     else:
         return numbers(X, "X")
@@ -59,6 +61,17 @@ def require_type(block: Any, stated: np.dtype) -> None:
         raise ValueError(f"X has the type {stated}, but a block of it has {found}.")
 
 
+def _is_one_matrix(frame: Any) -> bool:
+    """Whether pandas has plain numbers in one array, as it has if it twice gives the same row."""
+    top = frame.iloc[:1]
+    row = top.to_numpy()
+    return _is_plain(row) and np.may_share_memory(row, top.to_numpy())
+
+
+def _is_plain(array: np.ndarray) -> bool:
+    return array.dtype.kind in "biuf" and array.itemsize <= 8
+
+
 def _without_na(column: Any) -> Any:
     nullable = not isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf"
     return column.to_numpy(float, na_value=np.nan) if nullable and column.hasnans else column
@@ -76,7 +89,7 @@ def numbers(values: Any, name: str) -> np.ndarray:
     if np.ma.is_masked(values):
         raise ValueError(f"{name} has masked values. Fill them in, or drop their rows.")
     array = np.asarray(values)
-    if array.dtype.kind in "biuf" and array.itemsize <= 8:
+    if _is_plain(array):
         return array
     if array.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {name} has the type {array.dtype}.")

@@ -33,7 +33,7 @@ class Input:
             import pyarrow
 
             return pyarrow.table({name: pyarrow.nulls(0) for name in self.data.columns})
-        return X if isinstance(self.data, Columns) else self.data
+        return X if isinstance(self.data, Columns) or hasattr(X, "iloc") else self.data
 
     def whole(self, needed_by: str) -> Any:
         """The one block that holds every row, for an algorithm that cannot work block by block."""

@@ -198,6 +198,9 @@ class KMeans(CentroidEstimator):
             measure = partial(self._inertia_of, solver, centres)
             return KMeansState(restart, run.iterations, centres.copy(), shift, measure)
 
+        if self.callback is None and not self.verbose:
+            run.converge(solver.tolerance, self.max_iter)
+            return False
         title = f"k-means, start {restart + 1}" if self.verbose else None
         return follow(run.iterate(solver.tolerance), self.max_iter, state, self.callback, title)
 

@@ -26,6 +26,8 @@ from fastcluster_engine.kernels.cpu.simd import I64, call_address, instruction, 
 from fastcluster_engine.kernels.jit import callback, entry_point, inlined, kernel
 
 Task = Callable[[Any, int, int, int], None]
+Team = tuple[np.ndarray, int, int, int]
+"""A board, a compiled task's address, the items in a unit of work, and the seats."""
 
 _WORTH_A_CLAIM = 25_000
 """Cycles, as in `pool`."""
@@ -67,28 +69,37 @@ def run(
     task: Task, job: tuple[Any, ...], items: range, cost: float, seats: int, multiple: int = 1
 ) -> None:
     """Cover `items`, of `cost` cycles each, with tasks whose lengths are a `multiple` but one."""
-    key, board = (task, compute_fingerprint(job)), _caller.board
-    lead, address = _compiled.get(key) or _compiled.setdefault(key, _compile(task, job))
-    if seats > 1 and len(items) * cost > _WORTH_WAKING:
-        _wake(seats)
-    unit = (int(_WORTH_A_CLAIM / cost) // multiple + 1) * multiple
+    lead, team = _ready(task, job, len(items), cost, seats, multiple)
+    unit = team[2]
     # Python answers Ctrl-C between two postings.
     step = (int(seats * pool.LONGEST_TASK / cost) // unit + seats) * unit
     for start in items[::step]:
-        lead(board, address, job, start, min(items.stop, start + step), unit, seats)
+        lead(team, job, start, min(items.stop, start + step))
 
 
-def _wake(seats: int) -> None:
-    helpers = _caller.helpers
-    for seat in range(1, seats):
-        if seat not in helpers or helpers[seat].done():
-            helpers[seat] = pool.executor().submit(_serve, _caller.board, seat)
+def team_for(
+    task: Task, job: tuple[Any, ...], count: int, cost: float, seats: int, multiple: int = 1
+) -> Team:
+    """What a kernel needs to `post` jobs of this type itself, in place of `run`."""
+    return _ready(task, job, count, cost, seats, multiple)[1]
+
+
+def _ready(
+    task: Task, job: tuple[Any, ...], count: int, cost: float, seats: int, multiple: int
+) -> tuple[Callable[..., None], Team]:
+    key = task, compute_fingerprint(job)
+    lead, address = _compiled.get(key) or _compiled.setdefault(key, _compile(task, job))
+    for seat in range(1, seats if count * cost > _WORTH_WAKING else 0):
+        if seat not in _caller.helpers or _caller.helpers[seat].done():
+            _caller.helpers[seat] = pool.executor().submit(_serve, _caller.board, seat)
+    unit = (int(_WORTH_A_CLAIM / cost) // multiple + 1) * multiple
+    return lead, (_caller.board, address, unit, seats)
 
 
 def _compile(task: Task, job: tuple[Any, ...]) -> tuple[Callable[..., None], int]:
-    kind, numbers = typeof(job), [types.int64] * 3
-    address = callback(task, types.void(types.CPointer(kind), *numbers)).address
-    return entry_point(_lead, (types.int64[::1], types.int64, kind, *numbers, types.int64)), address
+    kind, number = typeof(job), types.int64
+    address = callback(task, types.void(types.CPointer(kind), number, number, number)).address
+    return entry_point(_post, (typeof((_caller.board, 0, 0, 0)), kind, number, number)), address
 
 
 @instruction
@@ -125,9 +136,9 @@ def _work(board: np.ndarray, seat: int) -> bool:
     return True
 
 
-def _lead(
-    board: np.ndarray, task: int, job: Any, start: int, stop: int, unit: int, seats: int
-) -> None:
+def _post(team: Team, job: Any, start: int, stop: int) -> None:
+    """Do a job, with whichever of the team are awake."""
+    board, task, unit, seats = team
     units = (stop - start + unit - 1) // unit
     put(board, _TASK, task)
     put(board, _JOB, _pinned(job))
@@ -141,9 +152,12 @@ def _lead(
             call_address(item(board, _YIELD), ())
 
 
+post = inlined(_post)
+
+
 @kernel
 def _serve(board: np.ndarray, seat: int) -> None:
-    if exchange(board, _TAKEN + seat, 0, 1):  # Ctrl-C in `_wake` can send two for one seat.
+    if exchange(board, _TAKEN + seat, 0, 1):  # Ctrl-C in `_ready` can send two for one seat.
         idle = 0
         while idle < _PATIENCE:
             idle = 0 if _work(board, seat) else idle + 1

@@ -1,7 +1,7 @@
 """Vector loads from raw addresses: the only code that knows how users' values are stored.
 
-A `like` argument is a C pointer that carries an element type, with uint16 standing for float16.
-Values are loaded as float64 unless they are int32 words, which stay as they are.
+A `like` argument is an array, or a C pointer to `Stored`, that says what type the values have. They
+are loaded as float64, except that the words of an int32 array stay as they are.
 """
 
 from typing import Any
@@ -10,6 +10,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.extending import models, register_model
 
 from fastcluster_engine.kernels.cpu.simd import (
     I32,
@@ -28,14 +29,34 @@ from fastcluster_engine.kernels.cpu.simd import (
 from fastcluster_engine.kernels.cpu.target import DOUBLES, HALVES, LINE
 
 _KINDS = ("f8", "f4", "f2", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1")
-_LIKE = {types.float64: "f8", types.float32: "f4", types.uint16: "f2", types.uint8: "u1"}
 _SWAPPED = 16
 _F32, _F64 = ir.FloatType(), ir.DoubleType()
 
 
+class Stored(types.Integer):
+    """The bits of a value of one of `_KINDS`. Numba has no float16 of its own."""
+
+    def __init__(self, kind: str) -> None:
+        self.kind = kind
+        super().__init__(f"stored_{kind}", 8 * int(kind[1]), False)
+
+
+register_model(Stored)(models.IntegerModel)
+
+
+def kind_of(dtype: np.dtype) -> str:
+    """A type's name among `_KINDS`, whatever its byte order."""
+    return dtype.str[1:].replace("b", "u")
+
+
+def like_kind(like: Any) -> str:
+    """The same for the Numba type of a `like`."""
+    return like.dtype.kind if isinstance(like.dtype, Stored) else kind_of(np.dtype(like.dtype.name))
+
+
 def type_code(dtype: np.dtype) -> int:
     """The number by which `load_coded` knows a type and its byte order."""
-    return _KINDS.index(dtype.str[1:].replace("b", "u")) + _SWAPPED * (not dtype.isnative)
+    return _KINDS.index(kind_of(dtype)) + _SWAPPED * (not dtype.isnative)
 
 
 def _element(kind: str) -> Any:
@@ -106,7 +127,7 @@ def _transpose(builder: Any, a: Any, b: Any, c: Any, d: Any) -> list[Any]:
 @instruction
 def load_run(like: Any, address: Any, at: Any, lanes: int) -> Any:
     """Consecutive values of the row at `address`, from column `at`."""
-    kind = _LIKE[like.dtype]
+    kind = like_kind(like)
 
     def emit(_: Any, builder: Any, __: Any, address: Any, at: Any, ___: Any) -> Any:
         start = builder.add(address, builder.mul(at, I64(int(kind[1]))))
@@ -136,7 +157,7 @@ def load_plain(single: Any, address: Any, at: Any, count: Any) -> Any:
 @instruction
 def load_column(like: Any, addresses: Any, at: Any) -> Any:
     """Column `at` of the rows at a vector of addresses."""
-    kind = _LIKE[like.dtype]
+    kind = like_kind(like)
 
     def emit(_: Any, builder: Any, __: Any, rows: Any, at: Any) -> Any:
         raw = _read_each(builder, _at_column(builder, rows, at, kind), _element(kind))
@@ -149,7 +170,7 @@ def load_column(like: Any, addresses: Any, at: Any) -> Any:
 def load_four_columns(like: Any, addresses: Any, at: Any) -> Any:
     """Columns `at:at + 4` of those rows: one load for each row, then 4 x 4 transposes in place."""
     words, lanes = like.dtype == types.int32, addresses.lanes
-    kind = "i4" if words else _LIKE[like.dtype]
+    kind = like_kind(like)
     result = types.UniTuple(Vector(types.int32 if words else types.float64, lanes), 4)
 
     def emit(context: Any, builder: Any, _: Any, rows: Any, at: Any) -> Any:

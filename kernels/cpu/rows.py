@@ -115,7 +115,12 @@ class CpuRows:
     xp = np
 
     def __init__(self, threads: int | None = None) -> None:
-        self.threads = pool.default_threads() if threads is None else threads
+        self._threads = threads
+
+    @property
+    def threads(self) -> int:
+        self._threads = self._threads or pool.default_threads()
+        return self._threads
 
     def to_device(self, array: np.ndarray) -> np.ndarray:
         return array

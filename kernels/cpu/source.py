@@ -14,7 +14,10 @@ from numba import types
 from numba.extending import overload
 
 from fastcluster_engine.kernels.cpu.loads import (
+    Stored,
     address_of,
+    kind_of,
+    like_kind,
     load_coded,
     load_column,
     load_four_columns,
@@ -46,9 +49,8 @@ from fastcluster_engine.kernels.protocol.rows import Columns
 # The fields of a source. Each column then has three: its address, its stride and its type code.
 _TILE, _ROWS, _DECIDE, _MEASURE, WIDTH, _FACTORS, ROW_BYTES, PLAIN = range(8)
 _ADDRESS, STRIDE, _CODE = range(8, 11)
-_ROW_MAJOR = {"<f8": types.float64, "<f4": types.float32, "<f2": types.uint16, "|u1": types.uint8}
-"""Types with readers of their own, for when a row's values are adjacent."""
 _BY_COLUMN = types.int8
+"""Stands for the element of rows whose values are not adjacent, or not in native byte order."""
 WORTH_ROUGH_SUMS = 16
 """Columns from which adding along a row beats adding down a tile."""
 _ROWS_AHEAD = 64
@@ -62,25 +64,26 @@ def make_source(block: np.ndarray | Columns, factors: np.ndarray | None, tile: t
     Row i is read as its values times `factors[i]`, if there are factors. If there are none, and a
     row is float32 or float64 values side by side, PLAIN is their size, and otherwise zero.
     """
-    like, row_bytes, plain, width = _BY_COLUMN, 0, 0, block.shape[1]
+    kind, row_bytes, plain, width = None, 0, 0, block.shape[1]
     if isinstance(block, Columns):
         columns = [
             n for a in block.arrays for n in (a.ctypes.data, a.strides[0], type_code(a.dtype))
         ]
-    elif block.dtype.str in _ROW_MAJOR and block.strides[1] == block.itemsize:
-        like, row_bytes = _ROW_MAJOR[block.dtype.str], width * block.itemsize
+    elif block.dtype.isnative and block.strides[1] == block.itemsize:
+        kind, row_bytes = kind_of(block.dtype), width * block.itemsize
         columns = [block.ctypes.data, block.strides[0]]
-        plain = block.itemsize if factors is None and block.itemsize >= 4 else 0
+        plain = block.itemsize if factors is None and kind in ("f4", "f8") else 0
     else:
         first, (down, across), code = block.ctypes.data, block.strides, type_code(block.dtype)
-        columns = [n for j in range(width) for n in (first + j * across, down, code)]
+        columns = [first, down, code] * width
+        columns[::3] = (first + across * np.arange(width)).tolist()
     scaling = 0 if factors is None else factors.ctypes.data
-    return np.array([*_readers(like, tile), width, scaling, row_bytes, plain, *columns], np.int64)
+    return np.array([*_readers(kind, tile), width, scaling, row_bytes, plain, *columns], np.int64)
 
 
 @cache
-def _readers(element: Any, tile: type) -> tuple[int, ...]:
-    to, count = types.CPointer, types.int64
+def _readers(kind: str | None, tile: type) -> tuple[int, ...]:
+    to, count, element = types.CPointer, types.int64, Stored(kind) if kind else _BY_COLUMN
     head = to(types.int64), to(element), to(types.int64), count
     doubles, lanes = to(types.float64), to(getattr(types, tile.__name__))
     pairs = types.void(*head, doubles, to(types.int32), doubles)
@@ -88,7 +91,7 @@ def _readers(element: Any, tile: type) -> tuple[int, ...]:
         callback(_read_tile, types.void(*head, doubles, types.float64, lanes, count)).address,
         callback(_read_rows, types.void(*head, doubles, count)).address,
         callback(_decide, pairs).address,
-        callback(_decide if element == _BY_COLUMN else _measure, pairs).address,
+        callback(_measure if kind else _decide, pairs).address,
     )
 
 
@@ -168,7 +171,8 @@ def _adjacent(like: Any) -> Any:
 @instruction
 def _narrow(like: Any, tile: Any) -> Any:
     """Whether both hold nothing beyond float32: a constant too."""
-    return types.boolean, lambda *_: ir.IntType(1)(types.float64 not in (like.dtype, tile.dtype))
+    narrow = tile.dtype == types.float32 and np.can_cast(like_kind(like), np.float32)
+    return types.boolean, lambda *_: ir.IntType(1)(bool(narrow))
 
 
 @inlined

@@ -51,6 +51,14 @@ class Means(NamedTuple):
     """How many clusters have no weight."""
 
 
+class Rounds(NamedTuple):
+    """How far Lloyd's algorithm may go unwatched."""
+
+    limit: int
+    tolerance: float
+    unit: bool
+
+
 @dataclass(frozen=True)
 class Pairs:
     """Rows listed by centre: those of centre c are at `starts[c]:starts[c + 1]`, ascending."""
@@ -125,6 +133,22 @@ class KMeansKernels(RowKernels, Protocol):
         """Each cluster's decoded sum over its decoded weight; `before` where it has no weight.
 
         With `unit` the mean is scaled as `prepare` scales a row, and is `before` where it is zero.
+        """
+
+    def repeat(
+        self,
+        rows: Rows,
+        weights: Array | None,
+        centres: Centres,
+        sums: Sums,
+        state: LloydState,
+        rounds: Rounds,
+    ) -> tuple[Centres, int]:
+        """Follow a `lloyd` step over all rows with rounds of `means` and `lloyd`, in place.
+
+        It stops before means that have an empty cluster or a shift within the tolerance, and as
+        much sooner as it likes: this only saves the caller's time between short steps. Returns the
+        centres of the last step, and the rounds done.
         """
 
     def draw(self, scores: Array, first: int, key: int | None, size: int) -> Draw:

@@ -11,6 +11,7 @@ from fastcluster_engine.kernels.protocol.kmeans import (
     LloydState,
     Means,
     Pairs,
+    Rounds,
     Sums,
 )
 from fastcluster_engine.kernels.reference.rows import (
@@ -92,6 +93,17 @@ class ReferenceKMeans(ReferenceRows):
         return Means(
             centres, float(((centres - before) ** 2).sum()), int((totals[:, -1] == 0).sum())
         )
+
+    def repeat(
+        self,
+        rows: PlainRows,
+        weights: np.ndarray | None,
+        centres: Centres,
+        sums: Sums,
+        state: LloydState,
+        rounds: Rounds,
+    ) -> tuple[Centres, int]:
+        return centres, 0
 
     @np.errstate(over="ignore")
     def draw(self, scores: np.ndarray, first: int, key: int | None, size: int) -> Draw:

@@ -37,6 +37,7 @@ FORMS = {
     "long double": lambda: X.astype(np.longdouble),
     "list": X.tolist,
     "pandas": lambda: pd.DataFrame(COLUMNS),
+    "pandas, one array": lambda: pd.DataFrame(X),
     "nullable": lambda: pd.DataFrame(X).convert_dtypes(),
     "Polars": lambda: pl.DataFrame(COLUMNS),
     "Arrow": lambda: pa.table(COLUMNS),

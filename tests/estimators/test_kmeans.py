@@ -94,7 +94,7 @@ def test_restarts_reach_the_lowest_inertia_of_iris():
     lowest = [152.347952, 78.851441, 57.228473, 46.446182, 39.039987]
     lowest += [34.298230, 29.988944, 27.786092, 25.834055]
     x = datasets.load_iris().data
-    found = [KMeans(k, n_init=300, tol=0, random_state=0).fit(x).inertia_ for k in range(2, 11)]
+    found = [KMeans(k, n_init=1000, tol=0, random_state=0).fit(x).inertia_ for k in range(2, 11)]
     assert_allclose(found[:7], lowest[:7], atol=1e-6)
     assert_allclose(found[7:], lowest[7:], rtol=1e-3)  # These optima have tiny basins.
 

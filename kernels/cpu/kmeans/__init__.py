@@ -17,6 +17,7 @@ from fastcluster_engine.kernels.cpu.kmeans.labelling import (
 )
 from fastcluster_engine.kernels.cpu.kmeans.means import find_means
 from fastcluster_engine.kernels.cpu.kmeans.plan import Plan
+from fastcluster_engine.kernels.cpu.kmeans.rounds import run_rounds
 from fastcluster_engine.kernels.cpu.kmeans.seeding import Found, deal, draw_run, find_closer
 from fastcluster_engine.kernels.cpu.kmeans.sums import move_rows
 from fastcluster_engine.kernels.cpu.kmeans.work import work_memory
@@ -28,6 +29,7 @@ from fastcluster_engine.kernels.protocol.kmeans import (
     LloydState,
     Means,
     Pairs,
+    Rounds,
     Sums,
 )
 
@@ -73,6 +75,19 @@ class CpuKMeans(CpuRows):
         label(rows, centres, state, self.threads, sums, weights)
         return state
 
+    def repeat(
+        self,
+        rows: DenseRows,
+        weights: np.ndarray | None,
+        centres: Centres,
+        sums: Sums,
+        state: LloydState,
+        rounds: Rounds,
+    ) -> tuple[Centres, int]:
+        if not isinstance(state, State):  # Sparse rows.
+            return centres, 0
+        return run_rounds(rows, weights, centres, sums, state, rounds, self.threads)
+
     def add_rows(
         self, rows: DenseRows, weights: np.ndarray | None, labels: np.ndarray, sums: Sums
     ) -> None:
@@ -81,7 +96,7 @@ class CpuKMeans(CpuRows):
     def means(self, sums: Sums, before: np.ndarray, unit: bool) -> Means:
         centres, (k, width) = np.empty_like(before), before.shape
         given = sums.words, sums.scale.factors, 2.0**sums.scale.bits, before, unit, centres
-        cuts = pool.even_spans(k, 8 * read_cost(width))
+        cuts = pool.even_spans(k, 2 * read_cost(width))
         if len(cuts) == 1:
             return Means(centres, *find_means(*given, 0, k))
         parts = pool.run(lambda _, start, stop: find_means(*given, start, stop), cuts, self.threads)

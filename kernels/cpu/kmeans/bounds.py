@@ -95,7 +95,9 @@ def loosen(
 
 
 @part
-def list_survivors(source: np.ndarray, bounds: Bounds, layout: Layout, work: Work, start: int, size: int) -> int:
+def list_survivors(
+    source: np.ndarray, bounds: Bounds, layout: Layout, work: Work, start: int, size: int
+) -> int:
     """List a loosened chunk's survivors in `work.keys`, and return how many there are."""
     count, narrow = 0, item(source, ROW_BYTES) <= _NARROW
     for first in range(0, size, LANES):

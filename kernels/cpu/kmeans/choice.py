@@ -11,17 +11,25 @@ from fastcluster_engine.kernels.cpu.target import AVX2, FLOATS, PANEL, VNNI
 
 CACHED_WORDS = {Bytes: byte_words, Shorts: short_words}
 _SPEEDUP = {Floats: 1.0, Shorts: 2.0 if VNNI else 1.0, Bytes: 4.0 if VNNI else 2.5}
+_READING = {Floats: 6, Shorts: 10, Bytes: 18}
+"""Cycles to make a register of values into a tile's."""
+_DOUBTFUL_WIDTH = {Shorts: 10_000, Bytes: 2000}
+"""Columns that leave about one more pair in doubt for each row."""
+_LEAST_GAIN = 0.1
+"""The share of a step that another screen must promise to save, to be worth compiling."""
 _IN_CACHE = 2**24
 """Bytes of rows that are read again from the processor's cache rather than from memory."""
 _BYTES_A_CYCLE = 5
 """What one core gets from memory."""
-_WORTH_PACKING = 500_000
+_PACKING = {Shorts: 100_000, Bytes: 500_000}
 """Cycles that it takes to round even a few centres."""
 _NARROWEST = 12
 _FEW_CENTRES = 32
 """Up to here bytes leave too many rows in doubt, and groups save less than 16-bit rows do."""
 _GROUP_COST = 10.0
 """The least that searching a group should take a row, for its bound to be worth keeping."""
+_WORTH_A_GROUP = 100_000
+"""Cycles of a step for each group, which takes about as long to form."""
 _FOR_GAPS = 0.03
 """The share of an unpruned step that measuring the gaps between centres may take."""
 _PATIENCE, _UNPRUNED, _STEADY = 3, 0.6, 0.9
@@ -46,20 +54,21 @@ def row_cost(screen: type, rows: DenseRows, cached: bool) -> float:
     if cached:
         words = CACHED_WORDS[screen](width)
         return words * (4 / FLOATS + 4 * slowness)
-    return width * (6 if screen is Floats else 18) / FLOATS + rows.row_bytes * slowness
+    return width * _READING[screen] / FLOATS + rows.row_bytes * slowness
 
 
-def saving(
-    screen: type, plan: Plan, rows: DenseRows, screened: int, met: int, rechecked: int
-) -> float:
-    """What a screen saved over the float32 one, given a sweep's tally."""
+def saving(screen: type, plan: Plan, rows: DenseRows, tally: list[int]) -> float:
+    """What a screen saved over the plan's fallback, given a sweep's tally."""
+    _, screened, met, rechecked = tally
     pairs = met * len(plan.layout.order) / (len(plan.layout.edges) - 1)
-    return _saving(screen, rows, plan.cached, screened, pairs, rechecked)
+    saved = _saving(screen, rows, screen in plan.cached, screened, pairs, rechecked)
+    return saved - _saving(plan.fallback, rows, False, screened, pairs, 0)
 
 
 def _saving(
     screen: type, rows: DenseRows, cached: bool, screened: float, pairs: float, rechecked: float
 ) -> float:
+    """Over the float32 screen."""
     width, reading = rows.shape[1], row_cost(Floats, rows, False)
     products = pair_cost(Floats, width) - pair_cost(screen, width)
     rounded = reading - row_cost(screen, rows, cached)
@@ -68,10 +77,12 @@ def _saving(
 
 def _may_pay(screen: type, rows: DenseRows, k: int, cached: bool) -> bool:
     n, width = rows.shape
-    if not (AVX2 and _NARROWEST <= width <= WIDEST and n * k * width > _WORTH_PACKING):
+    if not (AVX2 and _NARROWEST <= width <= WIDEST and n * k * width > _PACKING[screen]):
         return False
-    rechecked = n * min(k / 64, 1) if screen is Bytes else 0
-    return _saving(screen, rows, cached, n, n * k, rechecked) > _WORTH_PACKING + 8 * k * width
+    rechecked = width / _DOUBTFUL_WIDTH[screen] + (screen is Bytes) * min(k / 64, 1)
+    least = _LEAST_GAIN * (row_cost(Floats, rows, False) + k * pair_cost(Floats, width))
+    gain = _saving(screen, rows, cached, 1, k, rechecked) - least
+    return n * gain > _PACKING[screen] + 8 * k * width
 
 
 def make_plan(rows: DenseRows, centres: np.ndarray, room: int = 0) -> Plan:
@@ -79,22 +90,40 @@ def make_plan(rows: DenseRows, centres: np.ndarray, room: int = 0) -> Plan:
     (n, width), k = rows.shape, len(centres)
     words = room // 4 - 2  # Beside the label and the upper bound.
     shorts = words > short_words(width) and _may_pay(Shorts, rows, k, True)
+    plain = Shorts if _may_pay(Shorts, rows, k, False) else Floats
     screen: type
     if shorts and k <= _FEW_CENTRES:
-        screen, cached, words = Floats, False, words - short_words(width)
+        screen, cached, words = plain, set[type](), words - short_words(width)
     elif words > byte_words(width) + 3 and _may_pay(Bytes, rows, k, True):
-        screen, cached, words = Bytes, True, words - byte_words(width)
+        screen, cached, words = Bytes, {Bytes}, words - byte_words(width)
     else:
-        screen, cached = Bytes if _may_pay(Bytes, rows, k, False) else Floats, False
-    size = max(_GROUP_COST / pair_cost(screen, width), 1.5 * PANEL)
-    groups = max(1, min(MOST_GROUPS, int(k / size), words))
+        screen, cached = Bytes if _may_pay(Bytes, rows, k, False) else plain, set()
+    cost = pair_cost(screen, width)
+    most = min(k / max(_GROUP_COST / cost, 1.5 * PANEL), n * k * cost / _WORTH_A_GROUP)
+    groups = max(1, min(MOST_GROUPS, int(most), words))
     shorts &= room // 4 - 2 >= groups + short_words(width)
-    gaps = k * (width / 8 + 15) < _FOR_GAPS * n * pair_cost(screen, width)
-    return Plan(make_layout(rows.frame, centres, groups), room, screen, cached, shorts, gaps)
+    gaps = k * (width / 8 + 15) < _FOR_GAPS * n * cost
+    layout, fallback = (
+        make_layout(rows.frame, centres, groups),
+        plain if screen is Bytes else Floats,
+    )
+    return Plan(layout, room, screen, fallback, cached, shorts, gaps)
+
+
+def drop(plan: Plan, screen: type) -> type:
+    """Give up a screen, and return the next."""
+    if plan.screen is screen:  # Another block's thread may have done so.
+        plan.screen, plan.fallback = plan.fallback, Floats
+        plan.shorts &= screen is not Shorts
+    return plan.screen
+
+
+def unsettled(plan: Plan, unpruned: float) -> bool:
+    """Whether `reconsider` may yet change the screen."""
+    return plan.shorts and plan.screen is not Bytes and unpruned > _UNPRUNED
 
 
 def reconsider(plan: Plan, steps: int, before: float, unpruned: float) -> None:
-    """After a step in floats, move to 16 bits if bounds are not sparing the rows a reading."""
-    steady = steps >= _PATIENCE and unpruned > max(_UNPRUNED, _STEADY * before)
-    if plan.shorts and plan.screen is Floats and steady:
-        plan.screen, plan.cached, plan.shorts = Shorts, True, False
+    """Keep the rows in 16 bits, if bounds are not sparing them a reading."""
+    if unsettled(plan, unpruned) and steps >= _PATIENCE and unpruned > _STEADY * before:
+        plan.screen, plan.cached, plan.shorts = Shorts, {Shorts}, False

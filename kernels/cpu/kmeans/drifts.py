@@ -27,20 +27,23 @@ _NEIGHBOURLY = 3.0
 def drift_table(plan: Plan, centres: np.ndarray, previous: np.ndarray) -> np.ndarray:
     """A float32 row for each centre, rounded outwards; then each group's greatest drift."""
     columns = (len(plan.layout.edges) - 1 + GAPS + 3) & -4 if plan.gaps else 4
-    table = np.zeros((len(centres) + MOST_GROUPS // 4, columns), np.float32)
-    _fill(plan.layout, centres, previous, table, np.empty(len(centres) * plan.gaps))
+    table = np.empty((len(centres) + MOST_GROUPS // 4, columns), np.float32)
+    fill_drifts(plan.layout, centres, previous, table, np.empty(len(centres) * plan.gaps))
     return table
 
 
 @kernel
-def _fill(
+def fill_drifts(
     layout: Layout,
     centres: np.ndarray,
     previous: np.ndarray,
     table: np.ndarray,
     squares: np.ndarray,
 ) -> None:
+    """Overwrite a `drift_table`. `squares` is scratch for the gaps, or empty for none."""
     (k, width), columns, scale = centres.shape, table.shape[1], layout.scale * layout.scale
+    for at in range(table.size):
+        put(table, at, 0.0)
     for c in range(k):
         square = squared_gap(centres, c * width, previous, c * width, width) * scale
         drift, at = math.sqrt(square + TINY) * (1 + 2.0**-22), k * columns + item(layout.group, c)

@@ -60,7 +60,7 @@ def pack_floats(layout: Layout, centres: np.ndarray) -> Floats:
     places, width = len(layout.order), centres.shape[1]
     points = np.zeros((places, 4 * code_words(width)), np.float32)
     facts, slack = np.zeros((3, places), np.float32), math.expm1((width + 16) * 2.0**-24)
-    ratio = _pack(layout, centres, points, facts, slack)
+    ratio = fill_floats(layout, centres, points, facts, slack)
     return Floats(points, facts, slack, ratio)
 
 
@@ -74,13 +74,14 @@ def loosened(layout: Layout, floats: Floats, extra: np.ndarray, scales: np.ndarr
 
 
 @kernel
-def _pack(
+def fill_floats(
     layout: Layout,
     centres: np.ndarray,
     points: np.ndarray,
     facts: np.ndarray,
     slack: float,
 ) -> float:
+    """Overwrite the arrays of a `Floats`, and return its ratio."""
     (places, stride), (k, width), scale = points.shape, centres.shape, layout.scale
     ratio = _LEAST_RATIO
     for c in range(k):
@@ -93,10 +94,9 @@ def _pack(
             continue
         square = squared_gap(centres, c * width, layout.origin, 0, width) * scale * scale
         error = (slack * (1 + 1 / ratio) / 2 + FEW) * square + TINY
-        if square < FAR:
-            for j in range(width):
-                moved = item(layout.origin, j) - item(centres, c * width + j)
-                put(points, place * stride + j, moved * scale)
+        for j in range(width):
+            moved = item(layout.origin, j) - item(centres, c * width + j)
+            put(points, place * stride + j, moved * scale if square < FAR else 0.0)
         put(facts, place, square / 2 - error if square < FAR else 2 * WILD)
         put(facts, ERRORS * places + c, error if square < FAR else np.inf)
     return ratio

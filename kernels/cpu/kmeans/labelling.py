@@ -11,11 +11,13 @@ from fastcluster_engine.kernels.cpu.kmeans.bounds import Bounds
 from fastcluster_engine.kernels.cpu.kmeans.cache import make_cache
 from fastcluster_engine.kernels.cpu.kmeans.choice import (
     CACHED_WORDS,
+    drop,
     full_cost,
     pair_cost,
     reconsider,
     row_cost,
     saving,
+    unsettled,
 )
 from fastcluster_engine.kernels.cpu.kmeans.codes import Bytes, pack_bytes
 from fastcluster_engine.kernels.cpu.kmeans.drifts import drift_table
@@ -88,6 +90,16 @@ class State:
             limits = aligned((len(labels) // LANES, len(plan.layout.edges), LANES), np.float32)
         return cls(plan, plan.layout, labels[:n], Bounds(labels, limits), _NO_CACHE)
 
+    def cost(self, rows: DenseRows) -> float:
+        """The cycles of the next step, if it is like the last."""
+        n, width = rows.shape
+        return n * (_LOOSENING + self.unpruned * full_cost(self.plan, width))
+
+    def may_change(self) -> bool:
+        """Whether a later step may take other groups or another screen."""
+        regrouping = self.steps <= _REGROUPING and len(self.layout.edges) > 2
+        return regrouping or unsettled(self.plan, self.unpruned)
+
 
 def regroup(plan: Plan, centres: Centres) -> None:
     """Group the centres as they now lie, once for all blocks."""
@@ -106,12 +118,12 @@ def label(
     weights: np.ndarray | None = None,
 ) -> None:
     """Bring `state`, and `sums` if it keeps bounds, up to date with `centres`."""
-    plan, (n, width) = state.plan, rows.shape
+    plan, n = state.plan, rows.shape[0]
     if state.steps == _REGROUPING and state.unpruned > _HOPELESS:
         regroup(plan, centres)
     if state.layout is not plan.layout:
         state.layout, state.bounds.limits[:, 1:] = plan.layout, 0
-    seats = crew.seats_for(n, _LOOSENING + state.unpruned * full_cost(plan, width), threads)
+    seats = crew.seats_for(n, state.cost(rows) / n, threads)
     books = make_books(sums, weights, n, seats)
     if books.copies or seats == 1 or sums is _NO_SUMS:
         unpruned = _sweep_all(rows, centres, state, books)
@@ -128,25 +140,23 @@ def label(
 def _sweep_all(rows: DenseRows, centres: Centres, state: State, books: Books) -> float:
     """Return the share of rows that survived their bounds. Drop a screen that does not pay."""
     plan, (n, width), fresh = state.plan, rows.shape, state.steps == 0
-    screen, cost = plan.screen, full_cost(plan, width)  # Another block's thread may drop it.
-    cached = state.rounded_for is screen
-    if screen is Floats or not plan.cached:
-        state.cache, cached = _NO_CACHE, False
-    elif not cached:
-        state.cache = make_cache(n, CACHED_WORDS[screen](width))
+    screen, cost = plan.screen, full_cost(plan, width)
+    keeping = screen in plan.cached
+    cached = keeping and state.rounded_for is screen
+    if not cached:
+        state.cache = make_cache(n, CACHED_WORDS[screen](width)) if keeping else _NO_CACHE
     # Starting centres are rows, which leave more in doubt than means do: allow for some loss.
     start, unpruned, saved = 0, 0, _PROBE * cost / 2 if fresh else 0.0
     while start < n:
         job = make_job(rows, centres, state, screen, cached, books)
         stop = min(n, max(_PROBE, _GROWTH * start)) if fresh and screen is Bytes else n
         crew.run(sweep, job, range(start, stop), cost, len(books.memory), LANES)
-        survivors, *counts = job.tally.tolist()
-        start, unpruned = stop, unpruned + survivors
-        if screen is not Floats and (saved := saved + saving(screen, plan, rows, *counts)) < 0:
-            screen = plan.screen = Floats
-            state.cache, cached = _NO_CACHE, False
-    state.rounded_for = screen
-    return unpruned / n
+        tally = job.tally.tolist()
+        start, unpruned = stop, unpruned + tally[0]
+        if screen is not Floats and (saved := saved + saving(screen, plan, rows, tally)) < 0:
+            screen, state.cache, cached, saved = drop(plan, screen), _NO_CACHE, False, 0.0
+    state.rounded_for = screen if len(state.cache) else None
+    return min(1.0, unpruned / n)
 
 
 def make_job(

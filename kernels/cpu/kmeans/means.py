@@ -5,8 +5,17 @@ import math
 import numpy as np
 
 from fastcluster_engine.kernels.cpu.frame import squared_gap
-from fastcluster_engine.kernels.cpu.simd import item, put
-from fastcluster_engine.kernels.jit import kernel
+from fastcluster_engine.kernels.cpu.simd import convert, item, load, put, splat, store
+from fastcluster_engine.kernels.cpu.target import DOUBLES
+from fastcluster_engine.kernels.jit import inlined, kernel
+
+
+@inlined
+def _decoded(words: np.ndarray, factors: np.ndarray, base: float, c: int, j: int) -> float:
+    (_, depth, width), total = words.shape, 0.0
+    for word in range(c * depth + depth - 1, c * depth - 1, -1):
+        total = total * (1 / base) + item(words, word * width + j)
+    return total / item(factors, j)
 
 
 @kernel
@@ -24,21 +33,19 @@ def find_means(
     _, depth, width = words.shape
     d, shift, empty, step = width - 1, 0.0, 0, 1 / base
     for c in range(start, stop):
-        weight, at = 0.0, c * d
-        for j in range(d):
-            put(out, at + j, 0.0)
-        for word in range((c * depth + depth - 1) * width, c * depth * width - 1, -width):
-            weight = weight * step + item(words, word + d)
-            for j in range(d):
-                put(out, at + j, item(out, at + j) * step + item(words, word + j))
-        weight /= item(factors, d)
-        for j in range(d):
-            put(out, at + j, item(out, at + j) / item(factors, j) / weight)
+        weight, at = _decoded(words, factors, base, c, d), c * d
+        for j in range(d if d < DOUBLES else 0):
+            put(out, at + j, _decoded(words, factors, base, c, j) / weight)
+        for first in range(0, 0 if d < DOUBLES else d, DOUBLES):
+            j, totals = min(first, d - DOUBLES), splat(0.0, DOUBLES)
+            for word in range(c * depth + depth - 1, c * depth - 1, -1):
+                totals = totals * step + convert(load(words, word * width + j, DOUBLES), np.float64)
+            store(out, at + j, totals / load(factors, j, DOUBLES) / weight)
         square = 0.0 if unit else 1.0
         for j in range(d if unit else 0):
             square += item(out, at + j) * item(out, at + j)
         moved, factor = weight != 0 and square > 0, 1 / math.sqrt(square)
-        for j in range(d):
+        for j in range(d if unit or not moved else 0):
             put(out, at + j, item(out, at + j) * factor if moved else item(before, at + j))
         shift += squared_gap(out, at, before, at, d)
         empty += weight == 0

@@ -37,10 +37,12 @@ class Plan:
     room: int
     """The bytes that a row may keep between steps."""
     screen: type
-    cached: bool
-    """Whether the screen's rounded rows are kept."""
+    fallback: type
+    """The screen to take if this one does not pay."""
+    cached: set[type]
+    """The screens whose rounded rows are kept."""
     shorts: bool
-    """Whether the 16-bit screen may yet be tried."""
+    """Whether kept 16-bit rows may yet be tried."""
     gaps: bool
     """Whether each step measures the gaps between all centres."""
 

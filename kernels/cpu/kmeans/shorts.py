@@ -1,4 +1,4 @@
-"""The 16-bit screen: for few centres, where reading the rows is what takes the time.
+"""The 16-bit screen: half the reading and half the products, where bytes are too coarse.
 
 A vector v becomes whole numbers of length _LENGTH, times a scale. That moves it by at most r|v|,
 with r = 0.51 sqrt(d) / _LENGTH, and so moves x.c by at most (2r + r^2)|x||c|. As in `codes`, this
@@ -30,17 +30,20 @@ from fastcluster_engine.kernels.cpu.simd import (
     item,
     load,
     maximum,
-    minimum,
+    put,
     reinterpret,
-    rint,
     splat,
     sqrt,
     store,
+    total,
 )
-from fastcluster_engine.kernels.cpu.target import LANES, PANEL
+from fastcluster_engine.kernels.cpu.target import FLOATS, LANES, PANEL
+from fastcluster_engine.kernels.jit import kernel
 
 _LENGTH = 32000.0
 """No value passes int16, and no dot product int32."""
+_ROUNDER = 1.5 * 2.0**23
+"""Adding it rounds a float32 to an integer, which then stands in the low bits."""
 _LEAST_SCALE = 2.0**-62
 """A shorter vector counts as having this scale's length, whose square TINY covers."""
 
@@ -63,15 +66,36 @@ def short_words(width: int) -> int:
 
 
 def pack_shorts(layout: Layout, floats: Floats, width: int) -> Shorts:
-    points = floats.points[:, : width + width % 2].astype(np.float64)
-    squares = np.einsum("ij,ij->i", points, points)
-    scales = np.maximum(np.sqrt(squares) / _LENGTH, _LEAST_SCALE).astype(np.float32)
-    codes = np.rint(points / scales[:, None]).astype(np.int16).view(np.int32)
+    places = len(floats.points)
+    codes, (squares, scales) = np.empty((places, (width + 1) // 2), np.int32), np.empty((2, places))
+    _round_centres(floats.points, codes.view(np.int16), squares, scales)
     rounding = 0.51 * math.sqrt(width) / _LENGTH
     share = (rounding + rounding**2 + FEW) * (1 + floats.slack) ** 2
     facts = loosened(layout, floats, share / floats.ratio * squares, scales)
     weight = share * floats.ratio + FEW
     return Shorts(codes, facts, np.zeros(PANEL, np.int32), floats.slack, weight)
+
+
+@kernel
+def _round_centres(
+    points: np.ndarray, codes: np.ndarray, squares: np.ndarray, scales: np.ndarray
+) -> None:
+    stride, width = points.shape[1], codes.shape[1]
+    for place in range(len(points)):
+        sums = splat(0.0, FLOATS)
+        for j in range(0, stride, FLOATS):
+            values = convert(load(points, place * stride + j, FLOATS), np.float64)
+            sums = fma(values, values, sums)
+        scale = np.float32(max(math.sqrt(total(sums)) / _LENGTH, _LEAST_SCALE))
+        put(squares, place, total(sums))
+        put(scales, place, scale)
+        inverse = 1 / np.float64(scale)
+        for j in range(width):
+            put(
+                codes,
+                place * width + j,
+                np.int32(np.rint(item(points, place * stride + j) * inverse)),
+            )
 
 
 def load_shorts(
@@ -84,15 +108,14 @@ def load_shorts(
         length = sqrt(read_next(source, layout, work, at, end))
         scale = maximum(splat(np.float32(_LEAST_SCALE), LANES), length / _LENGTH)  # Keeps NaN.
         inverse = 1.0 / scale
-        for j in range(words):
-            word = splat(np.int32(0), LANES)
-            for i in range(2):
-                code = rint(load(work.tile, (2 * j + i) * LANES, LANES) * inverse)
-                code = minimum(maximum(code, -32767), 32767)
-                word = word | (convert(code, np.int32) & 0xFFFF) << 16 * i
+        for j in range(words):  # A wild row's words are arbitrary. Its scores are never trusted.
+            low = fma(load(work.tile, 2 * j * LANES, LANES), inverse, _ROUNDER)
+            high = fma(load(work.tile, (2 * j + 1) * LANES, LANES), inverse, _ROUNDER)
+            word = (reinterpret(low, np.int32) & 0xFFFF) | reinterpret(high, np.int32) << 16
             store(work.codes, j * LANES, word)
         store(work.codes, words * LANES, reinterpret(scale, np.int32))
-        save_tile(work, at, cache)
+        if len(cache):
+            save_tile(work, at, cache)
     scale = reinterpret(load(work.codes, words * LANES, LANES), np.float32)
     store(work.lanes, SCALE, scale)
     square = (scale * _LENGTH) * (scale * _LENGTH)

@@ -85,7 +85,7 @@ def close_books(books: Books) -> None:
     seats, size = books.memory.shape
     if k := books.copies:
         cost = seats * size / (8 * k)
-        crew.run(_gather, books, range(k), cost, crew.seats_for(k, cost, seats))
+        crew.run(gather_copies, books, range(k), cost, crew.seats_for(k, cost, seats))
 
 
 @anywhere
@@ -119,7 +119,8 @@ def open_ledger(books: Books, seat: int) -> Ledger:
     return Ledger(words, books.factors, books.base, books.weights, moves, batch)
 
 
-def _gather(job: Any, _: int, start: int, stop: int) -> None:
+def gather_copies(job: Any, _: int, start: int, stop: int) -> None:
+    """The task of `close_books`, whose items are clusters."""
     books = crew.opened(job)
     depth, columns = books.words.shape[1], books.words.shape[2]
     for seat in range(len(books.begun)):

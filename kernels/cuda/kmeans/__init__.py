@@ -18,7 +18,15 @@ from fastcluster_engine.kernels.cuda.kmeans.sums import DeviceSums
 from fastcluster_engine.kernels.cuda.kmeans.trust import screen_shape
 from fastcluster_engine.kernels.cuda.rows import CudaRows, DeviceRows
 from fastcluster_engine.kernels.fixed_point import FixedPoint
-from fastcluster_engine.kernels.protocol.kmeans import Centres, Draw, LloydState, Means, Pairs, Sums
+from fastcluster_engine.kernels.protocol.kmeans import (
+    Centres,
+    Draw,
+    LloydState,
+    Means,
+    Pairs,
+    Rounds,
+    Sums,
+)
 from fastcluster_engine.kernels.protocol.rows import Array
 
 _STATE_BYTES = 8
@@ -98,6 +106,17 @@ class CudaKMeans(CudaRows):
             moved = labelling.counts[batch, -1:]
             placed.add(part, _share(weights, span), labels[span], labelling.moves, moved)
         return State(labels, bounds, frame, labelling.counts)
+
+    def repeat(
+        self,
+        rows: DeviceRows,
+        weights: Array | None,
+        centres: Centres,
+        sums: Sums,
+        state: LloydState,
+        rounds: Rounds,
+    ) -> tuple[Centres, int]:
+        return centres, 0  # Each round waits for its shift in any case.
 
     def means(self, sums: Sums, before: Array, unit: bool) -> Means:
         return self._placed(sums).means(self.in_order(before), unit)

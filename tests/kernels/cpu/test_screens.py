@@ -27,11 +27,13 @@ SCREENS = [Floats, Shorts, Bytes] if target.AVX2 else [Floats]
 EXAMPLES = int(os.environ.get("EXAMPLES", "60"))
 
 
-def start(x, points, screen, groups, gaps=True):
+def start(x, points, screen, groups, gaps=True, cached=True):
     rows = CpuKernels(1).prepare(x)
     layout = make_layout(rows.frame, points, groups)
     return rows, labelling.State.new(
-        Plan(layout, 0, screen, True, False, gaps), len(x), bounded=True
+        Plan(layout, 0, screen, Floats, {screen} - {Floats} if cached else set(), False, gaps),
+        len(x),
+        bounded=True,
     )
 
 
@@ -43,10 +45,12 @@ def stubborn(monkeypatch):
 
 @pytest.mark.parametrize("screen", SCREENS)
 @settings(max_examples=EXAMPLES)
-@given(problems(widths=(6, 17, 37, 130, 300)), st.integers(1, 16), st.booleans())
-def test_labels_and_bounds_hold_while_centres_wander(stubborn, screen, problem, groups, gaps):
+@given(problems(widths=(6, 17, 37, 130, 300)), st.integers(1, 16), st.booleans(), st.booleans())
+def test_labels_and_bounds_hold_while_centres_wander(
+    stubborn, screen, problem, groups, gaps, cached
+):
     (x, points), rng, previous = problem, np.random.default_rng(0), None
-    rows, state = start(x, points, screen, groups, gaps)
+    rows, state = start(x, points, screen, groups, gaps, cached)
     n = len(x)
     for pace in (1, 1e-9, 1e-3, 0, 0.03, 1, 1e-3):
         labelling.label(rows, Centres(points, previous), state, 1)
@@ -106,7 +110,7 @@ def test_bounds_spare_most_rows_once_centres_settle(tally):
     [
         (130_000, 33, 3, 0, [Floats, Shorts]),
         (3000, 200, 300, 0, [Bytes]),
-        (3000, 200, 300, 1e3, [Bytes, Floats]),
+        (3000, 200, 300, 1e3, [Bytes, Shorts, Floats]),
     ],
 )
 def test_the_screen_follows_the_data_and_never_changes_a_label(tally, n, d, k, spread, used):

@@ -1,0 +1,89 @@
+"""Whole iterations in one kernel, where Python between the steps would take as long as they do."""
+
+import numpy as np
+
+from fastcluster_engine.kernels.cpu import crew, pool
+from fastcluster_engine.kernels.cpu.kmeans.choice import full_cost
+from fastcluster_engine.kernels.cpu.kmeans.drifts import fill_drifts
+from fastcluster_engine.kernels.cpu.kmeans.floats import Floats, fill_floats
+from fastcluster_engine.kernels.cpu.kmeans.labelling import State, make_job
+from fastcluster_engine.kernels.cpu.kmeans.means import find_means
+from fastcluster_engine.kernels.cpu.kmeans.sums import gather_copies, make_books
+from fastcluster_engine.kernels.cpu.kmeans.sweep import Job, sweep
+from fastcluster_engine.kernels.cpu.rows import DenseRows
+from fastcluster_engine.kernels.cpu.simd import item, put
+from fastcluster_engine.kernels.cpu.target import LANES
+from fastcluster_engine.kernels.jit import kernel
+from fastcluster_engine.kernels.protocol.kmeans import Centres, Rounds, Sums
+
+_SHORT = 600_000
+"""Cycles of a seat's step beside which Python's matter."""
+
+
+def run_rounds(
+    rows: DenseRows,
+    weights: np.ndarray | None,
+    centres: Centres,
+    sums: Sums,
+    state: State,
+    rounds: Rounds,
+    threads: int,
+) -> tuple[Centres, int]:
+    """`KMeansKernels.repeat`, which is left to the caller unless steps are short and settled."""
+    plan, (n, width), k = state.plan, rows.shape, len(centres.values)
+    cost, expected = full_cost(plan, width), state.cost(rows)
+    seats = crew.seats_for(n, expected / n, threads)
+    if plan.screen is not Floats or state.may_change() or expected > _SHORT * seats:
+        return centres, 0
+    books = make_books(sums, weights, n, seats)
+    if seats > 1 and not books.copies:
+        return centres, 0
+    moving = Centres(centres.values.copy(), centres.values)
+    job = make_job(rows, moving, state, Floats, False, books)
+    teams = (
+        crew.team_for(sweep, job, n, cost, seats, LANES),
+        crew.team_for(gather_copies, books, k, 1.0, 1),
+    )
+    scratch = np.empty_like(moving.values), np.empty(k * plan.gaps)
+    limit = min(rounds.limit, int(seats * pool.LONGEST_TASK / (n * cost)))
+    done = _rounds(teams, job, n, rounds.unit, float(rounds.tolerance), limit, *scratch)
+    if not done:
+        return centres, 0
+    state.steps, state.unpruned = state.steps + done, min(1.0, job.tally[0].item() / n)
+    return Centres(moving.values), done
+
+
+@kernel
+def _rounds(
+    teams: tuple[crew.Team, crew.Team],
+    job: Job,
+    n: int,
+    unit: bool,
+    tolerance: float,
+    limit: int,
+    means: np.ndarray,
+    squares: np.ndarray,
+) -> int:
+    """Overwrite the job's centres and all that was made from them, and return the rounds done."""
+    centres, layout, books, (points, facts, slack, _) = (
+        job.centres,
+        job.layout,
+        job.books,
+        job.screen,
+    )
+    for done in range(limit):
+        shift, empty = find_means(
+            books.words, books.factors, books.base, centres, unit, means, np.int64(0), len(means)
+        )
+        if empty or shift <= tolerance:
+            return done
+        fill_drifts(layout, means, centres, job.drifts, squares)
+        for at in range(means.size):
+            put(centres, at, item(means, at))
+        screen = Floats(points, facts, slack, fill_floats(layout, centres, points, facts, slack))
+        for seat in range(len(books.begun)):
+            put(books.begun, seat, 0)
+        put(job.tally, 0, 0)
+        crew.post(teams[0], (*job[:3], screen, *job[4:]), 0, n)
+        crew.post(teams[1], books, 0, books.copies)
+    return limit
