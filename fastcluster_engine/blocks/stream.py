@@ -59,16 +59,10 @@ class Stream:
 
     @classmethod
     def of(
-        cls,
-        read: Callable[[], Iterable[Values]],
-        shape: tuple[int, int],
-        dtype: Any,
-        columns: Sequence[str] | None = None,
-        cache: bool = False,
+        cls, read: Callable[[], Iterable[Values]], shape: tuple[int, int], dtype: Any
     ) -> "Stream":
         """The blocks that `read()` gives, which must be the same on every call."""
-        names = None if columns is None else tuple(columns)
-        return cls((Part(shape[0], read),), shape, np.dtype(dtype), names, cache)
+        return cls((Part(shape[0], read),), shape, np.dtype(dtype))
 
     def __len__(self) -> int:
         return self.shape[0]

@@ -107,21 +107,21 @@ def _count(k: str | None, max_k: int | None, options: Options) -> int | range | 
 
 
 @contextmanager
-def _opened(data: list[str], options: Options, **own: Any) -> Iterator[tuple[Any, Any]]:
-    """The table, and the module `commands`, which is imported while the table is read."""
+def _opened(data: list[str], options: Options, **own: Any) -> Iterator[Any]:
+    """The table. The engine is imported while it is read, so import `commands` only after this."""
     with limited(options.threads):
         from fastcluster_engine.cli.reading import opened
 
         with opened(data, options, **own) as reading:
-            from fastcluster_engine.cli import commands
-
-            yield reading, commands
+            yield reading
 
 
 def _fit(data: list[str], options: Options, method: str, *own: Any, **named: Any) -> None:
     """Run the function of `fitting` that has this name."""
-    with _opened(data, options) as (reading, commands):
-        commands.fit(reading, lambda job: getattr(commands.fitting, method)(job, *own, **named))
+    with _opened(data, options) as reading:
+        from fastcluster_engine.cli import commands, fitting
+
+        commands.fit(reading, lambda job: getattr(fitting, method)(job, *own, **named))
 
 
 @app.command()
@@ -233,7 +233,9 @@ def predict(
     options: Options,
 ) -> None:
     """Apply a saved model to new rows, prepared as its own were."""
-    with _opened(data, options, model=model) as (reading, commands):
+    with _opened(data, options, model=model) as reading:
+        from fastcluster_engine.cli import commands
+
         commands.predict(reading, model)
 
 
@@ -249,7 +251,9 @@ def evaluate(
     options: Options,
 ) -> None:
     """Score a clustering, alone or against known classes."""
-    with _opened(data, options, labels=labels) as (reading, commands):
+    with _opened(data, options, labels=labels) as reading:
+        from fastcluster_engine.cli import commands
+
         commands.evaluate(reading, labels, metric)
 
 

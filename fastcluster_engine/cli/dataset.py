@@ -58,7 +58,7 @@ class Dataset:
     @cached_property
     def sample(self) -> np.ndarray:
         """Those rows in the original units."""
-        return self.recipe.filled(rows.take(self.raw, self.sampled).astype(np.float64))
+        return self.recipe.filled(rows.take(self.raw, self.sampled).astype(np.float64, copy=False))
 
     def random_rows(self, most: int) -> np.ndarray:
         count, rng = len(self.raw), np.random.default_rng(self.options.seed)

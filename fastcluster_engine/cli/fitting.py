@@ -51,6 +51,10 @@ class Job:
     def options(self) -> Options:
         return self.data.options
 
+    @property
+    def starts(self) -> int:
+        return (self.options.n_init or 1) if self.resumed is None else 1
+
     def training_rows(self) -> Rows:
         if (most := self.options.fit_sample) is None or most >= len(self.data.raw):
             return self.data.X
@@ -71,12 +75,12 @@ def kmeans(
 ) -> Fitted:
     if isinstance(k, range):
         return choose(job, k, "kmeans", "auto", metric=metric, trim=trim)
-    settings = job.given("max_iter", "tol", "n_init", metric=metric, trim=trim)
+    settings = job.given("max_iter", "tol", metric=metric, trim=trim)
     if (old := job.resumed) is not None:
         _require_resumable(job, "cluster_centers_", "k-means", k, metric=metric)
         k = len(old.cluster_centers_)
         inherited = {"metric": old.metric, "trim": getattr(old, "trim", 0.0)}
-        settings = inherited | settings | {"init": old.cluster_centers_, "n_init": 1}
+        settings = inherited | settings | {"init": old.cluster_centers_}
     model = engine.KMeans(_required(k), refine=refine, **settings)
 
     def checkpoint(state: Any) -> Any:
@@ -91,14 +95,14 @@ def gmm(job: Job, k: int | range | None, covariance: str | None, reg_covar: floa
     own = {"covariance_type": covariance, "reg_covar": reg_covar}
     if isinstance(k, range):
         return choose(job, k, "gmm", "auto", **own)
-    settings, kind = job.given("max_iter", "tol", "n_init", **own), engine.GaussianMixture
+    settings, kind = job.given("max_iter", "tol", **own), engine.GaussianMixture
     if (old := job.resumed) is None:
         model = kind(_required(k), **settings)
     else:
         _require_resumable(job, "means_", "a mixture", k, covariance_type=covariance)
         inherited = {name: getattr(old, name) for name in own}
         model = kind.from_parameters(
-            old.weights_, old.means_, old.covariances_, **inherited | settings | {"n_init": 1}
+            old.weights_, old.means_, old.covariances_, **inherited | settings
         )
 
     def checkpoint(state: Any) -> Any:
@@ -187,6 +191,8 @@ def _iterate(
     _require_rows(X, k)
     watch = _Watch(job, model.max_iter, checkpoint, measure)
     model.set_params(callback=watch, random_state=options.seed, **placement(options))
+    if options.n_init is not None:
+        model.set_params(n_init=job.starts)
     job.voice.stage("Choosing a start" if job.resumed is None else "Resuming")
     try:
         model.fit(X)
@@ -206,14 +212,13 @@ class _Watch:
         self, job: Job, most: int, checkpoint: Callable[[Any], Any], measure: Callable[[Any], float]
     ) -> None:
         self.history: list[float] = []
-        self._job, self._checkpoint, self._measure = job, checkpoint, measure
-        self._most, self._starts = most, (job.resumed is None and job.options.n_init) or 1
+        self._job, self._most, self._checkpoint, self._measure = job, most, checkpoint, measure
         self._state: Any = None
         self._last = time.monotonic()
         self._due, self._pace = self._last + CHECKPOINT_SECONDS, 0.0
 
     def __call__(self, state: Any) -> None:
-        now, starts = time.monotonic(), self._starts
+        now, starts = time.monotonic(), self._job.starts
         took, self._last = now - self._last, now
         self._pace = took if state.iteration <= 2 else 0.7 * self._pace + 0.3 * took
         title = f"Start {state.restart + 1}, iteration" if starts > 1 else "Iteration"

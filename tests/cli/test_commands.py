@@ -101,6 +101,13 @@ def test_trim_labels_the_far_rows_minus_one(sh, people):
     )
 
 
+def test_n_init_restarts_as_the_estimator_does(sh, people):
+    X = people[FEATURES].to_numpy()
+    once, often = (engine.KMeans(9, n_init=n, random_state=0).fit(X).inertia_ for n in (1, 20))
+    assert sh.json("kmeans people.csv -k 9 --n-init 20")["inertia"] == pytest.approx(often)
+    assert often < once
+
+
 def test_fit_sample_fits_on_few_rows_and_labels_all(sh, people):
     facts = sh.json("kmeans people.csv -k 5 --fit-sample 5 -o l.csv")
     distances = pd.read_csv("l.csv")["distance"]

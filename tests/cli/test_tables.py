@@ -231,6 +231,14 @@ def test_parquet_text_that_is_mostly_numbers_is_read_as_numbers(sh):
     assert sh.json("kmeans t.parquet -k 1 --missing drop")["means"] == {"x": 3.5, "price": 601.75}
 
 
+def test_a_column_that_is_empty_in_only_some_shards_is_a_feature(sh):
+    nothing = pa.nulls(2, pa.float64())
+    parquet.write_table(pa.table({"a": [0.5, 1.5], "b": nothing, "c": nothing}), "1.parquet")
+    parquet.write_table(pa.table({"a": nothing, "b": [0.5, 2.5], "c": nothing}), "2.parquet")
+    facts = sh.json("kmeans '*.parquet' -k 1 --missing median --backend reference")
+    assert (facts["means"], facts["left_out"]) == ({"a": 1, "b": 1.5}, {"c": "empty"})
+
+
 def test_a_null_among_whole_numbers_in_parquet_is_an_empty_cell(sh):
     parquet.write_table(pa.table({"x": [1, None, 6], "y": [1, 2, 3]}), "t.parquet")
     assert "no value in column 'x'" in sh.error("kmeans t.parquet -k 1")

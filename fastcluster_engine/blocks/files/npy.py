@@ -15,7 +15,12 @@ from fastcluster_engine.blocks.stream import Part, Values
 
 _BLOCK_BYTES = 2**25
 """Large enough that a pass's fixed costs for each block are lost in its work."""
-_POPULATE = {"flags": mmap.MAP_SHARED | mmap.MAP_POPULATE} if hasattr(mmap, "MAP_POPULATE") else {}
+_LAZILY: dict[str, Any] = {"access": mmap.ACCESS_READ}
+_AT_ONCE = (
+    {"flags": mmap.MAP_SHARED | mmap.MAP_POPULATE, "prot": mmap.PROT_READ}
+    if hasattr(mmap, "MAP_POPULATE")
+    else _LAZILY
+)
 """Makes the reading thread, not the kernels, wait for the disk."""
 
 
@@ -57,9 +62,9 @@ class _Matrix:
 
     def read(self, span: range) -> Iterator[Values]:
         if len(span) * self.width >= SMALL_PART:
-            yield self._chosen(self._mapped(span, _POPULATE))
+            yield self._chosen(self._mapped(span, _AT_ONCE))
         elif self.offset is None:  # Small parts are held many at a time, and a map holds its file.
-            yield self._chosen(self._mapped(span, {}).copy("F"))
+            yield self._chosen(self._mapped(span, _LAZILY).copy("F"))
         else:
             rows = np.empty((len(span), self.width), self.dtype)
             with self.file.reading(), open(self.file.path, "rb") as opened:
@@ -69,21 +74,18 @@ class _Matrix:
             yield self._chosen(rows)
 
     def fetch(self, span: range, numbers: np.ndarray) -> Values:
-        return self._chosen(self._mapped(span, {})[numbers])
+        return self._chosen(self._mapped(span, _LAZILY)[numbers])
 
     def _chosen(self, rows: np.ndarray) -> Values:
         return rows if self.columns is None else rows[:, list(self.columns)]
 
-    def _mapped(self, span: range, options: dict[str, Any]) -> np.ndarray:
+    def _mapped(self, span: range, access: dict[str, Any]) -> np.ndarray:
         with self.file.reading(), open(self.file.path, "rb") as opened:
             if self.offset is None:
                 return np.asarray(_map(self.file))[span.start : span.stop]
             stride = self.width * self.dtype.itemsize
             start = self.offset + span.start * stride
             skipped = start % mmap.ALLOCATIONGRANULARITY
-            access = (
-                {**options, "prot": mmap.PROT_READ} if options else {"access": mmap.ACCESS_READ}
-            )
             size = skipped + len(span) * stride
             pages = mmap.mmap(opened.fileno(), size, offset=start - skipped, **access)
         return np.ndarray((len(span), self.width), self.dtype, pages, skipped)

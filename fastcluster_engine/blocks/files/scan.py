@@ -16,7 +16,7 @@ from fastcluster_engine.blocks.files.shard import SMALL_PART, File, Shard
 from fastcluster_engine.blocks.stream import Part, Stream, Values
 from fastcluster_engine.kernels.protocol.rows import Columns
 
-_PARQUET = (".parquet", ".parq", ".pq")
+PARQUET = (".parquet", ".parq", ".pq")
 _JOINED_PARTS = 3
 """A joined block is this many times the largest small part, or a little more."""
 
@@ -71,7 +71,7 @@ def scan(
 
 
 def find_files(
-    path_or_glob: AnyPath | Iterable[AnyPath], suffixes: tuple[str, ...] = (".npy", *_PARQUET)
+    path_or_glob: AnyPath | Iterable[AnyPath], suffixes: tuple[str, ...] = (".npy", *PARQUET)
 ) -> list[str]:
     """The files meant by paths or patterns. A folder means those in it that have these suffixes."""
     if not isinstance(path_or_glob, str | os.PathLike):
@@ -120,7 +120,7 @@ def _natural(path: str) -> tuple[list[Any], str]:
 def _open(path: str, columns: Sequence[Any] | None) -> Shard:
     if path.lower().endswith(".npy"):
         return open_npy(File.at(path), columns)
-    if path.lower().endswith(_PARQUET):
+    if path.lower().endswith(PARQUET):
         from fastcluster_engine.blocks.files.parquet import open_parquet
 
         return open_parquet(File.at(path), columns)

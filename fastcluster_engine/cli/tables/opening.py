@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 
-from fastcluster_engine.blocks.files.scan import find_files
+from fastcluster_engine.blocks.files.scan import PARQUET, find_files
 from fastcluster_engine.cli.options import Options
 from fastcluster_engine.cli.tables.binary import NpyFile, ParquetFile
 from fastcluster_engine.cli.tables.table import Table, counted
@@ -14,15 +14,16 @@ log = logging.getLogger(__name__)
 _PACKINGS = ("", ".gz", ".bz2", ".zst")
 _SUFFIXES = {
     "npy": (".npy",),
-    "parquet": (".parquet", ".parq", ".pq"),
+    "parquet": PARQUET,
     "text": tuple(kind + packing for kind in (".csv", ".tsv", ".txt") for packing in _PACKINGS),
 }
-_FOR_TEXT = ("decimal", "separator", "header", "skip_rows", "encoding")
+_FOR_TEXT = ("separator", "header", "skip_rows", "encoding")
+"""Options. --decimal is also for the numbers that Parquet holds as text."""
 
 
 def data_files(patterns: Sequence[str]) -> list[str]:
     """The files that DATA means, in natural order within each pattern or folder."""
-    in_folders = (*_SUFFIXES["npy"], *_SUFFIXES["parquet"], ".csv", ".tsv", ".csv.gz", ".tsv.gz")
+    in_folders = (".npy", *PARQUET, ".csv", ".tsv", ".csv.gz", ".tsv.gz")
     return find_files(patterns, in_folders)
 
 
@@ -33,7 +34,7 @@ def open_table(paths: Sequence[str], options: Options, keep_blank: bool = False)
         if _format(path) != kind:
             raise ValueError(f"{path} and {paths[0]} are files of different formats.")
     if kind != "text":
-        for name in _FOR_TEXT[kind == "parquet" :]:  # Parquet may hold numbers as text.
+        for name in (*_FOR_TEXT, "decimal") if kind == "npy" else _FOR_TEXT:
             if getattr(options, name) != getattr(Options, name):
                 log.warning("--%s has no effect on %s.", name.replace("_", "-"), paths[0])
         return Table([(NpyFile if kind == "npy" else ParquetFile)(path) for path in paths])

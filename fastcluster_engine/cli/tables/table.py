@@ -86,11 +86,14 @@ class Table:
     @cached_property
     def samples(self) -> dict[str, pa.Array]:
         """Each column's sample from the first file in which it is not empty."""
-        found: dict[str, pa.Array] = {}
-        for file in self.files:
-            found = file.samples() | {name: cells for name, cells in found.items() if len(cells)}
-            if all(map(len, found.values())):
+        found = dict(self.files[0].samples())
+        for file in self.files[1:]:
+            if not (empty := [name for name, cells in found.items() if not len(cells)]):
                 break
+            later = file.samples()
+            for name in empty:
+                del found[name]
+            found |= {name: later[name] for name in empty if name in later}
         return found
 
     def batches(self, columns: Sequence[str]) -> Iterator[tuple[int, pa.Table]]:
@@ -129,9 +132,8 @@ def samples_of(batch: pa.Table, share: float = 1.0) -> dict[str, pa.Array]:
     def spread(rows: pa.Table) -> list[pa.Array]:
         if len(rows) > leading + runs * _RUN:
             starts = np.linspace(leading, len(rows) - _RUN, runs).astype(int).tolist()
-            rows = pa.concat_tables(
-                [rows.slice(0, leading), *(rows.slice(s, _RUN) for s in starts)]
-            )
+            pieces = [rows.slice(0, leading), *(rows.slice(start, _RUN) for start in starts)]
+            rows = pa.concat_tables(pieces)
         return [column.combine_chunks() for column in rows.columns]
 
     found = dict(zip(batch.column_names, spread(batch), strict=True))
