@@ -36,10 +36,11 @@ def _interleave(addresses: np.ndarray, start: int, stop: int, out: np.ndarray) -
 
 def by_rows(block: np.ndarray | Columns, threads: int) -> np.ndarray | Columns:
     """A copy as a matrix, if the block is many plain columns of one type. Otherwise, the block."""
-    (n, d), columns = block.shape, getattr(block, "arrays", ())
-    if len(columns) < _MANY or n < 4 or (dtype := columns[0].dtype) not in _MOVED_AS:
+    n, d = block.shape
+    if not isinstance(block, Columns) or d < _MANY or n < 4:
         return block
-    if not all(column.dtype == dtype and column.flags.c_contiguous for column in columns):
+    columns, dtype = block.arrays, block.arrays[0].dtype
+    if dtype not in _MOVED_AS or any(c.dtype != dtype or not c.flags.c_contiguous for c in columns):
         return block
     addresses, out = np.array([c.ctypes.data for c in columns]), np.empty((n, d), _MOVED_AS[dtype])
     cuts = pool.spans(n, d, threads, _RUN)
