@@ -16,15 +16,17 @@ from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score
 from sklearn.preprocessing import StandardScaler
 
+import fastcluster_engine as engine
 from benchmarks import workloads
 from benchmarks.timing import Row, timed
+from fastcluster_engine.estimators.prepared import PreparedModel
 
 _SCRIPT = Path(__file__).parents[1] / "script.py"
 _K = 8
 _SEEDS_DIFFER = 1.1
 """One seed's inertia may be this far above another's."""
 _ENVIRONMENT = {name: v for name, v in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
-"""Every installed package has its bytecode, so a checkout must be let write its own."""
+"""Every installed package has its bytecode, so a checkout must be allowed to write its own."""
 
 
 @dataclass(frozen=True)
@@ -83,8 +85,15 @@ def _prepare(folder: Path, name: str, data: str, rows: np.ndarray) -> str:
         np.save(folder / "labels.npy", model.predict(scaler.transform(rows.astype(some.dtype))))
         return f"evaluate {data} --standardize"
     joblib.dump((scaler, model), folder / "model.joblib")
-    write_table(folder / f"some-{data}", some)
-    run(folder, f"-m fastcluster_engine kmeans some-{data} -k {_K} --standardize --save model.npz")
+    numbered = data.endswith(".npy")
+    recipe = {
+        "columns": [f"{'' if numbered else 'x'}{j}" for j in range(rows.shape[1])],
+        "table_width": rows.shape[1] if numbered else None,
+        "offsets": scaler.mean_,
+        "scales": scaler.scale_,
+    }
+    same = engine.KMeans.from_centers(model.cluster_centers_)
+    engine.save(PreparedModel(same, recipe), folder / "model.npz")
     return f"predict model.npz {data}"
 
 
@@ -115,8 +124,8 @@ def _race(name: str, size: str, suffix: str, k: int = _K) -> Row:
         command.argument if k == _K else k,
         "out.npy" if suffix == "npy" else "out.csv",
     )
-    # Polars reads and writes faster, but scikit-learn imports pandas in any case.
-    libraries = ["pandas"] if size == "small" else ["polars", *["pandas"] * (name == "kmeans")]
+    # scikit-learn imports pandas in any case, so Polars cannot win on a small table.
+    libraries = ["pandas"] if size == "small" else ["pandas", "polars"]
     with tempfile.TemporaryDirectory() as place:
         folder, peers, judging = Path(place), {}, name == "evaluate"
         line = _prepare(folder, name, data, workloads.gaussians(n, d, k, dtype="float64"))
