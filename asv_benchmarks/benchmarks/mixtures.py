@@ -12,7 +12,7 @@ SHAPES = [(2_000, 8, 4), (1_000_000, 3, 8), (200_000, 16, 16), (50_000, 64, 32)]
 
 
 class MixtureSuite:
-    params = (BACKENDS, SHAPES, ["full", "diag"], THREADS)
+    params = (BACKENDS, SHAPES, ["full", "tied", "diag"], THREADS)
     param_names = ("backend", "n, d, k", "covariance", "threads")
     timeout = 300
 
@@ -23,8 +23,8 @@ class MixtureSuite:
         self.X = blobs(*shape)
         self.given = {"covariance_type": kind, "backend": backend, "n_threads": threads}
         GaussianMixture(self.k, max_iter=1, **self.given).fit_transform(self.X[:2000])
-        spreads = np.tile(np.eye(d), (self.k, 1, 1)) if kind == "full" else np.ones((self.k, d))
-        start = np.full(self.k, 1 / self.k), self.X[: self.k], spreads
+        spreads = {"full": [np.eye(d)] * self.k, "tied": np.eye(d), "diag": np.ones((self.k, d))}
+        start = np.full(self.k, 1 / self.k), self.X[: self.k], spreads[kind]
         self.model = GaussianMixture.from_parameters(*start, max_iter=10, tol=0, **self.given)
 
     def time_10_iterations(self, *_):

@@ -24,13 +24,16 @@ class PCASuite:
         skip_unless_useful(backend, threads, n * d * min(n, d) / 10)
         self.X = blobs(n, d, 20)
         self.model = PCA(min(d // 4, 50), svd_solver=solver, backend=backend, n_threads=threads)
-        self.model.fit(self.X).transform(self.X[:10])
+        self.scores = self.model.fit_transform(self.X)
 
     def time_fit(self, *_):
         self.model.fit(self.X)
 
     def time_transform(self, *_):
         self.model.transform(self.X)
+
+    def time_inverse_transform(self, *_):
+        self.model.inverse_transform(self.scores)
 
     peakmem_fit = time_fit
     peakmem_transform = time_transform

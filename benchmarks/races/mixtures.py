@@ -21,6 +21,7 @@ WORKLOADS: dict[str, tuple[Callable[[int], np.ndarray], int, int, str]] = {
     "narrow": (lambda n: gaussians(n, 3, 8, dtype="float64"), 1_000_000, 8, "full"),
     "patches": (patches, 50_000, 32, "full"),
     "diagonal": (patches, 200_000, 128, "diag"),
+    "tied": (patches, 50_000, 32, "tied"),
 }
 """How to make the rows, how many, the components, and their covariance type."""
 
@@ -28,7 +29,9 @@ WORKLOADS: dict[str, tuple[Callable[[int], np.ndarray], int, int, str]] = {
 def start(X: np.ndarray, k: int, kind: str) -> dict[str, Any]:
     """Parameters for `ITERATIONS` from the first rows, with the columns' mean variance."""
     d, precision = X.shape[1], 1 / X[:10_000].var(axis=0).mean()
-    shape = np.tile(np.eye(d), (k, 1, 1)) if kind == "full" else np.ones((k, d))
+    shape = {"full": np.tile(np.eye(d), (k, 1, 1)), "tied": np.eye(d), "diag": np.ones((k, d))}[
+        kind
+    ]
     return {
         "n_components": k,
         "covariance_type": kind,

@@ -27,10 +27,12 @@ WORKLOADS = {
     "tall": (partial(gaussians, 1_000_000, 32, 8, 0.25, "float64"), None, 3),
     "patches": (partial(patches, 500_000), None, 2),
     "tokens": (partial(tokens, 250_000), 50, 2),
+    "digits": (partial(decaying, 20_000, 784), 50, 2),
     "images": (partial(decaying, 20_000, 3072), 50, 2),
     "genes": (partial(decaying, 500, 20_000), None, 2),
     "articles": (partial(documents, 100_000, 50_000, 100), 50, 2),
     "newsgroups": (partial(documents, 11_000, 130_000, 200), 20, 2),
+    "posts": (partial(documents, 30_000, 20_000, 100), 2, 2),
     "one-hot": (partial(categories, 500_000, 12, 80), 20, 2),
 }
 """How to make the rows, the components wanted, and the target."""
@@ -71,7 +73,7 @@ def _fit(name: str) -> Row:
     assert our_error <= max(their_error, 1e-5)
     check = f"variances within {our_error:.0e}; scikit-learn's {their_error:.0e}"
     peers = {peer: run.seconds for peer, run in theirs.items()}
-    if name == "tokens":
+    if name in ("tokens", "digits"):
         bare = timed(lambda: np.linalg.eigh(X.T @ X)).seconds
         check += f"; {ours.seconds / bare:.2f} of a bare syrk and eigh"
     return Row(_title(name, X, count), ours.seconds, peers, target, check)

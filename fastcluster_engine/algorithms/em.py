@@ -3,14 +3,17 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
-from fastcluster_engine.algorithms.mixture import DOUBLE, SINGLE, Mixture, widened
+from fastcluster_engine.algorithms.mixture import MOST_REACH, Mixture, widened
 from fastcluster_engine.algorithms.survey import Extent
 from fastcluster_engine.blocks.protocol import Block, Blocks
+from fastcluster_engine.kernels.host.blas import serial_blas
 from fastcluster_engine.kernels.protocol.moments import (
+    DOUBLE,
+    SINGLE,
     Expectation,
     Gaussians,
     Moments,
@@ -51,6 +54,10 @@ class Family:
     def diagonal(self) -> bool:
         return self.covariance_type in ("diag", "spherical")
 
+    @property
+    def tied(self) -> bool:
+        return self.covariance_type == "tied"
+
 
 class EM:
     """Fits mixtures of one family to one set of rows."""
@@ -81,14 +88,20 @@ class EM:
         xp, family = self._xp, self.family
         row = float(moments.weight.sum()) / self.extent.weighted_rows
         padded, means, scatter = moments.weight + _PADDING * row, moments.mean, moments.scatter
+        if family.tied:
+            scatter = self._pooled(moments)
         if float(moments.weight.min()) < _DYING * row:
             # In scikit-learn the padding draws such a component to the origin, and widens it.
             pull = _PADDING * row / padded * (padded < _DYING * row)
             widening = moments.weight * pull ** (2 if family.covariance_type == "full" else 1)
-            scatter = scatter + outer(means, widening, family.diagonal)
+            scatter = scatter + (
+                _summed_outer(means, widening)
+                if family.tied
+                else outer(means, widening, family.diagonal)
+            )
             means = means - means * pull[:, None]
-        if family.covariance_type == "tied":
-            covariances = scatter.sum(axis=0, keepdims=True) / padded.sum()
+        if family.tied:
+            covariances = scatter / padded.sum()
         elif family.covariance_type == "spherical":
             covariances = scatter.mean(axis=1, keepdims=True) / padded[:, None]
         else:
@@ -101,15 +114,42 @@ class EM:
             factors = self.blocks.kernels.whiteners(covariances)
         return Mixture(padded / padded.sum(), means, covariances, factors)
 
+    @cached_property
+    def _whole(self) -> Moments:
+        """The moments of all the rows together."""
+        return self.blocks.fold(_moments, Moments.merge)
+
+    def _pooled(self, moments: Moments) -> Array:
+        """The sum of the scatters. Given only diagonals, it is the whole less that of the means."""
+        if moments.scatter.ndim == 3:
+            return moments.scatter.sum(axis=0, keepdims=True)
+        return self._whole.scatter - _summed_outer(moments.mean - self._whole.mean, moments.weight)
+
+    def _can_pool(self, mixture: Mixture, arithmetic: np.dtype, margin: float = 1) -> bool:
+        """Whether subtracting the scatter of its means from the whole one leaves enough digits."""
+        whole, d = self._whole, self.blocks.shape[1]
+        variances = whole.squares / whole.weight[0]
+        stored = abs(whole.mean) * variances**0.5  # The means' own rounding counts at first order.
+        return (
+            mixture.amplification(variances) - d < margin * MOST_REACH[arithmetic]
+            and mixture.amplification(stored) < margin * MOST_REACH[DOUBLE]
+        )
+
     def _step(
         self, mixture: Mixture, gaussians: Gaussians, hard: bool = False
     ) -> tuple[float, Mixture]:
         """One iteration: in the cheapest arithmetic likely to do, and again if that did not."""
         xp, roundoff = self._xp, _ROUNDOFF[self._dtype]
-        easy = mixture.amplification(diagonals(mixture.covariances)) < _MARGIN * self._single_limit
-        arithmetic = gaussians.arithmetic if easy else DOUBLE
-        floors = roundoff * mixture.weights
-        tally = Tally(mixture.means, floors, self.family.diagonal, arithmetic, hard)
+        easy = mixture.condition < _MARGIN * self._single_limit
+        arithmetic, diagonal = gaussians.arithmetic if easy else DOUBLE, self.family.diagonal
+        if pooled := mixture.is_tied and self._can_pool(mixture, DOUBLE, _MARGIN):
+            if not self._can_pool(mixture, arithmetic, _MARGIN):
+                arithmetic = DOUBLE
+            # The subtraction needs responsibilities that sum to one as exactly as the rest.
+            gaussians, roundoff = replace(gaussians, arithmetic=arithmetic), _ROUNDOFF[arithmetic]
+        tally = Tally(
+            mixture.means, roundoff * mixture.weights, diagonal or pooled, arithmetic, hard
+        )
         for _ in range(1 + _REDOS):
             step = partial(_expect, gaussians=gaussians, tally=tally)
             expectation = self.blocks.fold(step, Expectation.merge)
@@ -119,7 +159,7 @@ class EM:
             if self._is_accurate(tally, moments, better, floors):
                 break
             centres = xp.where(xp.isfinite(moments.mean), moments.mean, tally.centres)
-            tally = replace(tally, centres=centres, floors=floors, arithmetic=DOUBLE)
+            tally = Tally(centres, floors, diagonal, DOUBLE, hard)
         return expectation.log_likelihood / float(moments.weight.sum()), better
 
     @property
@@ -131,6 +171,8 @@ class EM:
     def _is_accurate(self, tally: Tally, moments: Moments, better: Mixture, floors: Array) -> bool:
         """Whether rounding, and the responsibilities left out, are small beside the result."""
         if not (tally.hard or float((tally.floors / floors).max()) < _MOST_SHRINKAGE):
+            return False
+        if self.family.tied and tally.diagonal and not self._can_pool(better, tally.arithmetic):
             return False
         moves = (moments.mean - tally.centres) ** 2
         if tally.arithmetic == DOUBLE:
@@ -147,6 +189,18 @@ def defined(mixture: Mixture) -> Mixture:
             "the number of components, increase reg_covar, or scale the input data."
         )
     return mixture
+
+
+@serial_blas()
+def _summed_outer(vectors: Array, weights: Array) -> Array:
+    """The (1, d, d) sum of what `outer` gives, also exactly symmetric."""
+    scaled = vectors * (weights**0.5)[:, None]
+    halves = scaled.T @ (scaled / 2)
+    return (halves + halves.T)[None]
+
+
+def _moments(block: Block) -> Moments:
+    return block.kernels.moments(block.rows, block.weights, DOUBLE)
 
 
 def _expect(block: Block, gaussians: Gaussians, tally: Tally) -> Expectation:

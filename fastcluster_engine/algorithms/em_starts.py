@@ -9,10 +9,10 @@ import numpy as np
 from fastcluster_engine.algorithms import seeding
 from fastcluster_engine.algorithms.em import EM
 from fastcluster_engine.algorithms.lloyd import Lloyd
-from fastcluster_engine.algorithms.mixture import DOUBLE, Mixture
+from fastcluster_engine.algorithms.mixture import Mixture
 from fastcluster_engine.blocks.protocol import Block
 from fastcluster_engine.kernels.draws import uniforms
-from fastcluster_engine.kernels.protocol.moments import Moments
+from fastcluster_engine.kernels.protocol.moments import DOUBLE, Moments
 
 _LLOYD_ITERATIONS, _LLOYD_TOLERANCE = 300, 1e-4
 """The defaults of `KMeans`."""
@@ -31,7 +31,7 @@ def _from_rows(
 ) -> Mixture:
     kernels, d = em.blocks.kernels, em.blocks.shape[1]
     rows = kernels.to_device(seed(em.blocks, k, rng).centres)
-    scatter = kernels.xp.zeros((k, d) if em.family.diagonal else (k, d, d))
+    scatter = kernels.xp.zeros((k, d) if em.family.diagonal else (1 if em.family.tied else k, d, d))
     return em.maximise(Moments(kernels.xp.ones(k), rows, scatter))
 
 

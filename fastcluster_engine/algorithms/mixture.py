@@ -2,8 +2,9 @@
 
 import math
 import operator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,16 +12,25 @@ import numpy as np
 from fastcluster_engine.algorithms.survey import refuse
 from fastcluster_engine.blocks.protocol import Block, Blocks
 from fastcluster_engine.kernels.host.blas import serial_blas
-from fastcluster_engine.kernels.protocol.moments import Gaussians, Posterior, diagonals
+from fastcluster_engine.kernels.host.normals import standard_normals
+from fastcluster_engine.kernels.protocol.moments import (
+    DOUBLE,
+    SINGLE,
+    SINGLE_VARIANCES,
+    Gaussians,
+    Posterior,
+    diagonals,
+)
 from fastcluster_engine.kernels.protocol.rows import Array
 from fastcluster_engine.room import require_memory
 
-SINGLE, DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
-SINGLE_VARIANCES = 1e-24, 1e24
-"""Between these, weighted sums of squared deviations stay well within float32's range."""
 _COPIES = 4
 _MOST_FOR_SINGLE_DENSITIES = 2.0**26
 """A whitened row errs by the unit roundoff times the amplification's root: here 5e-4."""
+_NARROWEST_TIED = 6
+"""The columns from which it pays to work with a tied covariance once, not for each component."""
+MOST_REACH = {SINGLE: 2.0**10, DOUBLE: 2.0**20}
+"""The amplification, less d, of deviations from the common centre that leaves 5 digits, or 10."""
 
 
 @dataclass(frozen=True)
@@ -40,42 +50,65 @@ class Mixture:
         """The mixture after a backend's `to_host` or `to_device`."""
         return Mixture(*map(move, (self.weights, self.means, self.covariances, self.factors)))
 
+    @property
+    def is_tied(self) -> bool:
+        """Whether several components share a matrix that is large enough for that to matter."""
+        (k, d), shape = self.means.shape, self.factors.shape
+        return k > 1 and d >= _NARROWEST_TIED and shape == (1, d, d)
+
+    @cached_property
+    def _precisions(self) -> Array:
+        """Their diagonals."""
+        squares = self.factors * self.factors
+        return squares.sum(axis=2) if squares.ndim == 3 else squares
+
     @np.errstate(all="ignore")
     def amplification(self, squares: Array) -> float:
-        """How much whitening magnifies errors that are relative to each column's `squares`.
+        """How much whitening magnifies errors that are relative to each column's `squares`."""
+        return float((squares * self._precisions).sum(axis=1).max())
 
-        With the variances it bounds one over the smallest eigenvalue of any correlation matrix.
-        """
-        precisions = self.factors**2
-        if precisions.ndim == 3:
-            precisions = precisions.sum(axis=2)
-        return float((squares * precisions).sum(axis=1).max())
+    @cached_property
+    def condition(self) -> float:
+        """The variances' amplification: at least one over any correlation matrix's eigenvalues."""
+        if self.factors.ndim == 2:
+            return self.factors.shape[1]
+        return self.amplification(diagonals(self.covariances))
 
-    @np.errstate(divide="ignore")
+    @np.errstate(all="ignore")
     def gaussians(self, xp: Any, dtype: np.dtype) -> Gaussians:
         """Its densities for rows of type `dtype`, in float32 if that is both theirs and enough."""
-        (k, d), variances = self.means.shape, diagonals(self.covariances)
-        factors = xp.broadcast_to(self.factors, (k, d, d)[: self.factors.ndim])
+        (k, d), variances, factors = self.means.shape, diagonals(self.covariances), self.factors
+        if factors.shape[:2] != (k, d):
+            factors = xp.broadcast_to(factors, (k, d, d)[: factors.ndim])
         log_scales = xp.log(self.weights) + xp.log(diagonals(factors)).sum(axis=1)
+        log_scales -= d / 2 * math.log(2 * math.pi)
         single = (
             dtype == SINGLE
             and SINGLE_VARIANCES[0] < float(variances.min())
             and float(variances.max()) < SINGLE_VARIANCES[1]
-            and self.amplification(variances) < _MOST_FOR_SINGLE_DENSITIES
+            and self.condition < _MOST_FOR_SINGLE_DENSITIES
         )
-        log_scales -= d / 2 * math.log(2 * math.pi)
-        return Gaussians(log_scales, self.means, factors, SINGLE if single else DOUBLE)
+        centre = None
+        if self.is_tied:
+            middle = self.means.sum(axis=0) / k
+            reach = self.amplification(variances + (self.means - middle) ** 2) - d
+            if reach < MOST_REACH[DOUBLE]:
+                centre, single = middle, single and reach < MOST_REACH[SINGLE]
+        return Gaussians(log_scales, self.means, factors, SINGLE if single else DOUBLE, centre)
 
     @serial_blas()
-    def sample(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    def sample(
+        self, count: int, rng: np.random.Generator, threads: int | None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Rows drawn from a mixture on the host, in order of component, and their components."""
         (k, d), full = self.means.shape, self.covariances.ndim == 3
         counts = rng.multinomial(count, self.weights / self.weights.sum())
         roots = np.linalg.cholesky(self.covariances) if full else np.sqrt(self.covariances)
-        rows = rng.standard_normal((count, d))
+        rows = standard_normals((count, d), rng, threads)
         for c, part in enumerate(np.split(rows, counts.cumsum()[:-1])):
             root = roots[c % len(roots)]
-            np.add(part @ root.T if full else part * root, self.means[c], out=part)
+            spread = part @ root.T if full else np.multiply(part, root, out=part)
+            np.add(spread, self.means[c], out=part)
         return rows, np.repeat(np.arange(k), counts)
 
 
@@ -114,15 +147,15 @@ def responsibilities(block: Block, gaussians: Gaussians, dtype: np.dtype) -> Arr
     return _posterior(block, gaussians, dtype).responsibilities
 
 
-def _totals(block: Block, gaussians: Gaussians) -> np.ndarray:
-    terms, weights = log_densities(block, gaussians), block.weights
+def _totals(block: Block, log_density: Callable[[Block], Array]) -> np.ndarray:
+    terms, weights = log_density(block), block.weights
     if weights is None:
         return np.array([float(terms.sum()), len(terms)])
     terms *= weights
     return np.array([float(terms.sum()), float(weights.sum())])
 
 
-def log_likelihood(blocks: Blocks, gaussians: Gaussians) -> tuple[float, float]:
+def log_likelihood(blocks: Blocks, log_density: Callable[[Block], Array]) -> tuple[float, float]:
     """The weighted sum of the rows' log densities, and the sum of their weights."""
-    total, weight = blocks.fold(partial(_totals, gaussians=gaussians), operator.add)
-    return float(total), float(weight)
+    total, weight = blocks.fold(partial(_totals, log_density=log_density), operator.add).tolist()
+    return total, weight

@@ -257,17 +257,17 @@ class GaussianMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Density
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The mean log-likelihood of the rows."""
-        total, weight = measure.log_likelihood(*self._open_fitted(X, sample_weight))
+        total, weight = self._log_likelihood(X, sample_weight)
         return total / weight
 
     def bic(self, X: Any, sample_weight: Any = None) -> float:
         """The Bayesian information criterion, where lower is better. Weights count as repeats."""
-        total, weight = measure.log_likelihood(*self._open_fitted(X, sample_weight))
+        total, weight = self._log_likelihood(X, sample_weight)
         return -2 * total + self._n_parameters() * math.log(weight)
 
     def aic(self, X: Any, sample_weight: Any = None) -> float:
         """Akaike's information criterion, where lower is better. Weights count as repeats."""
-        total, _ = measure.log_likelihood(*self._open_fitted(X, sample_weight))
+        total, _ = self._log_likelihood(X, sample_weight)
         return -2 * total + 2 * self._n_parameters()
 
     def sample(self, n_samples: int = 1) -> tuple[np.ndarray, np.ndarray]:
@@ -277,7 +277,8 @@ class GaussianMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Density
             raise ValueError(
                 f"Invalid value for 'n_samples': {n_samples}. At least one sample is required."
             )
-        return self._layout.mixture(self).sample(n_samples, generator(self.random_state))
+        mixture = self._layout.mixture(self)
+        return mixture.sample(n_samples, generator(self.random_state), self.n_threads)
 
     @classmethod
     def from_parameters(cls, weights: Any, means: Any, covariances: Any, **parameters: Any) -> Self:
@@ -357,10 +358,14 @@ class GaussianMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Density
 
     def _open_fitted(self, X: Any, sample_weight: Any = None) -> tuple[Blocks, Gaussians]:
         data = self._input(X, reset=False)
-        layout = replace(self._layout, d=data.shape[1])
+        layout = Layout(self.covariance_type, len(self.means_), data.shape[1])
         blocks = self._blocks(data, _work(layout), sample_weight)
         mixture = layout.mixture(self).moved(blocks.kernels.to_device)
         return blocks, mixture.gaussians(blocks.kernels.xp, blocks.dtype)
+
+    def _log_likelihood(self, X: Any, sample_weight: Any) -> tuple[float, float]:
+        blocks, gaussians = self._open_fitted(X, sample_weight)
+        return measure.log_likelihood(blocks, partial(measure.log_densities, gaussians=gaussians))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

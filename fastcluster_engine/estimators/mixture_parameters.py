@@ -83,7 +83,8 @@ class Layout:
             _shaped(getattr(model, name), self.public, name).reshape(self.inner)
             for name in ("covariances_", "precisions_cholesky_")
         )
-        if factors.ndim == 3 and np.tril(factors, -1).any():
+        columns = np.arange(self.d)
+        if factors.ndim == 3 and np.logical_and(factors, columns[:, None] > columns).any():
             factors = factors_of(precisions_of(factors))
         weights = _shaped(model.weights_, (self.k,), "weights_")
         return Mixture(weights, self.means(model.means_), covariances, factors)

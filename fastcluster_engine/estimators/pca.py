@@ -1,7 +1,6 @@
 """The principal component analysis estimator."""
 
 from dataclasses import replace
-from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -11,19 +10,16 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils._param_validation import Interval, RealNotInt, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
-from fastcluster_engine.algorithms import mixture, pca
-from fastcluster_engine.algorithms.mixture import SINGLE, SINGLE_VARIANCES, Mixture
-from fastcluster_engine.blocks.inputs import Input, as_input
-from fastcluster_engine.blocks.protocol import Block, Blocks, PerRow
+from fastcluster_engine.algorithms.mixture import log_likelihood
+from fastcluster_engine.algorithms.pca.choice import SOLVERS, solve
+from fastcluster_engine.algorithms.pca.direct import from_moments, require_room
+from fastcluster_engine.algorithms.pca.model import Model
+from fastcluster_engine.algorithms.pca.passes import moments_of
+from fastcluster_engine.algorithms.pca.problem import Request, Solution
+from fastcluster_engine.blocks.inputs import as_input
+from fastcluster_engine.blocks.protocol import Blocks, PerRow
 from fastcluster_engine.estimators.base import BACKEND_CONSTRAINTS, Estimator, generator
-from fastcluster_engine.kernels.host.blas import serial_blas
-from fastcluster_engine.kernels.protocol.moments import Gaussians, Moments
-from fastcluster_engine.kernels.protocol.rows import Array
-
-_SINGLE_RANGE = 2.0**-20
-"""A component with this share of the first's variance keeps four digits in float32."""
-_LEAST_SHARE = 2.0**-40
-"""The share of the first variance given to every direction of a singular model."""
+from fastcluster_engine.kernels.protocol.moments import Moments
 
 
 class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
@@ -83,9 +79,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         ],
         "copy": ["boolean"],
         "whiten": ["boolean"],
-        "svd_solver": [
-            StrOptions({"auto", "covariance_eigh", "gram", "randomized", "arpack", "full"})
-        ],
+        "svd_solver": [StrOptions({"auto", *SOLVERS})],
         "tol": [Interval(Real, 0, None, closed="left")],
         "iterated_power": [StrOptions({"auto"}), Interval(Integral, 0, None, closed="left")],
         "n_oversamples": [Interval(Integral, 1, None, closed="left")],
@@ -130,14 +124,13 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Find the components of the rows of `X`, of shape (n_samples, n_features)."""
-        self._validate_params()
-        data = self._input(X, reset=True)
-        stored = data.data.nnz if sparse.issparse(data.data) else None
-        solver = "arpack" if self.svd_solver == "auto" and stored is not None else self.svd_solver
-        request = self._request(data.shape, solver)
-        blocks = self._blocks(data, min(data.shape) / 2)
-        rng = generator(0 if self.random_state is None else self.random_state)
-        return self._store(pca.solve(blocks, request, stored, rng), blocks)
+        self._fit(X)
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None) -> PerRow:
+        """Fit, and return the rows' scores."""
+        blocks = self._fit(X)
+        return self._model.scores(blocks)
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Add rows. The result is that of `fit` on all rows so far, by "covariance_eigh".
@@ -157,72 +150,48 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
                 "Start with partial_fit and the default solver, or fit with that one."
             )
         blocks = self._blocks(data, d / 2)
-        moments = pca.gather(blocks)
+        require_room("covariance_eigh", d, d)
+        moments = moments_of(blocks)
         if not first and self.scatter_ is not None:
             count = np.array([float(self.n_samples_)])
             moments = Moments(count, self.mean_[None], self.scatter_[None]).merge(moments)
         if isinstance(request.n_components, int):
             request = replace(request, n_components=min(request.n_components, n))
-        return self._store(pca.from_moments(blocks.kernels, moments, request), blocks)
+        return self._store(from_moments(blocks.kernels, moments, request), blocks)
 
     def transform(self, X: Any) -> PerRow:
         """The rows' scores, of shape (n_samples, n_components); float32 for float32 rows."""
         blocks = self._blocks(self._input(X, reset=False), self._n_features_out)
-        variances, matrix = self.explained_variance_[:1], self.components_.T
-        if (self.scale_ != 1).any():
-            matrix = matrix / self.scale_[:, None]
-        if self.whiten:  # Then small components need digits of their own.
-            variances = self.explained_variance_
-            matrix = matrix / np.sqrt(np.where(variances > self.resolution_, variances, np.inf))
-        extremes = np.append(variances, self.scale_**2)
-        single = bool(
-            blocks.dtype == SINGLE
-            and (variances >= _SINGLE_RANGE * variances[:1]).all()
-            and SINGLE_VARIANCES[0] < extremes.min() <= extremes.max() < SINGLE_VARIANCES[1]
-        )
-        centre, matrix = map(blocks.kernels.to_device, (self.mean_, matrix))
-        return blocks.map(
-            partial(pca.project, centre=centre, matrix=matrix, single=single, dtype=blocks.dtype)
-        )
+        return self._model.scores(blocks)
 
     def inverse_transform(self, X: Any) -> PerRow:
         """The rows, in the span of the components, whose scores are `X`."""
         check_is_fitted(self)
-        data, matrix = as_input(X), self.components_ * self.scale_
-        if data.shape[1] != len(matrix):
-            raise ValueError(
-                f"X has {data.shape[1]} columns, but PCA has {len(matrix)} components."
-            )
-        if self.whiten:
-            matrix *= np.sqrt(self.explained_variance_[:, None])
-        blocks = self._blocks(data, matrix.shape[1])
-        mean, matrix = map(blocks.kernels.to_device, (self.mean_, matrix))
-        return blocks.map(partial(_restore, mean=mean, matrix=matrix, dtype=blocks.dtype))
+        data, (k, d) = as_input(X), self.components_.shape
+        if data.shape[1] != k:
+            raise ValueError(f"X has {data.shape[1]} columns, but PCA has {k} components.")
+        return self._model.restored(self._blocks(data, d))
 
     def score_samples(self, X: Any) -> PerRow:
         """Each row's float64 log density under probabilistic PCA (Tipping and Bishop)."""
-        blocks, gaussian = self._open_gaussian(self._input(X, reset=False))
-        return blocks.map(partial(mixture.log_densities, gaussians=gaussian))
+        blocks = self._dense_blocks(X)
+        return blocks.map(self._model.log_density(blocks))
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean of `score_samples`."""
-        total, count = mixture.log_likelihood(*self._open_gaussian(self._input(X, reset=False)))
+        blocks = self._dense_blocks(X)
+        total, count = log_likelihood(blocks, self._model.log_density(blocks))
         return total / count
 
-    @serial_blas()
     def get_covariance(self) -> np.ndarray:
         """The model's covariance, in the units of X. With `whiten` it follows scikit-learn's."""
         check_is_fitted(self)
-        variances, noise, d = self.explained_variance_, self.noise_variance_, len(self.mean_)
-        mixture.require_matrices(d * d, f"A {d:,} x {d:,} covariance", "Use fewer columns.")
-        excess = np.maximum(variances - noise, 0) * (variances if self.whiten else 1)
-        loadings = self.components_ * self.scale_ * np.sqrt(excess[:, None])
-        return loadings.T @ loadings + np.diag(noise * self.scale_**2)
+        return self._model.covariance()
 
-    @serial_blas()
     def get_precision(self) -> np.ndarray:
         """The inverse of `get_covariance`."""
-        return np.linalg.inv(self.get_covariance())
+        check_is_fitted(self)
+        return self._model.precision()
 
     def to_sklearn(self) -> Any:
         """The same fitted model as a `sklearn.decomposition.PCA`."""
@@ -239,7 +208,22 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     def _n_features_out(self) -> int:
         return len(self.components_)
 
-    def _request(self, shape: tuple[int, int], solver: str) -> pca.Request:
+    @property
+    def _model(self) -> Model:
+        variances = self.explained_variance_, self.resolution_, self.noise_variance_
+        return Model(self.mean_, self.scale_, self.components_, *variances, self.whiten)
+
+    def _fit(self, X: Any) -> Blocks:
+        self._validate_params()
+        data = self._input(X, reset=True)
+        stored = data.data.nnz if sparse.issparse(data.data) else None
+        solver = "arpack" if self.svd_solver == "auto" and stored is not None else self.svd_solver
+        request = self._request(data.shape, solver)
+        blocks = self._blocks(data, min(data.shape) / 2)
+        self._store(solve(blocks, request, stored), blocks)
+        return blocks
+
+    def _request(self, shape: tuple[int, int], solver: str) -> Request:
         wanted: Any = self.n_components
         rank, least = min(shape), int(solver in ("arpack", "randomized"))
         if wanted is None:
@@ -253,7 +237,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
                 )
         elif wanted == "mle" and shape[0] < shape[1]:
             raise ValueError("n_components='mle' is only supported if n_samples >= n_features")
-        return pca.Request(
+        return Request(
             wanted,
             self.svd_solver,
             self.standardize,
@@ -261,45 +245,32 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             self.tol,
             self.iterated_power,
             self.n_oversamples,
+            lambda: generator(0 if self.random_state is None else self.random_state),
         )
 
-    def _store(self, solution: pca.Solution, blocks: Blocks) -> Self:
+    def _store(self, solution: Solution, blocks: Blocks) -> Self:
         spectrum, frame = solution.spectrum, solution.spectrum.frame
-        axes, freedom = spectrum.axes, max(frame.count - 1, 1)
+        axes, kept, freedom = spectrum.axes, spectrum.kept, max(frame.count - 1, 1)
         axes *= np.sign(axes[np.arange(len(axes)), np.abs(axes).argmax(axis=1), None])
         self.components_, self.n_components_ = axes, len(axes)
         self.mean_, self.scale_, self.n_samples_ = frame.mean, frame.scale, frame.count
-        self.explained_variance_ = spectrum.kept / freedom
-        self.explained_variance_ratio_ = spectrum.kept / (frame.squares.sum() or 1)
-        self.singular_values_ = np.sqrt(spectrum.kept)
+        self.explained_variance_ = kept / freedom
+        self.explained_variance_ratio_ = kept / (frame.squares.sum() or 1)
+        self.singular_values_ = np.sqrt(kept)
         self.noise_variance_ = spectrum.rest / freedom
         self.resolution_ = spectrum.resolution(blocks.dtype) / freedom
         self.scatter_ = None if solution.moments is None else solution.moments.scatter[0]
         self.svd_solver_, self.backend_ = solution.solver, blocks.kernels.name
         return self
 
-    def _open_gaussian(self, data: Input) -> tuple[Blocks, Gaussians]:
+    def _dense_blocks(self, X: Any) -> Blocks:
+        data = self._input(X, reset=False)
         if sparse.issparse(data.data):
             raise TypeError("PCA cannot score sparse rows. Convert them with X.toarray().")
-        blocks = self._blocks(data, data.shape[1] / 2)
-        kernels, xp = blocks.kernels, blocks.kernels.xp
-        covariance = self.get_covariance()
-        least = _LEAST_SHARE * (np.trace(covariance / self.scale_**2) or 1) * self.scale_**2
-        for padding in (0 * least, least):
-            padded = kernels.to_device((covariance + np.diag(padding))[None])
-            if xp.isfinite(factors := kernels.whiteners(padded)).all():
-                break
-        model = Mixture(xp.ones(1), kernels.to_device(self.mean_[None]), padded, factors)
-        return blocks, model.gaussians(xp, blocks.dtype)
+        return self._blocks(data, data.shape[1] / 2)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         tags.input_tags.sparse = True
         return tags
-
-
-def _restore(block: Block, mean: Array, matrix: Array, dtype: np.dtype) -> Array:
-    rows = pca.project(block, block.kernels.xp.zeros(len(matrix)), matrix, False, dtype)
-    rows += mean
-    return rows

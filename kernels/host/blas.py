@@ -6,13 +6,18 @@ kernels need.
 
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ContextDecorator
 from functools import cache
 from typing import Any
 
+import numpy as np
 import scipy.linalg  # noqa: F401 - its own BLAS must be loaded before the libraries are listed.
 from threadpoolctl import ThreadpoolController
+
+_LONG = 2**31
+"""A matrix's size times its shorter side, from which factorising it may take a second."""
 
 
 @cache
@@ -20,14 +25,14 @@ def _libraries() -> list[Any]:
     return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
-class _Limit:
+class _Limit(ContextDecorator):
     """The first user sets the limit, and the last puts back what the first found."""
 
     def __init__(self) -> None:
         self.lock, self.users = threading.Lock(), 0
         self.found: list[tuple[Any, int]] = []
 
-    def enter(self) -> None:
+    def __enter__(self) -> None:
         with self.lock:
             if not self.users:
                 self.found = [(library, library.num_threads) for library in _libraries()]
@@ -35,7 +40,7 @@ class _Limit:
                     library.set_num_threads(1)
             self.users += 1
 
-    def leave(self) -> None:
+    def __exit__(self, *_: object) -> None:
         with self.lock:
             self.users -= 1
             if not self.users:
@@ -57,11 +62,24 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_LIMIT.forget_users)
 
 
-@contextmanager
-def serial_blas() -> Iterator[None]:
+def serial_blas() -> _Limit:
     """Run a block, or as a decorator a function, with BLAS on the calling thread alone."""
-    _LIMIT.enter()
-    try:
-        yield
-    finally:
-        _LIMIT.leave()
+    return _LIMIT
+
+
+def factorise(function: Callable[..., Any], matrix: Any, **options: Any) -> Any:
+    """Call a function of `xp.linalg`, with BLAS on one thread, and answer Ctrl-C meanwhile.
+
+    LAPACK cannot be stopped, so a long call has a thread of its own, which outlasts Ctrl-C.
+    """
+
+    def serial() -> Any:
+        with _LIMIT:
+            return function(matrix, **options)
+
+    if not isinstance(matrix, np.ndarray) or matrix.size * min(matrix.shape) < _LONG:
+        return serial()
+    worker = ThreadPoolExecutor(1, "fastcluster-engine-lapack")
+    result = worker.submit(serial)
+    worker.shutdown(wait=False)
+    return result.result()

@@ -7,6 +7,10 @@ import numpy as np
 
 from fastcluster_engine.kernels.protocol.rows import Array, RowKernels, Rows
 
+SINGLE, DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
+SINGLE_VARIANCES = 1e-24, 1e24
+"""Between these, weighted sums of squared deviations stay well within float32's range."""
+
 
 @dataclass(frozen=True)
 class Moments:
@@ -71,6 +75,8 @@ class Gaussians:
 
     Rounding is relative to x - means[c], never to x.
     """
+    centre: Array | None = None
+    """(d,). If given, the factors are all equal, and rounding may be relative to x - centre."""
     packed: Any = None
     """A backend's own form of them, made on first use and shared by all blocks."""
 
@@ -145,8 +151,10 @@ class MomentKernels(RowKernels, Protocol):
     ) -> Moments:
         """The moments of all the rows, as one set. Rounding is relative to their spread."""
 
-    def project(self, rows: Rows, centre: Array, matrix: Array, dtype: np.dtype) -> Array:
-        """(rows - centre) @ matrix, for a float64 centre and a (d, m) matrix, as a new array."""
+    def project(
+        self, rows: Rows, centre: Array, matrix: Array, dtype: np.dtype, shift: Array | float = 0.0
+    ) -> Array:
+        """(rows - centre) @ matrix + shift, for a float64 centre and a (d, m) matrix."""
 
     def combine(self, rows: Rows, centre: Array, coefficients: Array) -> Array:
         """(rows - centre).T @ coefficients, for (n, m) coefficients, as float64."""

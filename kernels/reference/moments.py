@@ -5,9 +5,9 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
-from scipy.linalg import eigh, lapack
+from scipy.linalg import lapack
 
-from fastcluster_engine.kernels.host.blas import serial_blas
+from fastcluster_engine.kernels.host.blas import factorise, serial_blas
 from fastcluster_engine.kernels.protocol.moments import (
     Expectation,
     Gaussians,
@@ -18,8 +18,6 @@ from fastcluster_engine.kernels.protocol.moments import (
 from fastcluster_engine.kernels.protocol.rows import Array, RowKernels, Rows
 from fastcluster_engine.kernels.reference.rows import PlainRows, ReferenceRows
 
-_FEW = 8
-"""LAPACK finds one in this many eigenpairs sooner than all of them."""
 _SAMPLED = 251
 """A prime, so that the spacing seldom falls in step with a pattern in the rows."""
 
@@ -34,14 +32,9 @@ def whiteners(covariances: np.ndarray) -> np.ndarray:
     return factors
 
 
-@serial_blas()
 def eigenpairs(matrix: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Implements `MomentKernels.eigenpairs` with LAPACK."""
-    size, values = len(matrix), np.empty(0)
-    if _FEW * count <= size:
-        values, vectors = eigh(matrix, subset_by_index=(size - count, size - 1), check_finite=False)
-    if len(values) < count:  # Bisection may also come back short, among equal values.
-        values, vectors = np.linalg.eigh(matrix)
+    values, vectors = factorise(np.linalg.eigh, matrix)
     return values[::-1][:count], vectors.T[::-1][:count]
 
 
@@ -50,7 +43,9 @@ def rough_mean(kernels: RowKernels, rows: Rows) -> np.ndarray:
     """A point to gather moments about, from evenly spaced rows. It is exact in constant columns."""
     n = rows.shape[0]
     sample = kernels.take(rows, np.arange(0, n, -(-n // _SAMPLED)))
-    return sample[0] + (sample - sample[0]).mean(axis=0)
+    first = sample[0].copy()
+    sample -= first
+    return first + sample.sum(axis=0) / len(sample)
 
 
 def stacked_triangle(xp: Any, pieces: Iterable[Array]) -> Array:
@@ -58,9 +53,9 @@ def stacked_triangle(xp: Any, pieces: Iterable[Array]) -> Array:
     held: list[Array] = []
     for piece in pieces:
         if sum(map(len, held)) > 2 * piece.shape[1]:
-            held = [xp.linalg.qr(xp.concatenate(held), mode="r")]
+            held = [factorise(xp.linalg.qr, xp.concatenate(held), mode="r")]
         held.append(piece)
-    return xp.linalg.qr(xp.concatenate(held), mode="r")
+    return factorise(xp.linalg.qr, xp.concatenate(held), mode="r")
 
 
 def _posterior(x: np.ndarray, gaussians: Gaussians) -> tuple[np.ndarray, ...]:
@@ -140,11 +135,11 @@ class ReferenceMoments(ReferenceRows):
     @serial_blas()
     @np.errstate(all="ignore")
     def project(
-        self, rows: PlainRows, centre: np.ndarray, matrix: np.ndarray, dtype: np.dtype
+        self, rows: PlainRows, centre: Array, matrix: Array, dtype: np.dtype, shift: Array = 0.0
     ) -> np.ndarray:
         projected = np.empty((rows.shape[0], matrix.shape[1]), dtype)
         for span, x in rows.pieces(matrix.shape[1]):
-            projected[span] = (x - centre) @ matrix
+            projected[span] = (x - centre) @ matrix + shift
         return projected
 
     @serial_blas()

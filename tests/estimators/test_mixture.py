@@ -10,6 +10,7 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.utils.estimator_checks import check_estimator
 
 from fastcluster_engine import GaussianMixture, load, save
+from fastcluster_engine.kernels.cpu.moments import CpuMoments
 from tests.test_guest import peak_bytes
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -208,6 +209,51 @@ def test_float32_rows_give_the_fit_of_their_float64_copy(backend, name):
     whitened = exact.precisions_cholesky_.mT @ ours.covariances_ @ exact.precisions_cholesky_
     assert np.abs(whitened - np.eye(x.shape[1])).max() < 2e-3
     assert ours.transform(x).dtype == np.float32
+
+
+@pytest.mark.parametrize(
+    ("dtype", "gap", "offset", "tolerance"),
+    [
+        ("f8", 1, 0, 1e-11),
+        ("f8", 100, 0, 1e-9),
+        ("f8", 1e7, 0, 1e-8),
+        ("f8", 2, 1e9, 1e-7),
+        ("f4", 1, 1e4, 1e-5),
+        ("f4", 100, 0, 1e-5),
+    ],
+)
+def test_a_tied_step_keeps_its_digits_however_far_apart_the_components_are(
+    backend, dtype, gap, offset, tolerance
+):
+    rng = np.random.default_rng(0)
+    means, weights = rng.normal(offset, gap, (4, 11)), rng.random(500)
+    x = (means[np.arange(500) % 4] + rng.normal(size=(500, 11))).astype(dtype)
+    model = GaussianMixture(max_iter=1, reg_covar=0, backend=backend, **start("tied", means))
+    model.fit(x, sample_weight=weights)
+    shares = special.softmax(-((x[:, None] - means) ** 2).sum(axis=2) / 2, 1) * weights[:, None]
+    deviations = x[:, None] - model.means_
+    wanted = np.einsum("nk,nki,nkj", shares, deviations, deviations) / weights.sum()
+    assert_allclose(model.covariances_, wanted, 0, tolerance)
+    whitened = deviations @ model.precisions_cholesky_
+    logs = np.log(model.weights_) - (whitened**2).sum(axis=2) / 2
+    assert_allclose(model.predict_proba(x), special.softmax(logs, 1), 0, tolerance)
+
+
+def test_a_tied_fit_gathers_no_components_own_scatter_after_its_start(monkeypatch):
+    diagonal, step = [], CpuMoments.em
+    monkeypatch.setattr(CpuMoments, "em", lambda *a: diagonal.append(a[-1].diagonal) or step(*a))
+    x = datasets.make_blobs(400, 9, centers=3, cluster_std=5, random_state=0)[0]
+    given = {"max_iter": 3, "tol": 0, **start("tied", x[:3], 0.05)}
+    ours = GaussianMixture(backend="cpu", **given).fit(x)
+    assert diagonal == [True] * 3
+    assert_same_model(ours, mixture.GaussianMixture(**given).fit(x), 1e-9)
+
+
+def test_a_large_sample_is_the_same_on_any_threads():
+    model = GaussianMixture.from_parameters([1], np.zeros((1, 3)), [np.eye(3)], random_state=0)
+    one, three = (model.set_params(n_threads=n).sample(100_000)[0] for n in (1, 3))
+    assert_array_equal(one, three)
+    assert len(np.unique(one)) == one.size
 
 
 def test_float32_rows_near_underflow_give_the_scaled_fit(backend):

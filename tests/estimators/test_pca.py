@@ -7,7 +7,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 from fastcluster_engine import PCA, load, save
-from fastcluster_engine.algorithms import pca
+from fastcluster_engine.algorithms.pca import choice, direct
 from fastcluster_engine.blocks.local import LocalBlocks
 from tests.test_guest import peak_bytes
 
@@ -36,9 +36,14 @@ def assert_same_model(one, other, tolerance):
         )
 
 
+@pytest.fixture(autouse=True)
+def _arpack_never_gives_way(monkeypatch):
+    monkeypatch.setattr(choice, "_CONVERGING_COST", 0)
+
+
 @pytest.fixture
 def _single_on_small_rows(monkeypatch):
-    monkeypatch.setattr(pca, "_WORTH_SINGLE", 0)
+    monkeypatch.setattr(direct, "_WORTH_SINGLE", 0)
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -86,6 +91,37 @@ def test_auto_chooses_by_shape(shape, count, solver):
     assert PCA(count, backend="cpu").fit(x).svd_solver_ == solver
 
 
+def test_arpack_gives_way_to_a_cheaper_solver_in_float64(monkeypatch):
+    monkeypatch.undo()
+    x = np.random.default_rng(0).random((2000, 135), np.float32)
+    model = PCA(3, svd_solver="arpack").fit(x)
+    assert model.svd_solver_ == "covariance_eigh"
+    assert_same_model(model, decomposition.PCA(3).fit(x.astype(float)), 1e-9)
+
+
+@pytest.mark.parametrize("count", [3, 12])
+def test_the_precision_inverts_the_covariance_in_the_units_of_the_rows(count):
+    model = PCA(count, standardize=True).fit(X[:, :12] * np.geomspace(1, 50, 12))
+    assert_allclose(model.get_precision() @ model.get_covariance(), np.eye(12), atol=1e-9)
+
+
+def test_very_wide_rows_are_scored_without_their_covariance():
+    x = np.random.default_rng(0).normal(size=(6, 200_000))
+    model = PCA(2).fit(x)
+    variances, noise = model.explained_variance_, model.noise_variance_
+    rest = ((x - model.inverse_transform(scores := model.transform(x))) ** 2).sum(axis=1)
+    logs = np.log(2 * np.pi * np.r_[variances, np.full(200_000 - 2, noise)]).sum()
+    wanted = -(logs + (scores**2 / variances).sum(axis=1) + rest / noise) / 2
+    assert_allclose(model.score_samples(x), wanted, 1e-12)
+
+
+@pytest.mark.parametrize("offset", [0, 1e6])
+def test_float32_scores_restore_float32_rows_to_their_rounding(backend, offset):
+    x = np.float32(X[:, :70] + offset)
+    model = PCA(backend=backend).fit(x)
+    assert_allclose(model.inverse_transform(model.transform(x)), x, 2e-7, 1e-5, strict=True)
+
+
 @pytest.mark.parametrize("decay", [0, 0.3, 1, 3])
 @pytest.mark.parametrize(("power", "n"), [("auto", 900), ("auto", 500), (0, 900)])
 def test_randomized_is_at_least_as_accurate_as_scikit_learns(decay, power, n):
@@ -101,7 +137,7 @@ def test_randomized_is_at_least_as_accurate_as_scikit_learns(decay, power, n):
 
 
 def test_a_few_eigenpairs_of_a_large_flat_scatter_are_lapacks(monkeypatch):
-    monkeypatch.setattr(pca, "_RESTARTED_FROM", 200)
+    monkeypatch.setattr(direct, "_RESTARTED_FROM", 200)
     x = np.random.default_rng(0).normal(size=(400, 200))
     assert_same_model(PCA(5).fit(x), decomposition.PCA(5, svd_solver="full").fit(x), 1e-7)
 

@@ -1,9 +1,12 @@
 import multiprocessing
+import signal
+import threading
 
+import numpy as np
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from fastcluster_engine.kernels.host.blas import serial_blas
+from fastcluster_engine.kernels.host.blas import factorise, serial_blas
 
 
 def blas_threads():
@@ -34,3 +37,23 @@ def test_overlapping_users_leave_the_limit_as_they_found_it():
 def test_a_child_forked_under_the_limit_is_free_of_it():
     with serial_blas(), multiprocessing.get_context("fork").Pool(1) as child:
         assert child.apply_async(blas_threads).get(300) == {2}
+
+
+@pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
+def test_ctrl_c_does_not_wait_for_a_long_factorisation(request):
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, usual))
+    answered, workers = threading.Event(), []
+
+    def factorisation(_):
+        workers.append(threading.current_thread())
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        answered.wait(300)
+
+    large = np.broadcast_to(0.0, (2000, 2000))
+    with pytest.raises(KeyboardInterrupt):
+        factorise(factorisation, large)
+    assert workers[0] is not threading.main_thread()
+    answered.set()
+    workers[0].join()
+    assert factorise(np.sum, large, axis=0).shape == (2000,)

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, special, stats
 
-from fastcluster_engine.algorithms.mixture import DOUBLE, SINGLE, Mixture
+from fastcluster_engine.algorithms.mixture import Mixture
 from fastcluster_engine.backends import choose_kernels
 from fastcluster_engine.blocks.arrays import as_block
-from fastcluster_engine.kernels.protocol.moments import Moments, Tally
+from fastcluster_engine.kernels.protocol.moments import DOUBLE, SINGLE, Moments, Tally
 
 TOLERANCES = {SINGLE: 1e-4, DOUBLE: 1e-11}
 few = settings(max_examples=20)
@@ -128,6 +128,27 @@ def test_eigenpairs_are_the_largest_even_among_equals(kernels, size, count):
     assert_allclose(vectors @ matrix @ vectors.T, np.diag(values), atol=1e-12)
 
 
+@pytest.mark.parametrize("scale", [1e-300, 1, 1e300])
+@pytest.mark.parametrize(("size", "count"), [(48, 1), (67, 13), (101, 101), (300, 290)])
+@pytest.mark.parametrize("kind", ["flat", "graded", "low rank", "blocks", "diagonal", "zero"])
+def test_the_cpus_eigenpairs_are_lapacks_on_awkward_matrices(kind, size, count, scale):
+    x, numbers = np.random.default_rng(size).normal(size=(size, size)), np.arange(size)
+    roots = {
+        "flat": x,
+        "graded": x * 0.5**numbers,
+        "low rank": x[:3],
+        "blocks": x * (numbers[:, None] // 9 == numbers // 9),
+        "diagonal": np.diag(x[0]),
+        "zero": 0 * x,
+    }[kind]
+    matrix = roots.T @ roots / size
+    values, vectors = choose_kernels("cpu", 2).eigenpairs(matrix * scale, count)
+    wanted = np.linalg.eigvalsh(matrix)[::-1][:count]
+    assert_allclose(values / scale, wanted, 0, 1e-14 * wanted[0] + 1e-17)
+    assert_allclose(vectors @ matrix, wanted[:, None] * vectors, 0, 1e-14 * wanted[0])
+    assert_allclose(vectors @ vectors.T, np.eye(count), 0, 1e-13)
+
+
 @few
 @given(seeds, widths, types, st.booleans(), layouts)
 def test_moments_are_numpys_however_far_the_rows_are_from_zero(
@@ -150,25 +171,28 @@ def test_products_with_centred_rows_are_numpys(kernels, seed, d, m, dtype, layou
 
 
 @pytest.mark.parametrize("name", ["reference", "cpu"])
-@pytest.mark.parametrize("dtype", ["f4", "i8"])
-def test_sparse_rows_give_the_results_of_dense_ones(name, dtype):
+@pytest.mark.parametrize(("dtype", "m"), [("f4", 11), ("i8", 2), ("?", 2)])
+def test_sparse_rows_give_the_results_of_dense_ones(name, dtype, m):
     kernels, rng = choose_kernels(name, None), np.random.default_rng(0)
     x = (rng.integers(-9, 9, (9000, 40)) * (rng.random((9000, 40)) < 0.4)).astype(dtype)
     x[5] = x[:, 7] = 0
     order = rng.permutation(40)  # Taking columns leaves their indices unsorted.
     rows, x = kernels.prepare(sparse.csr_array(x)[:, order]), x[:, order].astype(float)
-    assert_products(kernels, rows, x, rng.normal(size=40), 11, DOUBLE)
+    assert_products(kernels, rows, x, rng.normal(size=40), m, DOUBLE)
     assert_moments(kernels, kernels.moments(rows, None, DOUBLE), x, np.ones((9000, 1)), 1e-12)
 
 
 def assert_products(kernels, rows, x, centre, m, dtype):
     rng, centred, placed = np.random.default_rng(0), x - centre, kernels.to_device(centre)
     matrix, coefficients = (rng.normal(size=(size, m)).astype(dtype) for size in x.shape[::-1])
-    projected = kernels.project(rows, placed, kernels.to_device(matrix), dtype)
+    shift = rng.normal(size=m)
+    projected = kernels.project(
+        rows, placed, kernels.to_device(matrix), dtype, kernels.to_device(shift)
+    )
     combined = kernels.combine(rows, placed, kernels.to_device(coefficients))
     triangle = kernels.to_host(kernels.triangle(rows, placed))
     for found, wanted in (
-        (kernels.to_host(projected), centred @ matrix),
+        (kernels.to_host(projected), centred @ matrix + shift),
         (kernels.to_host(combined), centred.T @ coefficients),
         (triangle.T @ (triangle @ matrix), centred.T @ (centred @ matrix)),
     ):

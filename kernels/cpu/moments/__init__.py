@@ -7,18 +7,26 @@ from typing import Any
 import numpy as np
 
 from fastcluster_engine.kernels.cpu import pool
-from fastcluster_engine.kernels.cpu.moments import em, products, sparse
+from fastcluster_engine.kernels.cpu.moments import em, products, projection, sparse
 from fastcluster_engine.kernels.cpu.moments.densities import Model
-from fastcluster_engine.kernels.cpu.moments.folding import add_in_place, fold, summing_spans
+from fastcluster_engine.kernels.cpu.moments.folding import (
+    add_in_place,
+    fold,
+    longer_spans,
+    summing_spans,
+)
 from fastcluster_engine.kernels.cpu.moments.products import in_strips
 from fastcluster_engine.kernels.cpu.moments.registers import per_register
+from fastcluster_engine.kernels.cpu.moments.runs import Run, plain_columns
 from fastcluster_engine.kernels.cpu.moments.screening import Screen
 from fastcluster_engine.kernels.cpu.moments.shares import Chunk, describe
-from fastcluster_engine.kernels.cpu.moments.staging import Run, padded_centres
+from fastcluster_engine.kernels.cpu.moments.staging import padded_centres
+from fastcluster_engine.kernels.cpu.moments.totals import HEAD, as_moments, totals_shape
 from fastcluster_engine.kernels.cpu.rows import CpuRows, DenseRows, read_cost
 from fastcluster_engine.kernels.cpu.scratch import aligned, round_up
 from fastcluster_engine.kernels.cpu.sparse.rows import SparseRows
 from fastcluster_engine.kernels.cpu.target import PANEL
+from fastcluster_engine.kernels.host import eigen
 from fastcluster_engine.kernels.host.blas import serial_blas
 from fastcluster_engine.kernels.protocol.moments import (
     Expectation,
@@ -38,8 +46,6 @@ from fastcluster_engine.kernels.reference.moments import (
 _NO_WEIGHTS = np.empty(0)
 _SUMMED_ROWS = 256
 """Rows in a chunk of a scatter or a combination: a strip of them fills the first-level cache."""
-_PROJECTED_ROWS, _PROJECTED_VALUES = 48, 2**18
-"""The most in a chunk that is projected: enough for each strip of the matrix to be reused."""
 _SLAB = 1024
 """Columns in a task of a combination, where they outnumber the rows."""
 _SHARED_FROM = 768
@@ -88,7 +94,8 @@ def _combine(
         return out
 
     cuts = summing_spans(n, _product_cost(d, m, dtype), shape[0] * shape[1])
-    return fold(task, cuts, threads, partial(Run.make, rows, min(n, _SUMMED_ROWS), dtype))[:d, :m]
+    scratch = partial(Run.make, rows, plain_columns(rows), min(n, _SUMMED_ROWS), dtype)
+    return fold(task, cuts, threads, scratch)[:d, :m]
 
 
 class CpuMoments(CpuRows):
@@ -100,7 +107,7 @@ class CpuMoments(CpuRows):
         model, (n, d) = _model(gaussians), rows.shape
         plan, source = em.Plan.of(tally, model), _source(rows, gaussians.arithmetic)
         screen = Screen.of(model, n, np.minimum(plan.floors, _unseen(model)))
-        shape = em.totals_shape(model.k, d, tally.diagonal)
+        shape = totals_shape(model.k, d, tally.diagonal)
         given = _NO_WEIGHTS if weights is None else weights
 
         def task(own: Any, *span: int) -> np.ndarray:
@@ -114,9 +121,9 @@ class CpuMoments(CpuRows):
             task,
             summing_spans(n, cost, shape[0] * shape[1] * shape[2], model.chunk_rows),
             self.threads,
-            lambda: (Chunk.make(model, screen), em.Queues.make(rows, model, tally)),
+            lambda: (Chunk.make(model, screen), em.Queues.make(source, model, tally)),
         )
-        return Expectation(float(totals[0, 0, -1]), em.as_moments(totals, plan.centres, d))
+        return Expectation(float(totals[0, 0, -1]), as_moments(totals, plan.centres, d))
 
     def posterior(self, rows: DenseRows, gaussians: Gaussians, dtype: np.dtype | None) -> Posterior:
         model, n, source = _model(gaussians), rows.shape[0], _source(rows, gaussians.arithmetic)
@@ -135,6 +142,8 @@ class CpuMoments(CpuRows):
         return whiteners(covariances)
 
     def eigenpairs(self, matrix: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+        if len(matrix) in eigen.SIZES:
+            return eigen.largest(matrix, count, self.threads)
         return eigenpairs(matrix, count)
 
     def moments(
@@ -143,16 +152,16 @@ class CpuMoments(CpuRows):
         if isinstance(rows, SparseRows):
             return sparse.moments(rows, self.threads)
         (n, d), source = rows.shape, rows.source
-        centre, shape = padded_centres(rough_mean(self, rows)), em.totals_shape(1, d, diagonal)
+        centre, shape = padded_centres(rough_mean(self, rows)), totals_shape(1, d, diagonal)
         given = _NO_WEIGHTS if weights is None else weights
         cost = _product_cost(d, 0 if diagonal else d / 2, arithmetic)
-        scratch = partial(Run.make, rows, min(n, _SUMMED_ROWS), arithmetic)
+        scratch = partial(Run.make, rows, plain_columns(rows), min(n, _SUMMED_ROWS), arithmetic)
 
         def add(totals: Any, run: Run, span: tuple[int, int], columns: tuple[int, int]) -> Any:
             run.head[:] = 0
-            products.scatter(source, span, columns, given, centre, run, totals[em.HEAD :])
+            products.scatter(source, span, columns, given, centre, run, totals[HEAD:])
             if columns[0] == 0:
-                add_in_place(totals[: em.HEAD], run.head)
+                add_in_place(totals[:HEAD], run.head)
             return totals
 
         def all_columns(run: Run, start: int, stop: int) -> np.ndarray:
@@ -171,7 +180,7 @@ class CpuMoments(CpuRows):
             runs = {begin: scratch() for begin, _ in ranges}
             for span in pool.even_spans(n, cost / _SHARING_THREADS, _SUMMED_ROWS):
                 pool.run(partial(some_columns, span), ranges, self.threads)
-        return em.as_moments(totals[None], centre[None], d)
+        return as_moments(totals[None], centre[None], d)
 
     def _equal_areas(self, d: int, dtype: np.dtype) -> list[tuple[int, int]]:
         """A range of an upper triangle's columns for each thread, cut between strips."""
@@ -180,20 +189,15 @@ class CpuMoments(CpuRows):
         return list(pairwise([*sorted(cut for cut in cuts if cut < d), d]))
 
     def project(
-        self, rows: Any, centre: np.ndarray, matrix: np.ndarray, dtype: np.dtype
+        self, rows: Any, centre: np.ndarray, matrix: np.ndarray, dtype: np.dtype, shift: Any = 0.0
     ) -> np.ndarray:
+        out = np.empty((rows.shape[0], matrix.shape[1]), dtype)
         if isinstance(rows, SparseRows):
-            return sparse.project(rows, centre, matrix, dtype, self.threads)
-        (n, d), m, source = rows.shape, matrix.shape[1], rows.source
-        strips, origin, out = in_strips(matrix), padded_centres(centre), np.empty((n, m), dtype)
-        chunk = round_up(min(_PROJECTED_ROWS, _PROJECTED_VALUES // d + 1), PANEL)
-        sums = chunk, len(strips) * strips.shape[2]
-        pool.run(
-            lambda own, *span: products.project(source, span, origin, strips, *own, out),
-            pool.spans(n, _product_cost(d, m, matrix.dtype) + m, self.threads, chunk),
-            self.threads,
-            lambda: (Run.make(rows, chunk, matrix.dtype), aligned(sums, matrix.dtype)),
-        )
+            sparse.project(rows, centre, matrix, shift, out, self.threads)
+        else:
+            projection.project(
+                _source(rows, matrix.dtype), centre, matrix, shift, out, self.threads
+            )
         return out
 
     def combine(self, rows: Any, centre: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
@@ -221,5 +225,5 @@ class CpuMoments(CpuRows):
             pieces = (rows.take(np.arange(at, min(stop, at + step))) - centre for at in firsts)
             return stacked_triangle(np, pieces)
 
-        cuts = pool.even_spans(n, d * (8 + d / 4), step)
+        cuts = longer_spans(n, d * (8 + d / 4), 2 * step) if n > step else [(0, n)]
         return fold(task, cuts, self.threads, merge=lambda *both: stacked_triangle(np, both))

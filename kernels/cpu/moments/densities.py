@@ -10,9 +10,11 @@ from numba.core import cgutils
 from fastcluster_engine.kernels.cpu.moments.registers import (
     Memory,
     fused,
+    load_group,
     per_register,
     register_lanes,
 )
+from fastcluster_engine.kernels.cpu.panels import dot_floats
 from fastcluster_engine.kernels.cpu.scratch import round_up
 from fastcluster_engine.kernels.cpu.simd import (
     I64,
@@ -31,13 +33,15 @@ TOGETHER = 4
 _CHUNK_BYTES = 40 * 1024
 """A chunk's rows and shares: about the first-level cache."""
 _FEWEST_GROUPS, _MOST_ROWS = 4, 512
+_ROOT_HALF = 0.5**0.5
 
 
 class Model(NamedTuple):
     """Gaussians in one type: log_scales[c] - |(x - means[c]) @ factors[c] + offsets[c]|^2.
 
     The offsets make up for rounding the means, so that the subtraction needs no wider type. All
-    but full factors are padded to a multiple of TOGETHER components.
+    but full factors are padded to a multiple of TOGETHER components. Gaussians that share a factor
+    become diagonal ones, of x = whitener @ (row - origin).
     """
 
     log_scales: np.ndarray
@@ -46,27 +50,33 @@ class Model(NamedTuple):
     factors: np.ndarray
     """(k, d, d); or (1, d, d) if shared; or (k, 1, d) if diagonal."""
     k: int
+    whitener: np.ndarray
+    """(d up to a multiple of PANEL, d), a lower triangle; or empty, where x is the row itself."""
+    origin: np.ndarray
+    """Its d values, and then PANEL zeros."""
 
     @classmethod
     @np.errstate(over="ignore", invalid="ignore")
     def of(cls, gaussians: Gaussians) -> "Model":
-        (k, d), dtype, factors = gaussians.means.shape, gaussians.arithmetic, gaussians.factors
-
-        def padded(values: np.ndarray) -> np.ndarray:
-            result = np.zeros((round_up(k, TOGETHER), *values.shape[1:]), dtype)
-            result[:k] = values
-            return result
-
-        means = padded(gaussians.means)
-        lost = (means[:k] - gaussians.means) * 0.5**0.5
+        exact, dtype, factors = gaussians.means, gaussians.arithmetic, gaussians.factors
+        k, d = exact.shape
+        whitener, origin = np.empty((0, d), dtype), np.zeros(d + PANEL, dtype)
+        if gaussians.centre is not None:
+            whitener, origin[:d] = np.zeros((round_up(d, PANEL), d), dtype), gaussians.centre
+            whitener[:d] = factors[0].T
+            exact, factors = np.einsum("kj,ji->ki", exact - origin[:d], factors[0]), np.ones((k, d))
+        log_scales = np.zeros(round_up(k, TOGETHER), dtype)
+        means, offsets, halved = np.zeros((3, len(log_scales), d), dtype)
+        log_scales[:k], means[:k] = gaussians.log_scales, exact
         if factors.ndim == 2 or d == 1:
-            offsets = lost * factors.reshape(k, d)
-            halved = padded(factors.reshape(k, 1, d) * 0.5**0.5)
+            halved[:k] = factors.reshape(k, d) * _ROOT_HALF
+            offsets[:k], halved = (means[:k] - exact) * halved[:k], halved.reshape(-1, 1, d)
         else:
-            offsets = np.einsum("kj,kji->ki", lost, factors) if lost.any() else lost
             distinct = factors[: k if factors.strides[0] else 1]
-            halved = np.multiply(distinct, 0.5**0.5, out=np.empty(distinct.shape, dtype))
-        return cls(padded(gaussians.log_scales), means, padded(offsets), halved, k)
+            halved = np.multiply(distinct, _ROOT_HALF, out=np.empty(distinct.shape, dtype))
+            if dtype != exact.dtype:
+                offsets[:k] = np.einsum("kj,kji->ki", (means[:k] - exact).astype(dtype), halved)
+        return cls(log_scales, means, offsets, halved, k, whitener, origin)
 
     @property
     def diagonal(self) -> bool:
@@ -76,7 +86,8 @@ class Model(NamedTuple):
     def cost(self) -> float:
         """Roughly the cycles that a row takes."""
         height, d = self.factors.shape[1:]
-        return 4 + d / 2 + self.k * (16 + d * (height + 5) / 4) / per_register(self.means.dtype)
+        products = self.k * (16 + d * (height + 5) / 4) + self.whitener.size / 4
+        return 4 + d / 2 + products / per_register(self.means.dtype)
 
     @property
     def chunk_rows(self) -> int:
@@ -195,9 +206,22 @@ def scaled_squares(
 
 
 @inlined
+def whiten(model: Any, tiles: np.ndarray, groups: int, out: np.ndarray) -> None:
+    """Set each group of `out`, which is as high as the whitener, to whitener @ (row - origin)."""
+    whitener, origin, lanes = model.whitener, model.origin, 2 * register_lanes(tiles)
+    height, d = whitener.shape
+    for g in range(groups):
+        tile, at = out[g], g * tiles.shape[1] * lanes
+        for j in range(d):
+            store(tile, j * lanes, load_group(tiles, at + j * lanes, tiles) - item(origin, j))
+        for i in range(height - PANEL, -1, -PANEL):  # Each overwrites what no later one reads.
+            dot_floats(tile, whitener, i, 0, min(d, i + PANEL), origin, d, tile, i * lanes)
+
+
+@inlined
 def all_log_densities(model: Any, tiles: np.ndarray, groups: int, shares: np.ndarray) -> None:
     """Set `shares` to the log density of each group under every component."""
-    log_scales, means, offsets, factors, k = model
+    log_scales, means, offsets, factors, k = model[:5]
     d, lanes = means.shape[1], 2 * register_lanes(tiles)
     tile_step, share_step = tiles.shape[1] * lanes, shares.shape[1] * lanes
     if factors.shape[1] == 1:

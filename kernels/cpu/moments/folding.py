@@ -16,8 +16,13 @@ _CYCLES_PER_TOTAL = 80
 def summing_spans(count: int, cost: float, size: int, multiple: int = 1) -> list[tuple[int, int]]:
     """`pool.even_spans` for tasks that each make a result of `size` values."""
     least = round_up(int(_CYCLES_PER_TOTAL * size / cost) + 1, multiple)
+    return longer_spans(count, cost, least, multiple)
+
+
+def longer_spans(count: int, cost: float, least: int, multiple: int = 1) -> list[tuple[int, int]]:
+    """`pool.even_spans`, for tasks that should have about `least` items if there are enough."""
     cuts = pool.even_spans(count, cost, multiple)
-    if cuts[0][1] >= least:
+    if cuts[0][1] >= least or len(cuts) == 1:
         return cuts
     # A power of two of equal tasks divides evenly among most numbers of threads.
     step = round_up(-(-count // 2 ** max(count // least, 1).bit_length()), multiple)
@@ -41,6 +46,8 @@ def fold(
 
     A thread that gets far ahead waits, so at most two results for each thread exist at once.
     """
+    if len(cuts) == 1:
+        return task(scratch(), *cuts[0])
     turn, early = threading.Condition(), dict[int, tuple[int, Any]]()
     total, due, failed = None, cuts[0][0], False
 

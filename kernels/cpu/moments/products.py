@@ -1,4 +1,4 @@
-"""Matrix products with centred rows: scatters, projections and combinations.
+"""Matrix products with centred rows: scatters and combinations.
 
 Float32 sums over rows run for one chunk, and are then added to float64 totals. While one chunk is
 multiplied, the next is fetched.
@@ -17,9 +17,8 @@ from fastcluster_engine.kernels.cpu.moments.registers import (
     fused,
     per_register,
     register_lanes,
-    store_as,
 )
-from fastcluster_engine.kernels.cpu.moments.staging import centre_run
+from fastcluster_engine.kernels.cpu.moments.runs import centre_run
 from fastcluster_engine.kernels.cpu.scratch import aligned
 from fastcluster_engine.kernels.cpu.simd import (
     I32,
@@ -28,17 +27,10 @@ from fastcluster_engine.kernels.cpu.simd import (
     call,
     instruction,
     item,
-    load,
-    put,
-    splat,
 )
-from fastcluster_engine.kernels.cpu.source import WIDTH
-from fastcluster_engine.kernels.cpu.target import DOUBLES, PANEL
+from fastcluster_engine.kernels.cpu.source import ROW_BYTES, STRIDE, WIDTH, plain_address
+from fastcluster_engine.kernels.cpu.target import LINE, PANEL
 from fastcluster_engine.kernels.jit import inlined, kernel, part
-
-_DEPTH = 256
-"""Columns projected at a time, so that the matrix's strip stays in the first-level cache."""
-_LINE = 64
 
 
 def _micro_kernel(registers: int) -> Any:
@@ -78,40 +70,46 @@ def _micro_kernel(registers: int) -> Any:
     return instruction(typer)
 
 
-_one_register, _two_registers = _micro_kernel(1), _micro_kernel(2)
+_one_register, two_registers = _micro_kernel(1), _micro_kernel(2)
 
 
 @inlined
 def _multiply(left: Any, right: Any, count: int, out: Any, columns: int, ahead: Any) -> Any:
     """The micro-kernel on two registers, or one if that covers `columns`. Moves `ahead` on."""
     if columns > register_lanes(right[0]):
-        _two_registers(left, right, count, out, ahead)
+        two_registers(left, right, count, out, ahead)
     else:
         _one_register(left, right, count, out, ahead)
     return ahead[0] + count * ahead[1], ahead[1]
 
 
 @inlined
-def _fetching(staging: Any, first: int, count: int, steps: int) -> tuple[int, int]:
+def _fetching(source: np.ndarray, first: int, count: int, steps: int) -> tuple[int, int]:
     """The `ahead` that fetches `count` rows from `first` in as many `steps` of the micro-kernel."""
-    pace = min(max(count * staging.stride // max(steps, 1), 0), _LINE)
-    if pace:
-        return staging.address + first * staging.stride, pace
-    return address_of(staging.centred, 0), 0
+    stride = item(source, STRIDE) if item(source, ROW_BYTES) else 0
+    pace = min(max(count * stride // max(steps, 1), 0), LINE)
+    return plain_address(source, first) if pace else address_of(source, 0), pace
 
 
 @part
-def add_scatter(staging: Any, count: int, columns: Any, following: int, out: np.ndarray) -> None:
+def add_scatter(
+    source: np.ndarray,
+    centred: np.ndarray,
+    count: int,
+    columns: Any,
+    following: int,
+    out: np.ndarray,
+) -> None:
     """Add some columns of the upper triangle of centred[:count].T @ centred[:count] to `out`.
 
     `columns` is (begin, end): multiples of two registers, or d. `out` has PANEL spare rows; those,
     and what is below its diagonal, are left meaningless. Rows from `following`, unless it is zero,
     are prefetched.
     """
-    centred, (begin, end) = staging.centred, columns
+    begin, end = columns
     lanes, step, pitch = register_lanes(centred), centred.shape[1], out.shape[1]
     panels = (end - begin + 2 * lanes - 1) // (2 * lanes) * (begin + end + 2 * lanes) // (2 * PANEL)
-    ahead = _fetching(staging, following, count if following else 0, panels * count)
+    ahead = _fetching(source, following, count if following else 0, panels * count)
     for strip in range(begin, end, 2 * lanes):
         stop = min(end, strip + 2 * lanes)
         for i in range(0, stop, PANEL):
@@ -135,46 +133,7 @@ def scatter(
     while first < stop:
         count = centre_run(source, first, stop, weights, centre, run)
         first += count
-        add_scatter(run.staging, count, columns, first, out)
-
-
-@kernel
-def project(
-    source: np.ndarray,
-    span: tuple[int, int],
-    centre: np.ndarray,
-    strips: np.ndarray,
-    run: Any,
-    sums: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    """Set the rows `span` of `out` to (rows - centre) @ matrix.
-
-    `strips` is (strips, d, one or two registers): the matrix's columns. `sums` is scratch with the
-    rows of `run.staging.centred` and the columns of all the strips.
-    """
-    (first, stop), centred, m = span, run.staging.centred, out.shape[1]
-    (_, d, wide), step, pitch = strips.shape, centred.shape[1], sums.shape[1]
-    while first < stop:
-        count = centre_run(source, first, stop, centre[:0], centre, run)
-        ahead = _fetching(run.staging, first + count, count, len(strips) * d * count // PANEL)
-        for at in range(0, sums.size, DOUBLES):
-            store_as(sums, at, splat(0.0, DOUBLES))
-        for t in range(0, d, _DEPTH):
-            for s in range(len(strips)):
-                right, depth = (strips, (s * d + t) * wide, wide), min(_DEPTH, d - t)
-                for i in range(0, count, PANEL):
-                    left, to = (centred, i * step + t, step, 1), (sums, i * pitch + s * wide, pitch)
-                    ahead = _multiply(left, right, depth, to, m - s * wide, ahead)
-        for i in range(count):
-            row = (first + i) * m
-            if row + m + DOUBLES <= stop * m:  # What spills into later rows is overwritten.
-                for j in range(0, m, DOUBLES):
-                    store_as(out, row + j, load(sums, i * pitch + j, DOUBLES))
-            else:
-                for j in range(m):
-                    put(out, row + j, item(sums, i * pitch + j))
-        first += count
+        add_scatter(source, run.staging.centred, count, columns, first, out)
 
 
 @kernel
@@ -194,7 +153,7 @@ def combine(
     first, d = start, item(source, WIDTH)
     while first < start + n:
         count = centre_run(source, first, start + n, centre[:0], centre, run)
-        ahead = _fetching(run.staging, first + count, count, len(strips) * d * count // PANEL)
+        ahead = _fetching(source, first + count, count, len(strips) * d * count // PANEL)
         for i in range(0, d, PANEL):
             for s in range(len(strips)):
                 left, right = (

@@ -7,15 +7,19 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import types
 
 from fastcluster_engine.kernels.cpu.simd import (
+    I32,
     I64,
     Vector,
     broadcast,
     call,
     instruction,
+    load_first,
     pointer,
+    shuffle,
     suffix,
 )
 from fastcluster_engine.kernels.cpu.target import FLOATS
@@ -37,6 +41,22 @@ def as_floats(builder: Any, value: Any, vector: Any) -> Any:
         return value
     widens = vector.element.intrinsic_name == "f64"
     return (builder.fpext if widens else builder.fptrunc)(value, vector)
+
+
+def transposed(builder: Any, square: list[Any]) -> list[Any]:
+    """Emit the transposition of as many vectors as each has lanes, by perfect shuffles."""
+    lanes, half = len(square), len(square) // 2
+    weaves = [[at + i // 2 + i % 2 * lanes for i in range(lanes)] for at in (0, half)]
+    for _ in range(half.bit_length()):
+        pairs = zip(square[:half], square[half:], strict=True)
+        square = [shuffle(builder, *pair, weave) for pair in pairs for weave in weaves]
+    return square
+
+
+def load_some(builder: Any, vector: Any, address: Any, at: Any, count: Any) -> Any:
+    """Emit a load of `count` floats, and then zeros, from element `at` of those at an address."""
+    first = builder.inttoptr(address, vector.element.as_pointer())
+    return load_first(builder, builder.gep(first, [at]), vector, count)
 
 
 @dataclass(frozen=True)
@@ -70,6 +90,17 @@ class Memory:
     def store(self, value: Any, at: Any, plus: int = 0) -> None:
         place = self._place(at, plus, value.type.count)
         self.builder.store(as_floats(self.builder, value, place.type.pointee), place, align=1)
+
+    def store_some(self, value: Any, at: Any, count: Any) -> None:
+        """Store the first `count` lanes, and touch nothing beyond."""
+        b, kind = self.builder, Vector(self.kind.dtype, value.type.count)
+        value = as_floats(b, value, self.context.get_value_type(kind))
+        place = pointer(self.context, b, self.kind, self.array, at, 0)
+        numbers = ir.Constant(ir.VectorType(I32, kind.lanes), list(range(kind.lanes)))
+        inside = b.icmp_signed("<", numbers, broadcast(b, b.trunc(count, I32), kind.lanes))
+        place = b.bitcast(place, value.type.as_pointer())
+        name = f"llvm.masked.store.{suffix(value.type)}.p0"
+        call(b, name, ir.VoidType(), value, place, I32(1), inside)
 
     def add(self, value: Any, at: Any, plus: int = 0) -> None:
         place = self._place(at, plus, value.type.count)
@@ -114,17 +145,22 @@ def fill_group(value: Any, like: Any) -> Any:
 
 
 @instruction
-def store_as(array: Any, at: Any, vector: Any) -> Any:
-    """Overwrite consecutive elements, converting the vector to their type."""
-    return types.void, lambda context, builder, values, at, value: Memory(
+def store_some(array: Any, at: Any, vector: Any, count: Any) -> Any:
+    """Overwrite up to `count` consecutive elements, converting the vector to their type."""
+    return types.void, lambda context, builder, values, at, value, count: Memory(
         context, builder, array, values
-    ).store(value, at)
+    ).store_some(value, at, count)
 
 
 @instruction
 def doubled(vector: Any) -> Any:
-    """A vector of either float type as float64."""
+    """A vector as float64."""
     result = Vector(types.float64, vector.lanes)
-    return result, lambda context, builder, value: as_floats(
-        builder, value, context.get_value_type(result)
-    )
+
+    def emit(context: Any, builder: Any, value: Any) -> Any:
+        doubles = context.get_value_type(result)
+        if isinstance(vector.dtype, types.Float):
+            return as_floats(builder, value, doubles)
+        return (builder.sitofp if vector.dtype.signed else builder.uitofp)(value, doubles)
+
+    return result, emit

@@ -33,7 +33,9 @@ def copy_rows(source: np.ndarray, numbers: np.ndarray, at: int, count: int, queu
         put(queues.numbers, i, item(numbers, at + i))
         put(queues.roots, i, 1)
     zeros, unread = queues.spare[0], queues.spare[1:]
-    centre_rows(source, queues.numbers[0], queues.roots[0], count, zeros, queues.staging, unread)
+    centre_rows(
+        source, queues.numbers[0], queues.roots[0], count, zeros, queues.staging, unread, False
+    )
 
 
 def _strip_kernel(registers: int) -> Any:

@@ -110,8 +110,10 @@ class Screen(NamedTuple):
 
 def _is_large(model: Model, count: int) -> bool:
     return (
-        count >= max(_FEWEST_ROWS, _LEAST_WORK / model.cost)
+        count >= _FEWEST_ROWS
+        and count * model.cost >= _LEAST_WORK
         and model.cost >= _LEAST_COST
+        and not len(model.whitener)
         and model.means.shape[1] >= _NARROWEST
         and model.k >= (_FEWEST_DIAGONAL if model.diagonal else _FEWEST_FULL)
     )
@@ -261,7 +263,7 @@ def _matters(value: Any, top: Any, cutoff: float, tiles: np.ndarray) -> int:
 @inlined
 def _diagonal(model: Any, screen: Any, chunk: Any, at: int, to: int) -> tuple[int, Any]:
     """Measure the components that the bound keeps; return how many, and the greatest values."""
-    log_scales, means, offsets, factors, k = model
+    log_scales, means, offsets, factors, k = model[:5]
     tiles, sieve, bounds = chunk.tiles, chunk.sieve, screen.bounds
     order, measured, d, lanes = sieve.order, sieve.measured, means.shape[1], chunk.tiles.shape[2]
     _place(tiles, at, screen.axis, sieve.places, 0)
@@ -298,7 +300,7 @@ def _diagonal(model: Any, screen: Any, chunk: Any, at: int, to: int) -> tuple[in
 @inlined
 def _full(model: Any, screen: Any, chunk: Any, at: int, to: int) -> tuple[int, Any]:
     """The same, for every component, but each only until it is seen not to matter."""
-    log_scales, means, offsets, factors, k = model
+    log_scales, means, offsets, factors, k = model[:5]
     tiles, d, top = chunk.tiles, means.shape[1], fill_group(-np.inf, chunk.tiles)
     factor_step = d * d if len(factors) > 1 else 0
     for position in range(k):

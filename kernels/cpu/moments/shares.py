@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu.moments.densities import Model, all_log_densities
+from fastcluster_engine.kernels.cpu.moments.densities import Model, all_log_densities, whiten
 from fastcluster_engine.kernels.cpu.moments.elementary import exp, log
 from fastcluster_engine.kernels.cpu.moments.registers import (
     doubled,
@@ -33,6 +33,8 @@ class Chunk(NamedTuple):
     origin: np.ndarray
     tiles: np.ndarray
     """(groups, d up to a multiple of 4, rows in a group)."""
+    whitened: np.ndarray
+    """The same, as high as the model's whitener."""
     shares: np.ndarray
     """(groups, over k, rows in a group): each component's density over the row's greatest."""
     inverses: np.ndarray
@@ -47,14 +49,15 @@ class Chunk(NamedTuple):
     @classmethod
     def make(cls, model: Model, screen: Screen) -> "Chunk":
         (k, d), dtype, rows = model.means.shape, model.means.dtype, model.chunk_rows
-        group = 2 * per_register(dtype)
+        group, (inverses, labels) = 2 * per_register(dtype), aligned((2, rows), dtype)
         return cls(
             np.empty(screen.window(model) + group, np.int64),
             np.zeros(d),
             aligned((rows // group, round_up(d, 4), group), dtype),
+            aligned((rows // group, len(model.whitener), group), dtype),
             aligned((rows // group, k + 1, group), dtype),  # Odd, to spread over the cache's sets.
-            aligned((rows,), dtype),
-            aligned((rows,), dtype),
+            inverses,
+            labels,
             aligned((rows,), np.float64),
             np.arange(model.k),
             Sieve.make(model, screen),
@@ -76,7 +79,7 @@ def expect(
     Call it for each chunk of the `span` in order. It returns where the rows are in `chunk.numbers`,
     the groups in use, and the live components' count. The last row is repeated to fill its group.
     """
-    numbers, origin, tiles, shares, inverses, labels, log_densities, live, _ = chunk
+    numbers, origin, tiles, whitened, shares, inverses, labels, log_densities, live, _ = chunk
     lanes, screened = 2 * register_lanes(tiles), len(screen.axis) > 0
     window, left = len(numbers) - lanes, span[1] - first
     at = (first - span[0]) % window if screened else 0
@@ -92,8 +95,10 @@ def expect(
     if screened:
         alive = screened_log_densities(model, screen, groups, chunk)
     else:
-        alive = model.k
-        all_log_densities(model, tiles, groups, shares)
+        alive, tied = model.k, len(model.whitener) > 0
+        if tied:
+            whiten(model, tiles, groups, whitened)
+        all_log_densities(model, whitened if tied else tiles, groups, shares)
     for g in range(groups):
         begin = g * shares.shape[1] * lanes
         top, total = fill_group(-np.inf, shares), fill_group(0, shares)

@@ -1,66 +1,92 @@
 """Products with sparse rows, in float64. Centring is a correction of rank one, made afterwards."""
 
-from collections.abc import Iterator
+import math
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu import pool
+from fastcluster_engine.kernels.cpu import crew
+from fastcluster_engine.kernels.cpu.loads import address_of, prefetch
 from fastcluster_engine.kernels.cpu.moments.folding import fold, summing_spans
+from fastcluster_engine.kernels.cpu.moments.registers import doubled, store_some
 from fastcluster_engine.kernels.cpu.scratch import aligned, round_up
-from fastcluster_engine.kernels.cpu.simd import accumulate, fma, item, load, put, splat, store
+from fastcluster_engine.kernels.cpu.simd import accumulate, fma, item, lane, load, put, splat, store
 from fastcluster_engine.kernels.cpu.sparse.rows import SparseRows
-from fastcluster_engine.kernels.cpu.target import DOUBLES
+from fastcluster_engine.kernels.cpu.target import LINE
 from fastcluster_engine.kernels.host.blas import serial_blas
-from fastcluster_engine.kernels.jit import kernel
+from fastcluster_engine.kernels.jit import inlined, kernel
 from fastcluster_engine.kernels.protocol.moments import Moments
 
-_RUN = 4096
-"""Rows whose dense results are held in scratch at a time."""
-_STORED = (np.float32, np.float64)
-"""Types that the kernels read where they are, since converting them costs as much as a product."""
+_HELD_VALUES = 2**18
+"""Partial sums that may wait to be merged, beyond those of one piece for each thread."""
+_AHEAD = 16 * LINE
+"""Bytes by which the fetching of entries leads their use."""
+
+
+@inlined
+def _entries(
+    starts: np.ndarray, columns: np.ndarray, values: np.ndarray, i: int
+) -> tuple[int, int]:
+    """Where row i's begin and end. Those of later rows are fetched meanwhile."""
+    begin, end = np.int64(item(starts, i)), np.int64(item(starts, i + 1))
+    for at in range(begin, end, LINE // values.itemsize):
+        prefetch(address_of(columns, at) + _AHEAD)
+        prefetch(address_of(values, at) + _AHEAD)
+    return begin, end
 
 
 @cache
-def _kernels(lanes: int) -> tuple[Any, Any, Any]:
-    """The kernels for dense matrices whose rows are a multiple of `lanes` long."""
+def _tasks(lanes: int) -> tuple[crew.Task, crew.Task, crew.Task]:
+    """The tasks for dense matrices that are taken `lanes` columns at a time."""
 
-    def project(csr: Any, first: int, table: Any, origin: Any, out: Any) -> None:
-        """Set `out` to origin + csr[first:] @ table."""
-        (starts, columns, values), m = csr, table.shape[1]
-        for i in range(len(out)):
-            begin, end = item(starts, first + i), item(starts, first + i + 1)
+    def project(job: Any, seat: int, start: int, stop: int) -> None:
+        """Set rows of `out` to origin + csr @ table."""
+        (starts, columns, values), table, origin, out = crew.opened(job)
+        step, m = table.shape[1], out.shape[1]
+        for i in range(start, stop):
+            begin, end = _entries(starts, columns, values, i)
             for j in range(0, m, lanes):
-                even, odd = load(origin, j, lanes), splat(0.0, lanes)
-                for at in range(begin, end - 1, 2):  # Two sums, to hide each one's latency.
-                    one, other = item(columns, at) * m + j, item(columns, at + 1) * m + j
-                    even = fma(load(table, one, lanes), item(values, at), even)
-                    odd = fma(load(table, other, lanes), item(values, at + 1), odd)
-                if (end - begin) & 1:
-                    last = load(table, item(columns, end - 1) * m + j, lanes)
-                    odd = fma(last, item(values, end - 1), odd)
-                store(out, i * m + j, even + odd)
+                a = b = c = splat(0.0, lanes)  # Four sums take turns, to hide each one's latency.
+                d = load(origin, j, lanes)
+                for at in range(begin, end - 3, 4):
+                    four = doubled(load(values, at, 4))
+                    for turn in range(4):
+                        row = doubled(load(table, item(columns, at + turn) * step + j, lanes))
+                        a, b, c, d = b, c, d, fma(row, lane(four, turn), a)
+                for at in range(end - (end - begin & 3), end):
+                    row = doubled(load(table, item(columns, at) * step + j, lanes))
+                    a = fma(row, item(values, at), a)
+                store_some(out, i * m + j, a + b + (c + d), m - j)
 
-    def combine(csr: Any, first: int, coefficients: Any, out: Any) -> None:
-        """Add csr[first:].T @ coefficients to `out`, and their sum to its spare last row."""
-        (starts, columns, values), m = csr, out.shape[1]
-        for i in range(len(coefficients)):
-            for j in range(0, m, lanes):
-                row = load(coefficients, i * m + j, lanes)
-                accumulate(out, out.size - m + j, row)
-                for at in range(item(starts, first + i), item(starts, first + i + 1)):
-                    accumulate(out, item(columns, at) * m + j, row * item(values, at))
+    def combine(job: Any, seat: int, start: int, stop: int) -> None:
+        """Set each of `sums` to csr.T @ coefficients for its rows, and then their sum."""
+        (starts, columns, values), coefficients, bounds, sums = crew.opened(job)
+        for piece in range(start, stop):
+            out = sums[piece]
+            for at in range(0, out.size, lanes):
+                store(out, at, splat(0.0, lanes))
+            for i in range(item(bounds, piece), item(bounds, piece + 1)):
+                row = load(coefficients, i * lanes, lanes)
+                accumulate(out, out.size - lanes, row)
+                begin, end = _entries(starts, columns, values, i)
+                for at in range(begin, end):
+                    to = item(columns, at) * lanes
+                    store(out, to, fma(row, item(values, at), load(out, to, lanes)))
 
-    def recentre(centre: Any, out: Any) -> None:
-        """Subtract from each row of `out` its value of `centre` times the spare last row."""
-        m = out.shape[1]
-        for j in range(0, m, lanes):
-            row = load(out, out.size - m + j, lanes)
-            for i in range(len(centre)):
-                accumulate(out, i * m + j, row * -item(centre, i))
+    def merge(job: Any, seat: int, start: int, stop: int) -> None:
+        """Add each of `sums`, less the centre times its last row, to `out` from `column`."""
+        sums, centre, column, fresh, out = crew.opened(job)
+        size, m = sums.shape[1] * lanes, out.shape[1]
+        for piece in range(len(sums)):
+            weights = 0 - load(sums, (piece + 1) * size - lanes, lanes)
+            for i in range(start, stop):
+                row = fma(weights, item(centre, i), load(sums, piece * size + i * lanes, lanes))
+                if piece or not fresh:
+                    row += load(out, i * m + column, lanes)
+                store(out, i * m + column, row)
 
-    return kernel(project), kernel(combine), kernel(recentre)
+    return project, combine, merge
 
 
 @kernel
@@ -76,70 +102,80 @@ def _scatter(piece: Any, out: np.ndarray) -> None:
                 put(out, at, item(out, at) + value * item(values, other))
 
 
-def _lanes(m: int) -> int:
-    return DOUBLES if m > 4 else 4
+def _lanes(m: int, dtype: Any) -> int:
+    """A power of two of columns, which take at most a cache line."""
+    return min(max(1 << (m - 1).bit_length(), 2), LINE // np.dtype(dtype).itemsize)
 
 
-def _padded(matrix: np.ndarray) -> np.ndarray:
-    height, m = matrix.shape
-    if m % _lanes(m) == 0 and matrix.ctypes.data % (8 * _lanes(m)) == 0:
-        return np.require(matrix, np.float64, ["C", "W"])
-    padded = aligned((height, round_up(m, _lanes(m))), np.float64)
+def _padded(matrix: np.ndarray, lanes: int, dtype: Any) -> np.ndarray:
+    """The matrix with rows of whole vectors, none of which straddles two cache lines."""
+    (height, m), flags = matrix.shape, matrix.flags
+    fits = matrix.dtype == dtype and flags.c_contiguous and flags.writeable and m % lanes == 0
+    if fits and matrix.ctypes.data % (lanes * matrix.itemsize) == 0:
+        return matrix
+    padded = aligned((height, round_up(m, lanes)), dtype)
     padded[:, :m] = matrix
     return padded
 
 
-def _runs(rows: SparseRows, start: int, stop: int) -> Iterator[tuple[slice, Any, int]]:
-    """Runs of the rows, each with CSR arrays and the place in those of its first row."""
-    arrays = rows.matrix.indptr, rows.matrix.indices, rows.matrix.data
-    if arrays[2].dtype in _STORED and all(array.flags.carray for array in arrays):
-        for at in range(start, stop, _RUN):
-            yield slice(at, min(stop, at + _RUN)), arrays, at
-    else:
-        for span, piece in rows.pieces(start, stop):
-            yield span, tuple(piece), 0
+def _unset(*shape: int) -> np.ndarray:
+    """Float64 `aligned`, without the zeros: writing those would take as long as a merge."""
+    memory = np.empty(8 * math.prod(shape) + LINE, np.uint8)
+    return np.ndarray(shape, np.float64, memory, -memory.ctypes.data % LINE)
 
 
-def _cost(rows: SparseRows, m: int) -> float:
-    return (4 + rows.row_length) * (1 + 2 * m / DOUBLES)
+def _arrays(rows: SparseRows) -> tuple[np.ndarray, ...]:
+    """The rows as they are stored, since converting them costs as much as a product."""
+    matrix = rows.matrix
+    values = matrix.data.view(np.uint8) if matrix.dtype == bool else matrix.data
+    return tuple(map(np.ascontiguousarray, (matrix.indptr, matrix.indices, values)))
+
+
+def _cost(rows: SparseRows) -> float:
+    """For a row and a vector of columns."""
+    return 20 + 3 * rows.row_length
 
 
 @serial_blas()
 @np.errstate(all="ignore")
 def project(
-    rows: SparseRows, centre: np.ndarray, matrix: np.ndarray, dtype: np.dtype, threads: int
-) -> np.ndarray:
-    """Implements `MomentKernels.project`."""
-    (n, _), m, table = rows.shape, matrix.shape[1], _padded(matrix)
-    origin, out, multiply = -(centre @ table), np.empty((n, m), dtype), _kernels(_lanes(m))[0]
-
-    @np.errstate(all="ignore")
-    def task(_: Any, start: int, stop: int) -> None:
-        for span, csr, first in _runs(rows, start, stop):
-            sums = np.empty((span.stop - span.start, table.shape[1]))
-            multiply(csr, first, table, origin, sums)
-            out[span] = sums[:, :m]
-
-    pool.run(task, pool.spans(n, _cost(rows, m), threads), threads)
-    return out
+    rows: SparseRows,
+    centre: np.ndarray,
+    matrix: np.ndarray,
+    shift: Any,
+    out: np.ndarray,
+    threads: int,
+) -> None:
+    """Set `out` to (rows - centre) @ matrix + shift."""
+    (n, m), lanes = out.shape, _lanes(out.shape[1], matrix.dtype)
+    table = _padded(matrix, lanes, matrix.dtype)
+    origin, cost = -(centre @ table), _cost(rows) * max(table.shape[1] // lanes, 1)
+    origin[:m] += shift
+    job = _arrays(rows), table, origin, out
+    crew.run(_tasks(lanes)[0], job, range(n), cost, crew.seats_for(n, cost, threads))
 
 
 def combine(
     rows: SparseRows, centre: np.ndarray, coefficients: np.ndarray, threads: int
 ) -> np.ndarray:
-    """Implements `MomentKernels.combine`."""
-    (n, d), m = rows.shape, coefficients.shape[1]
-    _, multiply, recentre = _kernels(_lanes(m))
-
-    def task(_: Any, start: int, stop: int) -> np.ndarray:
-        out = aligned((d + 1, round_up(m, _lanes(m))), np.float64)
-        for span, csr, first in _runs(rows, start, stop):
-            multiply(csr, first, _padded(coefficients[span]), out)
-        return out
-
-    sums = fold(task, summing_spans(n, _cost(rows, m), d * m), threads)
-    recentre(np.require(centre, requirements=["C", "W"]), sums)
-    return sums[:d, :m]
+    """Implements `MomentKernels.combine`. Pieces of rows are summed apart, and merged in order."""
+    (n, d), m, csr = rows.shape, coefficients.shape[1], _arrays(rows)
+    lanes, centre = _lanes(m, np.float64), np.require(centre, requirements="CW")
+    _, multiply, merge = _tasks(lanes)
+    cuts = summing_spans(n, _cost(rows), d * lanes)
+    bounds, cost = np.array([*(start for start, _ in cuts), n]), cuts[0][1] * _cost(rows)
+    seats = crew.seats_for(len(cuts), cost, threads)
+    held = min(len(cuts), max(seats, _HELD_VALUES // (d * lanes)))
+    sums, out = _unset(held, d + 1, lanes), _unset(d, round_up(m, lanes))
+    for j in range(0, m, lanes):
+        strip = _padded(coefficients[:, j : j + lanes], lanes, np.float64)
+        for first in range(0, len(cuts), held):
+            count = min(held, len(cuts) - first)
+            crew.run(multiply, (csr, strip, bounds[first:], sums), range(count), cost, seats)
+            crew.run(
+                merge, (sums[:count], centre, j, first == 0, out), range(d), count * lanes, seats
+            )
+    return out[:, :m]
 
 
 @np.errstate(all="ignore")

@@ -7,7 +7,6 @@ deviations, however far the rows are from zero.
 from typing import Any, NamedTuple
 
 import numpy as np
-from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
@@ -17,31 +16,27 @@ from fastcluster_engine.kernels.cpu.moments.registers import (
     as_floats,
     doubled,
     fused,
+    load_some,
     per_register,
     register_lanes,
 )
-from fastcluster_engine.kernels.cpu.rows import DenseRows
 from fastcluster_engine.kernels.cpu.scratch import aligned, round_up
 from fastcluster_engine.kernels.cpu.simd import (
-    I32,
-    I64,
     Vector,
     accumulate,
-    broadcast,
-    call,
     instruction,
     item,
     load,
     pointer,
     put,
-    suffix,
 )
-from fastcluster_engine.kernels.cpu.source import WIDTH, read_rows
-from fastcluster_engine.kernels.cpu.target import AVX2, DOUBLES, FLOATS, PANEL
-from fastcluster_engine.kernels.jit import inlined, part
+from fastcluster_engine.kernels.cpu.source import PLAIN, WIDTH, plain_address, read_rows
+from fastcluster_engine.kernels.cpu.target import DOUBLES, FLOATS
+from fastcluster_engine.kernels.jit import part
 
 _BATCH = 16
 """Rows read side by side: a multiple of DOUBLES."""
+_NO_BATCH = np.empty((0, 0))
 
 
 def padded_width(d: int) -> int:
@@ -59,29 +54,18 @@ def padded_centres(centres: np.ndarray) -> np.ndarray:
 class Staging(NamedTuple):
     """A thread's scratch for a chunk of rows."""
 
-    address: int
-    stride: int
-    itemsize: int
-    """Where the rows are, if they are plain adjacent floats. Otherwise all three are zero."""
     batch: np.ndarray
-    """A few rows of any other kind, as float64."""
+    """A few rows as float64, if the source's are not PLAIN."""
     addresses: np.ndarray
     centred: np.ndarray
     """The chunk. Rows are an odd number of registers long, to spread over the cache's sets."""
 
     @classmethod
-    def make(cls, rows: DenseRows, count: int, dtype: Any) -> "Staging":
-        block, d, lanes, place = rows.block, rows.shape[1], per_register(dtype), (0, 0, 0)
-        # Only x86 has loads that stop at the end of a row.
-        if AVX2 and isinstance(block, np.ndarray) and rows.factors is None:  # noqa: SIM102
-            if block.dtype in (np.float32, np.float64) and block.strides[1] == block.itemsize:
-                place = block.ctypes.data, block.strides[0], block.itemsize
-        return cls(
-            *place,
-            aligned((0 if place[2] else _BATCH, round_up(d, FLOATS)), np.float64),
-            np.empty(_BATCH, np.int64),
-            aligned((count + PANEL, (-(-d // lanes) | 1) * lanes), dtype),
-        )
+    def make(cls, source: np.ndarray, count: int, dtype: Any) -> "Staging":
+        d, lanes = int(source[WIDTH]), per_register(dtype)
+        batch = _NO_BATCH if source[PLAIN] else aligned((_BATCH, round_up(d, FLOATS)), np.float64)
+        centred = aligned((count + FLOATS, (-(-d // lanes) | 1) * lanes), dtype)
+        return cls(batch, np.empty(_BATCH, np.int64), centred)
 
 
 def _centring_kernel(stored: Any) -> Any:
@@ -104,19 +88,10 @@ def _centring_kernel(stored: Any) -> Any:
             exact = origin.load(doubles, j)
             rounded = as_floats(b, exact, vector)
             remainder = as_floats(b, b.fsub(exact, as_floats(b, rounded, doubles)), vector)
-            left = broadcast(b, b.trunc(b.sub(d, j), I32), lanes)
-            inside = b.icmp_signed("<", ir.Constant(left.type, list(range(lanes))), left)
             sums, squares = (cgutils.alloca_once_value(b, vector(None)) for _ in range(2))
             with cgutils.for_range(b, count) as loop:
                 row = b.load(pointer(context, b, addresses, addresses_, loop.index))
-                place = b.inttoptr(
-                    b.add(row, b.mul(j, I64(stored.bitwidth // 8))), raw.as_pointer()
-                )
-                if AVX2:
-                    name = f"llvm.masked.load.{suffix(raw)}.p0"
-                    x = call(b, name, raw, place, I32(1), inside, raw(None))
-                else:
-                    x = b.load(place, align=1)
+                x = load_some(b, raw, row, j, b.sub(d, j))
                 factor = root.spread(vector, b.add(first, loop.index))
                 value = b.fsub(b.fsub(as_floats(b, x, vector), rounded), remainder)
                 value = b.fmul(value, factor)
@@ -143,15 +118,17 @@ def centre_rows(
     centre: np.ndarray,
     staging: Any,
     head: np.ndarray,
+    in_place: bool,
 ) -> None:
     """Set `staging.centred[i]` to roots[i] * (row numbers[i] - centre), for i < count.
 
     `numbers` and `roots` need DOUBLES of room after that. To the first three rows of `head` are
     added the rows' weight (spread over a register), and their weighted sums of deviations and of
-    their squares. A row's weight is its root squared.
+    their squares. A row's weight is its root squared. With `in_place`, the rows are read from
+    `staging.centred` itself.
     """
-    address, stride, itemsize, batch, addresses, centred = staging
-    d = item(source, WIDTH)
+    (batch, addresses, centred), d = staging, item(source, WIDTH)
+    itemsize = centred.itemsize if in_place else item(source, PLAIN)
     for i in range(count, count + DOUBLES):
         put(numbers, i, item(numbers, 0))
         put(roots, i, 0)
@@ -160,8 +137,12 @@ def centre_rows(
         if not itemsize:
             read_rows(source, numbers, first, present, batch)
         for i in range(present):
-            own = address + stride * item(numbers, first + i)
-            put(addresses, i, own if itemsize else address_of(batch, i * batch.shape[1]))
+            if in_place:
+                put(addresses, i, address_of(centred, (first + i) * centred.shape[1]))
+            elif itemsize:
+                put(addresses, i, plain_address(source, item(numbers, first + i)))
+            else:
+                put(addresses, i, address_of(batch, i * batch.shape[1]))
         for j in range(0, d, register_lanes(centred)):
             places = present, first, j, d, centred.shape[1], head.shape[1]
             if itemsize == 4:
@@ -171,31 +152,3 @@ def centre_rows(
     for i in range(0, count, DOUBLES):
         root = doubled(load(roots, i, DOUBLES))
         accumulate(head, 0, root * root)
-
-
-class Run(NamedTuple):
-    """A thread's scratch for centring consecutive rows."""
-
-    numbers: np.ndarray
-    roots: np.ndarray
-    staging: Staging
-    head: np.ndarray
-
-    @classmethod
-    def make(cls, rows: DenseRows, count: int, dtype: Any) -> "Run":
-        room, head = count + DOUBLES, aligned((3, padded_width(rows.shape[1])), np.float64)
-        staging = Staging.make(rows, count, dtype)
-        return cls(np.empty(room, np.int64), np.empty(room, dtype), staging, head)
-
-
-@inlined
-def centre_run(
-    source: np.ndarray, first: int, stop: int, weights: Any, centre: np.ndarray, run: Any
-) -> int:
-    """`centre_rows` on a chunk from `first`, with no `weights` if it is empty. Returns its size."""
-    count = min(len(run.numbers) - DOUBLES, stop - first)
-    for i in range(count):
-        put(run.numbers, i, first + i)
-        put(run.roots, i, np.sqrt(item(weights, first + i)) if len(weights) else 1.0)
-    centre_rows(source, run.numbers, run.roots, count, centre, run.staging, run.head)
-    return count

@@ -138,10 +138,14 @@ class CudaMoments(CudaRows):
             totals.add(rows.part(start, start + _MOST_ROWS), shares)
         return totals.moments()
 
-    def project(self, rows: DeviceRows, centre: Array, matrix: Array, dtype: np.dtype) -> Array:
+    def project(
+        self, rows: DeviceRows, centre: Array, matrix: Array, dtype: np.dtype, shift: Array = 0.0
+    ) -> Array:
         projected = self.xp.empty((rows.shape[0], matrix.shape[1]), dtype)
         for span, slab in _slabs(rows, sum(matrix.shape)):
-            projected[span] = self._centred(slab, centre, matrix.dtype) @ matrix
+            part = self._centred(slab, centre, matrix.dtype) @ matrix
+            part += shift
+            projected[span] = part
         return projected
 
     def combine(self, rows: DeviceRows, centre: Array, coefficients: Array) -> Array:

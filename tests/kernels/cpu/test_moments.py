@@ -75,6 +75,8 @@ def test_threads_that_share_a_wide_scatter_give_one_threads_bits():
         (GaussianMixture(9, max_iter=2), (40_000, 20), np.float32),
         (GaussianMixture(9, max_iter=2, covariance_type="diag"), (40_000, 20), np.float64),
         (PCA(), (40_000, 50), np.float32),
+        (GaussianMixture(9, max_iter=2, covariance_type="tied"), (40_000, 20), np.float64),
+        (PCA(), (400, 300), np.asfortranarray),
         (PCA(svd_solver="full"), (20_000, 20), np.float64),
         (PCA(3, svd_solver="randomized"), (8_000, 200), np.float32),
         (

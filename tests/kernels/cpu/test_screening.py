@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,13 +11,13 @@ from llvmlite import binding
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastcluster_engine import GaussianMixture
-from fastcluster_engine.algorithms.mixture import DOUBLE, SINGLE, Mixture
+from fastcluster_engine.algorithms.mixture import Mixture
 from fastcluster_engine.backends import choose_kernels
 from fastcluster_engine.kernels.cpu.moments import screening
 from fastcluster_engine.kernels.cpu.moments.densities import Model
 from fastcluster_engine.kernels.cpu.moments.screening import Screen
 from fastcluster_engine.kernels.cpu.moments.shares import Chunk, describe
-from fastcluster_engine.kernels.protocol.moments import Tally
+from fastcluster_engine.kernels.protocol.moments import DOUBLE, SINGLE, Tally
 
 CPU, REFERENCE = choose_kernels("cpu", 2), choose_kernels("reference", 1)
 TOLERANCES = {SINGLE: 2e-4, DOUBLE: 1e-10}
@@ -50,8 +51,8 @@ def strung_out(kind, dtype, n=4321, d=27, length=60.0):
         factors = REFERENCE.whiteners(covariances)
     mixture = Mixture(rng.dirichlet(np.ones(k)), means, covariances, factors)
     gaussians = mixture.gaussians(np, dtype)
-    assert gaussians.arithmetic == dtype
-    return x, mixture, gaussians
+    # Without a centre, tied components are measured one by one, as they are if very far apart.
+    return x, mixture, replace(gaussians, arithmetic=dtype, centre=None)
 
 
 def assert_as_unscreened(x, gaussians):

@@ -5,12 +5,11 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import special
 
-from fastcluster_engine.algorithms.mixture import SINGLE
 from fastcluster_engine.kernels.cuda import moments
 from fastcluster_engine.kernels.cuda.card import SelfCheckWarning
 from fastcluster_engine.kernels.cuda.moments import densities
 from fastcluster_engine.kernels.cuda.moments.screen import Screen
-from fastcluster_engine.kernels.protocol.moments import Tally
+from fastcluster_engine.kernels.protocol.moments import SINGLE, Tally
 from tests.kernels.test_moments import assert_moments, assert_products, on, problem
 
 pytestmark = pytest.mark.cuda

@@ -4,9 +4,14 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import gammaln
+
+from fastcluster_engine.kernels.protocol.moments import SINGLE_VARIANCES
 
 EPSILON = 2.0**-52
+SINGLE_RANGE = 2.0**-14
+"""An eigenvalue above this share of what was summed for it keeps four digits from float32 sums."""
+DOUBLE_RANGE = 2.0**-30
+"""Above this share of the largest, one keeps six digits from squaring the rows in float64."""
 _LEAST_VARIANCE = 1e-15
 """Below this, scikit-learn's reading of Minka's rule takes a variance as zero."""
 
@@ -24,11 +29,18 @@ class Frame:
     @classmethod
     def of(cls, count: int, mean: np.ndarray, squares: np.ndarray, standardize: bool) -> "Frame":
         """From the columns' own scatters. A column that is constant to rounding is not scaled."""
-        scale = np.ones(len(mean))
-        if standardize:
-            deviations = np.sqrt(np.maximum(squares, 0) / count)
-            scale = np.where(deviations > 8 * EPSILON * np.abs(mean), deviations, scale)
+        if not standardize:
+            return cls(count, mean, np.ones(len(mean)), squares)
+        deviations = np.sqrt(np.maximum(squares, 0) / count)
+        scale = np.where(deviations > 8 * EPSILON * np.abs(mean), deviations, 1)
         return cls(count, mean, scale, squares / scale**2)
+
+    @property
+    def suits_single(self) -> bool:
+        """Whether float32 holds the products of deviations, in every column that matters."""
+        variances = self.squares * self.scale**2 / self.count
+        least = variances.max() if (self.scale == 1).all() else variances.min()
+        return bool(SINGLE_VARIANCES[0] < least and variances.max() < SINGLE_VARIANCES[1])
 
 
 @dataclass(frozen=True)
@@ -50,7 +62,8 @@ class Spectrum:
     @property
     def range(self) -> float:
         """The least kept value over the largest, but for the one that centring makes zero."""
-        return float(self.kept[: self.frame.count - 1].min(initial=np.inf) / (self.values[0] or 1))
+        count = min(len(self.axes), self.frame.count - 1)
+        return float(self.values[count - 1] / (self.values[0] or 1)) if count else math.inf
 
     @property
     def rest(self) -> float:
@@ -63,9 +76,14 @@ class Spectrum:
     def resolution(self, dtype: np.dtype) -> np.ndarray:
         """For each axis, the value that rounding the rows to `dtype`, or solving, could explain."""
         frame, epsilon = self.frame, float(np.finfo(dtype).eps)
-        offsets = frame.count * (frame.mean / frame.scale * (epsilon + 8 * EPSILON)) ** 2
-        noise = offsets + frame.squares * (8 * epsilon) ** 2
+        offsets = frame.mean / frame.scale * ((epsilon + 8 * EPSILON) * frame.count**0.5)
+        noise = offsets * offsets + frame.squares * (8 * epsilon) ** 2
         return np.einsum("ij,ij,j->i", self.axes, self.axes, noise) + self.error * self.values[0]
+
+
+def rounding(size: int) -> float:
+    """How far a factorisation of this size may move a value, as a share of the largest."""
+    return 16 * math.sqrt(size) * EPSILON
 
 
 def how_many(wanted: int | float | str, values: np.ndarray, rows: int) -> int:
@@ -88,7 +106,7 @@ def _likeliest_rank(variances: np.ndarray, n: int) -> int:
         kept, rest = variances[:rank], variances[rank:]
         noise, half = max(_LEAST_VARIANCE, rest.mean()), (d - rank + 1) / 2
         freedom = d * rank - rank * (rank + 1) / 2
-        prior += gammaln(half) - half * math.log(math.pi) - math.log(2)
+        prior += math.lgamma(half) - half * math.log(math.pi) - math.log(2)
         pairs += np.log(kept[-1] - rest).sum() + np.log(1 / kept[-1] - 1 / kept[:-1]).sum()
         curvature = pairs + (d - rank) * np.log(1 / noise - 1 / kept).sum()
         fit = -n / 2 * (np.log(kept).sum() + (d - rank) * math.log(noise))

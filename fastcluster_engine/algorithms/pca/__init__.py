@@ -1,0 +1,1 @@
+"""Principal components. `choice.solve` picks a solver, and none makes a centred copy of X."""

@@ -1,0 +1,97 @@
+"""Choosing the cheapest solver that is as accurate as the one that scikit-learn would run."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from fastcluster_engine.algorithms.pca.direct import by_covariance, by_gram, by_triangle, wants_few
+from fastcluster_engine.algorithms.pca.iterative import by_lanczos, search_for
+from fastcluster_engine.algorithms.pca.problem import Request, Solution
+from fastcluster_engine.algorithms.pca.spectrum import DOUBLE_RANGE
+from fastcluster_engine.blocks.protocol import Blocks
+from fastcluster_engine.kernels.host.blas import serial_blas
+from fastcluster_engine.kernels.protocol.moments import DOUBLE
+
+SOLVERS: dict[str, Callable[[Blocks, Request], Solution]] = {
+    "covariance_eigh": by_covariance,
+    "gram": by_gram,
+    "full": by_triangle,
+    "randomized": partial(by_lanczos, "randomized"),
+    "arpack": partial(by_lanczos, "arpack"),
+}
+
+# Costs are times, in float32 multiply-adds.
+_ALL_PAIRS_COST, _FEW_PAIRS_COST = 14, 5
+"""A factorisation's, for its size cubed."""
+_BASIS_COST = 16
+"""Lanczos's, for the length of its vectors times their number squared."""
+_CONVERGING_COST = 2000
+"""That of running Lanczos to convergence, for each value of a dense matrix."""
+_SMALL_SCATTER = 512
+"""Sparse rows of up to this many columns have their scatter formed, however few their values."""
+
+
+@serial_blas()
+def solve(blocks: Blocks, request: Request, stored: int | None) -> Solution:
+    """The principal components. `stored` counts the values of sparse rows."""
+    iterative = _iterative(blocks.shape, request, stored)
+    solver = _choose(blocks, request, iterative, stored)
+    solution = SOLVERS[solver](blocks, request)
+    squared = solver in ("covariance_eigh", "gram")
+    if squared and request.svd_solver != solver and solution.spectrum.range < DOUBLE_RANGE:
+        # Squaring the rows lost small components that scikit-learn's choice would keep.
+        if iterative is not None:
+            return SOLVERS[iterative](blocks, request)
+        if request.whiten or not (_is_tall(blocks.shape) or stored is not None):
+            return replace(by_triangle(blocks, request), moments=solution.moments)
+    return solution
+
+
+def _is_tall(shape: tuple[int, int]) -> bool:
+    return shape[1] <= 1000 and shape[0] >= 10 * shape[1]
+
+
+def _iterative(shape: tuple[int, int], request: Request, stored: int | None) -> str | None:
+    """The iterative solver that scikit-learn would use, if there is room for its basis."""
+    solver, count = request.svd_solver, request.n_components
+    if solver == "auto":
+        exact = _is_tall(shape) or max(shape) <= 500
+        solver = "arpack" if stored is not None else "full" if exact else "randomized"
+    if solver not in ("arpack", "randomized") or not isinstance(count, int) or count == 0:
+        return None
+    search = search_for(request, solver, DOUBLE)
+    return solver if search.width * (search.steps + 1) + count <= min(shape) else None
+
+
+def _choose(blocks: Blocks, request: Request, iterative: str | None, stored: int | None) -> str:
+    asked, (n, d), count = request.svd_solver, blocks.shape, request.n_components
+    if asked in ("covariance_eigh", "gram", "full") or asked == iterative == "randomized":
+        return asked
+    if iterative and stored is not None:
+        small = asked == "auto" and d * d <= max(stored, _SMALL_SCATTER**2)
+        return "covariance_eigh" if small else iterative
+    price = 2 if asked == "arpack" else blocks.dtype.itemsize / 4
+    costs = {
+        "covariance_eigh": price * n * d * d / 2 + _eigen_cost(d, count),
+        "gram": 2 * n * n * d + _eigen_cost(n, count),
+    }
+    if iterative == "arpack":
+        costs[iterative] = _converging_cost(int(count)) * n * d
+    elif iterative:
+        search = search_for(request, iterative, DOUBLE)
+        basis = search.width * search.steps
+        upkeep = _BASIS_COST * min(n, d) * basis**2 + _eigen_cost(basis, count)
+        costs[iterative] = 2 * price * n * d * basis + upkeep
+    return min(costs, key=costs.__getitem__)
+
+
+def _converging_cost(count: int) -> float:
+    return _CONVERGING_COST * (1 + count / 25)
+
+
+def _eigen_cost(size: int, wanted: int | float | str) -> float:
+    if not isinstance(wanted, int) or 5 * wanted > size:
+        return _ALL_PAIRS_COST * size**3
+    return size**2 * (
+        _converging_cost(wanted) * 3 if wants_few(size, wanted) else _FEW_PAIRS_COST * size
+    )

@@ -1,0 +1,103 @@
+"""Projecting rows, a tile of them at a time. A row has a lane, so few columns waste none."""
+
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.core import cgutils
+
+from fastcluster_engine.kernels.cpu import crew
+from fastcluster_engine.kernels.cpu.loads import address_of
+from fastcluster_engine.kernels.cpu.moments.products import two_registers
+from fastcluster_engine.kernels.cpu.moments.registers import (
+    Memory,
+    fill_group,
+    per_register,
+    register_lanes,
+    transposed,
+)
+from fastcluster_engine.kernels.cpu.scratch import aligned, round_up
+from fastcluster_engine.kernels.cpu.simd import I64, Vector, instruction, item, put, store
+from fastcluster_engine.kernels.cpu.source import ROW_BYTES, STRIDE, plain_address, read_tile
+from fastcluster_engine.kernels.cpu.target import LINE, PANEL
+
+_DEPTH = 256
+"""Columns multiplied at a time, so that the tile's part stays in the first-level cache."""
+_OUTPUTS = 48
+"""Found at a time: a multiple of PANEL, and of any register's lanes."""
+
+
+@np.errstate(all="ignore")
+def project(
+    source: np.ndarray,
+    centre: np.ndarray,
+    matrix: np.ndarray,
+    shift: Any,
+    out: np.ndarray,
+    threads: int,
+) -> None:
+    """Set `out` to (rows - centre) @ matrix + shift. The source's tiles have the matrix's type."""
+    (n, m), d, dtype = out.shape, len(matrix), matrix.dtype
+    lanes, columns = 2 * per_register(dtype), np.zeros((round_up(m, PANEL), d), dtype)
+    columns[:m] = matrix.T
+    # No row of this type is nearer the centre than its rounding is, so the rest can follow later.
+    origin, starts = centre.astype(dtype).astype(np.float64), np.zeros(len(columns))
+    starts[:m] = shift
+    if dtype != origin.dtype:
+        starts += np.einsum("ij,j", columns, (origin - centre).astype(dtype))
+    cost = 4 + (d + m) / 2 + columns.size / lanes
+    seats = crew.seats_for(n, cost, threads)
+    scratch = np.empty((seats, 2 * lanes), np.int64), aligned((seats, d + _OUTPUTS, lanes), dtype)
+    crew.run(
+        _project, (source, origin, columns, starts, *scratch, out), range(n), cost, seats, lanes
+    )
+
+
+@instruction
+def _turn_out(sums: Any, out: Any, places: Any) -> Any:
+    """Store a square of `sums`, a register to a side, as rows of `out`.
+
+    `places` is (the square's start, its start in `out`, the step there, its rows and columns).
+    """
+    register = Vector(sums.dtype, per_register(sums.dtype))
+
+    def emit(context: Any, b: Any, sums_: Any, out_: Any, places_: Any) -> None:
+        at, to, step, rows, columns = cgutils.unpack_tuple(b, places_)
+        found, result = Memory(context, b, sums, sums_), Memory(context, b, out, out_)
+        vector, lanes = context.get_value_type(register), register.lanes
+        square = [found.load(vector, at, 2 * lanes * j) for j in range(lanes)]
+        for i, row in enumerate(transposed(b, square)):
+            with cgutils.if_likely(b, b.icmp_signed("<", I64(i), rows)):
+                result.store_some(row, b.add(to, b.mul(step, I64(i))), columns)
+
+    return types.void, emit
+
+
+def _project(job: Any, seat: int, start: int, stop: int) -> None:
+    """A tile's sums follow its d columns. While it is multiplied, the next is fetched."""
+    source, origin, columns, starts, lists, tiles, out = crew.opened(job)
+    numbers, tile, m, d = lists[seat], tiles[seat], out.shape[1], columns.shape[1]
+    half = register_lanes(tile)
+    lanes, size = 2 * half, item(source, ROW_BYTES)
+    pace = lanes * size * PANEL // max(columns.size, 1) + 1
+    spread = size == item(source, STRIDE) and pace <= LINE + 1
+    for first in range(start, stop, lanes):
+        for i in range(2 * lanes):
+            put(numbers, i, min(first + i, stop - 1))
+        read_tile(source, numbers, 0, origin, 1.0, tile, not spread)
+        soon = plain_address(source, first + lanes) if spread else address_of(tile, 0)
+        for begin in range(0, m, _OUTPUTS):
+            end = min(len(columns), begin + _OUTPUTS)
+            for j in range(begin, end):
+                store(tile, (d + j - begin) * lanes, fill_group(item(starts, j), tile))
+            for t in range(0, d, _DEPTH):
+                depth = min(_DEPTH, d - t)
+                for j in range(begin, end, PANEL):
+                    left, right = (columns, j * d + t, d, 1), (tile, t * lanes, lanes)
+                    sums = tile, (d + j - begin) * lanes, lanes
+                    two_registers(left, right, depth, sums, (soon, pace * spread))
+                    soon += depth * pace * spread
+            for i in range(0, min(lanes, stop - first), half):
+                for j in range(begin, min(m, end), half):
+                    at, to = (d + j - begin) * lanes + i, (first + i) * m + j
+                    _turn_out(tile, out, (at, to, m, stop - first - i, m - j))

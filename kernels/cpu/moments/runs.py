@@ -1,0 +1,132 @@
+"""Centring consecutive rows. Those that are stored by column are first turned into the chunk."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+from numba.core import cgutils
+
+from fastcluster_engine.kernels.cpu.loads import prefetch
+from fastcluster_engine.kernels.cpu.moments.registers import (
+    Memory,
+    load_some,
+    per_register,
+    register_lanes,
+    transposed,
+)
+from fastcluster_engine.kernels.cpu.moments.staging import Staging, centre_rows, padded_width
+from fastcluster_engine.kernels.cpu.rows import DenseRows
+from fastcluster_engine.kernels.cpu.scratch import aligned
+from fastcluster_engine.kernels.cpu.simd import (
+    I64,
+    Vector,
+    instruction,
+    item,
+    pointer,
+    put,
+)
+from fastcluster_engine.kernels.cpu.source import WIDTH
+from fastcluster_engine.kernels.cpu.target import DOUBLES, FLOATS, LINE
+from fastcluster_engine.kernels.jit import inlined, part
+from fastcluster_engine.kernels.protocol.moments import DOUBLE, SINGLE
+from fastcluster_engine.kernels.protocol.rows import Columns
+
+_NO_COLUMNS = np.empty(0, np.int64), 0
+
+
+class Run(NamedTuple):
+    """A thread's scratch for centring consecutive rows."""
+
+    numbers: np.ndarray
+    roots: np.ndarray
+    staging: Staging
+    head: np.ndarray
+    columns: np.ndarray
+    itemsize: int
+    """What `plain_columns` says of the rows."""
+
+    @classmethod
+    def make(
+        cls, rows: DenseRows, columns: tuple[np.ndarray, int], count: int, dtype: Any
+    ) -> "Run":
+        room, head = count + DOUBLES, aligned((3, padded_width(rows.shape[1])), np.float64)
+        staging = Staging.make(rows.source, count, dtype)
+        return cls(np.empty(room, np.int64), np.empty(room, dtype), staging, head, *columns)
+
+
+def plain_columns(rows: DenseRows) -> tuple[np.ndarray, int]:
+    """The columns' addresses and their values' size, if each is adjacent floats of one type.
+
+    The last address is repeated to fill any register. Rows of any other kind give the size zero.
+    """
+    block, d = rows.block, rows.shape[1]
+    arrays = block.arrays if isinstance(block, Columns) else (block,)
+    dtype = arrays[0].dtype
+    adjacent = all(array.strides[0] == dtype.itemsize and array.dtype == dtype for array in arrays)
+    if not (adjacent and d > 1 and rows.factors is None and dtype in (SINGLE, DOUBLE)):
+        return _NO_COLUMNS
+    starts = np.array([array.ctypes.data for array in arrays])
+    which = np.minimum(np.arange(d + FLOATS), d - 1)
+    addresses = starts[which] if isinstance(block, Columns) else starts + which * block.strides[1]
+    return addresses, dtype.itemsize
+
+
+def _turning_kernel(stored: Any) -> Any:
+    def typer(columns: Any, chunk: Any, places: Any) -> Any:
+        """Copy a square of values of the type `stored`, a register to a side, into the chunk.
+
+        `places` is (the first column, the first row, the rows left, the chunk's start and step).
+        """
+        register = Vector(chunk.dtype, per_register(chunk.dtype))
+
+        def emit(context: Any, b: Any, columns_: Any, chunk_: Any, places_: Any) -> None:
+            j, first, left, to, step = cgutils.unpack_tuple(b, places_)
+            out, lanes = Memory(context, b, chunk, chunk_), register.lanes
+            raw, square = context.get_value_type(Vector(stored, lanes)), []
+            for a in range(lanes):
+                start = b.load(pointer(context, b, columns, columns_, b.add(j, I64(a))))
+                square.append(load_some(b, raw, start, first, left))
+            for a, row in enumerate(transposed(b, square)):
+                out.store(row, b.add(to, b.mul(step, I64(a))))
+
+        return types.void, emit
+
+    return instruction(typer)
+
+
+_turn_singles, _turn_doubles = map(_turning_kernel, (types.float32, types.float64))
+
+
+@part
+def _turn(run: Any, first: int, count: int, d: int) -> None:
+    """Copy `count` rows from `first` into the chunk, and start fetching as many more."""
+    chunk, columns, size = run.staging.centred, run.columns, run.itemsize
+    lanes, step = register_lanes(chunk), chunk.shape[1]
+    for j in range(0, d, lanes):
+        for i in range(0, count, lanes):
+            places = j, first + i, count - i, i * step + j, step
+            if size == 4:
+                _turn_singles(columns, chunk, places)
+            else:
+                _turn_doubles(columns, chunk, places)
+        for column in range(j, min(d, j + lanes)):
+            following = item(columns, column) + (first + count) * size
+            for at in range(0, count * size, LINE):
+                prefetch(following + at + LINE - 1)
+
+
+@inlined
+def centre_run(
+    source: np.ndarray, first: int, stop: int, weights: Any, centre: np.ndarray, run: Any
+) -> int:
+    """`centre_rows` on a chunk from `first`, with no `weights` if it is empty. Returns its size."""
+    count = min(len(run.numbers) - DOUBLES, stop - first)
+    if run.itemsize:
+        _turn(run, first, count, item(source, WIDTH))
+    for i in range(count):
+        put(run.numbers, i, first + i)
+        put(run.roots, i, np.sqrt(item(weights, first + i)) if len(weights) else 1.0)
+    centre_rows(
+        source, run.numbers, run.roots, count, centre, run.staging, run.head, run.itemsize > 0
+    )
+    return count

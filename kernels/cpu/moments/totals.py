@@ -1,0 +1,57 @@
+"""The float64 arrays in which moments are added up."""
+
+import numpy as np
+
+from fastcluster_engine.kernels.cpu.moments.staging import padded_width
+from fastcluster_engine.kernels.cpu.scratch import round_up
+from fastcluster_engine.kernels.cpu.simd import item, load, put, total
+from fastcluster_engine.kernels.cpu.target import DOUBLES, PANEL
+from fastcluster_engine.kernels.jit import kernel
+from fastcluster_engine.kernels.protocol.moments import Moments
+
+HEAD = 3
+"""The rows of a set's totals that `centre_rows` adds to. Its scatter's upper triangle follows."""
+
+
+def totals_shape(k: int, d: int, diagonal: bool) -> tuple[int, int, int]:
+    """That for `k` sets of rows."""
+    return k, HEAD + (0 if diagonal else round_up(d, 4) + PANEL), padded_width(d)
+
+
+def as_moments(totals: np.ndarray, centres: np.ndarray, d: int) -> Moments:
+    """The moments that `totals` about padded `centres` stand for."""
+    k, diagonal = len(totals), totals.shape[1] == HEAD
+    weight, mean, scatter = np.empty(k), np.empty((k, d)), np.empty((k, 1 if diagonal else d, d))
+    _about(centres, totals, weight, mean, scatter)
+    return Moments(weight, mean, scatter[:, 0] if diagonal else scatter)
+
+
+@kernel
+def _about(
+    centres: np.ndarray,
+    totals: np.ndarray,
+    weight: np.ndarray,
+    mean: np.ndarray,
+    scatter: np.ndarray,
+) -> None:
+    """`Moments.about`, in one pass. It overwrites the sums in `totals`."""
+    (k, height, pitch), d = totals.shape, mean.shape[1]
+    for c in range(k):
+        at = c * height * pitch
+        mass, sums, square = total(load(totals, at, DOUBLES)), at + pitch, at + HEAD * pitch
+        put(weight, c, mass)
+        for j in range(d):
+            step = item(totals, sums + j) / (mass + (mass == 0))
+            put(mean, c * d + j, item(centres, c * pitch + j) + step)
+            moved = step * np.sqrt(mass)
+            put(totals, sums + j, moved)
+            if height == HEAD:
+                put(scatter, c * d + j, item(totals, sums + pitch + j) - moved * moved)
+        for i in range(0 if height == HEAD else d):
+            for j in range(d):
+                product = item(totals, square + min(i, j) * pitch + max(i, j))
+                put(
+                    scatter,
+                    (c * d + i) * d + j,
+                    product - item(totals, sums + i) * item(totals, sums + j),
+                )
