@@ -44,7 +44,7 @@ class Bisection:
         mean = kernels.to_host(means_of(kernels, sums, first, blocks.unit).centres)
         self._tree = self._before = Tree(list(mean.astype(blocks.dtype)), np.empty(0, int))
         self._words: dict[int, Array] = {}
-        """Those of the leaves' sums, if the backend wants them."""
+        """Each leaf's entry in `Splits.totals`."""
         self._totals = np.empty((0, 2))
         """Each node's weight, and its inertia rounded by `coarse`."""
         self._errors: list[float] = []
@@ -60,8 +60,7 @@ class Bisection:
             leaves, rule, self._before = np.array(self._wanted), self._rule, self._tree
             place = self._blocks, self._states, self._tree, leaves
             sample = LeafSample.of(*place, self._totals, seeding, rule, rng)
-            words = [self._words.pop(leaf) for leaf in self._wanted] if self._words else None
-            run = Halving(*place, words)
+            run = Halving(*place, [self._words.pop(leaf) for leaf in self._wanted])
             starts = (sample.starts(seeding, rule, rng) for _ in range(restarts))
             if restarts == 1:
                 splits = run.split(next(starts), rule)
@@ -106,8 +105,7 @@ class Bisection:
         return best
 
     def _add_nodes(self, splits: Splits, tallies: np.ndarray) -> None:
-        if splits.totals is not None:
-            self._words.update(enumerate(splits.totals, len(self._errors)))
+        self._words.update(enumerate(splits.totals, len(self._errors)))
         totals = np.empty(tallies.shape)
         totals[:, 0], totals[:, 1] = splits.weights, (errors := coarse(tallies[:, 0]))
         self._totals = np.concatenate((self._totals, totals))

@@ -105,7 +105,7 @@ def measured(tree: Tree, block: Block, kept: Place | None) -> tuple[np.ndarray, 
 class Halving:
     """Splits of some leaves of a tree, in which the leaf `leaves[g]` is the group g.
 
-    `totals` holds the words of each leaf's sum, unless `Splits` left them out.
+    `totals` holds each leaf's entry in `Splits.totals`.
     """
 
     def __init__(
@@ -114,7 +114,7 @@ class Halving:
         states: States,
         tree: Tree,
         leaves: np.ndarray,
-        totals: Sequence[Array] | None,
+        totals: Sequence[Array | None],
     ) -> None:
         self._blocks, self._states, self._totals = blocks, states, totals
         self._stem, self._parents = tree, np.concatenate((tree.parents, leaves))
@@ -166,7 +166,7 @@ class _Step:
         kept: Place | None,
         total: Splits | None,
         starts: np.ndarray,
-        totals: Sequence[Array] | None,
+        totals: Sequence[Array | None],
         rule: Rule,
     ) -> tuple[Place, Splits]:
         """All of the iterations at once, for the only block."""

@@ -93,7 +93,8 @@ class LeafSample:
                 starts[2 * leaf : 2 * leaf + 2] = seeding(rows)
         labels, squares = self.groups.copy(), np.empty(len(self.groups))
         brief = rule._replace(tolerance=0.0, limit=_ITERATIONS, dtype=np.dtype(np.float64))
-        tried = block.kernels.split(block.rows, block.weights, labels, starts, None, brief, squares)
+        given = labels, starts, [None] * (len(starts) // 2), brief, squares
+        tried = block.kernels.split(block.rows, block.weights, *given)
         sizes = tried.weights.reshape(-1, 2)
         errors = coarse(np.bincount(self.groups, squares * self.weights, len(sizes)))
         if callable(seeding):  # The other trial only stands in for a start that splits nothing.

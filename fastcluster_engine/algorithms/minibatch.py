@@ -22,7 +22,7 @@ from fastcluster_engine.kernels.protocol.rows import Array, Survey
 
 _ROWS_BETWEEN_CHECKS = 10
 """Rows for each centre between looks for starved ones, as in scikit-learn."""
-_COLUMNS_PER_ROW = 16
+_COLUMNS_PER_ROW = 4
 """On wide sparse rows a look costs many batches, so it waits for more rows."""
 _FETCHED_VALUES, _FEWEST_FETCHED = 2**22, 8
 """Fetching may cost a pass over files, so batches are fetched many at a time."""
@@ -33,6 +33,8 @@ Fitted on Gaussians, whose poor seeds must go, and image patches, whose rare kin
 """
 _SETTLING_ROWS = 400
 """Rows for each centre, after which the inertia is below where scikit-learn stops."""
+_CANDIDATES, _PER_RESTART = 128, 16
+"""Starved centres draw their new rows from so many of a batch, and so many more for each."""
 _REFILLS = 5
 
 _Absorbed = tuple[np.ndarray, np.ndarray, float]
@@ -50,10 +52,11 @@ class Batch:
     def size(self) -> int:
         return self.blocks.shape[0] if self.numbers is None else len(self.numbers)
 
-    def copy(self) -> Blocks:
+    def some(self, count: int) -> Blocks:
+        """The first rows, or all if they have no numbers."""
         if self.numbers is None:
             return self.blocks
-        return self.blocks.subset(self.numbers, np.ones(self.size))
+        return self.blocks.subset(self.numbers[:count], np.ones(min(count, self.size)))
 
 
 @dataclass
@@ -87,7 +90,9 @@ class MiniBatch:
         if self.ratio and self.unchecked >= max(_ROWS_BETWEEN_CHECKS * k, d / _COLUMNS_PER_ROW):
             self.unchecked = 0
             if len(starved := self._starved(batch, mean_cost)):
-                self._restart(batch.copy(), starved, emphasis, rng)
+                self._restart(
+                    batch.some(_CANDIDATES + _PER_RESTART * len(starved)), starved, emphasis, rng
+                )
         return mean_cost
 
     def _starved(self, batch: Batch, mean_cost: float) -> np.ndarray:
@@ -147,7 +152,7 @@ def batches(
             source, numbers = blocks.subset(numbers), np.arange(drawn)
         for some in numbers.reshape(-1, size):
             batch = Batch(source, some)
-            yield batch if isinstance(source, MemoryBlocks) else Batch(batch.copy())
+            yield batch if isinstance(source, MemoryBlocks) else Batch(batch.some(size))
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """The kernels of bisecting k-means. Every backend gives the same centres and labels from them."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -43,8 +43,8 @@ class Splits(NamedTuple):
     centres: np.ndarray
     """In the rule's type."""
     weights: np.ndarray
-    totals: Array | None
-    """The words of each half's sum, if the backend has a use for them in that half's own split."""
+    totals: Any
+    """For each half, the words of its sum; or None, if its own split would sooner add them up."""
 
 
 class HalvingKernels(RowKernels, Protocol):
@@ -72,15 +72,15 @@ class HalvingKernels(RowKernels, Protocol):
         weights: Array | None,
         groups: np.ndarray,
         starts: np.ndarray,
-        totals: Sequence[Array] | None,
+        totals: Sequence[Array | None],
         rule: Rule,
         squares: np.ndarray,
     ) -> Splits:
         """The whole of 2-means, for groups that have all of their rows here.
 
-        `starts` holds two float64 points for each group, or the numbers of two rows. `totals` may
-        hold the words of each group's sum. A grouped row's entry in `groups` becomes its label, and
-        that in `squares` its squared distance from that centre, to rounding.
+        `starts` holds two float64 points for each group, or the numbers of two rows. `totals` is as
+        an earlier split gave it, or all None. A grouped row's entry in `groups` becomes its
+        label, and that in `squares` its squared distance from that centre, to rounding.
         """
 
     def distances_within(self, rows: Rows, numbers: np.ndarray, groups: np.ndarray) -> np.ndarray:

@@ -54,10 +54,10 @@ def _squared(moves: np.ndarray) -> np.ndarray:
     return np.einsum("ij,ij->i", pairs, pairs).repeat(2)[:, None]
 
 
-def unsplit(kernels: Any, count: int, totals: Sequence[Array] | None, rule: Rule) -> Sums:
+def unsplit(kernels: Any, count: int, totals: Sequence[Array], rule: Rule) -> Sums:
     """The sums of `count` halves, with each group's total, if any, in the first of its two."""
     words = kernels.xp.zeros((count, rule.scale.words, len(rule.scale.factors)), np.int64)
-    for group, total in enumerate(totals or ()):
+    for group, total in enumerate(totals):
         words[2 * group] = total
     return Sums(words, rule.scale)
 
@@ -89,7 +89,7 @@ class ComposedHalving:
         weights: Array | None,
         groups: np.ndarray,
         starts: np.ndarray,
-        totals: Sequence[Array] | None,
+        totals: Sequence[Array | None],
         rule: Rule,
         squares: np.ndarray,
     ) -> Splits:
@@ -120,12 +120,12 @@ class ComposedHalving:
         weights: Array | None,
         groups: np.ndarray,
         starts: np.ndarray,
-        totals: Sequence[Array] | None,
+        totals: Sequence[Array | None],
         rule: Rule,
     ) -> tuple[np.ndarray, Sums]:
         """The arguments of `split` as new points, and sums with each row in its first half."""
-        sums = unsplit(self, len(starts), totals, rule)
-        if totals is None:
+        sums = unsplit(self, len(starts), () if totals[0] is None else totals, rule)
+        if totals[0] is None:
             self.add_rows(rows, weights, self.to_device(np.maximum(2 * groups, -1)), sums)
         return self.take(rows, starts) if starts.ndim == 1 else starts.copy(), sums
 

@@ -13,6 +13,7 @@ from fastcluster_engine.kernels.cpu import crew
 from fastcluster_engine.kernels.cpu.backend import CpuKernels
 from fastcluster_engine.kernels.cpu.halving import groups as listing
 from fastcluster_engine.kernels.cpu.halving.plane import TINY
+from fastcluster_engine.kernels.cpu.sparse import halving as sparse_halving
 from fastcluster_engine.kernels.fixed_point import FixedPoint
 from fastcluster_engine.kernels.protocol.kmeans import Centres
 from fastcluster_engine.kernels.reference import ReferenceKernels
@@ -103,11 +104,12 @@ def test_the_cpu_splits_dense_and_sparse_rows_as_the_reference_does(seed, shared
     results = []
     with pytest.MonkeyPatch.context() as patch:
         if shared:
+            patch.setattr(sparse_halving, "_NARROW", 0)
             patch.setattr(listing, "_WORTH_SHARING", 0)
             patch.setattr(crew, "_WORTH_A_CLAIM", 2000)
         for kernels, block in [(ReferenceKernels(), X), (CPU, X), (CPU, sparse.csr_array(X))]:
             rows, labels, squares = kernels.prepare(block, rule.unit), groups.copy(), groups * 1.0
-            splits = kernels.split(rows, weights, labels, starts, None, rule, squares)
+            splits = kernels.split(rows, weights, labels, starts, [None] * 4, rule, squares)
             results.append((splits.centres, splits.weights, labels, squares))
     for *exact, squares in results[1:]:
         np.testing.assert_equal(exact, list(results[0][:3]))
@@ -119,5 +121,7 @@ def test_momentum_empties_no_side():
     X = np.random.default_rng(0).lognormal(0, 2, (6000, 2))
     groups, starts = np.arange(6000, dtype=np.int32) // 6, np.arange(6000).reshape(-1, 6)[:, :2]
     rule = rule_of(Solver.of(MemoryBlocks(X, CPU), 0, 100))
-    splits = CPU.split(CPU.prepare(X), None, groups, starts.ravel(), None, rule, np.empty(6000))
+    splits = CPU.split(
+        CPU.prepare(X), None, groups, starts.ravel(), [None] * 1000, rule, np.empty(6000)
+    )
     assert splits.weights.all()

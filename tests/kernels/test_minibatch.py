@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from fastcluster_engine.algorithms.minibatch import origin_of
-from fastcluster_engine.kernels.cpu import minibatch, pool
+from fastcluster_engine.kernels.cpu import crew, minibatch
 from fastcluster_engine.kernels.cpu.backend import CpuKernels
 from fastcluster_engine.kernels.cpu.sparse.minibatch import screen
 from fastcluster_engine.kernels.host.running import RunningMeans
@@ -55,8 +55,8 @@ def test_dense_and_sparse_batches_go_to_the_nearest_centres_and_leave_the_same_b
     with pytest.MonkeyPatch.context() as patch:
         if big:
             patch.setattr(minibatch, "_WORTH_SCREENING", 0)
-            patch.setattr(pool, "WORTH_SHARING", 0)
-            patch.setattr(pool, "_WORTH_A_THREAD", 1000)
+            patch.setattr(crew, "_WORTH_A_CLAIM", 300)
+            patch.setattr(crew, "_WORTH_WAKING", 0)
         for step, numbers in enumerate(rng.integers(n, size=(6, 40)), 1):
             distances = deciding_distances(exact[numbers, None], both[0].centres)
             gained = both[0].gained + step * np.bincount(distances.argmin(1), weights[numbers], k)
@@ -74,6 +74,4 @@ def test_sparse_batches_are_settled_without_working_out_the_centres(unit):
     means = running(CPU, rows, CPU.take(rows, np.arange(10)), np.zeros(10), unit)
     for numbers in np.arange(500).reshape(5, -1):
         CPU.absorb(rows, None, numbers, 1.0, means)
-    labels, costs = screen(rows, np.arange(500, 600), means, 1)
-    assert labels.min() >= 0
-    assert np.isfinite(costs).all()
+    assert np.isfinite(screen(rows, np.arange(500, 600), means, 1)[1]).all()

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastcluster_engine.kernels.cpu import crew
 from fastcluster_engine.kernels.cpu.halving.flips import Books
-from fastcluster_engine.kernels.cpu.halving.groups import PASSES, by_size
+from fastcluster_engine.kernels.cpu.halving.groups import PASSES, by_cost
 from fastcluster_engine.kernels.cpu.halving.plane import plain_values
 from fastcluster_engine.kernels.cpu.halving.sides import Halves, Job, carve_scratch, sweep, travel
 from fastcluster_engine.kernels.cpu.halving.walk import (
@@ -25,6 +25,8 @@ _READING = 1.5
 """The cost of renewing a row's side, over that of reading it."""
 _SKIPPING = 0.3
 """Cycles for a row that keeps its side."""
+_UNEVEN = 1.3
+"""A thread that has a group to itself keeps the rows in its own cache."""
 _UNREPORTED = np.empty(0, np.int32), np.empty(0)
 
 
@@ -57,7 +59,7 @@ class CpuHalving(CpuRows, ComposedHalving):
         weights: np.ndarray | None,
         groups: np.ndarray,
         starts: np.ndarray,
-        totals: Sequence[np.ndarray] | None,
+        totals: Sequence[np.ndarray | None],
         rule: Rule,
         squares: np.ndarray,
     ) -> Splits:
@@ -66,7 +68,9 @@ class CpuHalving(CpuRows, ComposedHalving):
         walk = make_walk(rule, sums.words, factors, constants, points.copy(), points)
         job = self._job(rows, points, halves := Halves.of(groups, points), Books.of(sums, weights))
         last = job._replace(labels=groups, squares=squares)
-        large, rest = by_size(halves.starts, cost, self.threads)
+        large, rest = by_cost(
+            (halves.starts[1:] - halves.starts[:-1]) * cost, self.threads, _UNEVEN
+        )
         for g in large:
             one, read, iteration, going = np.array([g]), 1.0, 0, rule.limit > 0
             while going:

@@ -6,8 +6,6 @@ from fastcluster_engine.kernels.jit import kernel
 
 _WORTH_SHARING, _LONGEST_PASS = 200_000, 4_000_000
 """Cycles. A group whose pass takes longer is split a pass at a time, so that Ctrl-C is answered."""
-_UNEVEN = 1.3
-"""A group with more than so many threads' shares of the rows is split by all threads."""
 PASSES = 6
 """Roughly the work of a split, in passes over all of its rows."""
 
@@ -36,19 +34,16 @@ def list_by_group(groups: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarra
     return order, edges[:-1]
 
 
-def by_size(edges: np.ndarray, cost: float, threads: int) -> tuple[list[int], np.ndarray]:
-    """The groups for all threads to split together, and the rest, the largest first.
+def by_cost(costs: np.ndarray, threads: int, uneven: float) -> tuple[list[int], np.ndarray]:
+    """The groups for all threads to split together, and the rest, the dearest first.
 
-    A row takes `cost` cycles in a pass.
+    `costs` are the cycles of each group's pass. One is shared if that is more than `uneven` times a
+    thread's share of what is left.
     """
-    if edges[-1] * cost < _WORTH_SHARING:
-        return [], np.arange(len(edges) - 1)
-    sizes = edges[1:] - edges[:-1]
-    order = np.argsort(-sizes)
-    costs = sizes[order] * cost
-    left = costs[::-1].cumsum()[::-1]
-    alone = (costs <= _LONGEST_PASS) & (costs * threads <= _UNEVEN * left) | (
-        costs < _WORTH_SHARING
-    )
+    if costs.sum() < _WORTH_SHARING:
+        return [], np.arange(len(costs))
+    costs = costs[order := np.argsort(-costs)]
+    even = costs * threads <= uneven * costs[::-1].cumsum()[::-1]
+    alone = (costs < _WORTH_SHARING) | even & (costs <= _LONGEST_PASS)
     large = int(alone.argmax()) if alone.any() else len(order)
     return order[:large].tolist(), order[large:]

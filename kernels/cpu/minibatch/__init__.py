@@ -4,11 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu import pool
+from fastcluster_engine.kernels.cpu import crew
+from fastcluster_engine.kernels.cpu.loads import address_of, load_plain, prefetch_bytes
 from fastcluster_engine.kernels.cpu.rows import CpuRows, DenseRows, read_cost
-from fastcluster_engine.kernels.cpu.simd import accumulate, fma, item, load, put, splat, total
-from fastcluster_engine.kernels.cpu.source import decide, prefetch_row, read_rows
-from fastcluster_engine.kernels.cpu.target import DOUBLES
+from fastcluster_engine.kernels.cpu.simd import accumulate, fma, item, lane, load, put, splat, total
+from fastcluster_engine.kernels.cpu.source import (
+    PLAIN,
+    decide,
+    plain_address,
+    read_rows,
+)
+from fastcluster_engine.kernels.cpu.target import DOUBLES, LINE
 from fastcluster_engine.kernels.host.running import RunningMeans
 from fastcluster_engine.kernels.jit import inlined, kernel
 from fastcluster_engine.kernels.protocol.kmeans import Centres
@@ -17,10 +23,16 @@ _WORTH_SCREENING = 150_000
 """Cycles of deciding distances that take as long as it does to set up a screen."""
 _TRIED = 64
 """Rows that meet each centre at a time."""
+_WORTH_SHARING = 32
+"""Columns from which threads gain by adding to sums of their own."""
+_STRIP = 512
+"""Columns of wide rows that are added at a time, so that their sums stay in the cache."""
+_AHEAD = 8
+"""Rows by which a copy prefetches; and the lines of a row that are prefetched."""
 _ONES = np.empty(0)
 
 _Model = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
-"""The centres and the origin; and for each centre its sums, their weight and its rows' inertia."""
+"""The centres and the origin; each centre's sums and their weight; and its inertia by strip."""
 
 
 @kernel
@@ -48,62 +60,68 @@ def _try_all(
                 put(labels, first + i, c if nearer else item(labels, first + i))
 
 
-def _adder(lanes: int) -> Any:
-    @inlined
-    def add(
-        batch: np.ndarray, i: int, weight: float, model: _Model, c: int, start: int, stop: int
-    ) -> float:
-        """Add these columns of a row to sum c, and return their share of its squared distance."""
-        centres, origin, sums, _, _ = model
-        width, squares = len(origin), splat(0.0, lanes)
-        for j in range(start, stop, lanes):
-            x = load(batch, i * width + j, lanes)
-            gap = x - load(centres, c * width + j, lanes)
-            squares = fma(gap, gap, squares)
-            accumulate(sums, c * width + j, (x - load(origin, j, lanes)) * weight)
-        return total(squares)
+@inlined
+def _add_row(
+    single: bool, address: int, weight: float, model: _Model, c: int, start: int, stop: int
+) -> float:
+    """Add these columns of a float32 or float64 row to sum c. Returns their squared distance."""
+    centres, origin, sums, _, _ = model
+    first, last, squares, square = c * len(origin), stop & -DOUBLES, splat(0.0, DOUBLES), 0.0
+    for j in range(start, last, DOUBLES):
+        x = load_plain(single, address, j, DOUBLES)
+        gap = x - load(centres, first + j, DOUBLES)
+        squares = fma(gap, gap, squares)
+        accumulate(sums, first + j, (x - load(origin, j, DOUBLES)) * weight)
+    rest = load_plain(single, address, last, stop - last)
+    for j in range(last, stop):
+        value = lane(rest, j - last)
+        square += (value - item(centres, first + j)) ** 2
+        put(sums, first + j, item(sums, first + j) + (value - item(origin, j)) * weight)
+    return total(squares) + square
 
-    return add
 
-
-_add_most, _add_rest = _adder(DOUBLES), _adder(1)
-
-
-@kernel
-def _add(
-    source: np.ndarray,
-    weights: np.ndarray,
-    numbers: np.ndarray,
-    labels: np.ndarray,
-    emphasis: float,
-    model: _Model,
-    scratch: tuple[np.ndarray, np.ndarray],
-    low: int,
-    high: int,
-) -> None:
-    """Add the rows whose labels are in `low:high`, in order."""
-    (listed, batch), (_, origin, _, gained, costs), count = scratch, model, 0
-    whole = len(origin) & -DOUBLES
-    for place in range(len(numbers)):
-        if low <= item(labels, place) < high:
+def _add(job: Any, seat: int, first: int, last: int) -> None:
+    """Add rows in order. An item is one share of the centres in one strip of the columns."""
+    source, numbers, weights, labels, emphasis, model, shares, strip, scratch = crew.opened(job)
+    (_, origin, _, gained, costs), listed, staged = model, scratch[0][seat], scratch[1][seat]
+    plain, k, count = item(source, PLAIN), len(gained), 0
+    for task in range(first, last):
+        low, high = k * (task % shares) // shares, k * (task % shares + 1) // shares
+        start = task // shares * strip
+        stop = min(start + strip, len(origin))
+        for place in range(len(numbers)):
             put(listed, count, item(numbers, place))
-            put(listed, DOUBLES + count, item(labels, place))
-            prefetch_row(source, item(numbers, place))
-            count += 1
-        if count == DOUBLES or (count and place == len(numbers) - 1):
-            for i in range(count, DOUBLES):
-                put(listed, i, item(listed, 0))
-            read_rows(source, listed, 0, count, batch)
+            put(listed, DOUBLES + count, place)
+            count += low <= item(labels, place) < high
+            if count < DOUBLES and not (count and place == len(numbers) - 1):
+                continue
+            for i in range(DOUBLES):
+                put(listed, i, item(listed, min(i, count - 1)))
+                ahead = plain_address(source, item(listed, i)) + start * plain
+                prefetch_bytes(ahead, min((stop - start) * plain, _AHEAD * LINE))
+            if not plain:
+                read_rows(source, listed, 0, count, staged)
             for i in range(count):
-                c, own = (
-                    item(listed, DOUBLES + i),
-                    weights[item(listed, i)] if len(weights) else 1.0,
-                )
-                square = _add_most(batch, i, own * emphasis, model, c, 0, whole)
-                square += _add_rest(batch, i, own * emphasis, model, c, whole, len(origin))
-                put(gained, c, item(gained, c) + own * emphasis)
-                put(costs, c, item(costs, c) + own * square)
+                row, own = item(listed, i), item(listed, DOUBLES + i)
+                at = plain_address(source, row) if plain else address_of(staged, i * len(origin))
+                c, weight = item(labels, own), item(weights, own) if len(weights) else 1.0
+                square = _add_row(plain == 4, at, weight * emphasis, model, c, start, stop)
+                costs[task // shares, c] += weight * square
+                if start == 0:
+                    put(gained, c, item(gained, c) + weight * emphasis)
             count = 0
+
+
+def _copy(job: Any, _: int, start: int, stop: int) -> None:
+    """Copy the bytes of the rows with these numbers."""
+    rows, numbers, out = crew.opened(job)
+    size = out.shape[1]
+    for i in range(start, stop):
+        ahead = item(numbers, min(i + _AHEAD, stop - 1)) * size
+        prefetch_bytes(address_of(rows, ahead), min(size, _AHEAD * LINE))
+        first = item(numbers, i) * size
+        for j in range(size):
+            put(out, i * size + j, item(rows, first + j))
 
 
 class CpuBatches(CpuRows):
@@ -118,22 +136,23 @@ class CpuBatches(CpuRows):
         means: RunningMeans,
     ) -> float:
         centres, (k, width) = means.centres, means.start.shape
-        chosen = np.arange(rows.shape[0]) if numbers is None else numbers
-        if len(chosen) * k * (width + 3) < _WORTH_SCREENING:
+        count = rows.shape[0] if numbers is None else len(numbers)
+        weights = _ONES if weights is None else weights if numbers is None else weights[numbers]
+        if count * k * (width + 3) < _WORTH_SCREENING:
+            numbers = np.arange(count) if numbers is None else numbers
             lists = np.empty(_TRIED, np.int64), np.empty(_TRIED, np.int32), np.empty(2 * _TRIED)
-            _try_all(rows.source, chosen, centres, lists, labels := np.empty(len(chosen), np.int32))
+            _try_all(rows.source, numbers, centres, lists, labels := np.empty(count, np.int32))
         else:
-            labels = self.nearest(self._copied(rows, numbers, means), Centres(centres))
-        model = centres, means.origin, means.sums, means.gained, (costs := np.zeros(k))
-        given = rows.source, _ONES if weights is None else weights, chosen, labels, emphasis, model
-        parts = min(k, len(pool.spans(len(chosen), 2 * read_cost(width), self.threads)))
-        parts = min(parts, 2 * self.threads - 1)
-        pool.run(
-            lambda own, *owned: _add(*given, own, *owned),
-            [(k * part // parts, k * (part + 1) // parts) for part in range(parts)],
-            self.threads,
-            lambda: (np.empty(2 * DOUBLES, np.int64), np.empty((DOUBLES, width))),
-        )
+            rows, numbers = self._copied(rows, numbers, means), np.arange(count)
+            labels = self.nearest(rows, Centres(centres))
+        strip = _STRIP if rows.source[PLAIN] else width
+        strips, cost = -(-width // strip), 2 * read_cost(width)
+        seats = crew.seats_for(count, cost, self.threads if width >= _WORTH_SHARING else 1)
+        shares = 1 if seats == 1 else min(k, -(-2 * seats // strips))
+        model = centres, means.origin, means.sums, means.gained, (costs := np.zeros((strips, k)))
+        scratch = np.empty((seats, 4 * DOUBLES), np.int64), np.empty((seats, DOUBLES, width))
+        job = rows.source, numbers, weights, labels, emphasis, model, shares, strip, scratch
+        crew.run(_add, job, range(strips * shares), count * cost / (strips * shares), seats)
         means.known = None
         return float(costs.sum())
 
@@ -142,17 +161,11 @@ class CpuBatches(CpuRows):
         if numbers is None:
             return rows
         block, factors = rows.block, None if rows.factors is None else rows.factors[numbers]
-        # `take` is the faster, but would first copy any other array whole.
-        if not (isinstance(block, np.ndarray) and block.flags.c_contiguous and block.flags.aligned):
+        if not (isinstance(block, np.ndarray) and block.flags.c_contiguous):
             return DenseRows(block[numbers], factors)
-        shape = len(numbers), block.shape[1]
+        shape, cost = (len(numbers), block.shape[1]), read_cost(block.shape[1])
         if means.packed is None or (means.packed.shape, means.packed.dtype) != (shape, block.dtype):
             means.packed = np.empty(shape, block.dtype)
-        pool.run(
-            lambda _, start, stop: block.take(
-                numbers[start:stop], 0, means.packed[start:stop], "clip"
-            ),
-            pool.spans(len(numbers), read_cost(shape[1]), self.threads),
-            self.threads,
-        )
+        job = np.frombuffer(block.data.toreadonly(), np.uint8), numbers, means.packed.view(np.uint8)
+        crew.run(_copy, job, range(shape[0]), cost, crew.seats_for(shape[0], cost, self.threads))
         return DenseRows(means.packed, factors)

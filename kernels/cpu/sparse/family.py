@@ -103,11 +103,11 @@ class SparseKernels(ComposedHalving):
         weights: np.ndarray | None,
         groups: np.ndarray,
         starts: np.ndarray,
-        totals: Sequence[np.ndarray] | None,
+        totals: Sequence[np.ndarray | None],
         rule: Rule,
         squares: np.ndarray,
     ) -> Splits:
-        return halving.split(rows, weights, groups, starts, rule, squares, self.threads)
+        return halving.split(rows, weights, groups, starts, totals, rule, squares, self.threads)
 
     def absorb(
         self,
@@ -117,12 +117,16 @@ class SparseKernels(ComposedHalving):
         emphasis: float,
         means: RunningMeans,
     ) -> float:
-        numbers = np.arange(rows.shape[0]) if numbers is None else numbers
-        labels, costs = minibatch.screen(rows, numbers, means, self.threads)
-        if len(doubtful := np.flatnonzero((labels == search.UNDECIDED) | np.isnan(costs))):
-            some, centres = rows.subset(numbers[doubtful]), Centres(means.centres)
-            labels[doubtful] = found = self.nearest(some, centres)
-            costs[doubtful] = self.rounded_distances(some, centres, found)
+        def measured(some: SparseRows) -> tuple[np.ndarray, np.ndarray]:
+            labels = self.nearest(some, centres := Centres(means.centres))
+            return labels, self.rounded_distances(some, centres, labels)
+
+        if numbers is None:  # No more batches may come to pay for a table of numerators.
+            numbers, (labels, costs) = np.arange(rows.shape[0]), measured(rows)
+        else:
+            labels, costs = minibatch.screen(rows, numbers, means, self.threads)
+            if len(doubtful := np.isnan(costs).nonzero()[0]):
+                labels[doubtful], costs[doubtful] = measured(rows.subset(numbers[doubtful]))
         minibatch.add(rows, weights, numbers, labels, emphasis, means, self.threads)
         return float((costs if weights is None else costs * weights[numbers]).sum())
 
@@ -169,7 +173,7 @@ class SparseKernels(ComposedHalving):
 
         @np.errstate(all="ignore")
         def task(span: slice, piece: Piece) -> None:
-            products = search.make_products(table.shape[1], np.float64)
+            products = np.empty(search.product_room(k))
             part = out[span] if dtype == np.float64 else np.empty(out[span].shape)
             search.fill_matrix(piece, packed.dense, table, products, part)
             out[span] = np.sqrt(part, out=part) if root else part

@@ -8,14 +8,22 @@ have moved so far in all (Hamerly).
 """
 
 import math
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastcluster_engine.kernels.cpu import crew, pool
 from fastcluster_engine.kernels.cpu.atomics import add_to
-from fastcluster_engine.kernels.cpu.halving.groups import PASSES, by_size, list_by_group
-from fastcluster_engine.kernels.cpu.halving.walk import advance, constants_of, make_walk, weights_of
+from fastcluster_engine.kernels.cpu.halving.groups import PASSES, by_cost, list_by_group
+from fastcluster_engine.kernels.cpu.halving.walk import (
+    Walk,
+    advance,
+    constants_of,
+    make_walk,
+    weights_of,
+)
+from fastcluster_engine.kernels.cpu.scratch import round_up
 from fastcluster_engine.kernels.cpu.simd import (
     bits,
     convert,
@@ -31,7 +39,7 @@ from fastcluster_engine.kernels.cpu.simd import (
     where,
 )
 from fastcluster_engine.kernels.cpu.sparse.distances import decide, doubt, measure, measure_rows
-from fastcluster_engine.kernels.cpu.sparse.points import Dense, Points
+from fastcluster_engine.kernels.cpu.sparse.points import Dense, Points, unfilled
 from fastcluster_engine.kernels.cpu.sparse.rows import (
     ALL,
     ROWS_AHEAD,
@@ -58,8 +66,16 @@ _QUEUE = 512
 """Doubtful rows that are listed before they are read, so that they can be prefetched."""
 _ROW_COST, _VALUE_COST = 40.0, 2.0
 """Cycles to score a row, and each of its values."""
-_WORTH_LISTING = 6
-"""With more stored values than this for each column, a group is taken to use them all."""
+_DECIDING = 10
+"""The cost of settling a tie, over that of a score."""
+_UNEVEN = 0.6
+"""Splits differ so much in their iterations that a thread should have several."""
+_NARROW, _MANY = 2048, 4
+"""A group keeps all columns if there are so few, or if it has so many stored values for each."""
+_WORTH_KEEPING = 12
+"""With so many, its halves' sums are sooner kept than added up again. It has all columns."""
+_COUNTED = 256
+"""Rows from which a group's values are counted."""
 
 Plane = tuple[np.ndarray, float, float, float, float]
 """b - a in float32 on all columns, |a|^2, |b|^2, `share`, and how far the centres have moved."""
@@ -168,6 +184,24 @@ def _spread(centres: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
             put(out, side * out.shape[1] + entry_or(columns, j, j), centres[side, j])
 
 
+@kernel
+def _label(members: np.ndarray, sides: np.ndarray, first: int, labels: np.ndarray) -> None:
+    for place in range(len(members)):
+        put(labels, item(members, place), first + item(sides, place))
+
+
+@kernel
+def _count_values(
+    starts: np.ndarray, order: np.ndarray, edges: np.ndarray, out: np.ndarray
+) -> None:
+    """Estimate each group's stored values from some of its rows."""
+    for g in range(len(out)):
+        places = range(edges[g], edges[g + 1], (edges[g + 1] - edges[g]) // _COUNTED + 1)
+        for place in places:
+            values = starts[order[place] + 1] - starts[order[place]]
+            out[g] += values * (edges[g + 1] - edges[g]) / len(places)
+
+
 class _Scratch(NamedTuple):
     """A thread's own, with room for all columns."""
 
@@ -179,63 +213,67 @@ class _Scratch(NamedTuple):
 
     @classmethod
     def of(cls, width: int, depth: int) -> "_Scratch":
-        lists = np.empty(width, np.int32), np.empty(width + 1, np.int32)
-        tables = np.empty(4 * width), np.empty(2 * depth * (width + 1), np.int64)
-        return cls(np.empty(width, np.float32), *lists, *tables)
+        """In one piece of memory, so that they can share huge pages."""
+        size, points = round_up(width + 1, 2), 4 * width * (depth > 0)
+        memory = unfilled((3 * size // 2 + points + 2 * depth * size,), np.int64)
+        normal, slots, columns = memory[: 3 * size // 2].view(np.int32).reshape(3, size)
+        rest = memory[3 * size // 2 :]
+        return cls(
+            normal.view(np.float32), slots, columns, rest[:points].view(float), rest[points:]
+        )
 
 
 class _Group:
     """Some rows, each on the side of the nearer of two centres that have only the `columns`."""
 
-    def __init__(self, rows: SparseRows, members: np.ndarray, normal: Any, threads: int) -> None:
-        self.members, self.columns, self.slots = members, ALL, ALL
+    def __init__(
+        self, rows: SparseRows, members: np.ndarray, values: float, own: _Scratch, threads: int
+    ) -> None:
+        self.rows, self.members, self.values, self.threads = rows, members, values, threads
+        self.own, self.columns, self.slots = own, ALL, ALL
         self.sides = np.full(len(members), -1, np.int32)
-        self._rows, self._normal, self._threads = rows, normal, threads
         self._limits, self._travelled = np.zeros(len(members) + DOUBLES), 0.0
         self._queues = np.empty((threads, _QUEUE + DOUBLES), np.int64)
-        self._share, self._read = (rows.shape[1] + 32) * 2.0**-49, 1.0
+        self._cost, self._read = _ROW_COST + _VALUE_COST * values / len(members), 1.0
 
     def follow(self, centres: np.ndarray, distance: float) -> int:
         """Renew the sides for centres that have moved so far. Returns about how many changed."""
-        self._travelled = (self._travelled + distance + _TINY) * (1 + self._share)
-        rows, count, squares = (
-            self._rows,
+        count, normal, share = (
             len(self.members),
-            _aim(centres, self.columns, self._normal),
+            self.own.normal,
+            (self.rows.shape[1] + 32) * 2.0**-49,
         )
-        plane = self._normal, *squares, self._share, self._travelled
-        cost, tally = 1 + _row_cost(rows) * self._read, np.zeros(3, np.int64)
-        job = rows.stored, self.members, plane, self._limits, self.sides, self._queues, tally
-        crew.run(_choose, job, range(count), cost, crew.seats_for(count, cost, self._threads))
+        self._travelled = (self._travelled + distance + _TINY) * (1 + share)
+        plane = normal, *_aim(centres, self.columns, normal), share, self._travelled
+        cost, tally = 1 + self._cost * self._read, np.zeros(3, np.int64)
+        job = self.rows.stored, self.members, plane, self._limits, self.sides, self._queues, tally
+        crew.run(_choose, job, range(count), cost, crew.seats_for(count, cost, self.threads))
         read, changed, undecided = tally.tolist()
         self._read = read / count
         if undecided:
-            self._settle(np.flatnonzero(self.sides == UNDECIDED), Points(centres, self._threads))
+            self._settle((self.sides == UNDECIDED).nonzero()[0], Points(centres, self.threads))
         return changed
 
     def _settle(self, places: np.ndarray, points: Points) -> None:
         def task(_: Any, start: int, stop: int) -> None:
             some = places[start:stop]
-            for span, piece in self._rows.chosen(self.members[some], ordered=True):
+            for span, piece in self.rows.chosen(self.members[some], ordered=True):
                 columns = self.slots.take(piece.columns) if len(self.slots) else piece.columns
                 sides = np.empty(span.stop - span.start, np.int32)
                 _decide(piece._replace(columns=columns), points.dense, listed, sides)
                 self.sides[some[span]] = sides
 
-        listed, cost = points.listed(), 10 * _row_cost(self._rows)
-        pool.run(task, pool.spans(len(places), cost, self._threads), self._threads)
+        listed = points.listed()
+        pool.run(task, pool.spans(len(places), _DECIDING * self._cost, self.threads), self.threads)
 
-    def narrow(self, starts: np.ndarray, own: _Scratch) -> np.ndarray:
-        """Keep to the columns of the rows and of two points or rows. Returns the means' room.
-
-        The means are set to those starts, and are followed by room for the centres.
-        """
-        rows, width = self._rows, self._rows.shape[1]
-        if len(self.members) * rows.row_length < _WORTH_LISTING * width:
+    def narrow(self, starts: np.ndarray) -> np.ndarray:
+        """Keep to the columns of the rows and of two starts. Returns two copies of the starts."""
+        stored, own, width = self.rows.stored, self.own, self.rows.shape[1]
+        if width > _NARROW and self.values < _MANY * width:
             marks = np.zeros(width, np.uint8)
-            _mark(rows.stored, self.members, marks)
+            _mark(stored, self.members, marks)
             if starts.ndim == 1:
-                _mark(rows.stored, starts.astype(self.members.dtype), marks)
+                _mark(stored, starts.astype(self.members.dtype), marks)
             else:
                 marks |= starts.any(axis=0)
             marks[0] = 1  # An empty list would stand for all.
@@ -244,7 +282,7 @@ class _Group:
         points = own.points[: 4 * width].reshape(2, 2, width)
         if starts.ndim == 1:
             points[0] = 0
-            spread_rows(rows.stored, starts, self.slots, points[0])
+            spread_rows(stored, starts, self.slots, points[0])
         else:
             points[0] = self.narrowed(starts)
         points[1] = points[0]
@@ -255,33 +293,34 @@ class _Group:
         return values.take(self.columns, axis=-1) if len(self.columns) and values.size else values
 
 
-def _row_cost(rows: SparseRows) -> float:
-    return _ROW_COST + _VALUE_COST * rows.row_length
-
-
 def _each_group(
-    rows: SparseRows, groups: np.ndarray, count: int, depth: int, threads: int, task: Any
+    rows: SparseRows,
+    groups: np.ndarray,
+    count: int,
+    depth: int,
+    threads: int,
+    task: Callable[[int, _Group], None],
 ) -> None:
-    """`task(g, group, own, threads)` for each of the groups that have rows."""
+    """`task(g, group)` for each of the groups that have rows. Their sums have `depth` words."""
     order, edges = list_by_group(groups, count)
+    _count_values(rows.stored.starts, order, edges, values := np.zeros(count))
+    costs, idle = (edges[1:] - edges[:-1]) * _ROW_COST + values * _VALUE_COST, rows.idle[depth]
 
     def run(some: list[int], threads: int) -> None:
         try:
-            own = rows.idle.pop()
+            own = idle.pop()
         except IndexError:
-            own = None
-        if own is None or len(own.words) < 2 * depth * (rows.shape[1] + 1):
             own = _Scratch.of(rows.shape[1], depth)
         for g in some:
             if len(members := order[edges[g] : edges[g + 1]]):
-                task(g, _Group(rows, members, own.normal, threads), own, threads)
-        rows.idle.append(own)
+                task(g, _Group(rows, members, float(values[g]), own, threads))
+        idle.append(own)
 
-    large, rest = by_size(edges, _row_cost(rows), threads)
+    large, rest = by_cost(costs, threads, _UNEVEN)
     run(large, threads)
-    cuts = [(0, len(rest))]
-    if edges[-1] * _row_cost(rows) * PASSES > pool.WORTH_SHARING:
-        cuts = [(place, place + 1) for place in range(len(rest))]
+    # Threads that mostly run Python would only wait for each other.
+    busy = (costs[rest] + depth * rows.shape[1]) * PASSES > pool.WORTH_SHARING
+    cuts = [*((place, place + 1) for place in range(busy.sum())), (busy.sum(), len(rest))]
     pool.run(lambda _, start, stop: run(rest[start:stop].tolist(), 1), cuts, threads)
 
 
@@ -289,9 +328,9 @@ def sides(rows: SparseRows, groups: np.ndarray, centres: np.ndarray, threads: in
     """The labels of `HalvingKernels.halve`."""
     labels = np.full(len(groups), -1, np.int32)
 
-    def task(g: int, group: _Group, *_: Any) -> None:
+    def task(g: int, group: _Group) -> None:
         group.follow(centres[2 * g : 2 * g + 2], 0.0)
-        labels[group.members] = group.sides + 2 * g
+        _label(group.members, group.sides, 2 * g, labels)
 
     _each_group(rows, groups, len(centres) // 2, 0, threads, task)
     return labels
@@ -302,34 +341,51 @@ def split(
     weights: np.ndarray | None,
     groups: np.ndarray,
     starts: np.ndarray,
+    totals: Sequence[np.ndarray | None],
     rule: Rule,
     squares: np.ndarray,
     threads: int,
 ) -> Splits:
-    """`HalvingKernels.split`. Only its result is as wide as the rows for each group."""
-    scale, constants = rule.scale, constants_of(rule)
-    splits = Splits(np.zeros((len(starts), rows.shape[1]), rule.dtype), np.zeros(len(starts)), None)
+    """`HalvingKernels.split`. A half keeps its total if its values far outnumber the columns."""
+    scale, constants, (count, width) = rule.scale, constants_of(rule), (len(starts), rows.shape[1])
+    splits = Splits(np.zeros((count, width), rule.dtype), np.zeros(count), [None] * count)
 
-    def task(g: int, group: _Group, own: _Scratch, threads: int) -> None:
+    def task(g: int, group: _Group) -> None:
         pair, members = slice(2 * g, 2 * g + 2), group.members
-        means, centres = group.narrow(starts[pair], own)
+        means, centres = group.narrow(starts[pair])
         factors = np.concatenate((group.narrowed(scale.factors[:-1]), scale.factors[-1:]))
-        words = own.words[: 2 * scale.words * len(factors)].reshape(2, scale.words, -1)
-        words[:], before = 0, group.sides.copy()
+        words = group.own.words[: 2 * scale.words * len(factors)].reshape(2, scale.words, -1)
         walk = make_walk(rule, words, factors, group.narrowed(constants), means, centres)
-        ledger = words, group.slots, factors, walk.base
-        distance, iteration, going = 0.0, 0, rule.limit > 0
-        while True:
-            if moves := group.follow(centres, distance):
-                move_rows(rows, weights, (before, group.sides), ledger, moves, threads, members)
-                before[:] = group.sides
-            if not going:
-                break
-            distance, going = advance(walk, 0, iteration := iteration + 1)
+        _converge(group, weights, walk, factors, totals[g])
         _spread(centres, group.columns, splits.centres[pair])
-        splits.weights[pair], groups[members] = weights_of(walk), group.sides + 2 * g
+        splits.weights[pair] = weights_of(walk)
+        _label(members, group.sides, 2 * g, groups)
         dense = Points(centres, 1).dense._replace(values=splits.centres[pair])
-        measure_rows(rows, members, dense, group.sides, squares, threads)
+        measure_rows(rows, members, dense, group.sides, squares, group.threads)
+        if group.values >= _WORTH_KEEPING * width:
+            splits.totals[pair] = words.copy()
 
-    _each_group(rows, groups, len(starts) // 2, scale.words, threads, task)
+    _each_group(rows, groups, count // 2, scale.words, threads, task)
     return splits
+
+
+def _converge(
+    group: _Group, weights: np.ndarray | None, walk: Walk, factors: np.ndarray, total: Any
+) -> None:
+    ledger, before = (walk.words, group.slots, factors, walk.base), group.sides.copy()
+    moves, iteration, going = group.follow(walk.centres, 0.0), 0, walk.limit > 0
+    walk.words[:] = 0
+    if total is not None:  # Only the rows of the smaller side need be added.
+        seconds = np.count_nonzero(group.sides)
+        before[:] = larger = int(2 * seconds > len(before))
+        walk.words[larger, :, :-1] = group.narrowed(total[:, :-1])
+        walk.words[larger, :, -1], moves = total[:, -1], min(seconds, len(before) - seconds)
+    while True:
+        if moves:
+            labels = before, group.sides
+            move_rows(group.rows, weights, labels, ledger, moves, group.threads, group.members)
+            before[:] = group.sides
+        if not going:
+            return
+        distance, going = advance(walk, 0, iteration := iteration + 1)
+        moves = group.follow(walk.centres, distance)

@@ -6,31 +6,30 @@ That gives each distance to within a share of |x|^2 + |c|^2 which grows with the
 |c| is taken at its peak. Only if this leaves a row in doubt are the centres worked out in full.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu import pool
+from fastcluster_engine.kernels.cpu import crew
 from fastcluster_engine.kernels.cpu.loads import address_of, prefetch
 from fastcluster_engine.kernels.cpu.simd import item, put
 from fastcluster_engine.kernels.cpu.sparse.distances import CANCELLED
-from fastcluster_engine.kernels.cpu.sparse.points import Points
+from fastcluster_engine.kernels.cpu.sparse.points import NARROW, Points
 from fastcluster_engine.kernels.cpu.sparse.rows import (
     ONES,
-    Piece,
     SparseRows,
     Stored,
     entry_or,
     open_row,
+    prefetch_rows,
 )
 from fastcluster_engine.kernels.cpu.sparse.search import (
-    UNDECIDED,
-    make_products,
     multiply_doubles,
+    product_room,
     screen_cost,
 )
 from fastcluster_engine.kernels.host.running import RunningMeans
-from fastcluster_engine.kernels.jit import kernel, part
+from fastcluster_engine.kernels.jit import inlined, part
 
 _TINY = 1e-290
 """Covers squares that have underflowed."""
@@ -65,23 +64,16 @@ _Sums = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 """The `start`, `origin`, `sums` and `gained` of running means."""
 
 
-@kernel
-def _screen(
-    piece: Piece,
-    table: np.ndarray,
-    facts: np.ndarray,
-    share: float,
-    products: np.ndarray,
-    labels: np.ndarray,
-    costs: np.ndarray,
-) -> None:
-    """Label rows or leave them UNDECIDED, and measure their distances to rounding.
+def _screen(job: Any, seat: int, first: int, last: int) -> None:
+    """Label a piece's rows, and measure their distances to rounding; NaN for a row in doubt.
 
     `facts` has three rows: the centres' factors, squared lengths, and parts of a distance's error.
     The row's part is `share` of its squared length.
     """
+    piece, table, facts, share, scratch, labels, costs = crew.opened(job)
+    products = scratch[seat]
     k = facts.shape[1]
-    for row in range(len(labels)):
+    for row in range(first, last):
         start, stop = item(piece.starts, row), item(piece.starts, row + 1)
         square = multiply_doubles(piece.values, piece.columns, start, stop, table, products)
         best, least, rivals = 0, np.inf, 0
@@ -93,9 +85,8 @@ def _screen(
         bound = least + item(facts, 2 * k + best) + 2 * share * square + _TINY
         for c in range(k):
             rivals += not item(products, c) - item(facts, 2 * k + c) > bound
-        accurate = CANCELLED * item(facts, k + best) <= square + least < np.inf
-        put(labels, row, best if rivals == 1 else UNDECIDED)
-        put(costs, row, square + least if accurate else np.nan)
+        put(labels, row, best)
+        put(costs, row, max(square + least, 0.0) if rivals == 1 and square < np.inf else np.nan)
 
 
 @part
@@ -107,59 +98,60 @@ def _begin(start: np.ndarray, kept: Numerators, c: int, weight: float) -> None:
     kept.units[c], kept.squares[c], kept.peaks[c] = weight, 0, _TINY
 
 
-@kernel
-def _add(
-    stored: Stored,
-    weights: np.ndarray,
-    numbers: np.ndarray,
-    labels: np.ndarray,
-    emphasis: float,
-    model: _Sums,
-    kept: Numerators,
-    low: int,
-    high: int,
-) -> None:
-    """Add the rows whose labels are in `low:high`, in order."""
-    (begun, origin, sums, gained), table, places = model, kept.table, kept.table.shape[1]
-    for place in range(len(numbers)):
-        row, c = item(numbers, place), item(labels, place)
-        weight = entry_or(weights, row, 1.0) * emphasis
-        if not (low <= c < high and weight):
-            continue
-        start, stop, factor = open_row(stored, row)
-        for at in range(start, stop):
-            prefetch(
-                address_of(sums, c * len(origin) + item(stored.columns, min(at + _AHEAD, stop - 1)))
-            )
-            j, x = item(stored.columns, at), np.float64(item(stored.values, at)) * factor
-            term = (x - item(origin, j)) * weight if x else 0.0
-            put(sums, c * len(origin) + j, item(sums, c * len(origin) + j) + term)
-        put(gained, c, item(gained, c) + weight)
-        if not places:
-            continue
-        if not item(kept.units, c):
-            _begin(begun, kept, c, weight)
-        scaling, rise, size = weight / item(kept.units, c), 0.0, 0.0
-        for at in range(start, stop):
-            entry = np.int64(item(stored.columns, at)) * places + c
-            old = item(table, entry)
-            new = old + np.float64(item(stored.values, at)) * factor * scaling
-            put(table, entry, new)
-            rise, size = rise + (new - old) * (new + old), size + (new * new + old * old)
-        put(kept.squares, c, item(kept.squares, c) + rise)
-        put(kept.peaks, c, max(item(kept.peaks, c), item(kept.squares, c)))
-        error = (size / item(kept.peaks, c) * (stop - start + 8) + 1) * 2.0**-49
-        put(kept.errors, c, item(kept.errors, c) + error)
+def _add(job: Any, _: int, first: int, last: int) -> None:
+    """Add rows in order. An item is a share of the centres, either in the sums or in the table."""
+    stored, weights, numbers, labels, emphasis, model, kept, edges = crew.opened(job)
+    shares = len(edges) - 1
+    for share in range(first, last):
+        low, high = edges[share % shares], edges[share % shares + 1]
+        for place in range(len(numbers)):
+            near, far = min(place + 2, len(numbers) - 1), min(place + 4, len(numbers) - 1)
+            prefetch_rows(stored, item(numbers, near), item(numbers, far))
+            row, c = item(numbers, place), item(labels, place)
+            weight = entry_or(weights, row, 1.0) * emphasis
+            if low <= c < high and weight and share < shares:
+                _add_to_sums(stored, row, weight, model, c)
+            elif low <= c < high and weight:
+                if not item(kept.units, c):
+                    _begin(model[0], kept, c, weight)
+                _add_to_table(stored, row, weight, kept, c)
+
+
+@inlined
+def _add_to_sums(stored: Stored, row: int, weight: float, model: _Sums, c: int) -> None:
+    (start, stop, factor), (_, origin, sums, gained) = open_row(stored, row), model
+    first = c * len(origin)
+    for at in range(start, stop):
+        prefetch(address_of(sums, first + item(stored.columns, min(at + _AHEAD, stop - 1))))
+        j, x = item(stored.columns, at), np.float64(item(stored.values, at)) * factor
+        put(sums, first + j, item(sums, first + j) + ((x - item(origin, j)) * weight if x else 0.0))
+    put(gained, c, item(gained, c) + weight)
+
+
+@inlined
+def _add_to_table(stored: Stored, row: int, weight: float, kept: Numerators, c: int) -> None:
+    (start, stop, factor), table, places = open_row(stored, row), kept.table, kept.table.shape[1]
+    scaling, rise, size = weight / item(kept.units, c), 0.0, 0.0
+    for at in range(start, stop):
+        later = np.int64(item(stored.columns, min(at + _AHEAD, stop - 1)))
+        prefetch(address_of(table, later * places + c))
+        entry = np.int64(item(stored.columns, at)) * places + c
+        old = item(table, entry)
+        new = old + np.float64(item(stored.values, at)) * factor * scaling
+        put(table, entry, new)
+        rise, size = rise + (new - old) * (new + old), size + (new * new + old * old)
+    put(kept.squares, c, item(kept.squares, c) + rise)
+    put(kept.peaks, c, max(item(kept.peaks, c), item(kept.squares, c)))
+    error = (size / item(kept.peaks, c) * (stop - start + 8) + 1) * 2.0**-49
+    put(kept.errors, c, item(kept.errors, c) + error)
 
 
 @np.errstate(all="ignore")
 def screen(
     rows: SparseRows, numbers: np.ndarray, means: RunningMeans, threads: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's label or UNDECIDED, and its squared distance or NaN."""
-    labels, costs = np.full(len(numbers), UNDECIDED, np.int32), np.full(len(numbers), np.nan)
-    if not means.gained.any():  # The centres are at hand, and this may be the only batch.
-        return labels, costs
+    """Each row's label and its squared distance, which is NaN if either is in doubt."""
+    labels, costs = np.empty(len(numbers), np.int32), np.empty(len(numbers))
     kept = means.packed = means.packed or Numerators.of(means, threads)
     facts, share = np.empty((3, len(kept.units))), (rows.shape[1] + 32) * 2.0**-49
     share += 10 * kept.errors.max()
@@ -168,15 +160,13 @@ def screen(
     )
     facts[1] = kept.squares * facts[0] ** 2
     facts[2] = share * kept.peaks * facts[0] ** 2
-
-    def task(products: np.ndarray, start: int, stop: int) -> None:
-        for span, piece in rows.chosen(numbers[start:stop], ordered=False):
-            found = labels[start:stop][span], costs[start:stop][span]
-            _screen(piece, kept.table, facts, share, products, *found)
-
-    places = kept.table.shape[1]
-    cuts = pool.spans(len(numbers), (rows.row_length + 2) * screen_cost(2 * places), threads)
-    pool.run(task, cuts, threads, lambda: make_products(places, np.float64))
+    cost = (rows.row_length + 2) * screen_cost(2 * kept.table.shape[1])
+    scratch = np.empty((crew.seats_for(len(numbers), cost, threads), product_room(len(kept.units))))
+    for span, piece in rows.chosen(numbers, ordered=False):
+        job = piece, kept.table, facts, share, scratch, labels[span], costs[span]
+        crew.run(_screen, job, range(span.stop - span.start), cost, len(scratch))
+    if np.nansum(costs) < CANCELLED * facts[1].take(labels).sum():
+        costs[:] = np.nan
     return labels, costs
 
 
@@ -189,13 +179,15 @@ def add(
     means: RunningMeans,
     threads: int,
 ) -> None:
-    """Add the rows to their labels' sums. A thread owns some of them."""
+    """Add the rows to their labels' sums, and to the numerators if they are kept."""
+    k, kept = len(means.start), means.packed or _UNKEPT
+    cost, tables = _ADDING * (rows.row_length + 2) * len(numbers), 1 + (kept is not _UNKEPT)
+    # Centres that share a line of the table have one owner.
+    lines = -(-k // NARROW)
+    shares = crew.seats_for(lines, cost / lines, -(-threads // tables))
+    edges = np.array([lines * share // shares * NARROW for share in range(shares + 1)])
     model = means.start, means.origin, means.sums, means.gained
-    given = rows.stored, ONES if weights is None else weights, numbers, labels, emphasis, model
-    k, kept, cost = len(means.start), means.packed or _UNKEPT, _ADDING * (rows.row_length + 2)
-    # Sums whose places share a line of the table have one owner.
-    lines = -(-k // 8)
-    parts = min(lines, threads, len(pool.spans(len(numbers), cost, threads)))
-    shares = [(lines * part // parts * 8, lines * (part + 1) // parts * 8) for part in range(parts)]
-    pool.run(lambda _, *owned: _add(*given, kept, *owned), shares, threads)
+    job = rows.stored, ONES if weights is None else weights, numbers, labels, emphasis, model, kept
+    seats = crew.seats_for(shares * tables, cost / shares, threads)
+    crew.run(_add, (*job, edges), range(shares * tables), cost / shares, seats)
     means.known = None

@@ -23,7 +23,7 @@ from fastcluster_engine.kernels.cpu.simd import (
     store,
 )
 from fastcluster_engine.kernels.cpu.sparse.rows import Piece
-from fastcluster_engine.kernels.cpu.target import DOUBLES, FLOATS
+from fastcluster_engine.kernels.cpu.target import DOUBLES, FLOATS, LINE
 from fastcluster_engine.kernels.jit import inlined, kernel
 
 _WILD = 1e30
@@ -32,7 +32,7 @@ _FINITE = 1e306
 """Beyond this squared length, the deciding distances of a row may overflow."""
 _LARGEST_SCALE = 480
 """As an exponent. Keeps the deciding distance's underflow below the screen's absolute error."""
-_LINE = 64
+_HUGE_PAGE = 2**21
 _TURNED = 512
 """Columns transposed at a time: a page of each point."""
 NARROW = 8
@@ -92,7 +92,7 @@ class Points:
         """The points times `scale`, with a point in each column, padded to whole vectors."""
         values = self.dense.values
         (k, width), lanes = values.shape, FLOATS if kind is np.float32 else DOUBLES
-        table = _unfilled((width, round_up(k, NARROW if k <= NARROW else max(lanes, NARROW))), kind)
+        table = unfilled((width, round_up(k, NARROW if k <= NARROW else max(lanes, NARROW))), kind)
         pool.run(
             lambda _, start, stop: _transpose(values, scale, table, start, stop),
             pool.spans(width, table.shape[1], self._threads, 4),
@@ -131,10 +131,15 @@ class Points:
         pool.run(task, pool.spans(k, 8 + width, self._threads), self._threads)
 
 
-def _unfilled(shape: tuple[int, int], kind: type) -> np.ndarray:
-    """An array that starts on a cache line. Zeroing it would take one thread as long as filling."""
-    memory = np.empty(math.prod(shape) * np.dtype(kind).itemsize + _LINE, np.uint8)
-    return np.ndarray(shape, kind, memory, -memory.ctypes.data % _LINE)
+def unfilled(shape: tuple[int, ...], kind: type) -> np.ndarray:
+    """An array that starts on a cache line, or on a huge page if it can fill one.
+
+    Zeroing it would take one thread as long as filling it takes all.
+    """
+    size = math.prod(shape) * np.dtype(kind).itemsize
+    unit = _HUGE_PAGE if size >= _HUGE_PAGE else LINE
+    memory = np.empty(round_up(size, unit) + unit, np.uint8)
+    return np.ndarray(shape, kind, memory, -memory.ctypes.data % unit)
 
 
 @inlined

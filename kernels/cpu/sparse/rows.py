@@ -1,5 +1,6 @@
 """Sparse rows, which kernels read where they are stored, or a piece at a time in float64."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -120,8 +121,8 @@ class SparseRows:
 
     matrix: sparse.csr_array
     factors: np.ndarray | None = None
-    idle: list[Any] = field(default_factory=list, compare=False)
-    """Scratch that is as wide as the rows, kept between calls."""
+    idle: dict[int, list[Any]] = field(default_factory=lambda: defaultdict(list), compare=False)
+    """Scratch that is as wide as the rows, by its kind, kept between calls."""
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -173,9 +174,7 @@ class SparseRows:
         return self._in_order(piece) if ordered else piece
 
     def subset(self, numbers: np.ndarray) -> "SparseRows":
-        """The rows with these numbers, which are not copied if they are all, in order."""
-        if len(numbers) == self.shape[0] and (np.diff(numbers) == 1).all():
-            return self
+        """A copy of the rows with these numbers."""
         factors = None if self.factors is None else self.factors[numbers]
         return SparseRows(self.matrix[numbers], factors)
 

@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 
 from fastcluster_engine.kernels.cpu.loads import address_of, prefetch
-from fastcluster_engine.kernels.cpu.scratch import aligned
 from fastcluster_engine.kernels.cpu.simd import (
     I32,
     bits,
@@ -253,10 +252,10 @@ def screen_cost(places: int) -> float:
 
 
 def make_scratch(piece: Piece, places: int) -> Scratch:
-    narrow, scores = np.empty(len(piece.values), np.float32), make_products(places, np.float32)
+    narrow, scores = np.empty(len(piece.values), np.float32), np.empty(product_room(places), "f4")
     return narrow, scores, np.empty(places + 1, np.int32), np.empty(places)
 
 
-def make_products(places: int, kind: Any) -> np.ndarray:
-    """Room for a row's products with a table, which are stored four vectors at a time."""
-    return aligned((places + 4 * FLOATS,), kind)
+def product_room(places: int) -> int:
+    """For a row's products with a table, which are stored four vectors at a time."""
+    return places + 4 * FLOATS

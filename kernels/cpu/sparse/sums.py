@@ -5,20 +5,37 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from numba import types
 
 from fastcluster_engine.kernels.cpu import crew, pool
+from fastcluster_engine.kernels.cpu.kmeans.sums import ROUNDER, ROUNDER_BITS
 from fastcluster_engine.kernels.cpu.loads import address_of, prefetch
-from fastcluster_engine.kernels.cpu.simd import bits, item, load, lowest_bit, put
+from fastcluster_engine.kernels.cpu.simd import (
+    I32,
+    bits,
+    convert,
+    gather,
+    instruction,
+    item,
+    load,
+    lowest_bit,
+    pointer,
+    put,
+    reinterpret,
+    splat,
+)
+from fastcluster_engine.kernels.cpu.sparse.points import unfilled
 from fastcluster_engine.kernels.cpu.sparse.rows import (
     ALL,
     ONES,
     SparseRows,
     Stored,
     entry_or,
+    load_entries,
     open_row,
     prefetch_rows,
 )
-from fastcluster_engine.kernels.cpu.target import FLOATS
+from fastcluster_engine.kernels.cpu.target import DOUBLES, FLOATS
 from fastcluster_engine.kernels.jit import inlined, kernel, part
 from fastcluster_engine.kernels.protocol.rows import Survey
 
@@ -27,7 +44,7 @@ _FACTS = 6
 _MOST_TALLIES = 16
 _AHEAD = 24
 """Stored values by which a table of the columns is prefetched."""
-_ADDING = 8.0
+_ADDING = 6.0
 """Cycles to add a stored value to a sum."""
 _SCANNING = 20
 """Cycles of adding for each row that make it worth scanning the labels once more."""
@@ -39,25 +56,41 @@ Ledger = tuple[np.ndarray, np.ndarray, np.ndarray, float]
 
 
 @inlined
-def _add(ledger: Ledger, first: int, slot: int, term: float) -> None:
+def _add(ledger: Ledger, label: int, slots: Any, terms: Any) -> None:
     words, _, factors, base = ledger
-    rest, at = term * item(factors, slot), first + slot
-    for _ in range(words.shape[1]):
-        digit = np.rint(rest)
-        put(words, at, item(words, at) + np.int64(digit))
-        if rest == digit:  # The next word would be another cache miss.
+    rest, first = terms * gather(factors, slots), label * words.shape[1] * len(factors)
+    for word in range(first, first + words.shape[1] * len(factors), len(factors)):
+        rounded = rest + ROUNDER
+        _scatter_add(words, word, slots, reinterpret(rounded, np.int64) - ROUNDER_BITS)
+        rest = (rest - (rounded - ROUNDER)) * base
+        if not bits(rest != 0):  # The next word would be more cache misses.
             break
-        rest, at = (rest - digit) * base, at + len(factors)
+
+
+@instruction
+def _scatter_add(array: Any, at: Any, offsets: Any, vector: Any) -> Any:
+    """Add each integer lane in turn to the element at its offset from `at`."""
+
+    def emit(context: Any, builder: Any, values: Any, at: Any, places: Any, terms: Any) -> None:
+        for lane in map(I32, range(vector.lanes)):
+            place = builder.extract_element(places, lane)
+            place = builder.add(at, context.cast(builder, place, offsets.dtype, types.intp))
+            where = pointer(context, builder, array, values, place)
+            builder.store(
+                builder.add(builder.load(where), builder.extract_element(terms, lane)), where
+            )
+
+    return types.void, emit
 
 
 @part
 def _add_row(stored: Stored, row: int, weight: float, ledger: Ledger, label: int) -> None:
-    (start, stop, factor), (words, slots, factors, _) = open_row(stored, row), ledger
-    first = label * words.shape[1] * len(factors)
-    for at in range(start, stop):
-        column, value = item(stored.columns, at), np.float64(item(stored.values, at)) * factor
-        _add(ledger, first, entry_or(slots, column, column), value * weight)
-    _add(ledger, first, len(factors) - 1, weight)
+    (start, stop, factor), (_, slots, factors, _) = open_row(stored, row), ledger
+    for at in range(start, stop, DOUBLES):
+        columns, values, _ = load_entries(stored, at, stop, factor)
+        places = gather(slots, columns) if len(slots) else convert(columns, np.int32)
+        _add(ledger, label, places, values * weight)
+    _add(ledger, label, splat(len(factors) - 1, 1), splat(weight, 1))
 
 
 @inlined
@@ -185,7 +218,8 @@ def _with_zeros(facts: np.ndarray, rows: int, out: np.ndarray) -> None:
 
 def survey(rows: SparseRows, threads: int) -> Survey:
     def task(_: Any, start: int, stop: int) -> Survey:
-        _tally(rows.stored, facts := np.zeros((width, _FACTS)), start, stop)
+        (facts := unfilled((width, _FACTS), np.float64)).fill(0)
+        _tally(rows.stored, facts, start, stop)
         _with_zeros(facts, stop - start, out := np.empty((4, width)))
         return Survey(stop - start, *out)
 
