@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from fastcluster_engine.blocks.memory import MemoryBlocks
-from fastcluster_engine.kernels.host.entries import has_repeats
+from fastcluster_engine.kernels.host.entries import has_repeats, is_canonical
 
 _WIDEST = 2**31 - 1
 
@@ -20,7 +20,12 @@ def as_csr(X: Any) -> sparse.csr_array:
     if X.shape[1] > _WIDEST:
         raise ValueError(f"X has {X.shape[1]:,} columns, and at most {_WIDEST:,} are supported.")
     matrix = sparse.csr_array(X, dtype=np.float64 if X.dtype.itemsize > 8 else None)
-    matrix.check_format()  # Kernels trust the indices.
+    # Kernels trust the indices. SciPy's checks take longer than labelling by a few centres does.
+    native = all(array.dtype.isnative for array in (matrix.indptr, matrix.indices, matrix.data))
+    if native and is_canonical(matrix.indptr, matrix.indices, matrix.shape[1]):
+        matrix.has_canonical_format = True
+        return matrix
+    matrix.check_format()
     if not matrix.has_canonical_format:
         seen = np.zeros(matrix.shape[1], matrix.indptr.dtype)
         if has_repeats(matrix.indptr, matrix.indices, seen):

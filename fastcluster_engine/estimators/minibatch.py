@@ -25,7 +25,7 @@ from fastcluster_engine.algorithms.solver import CLEARLY_BETTER
 from fastcluster_engine.algorithms.survey import survey
 from fastcluster_engine.blocks.protocol import Blocks, PerRow
 from fastcluster_engine.estimators.base import generator
-from fastcluster_engine.estimators.centroids import CentroidEstimator, KMeansState
+from fastcluster_engine.estimators.centroids import CentroidEstimator, KMeansState, checked_centres
 from fastcluster_engine.estimators.progress import follow
 from fastcluster_engine.kernels.host.running import RunningMeans
 from fastcluster_engine.kernels.protocol.kmeans import Centres
@@ -174,19 +174,14 @@ class MiniBatchKMeans(CentroidEstimator):
         started = hasattr(self, "cluster_centers_")
         if started:
             self._validate_params()
-            blocks, centres = self._open_fitted(X, sample_weight)
+            data = self._input(X, reset=False)
+            blocks = self._blocks(data, len(self._counts), sample_weight, self._unit)
         else:
             blocks = self._open_to_fit(X, sample_weight)
         origin = origin_of(survey(blocks).columns)
         rng = generator(self._seed if started else self.random_state)
         if started:
-            # Late moves are smaller than float32 can hold, so they are made to the exact centres.
-            start, rounded = self._centres, self.cluster_centers_
-            if not np.array_equal(start.astype(rounded.dtype, copy=False), rounded):
-                start = blocks.kernels.to_host(centres.values)
-            start, counts = (np.require(a, np.float64, ["C", "W"]) for a in (start, self._counts))
-            means = RunningMeans.at(start, counts, origin, self._unit)
-            model = MiniBatch(means, self.reassignment_ratio, self._unchecked)
+            model = self._resume(origin)
         else:
             model = self._begin(X, blocks, origin, rng)
         model.update(Batch(blocks), 1.0, rng)
@@ -217,6 +212,20 @@ class MiniBatchKMeans(CentroidEstimator):
         return MiniBatch(
             RunningMeans.at(start, counts, origin, self._unit), self.reassignment_ratio
         )
+
+    def _resume(self, origin: np.ndarray) -> MiniBatch:
+        # Late moves are smaller than float32 can hold, so they are made to the exact centres.
+        start, shown = self._centres, np.asarray(self.cluster_centers_)
+        if not np.array_equal(start.astype(shown.dtype, copy=False), shown):
+            start = checked_centres(shown, self._unit)  # Users assign their own.
+        if start.shape != self._centres.shape:
+            raise ValueError(
+                f"cluster_centers_ has the shape {start.shape}, but the model was fitted with "
+                f"{self._centres.shape}."
+            )
+        start, counts = (np.require(a, np.float64, ["C", "W"]) for a in (start, self._counts))
+        means = RunningMeans.at(start, counts, origin, self._unit)
+        return MiniBatch(means, self.reassignment_ratio, self._unchecked)
 
     def _best_start(self, X: Any, blocks: Blocks, rng: np.random.Generator) -> np.ndarray:
         k, restarts = self.n_clusters, self._restarts(default=3)

@@ -2,10 +2,13 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import sparse
 
 from fastcluster_engine import KMeans
 from fastcluster_engine.blocks.inputs import as_input
+from fastcluster_engine.kernels.host.entries import is_canonical
 from tests.blocks.fits import assert_same_fit
 
 
@@ -124,6 +127,18 @@ def test_bad_values_are_named(backend):
 def test_a_matrix_of_zeros_is_one_cluster(backend):
     with pytest.warns(UserWarning, match="distinct clusters"):
         assert KMeans(2, backend=backend).fit(sparse.csr_array((5, 3))).inertia_ == 0
+
+
+@given(st.integers(0, 2**32))
+def test_the_quick_check_of_indices_agrees_with_scipys(seed):
+    rng = np.random.default_rng(seed)
+    matrix = sparse.random_array((rng.choice([3, 9000]), 4), density=0.4, format="csr", rng=rng)
+    for array in (matrix.indices, matrix.indptr[1:-1]):
+        array[rng.integers(len(array))] += rng.choice([0, 0, -1, 1, 4])
+    valid = 0 <= matrix.indices.min() <= matrix.indices.max() < 4
+    valid = valid and (np.diff(matrix.indptr) >= 0).all()
+    fresh = sparse.csr_array((matrix.data, matrix.indices, matrix.indptr), matrix.shape)
+    assert is_canonical(matrix.indptr, matrix.indices, 4) == (valid and fresh.has_canonical_format)
 
 
 def test_malformed_matrices_are_refused():

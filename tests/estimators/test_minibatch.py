@@ -46,6 +46,15 @@ def test_moves_too_small_for_float32_still_add_up():
     assert model.cluster_centers_.tolist() == [[4e6 + 1]]
 
 
+def test_partial_fit_goes_on_from_centres_that_a_user_assigned():
+    model = MiniBatchKMeans(2, init=[[0], [9]]).partial_fit([[0], [9]])
+    model.cluster_centers_ = np.array([[2.0], [7.0]])
+    assert model.partial_fit([[4], [5]]).cluster_centers_.tolist() == [[3], [6]]
+    model.cluster_centers_ = np.zeros((3, 1))
+    with pytest.raises(ValueError, match=r"shape \(3, 1\)"):
+        model.partial_fit([[4]])
+
+
 def test_a_saved_or_pickled_model_goes_on_as_the_original_does(tmp_path):
     model = MiniBatchKMeans(6, reassignment_ratio=0.9, random_state=0).fit(X[:500])
     save(model, tmp_path / "model.npz")

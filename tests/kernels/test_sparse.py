@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
-from fastcluster_engine.kernels.cpu import pool
+from fastcluster_engine.kernels.cpu import crew, pool
 from fastcluster_engine.kernels.cpu.backend import CpuKernels
+from fastcluster_engine.kernels.cpu.sparse import family, search
 from fastcluster_engine.kernels.cpu.sparse import rows as sparse_rows
-from fastcluster_engine.kernels.cpu.sparse import search
 from fastcluster_engine.kernels.cpu.sparse.points import Points
 from fastcluster_engine.kernels.fixed_point import FixedPoint
 from fastcluster_engine.kernels.protocol.kmeans import Centres, Sums
@@ -23,6 +23,7 @@ def many_pieces_and_tasks():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(sparse_rows, "_PIECE", 300)
         patch.setattr(pool, "_WORTH_A_THREAD", 10_000)
+        patch.setattr(crew, "_WORTH_A_CLAIM", 2000)
         yield
 
 
@@ -151,10 +152,9 @@ def test_the_screen_alone_settles_nearly_all_rows():
     rng = np.random.default_rng(0)
     X = sparse.random_array((500, 2000), density=0.02, format="csr", rng=rng)
     points = Points(X.toarray().reshape(20, 25, -1)[:, :, ::-1].mean(axis=1), threads=1)
-    screen = points.screen()
-    blind = points.dense._replace(high=points.dense.high * np.nan)  # Nothing can be measured.
-    piece, labels = sparse_rows.make_piece(X, 0, 500), np.empty(500, np.int32)
-    unlisted = piece._replace(starts=piece.starts[:0])
-    scratch = search.make_scratch(piece, len(screen.halves))
-    search.find_nearest(piece, piece.columns, blind, screen, unlisted, scratch, labels)
+    rows, labels = CPU.prepare(X).stored, np.empty(500, np.int32)
+    dense, screen = points.screen(rows.columns)
+    blind = dense._replace(high=dense.high * np.nan)  # Nothing can be measured.
+    job = rows, blind, screen, family._UNLISTED, search.make_scratch(1, 20), labels
+    crew.run(search.find_nearest, job, range(500), 1, 1)
     assert (labels == search.UNDECIDED).mean() < 0.01

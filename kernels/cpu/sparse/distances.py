@@ -21,12 +21,13 @@ from fastcluster_engine.kernels.cpu.simd import (
 from fastcluster_engine.kernels.cpu.sparse.points import Dense, add_exactly
 from fastcluster_engine.kernels.cpu.sparse.rows import (
     ROWS_AHEAD,
-    Piece,
     SparseRows,
+    Stored,
     entry_or,
     load_entries,
     open_row,
     prefetch_rows,
+    value_at,
 )
 from fastcluster_engine.kernels.cpu.target import DOUBLES, LANES
 from fastcluster_engine.kernels.jit import kernel, part
@@ -35,24 +36,25 @@ SPREAD = 128
 """Columns of a tile that are made dense at a time: they stay in the first-level cache."""
 MERGE_COST, SPREAD_COST = 7.0, 1 / 6
 """Cycles for each stored value in `decide`, and for each column of a row in `decide_together`."""
-_MEASURE_COST = 3.0
-"""And for each stored value in `measure_rows`."""
+SCATTER_COST, _MEASURE_COST = 20.0, 3.0
+"""And for each stored value in `decide_together`, and in `measure_rows`."""
 CANCELLED = 2.0**-8
 """A distance below this share of the squared lengths that it came from is measured with care."""
 
 
 @part
-def measure(piece: Any, slots: np.ndarray, row: int, dense: Dense, c: int, factor: float) -> float:
+def measure(stored: Stored, row: int, dense: Dense, c: int) -> float:
     """The sum of the deciding distance's terms, in another order, from the row's columns alone.
 
     The terms of the other columns are the point's squared length less its squares on the row's
     columns. That difference can cancel, so it is taken in twice the precision.
     """
     inside, high, low, met = 0.0, item(dense.high, c), item(dense.low, c), 0
-    first = c * dense.values.shape[1]
-    for at in range(item(piece.starts, row), item(piece.starts, row + 1)):
-        value = np.float64(item(dense.values, first + item(slots, at)))
-        difference = np.float64(item(piece.values, at)) * factor - value
+    first, (start, stop, factor) = c * dense.values.shape[1], open_row(stored, row)
+    for at in range(start, stop):
+        column = item(stored.columns, at)
+        value = np.float64(item(dense.values, first + entry_or(dense.slots, column, column)))
+        difference = value_at(stored, at, factor) - value
         inside += difference * difference
         high, low = add_exactly(high, low, -(value * value))
         met += value != 0
@@ -71,25 +73,24 @@ def doubt(measured: float, dense: Dense, c: int) -> float:
 
 
 @part
-def decide(piece: Piece, row: int, listed: Piece, c: int) -> float:
-    """The deciding distance of an ordered row from a listed point.
+def decide(stored: Stored, row: int, listed: Stored, c: int) -> float:
+    """The deciding distance of a row from a listed point, both in order.
 
     A column that is zero in both adds exactly nothing, so merging the lists gives the same bits.
     """
-    i, i_end = item(piece.starts, row), item(piece.starts, row + 1)
-    j, j_end = item(listed.starts, c), item(listed.starts, c + 1)
+    (i, i_end, factor), (j, j_end, other) = open_row(stored, row), open_row(listed, c)
     square = 0.0
     while i < i_end and j < j_end:
-        ours = item(piece.columns, i) <= item(listed.columns, j)
-        theirs = item(listed.columns, j) <= item(piece.columns, i)
+        ours = item(stored.columns, i) <= item(listed.columns, j)
+        theirs = item(listed.columns, j) <= item(stored.columns, i)
         # Products with 0 and 1 stand for branches, which could not be predicted.
-        difference = item(piece.values, i) * ours - item(listed.values, j) * theirs
+        difference = value_at(stored, i, factor) * ours - value_at(listed, j, other) * theirs
         square += difference * difference
         i, j = i + ours, j + theirs
     for at in range(i, i_end):
-        square += item(piece.values, at) * item(piece.values, at)
+        square += value_at(stored, at, factor) ** 2
     for at in range(j, j_end):
-        square += item(listed.values, at) * item(listed.values, at)
+        square += value_at(listed, at, other) ** 2
     return square
 
 
@@ -101,7 +102,10 @@ def measure_rows(
     out: np.ndarray,
     threads: int,
 ) -> None:
-    """Set `out[numbers[i]]` to that row's distance from the point `labels[i]`, to rounding."""
+    """Set `out[numbers[i]]` to that row's distance from the point `labels[i]`, to rounding.
+
+    The points have all columns.
+    """
     n, cost = len(labels), _MEASURE_COST * (rows.row_length + DOUBLES)
     job = rows.stored, numbers, dense, labels, out
     crew.run(_measure_each, job, range(n), cost, crew.seats_for(n, cost, threads))
@@ -122,19 +126,19 @@ def _measure_each(job: Any, _: int, start: int, stop: int) -> None:
             excess = fma(x, x - value * 2.0, excess)
         square = total(excess) + item(dense.high, c)
         if not CANCELLED * item(dense.high, c) < square < np.inf:
-            square = measure(stored, stored.columns, row, dense, c, factor)
+            square = measure(stored, row, dense, c)
         put(out, row, square)
 
 
 @kernel
-def decide_each(piece: Piece, listed: Piece, labels: np.ndarray, out: np.ndarray) -> None:
+def decide_each(stored: Stored, listed: Stored, labels: np.ndarray, out: np.ndarray) -> None:
     for row in range(len(out)):
-        put(out, row, decide(piece, row, listed, item(labels, row)))
+        put(out, row, decide(stored, row, listed, item(labels, row)))
 
 
 @kernel
 def decide_together(
-    piece: Piece, point: np.ndarray, scratch: tuple[np.ndarray, np.ndarray], out: np.ndarray
+    stored: Stored, point: np.ndarray, scratch: tuple[np.ndarray, np.ndarray], out: np.ndarray
 ) -> None:
     """The deciding distances of ordered rows from one dense point, with a row in each lane.
 
@@ -144,13 +148,17 @@ def decide_together(
     for first in range(0, len(out), LANES):
         rows, square = min(LANES, len(out) - first), splat(0.0, LANES)
         for i in range(rows):
-            put(cursors, i, item(piece.starts, first + i))
+            put(cursors, i, item(stored.starts, first + i))
         for low in range(0, len(point), SPREAD):
             high = min(low + SPREAD, len(point))
             for i in range(rows):
-                at, end = item(cursors, i), item(piece.starts, first + i + 1)
-                while at < end and item(piece.columns, at) < high:
-                    put(tile, (item(piece.columns, at) - low) * LANES + i, item(piece.values, at))
+                at, (_, end, factor) = item(cursors, i), open_row(stored, first + i)
+                while at < end and item(stored.columns, at) < high:
+                    put(
+                        tile,
+                        (item(stored.columns, at) - low) * LANES + i,
+                        value_at(stored, at, factor),
+                    )
                     at += 1
                 put(cursors, i, at)
             for j in range(high - low):

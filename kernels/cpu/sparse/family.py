@@ -1,4 +1,4 @@
-"""Running the sparse kernels over a block, on the pool's threads."""
+"""Running the sparse kernels over a block."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fastcluster_engine.kernels.cpu import pool
+from fastcluster_engine.kernels.cpu import crew, pool
 from fastcluster_engine.kernels.cpu.scratch import aligned
 from fastcluster_engine.kernels.cpu.sparse import distances, halving, minibatch, search
 from fastcluster_engine.kernels.cpu.sparse.points import Points
-from fastcluster_engine.kernels.cpu.sparse.rows import ALL, Piece, SparseRows
+from fastcluster_engine.kernels.cpu.sparse.rows import ALL, ONES, SparseRows, Stored
 from fastcluster_engine.kernels.cpu.sparse.sums import move_rows, survey
 from fastcluster_engine.kernels.cpu.target import LANES
 from fastcluster_engine.kernels.host.running import RunningMeans
@@ -21,12 +21,10 @@ from fastcluster_engine.kernels.protocol.kmeans import Centres, LloydState, Pair
 from fastcluster_engine.kernels.protocol.rows import Survey
 from fastcluster_engine.kernels.reference.halving import ComposedHalving, Labels
 
-_ROW_COST, _MISS_COST = 50.0, 10.0
-"""Cycles for each row, and for each stored value that leads to a line outside the core's caches."""
 _TRIALS_AT_ONCE = 128
 """Sparse points share a dense table of the columns that any uses, which grows as their square."""
 _PAIRS_AT_ONCE = 2**15
-_UNLISTED = Piece(np.empty(0, np.int64), np.empty(0, np.int32), np.empty(0))
+_UNLISTED = Stored(np.empty(0, np.int64), np.empty(0, np.int32), np.empty(0), ONES)
 _ORIGIN = _UNLISTED._replace(starts=np.zeros(2, np.int64))
 
 _Found = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -60,23 +58,20 @@ class SparseKernels(ComposedHalving):
 
     def nearest(self, rows: SparseRows, centres: Centres) -> np.ndarray:
         points, labels = self._points(centres), np.empty(rows.shape[0], np.int32)
-        screen, places = points.screen(), len(points.screen().halves)
+        dense, screen = points.screen(rows.stored.columns)
 
-        def find(piece: Piece, listed: Piece, out: np.ndarray) -> np.ndarray:
-            given = piece, points.slots(piece), points.dense, screen, listed
-            search.find_nearest(*given, search.make_scratch(piece, places), out)
+        def find(stored: Stored, listed: Stored, cost: float, out: np.ndarray) -> np.ndarray:
+            seats = crew.seats_for(len(out), cost, self.threads)
+            job = stored, dense, screen, listed, search.make_scratch(seats, len(screen.halves)), out
+            crew.run(search.find_nearest, job, range(len(out)), cost, seats)
             return out
 
-        def settle(_: Any, start: int, stop: int) -> None:
-            for span, piece in rows.chosen(some := tied[start:stop], ordered=True):
-                labels[some[span]] = find(piece, listed, labels[some[span]])
-
-        self._each(
-            rows, search.screen_cost(places), lambda at, piece: find(piece, _UNLISTED, labels[at])
-        )
-        if len(tied := np.flatnonzero(labels == search.UNDECIDED)):
-            listed, cost = points.listed(), 2 * distances.MERGE_COST * places
-            pool.run(settle, self._spans(rows, len(tied), cost), self.threads)
+        find(rows.stored, _UNLISTED, cost := search.screen_cost(rows, len(dense.high)), labels)
+        if labels.min() == search.UNDECIDED:
+            tied = (labels == search.UNDECIDED).nonzero()[0]
+            cost += distances.MERGE_COST * (rows.row_length + dense.counts.mean()) * len(dense.high)
+            for span, run in rows.chosen(tied, ordered=True):
+                labels[tied[span]] = find(run, points.listed(), cost, labels[tied[span]])
         return labels
 
     def lloyd(
@@ -143,7 +138,7 @@ class SparseKernels(ComposedHalving):
         points, (n, width) = self._points(centres), rows.shape
         length = points.dense.counts[labels].mean()
         spreading = distances.SPREAD_COST * width * (1 + LANES * len(points.dense.values) / n)
-        spreading += 2 * _MISS_COST * rows.row_length
+        spreading += distances.SCATTER_COST * rows.row_length
         merging = distances.MERGE_COST * (rows.row_length + length)
         if spreading < merging and not sparse.issparse(centres.values):
             return self._decide_by_centre(rows, centres.values, labels, spreading)
@@ -152,7 +147,7 @@ class SparseKernels(ComposedHalving):
     def distances_within(
         self, rows: SparseRows, numbers: np.ndarray, groups: np.ndarray
     ) -> np.ndarray:
-        return self._decide(rows, rows.piece(numbers, ordered=True), groups, rows.row_length)
+        return self._decide(rows, rows.copy(numbers), groups, rows.row_length)
 
     def closer(self, rows: SparseRows, centres: Centres, limits: np.ndarray) -> Pairs:
         k = centres.values.shape[0]
@@ -168,17 +163,11 @@ class SparseKernels(ComposedHalving):
     def distance_matrix(
         self, rows: SparseRows, points: np.ndarray, dtype: np.dtype, root: bool
     ) -> np.ndarray:
-        packed, k = Points(points, self.threads), len(points)
-        table, out = packed.table(np.float64, 1.0), np.empty((rows.shape[0], k), dtype)
-
-        @np.errstate(all="ignore")
-        def task(span: slice, piece: Piece) -> None:
-            products = np.empty(search.product_room(k))
-            part = out[span] if dtype == np.float64 else np.empty(out[span].shape)
-            search.fill_matrix(piece, packed.dense, table, products, part)
-            out[span] = np.sqrt(part, out=part) if root else part
-
-        self._each(rows, 2 * search.screen_cost(k), task)
+        packed, n, k = Points(points, self.threads), rows.shape[0], len(points)
+        out, cost = np.empty((n, k), dtype), search.screen_cost(rows, 2 * k) + 2 * k
+        scratch = search.seat_rows(crew.seats_for(n, cost, self.threads), k, np.float64)
+        job = rows.stored, packed.dense, packed.table(), scratch, root, out
+        crew.run(search.fill_matrix, job, range(n), cost, len(scratch))
         return out
 
     def _points(self, centres: Centres) -> Points:
@@ -189,20 +178,13 @@ class SparseKernels(ComposedHalving):
     def _sides(self, rows: SparseRows, groups: np.ndarray, centres: Centres) -> np.ndarray:
         return halving.sides(rows, groups, centres.values, self.threads)
 
-    def _spans(self, rows: SparseRows, count: int, value_cost: float) -> list[tuple[int, int]]:
-        return pool.spans(count, _ROW_COST + value_cost * (rows.row_length + 1), self.threads)
-
-    def _each(
-        self,
-        rows: SparseRows,
-        value_cost: float,
-        task: Callable[[slice, Piece], Any],
-        ordered: bool = False,
+    def _in_order(
+        self, rows: SparseRows, cost: float, task: Callable[[slice, Stored], Any]
     ) -> list[Any]:
-        """`task(span, piece)` for every piece, in order."""
+        """`task(span, run)` for runs of all rows, of `cost` cycles each."""
         parts = pool.run(
-            lambda _, start, stop: [task(*run) for run in rows.pieces(start, stop, ordered)],
-            self._spans(rows, rows.shape[0], value_cost),
+            lambda _, start, stop: [task(*run) for run in rows.in_order(start, stop)],
+            pool.spans(rows.shape[0], cost, self.threads),
             self.threads,
         )
         return [result for part in parts for result in part]
@@ -221,26 +203,23 @@ class SparseKernels(ComposedHalving):
         move_rows(rows, weights, labels, ledger, int(moves), self.threads)
 
     def _decide(
-        self, rows: SparseRows, listed: Piece, labels: np.ndarray, length: float
+        self, rows: SparseRows, listed: Stored, labels: np.ndarray, length: float
     ) -> np.ndarray:
         """The deciding distances from listed points, which have about `length` values each."""
-
-        def task(span: slice, piece: Piece) -> None:
-            distances.decide_each(piece, listed, labels[span], out[span])
-
-        out, cost = np.empty(len(labels)), 1 + length / (rows.row_length + 1)
-        self._each(rows, distances.MERGE_COST * cost, task, ordered=True)
+        out, cost = np.empty(len(labels)), distances.MERGE_COST * (rows.row_length + length + 4)
+        self._in_order(
+            rows, cost, lambda at, run: distances.decide_each(run, listed, labels[at], out[at])
+        )
         return out
 
     def _closer(
         self, rows: SparseRows, values: Any, first: int, limits: np.ndarray
     ) -> list[_Found]:
         points = Points(values, self.threads)
-        screen = points.screen()
-        packed, places = (points.dense, screen, points.listed()), len(screen.halves)
+        packed, k = (*points.screen(rows.stored.columns), points.listed()), values.shape[0]
 
-        def task(span: slice, piece: Piece) -> list[_Found]:
-            given = piece, points.slots(piece), *packed, search.make_scratch(piece, places)
+        def task(span: slice, run: Stored) -> list[_Found]:
+            given = run, *packed, search.make_scratch(1, k)
             pairs = tuple(np.empty(_PAIRS_AT_ONCE, kind) for kind in (np.int32, np.int32, float))
             lists, row = [], 0
             while row < span.stop - span.start:
@@ -249,7 +228,7 @@ class SparseKernels(ComposedHalving):
                 lists.append((centre + first, number + span.start, distance.copy()))
             return lists
 
-        parts = self._each(rows, 4 * search.screen_cost(places), task, ordered=True)
+        parts = self._in_order(rows, 4 * search.screen_cost(rows, k), task)
         return [lists for part in parts for lists in part]
 
     def _decide_by_centre(
@@ -258,17 +237,19 @@ class SparseKernels(ComposedHalving):
         order, out = np.argsort(labels, kind="stable"), np.empty(len(labels))
 
         def task(scratch: tuple[np.ndarray, np.ndarray], start: int, stop: int) -> None:
-            for span, piece in rows.chosen(order[start:stop], ordered=True):
+            for span, run in rows.chosen(order[start:stop], ordered=True):
                 numbers = order[start:stop][span]
                 own, found = labels[numbers], np.empty(len(numbers))
                 for low, high in pairwise([0, *np.flatnonzero(np.diff(own)) + 1, len(own)]):
-                    run = piece._replace(starts=piece.starts[low : high + 1])
-                    distances.decide_together(run, centres[own[low]], scratch, found[low:high])
+                    some = run._replace(
+                        starts=run.starts[low : high + 1], factors=run.factors[low:high]
+                    )
+                    distances.decide_together(some, centres[own[low]], scratch, found[low:high])
                 out[numbers] = found
 
         pool.run(
             task,
-            pool.spans(len(order), _ROW_COST + cost, self.threads, LANES),
+            pool.spans(len(order), cost + LANES, self.threads, LANES),
             self.threads,
             lambda: (aligned((distances.SPREAD, LANES), np.float64), np.empty(LANES, np.int64)),
         )

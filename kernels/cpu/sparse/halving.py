@@ -43,7 +43,6 @@ from fastcluster_engine.kernels.cpu.sparse.points import Dense, Points, unfilled
 from fastcluster_engine.kernels.cpu.sparse.rows import (
     ALL,
     ROWS_AHEAD,
-    Piece,
     SparseRows,
     Stored,
     entry_or,
@@ -145,13 +144,12 @@ def _choose(job: Any, seat: int, start: int, stop: int) -> None:
 
 
 @kernel
-def _decide(piece: Piece, dense: Dense, listed: Piece, sides: np.ndarray) -> None:
-    """Put ordered rows on the side of the nearer of two points."""
+def _decide(stored: Stored, dense: Dense, listed: Stored, sides: np.ndarray) -> None:
+    """Put rows that are in order on the side of the nearer of two points."""
     for row in range(len(sides)):
-        a = measure(piece, piece.columns, row, dense, 0, 1.0)
-        b = measure(piece, piece.columns, row, dense, 1, 1.0)
+        a, b = measure(stored, row, dense, 0), measure(stored, row, dense, 1)
         if not abs(a - b) > doubt(a, dense, 0) + doubt(b, dense, 1):
-            a, b = decide(piece, row, listed, 0), decide(piece, row, listed, 1)
+            a, b = decide(stored, row, listed, 0), decide(stored, row, listed, 1)
         put(sides, row, b < a)
 
 
@@ -257,13 +255,14 @@ class _Group:
     def _settle(self, places: np.ndarray, points: Points) -> None:
         def task(_: Any, start: int, stop: int) -> None:
             some = places[start:stop]
-            for span, piece in self.rows.chosen(self.members[some], ordered=True):
-                columns = self.slots.take(piece.columns) if len(self.slots) else piece.columns
+            for span, run in self.rows.chosen(self.members[some], ordered=True):
                 sides = np.empty(span.stop - span.start, np.int32)
-                _decide(piece._replace(columns=columns), points.dense, listed, sides)
+                _decide(run, dense, listed, sides)
                 self.sides[some[span]] = sides
 
-        listed = points.listed()
+        dense, listed = points.dense._replace(slots=self.slots), points.listed()
+        if len(self.columns):
+            listed = listed._replace(columns=self.columns.take(listed.columns))
         pool.run(task, pool.spans(len(places), _DECIDING * self._cost, self.threads), self.threads)
 
     def narrow(self, starts: np.ndarray) -> np.ndarray:

@@ -16,17 +16,19 @@ from fastcluster_engine.kernels.cpu.simd import item, put
 from fastcluster_engine.kernels.cpu.sparse.distances import CANCELLED
 from fastcluster_engine.kernels.cpu.sparse.points import NARROW, Points
 from fastcluster_engine.kernels.cpu.sparse.rows import (
+    ALL,
     ONES,
     SparseRows,
     Stored,
     entry_or,
     open_row,
     prefetch_rows,
+    value_at,
 )
 from fastcluster_engine.kernels.cpu.sparse.search import (
     multiply_doubles,
-    product_room,
     screen_cost,
+    seat_rows,
 )
 from fastcluster_engine.kernels.host.running import RunningMeans
 from fastcluster_engine.kernels.jit import inlined, part
@@ -55,7 +57,7 @@ class Numerators(NamedTuple):
     def of(cls, means: RunningMeans, threads: int) -> "Numerators":
         """A centre with no count is its start, and is replaced by its first row."""
         points = Points(means.unscaled(), threads)
-        squares, table = points.dense.high, points.table(np.float64, 1.0)
+        squares, table = points.dense.high, points.table()
         return cls(table, means.counts, squares, squares + _TINY, np.zeros(len(squares)))
 
 
@@ -65,17 +67,16 @@ _Sums = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 
 def _screen(job: Any, seat: int, first: int, last: int) -> None:
-    """Label a piece's rows, and measure their distances to rounding; NaN for a row in doubt.
+    """Label the rows, and measure their distances to rounding; NaN for a row in doubt.
 
     `facts` has three rows: the centres' factors, squared lengths, and parts of a distance's error.
     The row's part is `share` of its squared length.
     """
-    piece, table, facts, share, scratch, labels, costs = crew.opened(job)
+    stored, slots, table, facts, share, scratch, labels, costs = crew.opened(job)
     products = scratch[seat]
     k = facts.shape[1]
     for row in range(first, last):
-        start, stop = item(piece.starts, row), item(piece.starts, row + 1)
-        square = multiply_doubles(piece.values, piece.columns, start, stop, table, products)
+        square = multiply_doubles(stored, slots, row, 1.0, table, products)
         best, least, rivals = 0, np.inf, 0
         for c in range(k):
             put(products, c, item(facts, k + c) - 2 * item(facts, c) * item(products, c))
@@ -123,7 +124,7 @@ def _add_to_sums(stored: Stored, row: int, weight: float, model: _Sums, c: int) 
     first = c * len(origin)
     for at in range(start, stop):
         prefetch(address_of(sums, first + item(stored.columns, min(at + _AHEAD, stop - 1))))
-        j, x = item(stored.columns, at), np.float64(item(stored.values, at)) * factor
+        j, x = item(stored.columns, at), value_at(stored, at, factor)
         put(sums, first + j, item(sums, first + j) + ((x - item(origin, j)) * weight if x else 0.0))
     put(gained, c, item(gained, c) + weight)
 
@@ -137,7 +138,7 @@ def _add_to_table(stored: Stored, row: int, weight: float, kept: Numerators, c: 
         prefetch(address_of(table, later * places + c))
         entry = np.int64(item(stored.columns, at)) * places + c
         old = item(table, entry)
-        new = old + np.float64(item(stored.values, at)) * factor * scaling
+        new = old + value_at(stored, at, factor) * scaling
         put(table, entry, new)
         rise, size = rise + (new - old) * (new + old), size + (new * new + old * old)
     put(kept.squares, c, item(kept.squares, c) + rise)
@@ -160,10 +161,10 @@ def screen(
     )
     facts[1] = kept.squares * facts[0] ** 2
     facts[2] = share * kept.peaks * facts[0] ** 2
-    cost = (rows.row_length + 2) * screen_cost(2 * kept.table.shape[1])
-    scratch = np.empty((crew.seats_for(len(numbers), cost, threads), product_room(len(kept.units))))
-    for span, piece in rows.chosen(numbers, ordered=False):
-        job = piece, kept.table, facts, share, scratch, labels[span], costs[span]
+    cost = screen_cost(rows, 2 * kept.table.shape[1])
+    scratch = seat_rows(crew.seats_for(len(numbers), cost, threads), len(kept.units), np.float64)
+    for span, run in rows.chosen(numbers, ordered=False):
+        job = run, ALL, kept.table, facts, share, scratch, labels[span], costs[span]
         crew.run(_screen, job, range(span.stop - span.start), cost, len(scratch))
     if np.nansum(costs) < CANCELLED * facts[1].take(labels).sum():
         costs[:] = np.nan

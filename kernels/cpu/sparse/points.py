@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from fastcluster_engine.kernels.cpu import pool
+from fastcluster_engine.kernels.cpu import crew
 from fastcluster_engine.kernels.cpu.loads import address_of, load_column, load_four_columns
 from fastcluster_engine.kernels.cpu.scratch import round_up
 from fastcluster_engine.kernels.cpu.simd import (
@@ -22,7 +22,7 @@ from fastcluster_engine.kernels.cpu.simd import (
     splat,
     store,
 )
-from fastcluster_engine.kernels.cpu.sparse.rows import Piece
+from fastcluster_engine.kernels.cpu.sparse.rows import ALL, ONES, Stored
 from fastcluster_engine.kernels.cpu.target import DOUBLES, FLOATS, LINE
 from fastcluster_engine.kernels.jit import inlined, kernel
 
@@ -32,6 +32,8 @@ _FINITE = 1e306
 """Beyond this squared length, the deciding distances of a row may overflow."""
 _LARGEST_SCALE = 480
 """As an exponent. Keeps the deciding distance's underflow below the screen's absolute error."""
+_FEW = 8
+"""Rows with one entry for so many columns get a table of their own columns."""
 _HUGE_PAGE = 2**21
 _TURNED = 512
 """Columns transposed at a time: a page of each point."""
@@ -50,6 +52,8 @@ class Dense(NamedTuple):
     """How many of its values are not zero."""
     width: int
     """The number of all columns."""
+    slots: np.ndarray
+    """Each column's place in `values`."""
 
 
 class Screen(NamedTuple):
@@ -71,64 +75,82 @@ class Points:
     """Dense or CSR centres, packed on demand by the thread that owns the call."""
 
     def __init__(self, centres: Any, threads: int) -> None:
-        self._threads, self._slots, (k, width) = threads, None, centres.shape
+        self._threads, self._columns, slots, (k, width) = threads, None, ALL, centres.shape
         self._screen: Screen | None = None
-        self._listed: Piece | None = None
+        self._listed: Stored | None = None
         if sparse.issparse(centres):  # All the columns that none uses share a last one, of zeros.
-            self._columns, places = np.unique(centres.indices, return_inverse=True)
-            self._slots = np.full(width, len(self._columns), np.int32)
-            self._slots[self._columns] = np.arange(len(self._columns))
-            owners, values = np.arange(k).repeat(np.diff(centres.indptr)), centres.data
-            centres = np.zeros((k, len(self._columns) + 1))
-            centres[owners, places] = values
-        self.dense = dense = Dense(centres, np.empty(k), np.empty(k), np.empty(k, np.int64), width)
-        self._run(lambda _, start, stop: _sum_squares(dense, start, stop))
+            self._columns = np.unique(centres.indices)
+            slots = np.full(width, len(self._columns), np.int32)
+            slots[self._columns] = np.arange(len(self._columns))
+            values = np.zeros((k, len(self._columns) + 1))
+            owners = np.arange(k).repeat(np.diff(centres.indptr))
+            values[owners, slots[centres.indices]], centres = centres.data, values
+        self.dense = Dense(centres, np.empty(k), np.empty(k), np.empty(k, np.int64), width, slots)
+        self._run(_sum_squares, self.dense, k, 8 + centres.shape[1])
 
-    def slots(self, piece: Piece) -> np.ndarray:
-        """The column of `dense` and of the tables for each of a piece's values."""
-        return piece.columns if self._slots is None else self._slots.take(piece.columns)
+    def screen(self, columns: np.ndarray) -> tuple[Dense, Screen]:
+        """The points for rows whose entries have these columns; on just those, if they are few."""
+        if (
+            self._screen is None
+            and _FEW * len(columns) < self.dense.width
+            and self._columns is None
+        ):
+            slots = np.empty(self.dense.width, np.int32)
+            slots[columns] = np.arange(len(columns))
+            dense = self.dense._replace(values=self.dense.values.take(columns, 1), slots=slots)
+            return dense, self._screen_of(dense)
+        self._screen = self._screen or self._screen_of(self.dense)
+        return self.dense, self._screen
 
-    def table(self, kind: type, scale: float) -> np.ndarray:
-        """The points times `scale`, with a point in each column, padded to whole vectors."""
-        values = self.dense.values
-        (k, width), lanes = values.shape, FLOATS if kind is np.float32 else DOUBLES
-        table = unfilled((width, round_up(k, NARROW if k <= NARROW else max(lanes, NARROW))), kind)
-        pool.run(
-            lambda _, start, stop: _transpose(values, scale, table, start, stop),
-            pool.spans(width, table.shape[1], self._threads, 4),
-            self._threads,
-        )
-        return table
+    def table(self) -> np.ndarray:
+        """The points in float64, one in each column, padded to whole vectors."""
+        return self._turned(self.dense.values, np.float64, DOUBLES, 1.0)
 
-    @np.errstate(all="ignore")
-    def screen(self) -> Screen:
-        if self._screen is None:
-            squares = self.dense.high
-            typical = float(np.sort(squares)[len(squares) // 2] or squares.max())
-            scale = math.ldexp(1.0, min(-(math.frexp(typical)[1] // 2), _LARGEST_SCALE))
-            table, squares = self.table(np.float32, scale), squares * scale * scale
-            halves, lengths = np.full((2, round_up(len(squares), FLOATS)), np.nan, np.float32)
-            halves[: len(squares)] = np.where(squares < _WILD, squares / 2, np.nan)
-            lengths[: len(squares)] = np.sqrt(squares)
-            share = np.float32(2.0**-20 + self.dense.width * 2.0**-50)
-            tame = np.float32(min(_WILD, _FINITE * scale * scale))
-            self._screen = Screen(table, halves, lengths, scale, share, tame)
-        return self._screen
-
-    def listed(self) -> Piece:
+    def listed(self) -> Stored:
         """The values that are not zero, in order."""
         if self._listed is None:
-            starts = np.concatenate(([0], self.dense.counts.cumsum()))
-            listed = Piece(starts, np.empty(starts[-1], np.int32), np.empty(starts[-1]))
-            self._run(lambda _, start, stop: _list(self.dense.values, listed, start, stop))
-            if self._slots is not None:
+            (k, width), starts = (
+                self.dense.values.shape,
+                np.zeros(len(self.dense.high) + 1, np.int64),
+            )
+            self.dense.counts.cumsum(out=starts[1:])
+            listed = Stored(starts, np.empty(starts[-1], np.int32), np.empty(starts[-1]), ONES)
+            self._run(_list, (self.dense.values, listed), k, 8 + width)
+            if self._columns is not None:
                 listed.columns[:] = self._columns[listed.columns]
             self._listed = listed
         return self._listed
 
-    def _run(self, task: Any) -> None:
-        k, width = self.dense.values.shape
-        pool.run(task, pool.spans(k, 8 + width, self._threads), self._threads)
+    def _screen_of(self, dense: Dense) -> Screen:
+        squares = dense.high
+        typical = float(np.sort(squares)[len(squares) // 2] or squares.max())
+        scale = math.ldexp(1.0, min(-(math.frexp(typical)[1] // 2), _LARGEST_SCALE))
+        sizes = np.empty((2, round_up(len(squares), FLOATS)), np.float32)
+        _fill_sizes(squares, scale, sizes)
+        share = np.float32(2.0**-20 + dense.width * 2.0**-50)
+        tame = np.float32(min(_WILD, _FINITE * scale * scale))
+        table = self._turned(dense.values, np.float32, FLOATS, scale)
+        return Screen(table, sizes[0], sizes[1], scale, share, tame)
+
+    def _turned(self, values: np.ndarray, kind: type, lanes: int, scale: float) -> np.ndarray:
+        k, width = values.shape
+        places = NARROW if k <= NARROW else round_up(k, max(lanes, NARROW))
+        table = unfilled((width, places), kind)
+        self._run(_transpose, (values, scale, table), width, places, 4)
+        return table
+
+    def _run(self, task: crew.Task, job: Any, count: int, cost: float, multiple: int = 1) -> None:
+        crew.run(
+            task, job, range(count), cost, crew.seats_for(count, cost, self._threads), multiple
+        )
+
+
+@kernel
+def _fill_sizes(squares: np.ndarray, scale: float, sizes: np.ndarray) -> None:
+    """Set its two rows to a screen's `halves` and `lengths`."""
+    for c in range(sizes.shape[1]):
+        square = squares[c] * scale * scale if c < len(squares) else np.nan
+        sizes[0, c], sizes[1, c] = square / 2 if square < _WILD else np.nan, math.sqrt(square)
 
 
 def unfilled(shape: tuple[int, ...], kind: type) -> np.ndarray:
@@ -150,8 +172,8 @@ def add_exactly(high: Any, low: Any, term: Any) -> tuple[Any, Any]:
     return total, low + ((high - (total - share)) + (term - share))
 
 
-@kernel
-def _sum_squares(dense: Dense, start: int, stop: int) -> None:
+def _sum_squares(job: Any, _: int, start: int, stop: int) -> None:
+    dense = crew.opened(job)
     values, width = dense.values, dense.values.shape[1]
     whole = width & -FLOATS
     for c in range(start, stop):
@@ -172,9 +194,9 @@ def _sum_squares(dense: Dense, start: int, stop: int) -> None:
         put(dense.counts, c, count)
 
 
-@kernel
-def _transpose(values: np.ndarray, scale: float, table: np.ndarray, start: int, stop: int) -> None:
+def _transpose(job: Any, _: int, start: int, stop: int) -> None:
     """Fill `table[start:stop]`. The padding repeats the last point."""
+    values, scale, table = crew.opened(job)
     (k, width), places = values.shape, table.shape[1]
     for low in range(start, stop, _TURNED):
         high = min(low + _TURNED, stop)
@@ -193,8 +215,8 @@ def _transpose(values: np.ndarray, scale: float, table: np.ndarray, start: int, 
                 store(table, j * places + place, convert(column * scale, table.dtype.type))
 
 
-@kernel
-def _list(values: np.ndarray, listed: Piece, start: int, stop: int) -> None:
+def _list(job: Any, _: int, start: int, stop: int) -> None:
+    values, listed = crew.opened(job)
     width = values.shape[1]
     for c in range(start, stop):
         at, end, j = item(listed.starts, c), item(listed.starts, c + 1), 0

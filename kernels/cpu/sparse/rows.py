@@ -1,4 +1,4 @@
-"""Sparse rows, which kernels read where they are stored, or a piece at a time in float64."""
+"""Sparse rows, which kernels read where they are stored."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from fastcluster_engine.kernels.cpu.target import DOUBLES
 from fastcluster_engine.kernels.jit import inlined, kernel
 
 _PIECE = 2**17
-"""Stored values in a piece: few enough to stay in the second-level cache beside other data."""
+"""Stored values that are copied at a time."""
 ROWS_AHEAD = 8
 """Scattered rows by which their values are prefetched; where they start, by twice as many."""
 ALL = np.empty(0, np.int32)
@@ -24,25 +24,29 @@ ONES = np.empty(0)
 """As weights or factors."""
 
 
-class Piece(NamedTuple):
-    """Rows in CSR form. Row i has the entries `starts[i]:starts[i + 1]`, no column twice."""
-
-    starts: np.ndarray
-    """int64, from zero."""
-    columns: np.ndarray
-    """int32. They ascend within a row only if the piece was asked for in order."""
-    values: np.ndarray
-    """float64, with DOUBLES zeros after the last, so that whole vectors can be loaded."""
-
-
 class Stored(NamedTuple):
-    """The same fields in the matrix's own types, with at least DOUBLES entries."""
+    """Rows in CSR form, in the matrix's own types. There are at least DOUBLES entries."""
 
     starts: np.ndarray
+    """Row i has the entries `starts[i]:starts[i + 1]`, no column twice."""
     columns: np.ndarray
+    """They ascend within a row only if the rows are said to be in order."""
     values: np.ndarray
     factors: np.ndarray
     """One for each row, by which its values are multiplied."""
+
+    @classmethod
+    def of(cls, starts: Any, columns: Any, values: Any, factors: np.ndarray = ONES) -> "Stored":
+        if len(columns) < DOUBLES:
+            columns, values = np.pad(columns, (0, DOUBLES)), np.pad(values, (0, DOUBLES))
+        return cls(_frozen(starts), _frozen(columns), _frozen(values), factors)
+
+
+def _frozen(array: np.ndarray) -> np.ndarray:
+    """A read-only view, so that a read-only matrix compiles nothing more."""
+    view = np.ascontiguousarray(array).view(np.uint8 if array.dtype == bool else array.dtype)
+    view.flags.writeable = False
+    return view
 
 
 @inlined
@@ -56,6 +60,11 @@ def open_row(stored: Stored, row: int) -> tuple[Any, Any, float]:
     """Where a row's entries start and stop, and its factor."""
     start, stop = np.int64(item(stored.starts, row)), np.int64(item(stored.starts, row + 1))
     return start, stop, entry_or(stored.factors, row, 1.0)
+
+
+@inlined
+def value_at(stored: Stored, at: int, factor: float) -> float:
+    return np.float64(item(stored.values, at)) * factor
 
 
 @inlined
@@ -86,33 +95,21 @@ def spread_rows(stored: Stored, numbers: np.ndarray, slots: np.ndarray, out: np.
         start, stop, factor = open_row(stored, item(numbers, i))
         for at in range(start, stop):
             column = item(stored.columns, at)
-            value = np.float64(item(stored.values, at)) * factor
+            value = value_at(stored, at, factor)
             put(out, i * out.shape[1] + entry_or(slots, column, column), value)
 
 
 @kernel
-def _copy_rows(stored: Stored, numbers: np.ndarray, piece: Piece) -> None:
-    last = len(numbers) - 1
+def _copy_rows(stored: Stored, numbers: np.ndarray, columns: Any, values: Any) -> None:
+    last, count = len(numbers) - 1, 0
     for i in range(len(numbers)):
         near, far = min(i + ROWS_AHEAD, last), min(i + 2 * ROWS_AHEAD, last)
         prefetch_rows(stored, item(numbers, near), item(numbers, far))
-        (start, stop, factor), first = open_row(stored, item(numbers, i)), item(piece.starts, i)
+        start, stop, _ = open_row(stored, item(numbers, i))
         for j in range(stop - start):
-            put(piece.columns, first + j, item(stored.columns, start + j))
-            put(piece.values, first + j, np.float64(item(stored.values, start + j)) * factor)
-
-
-def make_piece(matrix: Any, start: int, stop: int, factors: np.ndarray | None = None) -> Piece:
-    """The rows `start:stop` of a CSR matrix, each times its factor."""
-    starts = matrix.indptr[start : stop + 1].astype(np.int64)
-    entries = slice(starts[0], starts[-1])
-    values = np.empty(entries.stop - entries.start + DOUBLES)
-    values[:-DOUBLES], values[-DOUBLES:] = matrix.data[entries], 0
-    if factors is not None:
-        with np.errstate(all="ignore"):
-            values[:-DOUBLES] *= factors[start:stop].repeat(np.diff(starts))
-    columns = np.require(matrix.indices[entries], np.int32, ["C", "A", "W"])
-    return Piece(starts - entries.start, columns, values)
+            put(columns, count + j, item(stored.columns, start + j))
+            put(values, count + j, item(stored.values, start + j))
+        count += stop - start
 
 
 @dataclass(frozen=True)
@@ -135,43 +132,32 @@ class SparseRows:
 
     @cached_property
     def stored(self) -> Stored:
-        matrix = self.matrix
-        arrays = [matrix.indptr, matrix.indices, matrix.data]
-        if matrix.dtype == bool:
-            arrays[2] = matrix.data.view(np.uint8)
-        if len(matrix.indices) < DOUBLES:
-            arrays[1:] = (np.pad(array, (0, DOUBLES)) for array in arrays[1:])
-        starts, columns, values = (np.ascontiguousarray(array).view() for array in arrays)
-        for view in (starts, columns, values):  # So read-only matrices compile nothing more.
-            view.flags.writeable = False
-        return Stored(starts, columns, values, ONES if self.factors is None else self.factors)
+        matrix, factors = self.matrix, ONES if self.factors is None else self.factors
+        return Stored.of(matrix.indptr, matrix.indices, matrix.data, factors)
 
-    def pieces(self, start: int, stop: int, ordered: bool = False) -> Iterator[tuple[slice, Piece]]:
-        """The rows `start:stop` in runs. Ordering costs a sort unless the matrix is sorted."""
-        ends = self.matrix.indptr
-        while start < stop:
-            end = stop
-            if ends[stop] - ends[start] > _PIECE:
-                end = max(int(ends.searchsorted(ends[start] + ends.dtype.type(_PIECE))), start + 1)
-            piece = make_piece(self.matrix, start, end, self.factors)
-            yield slice(start, end), self._in_order(piece) if ordered else piece
-            start = end
+    def in_order(self, start: int, stop: int) -> Iterator[tuple[slice, Stored]]:
+        """The rows `start:stop` in runs, which are copied and sorted unless the matrix is."""
+        if self.matrix.has_sorted_indices:
+            starts, columns, values, factors = self.stored
+            run = Stored(starts[start : stop + 1], columns, values, factors[start:stop])
+            yield slice(start, stop), run
+            return
+        for first in range(start, stop, _PIECE):
+            for span, run in self.chosen(np.arange(first, min(stop, first + _PIECE)), True):
+                yield slice(first + span.start, first + span.stop), run
 
-    def chosen(self, numbers: np.ndarray, ordered: bool) -> Iterator[tuple[slice, Piece]]:
-        """The rows with these numbers in runs, each as its place among the numbers and a piece."""
+    def chosen(self, numbers: np.ndarray, ordered: bool) -> Iterator[tuple[slice, Stored]]:
+        """The rows with these numbers in runs, each as its place among the numbers and a copy."""
         ends, start = self._ends(numbers), 0
         while start < len(numbers):
             end = min(max(int(ends.searchsorted(ends[start] + _PIECE)), start + 1), len(numbers))
-            yield slice(start, end), self.piece(numbers[start:end], ordered)
+            starts = ends[start : end + 1] - ends[start]
+            yield slice(start, end), self._copy(numbers[start:end], starts, ordered)
             start = end
 
-    def piece(self, numbers: np.ndarray, ordered: bool) -> Piece:
-        """The rows with these numbers."""
-        starts = self._ends(numbers)
-        piece = Piece(starts, np.empty(starts[-1], np.int32), np.empty(starts[-1] + DOUBLES))
-        piece.values[-DOUBLES:] = 0
-        _copy_rows(self.stored, numbers.astype(np.int64, copy=False), piece)
-        return self._in_order(piece) if ordered else piece
+    def copy(self, numbers: np.ndarray) -> Stored:
+        """The rows with these numbers, in order."""
+        return self._copy(numbers, self._ends(numbers), ordered=True)
 
     def subset(self, numbers: np.ndarray) -> "SparseRows":
         """A copy of the rows with these numbers."""
@@ -185,15 +171,24 @@ class SparseRows:
         return values
 
     def _ends(self, numbers: np.ndarray) -> np.ndarray:
-        """`Piece.starts` for these rows."""
+        """Where these rows would start, and the last one end, if they lay side by side."""
         starts, ends = self.matrix.indptr, np.zeros(len(numbers) + 1, np.int64)
         np.subtract(starts[1:].take(numbers), starts.take(numbers), out=ends[1:])
         return ends.cumsum(out=ends)
 
-    def _in_order(self, piece: Piece) -> Piece:
-        if self.matrix.has_sorted_indices:
-            return piece
-        owners = np.arange(len(piece.starts) - 1).repeat(np.diff(piece.starts))
-        order = np.argsort(owners * self.shape[1] + piece.columns)
-        piece.values[: len(order)] = piece.values.take(order)
-        return piece._replace(columns=piece.columns.take(order))
+    def _copy(self, numbers: np.ndarray, starts: np.ndarray, ordered: bool) -> Stored:
+        stored, count = self.stored, starts[-1]
+        columns, values = (
+            np.empty(count, stored.columns.dtype),
+            np.empty(count, stored.values.dtype),
+        )
+        _copy_rows(stored, numbers.astype(np.int64, copy=False), columns, values)
+        if ordered and not self.matrix.has_sorted_indices:
+            order = np.argsort(
+                (np.arange(len(numbers)) * self.shape[1]).repeat(np.diff(starts)) + columns
+            )
+            columns, values = columns.take(order), values.take(order)
+        factors = ONES if self.factors is None else self.factors[numbers]
+        return Stored.of(
+            starts.astype(stored.starts.dtype if count < 2**31 else int), columns, values, factors
+        )

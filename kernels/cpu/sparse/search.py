@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from fastcluster_engine.kernels.cpu import crew
 from fastcluster_engine.kernels.cpu.loads import address_of, prefetch
 from fastcluster_engine.kernels.cpu.simd import (
     I32,
     bits,
-    convert,
     fma,
     instruction,
     item,
@@ -30,7 +30,13 @@ from fastcluster_engine.kernels.cpu.simd import (
 )
 from fastcluster_engine.kernels.cpu.sparse.distances import CANCELLED, decide, doubt, measure
 from fastcluster_engine.kernels.cpu.sparse.points import NARROW, Dense, Screen
-from fastcluster_engine.kernels.cpu.sparse.rows import Piece
+from fastcluster_engine.kernels.cpu.sparse.rows import (
+    SparseRows,
+    Stored,
+    entry_or,
+    open_row,
+    value_at,
+)
 from fastcluster_engine.kernels.cpu.target import DOUBLES, FLOATS
 from fastcluster_engine.kernels.jit import inlined, kernel
 
@@ -42,8 +48,8 @@ _AHEAD = 64
 _LONGEST = 2**22
 """The most stored values in a row for which the bound on a product holds."""
 
-Scratch = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
-"""A piece's values in float32; for each place a score, an int32 candidate and a float64 bound."""
+Scratch = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""For each seat and place: a float32 score, an int32 candidate and a float64 bound."""
 
 
 @instruction
@@ -59,33 +65,46 @@ def _least(vector: Any) -> Any:
     return vector.dtype, emit
 
 
+@inlined
+def _entry(stored: Stored, slots: np.ndarray, at: int, places: int) -> tuple[int, int]:
+    """Where an entry's row of a table starts, and where that of a later entry does."""
+    column, later = (
+        item(stored.columns, at),
+        item(stored.columns, min(at + _AHEAD, len(stored.columns) - 1)),
+    )
+    return entry_or(slots, column, column) * places, entry_or(slots, later, later) * places
+
+
 def _multiplier(lanes: int) -> Any:
     """`multiply`, for a type of which so many values fill a vector."""
 
     @inlined
     def multiply(
-        values: np.ndarray, slots: np.ndarray, start: int, stop: int, table: Any, out: np.ndarray
+        stored: Stored, slots: np.ndarray, row: int, scale: float, table: Any, out: np.ndarray
     ) -> Any:
-        """Set `out` to the row's products with the table's columns. Returns its squared length."""
-        places, last, zero = table.shape[1], len(slots) - 1, out.dtype.type(0)
-        square = zero
+        """Set `out` to the scaled row's products with the table. Returns its squared length."""
+        (start, stop, factor), places, kind = open_row(stored, row), table.shape[1], out.dtype.type
+        square = zero = kind(0)
         if places == NARROW:
             few = splat(zero, NARROW)
             for at in range(start, stop):
-                prefetch(address_of(table, item(slots, min(at + _AHEAD, last)) * NARROW))
-                x = item(values, at)
-                few, square = (
-                    fma(load(table, item(slots, at) * NARROW, NARROW), x, few),
-                    square + x * x,
+                x, (first, later) = (
+                    kind(value_at(stored, at, factor * scale)),
+                    _entry(stored, slots, at, NARROW),
                 )
+                prefetch(address_of(table, later))
+                few, square = few + load(table, first, NARROW) * x, square + x * x
             store(out, 0, few)
             return square
         for place in range(0, places, 4 * lanes):
             left, square = places - place, zero
             a = b = c = d = splat(zero, lanes)
             for at in range(start, stop):
-                x, first = item(values, at), item(slots, at) * places + place
-                later = item(slots, min(at + _AHEAD, last)) * places + place
+                x, (first, later) = (
+                    kind(value_at(stored, at, factor * scale)),
+                    _entry(stored, slots, at, places),
+                )
+                first, later = first + place, later + place
                 prefetch(address_of(table, later))
                 a, square = fma(load(table, first, lanes), x, a), square + x * x
                 if left > lanes:
@@ -110,28 +129,15 @@ _multiply_floats, multiply_doubles = _multiplier(FLOATS), _multiplier(DOUBLES)
 
 
 @inlined
-def _narrow(piece: Piece, screen: Screen, scratch: Scratch) -> None:
-    for at in range(0, len(piece.columns), DOUBLES):
-        store(scratch[0], at, convert(load(piece.values, at, DOUBLES) * screen.scale, np.float32))
-
-
-@inlined
 def _candidates(
-    piece: Piece,
-    slots: np.ndarray,
-    row: int,
-    dense: Dense,
-    screen: Screen,
-    limit: float,
-    scratch: Scratch,
+    stored: Stored, row: int, dense: Dense, screen: Screen, limit: float, scores: Any, found: Any
 ) -> int:
     """List the points that may be within `limit`, or for NaN may be nearest.
 
     Returns how many, or -1 for the only point there is, when its distance may not be finite.
     """
-    narrow, scores, found, _ = scratch
-    start, stop = item(piece.starts, row), item(piece.starts, row + 1)
-    square = _multiply_floats(narrow, slots, start, stop, screen.table, scores)
+    start, stop, _ = open_row(stored, row)
+    square = _multiply_floats(stored, dense.slots, row, screen.scale, screen.table, scores)
     error, share = np.float32(stop - start + 4) * np.float32(2.0**-22), screen.share
     reach, lowest = error * np.sqrt(square), splat(np.float32(np.inf), FLOATS)
     for place in range(0, len(screen.halves), FLOATS):
@@ -158,28 +164,19 @@ def _candidates(
     return count if tame or count != 1 else -1
 
 
-@kernel
-def find_nearest(
-    piece: Piece,
-    slots: np.ndarray,
-    dense: Dense,
-    screen: Screen,
-    listed: Piece,
-    scratch: Scratch,
-    labels: np.ndarray,
-) -> None:
+def find_nearest(job: Any, seat: int, start: int, stop: int) -> None:
     """Label each row, with -1 if no distance is finite.
 
-    If no points are `listed`, a row that needs them is left UNDECIDED; else rows are ordered.
+    If no points are `listed`, a row that needs them is left UNDECIDED; else rows are in order.
     """
-    _, _, found, lows = scratch
-    _narrow(piece, screen, scratch)
-    for row in range(len(labels)):
-        count = _candidates(piece, slots, row, dense, screen, np.nan, scratch)
+    stored, dense, screen, listed, scratch, labels = crew.opened(job)
+    scores, found, lows = scratch[0][seat], scratch[1][seat], scratch[2][seat]
+    for row in range(start, stop):
+        count = _candidates(stored, row, dense, screen, np.nan, scores, found)
         best, label, left = np.inf, item(found, 0), 0
         if count != 1:
             for i in range(abs(count)):
-                measured = measure(piece, slots, row, dense, item(found, i), 1.0)
+                measured = measure(stored, row, dense, item(found, i))
                 error = doubt(measured, dense, item(found, i))
                 put(lows, i, measured - error)
                 if measured + error < best:
@@ -191,7 +188,7 @@ def find_nearest(
         if label == UNDECIDED and len(listed.starts):
             best, label = np.inf, -1
             for i in range(left):
-                distance = decide(piece, row, listed, item(found, i))
+                distance = decide(stored, row, listed, item(found, i))
                 if distance < best:
                     best, label = distance, item(found, i)
         put(labels, row, label)
@@ -199,11 +196,10 @@ def find_nearest(
 
 @kernel
 def find_closer(
-    piece: Piece,
-    slots: np.ndarray,
+    stored: Stored,
     dense: Dense,
     screen: Screen,
-    listed: Piece,
+    listed: Stored,
     scratch: Scratch,
     limits: np.ndarray,
     pairs: tuple[np.ndarray, np.ndarray, np.ndarray],
@@ -211,14 +207,13 @@ def find_closer(
 ) -> tuple[int, int]:
     """From `row` on, list (point, row, distance) below the row's limit while `pairs` has room.
 
-    Rows are ordered. Returns the row that it reached, and the number of pairs.
+    Rows are in order. Returns the row that it reached, and the number of pairs.
     """
-    count, found = 0, scratch[2]
-    _narrow(piece, screen, scratch)
+    count, scores, found = 0, scratch[0][0], scratch[1][0]
     while row < len(limits) and count + len(dense.values) <= len(pairs[0]):
         limit = item(limits, row)
-        for i in range(abs(_candidates(piece, slots, row, dense, screen, limit, scratch))):
-            distance = decide(piece, row, listed, item(found, i))
+        for i in range(abs(_candidates(stored, row, dense, screen, limit, scores, found))):
+            distance = decide(stored, row, listed, item(found, i))
             put(pairs[0], count, item(found, i))
             put(pairs[1], count, row)
             put(pairs[2], count, distance)
@@ -227,35 +222,36 @@ def find_closer(
     return row, count
 
 
-@kernel
-def fill_matrix(
-    piece: Piece, dense: Dense, table: np.ndarray, products: np.ndarray, out: np.ndarray
-) -> None:
-    """Set float64 `out` to each row's distance from every point, to rounding."""
-    k = len(dense.values)
-    for row in range(len(out)):
-        start, stop = item(piece.starts, row), item(piece.starts, row + 1)
-        square = multiply_doubles(piece.values, piece.columns, start, stop, table, products)
-        doubtful = False
+def fill_matrix(job: Any, seat: int, start: int, stop: int) -> None:
+    """Set `out` to each row's squared distance from every point, or its `root`, to rounding."""
+    stored, dense, table, scratch, root, out = crew.opened(job)
+    k, squares = len(dense.values), scratch[seat]
+    for row in range(start, stop):
+        square, doubtful = multiply_doubles(stored, dense.slots, row, 1.0, table, squares), False
         for c in range(k):
             lengths = square + item(dense.high, c)
-            put(out, row * k + c, lengths - 2 * item(products, c))
-            doubtful |= not item(out, row * k + c) >= CANCELLED * lengths
+            put(squares, c, lengths - 2 * item(squares, c))
+            doubtful |= not item(squares, c) >= CANCELLED * lengths
         for c in range(k if doubtful else 0):
-            if not item(out, row * k + c) >= CANCELLED * (square + item(dense.high, c)):
-                put(out, row * k + c, measure(piece, piece.columns, row, dense, c, 1.0))
+            if not item(squares, c) >= CANCELLED * (square + item(dense.high, c)):
+                put(squares, c, measure(stored, row, dense, c))
+        for c in range(k):
+            put(out, row * k + c, math.sqrt(item(squares, c)) if root else item(squares, c))
 
 
-def screen_cost(places: int) -> float:
-    """Cycles for each stored value, whose line of the table is outside the core's caches."""
-    return 5 * (1 + places / FLOATS)
+def screen_cost(rows: SparseRows, places: int) -> float:
+    """Cycles for a row, each of whose values leads to lines outside the core's caches."""
+    return 40 + 3 * (1 + places / FLOATS) * (rows.row_length + 1)
 
 
-def make_scratch(piece: Piece, places: int) -> Scratch:
-    narrow, scores = np.empty(len(piece.values), np.float32), np.empty(product_room(places), "f4")
-    return narrow, scores, np.empty(places + 1, np.int32), np.empty(places)
+def seat_rows(seats: int, places: int, kind: Any) -> np.ndarray:
+    """A row for each seat, with room for products that are stored four vectors at a time.
+
+    What is spare also keeps two seats from sharing a line of the cache.
+    """
+    return np.empty((seats, places + 6 * FLOATS), kind)
 
 
-def product_room(places: int) -> int:
-    """For a row's products with a table, which are stored four vectors at a time."""
-    return places + 4 * FLOATS
+def make_scratch(seats: int, places: int) -> Scratch:
+    scores, found = seat_rows(seats, places, np.float32), seat_rows(seats, places, np.int32)
+    return scores, found, seat_rows(seats, places, np.float64)

@@ -34,6 +34,7 @@ from fastcluster_engine.kernels.cpu.sparse.rows import (
     load_entries,
     open_row,
     prefetch_rows,
+    value_at,
 )
 from fastcluster_engine.kernels.cpu.target import DOUBLES, FLOATS
 from fastcluster_engine.kernels.jit import inlined, kernel, part
@@ -190,7 +191,7 @@ def _tally(stored: Stored, facts: np.ndarray, start: int, stop: int) -> None:
             later = np.int64(item(stored.columns, min(i + _AHEAD, last))) * _FACTS
             prefetch(address_of(facts, later))
             prefetch(address_of(facts, later + _FACTS - 1))
-            x, at = np.float64(item(stored.values, i)) * factor, item(stored.columns, i) * _FACTS
+            x, at = value_at(stored, i, factor), item(stored.columns, i) * _FACTS
             if x == 0:
                 continue
             count = item(facts, at + _COUNT)
