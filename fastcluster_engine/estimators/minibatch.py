@@ -180,10 +180,7 @@ class MiniBatchKMeans(CentroidEstimator):
             blocks = self._open_to_fit(X, sample_weight)
         origin = origin_of(survey(blocks).columns)
         rng = generator(self._seed if started else self.random_state)
-        if started:
-            model = self._resume(origin)
-        else:
-            model = self._begin(X, blocks, origin, rng)
+        model = self._resume(origin) if started else self._begin(X, blocks, origin, rng)
         model.update(Batch(blocks), 1.0, rng)
         self.n_steps_ = self.n_steps_ + 1 if started else 1
         self._store(model, blocks, rng)
@@ -216,7 +213,7 @@ class MiniBatchKMeans(CentroidEstimator):
     def _resume(self, origin: np.ndarray) -> MiniBatch:
         # Late moves are smaller than float32 can hold, so they are made to the exact centres.
         start, shown = self._centres, np.asarray(self.cluster_centers_)
-        if not np.array_equal(start.astype(shown.dtype, copy=False), shown):
+        if not (shown is start or np.array_equal(start.astype(shown.dtype), shown)):
             start = checked_centres(shown, self._unit)  # Users assign their own.
         if start.shape != self._centres.shape:
             raise ValueError(
@@ -254,7 +251,7 @@ class MiniBatchKMeans(CentroidEstimator):
         """Keep what `partial_fit` goes on from, and drop what described other rows."""
         self._centres, self._counts = model.means.centres, model.means.counts * row_weight
         self._unchecked, self._seed = model.unchecked, int(rng.integers(2**63))
-        self.cluster_centers_ = self._centres.astype(blocks.dtype)
+        self.cluster_centers_ = self._centres.astype(blocks.dtype, copy=False)
         self.backend_ = blocks.kernels.name
         for stale in ("labels_", "inertia_"):
             self.__dict__.pop(stale, None)
