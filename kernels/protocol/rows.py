@@ -12,8 +12,11 @@ Array: TypeAlias = Any
 Rows: TypeAlias = Any
 """What `prepare` returns. Outside its backend, only `shape` may be read."""
 
-_TILE_ROWS, _TILE_COLUMNS = 2056, 32
-"""A tile of `Columns.fill` stays in the cache, and its columns are no power of two apart."""
+_TILE_ROWS, _TILE_COLUMNS = 16_392, 16
+"""A tile of `Columns.fill` stays in the cache, and its columns are no power of two apart.
+
+Each of them is one release of the GIL, which is slow to get back, so they are long.
+"""
 
 
 @dataclass(frozen=True)

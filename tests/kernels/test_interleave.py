@@ -29,7 +29,7 @@ def test_a_block_that_the_kernel_would_misread_is_left_alone(columns):
     assert by_rows(block, threads=1) is block
 
 
-@pytest.mark.parametrize("shape", [(1, 1), (2057, 3), (5, 65)])
+@pytest.mark.parametrize("shape", [(1, 1), (16_393, 3), (5, 65)])
 def test_columns_of_any_types_stack_as_numpy_stacks_them(shape):
     rng = np.random.default_rng(0)
     columns = [rng.integers(99, size=shape[0]).astype("fB"[j % 2]) for j in range(shape[1])]
