@@ -1,5 +1,6 @@
 """The decorators that compile Python for the CPU."""
 
+import gc
 import hashlib
 from collections.abc import Callable
 from functools import cache, partial
@@ -10,6 +11,7 @@ from typing import Any
 import numba
 from numba.core import sigutils
 from numba.core.ccallback import CFunc
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.types.misc import unliteral
 from numba.extending import overload, register_jitable
 
@@ -36,7 +38,20 @@ def _tag(function: Callable[..., Any]) -> None:
     function.__qualname__ = f"{function.__name__}_{digest}"
 
 
+def _uncollected(compile_: Callable[..., Any], *signature: Any) -> Any:
+    """Compile without collecting garbage meanwhile, which would add a sixth to the time."""
+    with global_compiler_lock:
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return compile_(*signature)
+        finally:
+            if collecting:
+                gc.enable()
+
+
 def _cached(compiled: Any) -> Any:
+    compiled.compile = partial(_uncollected, compiled.compile)
     try:
         compiled.enable_caching()
     except RuntimeError:  # Nowhere is writable, so each process compiles.

@@ -90,10 +90,15 @@ def _ready(
     key = task, compute_fingerprint(job)
     lead, address = _compiled.get(key) or _compiled.setdefault(key, _compile(task, job))
     for seat in range(1, seats if count * cost > _WORTH_WAKING else 0):
-        if seat not in _caller.helpers or _caller.helpers[seat].done():
-            _caller.helpers[seat] = pool.executor().submit(_serve, _caller.board, seat)
+        if not _caller.board[_TAKEN + seat] and _has_left(_caller.helpers.get(seat)):
+            _caller.helpers[seat] = pool.executor().submit(_serve, _caller.board, seat, pool.calls)
     unit = (int(_WORTH_A_CLAIM / cost) // multiple + 1) * multiple
     return lead, (_caller.board, address, unit, seats)
+
+
+def _has_left(helper: Future[None] | None) -> bool:
+    """Of one that has no seat. It may still be running, as it needs the GIL to finish."""
+    return helper is None or helper.running() or helper.done()
 
 
 def _compile(task: Task, job: tuple[Any, ...]) -> tuple[Callable[..., None], int]:
@@ -156,11 +161,13 @@ post = inlined(_post)
 
 
 @kernel
-def _serve(board: np.ndarray, seat: int) -> None:
-    if exchange(board, _TAKEN + seat, 0, 1):  # Ctrl-C in `_ready` can send two for one seat.
-        idle = 0
+def _serve(board: np.ndarray, seat: int, calls: np.ndarray) -> None:
+    if exchange(board, _TAKEN + seat, 0, 1):  # Two may have been sent.
+        idle, heard = 0, latest(calls, 0)
         while idle < _PATIENCE:
-            idle = 0 if _work(board, seat) else idle + 1
-            if idle:
+            if _work(board, seat):
+                idle = 0
+            else:
                 call_address(item(board, _YIELD), ())
+                idle += 1 if latest(calls, 0) == heard else _PATIENCE
         add_to(board, _TAKEN + seat, -1)

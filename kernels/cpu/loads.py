@@ -185,11 +185,12 @@ def load_four_columns(like: Any, addresses: Any, at: Any) -> Any:
 
 @instruction
 def store_four_columns(addresses: Any, at: Any, four: Any) -> Any:
-    """The reverse of `load_four_columns`, for int32 words."""
+    """The reverse of `load_four_columns`, for int32 words or float64."""
+    kind = "i4" if four.dtype.dtype == types.int32 else "f8"
 
     def emit(_: Any, builder: Any, rows: Any, at: Any, columns: Any) -> None:
         runs = _transpose(builder, *(builder.extract_value(columns, i) for i in range(4)))
-        for row, start in enumerate(_at_column(builder, rows, at, "i4")):
+        for row, start in enumerate(_at_column(builder, rows, at, kind)):
             run = shuffle(builder, runs[row % 4], runs[row % 4], range(row & -4, (row & -4) + 4))
             builder.store(run, builder.inttoptr(start, run.type.as_pointer()), align=1)
 
@@ -202,13 +203,10 @@ def load_coded(code: Any, address: Any, stride: Any, numbers: Any) -> Any:
     lanes = numbers.lanes
 
     def emit(_: Any, builder: Any, code: Any, address: Any, stride: Any, rows: Any) -> Any:
-        each = _lanes(builder, rows)
-        starts = [builder.add(address, builder.mul(row, stride)) for row in each]
-        run = builder.add(
-            broadcast(builder, each[0], lanes), ir.Constant(rows.type, list(range(lanes)))
-        )
+        first = builder.extract_element(rows, I32(0))
+        run = builder.add(broadcast(builder, first, lanes), rows.type(list(range(lanes))))
         gaps = builder.bitcast(builder.icmp_signed("!=", rows, run), ir.IntType(lanes))
-        consecutive = builder.icmp_signed("==", gaps, gaps.type(0))
+        each, consecutive = _lanes(builder, rows), builder.icmp_signed("==", gaps, gaps.type(0))
         swapped = builder.icmp_signed(">=", code, I64(_SWAPPED))
         result = cgutils.alloca_once(builder, ir.VectorType(_F64, lanes))
         done = builder.append_basic_block()
@@ -221,8 +219,11 @@ def load_coded(code: Any, address: Any, stride: Any, numbers: Any) -> Any:
             dense = builder.and_(consecutive, builder.icmp_signed("==", stride, I64(int(kind[1]))))
             with builder.if_else(dense) as (together, apart):
                 with together:
-                    builder.store(_read(builder, starts[0], vector), slot)
+                    start = builder.add(address, builder.mul(first, stride))
+                    builder.store(_read(builder, start, vector), slot)
                 with apart:
+                    step = opaque(builder, stride, pinned=True)
+                    starts = [builder.add(address, builder.mul(n, step)) for n in each]
                     builder.store(_read_each(builder, starts, vector.element), slot)
             if kind[1] != "1":
                 with cgutils.if_unlikely(builder, swapped):

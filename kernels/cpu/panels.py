@@ -29,13 +29,14 @@ Step = Callable[[Any, Any, Any, Any], Any]
 """Emits the new total from (builder, total, the rows' column, the point's value in every lane)."""
 
 
-def panel_kernel(step: Step) -> Any:
+def panel_kernel(step: Step, size: int = PANEL) -> Any:
     """A micro-kernel that folds `step` over columns, on two registers' worth of rows.
 
     `kernel(tile, points, first, begin, end, starts, at, out, to)` covers the columns `begin:end`
     and the rows `first:first + PANEL` of `points`. The total for point p starts from `starts[at +
     p]` in every lane, and is stored at `out[to + p * lanes]`. All four arrays have one type; a tile
-    has LANES lanes if that is 32 bits wide, and half as many if it is 64.
+    has LANES lanes if that is 32 bits wide, and half as many if it is 64. Only the first `size`
+    totals move from their starts.
     """
 
     def typer(
@@ -70,7 +71,8 @@ def panel_kernel(step: Step) -> Any:
             panel = [I64(p) for p in range(PANEL)]
             offsets = [builder.mul(builder.add(first_, p), width) for p in panel]
             rows = [  # LLVM would derive each from its neighbour at every step.
-                opaque(builder, pointer(context, builder, points, points_, at)) for at in offsets
+                opaque(builder, pointer(context, builder, points, points_, at))
+                for at in offsets[:size]
             ]
             totals = [
                 cgutils.alloca_once_value(builder, spread(starts, starts_, builder.add(at_, p)))
@@ -78,7 +80,7 @@ def panel_kernel(step: Step) -> Any:
             ]
             with cgutils.for_range(builder, end_, start=begin_) as loop:
                 x = builder.load(column(tile, tile_, builder.mul(loop.index, I64(lanes))), align=1)
-                for total, row in zip(totals, rows, strict=True):
+                for total, row in zip(totals[:size], rows, strict=True):
                     value = broadcast(builder, builder.load(builder.gep(row, [loop.index])), lanes)
                     builder.store(step(builder, builder.load(total), x, value), total)
             for p, total in enumerate(totals):
@@ -96,6 +98,7 @@ def _multiply_add(builder: Any, total: Any, x: Any, value: Any) -> Any:
 
 dot_floats = panel_kernel(_multiply_add)
 """Dot products of float32 or float64 values."""
+dot_few_floats = panel_kernel(_multiply_add, PANEL // 2)
 
 _BITS = 32 * FLOATS
 _BYTES, _SHORTS, _WORDS = (ir.VectorType(ir.IntType(size), _BITS // size) for size in (8, 16, 32))
@@ -157,3 +160,4 @@ def _multiply_add_shorts(builder: Any, *vectors: Any) -> Any:
 
 dot_shorts = panel_kernel(_multiply_add_shorts)
 """Dot products of int32 words that hold two int16 values. Needs AVX2."""
+dot_few_shorts = panel_kernel(_multiply_add_shorts, PANEL // 2)

@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 import joblib
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
 Result = TypeVar("Result")
@@ -20,6 +21,9 @@ LONGEST_TASK = 100_000_000
 """Keeps Ctrl-C answered well within a second."""
 _EVEN_TASKS = 64
 """A few for each core of a workstation."""
+
+calls = np.zeros(1, np.int64)
+"""Counts the calls for help, so that a thread that lingers in a kernel knows to come back."""
 
 
 @cache
@@ -105,6 +109,7 @@ def run(
         finally:
             waiting.clear()
 
+    calls[0] += 1
     helpers = [executor().submit(work) for _ in range(min(threads, len(cuts)) - 1)]
     try:
         work()

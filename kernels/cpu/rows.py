@@ -8,8 +8,7 @@ import numpy as np
 
 from fastcluster_engine.kernels.cpu import crew, pool
 from fastcluster_engine.kernels.cpu.frame import Frame, frame_of
-from fastcluster_engine.kernels.cpu.loads import address_of
-from fastcluster_engine.kernels.cpu.scratch import carve
+from fastcluster_engine.kernels.cpu.scratch import carve, memory_for, seat_address
 from fastcluster_engine.kernels.cpu.simd import item, put
 from fastcluster_engine.kernels.cpu.source import (
     ROW_BYTES,
@@ -88,13 +87,10 @@ def _lists(at: int) -> tuple[Any, Any, Any, int]:
     return numbers, which, found, at
 
 
-_LISTS_BYTES = _lists(1)[-1]
-
-
 def _measure(job: Any, seat: int, start: int, stop: int) -> None:
     """Set `out[start:stop]` to each row's distance from its point; with no labels, point 0."""
     source, points, labels, roughly, memory, out = crew.opened(job)
-    numbers, which, found, _ = _lists(address_of(memory, seat * _LISTS_BYTES))
+    numbers, which, found, _ = _lists(seat_address(memory, seat))
     wide = item(source, ROW_BYTES) >= _WIDE
     for first in range(start, stop, DOUBLES if wide else _BATCH):
         count = min(DOUBLES if wide else _BATCH, stop - first)
@@ -148,6 +144,6 @@ class CpuRows:
         """Each row's deciding distance from the point that its label names; see `decide`."""
         n, cost = rows.shape[0], read_cost(rows.shape[1])
         out, seats = np.empty(n), crew.seats_for(n, cost, self.threads)
-        job = rows.source, points, labels, roughly, np.empty(seats * _LISTS_BYTES, np.uint8), out
+        job = rows.source, points, labels, roughly, memory_for(seats, _lists), out
         crew.run(_measure, job, range(n), cost, seats, _BATCH)
         return out

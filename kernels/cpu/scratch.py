@@ -1,6 +1,8 @@
 """Working memory for kernels, which do not allocate."""
 
 import math
+from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -9,8 +11,9 @@ from numba.core import cgutils
 from numba.extending import lower_builtin, type_callable
 from numba.np.arrayobj import populate_array
 
+from fastcluster_engine.kernels.cpu.loads import address_of
 from fastcluster_engine.kernels.cpu.target import LINE
-from fastcluster_engine.kernels.jit import anywhere
+from fastcluster_engine.kernels.jit import anywhere, inlined
 
 
 def aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
@@ -48,6 +51,22 @@ def _(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     populate_array(array, data, sizes, strides[1:], strides[-1], None)
     results = array._getvalue(), builder.add(start, strides[0])
     return context.make_tuple(builder, signature.return_type, results)
+
+
+def memory_for(seats: int, lay_out: Callable[..., tuple[Any, ...]], *sizes: int) -> np.ndarray:
+    """Each seat's bytes for `lay_out(address, *sizes)`, which returns its end last."""
+    return np.empty((seats, _measure(lay_out, sizes)), np.uint8)
+
+
+@lru_cache
+def _measure(lay_out: Callable[..., tuple[Any, ...]], sizes: tuple[int, ...]) -> int:
+    return lay_out(1, *sizes)[-1]
+
+
+@inlined
+def seat_address(memory: np.ndarray, seat: int) -> int:
+    """Where a seat's bytes start, in what `memory_for` made."""
+    return address_of(memory, seat * memory.shape[1])
 
 
 @anywhere

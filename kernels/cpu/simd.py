@@ -66,9 +66,12 @@ def call(builder: Any, name: str, result: Any, *values: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), values)
 
 
-def opaque(builder: Any, value: Any) -> Any:
-    """Emit an integer or address as it is, in a register, but hidden from the optimiser."""
-    return builder.asm(ir.FunctionType(value.type, [value.type]), "", "=r,0", [value], False)
+def opaque(builder: Any, value: Any, pinned: bool = False) -> Any:
+    """Emit an integer or address as it is, in a register, but hidden from the optimiser.
+
+    If it is `pinned`, what is computed from it cannot be moved before it.
+    """
+    return builder.asm(ir.FunctionType(value.type, [value.type]), "", "=r,0", [value], pinned)
 
 
 def suffix(vector: Any) -> str:

@@ -21,10 +21,12 @@ from fastcluster_engine.kernels.cpu.loads import (
     load_coded,
     load_column,
     load_four_columns,
+    load_plain,
     load_run,
     prefetch,
     prefetch_bytes,
     prefetch_lanes,
+    store_four_columns,
     type_code,
 )
 from fastcluster_engine.kernels.cpu.simd import (
@@ -47,8 +49,8 @@ from fastcluster_engine.kernels.jit import callback, inlined
 from fastcluster_engine.kernels.protocol.rows import Columns
 
 # The fields of a source. Each column then has three: its address, its stride and its type code.
-_TILE, _ROWS, _DECIDE, _MEASURE, WIDTH, _FACTORS, ROW_BYTES, PLAIN = range(8)
-_ADDRESS, STRIDE, _CODE = range(8, 11)
+_TILE, _ROWS, _DECIDE, _MEASURE, WIDTH, _FACTORS, ROW_BYTES, IN_PLACE, PLAIN = range(9)
+_ADDRESS, STRIDE, _CODE = range(9, 12)
 _BY_COLUMN = types.int8
 """Stands for the element of rows whose values are not adjacent, or not in native byte order."""
 WORTH_ROUGH_SUMS = 16
@@ -61,10 +63,11 @@ _MOST_PREFETCHED = 32 * LINE
 def make_source(block: np.ndarray | Columns, factors: np.ndarray | None, tile: type) -> np.ndarray:
     """A source for tiles of `np.float32` or `np.float64`. The caller keeps the arguments alive.
 
-    Row i is read as its values times `factors[i]`, if there are factors. If there are none, and a
-    row is float32 or float64 values side by side, PLAIN is their size, and otherwise zero.
+    Row i is read as its values times `factors[i]`, if there are factors. If a row is float32 or
+    float64 values side by side, IN_PLACE is their size, and so is PLAIN if there are no factors.
+    Otherwise these are zero.
     """
-    kind, row_bytes, plain, width = None, 0, 0, block.shape[1]
+    kind, row_bytes, size, width = None, 0, 0, block.shape[1]
     if isinstance(block, Columns):
         columns = [
             n for a in block.arrays for n in (a.ctypes.data, a.strides[0], type_code(a.dtype))
@@ -72,13 +75,14 @@ def make_source(block: np.ndarray | Columns, factors: np.ndarray | None, tile: t
     elif block.dtype.isnative and block.strides[1] == block.itemsize:
         kind, row_bytes = kind_of(block.dtype), width * block.itemsize
         columns = [block.ctypes.data, block.strides[0]]
-        plain = block.itemsize if factors is None and kind in ("f4", "f8") else 0
+        size = block.itemsize if kind in ("f4", "f8") else 0
     else:
         first, (down, across), code = block.ctypes.data, block.strides, type_code(block.dtype)
         columns = [first, down, code] * width
         columns[::3] = (first + across * np.arange(width)).tolist()
-    scaling = 0 if factors is None else factors.ctypes.data
-    return np.array([*_readers(kind, tile), width, scaling, row_bytes, plain, *columns], np.int64)
+    scaling, plain = (0, size) if factors is None else (factors.ctypes.data, 0)
+    head = width, scaling, row_bytes, size, plain
+    return np.array([*_readers(kind, tile), *head, *columns], np.int64)
 
 
 @cache
@@ -128,6 +132,13 @@ def read_rows(
 def plain_address(source: np.ndarray, number: int) -> int:
     """Where a row starts, if its values are side by side."""
     return item(source, _ADDRESS) + number * item(source, STRIDE)
+
+
+@inlined
+def factor_of(source: np.ndarray, number: int) -> float:
+    """What a row's values are multiplied by, which one who reads them in place must do."""
+    factors = item(source, _FACTORS)
+    return lane(load_plain(False, factors, number, 1), 0) if factors else 1.0
 
 
 @inlined
@@ -290,11 +301,18 @@ def _read_rows(source: Any, like: Any, numbers: Any, count: int, out: Any, strid
                 j = min(start, width - DOUBLES)
                 run = load_run(_typed(like), address, j, DOUBLES)
                 store(out, (first + i) * stride + j, run * factor)
+        turned = width & -4 if present == DOUBLES and not _adjacent(like) else 0
+        targets = (convert(iota(DOUBLES), np.int64) + first) * (8 * stride) + address_of(out, 0)
+        a = b = c = factors
         for j in range(whole, width):
             column = _column(source, like, rows, addresses, j) * factors
-            for i in range(DOUBLES):
-                if i < present:
-                    out[(first + i) * stride + j] = lane(column, i)
+            if j >= turned:
+                for i in range(DOUBLES):
+                    if i < present:
+                        out[(first + i) * stride + j] = lane(column, i)
+            elif j & 3 == 3:
+                store_four_columns(targets, j - 3, (a, b, c, column))
+            a, b, c = b, c, column
 
 
 def _decide(

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastcluster_engine.kernels.cpu import crew, pool
 from fastcluster_engine.kernels.cpu.loads import address_of, load_plain, prefetch
-from fastcluster_engine.kernels.cpu.scratch import carve, round_up
+from fastcluster_engine.kernels.cpu.scratch import carve, memory_for, round_up, seat_address
 from fastcluster_engine.kernels.cpu.simd import (
     fabs,
     fma,
@@ -21,10 +21,12 @@ from fastcluster_engine.kernels.cpu.simd import (
     where,
 )
 from fastcluster_engine.kernels.cpu.source import (
+    IN_PLACE,
     PLAIN,
     ROW_BYTES,
     STRIDE,
     WIDTH,
+    factor_of,
     plain_address,
     read_rows,
 )
@@ -43,12 +45,13 @@ _ORIGIN, _LARGEST, _SMALLEST, _SUMS, _SQUARES = range(5)
 
 def survey_rows(source: np.ndarray, n: int, threads: int) -> Survey:
     """The same bits for any number of threads."""
-    width, apart = int(source[WIDTH]), source[PLAIN] and source[STRIDE] != source[ROW_BYTES]
+    width = int(source[WIDTH])
+    apart = source[IN_PLACE] and not (source[PLAIN] and source[STRIDE] == source[ROW_BYTES])
     rows, cost = 1 if apart else max(1, _RUN // width), 0.5 * width
     cuts = pool.even_spans(n, cost, _FEWEST_ROWS * rows)
     size, out = cuts[0][1], np.empty((len(cuts), 4, width))
     seats = crew.seats_for(len(cuts), size * cost, threads)
-    memory = np.empty((seats, _lay_out(1, rows, width)[-1]), np.uint8)
+    memory = memory_for(seats, _lay_out, rows, width)
     crew.run(_survey, (source, n, size, rows, memory, out), range(len(cuts)), size * cost, seats)
     return reduce(
         Survey.merge, (Survey(b - a, *part) for (a, b), part in zip(cuts, out, strict=True))
@@ -56,36 +59,50 @@ def survey_rows(source: np.ndarray, n: int, threads: int) -> Survey:
 
 
 @anywhere
-def _lay_out(at: int, rows: int, width: int) -> tuple[Any, Any, Any, int]:
+def _lay_out(at: int, rows: int, width: int) -> tuple[Any, Any, Any, Any, int]:
     numbers, at = carve(at, (_RUNS * rows,), np.int64)
+    factors, at = carve(at, (_RUNS,), np.float64)
     batch, at = carve(at, (_RUNS * rows, width), np.float64)
     totals, at = carve(at, (5, round_up(rows * width, DOUBLES)), np.float64)
-    return numbers, batch, totals, at
+    return numbers, factors, batch, totals, at
 
 
 def _survey(job: Any, seat: int, begin: int, end: int) -> None:
     """Fill `out[begin:end]` for pieces of `size` rows, of which a run has `rows`."""
     source, n, size, rows, memory, out = crew.opened(job)
-    width, plain = item(source, WIDTH), item(source, PLAIN)
-    numbers, batch, totals, _ = _lay_out(address_of(memory, seat * memory.shape[1]), rows, width)
+    width, itemsize = item(source, WIDTH), item(source, IN_PLACE)
+    numbers, factors, batch, totals, _ = _lay_out(seat_address(memory, seat), rows, width)
     for piece in range(begin, end):
         start, stop = piece * size, min(n, (piece + 1) * size)
         for first in range(start - len(batch), stop, len(batch)):
-            single, address, stride = plain == 4, plain_address(source, first), item(source, STRIDE)
-            if not (plain and start <= first <= stop - len(batch)):
+            single, address, stride = (
+                itemsize == 4,
+                plain_address(source, first),
+                item(source, STRIDE),
+            )
+            in_place = itemsize > 0 and start <= first <= stop - len(batch)
+            if not in_place:
                 for i in range(len(batch)):  # The first row is the padding: it deviates by nothing.
                     put(numbers, i, first + i if start <= first + i < stop else start)
                 read_rows(source, numbers, 0, len(batch), batch)
                 single, address, stride = False, address_of(batch, 0), 8 * width
-            _add_runs(single, address, rows * stride, rows * width, totals, first < start)
+            for run in range(_RUNS):
+                put(factors, run, factor_of(source, first + run) if in_place else 1.0)
+            _add_runs(single, address, rows * stride, rows * width, factors, totals, first < start)
         _conclude(totals, rows, stop - start, out, piece)
 
 
 @inlined
 def _add_runs(
-    single: bool, address: int, stride: int, length: int, totals: np.ndarray, fresh: bool
+    single: bool,
+    address: int,
+    stride: int,
+    length: int,
+    factors: np.ndarray,
+    totals: np.ndarray,
+    fresh: bool,
 ) -> None:
-    """Fold runs of `length` values into `totals`. Deviations are from a `fresh` one."""
+    """Fold runs of `length` values, times `factors`, into `totals`. A `fresh` one is the origin."""
     period = totals.shape[1]
     for at in range(0, length, DOUBLES):
         if fresh:
@@ -100,7 +117,7 @@ def _add_runs(
         squares = load(totals, _SQUARES * period + at, DOUBLES)
         for run in range(_RUNS):
             prefetch(address + (run + _RUNS) * stride + at * (4 if single else 8))
-            x = load_plain(single, address + run * stride, at, length - at)
+            x = load_plain(single, address + run * stride, at, length - at) * item(factors, run)
             size, deviation = fabs(x), x - origin
             largest = maximum(size, largest)
             smallest = minimum(where(size > 0, size, np.inf), smallest)

@@ -9,16 +9,12 @@ import numpy as np
 from fastcluster_engine.kernels.cpu import pool
 from fastcluster_engine.kernels.cpu.kmeans.choice import make_plan, pair_cost
 from fastcluster_engine.kernels.cpu.kmeans.floats import Floats
-from fastcluster_engine.kernels.cpu.kmeans.labelling import (
-    Packed,
-    State,
-    label,
-    packed,
-)
+from fastcluster_engine.kernels.cpu.kmeans.labelling import label
 from fastcluster_engine.kernels.cpu.kmeans.means import find_means
 from fastcluster_engine.kernels.cpu.kmeans.plan import Plan
 from fastcluster_engine.kernels.cpu.kmeans.rounds import run_rounds
 from fastcluster_engine.kernels.cpu.kmeans.seeding import Found, deal, draw_run, find_closer
+from fastcluster_engine.kernels.cpu.kmeans.state import Packed, State, packed
 from fastcluster_engine.kernels.cpu.kmeans.sums import move_rows
 from fastcluster_engine.kernels.cpu.kmeans.work import work_memory
 from fastcluster_engine.kernels.cpu.rows import CpuRows, DenseRows, read_cost

@@ -2,14 +2,15 @@
 
 import numpy as np
 
+from fastcluster_engine.kernels.cpu.kmeans.cache import make_cache
 from fastcluster_engine.kernels.cpu.kmeans.codes import WIDEST, Bytes, byte_words
 from fastcluster_engine.kernels.cpu.kmeans.floats import Floats
-from fastcluster_engine.kernels.cpu.kmeans.plan import MOST_GROUPS, Plan, make_layout
+from fastcluster_engine.kernels.cpu.kmeans.plan import MOST_GROUPS, Plan, Tally, make_layout
 from fastcluster_engine.kernels.cpu.kmeans.shorts import Shorts, short_words
 from fastcluster_engine.kernels.cpu.rows import DenseRows, read_cost
-from fastcluster_engine.kernels.cpu.target import AVX2, FLOATS, PANEL, VNNI
+from fastcluster_engine.kernels.cpu.target import AVX2, FLOATS, LANES, PANEL, VNNI
 
-CACHED_WORDS = {Bytes: byte_words, Shorts: short_words}
+_CACHED_WORDS = {Bytes: byte_words, Shorts: short_words}
 _SPEEDUP = {Floats: 1.0, Shorts: 2.0 if VNNI else 1.0, Bytes: 4.0 if VNNI else 2.5}
 _READING = {Floats: 6, Shorts: 10, Bytes: 18}
 """Cycles to make a register of values into a tile's."""
@@ -26,15 +27,19 @@ _PACKING = {Shorts: 100_000, Bytes: 500_000}
 _NARROWEST = 12
 _FEW_CENTRES = 32
 """Up to here bytes leave too many rows in doubt, and groups save less than 16-bit rows do."""
+_MOST = 0.85
+"""The share of the 16-bit rows that must fit, for any to be kept."""
 _GROUP_COST = 10.0
 """The least that searching a group should take a row, for its bound to be worth keeping."""
 _WORTH_A_GROUP = 100_000
 """Cycles of a step for each group, which takes about as long to form."""
 _FOR_GAPS = 0.03
 """The share of an unpruned step that measuring the gaps between centres may take."""
-_PATIENCE, _UNPRUNED, _STEADY = 3, 0.6, 0.9
-"""Rows are rounded to 16 bits once, after so many steps, this share is unpruned, and is still that
-share of the step before's. A fit that is settling faster would end before the rounding paid."""
+_PATIENCE, _UNPRUNED, _STEADY = 3, 0.6, 0.45
+"""Rows are kept in 16 bits once, after so many steps, this share is unpruned, and those that moved
+are that share of the step before's. A fit that settles faster ends before the rounding pays."""
+_LOOSENING = 4
+"""Cycles that a row takes when its bounds hold."""
 
 
 def pair_cost(screen: type, width: int) -> float:
@@ -47,19 +52,24 @@ def full_cost(plan: Plan, width: int) -> float:
     return read_cost(width) + len(plan.layout.order) * pair_cost(Floats, width)
 
 
+def step_cost(plan: Plan, width: int, unpruned: float) -> float:
+    """For each row, if this share survives its bounds."""
+    return _LOOSENING + unpruned * full_cost(plan, width)
+
+
 def row_cost(screen: type, rows: DenseRows, cached: bool) -> float:
     """To bring one row into a tile."""
     n, width = rows.shape
     slowness = (n * rows.row_bytes > _IN_CACHE) / _BYTES_A_CYCLE
     if cached:
-        words = CACHED_WORDS[screen](width)
+        words = _CACHED_WORDS[screen](width)
         return words * (4 / FLOATS + 4 * slowness)
     return width * _READING[screen] / FLOATS + rows.row_bytes * slowness
 
 
-def saving(screen: type, plan: Plan, rows: DenseRows, tally: list[int]) -> float:
+def saving(screen: type, plan: Plan, rows: DenseRows, tally: Tally) -> float:
     """What a screen saved over the plan's fallback, given a sweep's tally."""
-    _, screened, met, rechecked = tally
+    _, screened, met, rechecked, _ = tally
     pairs = met * len(plan.layout.order) / (len(plan.layout.edges) - 1)
     saved = _saving(screen, rows, screen in plan.cached, screened, pairs, rechecked)
     return saved - _saving(plan.fallback, rows, False, screened, pairs, 0)
@@ -89,11 +99,12 @@ def make_plan(rows: DenseRows, centres: np.ndarray, room: int = 0) -> Plan:
     """A plan for one pass, or for iterations that may keep `room` bytes a row."""
     (n, width), k = rows.shape, len(centres)
     words = room // 4 - 2  # Beside the label and the upper bound.
-    shorts = words > short_words(width) and _may_pay(Shorts, rows, k, True)
+    most_shorts = int(_MOST * short_words(width))
+    shorts = words > most_shorts and _may_pay(Shorts, rows, k, True)
     plain = Shorts if _may_pay(Shorts, rows, k, False) else Floats
     screen: type
     if shorts and k <= _FEW_CENTRES:
-        screen, cached, words = plain, set[type](), words - short_words(width)
+        screen, cached, words = plain, set[type](), words - most_shorts
     elif words > byte_words(width) + 3 and _may_pay(Bytes, rows, k, True):
         screen, cached, words = Bytes, {Bytes}, words - byte_words(width)
     else:
@@ -101,13 +112,20 @@ def make_plan(rows: DenseRows, centres: np.ndarray, room: int = 0) -> Plan:
     cost = pair_cost(screen, width)
     most = min(k / max(_GROUP_COST / cost, 1.5 * PANEL), n * k * cost / _WORTH_A_GROUP)
     groups = max(1, min(MOST_GROUPS, int(most), words))
-    shorts &= room // 4 - 2 >= groups + short_words(width)
+    shorts &= room // 4 - 2 >= groups + most_shorts
     gaps = k * (width / 8 + 15) < _FOR_GAPS * n * cost
     layout, fallback = (
         make_layout(rows.frame, centres, groups),
         plain if screen is Bytes else Floats,
     )
     return Plan(layout, room, screen, fallback, cached, shorts, gaps)
+
+
+def cache_for(plan: Plan, screen: type, rows: DenseRows) -> np.ndarray:
+    """Room for as many of the first rows as the plan allows, rounded for a screen."""
+    (n, width), spare = rows.shape, plan.room // 4 - 1 - len(plan.layout.edges)
+    words = _CACHED_WORDS[screen](width)
+    return make_cache(n if spare >= words else n * spare // words & -LANES, words)
 
 
 def drop(plan: Plan, screen: type) -> type:
@@ -123,7 +141,7 @@ def unsettled(plan: Plan, unpruned: float) -> bool:
     return plan.shorts and plan.screen is not Bytes and unpruned > _UNPRUNED
 
 
-def reconsider(plan: Plan, steps: int, before: float, unpruned: float) -> None:
+def reconsider(plan: Plan, steps: int, unpruned: float, moved: int, before: int) -> None:
     """Keep the rows in 16 bits, if bounds are not sparing them a reading."""
-    if unsettled(plan, unpruned) and steps >= _PATIENCE and unpruned > _STEADY * before:
+    if unsettled(plan, unpruned) and steps >= _PATIENCE and moved > _STEADY * before:
         plan.screen, plan.cached, plan.shorts = Shorts, {Shorts}, False

@@ -172,8 +172,9 @@ def load_bytes(
     set_row_terms(work, square, fma(residue, screen.residue_weight, error), screen.slack)
 
 
-def score_bytes(screen: Any, width: Any, place: Any, work: Any) -> None:
-    words, places, scale = (width + 3) >> 2, len(screen.points), load(work.lanes, SCALE, LANES)
+def score_bytes(screen: Any, layout: Any, place: Any, work: Any) -> None:
+    words, places = (len(layout.origin) + 3) >> 2, len(screen.points)
+    scale = load(work.lanes, SCALE, LANES)
     for begin in range(0, 1 if VNNI else words, _SEGMENT):
         end, at = min(words, begin + _SEGMENT), begin // _SEGMENT * places + place
         dot_bytes(

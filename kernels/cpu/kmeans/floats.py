@@ -23,10 +23,10 @@ import numpy as np
 from fastcluster_engine.kernels.cpu.frame import squared_gap
 from fastcluster_engine.kernels.cpu.kmeans.plan import Layout
 from fastcluster_engine.kernels.cpu.kmeans.work import ERROR, HIGH, LOW, Work, code_words
-from fastcluster_engine.kernels.cpu.panels import dot_floats
+from fastcluster_engine.kernels.cpu.panels import dot_few_floats, dot_floats
 from fastcluster_engine.kernels.cpu.simd import fma, item, load, put, splat, store, where
 from fastcluster_engine.kernels.cpu.source import ROW_BYTES, read_tile
-from fastcluster_engine.kernels.cpu.target import LANES
+from fastcluster_engine.kernels.cpu.target import LANES, PANEL
 from fastcluster_engine.kernels.jit import inlined, kernel
 
 FEW = 8 * 2.0**-24
@@ -132,7 +132,15 @@ def load_floats(
     set_row_terms(work, square, error, screen.slack)
 
 
-def score_floats(screen: Any, width: Any, place: Any, work: Any) -> None:
-    dot_floats(
-        work.tile, screen.points, place, 0, width, screen.facts, place, work.scores, place * LANES
-    )
+@inlined
+def is_half_empty(layout: Layout, place: int) -> bool:
+    """Whether the second half of a panel is padding."""
+    return item(layout.order, place + PANEL // 2) < 0
+
+
+def score_floats(screen: Any, layout: Any, place: Any, work: Any) -> None:
+    tile, points, facts, width = work.tile, screen.points, screen.facts, len(layout.origin)
+    if is_half_empty(layout, place):
+        dot_few_floats(tile, points, place, 0, width, facts, place, work.scores, place * LANES)
+    else:
+        dot_floats(tile, points, place, 0, width, facts, place, work.scores, place * LANES)

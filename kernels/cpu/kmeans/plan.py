@@ -40,11 +40,24 @@ class Plan:
     fallback: type
     """The screen to take if this one does not pay."""
     cached: set[type]
-    """The screens whose rounded rows are kept."""
+    """The screens whose rounded rows are kept, as far as there is room."""
     shorts: bool
     """Whether kept 16-bit rows may yet be tried."""
     gaps: bool
     """Whether each step measures the gaps between all centres."""
+
+
+class Tally(NamedTuple):
+    """What a sweep did."""
+
+    unpruned: int
+    """Rows that survived their bounds."""
+    screened: int
+    met: int
+    """The groups that the screened rows met."""
+    rechecked: int
+    """Pairs."""
+    moved: int
 
 
 def make_layout(frame: Frame, centres: np.ndarray, groups: int) -> Layout:

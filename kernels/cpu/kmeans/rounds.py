@@ -3,11 +3,12 @@
 import numpy as np
 
 from fastcluster_engine.kernels.cpu import crew, pool
-from fastcluster_engine.kernels.cpu.kmeans.choice import full_cost
+from fastcluster_engine.kernels.cpu.kmeans.choice import full_cost, step_cost
 from fastcluster_engine.kernels.cpu.kmeans.drifts import fill_drifts
 from fastcluster_engine.kernels.cpu.kmeans.floats import Floats, fill_floats
-from fastcluster_engine.kernels.cpu.kmeans.labelling import State, make_job
+from fastcluster_engine.kernels.cpu.kmeans.labelling import may_change
 from fastcluster_engine.kernels.cpu.kmeans.means import find_means
+from fastcluster_engine.kernels.cpu.kmeans.state import State, make_job
 from fastcluster_engine.kernels.cpu.kmeans.sums import gather_copies, make_books
 from fastcluster_engine.kernels.cpu.kmeans.sweep import Job, sweep
 from fastcluster_engine.kernels.cpu.rows import DenseRows
@@ -31,15 +32,15 @@ def run_rounds(
 ) -> tuple[Centres, int]:
     """`KMeansKernels.repeat`, which is left to the caller unless steps are short and settled."""
     plan, (n, width), k = state.plan, rows.shape, len(centres.values)
-    cost, expected = full_cost(plan, width), state.cost(rows)
-    seats = crew.seats_for(n, expected / n, threads)
-    if plan.screen is not Floats or state.may_change() or expected > _SHORT * seats:
+    cost, expected = full_cost(plan, width), step_cost(plan, width, state.unpruned)
+    seats = crew.seats_for(n, expected, threads)
+    if plan.screen is not Floats or may_change(state) or n * expected > _SHORT * seats:
         return centres, 0
     books = make_books(sums, weights, n, seats)
     if seats > 1 and not books.copies:
         return centres, 0
     moving = Centres(centres.values.copy(), centres.values)
-    job = make_job(rows, moving, state, Floats, False, books)
+    job = make_job(rows, moving, state, books)
     teams = (
         crew.team_for(sweep, job, n, cost, seats, LANES),
         crew.team_for(gather_copies, books, k, 1.0, 1),

@@ -45,8 +45,7 @@ def screen_tile(screen: Any, layout: Layout, work: Work, needed: int, present: i
 
     Sets the labels found, `lows`, and SURE: a score above it loses to the winner.
     """
-    groups, width = len(layout.edges) - 1, len(layout.origin)
-    nothing = splat(np.float32(np.inf), LANES)
+    groups, nothing = len(layout.edges) - 1, splat(np.float32(np.inf), LANES)
     best, runner_up = nothing, nothing
     label = home = splat(np.int32(0), LANES)
     left = needed
@@ -54,7 +53,7 @@ def screen_tile(screen: Any, layout: Layout, work: Work, needed: int, present: i
         g, left = lowest_bit(left), left & (left - 1)
         first, second, which = nothing, nothing, label
         for place in range(item(layout.edges, g), item(layout.edges, g + 1), PANEL):
-            score_panel(screen, width, place, work)
+            score_panel(screen, layout, place, work)
             for p in range(PANEL):
                 score = load(work.scores, (place + p) * LANES, LANES)
                 which = where(score < first, item(layout.order, place + p), which)

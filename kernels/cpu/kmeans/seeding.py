@@ -48,7 +48,7 @@ def find_closer(
             half = item(limits, start + i) * layout.scale * layout.scale / 2
             put(work.lanes, SURE + i, half * (1 + 2.0**-22) + TINY - item(work.lanes, LOW + i))
         for place in range(0, places, PANEL):
-            score_panel(screen, len(layout.origin), place, work)
+            score_panel(screen, layout, place, work)
         pairs = list_pairs(layout, work, 0, 0, places, (1 << rows) - 1, 0, 0)
         decide(source, work.pair_rows, pairs, centres, work.pair_centres, work.pair_distances)
         for i in range(pairs):

@@ -17,13 +17,14 @@ from fastcluster_engine.kernels.cpu.kmeans.floats import (
     SCALES,
     TINY,
     Floats,
+    is_half_empty,
     loosened,
     read_next,
     set_row_terms,
 )
 from fastcluster_engine.kernels.cpu.kmeans.plan import Layout
 from fastcluster_engine.kernels.cpu.kmeans.work import SCALE
-from fastcluster_engine.kernels.cpu.panels import dot_shorts
+from fastcluster_engine.kernels.cpu.panels import dot_few_shorts, dot_shorts
 from fastcluster_engine.kernels.cpu.simd import (
     convert,
     fma,
@@ -122,9 +123,13 @@ def load_shorts(
     set_row_terms(work, square, fma(square, screen.square_weight, TINY), screen.slack)
 
 
-def score_shorts(screen: Any, width: Any, place: Any, work: Any) -> None:
+def score_shorts(screen: Any, layout: Any, place: Any, work: Any) -> None:
     (places, words), scale = screen.points.shape, load(work.lanes, SCALE, LANES)
-    dot_shorts(work.codes, screen.points, place, 0, words, screen.starts, 0, work.words, LANES)
+    codes, points, starts = work.codes, screen.points, screen.starts
+    if is_half_empty(layout, place):
+        dot_few_shorts(codes, points, place, 0, words, starts, 0, work.words, LANES)
+    else:
+        dot_shorts(codes, points, place, 0, words, starts, 0, work.words, LANES)
     for p in range(PANEL):
         product = convert(load(work.words, (1 + p) * LANES, LANES), np.float32)
         scaled = product * item(screen.facts, SCALES * places + place + p)

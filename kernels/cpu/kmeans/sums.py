@@ -4,7 +4,6 @@ Where the sums are small beside the rows, each seat adds to a copy of its own, p
 vectors, and the copies are then gathered. Otherwise a seat owns some of the clusters.
 """
 
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +12,7 @@ from fastcluster_engine.kernels.cpu import crew, pool
 from fastcluster_engine.kernels.cpu.kmeans.work import QUEUED
 from fastcluster_engine.kernels.cpu.loads import address_of, load_plain
 from fastcluster_engine.kernels.cpu.rows import DenseRows, read_cost
-from fastcluster_engine.kernels.cpu.scratch import carve, round_up
+from fastcluster_engine.kernels.cpu.scratch import carve, memory_for, round_up, seat_address
 from fastcluster_engine.kernels.cpu.simd import (
     accumulate,
     accumulate_first,
@@ -25,7 +24,13 @@ from fastcluster_engine.kernels.cpu.simd import (
     reinterpret,
     where,
 )
-from fastcluster_engine.kernels.cpu.source import PLAIN, plain_address, prefetch_row, read_rows
+from fastcluster_engine.kernels.cpu.source import (
+    IN_PLACE,
+    factor_of,
+    plain_address,
+    prefetch_row,
+    read_rows,
+)
 from fastcluster_engine.kernels.cpu.target import DOUBLES, LANES
 from fastcluster_engine.kernels.jit import anywhere, inlined, part
 from fastcluster_engine.kernels.protocol.kmeans import Sums
@@ -74,7 +79,7 @@ def make_books(sums: Sums, weights: np.ndarray | None, n: int, seats: int) -> Bo
     words, scale = sums.words, sums.scale
     k, depth, columns = words.shape
     copies = k if words.nbytes <= _MOST_COPIED and n >= _ROWS_A_COPY * seats * k else 0
-    memory = np.empty((seats, _size(copies, depth, columns)), np.uint8)
+    memory = memory_for(seats, _lay_out, copies, depth, columns)
     weights = _NO_WEIGHTS if weights is None else weights
     begun = np.zeros(seats, np.uint8)
     return Books(words, scale.factors, 2.0**scale.bits, weights, copies, memory, begun)
@@ -96,14 +101,9 @@ def _lay_out(at: int, copies: int, depth: int, columns: int) -> tuple[Any, Any, 
     return copy, moves, batch, at
 
 
-@lru_cache
-def _size(copies: int, depth: int, columns: int) -> int:
-    return _lay_out(1, copies, depth, columns)[-1]
-
-
 @inlined
 def _share(books: Books, seat: int) -> tuple[Any, Any, Any, int]:
-    at = address_of(books.memory, seat * books.memory.shape[1])
+    at = seat_address(books.memory, seat)
     return _lay_out(at, books.copies, books.words.shape[1], books.words.shape[2])
 
 
@@ -158,24 +158,25 @@ def _add_digits(ledger: Ledger, rest: Any, old: int, new: int, j: int, room: int
 @part
 def settle(source: np.ndarray, ledger: Ledger, count: int) -> None:
     """Carry out the first `count` moves."""
-    batch, factors, moves, plain = ledger.batch, ledger.factors, ledger.moves, item(source, PLAIN)
-    (_, depth, stride), width, single = ledger.words.shape, batch.shape[1], plain == 4
+    batch, factors, moves, size = ledger.batch, ledger.factors, ledger.moves, item(source, IN_PLACE)
+    (_, depth, stride), width, single = ledger.words.shape, batch.shape[1], size == 4
     last = width & -DOUBLES  # Its vector ends with a one, which sums the weights.
     last_factors = load_plain(False, address_of(factors, 0), last, width + 1 - last)
     for i in range(count, (count + DOUBLES - 1) & -DOUBLES):
         put(moves, i, item(moves, 0))
     for i in range(count):
         row, staged = item(moves, i), i & (DOUBLES - 1)
-        if not plain and staged == 0:
+        if not size and staged == 0:
             read_rows(source, moves, i, min(DOUBLES, count - i), batch)
-        address = plain_address(source, row) if plain else address_of(batch, staged * width)
+        address = plain_address(source, row) if size else address_of(batch, staged * width)
+        factor = factor_of(source, row) if size else 1.0
         weight = item(ledger.weights, row) if len(ledger.weights) else 1.0
         old = item(moves, _CAPACITY + i) * depth * stride
         new = item(moves, 2 * _CAPACITY + i) * depth * stride
         for j in range(0, last, DOUBLES):
-            terms = load_plain(single, address, j, DOUBLES) * weight
+            terms = load_plain(single, address, j, DOUBLES) * factor * weight
             _add_digits(ledger, terms * load(factors, j, DOUBLES), old, new, j, DOUBLES)
-        values = load_plain(single, address, last, width - last)
+        values = load_plain(single, address, last, width - last) * factor
         terms = where(iota(DOUBLES) == width - last, 1.0, values) * weight
         _add_digits(ledger, terms * last_factors, old, new, last, stride - last)
 

@@ -70,8 +70,7 @@ class Job(NamedTuple):
     books: Books
     memory: np.ndarray
     tally: np.ndarray
-    """Counts the rows that survive their bounds, those screened, the groups that those meet, and
-    the pairs rechecked."""
+    """int64 counts, in the order of a `Tally`."""
 
 
 @inlined
@@ -90,7 +89,7 @@ def sweep(job: Any, seat: int, start: int, stop: int) -> None:
     ledger = open_ledger(given.books, seat)
     pruning, (read_cost, group_cost) = not fresh and (cached or len(cache) == 0), costs
     summing = len(ledger.words) > 0
-    unpruned = screened = met = rechecked = waiting = doubts = pairs = 0
+    unpruned = screened = met = rechecked = moves = waiting = doubts = pairs = 0
     for first in range(start, stop, CHUNK):
         size = min(CHUNK, stop - first)
         count, survivors, whole, keys = size, size, True, 0
@@ -148,8 +147,6 @@ def sweep(job: Any, seat: int, start: int, stop: int) -> None:
             if waiting >= BATCH or at + LANES >= count:
                 if summing:
                     settle(source, ledger, waiting)
-                waiting = 0
-    add_to(given.tally, 0, unpruned)
-    add_to(given.tally, 1, screened)
-    add_to(given.tally, 2, met)
-    add_to(given.tally, 3, rechecked)
+                moves, waiting = moves + waiting, 0
+    for field, count in enumerate((unpruned, screened, met, rechecked, moves)):
+        add_to(given.tally, field, count)

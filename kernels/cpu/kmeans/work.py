@@ -1,12 +1,10 @@
 """A thread's scratch for searching tiles of rows."""
 
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu.loads import address_of
-from fastcluster_engine.kernels.cpu.scratch import carve, round_up
+from fastcluster_engine.kernels.cpu.scratch import carve, memory_for, round_up, seat_address
 from fastcluster_engine.kernels.cpu.simd import put
 from fastcluster_engine.kernels.cpu.target import DOUBLES, LANES, PANEL
 from fastcluster_engine.kernels.jit import anywhere, inlined
@@ -62,20 +60,15 @@ def code_words(width: int) -> int:
 
 def work_memory(seats: int, width: int, places: int, groups: int) -> np.ndarray:
     """The bytes in which `open_work` lays out each seat's scratch."""
-    return np.empty((seats, _size(width, places, groups)), np.uint8)
+    return memory_for(seats, _lay_out, width, places, groups)
 
 
 @inlined
 def open_work(memory: np.ndarray, seat: int, width: int, places: int, groups: int) -> Work:
-    work, _ = _lay_out(address_of(memory, seat * memory.shape[1]), width, places, groups)
+    work, _ = _lay_out(seat_address(memory, seat), width, places, groups)
     for at in range(width * LANES, work.tile.size):
         put(work.tile, at, 0)
     return work
-
-
-@lru_cache
-def _size(width: int, places: int, groups: int) -> int:
-    return _lay_out(1, width, places, groups)[1]
 
 
 @anywhere

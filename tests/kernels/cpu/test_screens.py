@@ -19,6 +19,7 @@ from fastcluster_engine.kernels.cpu.kmeans.codes import Bytes
 from fastcluster_engine.kernels.cpu.kmeans.floats import Floats
 from fastcluster_engine.kernels.cpu.kmeans.plan import Plan, make_layout
 from fastcluster_engine.kernels.cpu.kmeans.shorts import Shorts
+from fastcluster_engine.kernels.cpu.kmeans.state import State
 from fastcluster_engine.kernels.cpu.kmeans.sweep import sweep
 from fastcluster_engine.kernels.protocol.kmeans import Centres
 from tests.kernels.awkward import brute_distances, brute_labels, problems
@@ -30,8 +31,9 @@ EXAMPLES = int(os.environ.get("EXAMPLES", "60"))
 def start(x, points, screen, groups, gaps=True, cached=True):
     rows = CpuKernels(1).prepare(x)
     layout = make_layout(rows.frame, points, groups)
-    return rows, labelling.State.new(
-        Plan(layout, 0, screen, Floats, {screen} - {Floats} if cached else set(), False, gaps),
+    room = 4 * (groups + 2) + 3 * x.shape[1] // 2  # Often for only some of the rows.
+    return rows, State.new(
+        Plan(layout, room, screen, Floats, {screen} - {Floats} if cached else set(), False, gaps),
         len(x),
         bounded=True,
     )

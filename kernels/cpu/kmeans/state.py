@@ -1,0 +1,97 @@
+"""What a block keeps between steps, and the centres in the forms that a sweep reads."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastcluster_engine.kernels.cpu.kmeans.bounds import Bounds
+from fastcluster_engine.kernels.cpu.kmeans.choice import (
+    pair_cost,
+    row_cost,
+)
+from fastcluster_engine.kernels.cpu.kmeans.codes import Bytes, pack_bytes
+from fastcluster_engine.kernels.cpu.kmeans.drifts import drift_table
+from fastcluster_engine.kernels.cpu.kmeans.floats import Floats, pack_floats
+from fastcluster_engine.kernels.cpu.kmeans.plan import Layout, Plan, Tally
+from fastcluster_engine.kernels.cpu.kmeans.shorts import Shorts, pack_shorts
+from fastcluster_engine.kernels.cpu.kmeans.sums import Books
+from fastcluster_engine.kernels.cpu.kmeans.sweep import Job
+from fastcluster_engine.kernels.cpu.kmeans.work import work_memory
+from fastcluster_engine.kernels.cpu.rows import DenseRows
+from fastcluster_engine.kernels.cpu.scratch import aligned, round_up
+from fastcluster_engine.kernels.cpu.target import LANES
+from fastcluster_engine.kernels.protocol.kmeans import Centres
+
+NO_CACHE = np.empty((0, 0), np.int32)
+_NO_LIMITS, _NO_DRIFTS = np.empty((0, 0, 0), np.float32), np.empty((0, 0), np.float32)
+_PACKERS: dict[type, Callable[..., Bytes | Shorts]] = {Bytes: pack_bytes, Shorts: pack_shorts}
+
+
+@dataclass(slots=True)
+class Packed:
+    """Centres in a plan's frame."""
+
+    plan: Plan
+    floats: Floats
+    drifts: np.ndarray
+    rounded: Bytes | Shorts | None = None
+
+
+def packed(centres: Centres, plan: Plan) -> Packed:
+    if not isinstance(centres.packed, Packed) or centres.packed.plan is not plan:
+        values, previous = centres.values, centres.previous
+        drifts = _NO_DRIFTS if previous is None else drift_table(plan, values, previous)
+        centres.packed = Packed(plan, pack_floats(plan.layout, values), drifts)
+    return centres.packed
+
+
+@dataclass(slots=True)
+class State:
+    """Implements `LloydState`."""
+
+    plan: Plan
+    layout: Layout
+    """The one whose groups the bounds are for."""
+    labels: np.ndarray
+    bounds: Bounds
+    cache: np.ndarray
+    """The rounded rows, where the plan keeps them."""
+    rounded_for: type | None = None
+    steps: int = 0
+    unpruned: float = 1.0
+    """The share of rows that survived their bounds in the last step."""
+    moved: int = 0
+
+    @classmethod
+    def new(cls, plan: Plan, n: int, bounded: bool) -> "State":
+        labels, limits = np.empty(round_up(n, LANES), np.int32), _NO_LIMITS
+        if bounded:
+            labels[:n], labels[n:] = -1, 0
+            limits = aligned((len(labels) // LANES, len(plan.layout.edges), LANES), np.float32)
+        return cls(plan, plan.layout, labels[:n], Bounds(labels, limits), NO_CACHE)
+
+
+def make_job(
+    rows: DenseRows,
+    centres: Centres,
+    state: State,
+    books: Books,
+    screen: type = Floats,
+    cache: np.ndarray = NO_CACHE,
+    filled: bool = False,
+) -> Job:
+    """For the rows that a `cache` has room for, if there is one."""
+    cached = filled and len(cache) > 0
+    layout, pack, width = state.layout, packed(centres, state.plan), rows.shape[1]
+    places, groups = len(layout.order), len(layout.edges) - 1
+    if screen is not Floats and not isinstance(pack.rounded, screen):
+        pack.rounded = _PACKERS[screen](layout, pack.floats, width)
+    points = pack.floats if screen is Floats else pack.rounded
+    costs = row_cost(screen, rows, cached), places / groups * pair_cost(screen, width)
+    kept = pack.drifts, state.bounds, cache, cached, state.steps == 0
+    scratch = (
+        work_memory(len(books.memory), width, places, groups),
+        np.zeros(len(Tally._fields), np.int64),
+    )
+    return Job(rows.source, centres.values, layout, points, *kept, costs, books, *scratch)
