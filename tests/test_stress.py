@@ -15,6 +15,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastcluster_engine as fe
+from fastcluster_engine.algorithms.hierarchy import agglomerative
 from tests.kernels.awkward import KINDS, awkward_rows
 
 pytestmark = [
@@ -99,15 +100,18 @@ def test_mixtures_and_pca_agree_with_the_reference(backend):
         assert_allclose(mixture.score_samples(x), truth.score_samples(x), rtol=1e-3, atol=2e-2)
 
 
-def test_trees_and_silhouettes_agree_with_the_reference(backend):
+def test_trees_and_silhouettes_agree_with_the_reference(backend, monkeypatch):
     methods = ["single", "complete", "average", "weighted", "centroid", "median", "ward"]
     for x, rng, where in trials(backend, ["plain", "huge", "tiny", "scaled"], 700, 40):
         places, method = (
             (where, {"backend": "reference"}),
             rng.choice([*methods, "diameter", "diana"]),
         )
-        tree, truth = (fe.linkage(x, str(method), **place) for place in places)
-        assert_allclose(tree[:, 2], truth[:, 2], rtol=1e-9)
+        truth = fe.linkage(x, str(method), backend="reference")
+        with monkeypatch.context() as patch:  # So few rows would never reach the backend.
+            patch.setattr(agglomerative, "_FEW", 2)
+            patch.setattr(agglomerative, "_SMALL_MATRIX", rng.choice([1, 1, 700]))
+            assert_allclose(fe.linkage(x, str(method), **where)[:, 2], truth[:, 2], rtol=1e-9)
         labels = np.arange(len(x)) % rng.integers(2, 10)
         found, truth = (fe.metrics.silhouette_samples(x, labels, **place) for place in places)
         assert_allclose(found, truth, atol=1e-4)

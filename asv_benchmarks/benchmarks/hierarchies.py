@@ -1,10 +1,12 @@
 """Hierarchies: whole trees, a few splits, and prediction."""
 
+from scipy.spatial.distance import pdist
+
 from fastcluster_engine import DivisiveClustering, linkage
 
 from .common import BACKENDS, THREADS, blobs, skip_unless_useful
 
-SHAPES = [(1_000, 8), (20_000, 2), (20_000, 32), (5_000, 384)]
+SHAPES = [(100, 3), (1_000, 8), (20_000, 2), (20_000, 32), (5_000, 384)]
 METHODS = [
     "single",
     "complete",
@@ -25,10 +27,24 @@ class LinkageSuite:
     def setup(self, backend, shape, method, threads):
         skip_unless_useful(backend, threads, 3 * shape[0] ** 2 * shape[1])
         self.X, self.where = blobs(*shape, 20), {"backend": backend, "n_threads": threads}
-        linkage(self.X[:1000], *method.split(), **self.where)
+        linkage(self.X[:3000], *method.split(), **self.where)
 
     def time_linkage(self, _, __, method, ___):
         linkage(self.X, *method.split(), **self.where)
+
+    peakmem_linkage = time_linkage
+
+
+class GivenDistancesSuite:
+    params = ([100, 1_000, 7_000], ["single", "average", "centroid", "ward"])
+    param_names = ("n", "method")
+
+    def setup(self, n, method):
+        self.distances = pdist(blobs(n, 3, 20))
+        linkage(self.distances, method)
+
+    def time_linkage(self, _, method):
+        linkage(self.distances, method)
 
     peakmem_linkage = time_linkage
 

@@ -31,12 +31,21 @@ def _race(job: str, name: str, make: Callable[[], tuple], target: float, **optio
     return Row(job, ours.seconds, {"scikit-learn": peer.seconds}, target, f"differs by {error:.0e}")
 
 
+def _silhouette(dtype: str, shuffled: bool) -> Row:
+    """Shuffled labels are the worst case, since no cluster can be ruled out."""
+    X, labels = _clustered(30_000, 64, 20, dtype)
+    labels = np.random.default_rng(0).permutation(labels) if shuffled else labels
+    job = f"silhouette, 30k x 64 {dtype}" + ", shuffled labels" * shuffled
+    return _rows(job, "silhouette_score", lambda: (X, labels), 25)
+
+
 _rows = partial(_race, backend="cpu")
 _MANY, _TALL = partial(_labellings, 5_000_000, 100), partial(_clustered, 1_000_000, 16, 100)
 JOBS = {
-    "silhouette": partial(
-        _rows, "silhouette, 30k x 64", "silhouette_score", partial(_clustered, 30_000, 64, 20), 25
-    ),
+    "silhouette": partial(_silhouette, "float32", False),
+    "silhouette-float64": partial(_silhouette, "float64", False),
+    "shuffled": partial(_silhouette, "float32", True),
+    "shuffled-float64": partial(_silhouette, "float64", True),
     "ari": partial(_race, "ARI, 5M labels", "adjusted_rand_score", _MANY, 25),
     "nmi": partial(_race, "NMI, 5M labels", "normalized_mutual_info_score", _MANY, 25),
     "ami": partial(

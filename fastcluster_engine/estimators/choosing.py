@@ -32,6 +32,10 @@ _APART, _FAR_APART = 2.2, 3.0
 since a single pair that touches may well be two clusters that overlap."""
 _FEW_ROWS = 8
 """With fewer rows for each cluster, criteria rise by chance, and separation alone decides."""
+_COARSE = 10
+"""Fits of up to so many clusters are searched for valleys. Finer ones would find some by chance."""
+_ROWS_FOR_VALLEYS = 150
+"""Fewer rows can hide a real valley."""
 
 
 @dispatching
@@ -60,8 +64,8 @@ def choose_k(
     criterion : str, default="auto"
         For k-means, "calinski_harabasz", "silhouette", "davies_bouldin", "bic" or "gap"; "auto" is
         Calinski-Harabasz, unless the gap has a clear peak at another k, or fewer clusters lie well
-        apart and the rest are only pieces of those. For mixtures, "bic" (which "auto" means) or
-        "aic".
+        apart and the rest are only pieces of those, or the rows have one peak, however skewed. For
+        mixtures, "bic" (which "auto" means) or "aic".
     rng : int, Generator or None
     backend, n_threads, **parameters
         For the estimator, such as `metric`, `trim` or `covariance_type`.
@@ -80,65 +84,74 @@ def choose_k(
     """
     _check_options(model, criterion, parameters)
     wanted, rng = _checked_ks(ks), generator(rng)
-    may_join = model == "kmeans" and criterion == "auto"
     where: dict[str, Any] = {"backend": backend, "n_threads": n_threads}
     if model == "kmeans":
-        kmeans = KMeans(wanted[0], **where, **parameters)
-        fits, gap = _fits(X, kmeans, wanted, rng, quadratic=True)
-        table, structure = _kmeans_table(fits, gap), gap.structure
-        criterion = _trusted(table) if criterion == "auto" else criterion
-    else:
-        from fastcluster_engine.estimators.choosing_mixtures import Mixtures, template_for
+        return _for_kmeans(X, KMeans(wanted[0], **where, **parameters), wanted, criterion, rng)
+    from fastcluster_engine.estimators.choosing_mixtures import Mixtures, template_for
 
-        template = template_for(X, **where, **parameters)
-        fits, gap = _fits(X, KMeans(wanted[0], **where), wanted, rng, quadratic=False)
-        mixtures = Mixtures.of(X, template, fits)
-        table, criterion = mixtures.table, "bic" if criterion == "auto" else criterion
-        structure = gap.structure or not mixtures.beaten_by_one(X, fits.blocks, rng)
-    best = _best(table, criterion) if structure or fits.ks[0] > 1 else 0
-    best, notes = _uncut(fits, best, criterion) if may_join and structure else (best, [])
-    k = int(fits.ks[best])
-    if model == "kmeans" and fits.silhouette_rows < fits.blocks.shape[0]:
-        notes.append(f"The silhouette is that of a sample of {fits.silhouette_rows:,} rows.")
-    if fits.ks[-1] < wanted[-1]:
-        notes.append(f"X has too few different rows to judge more than {fits.ks[-1]} clusters.")
-    if not structure and fits.ks[-1] > 1:
-        notes.append("The rows have no more structure than one Gaussian or a uniform box.")
-    elif structure and model == "gmm" and k == 1 < fits.ks[-1]:
+    template = template_for(X, **where, **parameters)
+    fits, gap = _fits(X, KMeans(wanted[0], **where), wanted, rng)
+    mixtures, criterion = (
+        Mixtures.of(X, template, fits),
+        "bic" if criterion == "auto" else criterion,
+    )
+    structure = gap.structure or not mixtures.beaten_by_one(X, fits.blocks, rng)
+    best = _best(mixtures.table, criterion) if structure or fits.ks[0] > 1 else 0
+    notes = _cautions(fits, wanted, best, structure)
+    if structure and fits.ks[best] == 1 < fits.ks[-1]:
         notes.append(
             "k-means finds clusters, but the rows are too few to pay for such covariances. Try "
             "covariance_type='diag', or fewer columns."
         )
-    elif len(wanted) > 1 and (k == wanted[-1] or 1 < k == wanted[0]):
-        notes.append(f"The best k, {k}, is at the end of the range; a better may lie beyond it.")
-        warn(notes[-1])
-    if model == "kmeans":
-        fitted = kmeans.set_params(n_clusters=k, init=fits.starts[best]).fit(X)
-    else:
-        fitted = mixtures.fit(X, best)
-    return Choice(k, fitted, criterion, table, tuple(notes))
+    return Choice(
+        int(fits.ks[best]), mixtures.fit(X, best), criterion, mixtures.table, tuple(notes)
+    )
 
 
-def _fits(
-    X: Any, kmeans: KMeans, wanted: list[int], rng: np.random.Generator, quadratic: bool
-) -> tuple[Fits, Gap]:
+def _for_kmeans(
+    X: Any, kmeans: KMeans, wanted: list[int], asked: str, rng: np.random.Generator
+) -> Choice:
+    fits, gap = _fits(X, kmeans, wanted, rng)
+    sampled = fits.sample.shape[0]
+    table = {
+        "k": fits.ks,
+        **fits.table(kmeans.n_threads),
+        "gap": gap.values,
+        "gap_error": gap.errors,
+        "silhouette_rows": np.full(len(fits.ks), sampled),
+    }
+    criterion, notes = _trusted(table) if asked == "auto" else asked, []
+    best = _best(table, criterion) if gap.structure or fits.ks[0] > 1 else 0
+    if asked == "auto" and gap.structure:
+        best, notes = _one_peak(fits, best, criterion) or _uncut(fits, best, criterion)
+    if sampled < fits.blocks.shape[0]:
+        notes.append(f"The silhouette is that of a sample of {sampled:,} rows.")
+    notes += _cautions(fits, wanted, best, gap.structure)
+    fitted = kmeans.set_params(n_clusters=int(fits.ks[best]), init=fits.starts[best]).fit(X)
+    return Choice(fitted.n_clusters, fitted, criterion, table, tuple(notes))
+
+
+def _fits(X: Any, kmeans: KMeans, wanted: list[int], rng: np.random.Generator) -> tuple[Fits, Gap]:
     blocks = kmeans._open_to_fit(X, None, work=sum(wanted))
     possible = [k for k in wanted if k == 1 or 2 * k <= blocks.shape[0] * (1 - kmeans.trim)]
     if not possible:
         raise ValueError(f"X has {blocks.shape[0]} rows, too few to judge {wanted[0]} clusters.")
     solver = Solver.of(blocks, kmeans.tol, kmeans.max_iter, kmeans.trim)
-    fits = Fits.of(solver, kmeans.tol, possible, rng, quadratic)
+    fits = Fits.of(solver, kmeans.tol, possible, rng)
     return fits, fits.gap(choose_kernels("auto", kmeans.n_threads), rng)
 
 
-def _kmeans_table(fits: Fits, gap: Gap) -> dict[str, np.ndarray]:
-    return {
-        "k": fits.ks,
-        **fits.table(),
-        "gap": gap.values,
-        "gap_error": gap.errors,
-        "silhouette_rows": np.full(len(fits.ks), fits.silhouette_rows),
-    }
+def _cautions(fits: Fits, wanted: list[int], best: int, structure: bool) -> list[str]:
+    """The notes that any model may need."""
+    k, notes = int(fits.ks[best]), []
+    if fits.ks[-1] < wanted[-1]:
+        notes.append(f"X has too few different rows to judge more than {fits.ks[-1]} clusters.")
+    if not structure and fits.ks[-1] > 1:
+        notes.append("The rows have no more structure than one Gaussian or a uniform box.")
+    elif len(wanted) > 1 and (k == wanted[-1] or 1 < k == wanted[0]):
+        notes.append(f"The best k, {k}, is at the end of the range; a better may lie beyond it.")
+        warn(notes[-1])
+    return notes
 
 
 def _best(table: dict[str, np.ndarray], criterion: str) -> int:
@@ -160,12 +173,28 @@ def _trusted(table: dict[str, np.ndarray]) -> str:
     return "gap" if clear else "calinski_harabasz"
 
 
+def _one_peak(fits: Fits, best: int, criterion: str) -> tuple[int, list[str]] | None:
+    """The place of k = 1 and a note, if neither the best fit nor a coarse one shows a second peak.
+
+    A skewed cluster is divided better than a box is, so the gap takes it for structure.
+    """
+    if fits.ks[0] > 1 or best == 0 or fits.summary.shape[0] < _ROWS_FOR_VALLEYS:
+        return None
+    places = dict.fromkeys([best, *np.flatnonzero(fits.ks <= _COARSE)[1:].tolist()])
+    if not all(fits.partition(place).has_one_peak() for place in places):
+        return None
+    return 0, [
+        f"The rows have one peak. The best k by {TITLES[criterion]} alone, {fits.ks[best]}, only "
+        "cuts its slopes in pieces. If columns are skewed, their logarithms may show more."
+    ]
+
+
 def _uncut(fits: Fits, best: int, criterion: str) -> tuple[int, list[str]]:
     """The place of a smaller k, if the best one only cuts its clusters in pieces; and any note.
 
     Criteria of inertia gain by cutting a cluster that is larger, wider or longer than the rest.
     """
-    k, groups = int(fits.ks[best]), count_groups(fits.separations(best))
+    k, groups = int(fits.ks[best]), count_groups(fits.partition(best).separations())
     if groups == k:
         return best, []
     in_pieces = 2 * groups <= k
@@ -174,7 +203,8 @@ def _uncut(fits: Fits, best: int, criterion: str) -> tuple[int, list[str]]:
     else:  # Among many pieces, chance parts some, so the groups may still be too many.
         fewer = fits.ks <= groups if in_pieces else fits.ks == groups
     for place in np.flatnonzero(fewer & (fits.ks > 1))[::-1].tolist():
-        if fits.separations(place).min() > (_FAR_APART if fits.ks[place] == k - 1 else _APART):
+        needed = _FAR_APART if fits.ks[place] == k - 1 else _APART
+        if fits.partition(place).separations().min() > needed:
             return place, [
                 f"{fits.ks[place]} clusters lie well apart. The best k by {TITLES[criterion]} "
                 f"alone, {k}, only cuts some of them in pieces."

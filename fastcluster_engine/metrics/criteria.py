@@ -18,7 +18,7 @@ from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.kmeans import Centres
 from fastcluster_engine.metrics.centroid import Clusters
 from fastcluster_engine.metrics.gap import Gap, Reference
-from fastcluster_engine.metrics.separation import separations
+from fastcluster_engine.metrics.separation import Partition
 from fastcluster_engine.metrics.silhouette import silhouettes
 
 _SILHOUETTE_WORK, _SILHOUETTE_ROWS = 2**31, (2000, 8000)
@@ -41,22 +41,20 @@ class Fits:
     results: list[Clustering]
     """Without their labels."""
     clusters: list[Clusters]
-    silhouettes: list[float]
-    silhouette_rows: int
+    sample: Blocks
+    """The rows that silhouettes are taken on."""
     variances: np.ndarray
     """Along the principal axes, in proportion."""
 
     @classmethod
-    def of(
-        cls, solver: Solver, tol: float, ks: list[int], rng: np.random.Generator, quadratic: bool
-    ) -> "Fits":
-        """Refine on a summary of many rows, then converge on all. `quadratic` adds silhouettes."""
+    def of(cls, solver: Solver, tol: float, ks: list[int], rng: np.random.Generator) -> "Fits":
+        """Refine on a summary of many rows, then converge on all."""
         blocks, d = solver.blocks, solver.blocks.shape[1]
         rows = summary(blocks, max(ks), rng)
         rough = solver if rows is blocks else Solver.of(rows, tol, solver.max_iter, solver.trim)
         size = int(np.clip(math.sqrt(_SILHOUETTE_WORK / d), *_SILHOUETTE_ROWS))
         sample = Sample.of(blocks, size, rng).blocks
-        starts, results, clusters, scores = [], [], [], []
+        starts, results, clusters = [], [], []
         for start, _ in sweep(rough, ks, rng, refine=True):
             result = solver.converge(start).finish()
             if not result.weights.all():
@@ -64,12 +62,11 @@ class Fits:
             starts.append(start)
             results.append(replace(result, labels=None))
             clusters.append(Clusters.of(blocks, result.labels, len(start), solver.scale))
-            scores.append(_silhouette(sample, result) if quadratic else math.nan)
         if not starts:
             raise ValueError(f"X has fewer than {ks[0]} different rows, which is the least of ks.")
         rows = rows.subset(np.arange(rows.shape[0]))
         variances = _principal_variances(rows, results[-1], rng)
-        return cls(blocks, rows, starts, results, clusters, scores, sample.shape[0], variances)
+        return cls(blocks, rows, starts, results, clusters, sample, variances)
 
     @property
     def ks(self) -> np.ndarray:
@@ -84,19 +81,17 @@ class Fits:
         shares = [0 if _exact(c) else c.within / (c.within + c.between) for c in self.clusters]
         return Gap.of(self.ks, np.array(shares, float), reference, rng)
 
-    def separations(self, place: int) -> np.ndarray:
-        """Those of every two clusters of the fit at this place."""
+    def partition(self, place: int) -> Partition:
+        """How the fit at this place divides the summary."""
         result = self.results[place]
-        return separations(
-            self.summary, _labels(self.summary, result), result.centres.astype(float)
-        )
+        return Partition(self.summary, _labels(self.summary, result), result.centres.astype(float))
 
-    def table(self) -> dict[str, np.ndarray]:
+    def table(self, threads: int | None) -> dict[str, np.ndarray]:
         several = self.ks > 1
         return {
             "inertia": np.array([fit.inertia for fit in self.results]) / (1 + self.blocks.unit),
             "calinski_harabasz": np.array([_calinski_harabasz(c) for c in self.clusters]),
-            "silhouette": np.array(self.silhouettes),
+            "silhouette": np.array([_silhouette(self.sample, r, threads) for r in self.results]),
             "davies_bouldin": np.where(several, [c.davies_bouldin for c in self.clusters], np.nan),
             "bic": np.array([_bic(c) for c in self.clusters]),
         }
@@ -136,13 +131,13 @@ def _labels(sample: Blocks, result: Clustering) -> np.ndarray:
     return block.kernels.to_host(labels)
 
 
-def _silhouette(sample: Blocks, result: Clustering) -> float:
+def _silhouette(sample: Blocks, result: Clustering, threads: int | None) -> float:
     labels = _labels(sample, result)
     kept = np.flatnonzero(labels >= 0)
     if not 1 < len(np.unique(labels[kept])) < len(kept):
         return math.nan
     metric = "cosine" if sample.unit else "euclidean"
-    return float(silhouettes(sample, kept, labels[kept], metric, {}).mean())
+    return float(silhouettes(sample, kept, labels[kept], metric, {}, threads).mean())
 
 
 @serial_blas()

@@ -1,9 +1,17 @@
 """Whether k-means found clusters with room between them, or cut one in pieces.
 
-Two clusters' separation is the gap between their centres, over the sum of their standard deviations
-along it. The halves of a Gaussian have 1.3, those of a box 1.7, and two Gaussians that are s
-standard deviations apart have about s / 2.
+Both measures look at two clusters' rows along the line between their centres.
+
+Their *separation* is the gap between the centres, over the sum of the standard deviations. The
+halves of a Gaussian have 1.3, those of a box 1.7, and two Gaussians that are s standard deviations
+apart have about s / 2.
+
+A *valley* is a stretch of the line where rows are sparser than at both centres. Rows with one peak
+have none, however skewed they are.
 """
+
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,31 +20,88 @@ from fastcluster_engine.blocks.protocol import Blocks
 
 TOUCHING = 1.9
 """Pieces of one cluster are below this, whether it is round, long or flat."""
+_DEPTH, _ERRORS = 0.8, 3.0
+"""A valley has less than this share of either centre's density, by so many standard errors."""
+_NEAR = 1.5
+"""Standard deviations about a centre, up to a sixth of the line, that give its density."""
 
 
-@np.errstate(divide="ignore", invalid="ignore")
-def separations(rows: Blocks, labels: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    """The (k, k) separations among rows in memory, without those labelled -1."""
-    kernels, k, exact = rows.kernels, len(centres), np.dtype(float)
-    placed, sizes = kernels.to_device(centres), np.bincount(labels + 1, minlength=k + 1)[1:]
-    gaps = kernels.to_host(kernels.distance_matrix(kernels.prepare(centres), placed, exact, False))
-    deviations = np.zeros((k, k))
-    for own in np.flatnonzero(sizes):
-        members = rows.subset(np.flatnonzero(labels == own))
-        squares = kernels.distance_matrix(only_block(members).rows, placed, exact, False)
-        squares, weights = kernels.to_host(squares), host_weights(members)
-        along = (squares - squares[:, [own]]) / (2 * gaps[own])  # In gaps, from the midpoint.
-        along -= np.average(along, axis=0, weights=weights)
-        deviations[own] = np.sqrt(np.average(along * along, axis=0, weights=weights))
-    # A few rows can be divided cleanly by chance, and two always can.
-    both = np.add.outer(sizes, sizes)
-    found = np.where(both > 2, (both - 2) / (both + 2) / (deviations + deviations.T), 0.0)
-    np.fill_diagonal(found, np.inf)
-    return found
+@dataclass(frozen=True)
+class Partition:
+    """Rows in memory, each labelled with its nearest centre or with -1."""
+
+    rows: Blocks
+    labels: np.ndarray
+    centres: np.ndarray
+
+    @np.errstate(divide="ignore", invalid="ignore")
+    def separations(self) -> np.ndarray:
+        """Those of every two clusters."""
+        k = len(self.centres)
+        deviations, sizes = np.zeros((k, k)), np.zeros(k)
+        for own, places, weights in self._lines():
+            deviations[own], sizes[own] = _deviations(places, weights), len(places)
+        # A few rows can be divided cleanly by chance, and two always can.
+        both = np.add.outer(sizes, sizes)
+        found = np.where(both > 2, (both - 2) / (both + 2) / (deviations + deviations.T), 0.0)
+        np.fill_diagonal(found, np.inf)
+        return found
+
+    @np.errstate(divide="ignore", invalid="ignore")
+    def has_one_peak(self) -> bool:
+        """Whether each cluster leads to the heaviest, through heavier ones, across no valley."""
+        k = len(self.centres)
+        # Weights, and their squares, near the centre and beyond a sixth and a third of the line.
+        (near, sixth, third), widths, sizes = np.zeros((3, 2, k, k)), np.ones((k, k)), np.zeros(k)
+        for own, places, weights in self._lines():
+            reach = _NEAR * _deviations(places, weights) if len(places) > 1 else np.full(k, 1.0)
+            reach = reach.clip(np.finfo(np.float32).eps, 1 / 6)
+            stretches = abs(places) <= reach, places > 1 / 6, places > 1 / 3
+            for sums, inside in zip((near, sixth, third), stretches, strict=True):
+                sums[:, own] = np.einsum("pi,ij->pj", [weights, weights**2], inside)
+            widths[own], sizes[own] = 2 * reach, weights.sum()
+        valleys = np.zeros((k, k), bool)
+        for dip, length in (sixth + sixth.mT, 2 / 3), (third + third.mT, 1 / 3), (sixth, 1 / 3):
+            valleys |= _denser(near, widths, dip, length) & _denser(near.mT, widths.T, dip, length)
+        order = np.argsort(-sizes, kind="stable")
+        ways_up = np.tril(~(valleys | valleys.T)[np.ix_(order, order)], -1)
+        return bool(ways_up[1:].any(axis=1).all())
+
+    def _lines(self) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+        """Each cluster, its rows' places from its centre (0) to each other (1), and weights."""
+        kernels, exact = self.rows.kernels, np.dtype(float)
+        placed = kernels.to_device(self.centres)
+
+        def squares_of(rows: object) -> np.ndarray:
+            return kernels.to_host(kernels.distance_matrix(rows, placed, exact, False))
+
+        gaps = squares_of(kernels.prepare(self.centres))
+        for own in np.unique(self.labels[self.labels >= 0]):
+            members = self.rows.subset(np.flatnonzero(self.labels == own))
+            squares, weights = squares_of(only_block(members).rows), host_weights(members)
+            places = 0.5 + (squares[:, [own]] - squares) / (2 * gaps[own])
+            yield own, places, np.ones(len(places)) if weights is None else weights
 
 
-def count_groups(separated: np.ndarray) -> int:
+def count_groups(separations: np.ndarray) -> int:
     """How many clusters are left when those that touch are joined."""
     from scipy.sparse.csgraph import connected_components
 
-    return int(connected_components(separated < TOUCHING, directed=False)[0])
+    return int(connected_components(separations < TOUCHING, directed=False)[0])
+
+
+def _deviations(places: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    offsets = places - np.average(places, axis=0, weights=weights)
+    return np.sqrt(np.average(offsets * offsets, axis=0, weights=weights))
+
+
+def _denser(peak: np.ndarray, width: np.ndarray, dip: np.ndarray, length: float) -> np.ndarray:
+    """Whether a stretch is surely denser than a dip, by the binomial likelihood ratio.
+
+    Each has its sum of weights, and of their squares.
+    """
+    (weight, squares), even = peak + dip, width / (width + _DEPTH * length)
+    share = peak[0] / weight
+    rest = np.nan_to_num((1 - share) * np.log((1 - share) / (1 - even)))
+    gain = share * np.log(share / even) + rest
+    return (share > even) & (2 * gain * weight**2 / squares > _ERRORS**2)

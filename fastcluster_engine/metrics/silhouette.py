@@ -83,7 +83,7 @@ def silhouettes(
     labels: np.ndarray,
     metric: Any,
     options: dict[str, Any],
-    n_threads: int | None = None,
+    n_threads: int | None,
 ) -> np.ndarray:
     """The silhouettes of the rows with these numbers and labels from 0, among themselves."""
     sizes = np.bincount(labels)

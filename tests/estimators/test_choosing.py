@@ -106,6 +106,26 @@ def test_rows_with_no_structure_are_one_cluster(kind, n, d):
     assert "no more structure" in str(choice)
 
 
+SKEWED = {
+    "lognormal": lambda rng: rng.lognormal(size=(1500, 1)),
+    "Pareto": lambda rng: rng.pareto(3, size=(1500, 3)),
+    "Pareto, sampled": lambda rng: rng.pareto(3, size=(40_000, 2)),
+}
+
+
+@pytest.mark.parametrize("kind", SKEWED)
+def test_one_skewed_cluster_is_one_cluster(kind):
+    choice = choose_k(SKEWED[kind](np.random.default_rng(0)), FEW, rng=0)
+    assert choice.k == choice.model.n_clusters == 1
+    assert "one peak" in choice.notes[0]
+
+
+def test_a_few_rows_far_from_a_skewed_cluster_are_a_second_peak():
+    rng = np.random.default_rng(0)
+    X = np.vstack((rng.exponential(size=(1500, 2)), rng.normal(60, 1, (6, 2))))
+    assert choose_k(X, FEW, rng=0).k == 2
+
+
 @pytest.mark.parametrize(("ks", "k"), [(range(1, 6), 5), (range(5, 9), 5)])
 def test_a_best_k_at_an_end_of_the_range_is_said(ks, k):
     with pytest.warns(UserWarning, match="end of the range"):

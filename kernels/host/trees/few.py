@@ -50,11 +50,45 @@ def measure_few(values: np.ndarray, metric: int, factor: float) -> Triangle:
 
 
 @inlined
-def _sort(
-    heights: np.ndarray, count: int, scratch: tuple[np.ndarray, ...], out: np.ndarray
-) -> None:
-    """A stable argsort by counting, which has no branch to mispredict. The arrays are padded."""
-    ranks, ties = scratch
+def _zeros(at: int, count: int) -> tuple[np.ndarray, int]:
+    """`carve` for integers that start as zero."""
+    zeros, end = carve(at, (count,), np.int64)
+    for i in range(count):
+        put(zeros, i, 0)
+    return zeros, end
+
+
+@inlined
+def _merge(triangle: Triangle, method: int, merges: Merges, at: int) -> None:
+    """Make every merge, with scratch from the address `at`. Geometric heights stay squared."""
+    n = triangle.size
+    keys, at = carve(at, (n,), np.float64)
+    wholes, at = _zeros(at, 3 * n)
+    state = keys, wholes[:n], wholes[n : 2 * n], wholes[2 * n :]
+    if method == SINGLE:
+        grow(triangle, state[:3], merges, 0, 0, n - 1)
+        return
+    sizes, at = carve(at, (n,), np.float64)
+    starts, at = carve(at, (n,), np.int64)
+    seen, at = _zeros(at, n)
+    terms, at = carve(at, (n, 3), np.float64)
+    matrix, at = carve(at, (n, round_up(n, DOUBLES)), np.float64)
+    spread(triangle, method >= CENTROID, matrix, 0, n)
+    for i in range(n):
+        sizes[i], starts[i], matrix[i, i] = 1.0, i * matrix.shape[1], np.inf
+    space = Matrix(method, sizes, matrix, starts, seen, merges.pairs, terms)
+    if CENTROID <= method <= MEDIAN:
+        look(space, state[1], keys, 0, n)
+        merge_closest(space, state, merges, 0, _NO_LIMIT)
+    else:
+        follow_chain(space, state, merges, 0, _NO_LIMIT)
+
+
+@inlined
+def _sort(heights: np.ndarray, count: int, at: int, out: np.ndarray) -> None:
+    """A stable argsort by counting, which has no branch to mispredict. `heights` is padded."""
+    ranks, at = carve(at, (len(heights),), np.float64)
+    ties, at = _zeros(at, count)
     for first in range(0, count, FLOATS):
         some, below = load(heights, first, FLOATS), splat(0.0, FLOATS)
         for i in range(count):
@@ -70,36 +104,17 @@ def _sort(
 def _link(
     values: np.ndarray, n: int, square: bool, method: int, scratch: np.ndarray, out: np.ndarray
 ) -> None:
-    triangle, padded = Triangle(values, n, square), round_up(n, FLOATS)
-    reals, end = carve(address_of(scratch, 0), (4, padded), np.float64)
-    wholes, end = carve(end, (7, padded), np.int64)
-    pairs, end = carve(end, (n, 2), np.int32)
-    terms, end = carve(end, (n, 3), np.float64)
-    sets, end = carve(end, (3, n), np.uint32)
-    matrix, end = carve(end, (n, round_up(n, DOUBLES)), np.float64)
-    for i in range(wholes.size):
-        put(wholes, i, 0)
-    heights, sizes, order = reals[0], reals[1, :n], wholes[0, : n - 1]
-    merges, state = Merges(pairs, heights[: n - 1]), (reals[2, :n], wholes[1], wholes[2], wholes[3])
-    space = Matrix(method, sizes, matrix, wholes[4], wholes[5], pairs, terms)
-    in_order, squared = CENTROID <= method <= MEDIAN, method >= CENTROID
-    if method == SINGLE:
-        grow(triangle, state[:3], merges, 0, 0, n - 1)
-    else:
-        spread(triangle, squared, matrix, 0, n)
-        for i in range(n):
-            sizes[i], space.starts[i], matrix[i, i] = 1.0, i * matrix.shape[1], np.inf
-        if in_order:
-            look(space, state[1], state[0], 0, n)
-            merge_closest(space, state, merges, 0, _NO_LIMIT)
-        else:
-            follow_chain(space, state, merges, 0, _NO_LIMIT)
+    heights, at = carve(address_of(scratch, 0), (n + FLOATS,), np.float64)
+    pairs, at = carve(at, (n - 1, 2), np.int32)
+    order, at = carve(at, (n - 1,), np.int64)
+    merges = Merges(pairs, heights[: n - 1])
+    _merge(Triangle(values, n, square), method, merges, at)
     for i in range(n - 1):
         put(order, i, i)
-        put(heights, i, math.sqrt(item(heights, i)) if squared else item(heights, i))
-    if not in_order:
-        _sort(heights, n - 1, (reals[3], wholes[6]), order)
-    number_merges(merges, order, sets, out)
+        put(heights, i, math.sqrt(item(heights, i)) if method >= CENTROID else item(heights, i))
+    if not CENTROID <= method <= MEDIAN:
+        _sort(heights, n - 1, at, order)
+    number_merges(merges, order, carve(at, (3, n), np.uint32)[0], out)
 
 
 def link_few(triangle: Triangle, method: int) -> np.ndarray:
