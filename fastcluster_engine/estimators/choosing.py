@@ -120,7 +120,8 @@ def _for_kmeans(
         "gap_error": gap.errors,
         "silhouette_rows": np.full(len(fits.ks), sampled),
     }
-    criterion, notes = _trusted(table) if asked == "auto" else asked, []
+    criterion = _trusted(table) if asked == "auto" else asked
+    notes: list[str] = []
     best = _best(table, criterion) if gap.structure or fits.ks[0] > 1 else 0
     if asked == "auto" and gap.structure:
         best, notes = _one_peak(fits, best, criterion) or _uncut(fits, best, criterion)

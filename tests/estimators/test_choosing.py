@@ -107,9 +107,9 @@ def test_rows_with_no_structure_are_one_cluster(kind, n, d):
 
 
 SKEWED = {
-    "lognormal": lambda rng: rng.lognormal(size=(1500, 1)),
+    "lognormal": lambda rng: rng.lognormal(0, 1.2, (1500, 4)),
     "Pareto": lambda rng: rng.pareto(3, size=(1500, 3)),
-    "Pareto, sampled": lambda rng: rng.pareto(3, size=(40_000, 2)),
+    "exponential, sampled": lambda rng: rng.exponential(size=(40_000, 4)),
 }
 
 

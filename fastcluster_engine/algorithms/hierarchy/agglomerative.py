@@ -36,11 +36,11 @@ def agglomerate_rows(
 ) -> np.ndarray:
     """SciPy's Z for rows, which are overwritten. `threads` is for work on the host."""
     (n, d), code = space.values.shape, METHODS.index(method)
-    if n <= _FEW and n * n * d <= _FEW_TERMS:
-        return link_few(measure_few(space.values, space.metric, space.factor), code)
     if method == "single" and spanning.suits_tree(n, d):
         pairs, gaps = spanning.span_by_tree(space.values, space.ranking, threads)
         return linkage_matrix(Merges(pairs, space.distances(gaps)), sort=True)
+    if n <= _FEW and n * n * d <= _FEW_TERMS:
+        return link_few(measure_few(space.values, space.metric, space.factor), code)
 
     # Equal rows merge first under every method. Left in, they would fill each other's lists.
     distinct, sizes, repeats = _repeats(space.values)

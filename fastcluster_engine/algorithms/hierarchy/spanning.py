@@ -15,6 +15,8 @@ from fastcluster_engine.kernels.protocol.pairs import Metric, Points
 
 _LISTED = 6
 """Neighbours that a row lists at first: enough that the early rounds need no other search."""
+_LEAST_FOR_TREE = 700
+"""Rows that repay building a tree, however few their columns."""
 _FEW = 40
 """Components that are few enough, if they average as many rows, to be measured one by one."""
 _WORTH_A_ROUND = 0.25
@@ -23,7 +25,7 @@ _WORTH_A_ROUND = 0.25
 
 def suits_tree(n: int, d: int) -> bool:
     """Whether a k-d tree prunes enough to beat measuring all pairs, even on uniform rows."""
-    return n >= 2 ** (min(d, 64) + 7)
+    return n >= _LEAST_FOR_TREE and n >= 2 ** (min(d, 64) + 7)
 
 
 def span_by_tree(values: np.ndarray, metric: Metric, threads: int | None) -> Merges:
