@@ -29,7 +29,7 @@ def _entries(
     starts: np.ndarray, columns: np.ndarray, values: np.ndarray, i: int
 ) -> tuple[int, int]:
     """Where row i's begin and end. Those of later rows are fetched meanwhile."""
-    begin, end = np.int64(item(starts, i)), np.int64(item(starts, i + 1))
+    begin, end = item(starts, i), item(starts, i + 1)
     for at in range(begin, end, LINE // values.itemsize):
         prefetch(address_of(columns, at) + _AHEAD)
         prefetch(address_of(values, at) + _AHEAD)
@@ -160,7 +160,7 @@ def combine(
 ) -> np.ndarray:
     """Implements `MomentKernels.combine`. Pieces of rows are summed apart, and merged in order."""
     (n, d), m, csr = rows.shape, coefficients.shape[1], _arrays(rows)
-    lanes, centre = _lanes(m, np.float64), np.require(centre, requirements="CW")
+    lanes, centre = _lanes(m, np.float64), np.require(centre, requirements=["C", "W"])
     _, multiply, merge = _tasks(lanes)
     cuts = summing_spans(n, _cost(rows), d * lanes)
     bounds, cost = np.array([*(start for start, _ in cuts), n]), cuts[0][1] * _cost(rows)
