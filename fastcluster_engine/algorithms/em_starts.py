@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from itertools import islice
 
 import numpy as np
 
@@ -21,8 +20,7 @@ _LLOYD_ITERATIONS, _LLOYD_TOLERANCE = 300, 1e-4
 def _from_kmeans(em: EM, k: int, rng: np.random.Generator) -> Mixture:
     blocks, extent = em.blocks, em.extent
     run = Lloyd(blocks, seeding.plusplus(blocks, k, rng).centres, extent.fixed_point(blocks))
-    for _ in islice(run.iterate(_LLOYD_TOLERANCE * extent.variance), _LLOYD_ITERATIONS):
-        pass
+    run.converge(_LLOYD_TOLERANCE * extent.variance, _LLOYD_ITERATIONS)
     return em.around(run.centres)
 
 

@@ -59,8 +59,10 @@ class Mixture:
     @cached_property
     def _precisions(self) -> Array:
         """Their diagonals."""
-        squares = self.factors * self.factors
-        return squares.sum(axis=2) if squares.ndim == 3 else squares
+        factors = self.factors
+        if factors.ndim == 2:
+            return factors * factors
+        return (factors[:, :, None] @ factors[:, :, :, None])[:, :, 0, 0]
 
     @np.errstate(all="ignore")
     def amplification(self, squares: Array) -> float:

@@ -42,7 +42,7 @@ class Layout:
 
     def weights(self, given: Any) -> np.ndarray:
         """A user's weights, checked."""
-        weights = _shaped(given, (self.k,), "weights")
+        weights = _shaped(given, (self.k,), "weights").copy()
         if weights.min() < 0 or weights.max() > 1:
             raise ValueError(
                 "The parameter 'weights' should be in the range [0, 1], but got max value "
@@ -57,13 +57,13 @@ class Layout:
 
     def means(self, given: Any) -> np.ndarray:
         """A user's means, checked."""
-        return _shaped(given, (self.k, self.d), "means")
+        return _shaped(given, (self.k, self.d), "means").copy()
 
     @serial_blas()
     def with_inverses(self, given: Any, what: str) -> tuple[np.ndarray, np.ndarray]:
         """A user's precisions or covariances, checked, and their inverses, in the inner shape."""
         name = f"{self.covariance_type} {what}"
-        values = _shaped(given, self.public, name).reshape(self.inner)
+        values = _shaped(given, self.public, name).reshape(self.inner).copy()
         if values.ndim == 2:
             if values.min() <= 0:
                 raise ValueError(f"'{name}' should be positive")
@@ -87,7 +87,9 @@ class Layout:
         if factors.ndim == 3 and np.logical_and(factors, columns[:, None] > columns).any():
             factors = factors_of(precisions_of(factors))
         weights = _shaped(model.weights_, (self.k,), "weights_")
-        return Mixture(weights, self.means(model.means_), covariances, factors)
+        return Mixture(
+            weights, _shaped(model.means_, (self.k, self.d), "means_"), covariances, factors
+        )
 
 
 @serial_blas()
@@ -105,11 +107,11 @@ def precisions_of(factors: np.ndarray) -> np.ndarray:
 
 
 def _shaped(given: Any, shape: tuple[int, ...], name: str) -> np.ndarray:
-    values = np.array(on_host(given), np.float64, order="C")
+    values = np.asarray(on_host(given), np.float64, order="C")
     if values.shape != shape:
         raise ValueError(
             f"The parameter '{name}' should have the shape of {shape}, but got {values.shape}"
         )
-    if not np.isfinite(values).all():
+    if np.count_nonzero(np.isfinite(values)) < values.size:  # `all` takes twice as long.
         raise ValueError(f"The parameter '{name}' contains NaN or infinity.")
     return values

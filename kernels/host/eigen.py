@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import lapack
 
-from fastcluster_engine.kernels.cpu import pool
+from fastcluster_engine.kernels.cpu import crew, pool
 from fastcluster_engine.kernels.cpu.scratch import aligned, round_up
 from fastcluster_engine.kernels.cpu.simd import (
     convert,
@@ -37,6 +37,8 @@ _NEGLIGIBLE = 1e-200
 """The square of what is taken as zero, in a matrix whose largest entry is one."""
 _ABREAST, _HALVINGS = 4 * DOUBLES, 60
 """Eigenvalues bisected at once, to hide the latency of division, and how often."""
+_SHARED_FROM = 560
+"""The rows from which a second thread gains more than it takes to hand it the vectors."""
 _STEP_VALUES = 2**27
 """Entries that are gone over between chances for Ctrl-C."""
 _SLAB, _LAPACK_BLOCK = 256, 64
@@ -50,10 +52,12 @@ def largest(matrix: np.ndarray, count: int, threads: int) -> tuple[np.ndarray, n
     # Reversed, so that what is left of a row always starts on a cache line.
     work = aligned((round_up(size, DOUBLES), (-(-size // DOUBLES) | 1) * DOUBLES), np.float64)
     np.divide(matrix[::-1, ::-1], scale, out=work[:size, :size])
-    scratch, found = aligned((4, work.shape[1]), np.float64), np.zeros((3, size))
+    scratch, found = aligned((5, work.shape[1]), np.float64), np.zeros((3, size))
     rows = _STEP_VALUES // size**2
     for stop in range(size, 0, -rows):
-        _tridiagonalise(work, max(stop - rows, 0), stop, scratch, found)
+        seats = min(threads, 2) if stop > _SHARED_FROM else 1
+        team = crew.team_for(_sweep, (work, scratch, 0), 2, _SHARED_FROM**3, seats)
+        _tridiagonalise(team, work, max(stop - rows, 0), stop, scratch, found)
     diagonal, beside, factors = found[:, ::-1].copy()
     values, vectors = _tridiagonal_pairs(diagonal, beside[:-1], count)
     # LAPACK writes the leading ones into these for a moment, which is harmless as they are there.
@@ -116,7 +120,7 @@ def _updated(work: np.ndarray, at: int, v: Any, w: Any, own_v: float, own_w: flo
 
 @kernel
 def _tridiagonalise(
-    work: np.ndarray, start: int, stop: int, scratch: np.ndarray, found: np.ndarray
+    team: crew.Team, work: np.ndarray, start: int, stop: int, scratch: np.ndarray, found: np.ndarray
 ) -> None:
     """Replace the rows `start:stop`, from the last up, by the reflectors that clear them.
 
@@ -125,7 +129,7 @@ def _tridiagonalise(
     of DOUBLES on the diagonal, are used.
 
     One sweep both adds the last reflection, v w^T + w v^T, and starts the next, with y = work @ u.
-    `scratch` holds v, w, u and y from call to call, and starts as zeros.
+    `scratch` holds v, w, u and two parts of y from call to call, and starts as zeros.
     """
     pitch, size = work.shape[1], found.shape[1]
     v, w, u, y = 0, pitch, 2 * pitch, 3 * pitch
@@ -137,7 +141,6 @@ def _tridiagonalise(
             x = where(lanes < m - j, _updated(work, row + j, vs, ws, own_v, own_w), 0)
             squares = fma(x, x, squares)
             store(scratch, u + j, x)
-            store(scratch, y + j, zero)
         put(found, m, item(work, row + m))
         if m == 0:
             return
@@ -155,9 +158,30 @@ def _tridiagonalise(
         put(scratch, v + m, 0)
         put(scratch, w + m, 0)
 
-        fours = (m + 3) // 4
-        for turn in range(fours):  # There and back, so that each sweep starts in the cache.
-            i = 4 * (turn if m & 1 else fours - 1 - turn)
+        crew.post(team if m >= _SHARED_FROM else (*team[:3], 1), (work, scratch, m), 0, 2)
+        products = zero
+        for j in range(0, m, DOUBLES):
+            ys = load(scratch, y + j, DOUBLES) + load(scratch, y + pitch + j, DOUBLES)
+            store(scratch, y + j, ys)
+            products = fma(load(scratch, u + j, DOUBLES), ys, products)
+        along = total(products) * factor / 2
+        for j in range(0, m, DOUBLES):
+            us, ys = load(scratch, u + j, DOUBLES), load(scratch, y + j, DOUBLES)
+            store(scratch, v + j, us)
+            store(scratch, w + j, where(lanes < m - j, (us * along - ys) * factor, 0))
+
+
+def _sweep(job: Any, seat: int, start: int, stop: int) -> None:
+    """Update halves of the first m rows, and set each half's own y to its share of work @ u."""
+    work, scratch, m = crew.opened(job)
+    pitch, zero = work.shape[1], splat(0.0, DOUBLES)
+    v, w, u, middle = 0, pitch, 2 * pitch, int(m / 4 * 0.5**0.5)
+    for half in range(start, stop):
+        y, (begin, end) = (3 + half) * pitch, (middle, (m + 3) // 4) if half else (0, middle)
+        for j in range(0, m, DOUBLES):
+            store(scratch, y + j, zero)
+        for turn in range(begin, end):  # There and back, so that each sweep starts in the cache.
+            i = 4 * (turn if m & 1 else begin + end - 1 - turn)
             v0, v1, v2, v3 = _four(scratch, v + i)
             w0, w1, w2, w3 = _four(scratch, w + i)
             u0, u1, u2, u3 = _four(scratch, u + i)
@@ -178,15 +202,6 @@ def _tridiagonalise(
             put(scratch, y + i + 1, item(scratch, y + i + 1) + total(y1))
             put(scratch, y + i + 2, item(scratch, y + i + 2) + total(y2))
             put(scratch, y + i + 3, item(scratch, y + i + 3) + total(y3))
-
-        products = zero
-        for j in range(0, m, DOUBLES):
-            products = fma(load(scratch, u + j, DOUBLES), load(scratch, y + j, DOUBLES), products)
-        along = total(products) * factor / 2
-        for j in range(0, m, DOUBLES):
-            us, ys = load(scratch, u + j, DOUBLES), load(scratch, y + j, DOUBLES)
-            store(scratch, v + j, us)
-            store(scratch, w + j, where(lanes < m - j, (us * along - ys) * factor, 0))
 
 
 @inlined

@@ -44,6 +44,8 @@ from fastcluster_engine.kernels.reference.moments import (
 )
 
 _NO_WEIGHTS = np.empty(0)
+_WORTH_ASKING = 50_000
+"""Cycles, under which no job is shared."""
 _SUMMED_ROWS = 256
 """Rows in a chunk of a scatter or a combination: a strip of them fills the first-level cache."""
 _SLAB = 1024
@@ -120,7 +122,7 @@ class CpuMoments(CpuRows):
         totals = fold(
             task,
             summing_spans(n, cost, shape[0] * shape[1] * shape[2], model.chunk_rows),
-            self.threads,
+            self._threads_for(n * cost),
             lambda: (Chunk.make(model, screen), em.Queues.make(source, model, tally)),
         )
         return Expectation(float(totals[0, 0, -1]), as_moments(totals, plan.centres, d))
@@ -130,10 +132,12 @@ class CpuMoments(CpuRows):
         shares = np.empty((0 if dtype is None else n, model.k), dtype or gaussians.arithmetic)
         out = np.empty(n, np.int64), np.empty(n), shares
         screen = Screen.of(model, n, _unseen(model) if dtype is None else np.zeros(model.k))
+        cost = screen.cost(model)
+        threads = self._threads_for(n * cost)
         pool.run(
             lambda chunk, *span: describe(source, span, model, screen, chunk, out),
-            pool.spans(n, screen.cost(model), self.threads, model.chunk_rows),
-            self.threads,
+            pool.spans(n, cost, threads, model.chunk_rows),
+            threads,
             partial(Chunk.make, model, screen),
         )
         return Posterior(out[0], out[1], None if dtype is None else shares)
@@ -174,13 +178,17 @@ class CpuMoments(CpuRows):
 
         if diagonal or d < _SHARED_FROM:
             cuts = summing_spans(n, cost, shape[1] * shape[2], _SUMMED_ROWS)
-            totals = fold(all_columns, cuts, self.threads, scratch)
+            totals = fold(all_columns, cuts, self._threads_for(n * cost), scratch)
         else:
             totals, ranges = aligned(shape[1:], np.float64), self._equal_areas(d, arithmetic)
             runs = {begin: scratch() for begin, _ in ranges}
             for span in pool.even_spans(n, cost / _SHARING_THREADS, _SUMMED_ROWS):
                 pool.run(partial(some_columns, span), ranges, self.threads)
         return as_moments(totals[None], centre[None], d)
+
+    def _threads_for(self, work: float) -> int:
+        """Asking how many threads there are would take much of a small call."""
+        return self.threads if work >= _WORTH_ASKING else 1
 
     def _equal_areas(self, d: int, dtype: np.dtype) -> list[tuple[int, int]]:
         """A range of an upper triangle's columns for each thread, cut between strips."""
@@ -196,7 +204,12 @@ class CpuMoments(CpuRows):
             sparse.project(rows, centre, matrix, shift, out, self.threads)
         else:
             projection.project(
-                _source(rows, matrix.dtype), centre, matrix, shift, out, self.threads
+                _source(rows, matrix.dtype),
+                centre,
+                matrix,
+                shift,
+                out,
+                self._threads_for(out.size * len(matrix)),
             )
         return out
 

@@ -1,5 +1,6 @@
 """The E-step on a chunk of rows: log densities, and their softmax."""
 
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,16 +50,20 @@ class Chunk(NamedTuple):
     @classmethod
     def make(cls, model: Model, screen: Screen) -> "Chunk":
         (k, d), dtype, rows = model.means.shape, model.means.dtype, model.chunk_rows
-        group, (inverses, labels) = 2 * per_register(dtype), aligned((2, rows), dtype)
+        group = 2 * per_register(dtype)
+        # Shares are an odd number high, to spread over the cache's sets.
+        groups, heights = rows // group, (round_up(d, 4), len(model.whitener), k + 1, 1, 1)
+        memory, ends = aligned((groups * sum(heights), group), dtype), (0, *accumulate(heights))
+        parts = [memory[groups * a : groups * b] for a, b in pairwise(ends)]
         return cls(
             np.empty(screen.window(model) + group, np.int64),
             np.zeros(d),
-            aligned((rows // group, round_up(d, 4), group), dtype),
-            aligned((rows // group, len(model.whitener), group), dtype),
-            aligned((rows // group, k + 1, group), dtype),  # Odd, to spread over the cache's sets.
-            inverses,
-            labels,
-            aligned((rows,), np.float64),
+            parts[0].reshape(groups, -1, group),
+            parts[1].reshape(groups, -1, group),
+            parts[2].reshape(groups, -1, group),
+            parts[3].ravel(),
+            parts[4].ravel(),
+            np.empty(rows),
             np.arange(model.k),
             Sieve.make(model, screen),
         )
