@@ -114,7 +114,7 @@ def opened(job: Any) -> Any:
 
 
 @instruction
-def _pinned(job: Any) -> Any:
+def pinned(job: Any) -> Any:
     """The address of a copy of `job`, which lasts until the calling function returns."""
 
     def emit(context: Any, builder: Any, value: Any) -> Any:
@@ -146,7 +146,7 @@ def _post(team: Team, job: Any, start: int, stop: int) -> None:
     board, task, unit, seats = team
     units = (stop - start + unit - 1) // unit
     put(board, _TASK, task)
-    put(board, _JOB, _pinned(job))
+    put(board, _JOB, pinned(job))
     put(board, _END, start + units * unit)
     put(board, _STOP, stop)
     put(board, _UNIT, unit)

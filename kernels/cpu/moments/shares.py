@@ -4,7 +4,9 @@ from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import typeof, types
 
+from fastcluster_engine.kernels.cpu import crew
 from fastcluster_engine.kernels.cpu.moments.densities import Model, all_log_densities, whiten
 from fastcluster_engine.kernels.cpu.moments.elementary import exp, log
 from fastcluster_engine.kernels.cpu.moments.registers import (
@@ -21,9 +23,11 @@ from fastcluster_engine.kernels.cpu.moments.screening import (
     sort_rows,
 )
 from fastcluster_engine.kernels.cpu.scratch import aligned, round_up
-from fastcluster_engine.kernels.cpu.simd import item, maximum, put, store, where
+from fastcluster_engine.kernels.cpu.simd import call_address, item, maximum, put, store, where
 from fastcluster_engine.kernels.cpu.source import read_tile
-from fastcluster_engine.kernels.jit import kernel, part
+from fastcluster_engine.kernels.jit import callback, inlined, kernel
+
+_addresses: dict[tuple[Any, np.dtype], int] = {}
 
 
 class Chunk(NamedTuple):
@@ -44,8 +48,10 @@ class Chunk(NamedTuple):
     log_densities: np.ndarray
     """float64."""
     live: np.ndarray
-    """The components that have shares, rising. Those of any other are zero, and not stored."""
+    """The components that have shares, rising, and in the last place their count."""
     sieve: Sieve
+    measure: int
+    """The address of `_measure_all` or `_measure_screened`, so that only one need be compiled."""
 
     @classmethod
     def make(cls, model: Model, screen: Screen) -> "Chunk":
@@ -55,7 +61,7 @@ class Chunk(NamedTuple):
         groups, heights = rows // group, (round_up(d, 4), len(model.whitener), k + 1, 1, 1)
         memory, ends = aligned((groups * sum(heights), group), dtype), (0, *accumulate(heights))
         parts = [memory[groups * a : groups * b] for a, b in pairwise(ends)]
-        return cls(
+        arrays = (
             np.empty(screen.window(model) + group, np.int64),
             np.zeros(d),
             parts[0].reshape(groups, -1, group),
@@ -64,12 +70,18 @@ class Chunk(NamedTuple):
             parts[3].ravel(),
             parts[4].ravel(),
             np.empty(rows),
-            np.arange(model.k),
+            np.arange(model.k + 1),
             Sieve.make(model, screen),
         )
+        key = _measure_screened if len(screen.axis) else _measure_all, dtype
+        if key not in _addresses:
+            source = np.empty(0, np.int64)
+            job = types.CPointer(typeof((source, model, screen, cls(*arrays, 0))))
+            _addresses[key] = callback(key[0], types.void(job, *[types.int64] * 4)).address
+        return cls(*arrays, _addresses[key])
 
 
-@part
+@inlined
 def expect(
     source: np.ndarray,
     span: tuple[int, int],
@@ -84,26 +96,45 @@ def expect(
     Call it for each chunk of the `span` in order. It returns where the rows are in `chunk.numbers`,
     the groups in use, and the live components' count. The last row is repeated to fill its group.
     """
-    numbers, origin, tiles, whitened, shares, inverses, labels, log_densities, live, _ = chunk
-    lanes, screened = 2 * register_lanes(tiles), len(screen.axis) > 0
-    window, left = len(numbers) - lanes, span[1] - first
-    at = (first - span[0]) % window if screened else 0
-    if at == 0:
-        size = min(window, left)
-        for i in range((size + 2 * lanes - 1) // lanes * lanes):
-            put(numbers, i, first + min(i, size - 1))
-        if screened:
-            sort_rows(source, size, screen.axis, chunk)
-    groups = (min(len(inverses), left) + lanes - 1) // lanes
+    lanes, left = 2 * register_lanes(chunk.tiles), span[1] - first
+    window = len(chunk.numbers) - lanes
+    at, size = (first - span[0]) % window, min(window, left)
+    for i in range(0 if at else round_up(size, lanes) + lanes):
+        put(chunk.numbers, i, first + min(i, size - 1))
+    groups = (min(len(chunk.inverses), left) + lanes - 1) // lanes
+    job = crew.pinned((source, model, screen, chunk))
+    call_address(chunk.measure, (job, at, size, groups, np.int64(label)))
+    return at, groups, item(chunk.live, model.k)
+
+
+def _measure_all(job: Any, at: int, size: int, groups: int, label: int) -> None:
+    source, model, screen, chunk = crew.opened(job)
+    tiles, tied = chunk.tiles, len(model.whitener) > 0
     for g in range(groups):
-        read_tile(source, numbers, at + g * lanes, origin, 1.0, tiles[g], screened)
-    if screened:
-        alive = screened_log_densities(model, screen, groups, chunk)
-    else:
-        alive, tied = model.k, len(model.whitener) > 0
-        if tied:
-            whiten(model, tiles, groups, whitened)
-        all_log_densities(model, whitened if tied else tiles, groups, shares)
+        read_tile(source, chunk.numbers, g * tiles.shape[2], chunk.origin, 1.0, tiles[g], False)
+    if tied:
+        whiten(model, tiles, groups, chunk.whitened)
+    all_log_densities(model, chunk.whitened if tied else tiles, groups, chunk.shares)
+    _softmax(screen.cutoffs, groups, model.k, label, chunk)
+
+
+def _measure_screened(job: Any, at: int, size: int, groups: int, label: int) -> None:
+    source, model, screen, chunk = crew.opened(job)
+    tiles = chunk.tiles
+    if at == 0:
+        sort_rows(source, size, screen.axis, chunk)
+    for g in range(groups):
+        read_tile(source, chunk.numbers, at + g * tiles.shape[2], chunk.origin, 1.0, tiles[g], True)
+    alive = screened_log_densities(model, screen, groups, chunk)
+    put(chunk.live, model.k, alive)
+    _softmax(screen.cutoffs, groups, alive, label, chunk)
+
+
+@inlined
+def _softmax(cutoffs: np.ndarray, groups: int, alive: int, label: int, chunk: Any) -> None:
+    """Turn the live components' log densities into shares, and fill in the rest of the chunk."""
+    shares, inverses, labels, log_densities, live = chunk[4:9]
+    lanes = 2 * register_lanes(shares)
     for g in range(groups):
         begin = g * shares.shape[1] * lanes
         top, total = fill_group(-np.inf, shares), fill_group(0, shares)
@@ -118,14 +149,11 @@ def expect(
                 top = maximum(load_group(shares, begin + item(live, i) * lanes, shares), top)
         for i in range(alive):
             c = item(live, i)
-            share = exp(
-                load_group(shares, begin + c * lanes, shares) - top, item(screen.cutoffs, c)
-            )
+            share = exp(load_group(shares, begin + c * lanes, shares) - top, item(cutoffs, c))
             store(shares, begin + c * lanes, share)
             total += share
         store(inverses, g * lanes, 1 / total)
         store(log_densities, g * lanes, doubled(top) + doubled(log(total)))
-    return at, groups, alive
 
 
 @kernel
