@@ -90,14 +90,15 @@ def _tasks(lanes: int) -> tuple[crew.Task, crew.Task, crew.Task]:
 
 
 @kernel
-def _scatter(piece: Any, out: np.ndarray) -> None:
+def _scatter(csr: Any, start: int, stop: int, out: np.ndarray) -> None:
     """Add each product of two of a row's values to one side of `out`, and the values to row d."""
-    (starts, columns, values), d = piece, out.shape[1]
-    for i in range(len(starts) - 1):
-        for one in range(item(starts, i), item(starts, i + 1)):
-            column, value = item(columns, one), item(values, one)
+    (starts, columns, values), d = csr, out.shape[1]
+    for i in range(start, stop):
+        end = item(starts, i + 1)
+        for one in range(item(starts, i), end):
+            column, value = item(columns, one), np.float64(item(values, one))
             put(out, d * d + column, item(out, d * d + column) + value)
-            for other in range(one, item(starts, i + 1)):
+            for other in range(one, end):
                 at = column * d + item(columns, other)
                 put(out, at, item(out, at) + value * item(values, other))
 
@@ -124,13 +125,6 @@ def _unset(*shape: int) -> np.ndarray:
     return np.ndarray(shape, np.float64, memory, -memory.ctypes.data % LINE)
 
 
-def _arrays(rows: SparseRows) -> tuple[np.ndarray, ...]:
-    """The rows as they are stored, since converting them costs as much as a product."""
-    matrix = rows.matrix
-    values = matrix.data.view(np.uint8) if matrix.dtype == bool else matrix.data
-    return tuple(map(np.ascontiguousarray, (matrix.indptr, matrix.indices, values)))
-
-
 def _cost(rows: SparseRows) -> float:
     """For a row and a vector of columns."""
     return 20 + 3 * rows.row_length
@@ -151,7 +145,7 @@ def project(
     table = _padded(matrix, lanes, matrix.dtype)
     origin, cost = -(centre @ table), _cost(rows) * max(table.shape[1] // lanes, 1)
     origin[:m] += shift
-    job = _arrays(rows), table, origin, out
+    job = rows.stored[:3], table, origin, out
     crew.run(_tasks(lanes)[0], job, range(n), cost, crew.seats_for(n, cost, threads))
 
 
@@ -159,7 +153,7 @@ def combine(
     rows: SparseRows, centre: np.ndarray, coefficients: np.ndarray, threads: int
 ) -> np.ndarray:
     """Implements `MomentKernels.combine`. Pieces of rows are summed apart, and merged in order."""
-    (n, d), m, csr = rows.shape, coefficients.shape[1], _arrays(rows)
+    (n, d), m, csr = rows.shape, coefficients.shape[1], rows.stored[:3]
     lanes, centre = _lanes(m, np.float64), np.require(centre, requirements=["C", "W"])
     _, multiply, merge = _tasks(lanes)
     cuts = summing_spans(n, _cost(rows), d * lanes)
@@ -185,8 +179,7 @@ def moments(rows: SparseRows, threads: int) -> Moments:
 
     def task(_: Any, start: int, stop: int) -> np.ndarray:
         out = np.zeros((d + 1, d))
-        for _, piece in rows.pieces(start, stop):
-            _scatter(piece, out)
+        _scatter(rows.stored[:3], start, stop, out)
         return out
 
     sums = fold(task, summing_spans(n, (3 + rows.row_length) ** 2, d * d), threads)
