@@ -209,7 +209,9 @@ def main(words: list[str], seed: int | None) -> None:
         found, seconds = jobs(case), {}
         mine = timed(found.pop("ours"), _ENOUGH).seconds
         for who, job in found.items():
-            with suppress(ValueError, RuntimeError, AttributeError):  # Some peers fail on some of the data.
+            with suppress(
+                ValueError, RuntimeError, AttributeError
+            ):  # Some peers fail on some of the data.
                 seconds[who] = timed(job, _ENOUGH).seconds
         if not seconds:
             continue

@@ -26,8 +26,7 @@ from fastcluster_engine.blocks.protocol import Block
 from fastcluster_engine.kernels.host.hartigan import swap_randomly
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.kmeans import Centres
-from fastcluster_engine.kernels.protocol.rows import Array
-from fastcluster_engine.kernels.reference.rows import unit_rows
+from fastcluster_engine.kernels.protocol.rows import Array, unit_rows
 
 # The first six were fitted to match bkmeans on uniform rows, digits, pixels and image patches.
 _LEVELS = 5

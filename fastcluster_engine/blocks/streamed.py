@@ -12,8 +12,7 @@ from fastcluster_engine.blocks.stream import Stream
 from fastcluster_engine.kernels.cpu.pool import default_threads
 from fastcluster_engine.kernels.host.interleave import by_rows
 from fastcluster_engine.kernels.protocol import Kernels
-from fastcluster_engine.kernels.protocol.rows import row_bytes
-from fastcluster_engine.kernels.reference.rows import unit_rows
+from fastcluster_engine.kernels.protocol.rows import row_bytes, unit_rows
 
 
 class StreamBlocks(LocalBlocks):

@@ -27,8 +27,7 @@ from fastcluster_engine.estimators.base import (
     Estimator,
 )
 from fastcluster_engine.kernels.protocol.kmeans import Centres
-from fastcluster_engine.kernels.protocol.rows import Array, Columns
-from fastcluster_engine.kernels.reference.rows import unit_rows
+from fastcluster_engine.kernels.protocol.rows import Array, Columns, unit_rows
 from fastcluster_engine.warning import warn
 
 _TYPICAL_ITERATIONS = 30

@@ -54,6 +54,12 @@ def row_bytes(block: Any) -> int:
     return block.dtype.itemsize * block.size // block.shape[0]
 
 
+@np.errstate(all="ignore")
+def unit_rows(x: np.ndarray) -> np.ndarray:
+    """Float64 rows scaled to length one, as `prepare` scales them."""
+    return x * (1 / np.sqrt((x * x).cumsum(axis=1)[:, -1:]))  # Unlike `sum`, in column order.
+
+
 @dataclass(frozen=True)
 class Survey:
     """What one pass learns about each column. `mean` is not finite if any value is not."""

@@ -14,11 +14,11 @@ from fastcluster_engine.kernels.protocol.kmeans import (
     Rounds,
     Sums,
 )
+from fastcluster_engine.kernels.protocol.rows import unit_rows
 from fastcluster_engine.kernels.reference.rows import (
     PlainRows,
     ReferenceRows,
     deciding_distances,
-    unit_rows,
 )
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fastcluster_engine.kernels.protocol.rows import Survey
+from fastcluster_engine.kernels.protocol.rows import Survey, unit_rows
 
 _PIECE = 2**17
 """Values in a piece of rows, or in its distances."""
@@ -22,12 +22,6 @@ def deciding_distances(x: np.ndarray, c: np.ndarray) -> np.ndarray:
         difference = x[..., column] - c[..., column]
         total += difference * difference
     return total
-
-
-@np.errstate(all="ignore")
-def unit_rows(x: np.ndarray) -> np.ndarray:
-    """Float64 rows scaled to length one, as `prepare` scales them."""
-    return x * (1 / np.sqrt(deciding_distances(x, np.zeros(x.shape[1]))))[:, None]
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Running `sweep` over a block."""
 
-
 import numpy as np
 
 from fastcluster_engine.kernels.cpu import crew
