@@ -1,6 +1,5 @@
 """What the two hierarchical estimators share: opening the rows, and labelling new ones."""
 
-from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar
@@ -10,8 +9,9 @@ from sklearn.base import ClusterMixin
 from sklearn.utils._param_validation import Interval
 
 from fastcluster_engine.algorithms import foreign
-from fastcluster_engine.algorithms.embedding import METRICS, Embedding, embed, standardised
+from fastcluster_engine.algorithms.embedding import METRICS, embed, standardised
 from fastcluster_engine.algorithms.hierarchy import matrices
+from fastcluster_engine.algorithms.nearest import Known
 from fastcluster_engine.algorithms.survey import LARGEST, refuse
 from fastcluster_engine.blocks.inputs import as_input
 from fastcluster_engine.blocks.outputs import on_host
@@ -19,7 +19,6 @@ from fastcluster_engine.blocks.protocol import Block, PerRow
 from fastcluster_engine.estimators.base import BACKEND_CONSTRAINTS, Estimator
 from fastcluster_engine.estimators.linkage import NEEDED_BY, Source, kernels_for, measured
 from fastcluster_engine.kernels.protocol import Kernels
-from fastcluster_engine.kernels.protocol.pairs import Points
 from fastcluster_engine.kernels.protocol.rows import Array
 
 _PIECE = 2**22
@@ -57,7 +56,7 @@ class HierarchyEstimator(ClusterMixin, Estimator):
         known = self.training_rows_
         if self.metric in METRICS:
             space = embed(blocks.kernels, known, self.metric)
-            nearest = partial(_nearest_on_kernels, points=Points.of(space.values), space=space)
+            nearest: Any = Known.of(space, data.shape[0], self.n_threads).nearest
             width = data.shape[1]
         else:
             nearest = partial(_nearest_by_matrix, known=known, metric=self.metric)
@@ -114,13 +113,6 @@ def _predict(block: Block, nearest: Any, labels: np.ndarray, metric: Any, width:
             rows = standardised(rows, block.first + start)
         found[start : start + step] = labels[nearest(block.kernels, rows)]
     return block.kernels.to_device(found)
-
-
-def _nearest_on_kernels(
-    kernels: Kernels, rows: np.ndarray, points: Points, space: Embedding
-) -> np.ndarray:
-    queries = replace(Points.of(rows), groups=np.full(len(rows), -1, np.int32))
-    return kernels.neighbours(queries, points, space.ranking, 1)[0][:, 0]
 
 
 def _nearest_by_matrix(_: Kernels, rows: np.ndarray, known: np.ndarray, metric: Any) -> np.ndarray:

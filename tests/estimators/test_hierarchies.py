@@ -21,6 +21,7 @@ from fastcluster_engine import (
     save,
     scan,
 )
+from fastcluster_engine.algorithms import nearest
 
 ESTIMATORS = [AgglomerativeClustering, DivisiveClustering]
 BOTTOM_UP = ["single", "complete", "average", "weighted", "centroid", "median", "ward"]
@@ -88,8 +89,19 @@ def test_divisive_clusters_are_a_cut_of_the_whole_tree(method):
 def test_predict_gives_the_nearest_training_rows_label(backend, method, metric):
     model = model_for(method, 30, metric=metric, backend=backend).fit(X)
     fitted = {"V": X.var(axis=0, ddof=1)} if metric == "seuclidean" else {}
-    nearest = cdist(NEW, X, metric, **fitted).argmin(axis=1)
-    np.testing.assert_array_equal(model.predict(NEW), model.labels_[nearest])
+    closest = cdist(NEW, X, metric, **fitted).argmin(axis=1)
+    np.testing.assert_array_equal(model.predict(NEW), model.labels_[closest])
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cityblock", "chebyshev"])
+@pytest.mark.parametrize("levels", [1, 12, 10**6])
+def test_the_kd_tree_predicts_the_first_of_the_nearest_rows(metric, levels, monkeypatch):
+    for name in "_WORTH_A_TREE", "_PRUNING":
+        monkeypatch.setattr(nearest, name, 0)
+    known, new = np.random.default_rng(0).integers(levels, size=(2, 300, 2))
+    model = AgglomerativeClustering(300, linkage="single", metric=metric).fit(known)
+    wanted = model.labels_[cdist(new, known, metric).argmin(axis=1)]
+    np.testing.assert_array_equal(model.predict(new), wanted)
 
 
 @pytest.mark.parametrize("method", ["ward", "diameter"])

@@ -65,22 +65,27 @@ def merge_closest(space: Any, state: State, merges: Merges, done: int, scans: in
     bounded from below by the distance that one of its two clusters holds.
     """
     distances, partners, looked, changed = state
+    a, height = least(distances, 0, len(distances))
     for _ in range(scans):
         if done == len(merges.heights):
             break
-        a, height = least(distances, 0, len(distances))
         b = item(partners, a)
+        put(distances, a, np.inf)
         if item(changed, b) <= item(looked, a):
+            put(distances, b, np.inf)
             _merge(space, a, b, height, done)
             record(merges, done, a, b, height)
             done += 1
             put(changed, a, done)
             put(changed, b, done)
-            put(distances, b, np.inf)
-        b, distance = _nearest(space, a, done)
+        # Neither search waits for the other, so the processor overlaps them.
+        rival, bar = least(distances, 0, len(distances))
+        b, height = _nearest(space, a, done)
         put(partners, a, b)
-        put(distances, a, distance)
+        put(distances, a, height)
         put(looked, a, done)
+        if (bar, rival) < (height, a):
+            a, height = rival, bar
     return done
 
 
