@@ -11,7 +11,7 @@ from fastcluster_engine.kernels.cpu.simd import item, load, put, splat, sqrt, st
 from fastcluster_engine.kernels.cpu.target import DOUBLES, FLOATS
 from fastcluster_engine.kernels.host.trees.clusters import CENTROID, MEDIAN, SINGLE
 from fastcluster_engine.kernels.host.trees.forest import Merges, number_merges
-from fastcluster_engine.kernels.host.trees.matrix import Matrix, look
+from fastcluster_engine.kernels.host.trees.matrix import UNIT, Matrix, look
 from fastcluster_engine.kernels.host.trees.prim import grow
 from fastcluster_engine.kernels.host.trees.sequential import follow_chain, merge_closest
 from fastcluster_engine.kernels.host.trees.triangle import Triangle, spread
@@ -61,21 +61,25 @@ def _zeros(at: int, count: int) -> tuple[np.ndarray, int]:
 @inlined
 def _merge(triangle: Triangle, method: int, merges: Merges, at: int) -> None:
     """Make every merge, with scratch from the address `at`. Geometric heights stay squared."""
-    n = triangle.size
-    keys, at = carve(at, (n,), np.float64)
+    n, width = triangle.size, round_up(triangle.size, DOUBLES)  # The padding is infinitely far.
+    keys, at = carve(at, (width,), np.float64)
     wholes, at = _zeros(at, 3 * n)
     state = keys, wholes[:n], wholes[n : 2 * n], wholes[2 * n :]
     if method == SINGLE:
         grow(triangle, state[:3], merges, 0, 0, n - 1)
         return
-    sizes, at = carve(at, (n,), np.float64)
+    sizes, at = carve(at, (width,), np.float64)
     starts, at = carve(at, (n,), np.int64)
     seen, at = _zeros(at, n)
     terms, at = carve(at, (n, 3), np.float64)
-    matrix, at = carve(at, (n, round_up(n, DOUBLES)), np.float64)
+    matrix, at = carve(at, (n, width), np.float64)
+    for i in range(width):
+        keys[i], sizes[i] = np.inf, UNIT
+    for i in range(n):
+        store(matrix, (i + 1) * width - DOUBLES, splat(np.inf, DOUBLES))
     spread(triangle, method >= CENTROID, matrix, 0, n)
     for i in range(n):
-        sizes[i], starts[i], matrix[i, i] = 1.0, i * matrix.shape[1], np.inf
+        starts[i], matrix[i, i] = i * width, np.inf
     space = Matrix(method, sizes, matrix, starts, seen, merges.pairs, terms)
     if CENTROID <= method <= MEDIAN:
         look(space, state[1], keys, 0, n)

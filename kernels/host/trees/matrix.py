@@ -13,6 +13,8 @@ from fastcluster_engine.kernels.host.trees.clusters import merged_distances, ter
 from fastcluster_engine.kernels.host.trees.least import least
 from fastcluster_engine.kernels.jit import inlined, kernel, part
 
+UNIT = 2.0**-12
+"""The size of one row. Only ratios matter, and small sizes keep Ward's formula from overflow."""
 _CACHED = 1000
 """Rows of a matrix that is small enough for its columns to be walked."""
 _WORTH_FETCHING = 32
@@ -45,7 +47,7 @@ class Matrix(NamedTuple):
         n = len(sizes)
         np.fill_diagonal(distances, np.inf)
         log = np.zeros(n, np.int64), np.empty((n, 2), np.int32), np.empty((n, 3))
-        return cls(method, sizes, distances, np.arange(0, n * n, n), *log)
+        return cls(method, sizes * UNIT, distances, np.arange(0, n * n, n), *log)
 
     @property
     def scanned(self) -> int:

@@ -182,6 +182,13 @@ def test_neither_scale_nor_a_far_origin_costs_digits(method, scale, shift):
     assert_same_tree(linkage(x, method), hierarchy.linkage(x, method), 1e-12)
 
 
+@pytest.mark.usefixtures("route")
+def test_wards_formula_does_not_overflow_on_the_largest_values_allowed():
+    x = np.sign(blobs(900, 1) - blobs(900, 1).mean()) + blobs(900, 1) / 100
+    wanted = hierarchy.linkage(x, "ward") * [1, 1, 2.0**504, 1]
+    assert_same_tree(linkage(x * 2.0**504, "ward"), wanted)
+
+
 def test_rows_on_a_line_are_not_measured_a_cubic_number_of_times(monkeypatch):
     pairs, neighbours = [], CpuPairs.neighbours
 
