@@ -36,10 +36,11 @@ def streamed(rows: Rows) -> Stream:
 
 
 def blocks(rows: Rows) -> Iterator[tuple[slice, np.ndarray]]:
-    """Each block, and which rows it holds."""
+    """The rows in small blocks, each after the span that it holds."""
     first = 0
-    for block in rows.blocks(default_threads()) if isinstance(rows, Stream) else _pieces(rows):
-        yield slice(first, first := first + block.shape[0]), np.asarray(block)
+    for block in rows.blocks(default_threads()) if isinstance(rows, Stream) else [rows]:
+        for piece in _pieces(np.asarray(block)):
+            yield slice(first, first := first + len(piece)), piece
 
 
 def _pieces(matrix: np.ndarray) -> Iterator[np.ndarray]:
