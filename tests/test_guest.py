@@ -148,6 +148,8 @@ def test_a_fit_adds_at_most_half_of_x_and_32_bytes_a_row(n, d, k, form, metric):
         MiniBatchKMeans(20),
         KMeans(100, max_iter=2, refine=True),
         KMeans(10, max_iter=2, refine=True, n_init=2, metric="cosine"),
+        KMeans(10, max_iter=2, refine=True, trim=0.1),
+        KMeans(10, max_iter=2, refine=True, trim=0.1, n_init=2, metric="cosine"),
     ],
     ids=str,
 )

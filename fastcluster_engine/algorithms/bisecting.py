@@ -13,7 +13,7 @@ from heapq import heappush, heapreplace
 import numpy as np
 
 from fastcluster_engine.algorithms.clusters import coarse, sum_rows
-from fastcluster_engine.algorithms.halving import Halving, Place, Tree, measured, place_in
+from fastcluster_engine.algorithms.halving import Halving, Place, Tree, look_up, measured, place_in
 from fastcluster_engine.algorithms.leaf_seeding import LeafSample, Seeding
 from fastcluster_engine.algorithms.lloyd import Clustering
 from fastcluster_engine.algorithms.means import PinnedScale, means_of
@@ -171,4 +171,4 @@ def _measure(
 
 
 def _labels(block: Block, kept: Place | None, tree: Tree, labels: np.ndarray) -> Array:
-    return block.kernels.to_device(place_in(tree, block, kept).look_up(labels))
+    return block.kernels.to_device(look_up(labels, place_in(tree, block, kept).nodes))

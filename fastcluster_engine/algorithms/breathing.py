@@ -14,10 +14,8 @@ import numpy as np
 
 from fastcluster_engine.algorithms.clusters import (
     coarse,
-    errors,
     neighbours,
     sum_by_label,
-    untrimmed,
 )
 from fastcluster_engine.algorithms.lloyd import Clustering, Kept, Lloyd, Step
 from fastcluster_engine.algorithms.solver import CLEARLY_BETTER, Solver
@@ -138,23 +136,22 @@ def _breathe_out(solver: Solver, start: np.ndarray, count: int) -> np.ndarray:
 
 def _tally(step: Step, block: Block, kept: Kept) -> np.ndarray:
     labels, k = step.labels(block, kept), len(step.centres.values)
-    weights = sum_by_label(block.kernels, labels, block.weights, k)
-    return np.stack((errors(block, step.centres, labels), weights))
+    errors = sum_by_label(block, labels, step.squares(block, kept), k)
+    return np.stack((errors, sum_by_label(block, labels, None, k)))
 
 
 def _utilities(
     block: Block, labels: Array, centres: np.ndarray, nearest: np.ndarray, limit: float
 ) -> np.ndarray:
     """How much the inertia would rise without each centre, if no row can cost over `limit`."""
-    kernels, own = block.kernels, untrimmed(block.kernels, labels)
+    kernels = block.kernels
+    own = labels if limit == math.inf else kernels.xp.maximum(labels, 0)
     rises = kernels.xp.full(len(labels), limit)
     for others in nearest:
         choices = Centres(kernels.to_device(centres[others]))
         kernels.xp.minimum(rises, kernels.rounded_distances(block.rows, choices, own), out=rises)
     rises -= kernels.rounded_distances(block.rows, Centres(kernels.to_device(centres)), own)
-    if block.weights is not None:
-        rises *= block.weights
-    return sum_by_label(kernels, labels, rises, nearest.shape[1])
+    return sum_by_label(block, labels, rises, nearest.shape[1])
 
 
 def _swapped(

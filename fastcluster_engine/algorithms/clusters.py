@@ -8,13 +8,12 @@ from fastcluster_engine.algorithms.lloyd import no_sums
 from fastcluster_engine.blocks.protocol import Block
 from fastcluster_engine.kernels.fixed_point import FixedPoint
 from fastcluster_engine.kernels.protocol import Kernels
-from fastcluster_engine.kernels.protocol.kmeans import Centres, Sums
+from fastcluster_engine.kernels.protocol.kmeans import Sums
 from fastcluster_engine.kernels.protocol.rows import Array
 
 _MOST_PAIRS = 2**20
 """Distances between centres held at a time."""
 _PIECES, _SHORTEST_PIECE = 32, 2**15
-"""`bincount` wants labels of eight bytes, so it is given a share of them at a time."""
 
 
 def coarse(values: np.ndarray) -> np.ndarray:
@@ -23,14 +22,21 @@ def coarse(values: np.ndarray) -> np.ndarray:
     return np.ldexp(fractions.astype(np.float32).astype(np.float64), exponents)
 
 
-def sum_by_label(kernels: Kernels, labels: Array, values: Array | None, k: int) -> np.ndarray:
-    """The float64 sum of the values, or of ones, under each label but -1."""
-    xp, step = kernels.xp, max(len(labels) // _PIECES, k, _SHORTEST_PIECE)
-    sums = xp.zeros(k + 1)
-    for start in range(0, len(labels), step):
-        own = None if values is None else values[start : start + step]
-        sums += xp.bincount(xp.add(labels[start : start + step], 1, dtype=np.intp), own, k + 1)
-    return kernels.to_host(sums)[1:]
+def pieces(count: int, shortest: int = 0) -> list[slice]:
+    """Runs of so many rows, short enough that arrays made from one take no room worth counting."""
+    step = max(count // _PIECES, shortest, _SHORTEST_PIECE)
+    return [slice(start, start + step) for start in range(0, count, step)]
+
+
+def sum_by_label(block: Block, labels: Array, values: Array | None, k: int) -> np.ndarray:
+    """The weighted float64 sum of the rows' values, or of ones, under each label but -1."""
+    xp, sums = block.kernels.xp, block.kernels.xp.zeros(k + 1)
+    for span in pieces(len(labels), k):
+        terms = None if block.weights is None else block.weights[span]
+        if values is not None:
+            terms = values[span] if terms is None else values[span] * terms
+        sums += xp.bincount(xp.add(labels[span], 1, dtype=np.intp), terms, k + 1)
+    return block.kernels.to_host(sums)[1:]
 
 
 def sum_rows(block: Block, labels: Array, k: int, scale: FixedPoint) -> Sums:
@@ -38,20 +44,6 @@ def sum_rows(block: Block, labels: Array, k: int, scale: FixedPoint) -> Sums:
     sums = no_sums(block.kernels, k, scale)
     block.kernels.add_rows(block.rows, block.weights, labels, sums)
     return sums
-
-
-def untrimmed(kernels: Kernels, labels: Array) -> Array:
-    """The labels with 0 for -1, copied only if they must be."""
-    return labels if labels.min() >= 0 else kernels.xp.maximum(labels, 0)
-
-
-def errors(block: Block, centres: Centres, labels: Array) -> np.ndarray:
-    """The weighted sum of squared distances from each centre, to rounding, without the label -1."""
-    kernels = block.kernels
-    costs = kernels.rounded_distances(block.rows, centres, untrimmed(kernels, labels))
-    if block.weights is not None:
-        costs *= block.weights
-    return sum_by_label(kernels, labels, costs, len(centres.values))
 
 
 def squared_gaps(

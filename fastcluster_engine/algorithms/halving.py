@@ -50,15 +50,17 @@ class Tree:
         """These nodes' centres, in a new array."""
         return np.array([self.centres[node] for node in nodes])
 
-    def descend(self, block: Block) -> Array:
+    def descend(self, block: Block) -> np.ndarray:
         """Each row's leaf: from the root, it goes to the nearer child each time."""
-        kernels, xp = block.kernels, block.kernels.xp
-        nodes = xp.zeros(block.rows.shape[0], np.int32)
-        splits = kernels.to_device(self.places(self.parents))
+        nodes = np.zeros(block.rows.shape[0], np.int32)
+        if not len(self.parents):
+            return nodes
+        kernels, splits = block.kernels, self.places(self.parents)
         children = Centres(kernels.to_device(np.array(self.centres[1:], np.float64, order="C")))
-        while (groups := splits.take(nodes)).max() >= 0:
-            labels = kernels.halve(block.rows, None, groups, children, None, None).labels
-            nodes = xp.where(labels < 0, nodes, labels + 1)
+        while (groups := look_up(splits, nodes)).max() >= 0:
+            given = block.rows, None, kernels.to_device(groups), children, None, None
+            go_down(nodes, 1, labels := kernels.to_host(kernels.halve(*given).labels))
+            nodes = labels
         return nodes
 
 
@@ -75,19 +77,18 @@ class Place:
     groups: Array | None = None
     halves: LloydState | None = None
 
-    def look_up(self, table: np.ndarray) -> np.ndarray:
-        """Each row's int32 entry in a table of the nodes."""
-        relabel(table, self.nodes, entries := np.empty_like(self.nodes))
-        return entries
+
+def look_up(table: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+    """Each row's int32 entry in a table of the nodes."""
+    relabel(table, nodes, entries := np.empty_like(nodes))
+    return entries
 
 
 def place_in(tree: Tree, block: Block, kept: Place | None) -> Place:
     """The block's state, rebuilt if it was lost or is of another tree."""
     if kept is not None and kept.version == tree.version:
         return kept
-    if not len(tree.parents):
-        return Place(tree.version, np.zeros(block.rows.shape[0], np.int32))
-    return Place(tree.version, block.kernels.to_host(tree.descend(block)))
+    return Place(tree.version, tree.descend(block))
 
 
 def measured(tree: Tree, block: Block, kept: Place | None) -> tuple[np.ndarray, ...]:
@@ -171,7 +172,7 @@ class _Step:
     ) -> tuple[Place, Splits]:
         """All of the iterations at once, for the only block."""
         nodes, squares, _ = measured(self.tree, block, kept)
-        labels = Place(self.tree.version, nodes).look_up(self.groups)
+        labels = look_up(self.groups, nodes)
         given = labels, starts, totals, rule, squares
         splits = block.kernels.split(block.rows, block.weights, *given)
         go_down(nodes, self.first, labels)
@@ -196,7 +197,7 @@ class _Step:
         place = place_in(self.tree, block, kept)
         if place.number == number:
             return place
-        groups, halves = block.kernels.to_device(place.look_up(self.groups)), None
+        groups, halves = block.kernels.to_device(look_up(self.groups, place.nodes)), None
         if points is not None:  # Lost, though its rows are in the sums.
             halves = block.kernels.halve(block.rows, None, groups, Centres(points), None, None)
         return Place(place.version, place.nodes, None, number, groups, halves)

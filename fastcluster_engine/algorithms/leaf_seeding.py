@@ -26,8 +26,8 @@ Seeding: TypeAlias = str | Callable[[Any], np.ndarray]
 _SAMPLE, _SHARE, _FEWEST = 2048, 40, 32
 """A round draws about so many rows, or one in so many if fewer, but at least so many a leaf."""
 _TRIALS, _ITERATIONS = 2, 5
-_WIDE = 1024
-"""With more columns than this and than a leaf has rows, trials cost as much as the split itself."""
+_WIDE = 128
+"""With more columns than this and than a leaf has rows, trials find no better start."""
 _LEAST = 1e-300
 """A leaf's weight or inertia counts as at least this, so that rates are finite."""
 _UNLUCKY = 256

@@ -174,6 +174,10 @@ class Step:
             return kept[1].labels
         return block.kernels.nearest(block.rows, self.centres)
 
+    def squares(self, block: Block, kept: Kept) -> Array:
+        """Each row's squared distance from its centre, to rounding. Do not write to it."""
+        return block.kernels.rounded_distances(block.rows, self.centres, self.labels(block, kept))
+
     def costs(self, block: Block, kept: Kept) -> Array:
         return costs(block, self.centres, self.labels(block, kept))
 

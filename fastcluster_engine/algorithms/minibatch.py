@@ -219,5 +219,5 @@ def _draw(block: Block, centres: Centres, key: int, size: int) -> Draw:
 
 def _totals(block: Block, labels: Array, centres: Centres) -> np.ndarray:
     """Each cluster's weight, and then the inertia."""
-    weights = sum_by_label(block.kernels, labels, block.weights, len(centres.values))
+    weights = sum_by_label(block, labels, None, len(centres.values))
     return np.append(weights, assignment.total_cost(block, centres, labels))

@@ -7,20 +7,20 @@ most the trimmed share of the weight beyond it, and takes the means of the rows 
 import math
 import operator
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from fastcluster_engine.algorithms.clusters import sum_rows
+from fastcluster_engine.algorithms.clusters import pieces, sum_rows
 from fastcluster_engine.algorithms.lloyd import Clustering, Kept, Lloyd, Step
 from fastcluster_engine.algorithms.sampling import Sample, only_block
 from fastcluster_engine.blocks.protocol import Block, Blocks
 from fastcluster_engine.kernels.fixed_point import FixedPoint
-from fastcluster_engine.kernels.protocol.kmeans import Centres, LloydState, Sums
+from fastcluster_engine.kernels.protocol.kmeans import Centres, Draw, LloydState, Sums
 from fastcluster_engine.kernels.protocol.rows import Array
 
 _SHIFT = 48
@@ -100,12 +100,13 @@ def _last_needed(values: np.ndarray, weights: np.ndarray, allowed: float) -> Any
     return values[weights[:-1].cumsum().searchsorted(allowed, "right")].item()
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Measured:
     """A backend's state, and each row's squared distance from its centre."""
 
     state: LloydState
-    squares: Array
+    squares: Array | None
+    """None once the next step has begun."""
 
     @property
     def labels(self) -> Array:
@@ -114,49 +115,73 @@ class _Measured:
 
 @dataclass(frozen=True)
 class _TrimmedStep(Step):
+    """The squared distances leave no room for another such array, so they are read in pieces."""
+
     limit: float = math.inf
 
     def __call__(self, block: Block, kept: Any, sums: Sums | None) -> tuple[Kept, Sums]:
-        after, sums = super().__call__(block, kept and (kept[0], kept[1].state), sums)
+        if kept is not None:
+            kept[1].squares, kept = None, (kept[0], kept[1].state)
+        after, sums = super().__call__(block, kept, sums)
         assert after is not None
         squares = block.kernels.distances(block.rows, self.centres, after[1].labels)
         return (self.number, _Measured(after[1], squares)), sums
 
-    def labels(self, block: Block, kept: Kept) -> Array:
-        near = self._squares(block, kept) <= self.limit
-        return block.kernels.xp.where(near, super().labels(block, kept), np.int32(-1))
+    def squares(self, block: Block, kept: Any) -> Array:
+        if kept is not None and kept[0] == self.number and kept[1].squares is not None:
+            return kept[1].squares
+        return block.kernels.distances(block.rows, self.centres, super().labels(block, kept))
 
-    def costs(self, block: Block, kept: Kept) -> Array:
-        squares = self._squares(block, kept)
-        costs = block.kernels.xp.where(squares <= self.limit, squares, 0.0)
-        return costs if block.weights is None else costs * block.weights
+    def labels(self, block: Block, kept: Kept) -> Array:
+        return self._labels(block, kept, operator.le)
 
     def inertia(self, block: Block, kept: Kept) -> float:
-        return float(self.costs(block, kept).sum())
+        return sum(float(costs.sum()) for _, costs in self._costs(block, kept))
+
+    def costliest(self, block: Block, kept: Kept, size: int) -> Draw:
+        draw, parts = block.kernels.draw, self._costs(block, kept)
+        return reduce(Draw.merge, (draw(costs, first, None, size) for first, costs in parts))
 
     def histogram(self, block: Block, kept: Kept) -> np.ndarray:
         """The weight in each bin. The bits of a float64 that is not negative rise with it."""
-        places = self._squares(block, kept).view(np.int64) >> _SHIFT
-        return block.kernels.to_host(block.kernels.xp.bincount(places, block.weights, _BINS))
+        xp, bins = block.kernels.xp, block.kernels.xp.zeros(_BINS)
+        for _, squares, weights in self._pieces(block, kept):
+            bins += xp.bincount(squares.view(np.int64) >> _SHIFT, weights, _BINS)
+        return block.kernels.to_host(bins)
 
     def in_bin(self, block: Block, kept: Kept, place: int) -> list[tuple[np.ndarray, np.ndarray]]:
-        squares, to_host = self._squares(block, kept), block.kernels.to_host
         low, high = (np.array([place, place + 1]) << _SHIFT).view(np.float64).tolist()
-        inside = block.kernels.xp.flatnonzero((squares >= low) & (squares < high))
-        weights = np.ones(len(inside)) if block.weights is None else to_host(block.weights[inside])
-        return [(to_host(squares[inside]), weights)]
+        found, to_host = [], block.kernels.to_host
+        for _, squares, weights in self._pieces(block, kept):
+            inside = block.kernels.xp.flatnonzero((squares >= low) & (squares < high))
+            own = np.ones(len(inside)) if weights is None else to_host(weights[inside])
+            found.append((to_host(squares[inside]), own))
+        return found
 
     def beyond(self, block: Block, kept: Kept) -> Sums:
         """Minus the sums of the rows beyond the limit."""
-        far = self._squares(block, kept) > self.limit
-        labels = block.kernels.xp.where(far, super().labels(block, kept), np.int32(-1))
-        sums = sum_rows(block, labels, len(self.centres.values), self.scale)
-        return Sums(-sums.words, self.scale)
+        labels = self._labels(block, kept, operator.gt)
+        return Sums(
+            -sum_rows(block, labels, len(self.centres.values), self.scale).words, self.scale
+        )
 
-    def _squares(self, block: Block, kept: Any) -> Array:
-        if kept is not None and kept[0] == self.number:
-            return kept[1].squares
-        return block.kernels.distances(block.rows, self.centres, super().labels(block, kept))
+    def _pieces(self, block: Block, kept: Kept) -> Iterator[tuple[slice, Array, Array | None]]:
+        squares, weights = self.squares(block, kept), block.weights
+        for span in pieces(len(squares), _BINS):
+            yield span, squares[span], None if weights is None else weights[span]
+
+    def _labels(self, block: Block, kept: Kept, compare: Callable[[Array, float], Array]) -> Array:
+        """Those of the rows whose squared distance compares so with the limit; -1 for the rest."""
+        xp, labels = block.kernels.xp, super().labels(block, kept).copy()
+        for span, squares, _ in self._pieces(block, kept):
+            labels[span] = xp.where(compare(squares, self.limit), labels[span], np.int32(-1))
+        return labels
+
+    def _costs(self, block: Block, kept: Kept) -> Iterator[tuple[int, Array]]:
+        """Each piece's first row, and its rows' costs."""
+        for span, squares, weights in self._pieces(block, kept):
+            costs = block.kernels.xp.where(squares <= self.limit, squares, 0.0)
+            yield block.first + span.start, costs if weights is None else costs * weights
 
 
 def trimmed_plusplus(blocks: Blocks, k: int, share: float, rng: np.random.Generator) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from fastcluster_engine.algorithms.bisecting import Bisection
-from fastcluster_engine.algorithms.halving import Tree
+from fastcluster_engine.algorithms.halving import Tree, look_up
 from fastcluster_engine.algorithms.solver import Solver
 from fastcluster_engine.algorithms.survey import refuse
 from fastcluster_engine.blocks.protocol import Block
@@ -32,7 +32,7 @@ class BisectingKMeans(CentroidEstimator):
         As in `KMeans`.
     init : {"random", "k-means++"} or callable, default="random"
         How the two centres of a split are drawn. Each start is the better of two draws, tried on a
-        sample of the cluster, unless that has over 1,024 columns and fewer rows than columns. A
+        sample of the cluster, unless that has over 128 columns and fewer rows than columns. A
         callable is given `(that sample, 2, random_state=...)`.
     n_init : int, default=1
         Starts that are run on all of the cluster's rows, for each split.
@@ -158,4 +158,4 @@ def _descend(block: Block, tree: Tree, labels: np.ndarray, unit: bool) -> Array:
     if not squares.max() < np.inf:
         refuse(block, unit)
     del zeros, squares
-    return kernels.to_device(labels).take(tree.descend(block))
+    return kernels.to_device(look_up(labels, tree.descend(block)))

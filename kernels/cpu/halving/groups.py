@@ -4,7 +4,7 @@ import numpy as np
 
 from fastcluster_engine.kernels.jit import kernel
 
-_WORTH_SHARING, _LONGEST_PASS = 200_000, 4_000_000
+_WORTH_SHARING, _LONGEST_PASS = 400_000, 4_000_000
 """Cycles. A group whose pass takes longer is split a pass at a time, so that Ctrl-C is answered."""
 PASSES = 6
 """Roughly the work of a split, in passes over all of its rows."""
