@@ -137,11 +137,12 @@ class KMeans(CentroidEstimator):
         for restart in range(self._restarts(default=10)):
             run = solver.start(self._start(X, blocks, self.n_clusters, rng))
             stopped = self._follow(run, solver, restart)
-            result = run.finish()
-            tally = breathing.Tally.of(run, blocks.kernels) if self.refine else None
-            del run  # Its bounds, and a loser's labels, would otherwise outlive the next seeding.
-            if tally and not stopped:
+            result, tally = run.finish(), None
+            if self.refine and not stopped:
                 result = breathing.unlabelled(result)
+                tally = breathing.Tally.of(run, blocks.kernels)
+            del run  # Its bounds, and a loser's labels, would otherwise outlive the next seeding.
+            if tally:
                 result, stopped = self._refine(solver, result, tally, rng, restart)
             if best is None or result.inertia < best.inertia * CLEARLY_BETTER:
                 best = result

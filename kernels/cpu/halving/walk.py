@@ -5,12 +5,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastcluster_engine.kernels.cpu import crew
 from fastcluster_engine.kernels.cpu.simd import convert, fma, load, splat, store, total, where
 from fastcluster_engine.kernels.cpu.target import DOUBLES
 from fastcluster_engine.kernels.jit import inlined, kernel, part
 from fastcluster_engine.kernels.protocol.halving import HASTY, MOMENTUM, SHORT, Rule
 
+_STRIP, _STRIP_COST, _FEWEST_STRIPS = 4096, 20_000, 6
+"""The columns that a thread takes at a time, their cycles, and how many are worth sharing."""
 _NONE, _NO_WORDS = np.empty(0), np.empty((0, 0, 0), np.int64)
+
+_Scalings = tuple[tuple[float, float], tuple[float, float]]
+_Squares = tuple[float, float, float, float]
 
 
 class Walk(NamedTuple):
@@ -147,19 +153,57 @@ def _scaling(walk: Walk, c: int) -> tuple[float, float]:
 
 
 @kernel
+def _scalings(walk: Walk, g: int) -> _Scalings:
+    return _scaling(walk, 2 * g), _scaling(walk, 2 * g + 1)
+
+
+@part
+def _push_columns(walk: Walk, g: int, scalings: _Scalings, start: int, stop: int) -> _Squares:
+    whole = stop & -DOUBLES
+    most, rest = _push(walk, g, scalings, start, whole), _push_rest(walk, g, scalings, whole, stop)
+    return most[0] + rest[0], most[1] + rest[1], most[2] + rest[2], most[3] + rest[3]
+
+
+@kernel
+def _conclude(walk: Walk, g: int, iteration: int, squares: _Squares) -> tuple[float, bool]:
+    """Take the momentum back unless it is allowed."""
+    (gap, stride, shift, move), width = squares, walk.means.shape[1]
+    going = shift > walk.tolerance and iteration < walk.limit
+    if going and stride < SHORT * gap and iteration <= HASTY:
+        return math.sqrt(2 * move), going
+    first, single = 2 * g * width, walk.single and not going
+    whole = first + (2 * width & -DOUBLES)
+    rounding = _settle(walk, single, first, whole)
+    rounding += _settle_rest(walk, single, whole, first + 2 * width)
+    return math.sqrt(2 * shift) + math.sqrt(2 * rounding), going
+
+
+@kernel
 def advance(walk: Walk, g: int, iteration: int) -> tuple[float, bool]:
     """Make pair g's move of this number, counted from 1.
 
     Returns a bound on the sum of the two distances moved, to rounding, and whether it moves again.
     """
-    width, scalings = walk.means.shape[1], (_scaling(walk, 2 * g), _scaling(walk, 2 * g + 1))
-    whole = width & -DOUBLES
-    most, rest = _push(walk, g, scalings, 0, whole), _push_rest(walk, g, scalings, whole, width)
-    gap, stride, shift = most[0] + rest[0], most[1] + rest[1], most[2] + rest[2]
-    going = shift > walk.tolerance and iteration < walk.limit
-    if going and stride < SHORT * gap and iteration <= HASTY:
-        return math.sqrt(2 * (most[3] + rest[3])), going
-    first, single = 2 * g * width, walk.single and not going
-    rounding = _settle(walk, single, first, first + 2 * whole)
-    rounding += _settle_rest(walk, single, first + 2 * whole, first + 2 * width)
-    return math.sqrt(2 * shift) + math.sqrt(2 * rounding), going
+    squares = _push_columns(walk, g, _scalings(walk, g), 0, walk.means.shape[1])
+    return _conclude(walk, g, iteration, squares)
+
+
+def advance_together(walk: Walk, iteration: int, threads: int) -> tuple[float, bool]:
+    """`advance` for the only pair, with the same result for any number of threads."""
+    strips = -(-walk.means.shape[1] // _STRIP)
+    if strips < _FEWEST_STRIPS:
+        return advance(walk, 0, iteration)
+    job = walk, _scalings(walk, 0), (squares := np.empty((strips, 4)))
+    crew.run(
+        _push_strips, job, range(strips), _STRIP_COST, crew.seats_for(strips, _STRIP_COST, threads)
+    )
+    return _conclude(walk, 0, iteration, tuple(squares.sum(axis=0).tolist()))
+
+
+def _push_strips(job: Any, _: int, start: int, stop: int) -> None:
+    walk, scalings, out = crew.opened(job)
+    for strip in range(start, stop):
+        end = min(walk.means.shape[1], (strip + 1) * _STRIP)
+        squares = _push_columns(walk, 0, scalings, strip * _STRIP, end)
+        for i in range(4):
+            out[strip, i] = squares[i]

@@ -18,7 +18,7 @@ from fastcluster_engine.kernels.cpu.atomics import add_to
 from fastcluster_engine.kernels.cpu.halving.groups import PASSES, by_cost, list_by_group
 from fastcluster_engine.kernels.cpu.halving.walk import (
     Walk,
-    advance,
+    advance_together,
     constants_of,
     make_walk,
     weights_of,
@@ -386,5 +386,5 @@ def _converge(
             before[:] = group.sides
         if not going:
             return
-        distance, going = advance(walk, 0, iteration := iteration + 1)
+        distance, going = advance_together(walk, iteration := iteration + 1, group.threads)
         moves = group.follow(walk.centres, distance)
