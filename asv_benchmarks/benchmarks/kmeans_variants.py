@@ -2,6 +2,8 @@
 
 from functools import partial
 
+from scipy import sparse
+
 from fastcluster_engine import BisectingKMeans, KMeans, MiniBatchKMeans, choose_k
 
 from .common import BACKENDS, THREADS, blobs, skip_unless_useful
@@ -25,6 +27,24 @@ class VariantSuite:
         self.X = blobs(*shape)
         self.model = VARIANTS[variant](k, random_state=0, backend=backend, n_threads=threads)
         self.model.fit(self.X[: 4 * k])
+
+    def time_fit(self, *_):
+        self.model.fit(self.X)
+
+    peakmem_fit = time_fit
+
+
+class SparseVariantSuite:
+    params = (["mini-batch", "bisecting"], [(2_000, 1_000, 10), (10_000, 100_000, 20)], THREADS)
+    param_names = ("variant", "n, d, k", "threads")
+
+    def setup(self, variant, shape, threads):
+        n, d, k = shape
+        skip_unless_useful("cpu", threads, n * d * k)
+        density = 0.3 / d**0.5
+        self.X = sparse.random_array((n, d), density=density, format="csr", dtype="f4", rng=0)
+        self.model = VARIANTS[variant](k, random_state=0, backend="cpu", n_threads=threads)
+        self.model.fit(self.X)
 
     def time_fit(self, *_):
         self.model.fit(self.X)

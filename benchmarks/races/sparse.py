@@ -1,6 +1,7 @@
 """k-means on sparse rows, beside scikit-learn."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -10,7 +11,7 @@ from sklearn.feature_extraction.text import TfidfTransformer
 import fastcluster_engine
 from benchmarks.timing import Row, timed
 
-_TOPICS = 50
+_TOPICS, _SEEDS = 50, 3
 
 
 def documents(n: int, d: int, words: int) -> sparse.csr_array:
@@ -43,17 +44,30 @@ WORKLOADS = {
 }
 
 
-def race(name: str, kind: str, default: bool) -> Row:
-    """A default fit of the class that both libraries call `kind`, or else 20 iterations."""
+def race(name: str, kind: str, default: bool, **options: Any) -> Row:
+    """A fit of the class that both libraries call `kind`, or else 20 iterations.
+
+    The seed decides how long a fit runs, so times and inertias are means over a few.
+    """
     make, k = WORKLOADS[name]
     X = make()
-    given = {"random_state": 0} if default else {"init": X[:k].toarray(), "max_iter": 20, "tol": 0}
-    ours = timed(lambda: getattr(fastcluster_engine, kind)(k, backend="cpu", **given).fit(X))
-    theirs = timed(lambda: getattr(cluster, kind)(k, **given).fit(X))
-    ratio = ours.result.inertia_ / theirs.result.inertia_
+    if not default:
+        options = {"init": X[:k].toarray(), "max_iter": 20, "tol": 0}
+
+    def mean(make: Any) -> np.ndarray:
+        fits = [
+            make(k, random_state=seed, **options).fit for seed in range(_SEEDS if default else 1)
+        ]
+        runs = [timed(partial(fit, X), 0.3, partial(fit, X[:1000])) for fit in fits]
+        return np.mean([(run.seconds, run.result.inertia_) for run in runs], axis=0)
+
+    ours = mean(partial(getattr(fastcluster_engine, kind), backend="cpu"))
+    theirs = mean(getattr(cluster, kind))
+    ratio = ours[1] / theirs[1]
     assert ratio < 1.01
-    job = f"{name} {X.shape[0]:,} x {X.shape[1]:,}, k {k}, {kind if default else '20 iterations'}"
-    return Row(job, ours.seconds, {"scikit-learn": theirs.seconds}, 2, f"inertia {ratio:.4f}x")
+    what = kind + " with tol=0" * bool(options) if default else "20 iterations"
+    job = f"{name} {X.shape[0]:,} x {X.shape[1]:,}, k {k}, {what}"
+    return Row(job, ours[0], {"scikit-learn": theirs[0]}, 2, f"inertia {ratio:.4f}x")
 
 
 JOBS = {name: partial(race, name, "KMeans", False) for name in WORKLOADS} | {
@@ -61,3 +75,4 @@ JOBS = {name: partial(race, name, "KMeans", False) for name in WORKLOADS} | {
     for kind in ("KMeans", "MiniBatchKMeans", "BisectingKMeans")
     for name in ("newsgroups", "titles", "one-hot")
 }
+JOBS["newsgroups-converged"] = partial(race, "newsgroups", "BisectingKMeans", True, tol=0)

@@ -16,7 +16,7 @@ _MOST_PAIRS = 2**20
 _PIECES, _SHORTEST_PIECE = 32, 2**15
 
 
-def coarse(values: np.ndarray) -> np.ndarray:
+def coarse(values: np.ndarray | float) -> np.ndarray:
     """Rounded to 24 bits, so that no choice depends on the order in which they were summed."""
     fractions, exponents = np.frexp(values)
     return np.ldexp(fractions.astype(np.float32).astype(np.float64), exponents)

@@ -41,10 +41,3 @@ def means_of(kernels: Kernels, sums: Sums, before: Array, unit: bool) -> Means:
     means.centres[:, kernels.to_device(scale.columns)] = kernels.to_device(scale.values)
     moves = means.centres - before
     return means._replace(shift=float((moves * moves).sum()))
-
-
-def keep_constants(scale: FixedPoint, before: np.ndarray, after: np.ndarray) -> None:
-    """Mend running means: one that was at a batch's constant value is still there."""
-    if isinstance(scale, PinnedScale):
-        there = before[:, scale.columns] == scale.values
-        after[:, scale.columns] = np.where(there, scale.values, after[:, scale.columns])

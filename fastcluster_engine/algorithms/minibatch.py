@@ -58,6 +58,17 @@ class Batch:
             return self.blocks
         return self.blocks.subset(self.numbers[:count], np.ones(min(count, self.size)))
 
+    def give(self, means: RunningMeans, emphasis: float) -> float:
+        """Give each row to its nearest centre. Returns their inertia over their weight."""
+        if self.numbers is not None:
+            rows = self.blocks.fold(operator.attrgetter("rows"), max)  # There is one block.
+            return self.blocks.kernels.absorb(rows, None, self.numbers, emphasis, means) / self.size
+        step = partial(_absorb, centres=means.centres, origin=means.origin, emphasis=emphasis)
+        sums, gained, inertia = self.blocks.fold(step, _merge)
+        means.sums = means.sums + sums if means.gained.any() else sums
+        means.gained, means.known = means.gained + gained, None
+        return inertia * emphasis / gained.sum()
+
 
 @dataclass
 class MiniBatch:
@@ -74,25 +85,13 @@ class MiniBatch:
 
         Returns the batch's inertia before the move, over its weight.
         """
-        means, (k, d) = self.means, self.means.start.shape
-        if batch.numbers is not None:
-            rows = batch.blocks.fold(operator.attrgetter("rows"), max)
-            inertia = batch.blocks.kernels.absorb(rows, None, batch.numbers, emphasis, means)
-            weight = float(batch.size)
-        else:
-            step = partial(_absorb, centres=means.centres, origin=means.origin, emphasis=emphasis)
-            sums, gained, inertia = batch.blocks.fold(step, _merge)
-            means.sums = means.sums + sums if means.gained.any() else sums
-            means.gained, means.known, weight = means.gained + gained, None, gained.sum() / emphasis
-        fraction, exponent = math.frexp(inertia / weight)  # As `coarse` rounds, but sooner.
-        mean_cost = math.ldexp(round(fraction * 2**24), exponent - 24)
+        mean_cost, (k, d) = float(coarse(batch.give(self.means, emphasis))), self.means.start.shape
         self.unchecked += batch.size
         if self.ratio and self.unchecked >= max(_ROWS_BETWEEN_CHECKS * k, d / _COLUMNS_PER_ROW):
             self.unchecked = 0
             if len(starved := self._starved(batch, mean_cost)):
-                self._restart(
-                    batch.some(_CANDIDATES + _PER_RESTART * len(starved)), starved, emphasis, rng
-                )
+                candidates = batch.some(_CANDIDATES + _PER_RESTART * len(starved))
+                self._restart(candidates, starved, emphasis, rng)
         return mean_cost
 
     def _starved(self, batch: Batch, mean_cost: float) -> np.ndarray:

@@ -1,7 +1,6 @@
 """Halving, composed from the k-means kernels, so that it serves any backend and kind of rows."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,16 +8,10 @@ import numpy as np
 from fastcluster_engine.kernels.protocol.halving import HASTY, MOMENTUM, SHORT, Rule, Splits
 from fastcluster_engine.kernels.protocol.kmeans import Centres, LloydState, Sums
 from fastcluster_engine.kernels.protocol.rows import Array, Rows
+from fastcluster_engine.kernels.reference.kmeans import Labels
 
 _ROUNDING = 1e-9
 """Distances that differ by a larger share have the same order whether or not they are rounded."""
-
-
-@dataclass(frozen=True)
-class Labels:
-    """A `LloydState` that keeps nothing else."""
-
-    labels: Array
 
 
 def two_means(

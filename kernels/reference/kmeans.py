@@ -23,7 +23,9 @@ from fastcluster_engine.kernels.reference.rows import (
 
 
 @dataclass(frozen=True)
-class _Labels:
+class Labels:
+    """A `LloydState` that keeps nothing else."""
+
     labels: np.ndarray
 
 
@@ -81,7 +83,7 @@ class ReferenceKMeans(ReferenceRows):
             negated = np.broadcast_to(-1.0, len(labels)) if weights is None else -weights
             self.add_rows(rows, negated, state.labels, sums)
         self.add_rows(rows, weights, labels, sums)
-        return _Labels(labels)
+        return Labels(labels)
 
     @np.errstate(all="ignore")
     def means(self, sums: Sums, before: np.ndarray, unit: bool) -> Means:

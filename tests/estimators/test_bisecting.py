@@ -70,6 +70,23 @@ def test_every_backend_and_source_gives_the_same_model(metric, backend, tmp_path
         assert np.array_equal(model.labels_, expected.labels_)
 
 
+@pytest.mark.parametrize(
+    ("metric", "d", "density"), [("euclidean", 3000, 0.02), ("cosine", 40, 0.3)]
+)
+def test_sparse_splits_have_the_dense_bits_on_any_number_of_threads(metric, d, density):
+    """Wide leaves keep to their own columns, and full ones take over their parents' sums."""
+    rows = sparse.random_array((900, d), density=density, format="csr", rng=0).ceil()
+    weights, options = np.arange(900) % 3, {"metric": metric, "n_init": 2, "random_state": 0}
+    expected, *models = (
+        BisectingKMeans(7, n_threads=threads, **options).fit(x, sample_weight=weights)
+        for x, threads in [(rows.toarray(), 1), (rows, 1), (rows, 3)]
+    )
+    for model in models:
+        assert np.array_equal(model.cluster_centers_, expected.cluster_centers_)
+        assert np.array_equal(model.predict(rows), expected.labels_)
+        assert model.inertia_ == pytest.approx(expected.inertia_, 1e-12)
+
+
 def test_rows_too_wide_for_trials_are_split_alike_dense_and_sparse():
     rows = sparse.random_array((60, 1100), density=0.05, format="csr", rng=0)
     dense, model = (BisectingKMeans(9, random_state=0).fit(x) for x in (rows.toarray(), rows))

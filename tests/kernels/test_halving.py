@@ -12,8 +12,9 @@ from fastcluster_engine.blocks.memory import MemoryBlocks
 from fastcluster_engine.kernels.cpu import crew
 from fastcluster_engine.kernels.cpu.backend import CpuKernels
 from fastcluster_engine.kernels.cpu.halving import groups as listing
+from fastcluster_engine.kernels.cpu.halving import walk
 from fastcluster_engine.kernels.cpu.halving.plane import TINY
-from fastcluster_engine.kernels.cpu.sparse import halving as sparse_halving
+from fastcluster_engine.kernels.cpu.sparse import group
 from fastcluster_engine.kernels.fixed_point import FixedPoint
 from fastcluster_engine.kernels.protocol.kmeans import Centres
 from fastcluster_engine.kernels.reference import ReferenceKernels
@@ -82,6 +83,7 @@ def splitting(seed):
     """Rows with zeros, ties and a constant column, and the other arguments of `split`."""
     rng = np.random.default_rng(seed)
     n, d, count = rng.choice([5, 300, 2500]), rng.choice([1, 3, 21, 70]), rng.choice([1, 4])
+    n, d = (12, 4101) if seed % 7 == 0 else (n, d)
     X = rng.integers(-2, 3, (n, d)) if seed % 2 else rng.standard_normal((n, d))
     X = (X * (rng.random((n, d)) < rng.choice([0.05, 1]))).astype(rng.choice(["f4", "f8"]))
     X[:, 0] = 0.7 if (unit := seed % 3 == 0) or seed % 5 == 0 else X[:, 0]
@@ -104,7 +106,8 @@ def test_the_cpu_splits_dense_and_sparse_rows_as_the_reference_does(seed, shared
     results = []
     with pytest.MonkeyPatch.context() as patch:
         if shared:
-            patch.setattr(sparse_halving, "_NARROW", 0)
+            patch.setattr(walk, "_FEWEST_STRIPS", 1)
+            patch.setattr(group, "_NARROW", 0)
             patch.setattr(listing, "_WORTH_SHARING", 0)
             patch.setattr(crew, "_WORTH_A_CLAIM", 2000)
         for kernels, block in [(ReferenceKernels(), X), (CPU, X), (CPU, sparse.csr_array(X))]:

@@ -19,7 +19,8 @@ from fastcluster_engine.kernels.host.running import RunningMeans
 from fastcluster_engine.kernels.protocol.halving import Rule, Splits
 from fastcluster_engine.kernels.protocol.kmeans import Centres, LloydState, Pairs, Sums
 from fastcluster_engine.kernels.protocol.rows import Survey
-from fastcluster_engine.kernels.reference.halving import ComposedHalving, Labels
+from fastcluster_engine.kernels.reference.halving import ComposedHalving
+from fastcluster_engine.kernels.reference.kmeans import Labels
 
 _TRIALS_AT_ONCE = 128
 """Sparse points share a dense table of the columns that any uses, which grows as their square."""

@@ -73,8 +73,7 @@ def _screen(job: Any, seat: int, first: int, last: int) -> None:
     The row's part is `share` of its squared length.
     """
     stored, slots, table, facts, share, scratch, labels, costs = crew.opened(job)
-    products = scratch[seat]
-    k = facts.shape[1]
+    products, k = scratch[seat], facts.shape[1]
     for row in range(first, last):
         square = multiply_doubles(stored, slots, row, 1.0, table, products)
         best, least, rivals = 0, np.inf, 0
@@ -156,9 +155,8 @@ def screen(
     kept = means.packed = means.packed or Numerators.of(means, threads)
     facts, share = np.empty((3, len(kept.units))), (rows.shape[1] + 32) * 2.0**-49
     share += 10 * kept.errors.max()
-    facts[0] = (
-        kept.squares**-0.5 if means.unit else np.where(kept.units, kept.units / means.counts, 1)
-    )
+    shrunk = np.where(kept.units, kept.units / means.counts, 1)
+    facts[0] = kept.squares**-0.5 if means.unit else shrunk
     facts[1] = kept.squares * facts[0] ** 2
     facts[2] = share * kept.peaks * facts[0] ** 2
     cost = screen_cost(rows, 2 * kept.table.shape[1])
@@ -167,7 +165,7 @@ def screen(
         job = run, ALL, kept.table, facts, share, scratch, labels[span], costs[span]
         crew.run(_screen, job, range(span.stop - span.start), cost, len(scratch))
     if np.nansum(costs) < CANCELLED * facts[1].take(labels).sum():
-        costs[:] = np.nan
+        costs[:] = np.nan  # The lengths have cancelled, and left too few digits.
     return labels, costs
 
 

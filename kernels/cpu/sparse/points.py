@@ -79,7 +79,9 @@ class Points:
         self._screen: Screen | None = None
         self._listed: Stored | None = None
         if sparse.issparse(centres):  # All the columns that none uses share a last one, of zeros.
-            self._columns = np.unique(centres.indices)
+            used = np.zeros(width, bool)
+            used[centres.indices] = True
+            self._columns = used.nonzero()[0]
             slots = np.full(width, len(self._columns), np.int32)
             slots[self._columns] = np.arange(len(self._columns))
             values = np.zeros((k, len(self._columns) + 1))
@@ -95,7 +97,7 @@ class Points:
             and _FEW * len(columns) < self.dense.width
             and self._columns is None
         ):
-            slots = np.empty(self.dense.width, np.int32)
+            slots = np.zeros(self.dense.width, np.int32)
             slots[columns] = np.arange(len(columns))
             dense = self.dense._replace(values=self.dense.values.take(columns, 1), slots=slots)
             return dense, self._screen_of(dense)

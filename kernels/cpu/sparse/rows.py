@@ -170,6 +170,9 @@ class SparseRows:
         spread_rows(self.stored, np.ascontiguousarray(numbers, np.int64), ALL, values)
         return values
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SparseRows, (self.matrix, self.factors)  # The rest would be copies and scratch.
+
     def _ends(self, numbers: np.ndarray) -> np.ndarray:
         """Where these rows would start, and the last one end, if they lay side by side."""
         starts, ends = self.matrix.indptr, np.zeros(len(numbers) + 1, np.int64)

@@ -2,7 +2,7 @@
 
 from functools import reduce
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
@@ -56,6 +56,19 @@ Ledger = tuple[np.ndarray, np.ndarray, np.ndarray, float]
 """The words of sums, each column's slot in them, and the scale's factors by slot and its base."""
 
 
+class _Moves(NamedTuple):
+    """The arguments of `move_rows`, for the places `start:stop` among its numbers and labels."""
+
+    stored: Stored
+    weights: np.ndarray
+    numbers: np.ndarray
+    old: np.ndarray
+    new: np.ndarray
+    ledger: Ledger
+    start: int
+    stop: int
+
+
 @inlined
 def _add(ledger: Ledger, label: int, slots: Any, terms: Any) -> None:
     words, _, factors, base = ledger
@@ -77,9 +90,8 @@ def _scatter_add(array: Any, at: Any, offsets: Any, vector: Any) -> Any:
             place = builder.extract_element(places, lane)
             place = builder.add(at, context.cast(builder, place, offsets.dtype, types.intp))
             where = pointer(context, builder, array, values, place)
-            builder.store(
-                builder.add(builder.load(where), builder.extract_element(terms, lane)), where
-            )
+            term = builder.extract_element(terms, lane)
+            builder.store(builder.add(builder.load(where), term), where)
 
     return types.void, emit
 
@@ -103,31 +115,17 @@ def _owned(labels: np.ndarray, at: int, low: int, high: int) -> int:
     return bits((own >= low) & (own < high))
 
 
-def _move(job: Any, seat: int, first_share: int, last_share: int) -> None:
+def _move(job: Any, seat: int, start: int, stop: int) -> None:
     """The items are shares of the sums."""
-    stored, weights, numbers, (old, new), ledger, queues, (start, stop), shares = crew.opened(job)
-    for share in range(first_share, last_share):
-        low, high = len(ledger[0]) * share // shares, len(ledger[0]) * (share + 1) // shares
-        _move_owned(
-            stored, weights, numbers, old, new, ledger, queues[seat], start, stop, low, high
-        )
+    moves, queues, shares = crew.opened(job)
+    k = len(moves.ledger[0])
+    for share in range(start, stop):
+        _move_owned(moves, queues[seat], k * share // shares, k * (share + 1) // shares)
 
 
 @inlined
-def _move_owned(
-    stored: Stored,
-    weights: np.ndarray,
-    numbers: np.ndarray,
-    old: np.ndarray,
-    new: np.ndarray,
-    ledger: Ledger,
-    queue: np.ndarray,
-    start: int,
-    stop: int,
-    low: int,
-    high: int,
-) -> None:
-    count = 0
+def _move_owned(moves: _Moves, queue: np.ndarray, low: int, high: int) -> None:
+    (stored, weights, numbers, old, new, ledger, start, stop), count = moves, 0
     for first in range(start, stop, FLOATS):
         moving = _owned(old, first, low, high) | _owned(new, first, low, high)
         if first + FLOATS <= len(old):
@@ -141,11 +139,8 @@ def _move_owned(
             near, far = item(queue, min(i + 4, count - 1)), item(queue, min(i + 8, count - 1))
             prefetch_rows(stored, entry_or(numbers, near, near), entry_or(numbers, far, far))
             place = item(queue, i)
-            row, before, after = (
-                entry_or(numbers, place, place),
-                entry_or(old, place, -1),
-                new[place],
-            )
+            row = entry_or(numbers, place, place)
+            before, after = entry_or(old, place, -1), item(new, place)
             if before != after and low <= before < high:
                 _add_row(stored, row, -entry_or(weights, row, 1.0), ledger, before)
             if before != after and low <= after < high:
@@ -172,9 +167,9 @@ def move_rows(
     seats = min(k, crew.seats_for(n, cost, threads))
     shares = min(k, max(seats, int(cost / _SCANNING)))
     queues = np.empty((seats, _QUEUE + FLOATS), np.int64)
-    given = rows.stored, ONES if weights is None else weights, numbers, labels, ledger, queues
+    given = rows.stored, ONES if weights is None else weights, numbers, *labels, ledger
     for start, stop in pool.spans(n, cost, 1, FLOATS):
-        job = *given, (start, stop), shares
+        job = _Moves(*given, start, stop), queues, shares
         crew.run(_move, job, range(shares), cost * (stop - start) / shares, seats)
 
 
