@@ -13,6 +13,7 @@ import sys
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 
 import fastcluster_engine as fe
 from fastcluster_engine.algorithms.hierarchy import agglomerative
@@ -83,6 +84,10 @@ def test_the_kmeans_family_gives_the_references_bits(backend, name, options):
         assert_array_equal(model.cluster_centers_, truth.cluster_centers_)
         assert_array_equal(model.labels_, truth.labels_)
         assert_array_equal(model.predict(x), truth.labels_)
+        if backend == "cpu" and x.dtype.str in ("<f4", "<f8"):
+            model.fit(matrix := sparse.csr_array(x), sample_weight=weights)
+            assert_array_equal(model.cluster_centers_, truth.cluster_centers_)
+            assert_array_equal(model.predict(matrix), truth.labels_)
 
 
 def test_mixtures_and_pca_agree_with_the_reference(backend):

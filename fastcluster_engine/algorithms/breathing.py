@@ -12,11 +12,7 @@ from functools import partial
 
 import numpy as np
 
-from fastcluster_engine.algorithms.clusters import (
-    coarse,
-    neighbours,
-    sum_by_label,
-)
+from fastcluster_engine.algorithms.clusters import coarse, neighbours, sum_by_label
 from fastcluster_engine.algorithms.lloyd import Clustering, Kept, Lloyd, Step
 from fastcluster_engine.algorithms.solver import CLEARLY_BETTER, Solver
 from fastcluster_engine.algorithms.trimming import TrimmedLloyd

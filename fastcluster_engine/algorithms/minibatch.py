@@ -127,9 +127,10 @@ class MiniBatch:
 def origin_of(columns: Survey) -> np.ndarray:
     """A value from each column that is far from zero beside its spread, and zero for the rest.
 
-    One row of zero, or of the other sign, would add about the squared mean to the scatter.
+    One row of zero, or of the other sign, would add about the squared mean to the scatter. The
+    factor is one that no whole numbers tie with, so that rounding does not decide.
     """
-    narrow = 4 * columns.scatter < columns.mean**2
+    narrow = np.pi * columns.scatter < columns.mean**2
     return np.copysign(columns.largest * narrow, columns.mean)
 
 

@@ -25,5 +25,6 @@ class BatchKernels(RowKernels, Protocol):
 
         `numbers` is int64 and may repeat rows, or is None for all. The nearest centre is by the
         deciding distance from `means.centres`. A row then counts for `emphasis` times its weight.
-        The sums and the inertia are right to rounding, and the same for any number of threads.
+        Rows are added one after another, as (row - origin) * (weight * emphasis) with no FMA, so
+        every backend gives the same sums. The inertia is right to rounding.
         """

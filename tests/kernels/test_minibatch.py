@@ -37,6 +37,16 @@ def test_a_centre_is_the_weighted_mean_of_its_start_and_its_rows(kernels):
     assert (means.centres[:, -1] == X[0, -1]).all()
 
 
+def test_every_backend_adds_batches_to_the_same_bits(kernels):
+    X, found = np.random.default_rng(0).standard_normal((200, 11)) + 1e4 * np.eye(1, 11), []
+    for own in (kernels, ReferenceKernels()):
+        means = running(own, rows := own.prepare(X), X[:5], np.zeros(5))
+        for numbers in (None, np.arange(150)[::-1] % 90, None):
+            own.absorb(rows, own.to_device(abs(X[:, 1])), numbers, 3.0, means)
+        found.append((means.sums, means.gained))
+    np.testing.assert_equal(*found)
+
+
 @given(st.integers(0, 2**32), st.booleans(), st.booleans())
 def test_dense_and_sparse_batches_go_to_the_nearest_centres_and_leave_the_same_bits(
     seed, unit, big

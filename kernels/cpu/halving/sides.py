@@ -29,8 +29,7 @@ from fastcluster_engine.kernels.cpu.halving.plane import (
     find_margins,
 )
 from fastcluster_engine.kernels.cpu.halving.walk import Walk, advance
-from fastcluster_engine.kernels.cpu.loads import address_of
-from fastcluster_engine.kernels.cpu.scratch import carve
+from fastcluster_engine.kernels.cpu.scratch import carve, seat_address
 from fastcluster_engine.kernels.cpu.simd import (
     bits,
     fabs,
@@ -216,7 +215,7 @@ def _report(job: Job, own: Scratch, g: int, first: int, end: int) -> None:
 def sweep(posted: Any, seat: int, start: int, stop: int) -> None:
     """A crew's task for a `Job`. A group whose centres move goes to the task of its first row."""
     job = crew.opened(posted)
-    at, offset, read = address_of(job.memory, seat * job.memory.shape[1]), 0, 0
+    at, offset, read = seat_address(job.memory, seat), 0, 0
     own = carve_scratch(at, job.walk.centres.shape[1], job.values, job.books)[0]
     for slot in range(len(job.groups)):
         g, iteration, going = item(job.groups, slot), 0, job.walk.limit > 0

@@ -8,12 +8,7 @@ from fastcluster_engine.kernels.cpu import crew
 from fastcluster_engine.kernels.cpu.loads import address_of, load_plain, prefetch_bytes
 from fastcluster_engine.kernels.cpu.rows import CpuRows, DenseRows, read_cost
 from fastcluster_engine.kernels.cpu.simd import accumulate, fma, item, lane, load, put, splat, total
-from fastcluster_engine.kernels.cpu.source import (
-    PLAIN,
-    decide,
-    plain_address,
-    read_rows,
-)
+from fastcluster_engine.kernels.cpu.source import PLAIN, decide, plain_address, read_rows
 from fastcluster_engine.kernels.cpu.target import DOUBLES, LINE
 from fastcluster_engine.kernels.host.running import RunningMeans
 from fastcluster_engine.kernels.jit import inlined, kernel

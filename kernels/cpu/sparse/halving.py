@@ -14,17 +14,11 @@ from fastcluster_engine.kernels.cpu.halving.walk import (
     make_walk,
     weights_of,
 )
-from fastcluster_engine.kernels.cpu.simd import (
-    item,
-    put,
-)
+from fastcluster_engine.kernels.cpu.simd import item, put
 from fastcluster_engine.kernels.cpu.sparse.distances import measure_rows
 from fastcluster_engine.kernels.cpu.sparse.group import ROW_COST, VALUE_COST, Group, Scratch
 from fastcluster_engine.kernels.cpu.sparse.points import Points
-from fastcluster_engine.kernels.cpu.sparse.rows import (
-    SparseRows,
-    entry_or,
-)
+from fastcluster_engine.kernels.cpu.sparse.rows import SparseRows, entry_or
 from fastcluster_engine.kernels.cpu.sparse.sums import move_rows
 from fastcluster_engine.kernels.jit import kernel
 from fastcluster_engine.kernels.protocol.halving import Rule, Splits
@@ -149,7 +143,7 @@ def _converge(
     moves, iteration, going = group.follow(walk.centres, 0.0), 0, walk.limit > 0
     walk.words[:] = 0
     if total is not None:  # Only the rows of the smaller side need be added.
-        seconds = np.count_nonzero(group.sides)
+        seconds = int(np.count_nonzero(group.sides))
         before[:] = larger = int(2 * seconds > len(before))
         walk.words[larger, :, :-1] = group.narrowed(total[:, :-1])
         walk.words[larger, :, -1], moves = total[:, -1], min(seconds, len(before) - seconds)

@@ -25,11 +25,7 @@ from fastcluster_engine.kernels.cpu.sparse.rows import (
     prefetch_rows,
     value_at,
 )
-from fastcluster_engine.kernels.cpu.sparse.search import (
-    multiply_doubles,
-    screen_cost,
-    seat_rows,
-)
+from fastcluster_engine.kernels.cpu.sparse.search import multiply_doubles, screen_cost, seat_rows
 from fastcluster_engine.kernels.host.running import RunningMeans
 from fastcluster_engine.kernels.jit import inlined, part
 

@@ -39,6 +39,7 @@ MUTATIONS = [
     ("kmeans/recheck.cu", "sum += gap * gap", "sum += gap * x", KMEANS),
     ("kmeans/sums.cu", "(x >> 32) + carry", "x >> 32", KMEANS),
     ("kmeans/sums.cu", "__dmul_rn(total, lower)", "0", KMEANS),
+    ("minibatch.cu", "total = *out", "total = 0", "tests/kernels/test_minibatch.py"),
     ("kmeans/seeding.cu", ">> 11) + 1", ">> 11)", KMEANS),
     (
         "pairs/pairs.cu",
