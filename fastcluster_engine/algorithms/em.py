@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -94,11 +94,8 @@ class EM:
             # In scikit-learn the padding draws such a component to the origin, and widens it.
             pull = _PADDING * row / padded * (padded < _DYING * row)
             widening = moments.weight * pull ** (2 if family.covariance_type == "full" else 1)
-            scatter = scatter + (
-                _summed_outer(means, widening)
-                if family.tied
-                else outer(means, widening, family.diagonal)
-            )
+            spread = _summed_outer if family.tied else partial(outer, diagonal=family.diagonal)
+            scatter = scatter + spread(means, widening)
             means = means - means * pull[:, None]
         if family.tied:
             covariances = scatter / padded.sum()
@@ -127,9 +124,11 @@ class EM:
 
     def _can_pool(self, mixture: Mixture, arithmetic: np.dtype, margin: float = 1) -> bool:
         """Whether subtracting the scatter of its means from the whole one leaves enough digits."""
-        whole, d = self._whole, self.blocks.shape[1]
+        whole, d, columns = self._whole, self.blocks.shape[1], self.extent.columns
         variances = whole.squares / whole.weight[0]
-        stored = abs(whole.mean) * variances**0.5  # The means' own rounding counts at first order.
+        # The means are rounded too, and rows of no weight move the point that `whole` is about.
+        unweighted = self.blocks.kernels.to_device(columns.scatter / columns.count)
+        stored = self._xp.maximum(abs(whole.mean) * variances**0.5, unweighted)
         return (
             mixture.amplification(variances) - d < margin * MOST_REACH[arithmetic]
             and mixture.amplification(stored) < margin * MOST_REACH[DOUBLE]
@@ -138,18 +137,17 @@ class EM:
     def _step(
         self, mixture: Mixture, gaussians: Gaussians, hard: bool = False
     ) -> tuple[float, Mixture]:
-        """One iteration: in the cheapest arithmetic likely to do, and again if that did not."""
-        xp, roundoff = self._xp, _ROUNDOFF[self._dtype]
+        """One iteration: in the cheapest way likely to do, and again if that did not."""
+        xp, roundoff, diagonal = self._xp, _ROUNDOFF[self._dtype], self.family.diagonal
         easy = mixture.condition < _MARGIN * self._single_limit
-        arithmetic, diagonal = gaussians.arithmetic if easy else DOUBLE, self.family.diagonal
-        if pooled := mixture.is_tied and self._can_pool(mixture, DOUBLE, _MARGIN):
-            if not self._can_pool(mixture, arithmetic, _MARGIN):
-                arithmetic = DOUBLE
+        arithmetic = gaussians.arithmetic if easy else DOUBLE
+        pooled = mixture.is_tied and self._can_pool(mixture, DOUBLE, _MARGIN)
+        if pooled and not (arithmetic == SINGLE and self._can_pool(mixture, SINGLE, _MARGIN)):
             # The subtraction needs responsibilities that sum to one as exactly as the rest.
-            gaussians, roundoff = replace(gaussians, arithmetic=arithmetic), _ROUNDOFF[arithmetic]
-        tally = Tally(
-            mixture.means, roundoff * mixture.weights, diagonal or pooled, arithmetic, hard
-        )
+            gaussians = replace(gaussians, arithmetic=DOUBLE)
+            arithmetic, roundoff = DOUBLE, _ROUNDOFF[DOUBLE]
+        floors = roundoff * mixture.weights
+        tally = Tally(mixture.means, floors, diagonal or pooled, arithmetic, hard)
         for _ in range(1 + _REDOS):
             step = partial(_expect, gaussians=gaussians, tally=tally)
             expectation = self.blocks.fold(step, Expectation.merge)
@@ -178,6 +176,26 @@ class EM:
         if tally.arithmetic == DOUBLE:
             return better.amplification(moves) < _MOST_FOR_A_MOVE
         return better.amplification(moves + diagonals(better.covariances)) < self._single_limit
+
+
+@dataclass
+class Run:
+    """How far one start has got."""
+
+    mixture: Mixture
+    lower_bound: float = -math.inf
+    lower_bounds: list[float] = field(default_factory=list)
+    converged: bool = False
+
+    def iterate(self, em: EM, tolerance: float) -> Iterator[float]:
+        """Yield each iteration's change of the lower bound, until that is under `tolerance`."""
+        for lower_bound, self.mixture in em.iterate(self.mixture):  # noqa: B020
+            change, self.lower_bound = lower_bound - self.lower_bound, lower_bound
+            self.lower_bounds.append(lower_bound)
+            self.converged = abs(change) < tolerance
+            yield change
+            if self.converged:
+                return
 
 
 def defined(mixture: Mixture) -> Mixture:

@@ -1,8 +1,8 @@
 """The Gaussian mixture estimator."""
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
@@ -14,7 +14,7 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from fastcluster_engine.algorithms import mixture as measure
-from fastcluster_engine.algorithms.em import EM, Family, defined
+from fastcluster_engine.algorithms.em import EM, Family, Run, defined
 from fastcluster_engine.algorithms.em_starts import STARTS
 from fastcluster_engine.algorithms.mixture import Mixture
 from fastcluster_engine.algorithms.survey import survey
@@ -54,26 +54,6 @@ class MixtureState:
     weights: np.ndarray
     means: np.ndarray
     covariances: np.ndarray
-
-
-@dataclass
-class _Run:
-    """How far one start has got."""
-
-    mixture: Mixture
-    lower_bound: float = -math.inf
-    lower_bounds: list[float] = field(default_factory=list)
-    converged: bool = False
-
-    def iterate(self, em: EM, tolerance: float) -> Iterator[float]:
-        """Yield each iteration's change of the lower bound, until that is under `tolerance`."""
-        for lower_bound, self.mixture in em.iterate(self.mixture):  # noqa: B020
-            change, self.lower_bound = lower_bound - self.lower_bound, lower_bound
-            self.lower_bounds.append(lower_bound)
-            self.converged = abs(change) < tolerance
-            yield change
-            if self.converged:
-                return
 
 
 class GaussianMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, Estimator):
@@ -201,15 +181,15 @@ class GaussianMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Density
             what = f"Fitting {layout.k:,} matrices of {layout.d:,} x {layout.d:,}"
             instead = "Use covariance_type='diag', or reduce the columns with PCA."
             measure.require_matrices(layout.k * layout.d**2, what, instead)
-        given = self._given(layout)
-        blocks = self._blocks(data, _TYPICAL_ITERATIONS * _work(layout), sample_weight)
+        given = layout.start(self.weights_init, self.means_init, self.precisions_init)
+        blocks = self._blocks(data, _TYPICAL_ITERATIONS * layout.work, sample_weight)
         em = EM(blocks, survey(blocks), Family(self.covariance_type, self.reg_covar))
         rng, best = generator(self.random_state), None
         for restart in range(1 if resumed or len(given) == 4 else self.n_init):
             if resumed:
-                run = _Run(layout.mixture(self).moved(blocks.kernels.to_device), self.lower_bound_)
+                run = Run(layout.mixture(self).moved(blocks.kernels.to_device), self.lower_bound_)
             else:
-                run = _Run(self._start(em, given, rng))
+                run = Run(self._start(em, given, rng))
             stopped = self._follow(run, em, layout, restart)
             if best is None or run.lower_bound > best.lower_bound + _CLEARLY_BETTER:
                 best = run
@@ -320,27 +300,13 @@ class GaussianMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Density
     def _n_parameters(self) -> int:
         return self._layout.free_parameters
 
-    def _given(self, layout: Layout) -> dict[str, np.ndarray]:
-        """The fields of the starting `Mixture` that the user has set."""
-        given = {}
-        if self.weights_init is not None:
-            given["weights"] = layout.weights(self.weights_init)
-        if self.means_init is not None:
-            given["means"] = layout.means(self.means_init)
-        if self.precisions_init is not None:
-            precisions, given["covariances"] = layout.with_inverses(
-                self.precisions_init, "precision"
-            )
-            given["factors"] = factors_of(precisions)
-        return given
-
     def _start(self, em: EM, given: dict[str, np.ndarray], rng: np.random.Generator) -> Mixture:
         placed = {name: em.blocks.kernels.to_device(values) for name, values in given.items()}
         if len(placed) == 4:
             return Mixture(**placed)
         return defined(replace(STARTS[self.init_params](em, self.n_components, rng), **placed))
 
-    def _follow(self, run: _Run, em: EM, layout: Layout, restart: int) -> bool:
+    def _follow(self, run: Run, em: EM, layout: Layout, restart: int) -> bool:
         def state(change: float) -> MixtureState:
             now = run.mixture
             arrays = now.weights, now.means, now.covariances.reshape(layout.public)
@@ -359,7 +325,7 @@ class GaussianMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Density
     def _open_fitted(self, X: Any, sample_weight: Any = None) -> tuple[Blocks, Gaussians]:
         data = self._input(X, reset=False)
         layout = Layout(self.covariance_type, len(self.means_), data.shape[1])
-        blocks = self._blocks(data, _work(layout), sample_weight)
+        blocks = self._blocks(data, layout.work, sample_weight)
         mixture = layout.mixture(self).moved(blocks.kernels.to_device)
         return blocks, mixture.gaussians(blocks.kernels.xp, blocks.dtype)
 
@@ -371,8 +337,3 @@ class GaussianMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Density
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
-
-
-def _work(layout: Layout) -> float:
-    """The multiply-adds for each value of X that its densities take."""
-    return layout.k * (2 + layout.d / 2 * (len(layout.inner) == 3))

@@ -40,6 +40,24 @@ class Layout:
         spreads = count * (width * (width + 1) // 2 if square else width)
         return spreads + self.k * self.d + self.k - 1
 
+    @property
+    def work(self) -> float:
+        """The multiply-adds for each value of X that its densities take."""
+        matrices = self.inner[0] if len(self.inner) == 3 else 0
+        return 2 * self.k + matrices * self.d / 2
+
+    def start(self, weights: Any, means: Any, precisions: Any) -> dict[str, np.ndarray]:
+        """The fields of a starting `Mixture` that a user has set, checked."""
+        given = {}
+        if weights is not None:
+            given["weights"] = self.weights(weights)
+        if means is not None:
+            given["means"] = self.means(means)
+        if precisions is not None:
+            precisions, given["covariances"] = self.with_inverses(precisions, "precision")
+            given["factors"] = factors_of(precisions)
+        return given
+
     def weights(self, given: Any) -> np.ndarray:
         """A user's weights, checked."""
         weights = _shaped(given, (self.k,), "weights").copy()
@@ -79,8 +97,9 @@ class Layout:
 
     def mixture(self, model: Any) -> Mixture:
         """What a model's attributes hold, whether it was fitted, loaded or filled in by hand."""
+        public, inner = self.public, self.inner
         covariances, factors = (
-            _shaped(getattr(model, name), self.public, name).reshape(self.inner)
+            _shaped(getattr(model, name), public, name).reshape(inner)
             for name in ("covariances_", "precisions_cholesky_")
         )
         columns = np.arange(self.d)

@@ -29,7 +29,7 @@ from fastcluster_engine.kernels.jit import inlined, kernel
 
 SIZES = range(48, 4097)
 """Below these LAPACK's own driver is as fast. Above, a step would keep Ctrl-C waiting."""
-_FEW = 5
+_FEW = 4
 """Up to one in this many eigenvectors are found sooner one by one than all together."""
 _APART = 2.0**-32
 """The share of the norm between eigenvalues from which inverse iteration tells them apart."""

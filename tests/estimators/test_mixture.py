@@ -239,6 +239,13 @@ def test_a_tied_step_keeps_its_digits_however_far_apart_the_components_are(
     assert_allclose(model.predict_proba(x), special.softmax(logs, 1), 0, tolerance)
 
 
+def test_far_rows_of_no_weight_do_not_blur_a_tied_covariance(backend):
+    x = datasets.make_blobs(200, 9, centers=3, cluster_std=5, random_state=0)[0]
+    given = {"max_iter": 2, "backend": backend, **start("tied", x[:3], 0.05)}
+    masked = GaussianMixture(**given).fit(np.r_[x + 1e8, x], sample_weight=np.arange(400) >= 200)
+    assert_same_model(masked, GaussianMixture(**given).fit(x), 1e-9)
+
+
 def test_a_tied_fit_gathers_no_components_own_scatter_after_its_start(monkeypatch):
     diagonal, step = [], CpuMoments.em
     monkeypatch.setattr(CpuMoments, "em", lambda *a: diagonal.append(a[-1].diagonal) or step(*a))

@@ -21,8 +21,8 @@ SOLVERS: dict[str, Callable[[Blocks, Request], Solution]] = {
 }
 
 # Costs are times, in float32 multiply-adds.
-_ALL_PAIRS_COST, _FEW_PAIRS_COST = 14, 5
-"""A factorisation's, for its size cubed."""
+_ALL_PAIRS_COST, _FEW_PAIRS_COST, _FEW = 14, 5, 4
+"""A factorisation's, for its size cubed: for all pairs, and for up to one in _FEW."""
 _BASIS_COST = 16
 """Lanczos's, for the length of its vectors times their number squared."""
 _CONVERGING_COST = 2000
@@ -90,8 +90,7 @@ def _converging_cost(count: int) -> float:
 
 
 def _eigen_cost(size: int, wanted: int | float | str) -> float:
-    if not isinstance(wanted, int) or 5 * wanted > size:
-        return _ALL_PAIRS_COST * size**3
-    return size**2 * (
-        _converging_cost(wanted) * 3 if wants_few(size, wanted) else _FEW_PAIRS_COST * size
-    )
+    if wants_few(size, wanted):  # The matrix is float64, and seldom in cache.
+        return 3 * _converging_cost(int(wanted)) * size**2
+    few = isinstance(wanted, int) and _FEW * wanted <= size
+    return (_FEW_PAIRS_COST if few else _ALL_PAIRS_COST) * size**3

@@ -1,31 +1,20 @@
 """Mixtures and PCA on the CPU."""
 
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from fastcluster_engine.kernels.cpu import pool
-from fastcluster_engine.kernels.cpu.moments import em, products, projection, sparse
+from fastcluster_engine.kernels.cpu.moments import combination, em, projection, scatter, sparse
 from fastcluster_engine.kernels.cpu.moments.densities import Model
-from fastcluster_engine.kernels.cpu.moments.folding import (
-    add_in_place,
-    fold,
-    longer_spans,
-    summing_spans,
-)
-from fastcluster_engine.kernels.cpu.moments.products import in_strips
-from fastcluster_engine.kernels.cpu.moments.registers import per_register
-from fastcluster_engine.kernels.cpu.moments.runs import Run, plain_columns
+from fastcluster_engine.kernels.cpu.moments.folding import fold, longer_spans, summing_spans
 from fastcluster_engine.kernels.cpu.moments.screening import Screen
 from fastcluster_engine.kernels.cpu.moments.shares import Chunk, describe
-from fastcluster_engine.kernels.cpu.moments.staging import padded_centres
-from fastcluster_engine.kernels.cpu.moments.totals import HEAD, as_moments, totals_shape
-from fastcluster_engine.kernels.cpu.rows import CpuRows, DenseRows, read_cost
-from fastcluster_engine.kernels.cpu.scratch import aligned, round_up
+from fastcluster_engine.kernels.cpu.moments.totals import as_moments, totals_shape
+from fastcluster_engine.kernels.cpu.rows import CpuRows, DenseRows
+from fastcluster_engine.kernels.cpu.scratch import aligned
 from fastcluster_engine.kernels.cpu.sparse.rows import SparseRows
-from fastcluster_engine.kernels.cpu.target import PANEL
 from fastcluster_engine.kernels.host import eigen
 from fastcluster_engine.kernels.host.blas import serial_blas
 from fastcluster_engine.kernels.protocol.moments import (
@@ -35,7 +24,6 @@ from fastcluster_engine.kernels.protocol.moments import (
     Posterior,
     Tally,
 )
-from fastcluster_engine.kernels.protocol.rows import Columns
 from fastcluster_engine.kernels.reference.moments import (
     eigenpairs,
     rough_mean,
@@ -45,15 +33,7 @@ from fastcluster_engine.kernels.reference.moments import (
 
 _NO_WEIGHTS = np.empty(0)
 _WORTH_ASKING = 50_000
-"""Cycles, under which no job is shared."""
-_SUMMED_ROWS = 256
-"""Rows in a chunk of a scatter or a combination: a strip of them fills the first-level cache."""
-_SLAB = 1024
-"""Columns in a task of a combination, where they outnumber the rows."""
-_SHARED_FROM = 768
-"""The width from which threads share out one scatter's columns, and do not each hold a scatter."""
-_SHARING_THREADS = 2
-"""How many are taken to share a scatter when its rows are cut, which must not depend on them."""
+"""Cycles or multiply-adds, under which no job is shared."""
 _FACTORED_VALUES = 2**15
 """Values in a piece of rows that LAPACK's unblocked QR goes over within the cache."""
 
@@ -71,33 +51,6 @@ def _unseen(model: Model) -> np.ndarray:
 
 def _source(rows: DenseRows, dtype: np.dtype) -> np.ndarray:
     return rows.source if dtype == np.float32 else rows.source64
-
-
-def _product_cost(d: int, m: float, dtype: np.dtype) -> float:
-    return read_cost(d) + d * max(m / per_register(dtype), 1) / 2
-
-
-def _columns(rows: DenseRows, begin: int, end: int) -> DenseRows:
-    if isinstance(rows.block, Columns):
-        return DenseRows(Columns(rows.block.arrays[begin:end]), rows.factors)
-    return DenseRows(rows.block[:, begin:end], rows.factors)
-
-
-def _combine(
-    rows: DenseRows, centre: np.ndarray, coefficients: np.ndarray, threads: int
-) -> np.ndarray:
-    (n, d), (_, m), dtype = rows.shape, coefficients.shape, coefficients.dtype
-    source, origin = rows.source, padded_centres(centre)
-    shape = d + PANEL, round_up(m, 2 * per_register(dtype))
-
-    def task(run: Run, start: int, stop: int) -> np.ndarray:
-        out = aligned(shape, np.float64)
-        products.combine(source, start, origin, in_strips(coefficients[start:stop]), run, out)
-        return out
-
-    cuts = summing_spans(n, _product_cost(d, m, dtype), shape[0] * shape[1])
-    scratch = partial(Run.make, rows, plain_columns(rows), min(n, _SUMMED_ROWS), dtype)
-    return fold(task, cuts, threads, scratch)[:d, :m]
 
 
 class CpuMoments(CpuRows):
@@ -155,78 +108,24 @@ class CpuMoments(CpuRows):
     ) -> Moments:
         if isinstance(rows, SparseRows):
             return sparse.moments(rows, self.threads)
-        (n, d), source = rows.shape, rows.source
-        centre, shape = padded_centres(rough_mean(self, rows)), totals_shape(1, d, diagonal)
-        given = _NO_WEIGHTS if weights is None else weights
-        cost = _product_cost(d, 0 if diagonal else d / 2, arithmetic)
-        scratch = partial(Run.make, rows, plain_columns(rows), min(n, _SUMMED_ROWS), arithmetic)
-
-        def add(totals: Any, run: Run, span: tuple[int, int], columns: tuple[int, int]) -> Any:
-            run.head[:] = 0
-            products.scatter(source, span, columns, given, centre, run, totals[HEAD:])
-            if columns[0] == 0:
-                add_in_place(totals[:HEAD], run.head)
-            return totals
-
-        def all_columns(run: Run, start: int, stop: int) -> np.ndarray:
-            return add(
-                aligned(shape[1:], np.float64), run, (start, stop), (0, 0 if diagonal else d)
-            )
-
-        def some_columns(span: tuple[int, int], _: Any, begin: int, end: int) -> None:
-            add(totals, runs[begin], span, (begin, end))
-
-        if diagonal or d < _SHARED_FROM:
-            cuts = summing_spans(n, cost, shape[1] * shape[2], _SUMMED_ROWS)
-            totals = fold(all_columns, cuts, self._threads_for(n * cost), scratch)
-        else:
-            totals, ranges = aligned(shape[1:], np.float64), self._equal_areas(d, arithmetic)
-            runs = {begin: scratch() for begin, _ in ranges}
-            for span in pool.even_spans(n, cost / _SHARING_THREADS, _SUMMED_ROWS):
-                pool.run(partial(some_columns, span), ranges, self.threads)
-        return as_moments(totals[None], centre[None], d)
-
-    def _threads_for(self, work: float) -> int:
-        """Asking how many threads there are would take much of a small call."""
-        return self.threads if work >= _WORTH_ASKING else 1
-
-    def _equal_areas(self, d: int, dtype: np.dtype) -> list[tuple[int, int]]:
-        """A range of an upper triangle's columns for each thread, cut between strips."""
-        strip, shares = 2 * per_register(dtype), np.arange(self.threads) / self.threads
-        cuts = {int(d * share**0.5 / strip + 0.5) * strip for share in shares}
-        return list(pairwise([*sorted(cut for cut in cuts if cut < d), d]))
+        given, about = _NO_WEIGHTS if weights is None else weights, rough_mean(self, rows)
+        threads = self._threads_for(rows.shape[0] * rows.shape[1] ** 2)
+        return scatter.moments(rows, given, about, arithmetic, diagonal, threads)
 
     def project(
         self, rows: Any, centre: np.ndarray, matrix: np.ndarray, dtype: np.dtype, shift: Any = 0.0
     ) -> np.ndarray:
         out = np.empty((rows.shape[0], matrix.shape[1]), dtype)
+        threads = self._threads_for(out.size * len(matrix))
         if isinstance(rows, SparseRows):
-            sparse.project(rows, centre, matrix, shift, out, self.threads)
+            sparse.project(rows, centre, matrix, shift, out, threads)
         else:
-            projection.project(
-                _source(rows, matrix.dtype),
-                centre,
-                matrix,
-                shift,
-                out,
-                self._threads_for(out.size * len(matrix)),
-            )
+            projection.project(_source(rows, matrix.dtype), centre, matrix, shift, out, threads)
         return out
 
     def combine(self, rows: Any, centre: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
-        if isinstance(rows, SparseRows):
-            return sparse.combine(rows, centre, coefficients, self.threads)
-        (n, d), m = rows.shape, coefficients.shape[1]
-        if d <= max(n, _SLAB):
-            return _combine(rows, centre, coefficients, self.threads)
-        out = np.empty((d, m))
-
-        def task(_: Any, begin: int, end: int) -> None:
-            slab = _columns(rows, begin, end)
-            out[begin:end] = _combine(slab, centre[begin:end], coefficients, 1)
-
-        pool.run(task, [(at, min(d, at + _SLAB)) for at in range(0, d, _SLAB)], self.threads)
-        return out
+        combine = sparse.combine if isinstance(rows, SparseRows) else combination.combine
+        return combine(rows, centre, coefficients, self.threads)
 
     @serial_blas()
     def triangle(self, rows: Any, centre: np.ndarray) -> np.ndarray:
@@ -240,3 +139,7 @@ class CpuMoments(CpuRows):
 
         cuts = longer_spans(n, d * (8 + d / 4), 2 * step) if n > step else [(0, n)]
         return fold(task, cuts, self.threads, merge=lambda *both: stacked_triangle(np, both))
+
+    def _threads_for(self, work: float) -> int:
+        """Asking how many threads there are would take much of a small call."""
+        return self.threads if work >= _WORTH_ASKING else 1

@@ -1,4 +1,4 @@
-"""Matrix products with centred rows: scatters and combinations.
+"""The micro-kernel of products with centred rows.
 
 Float32 sums over rows run for one chunk, and are then added to float64 totals. While one chunk is
 multiplied, the next is fetched.
@@ -18,8 +18,7 @@ from fastcluster_engine.kernels.cpu.moments.registers import (
     per_register,
     register_lanes,
 )
-from fastcluster_engine.kernels.cpu.moments.runs import centre_run
-from fastcluster_engine.kernels.cpu.scratch import aligned
+from fastcluster_engine.kernels.cpu.rows import read_cost
 from fastcluster_engine.kernels.cpu.simd import (
     I32,
     I64,
@@ -28,9 +27,17 @@ from fastcluster_engine.kernels.cpu.simd import (
     instruction,
     item,
 )
-from fastcluster_engine.kernels.cpu.source import ROW_BYTES, STRIDE, WIDTH, plain_address
+from fastcluster_engine.kernels.cpu.source import ROW_BYTES, STRIDE, plain_address
 from fastcluster_engine.kernels.cpu.target import LINE, PANEL
-from fastcluster_engine.kernels.jit import inlined, kernel, part
+from fastcluster_engine.kernels.jit import inlined, part
+
+SUMMED_ROWS = 256
+"""Rows in a chunk: a strip of them fills the first-level cache."""
+
+
+def product_cost(d: int, m: float, dtype: np.dtype) -> float:
+    """Roughly the cycles that it takes to multiply each of a row's `d` values by `m` others."""
+    return read_cost(d) + d * max(m / per_register(dtype), 1) / 2
 
 
 def _micro_kernel(registers: int) -> Any:
@@ -74,7 +81,7 @@ _one_register, two_registers = _micro_kernel(1), _micro_kernel(2)
 
 
 @inlined
-def _multiply(left: Any, right: Any, count: int, out: Any, columns: int, ahead: Any) -> Any:
+def multiply(left: Any, right: Any, count: int, out: Any, columns: int, ahead: Any) -> Any:
     """The micro-kernel on two registers, or one if that covers `columns`. Moves `ahead` on."""
     if columns > register_lanes(right[0]):
         two_registers(left, right, count, out, ahead)
@@ -84,7 +91,7 @@ def _multiply(left: Any, right: Any, count: int, out: Any, columns: int, ahead: 
 
 
 @inlined
-def _fetching(source: np.ndarray, first: int, count: int, steps: int) -> tuple[int, int]:
+def fetching(source: np.ndarray, first: int, count: int, steps: int) -> tuple[int, int]:
     """The `ahead` that fetches `count` rows from `first` in as many `steps` of the micro-kernel."""
     stride = item(source, STRIDE) if item(source, ROW_BYTES) else 0
     pace = min(max(count * stride // max(steps, 1), 0), LINE)
@@ -109,68 +116,10 @@ def add_scatter(
     begin, end = columns
     lanes, step, pitch = register_lanes(centred), centred.shape[1], out.shape[1]
     panels = (end - begin + 2 * lanes - 1) // (2 * lanes) * (begin + end + 2 * lanes) // (2 * PANEL)
-    ahead = _fetching(source, following, count if following else 0, panels * count)
+    ahead = fetching(source, following, count if following else 0, panels * count)
     for strip in range(begin, end, 2 * lanes):
         stop = min(end, strip + 2 * lanes)
         for i in range(0, stop, PANEL):
             j = strip + lanes if i >= strip + lanes else strip
             to = out, i * pitch + j, pitch
-            ahead = _multiply((centred, i, 1, step), (centred, j, step), count, to, stop - j, ahead)
-
-
-@kernel
-def scatter(
-    source: np.ndarray,
-    span: tuple[int, int],
-    columns: tuple[int, int],
-    weights: np.ndarray,
-    centre: np.ndarray,
-    run: Any,
-    out: np.ndarray,
-) -> None:
-    """Add the rows `span` to `run.head`, and to the `columns` of the scatter `out`."""
-    first, stop = span
-    while first < stop:
-        count = centre_run(source, first, stop, weights, centre, run)
-        first += count
-        add_scatter(source, run.staging.centred, count, columns, first, out)
-
-
-@kernel
-def combine(
-    source: np.ndarray,
-    start: int,
-    centre: np.ndarray,
-    strips: np.ndarray,
-    run: Any,
-    out: np.ndarray,
-) -> None:
-    """Add (rows - centre).T @ coefficients to `out`, which has PANEL spare rows.
-
-    `strips` is (strips, rows from `start`, one or two registers): the coefficients' columns.
-    """
-    (_, n, wide), centred, pitch = strips.shape, run.staging.centred, out.shape[1]
-    first, d = start, item(source, WIDTH)
-    while first < start + n:
-        count = centre_run(source, first, start + n, centre[:0], centre, run)
-        ahead = _fetching(source, first + count, count, len(strips) * d * count // PANEL)
-        for i in range(0, d, PANEL):
-            for s in range(len(strips)):
-                left, right = (
-                    (centred, i, 1, centred.shape[1]),
-                    (strips, (s * n + first - start) * wide, wide),
-                )
-                ahead = _multiply(
-                    left, right, count, (out, i * pitch + s * wide, pitch), wide, ahead
-                )
-        first += count
-
-
-def in_strips(matrix: np.ndarray) -> np.ndarray:
-    """A matrix's columns as the kernels take them, padded with zeros."""
-    (height, m), lanes = matrix.shape, per_register(matrix.dtype)
-    wide = lanes if m <= lanes else 2 * lanes
-    strips = aligned((-(-m // wide), height, wide), matrix.dtype)
-    for strip, first in zip(strips, range(0, m, wide), strict=True):
-        strip[:, : m - first] = matrix[:, first : first + wide]
-    return strips
+            ahead = multiply((centred, i, 1, step), (centred, j, step), count, to, stop - j, ahead)

@@ -47,10 +47,10 @@ class Run(NamedTuple):
 
     @classmethod
     def make(
-        cls, rows: DenseRows, columns: tuple[np.ndarray, int], count: int, dtype: Any
+        cls, source: np.ndarray, columns: tuple[np.ndarray, int], count: int, dtype: Any
     ) -> "Run":
-        room, head = count + DOUBLES, aligned((3, padded_width(rows.shape[1])), np.float64)
-        staging = Staging.make(rows.source, count, dtype)
+        room, head = count + DOUBLES, aligned((3, padded_width(int(source[WIDTH]))), np.float64)
+        staging = Staging.make(source, count, dtype)
         return cls(np.empty(room, np.int64), np.empty(room, dtype), staging, head, *columns)
 
 

@@ -1,0 +1,88 @@
+"""The moments of all the rows, as one set."""
+
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from fastcluster_engine.kernels.cpu import pool
+from fastcluster_engine.kernels.cpu.moments.folding import fold, summing_spans
+from fastcluster_engine.kernels.cpu.moments.products import SUMMED_ROWS, add_scatter, product_cost
+from fastcluster_engine.kernels.cpu.moments.registers import per_register
+from fastcluster_engine.kernels.cpu.moments.runs import Run, centre_run, plain_columns
+from fastcluster_engine.kernels.cpu.moments.staging import padded_centres
+from fastcluster_engine.kernels.cpu.moments.totals import HEAD, as_moments, totals_shape
+from fastcluster_engine.kernels.cpu.rows import DenseRows
+from fastcluster_engine.kernels.cpu.scratch import aligned
+from fastcluster_engine.kernels.jit import kernel
+from fastcluster_engine.kernels.protocol.moments import Moments
+
+_SHARED_FROM = 768
+"""The width from which threads share out one scatter's columns, and do not each hold a scatter."""
+_SHARING_THREADS = 2
+"""How many are taken to share a scatter when its rows are cut, which must not depend on them."""
+
+
+def moments(
+    rows: DenseRows,
+    weights: np.ndarray,
+    about: np.ndarray,
+    arithmetic: np.dtype,
+    diagonal: bool,
+    threads: int,
+) -> Moments:
+    """Implements `MomentKernels.moments`, `about` a rough mean. No `weights` means ones."""
+    (n, d), source, centre = rows.shape, rows.source, padded_centres(about)
+    shape, cost = (
+        totals_shape(1, d, diagonal)[1:],
+        product_cost(d, 0 if diagonal else d / 2, arithmetic),
+    )
+    scratch = partial(Run.make, source, plain_columns(rows), min(n, SUMMED_ROWS), arithmetic)
+
+    def all_columns(run: Run, start: int, stop: int) -> np.ndarray:
+        own, columns = aligned(shape, np.float64), (0, 0 if diagonal else d)
+        _scatter(
+            source, (start, stop), columns, weights, centre, run._replace(head=own), own[HEAD:]
+        )
+        return own
+
+    def some_columns(span: tuple[int, int], _: Any, begin: int, end: int) -> None:
+        _scatter(source, span, (begin, end), weights, centre, runs[begin], totals[HEAD:])
+
+    if diagonal or d < _SHARED_FROM:
+        totals = fold(
+            all_columns, summing_spans(n, cost, shape[0] * shape[1], SUMMED_ROWS), threads, scratch
+        )
+    else:
+        totals, ranges = aligned(shape, np.float64), _equal_areas(d, arithmetic, threads)
+        runs = {begin: scratch() for begin, _ in ranges}
+        for span in pool.even_spans(n, cost / _SHARING_THREADS, SUMMED_ROWS):
+            pool.run(partial(some_columns, span), ranges, threads)
+        totals[:HEAD] = runs[0].head
+    return as_moments(totals[None], centre[None], d)
+
+
+def _equal_areas(d: int, dtype: np.dtype, threads: int) -> list[tuple[int, int]]:
+    """A range of an upper triangle's columns for each thread, cut between strips."""
+    strip, shares = 2 * per_register(dtype), np.arange(threads) / threads
+    cuts = {int(d * share**0.5 / strip + 0.5) * strip for share in shares}
+    return list(pairwise([*sorted(cut for cut in cuts if cut < d), d]))
+
+
+@kernel
+def _scatter(
+    source: np.ndarray,
+    span: tuple[int, int],
+    columns: tuple[int, int],
+    weights: np.ndarray,
+    centre: np.ndarray,
+    run: Any,
+    out: np.ndarray,
+) -> None:
+    """Add the rows `span` to `run.head`, and to the `columns` of the scatter `out`."""
+    first, stop = span
+    while first < stop:
+        count = centre_run(source, first, stop, weights, centre, run)
+        first += count
+        add_scatter(source, run.staging.centred, count, columns, first, out)
