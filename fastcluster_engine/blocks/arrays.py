@@ -15,8 +15,8 @@ def as_block(X: Any) -> np.ndarray | Columns:
     elif library == "polars" and hasattr(X, "get_columns"):
         named = [(column.name, column) for column in X.get_columns()]
     elif hasattr(X, "iloc") and X.ndim == 2:
-        if _is_one_matrix(X):
-            return X.to_numpy()
+        if _is_one_matrix(X) and _is_plain(matrix := X.to_numpy()):
+            return matrix
         named = [(name, _without_na(column)) for name, column in X.items()]
     else:
         return numbers(X, "X")
@@ -62,10 +62,9 @@ def require_type(block: Any, stated: np.dtype) -> None:
 
 
 def _is_one_matrix(frame: Any) -> bool:
-    """Whether pandas has plain numbers in one array, as it has if it twice gives the same row."""
+    """Whether pandas holds one array, as it has if it twice gives the same row."""
     top = frame.iloc[:1]
-    row = top.to_numpy()
-    return _is_plain(row) and np.may_share_memory(row, top.to_numpy())
+    return np.may_share_memory(top.to_numpy(), top.to_numpy())
 
 
 def _is_plain(array: np.ndarray) -> bool:

@@ -241,7 +241,11 @@ def _as_array(X: Any, dtype: np.dtype) -> Any:
     """Lists and tables as the arrays that scikit-learn would give to a callable `init`."""
     data = as_input(X, allow_sparse=True).data
     if isinstance(data, np.ndarray | Columns):
-        return np.asarray(data, dtype)
+        return (
+            np.asarray(data, dtype)
+            if isinstance(X, np.ndarray)
+            else np.array(data, dtype, order="C")
+        )
     return X.tocsr() if sparse.issparse(X) else X
 
 

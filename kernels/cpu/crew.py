@@ -22,6 +22,7 @@ from numba.core import cgutils
 
 from fastcluster_engine.kernels.cpu import pool
 from fastcluster_engine.kernels.cpu.atomics import add_to, exchange, latest
+from fastcluster_engine.kernels.cpu.loads import address_of
 from fastcluster_engine.kernels.cpu.simd import I64, call_address, instruction, item, put
 from fastcluster_engine.kernels.jit import callback, entry_point, inlined, kernel
 
@@ -33,24 +34,33 @@ _WORTH_A_CLAIM = 25_000
 """Cycles, as in `pool`."""
 _WORTH_WAKING = 200_000
 """A shorter job is shared only with threads that are awake."""
-_PATIENCE = 2000
-"""How often an idle thread yields its core before it leaves: about half a millisecond."""
+_PATIENCE = 500_000
+"""Nanoseconds for which an idle thread stays."""
 
 # The board's fields. The ticket is the job's seats above _SEATS, and its unclaimed units below.
-_TICKET, _UNDONE, _YIELD, _TASK, _JOB, _END, _STOP, _UNIT, _TAKEN = 0, 8, *range(16, 22), 24
+_TICKET, _UNDONE, _YIELD, _CLOCK, _TASK, _JOB, _END, _STOP, _UNIT = 0, 8, *range(16, 23)
 _SEATS = 48
+# Then each seat has a cache line: whether it is taken, and room for the time.
+_TAKEN, _TIME, _PER_SEAT = 24, 25, 8
 _CORES = max(2, os.cpu_count() or 1)
-_SYSTEM: Any = ctypes.CDLL(None if os.name == "posix" else "kernel32")
+_SYSTEM_CALLS = (
+    [(None, "sched_yield"), (None, "timespec_get")]
+    if os.name == "posix"
+    else [("kernel32", "SwitchToThread"), ("ucrtbase", "_timespec64_get")]
+)
+_TIME_UTC = 1
 
 
 class _Caller(threading.local):
     """Each calling thread has a board of its own."""
 
     def __init__(self) -> None:
-        self.board = np.zeros(_TAKEN + _CORES, np.int64)
+        self.board = np.zeros(_TAKEN + _PER_SEAT * _CORES, np.int64)
         self.helpers: dict[int, Future[None]] = {}
-        give_way = _SYSTEM.sched_yield if os.name == "posix" else _SYSTEM.SwitchToThread
-        self.board[_YIELD] = ctypes.cast(give_way, ctypes.c_void_p).value or 0
+        self.board[[_YIELD, _CLOCK]] = [
+            ctypes.cast(ctypes.CDLL(library)[name], ctypes.c_void_p).value or 0
+            for library, name in _SYSTEM_CALLS
+        ]
 
 
 _caller = _Caller()
@@ -69,11 +79,12 @@ def run(
     task: Task, job: tuple[Any, ...], items: range, cost: float, seats: int, multiple: int = 1
 ) -> None:
     """Cover `items`, of `cost` cycles each, with tasks whose lengths are a `multiple` but one."""
-    lead, team = _ready(task, job, len(items), cost, seats, multiple)
+    lead, team = _ready(task, job, cost, seats, multiple)
     unit = team[2]
     # Python answers Ctrl-C between two postings.
     step = (int(seats * pool.LONGEST_TASK / cost) // unit + seats) * unit
     for start in items[::step]:
+        _wake(seats, len(items) * cost)
         lead(team, job, start, min(items.stop, start + step))
 
 
@@ -81,19 +92,25 @@ def team_for(
     task: Task, job: tuple[Any, ...], count: int, cost: float, seats: int, multiple: int = 1
 ) -> Team:
     """What a kernel needs to `post` jobs of this type itself, in place of `run`."""
-    return _ready(task, job, count, cost, seats, multiple)[1]
+    _, team = _ready(task, job, cost, seats, multiple)
+    _wake(seats, count * cost)
+    return team
 
 
 def _ready(
-    task: Task, job: tuple[Any, ...], count: int, cost: float, seats: int, multiple: int
+    task: Task, job: tuple[Any, ...], cost: float, seats: int, multiple: int
 ) -> tuple[Callable[..., None], Team]:
     key = task, compute_fingerprint(job)
     lead, address = _compiled.get(key) or _compiled.setdefault(key, _compile(task, job))
-    for seat in range(1, seats if count * cost > _WORTH_WAKING else 0):
-        if not _caller.board[_TAKEN + seat] and _has_left(_caller.helpers.get(seat)):
-            _caller.helpers[seat] = pool.executor().submit(_serve, _caller.board, seat, pool.calls)
     unit = (int(_WORTH_A_CLAIM / cost) // multiple + 1) * multiple
     return lead, (_caller.board, address, unit, seats)
+
+
+def _wake(seats: int, cycles: float) -> None:
+    for seat in range(1, seats if cycles > _WORTH_WAKING else 0):
+        board, helpers = _caller.board, _caller.helpers
+        if not board[_TAKEN + _PER_SEAT * seat] and _has_left(helpers.get(seat)):
+            helpers[seat] = pool.executor().submit(_serve, board, seat, pool.calls)
 
 
 def _has_left(helper: Future[None] | None) -> bool:
@@ -160,14 +177,22 @@ def _post(team: Team, job: Any, start: int, stop: int) -> None:
 post = inlined(_post)
 
 
+@inlined
+def _now(board: np.ndarray, seat: int) -> int:
+    at = _TIME + _PER_SEAT * seat
+    call_address(item(board, _CLOCK), (address_of(board, at), _TIME_UTC))
+    return item(board, at) * 10**9 + item(board, at + 1)
+
+
 @kernel
 def _serve(board: np.ndarray, seat: int, calls: np.ndarray) -> None:
-    if exchange(board, _TAKEN + seat, 0, 1):  # Two may have been sent.
-        idle, heard = 0, latest(calls, 0)
-        while idle < _PATIENCE:
+    if exchange(board, _TAKEN + _PER_SEAT * seat, 0, 1):  # Two may have been sent.
+        busy, heard = _now(board, seat), latest(calls, 0)
+        while True:
             if _work(board, seat):
-                idle = 0
-            else:
+                busy = _now(board, seat)
+            elif latest(calls, 0) == heard and 0 <= _now(board, seat) - busy < _PATIENCE:
                 call_address(item(board, _YIELD), ())
-                idle += 1 if latest(calls, 0) == heard else _PATIENCE
-        add_to(board, _TAKEN + seat, -1)
+            else:
+                break
+        add_to(board, _TAKEN + _PER_SEAT * seat, -1)

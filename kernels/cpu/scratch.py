@@ -54,7 +54,7 @@ def _(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 
 
 def memory_for(seats: int, lay_out: Callable[..., tuple[Any, ...]], *sizes: int) -> np.ndarray:
-    """Each seat's bytes for `lay_out(address, *sizes)`, which returns its end last."""
+    """Each seat's uncleared bytes for `lay_out(address, *sizes)`, which returns its end last."""
     return np.empty((seats, _measure(lay_out, sizes)), np.uint8)
 
 

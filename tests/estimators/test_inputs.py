@@ -131,3 +131,19 @@ def test_offsets_past_two_to_the_31_are_right():
 def test_rows_times_centres_past_two_to_the_31_are_right():
     x = np.arange(2**20, dtype=np.float32)[:, None]
     assert_array_equal(KMeans.from_centers(x[127::256] + 0.5).predict(x), np.arange(2**20) // 256)
+
+
+@pytest.mark.parametrize("dtype", ["boolean", "Int8", "Float32"])
+def test_a_missing_value_in_a_lone_nullable_column_is_named(dtype):
+    with pytest.raises(ValueError, match="NaN at row 1, column 0"):
+        KMeans(2).fit(pd.DataFrame({"a": pd.array([1, None, 0], dtype)}))
+
+
+def test_a_callable_init_may_shuffle_the_rows_of_a_frame():
+    def shuffled(x, k, random_state):
+        random_state.shuffle(x)
+        return x[:k]
+
+    frame = pd.DataFrame(X)
+    KMeans(3, init=shuffled, n_init=1).fit(frame)
+    assert_array_equal(frame, X)

@@ -67,11 +67,11 @@ def row_cost(screen: type, rows: DenseRows, cached: bool) -> float:
     return width * _READING[screen] / FLOATS + rows.row_bytes * slowness
 
 
-def saving(screen: type, plan: Plan, rows: DenseRows, tally: Tally) -> float:
-    """What a screen saved over the plan's fallback, given a sweep's tally."""
+def saving(plan: Plan, rows: DenseRows, tally: Tally) -> float:
+    """What the plan's screen saved over its fallback, given a sweep's tally."""
     _, screened, met, rechecked, _ = tally
     pairs = met * len(plan.layout.order) / (len(plan.layout.edges) - 1)
-    saved = _saving(screen, rows, screen in plan.cached, screened, pairs, rechecked)
+    saved = _saving(plan.screen, rows, plan.cached, screened, pairs, rechecked)
     return saved - _saving(plan.fallback, rows, False, screened, pairs, 0)
 
 
@@ -104,11 +104,11 @@ def make_plan(rows: DenseRows, centres: np.ndarray, room: int = 0) -> Plan:
     plain = Shorts if _may_pay(Shorts, rows, k, False) else Floats
     screen: type
     if shorts and k <= _FEW_CENTRES:
-        screen, cached, words = plain, set[type](), words - most_shorts
+        screen, cached, words = plain, False, words - most_shorts
     elif words > byte_words(width) + 3 and _may_pay(Bytes, rows, k, True):
-        screen, cached, words = Bytes, {Bytes}, words - byte_words(width)
+        screen, cached, words = Bytes, True, words - byte_words(width)
     else:
-        screen, cached = Bytes if _may_pay(Bytes, rows, k, False) else plain, set()
+        screen, cached = Bytes if _may_pay(Bytes, rows, k, False) else plain, False
     cost = pair_cost(screen, width)
     most = min(k / max(_GROUP_COST / cost, 1.5 * PANEL), n * k * cost / _WORTH_A_GROUP)
     groups = max(1, min(MOST_GROUPS, int(most), words))
@@ -121,19 +121,17 @@ def make_plan(rows: DenseRows, centres: np.ndarray, room: int = 0) -> Plan:
     return Plan(layout, room, screen, fallback, cached, shorts, gaps)
 
 
-def cache_for(plan: Plan, screen: type, rows: DenseRows) -> np.ndarray:
-    """Room for as many of the first rows as the plan allows, rounded for a screen."""
+def cache_for(plan: Plan, rows: DenseRows) -> np.ndarray:
+    """Room for as many of the first rows as the plan allows, rounded for its screen."""
     (n, width), spare = rows.shape, plan.room // 4 - 1 - len(plan.layout.edges)
-    words = _CACHED_WORDS[screen](width)
+    words = _CACHED_WORDS[plan.screen](width)
     return make_cache(n if spare >= words else n * spare // words & -LANES, words)
 
 
-def drop(plan: Plan, screen: type) -> type:
-    """Give up a screen, and return the next."""
-    if plan.screen is screen:  # Another block's thread may have done so.
-        plan.screen, plan.fallback = plan.fallback, Floats
-        plan.shorts &= screen is not Shorts
-    return plan.screen
+def drop(plan: Plan) -> None:
+    """Give up the plan's screen for good."""
+    plan.shorts &= plan.screen is not Shorts
+    plan.screen, plan.fallback, plan.cached = plan.fallback, Floats, False
 
 
 def unsettled(plan: Plan, unpruned: float) -> bool:
@@ -144,4 +142,4 @@ def unsettled(plan: Plan, unpruned: float) -> bool:
 def reconsider(plan: Plan, steps: int, unpruned: float, moved: int, before: int) -> None:
     """Keep the rows in 16 bits, if bounds are not sparing them a reading."""
     if unsettled(plan, unpruned) and steps >= _PATIENCE and moved > _STEADY * before:
-        plan.screen, plan.cached, plan.shorts = Shorts, {Shorts}, False
+        plan.screen, plan.cached, plan.shorts = Shorts, True, False

@@ -77,21 +77,21 @@ def _regroup(plan: Plan, centres: Centres) -> None:
 def _sweep_all(rows: DenseRows, centres: Centres, state: State, books: Books) -> tuple[int, int]:
     """Return how many rows survived their bounds, and moved. Drop a screen that does not pay."""
     plan, (n, width), fresh = state.plan, rows.shape, state.steps == 0
-    screen, cost = plan.screen, full_cost(plan, width)
-    filled = screen in plan.cached and state.rounded_for is screen
+    cost, filled = full_cost(plan, width), plan.cached and state.rounded_for is plan.screen
     if not filled:
-        state.cache = cache_for(plan, screen, rows) if screen in plan.cached else NO_CACHE
+        state.cache = cache_for(plan, rows) if plan.cached else NO_CACHE
     # Starting centres are rows, which leave more in doubt than means do: allow for some loss.
     start, unpruned, moved, saved = 0, 0, 0, _PROBE * cost / 2 if fresh else 0.0
     while start < n:
         cache = state.cache if start < len(state.cache) else NO_CACHE
-        job, stop = make_job(rows, centres, state, books, screen, cache, filled), len(cache) or n
-        if fresh and screen is Bytes:
+        job, stop = make_job(rows, centres, state, books, cache, filled), len(cache) or n
+        if fresh and plan.screen is Bytes:
             stop = min(stop, max(_PROBE, _GROWTH * start))
         crew.run(sweep, job, range(start, stop), cost, len(books.memory), LANES)
         tally = Tally(*job.tally.tolist())
         start, unpruned, moved = stop, unpruned + tally.unpruned, moved + tally.moved
-        if screen is not Floats and (saved := saved + saving(screen, plan, rows, tally)) < 0:
-            screen, state.cache, saved = drop(plan, screen), NO_CACHE, 0.0
-    state.rounded_for = screen if len(state.cache) else None
+        if plan.screen is not Floats and (saved := saved + saving(plan, rows, tally)) < 0:
+            drop(plan)
+            state.cache, saved = NO_CACHE, 0.0
+    state.rounded_for = plan.screen if plan.cached else None
     return unpruned, moved

@@ -39,8 +39,8 @@ class Plan:
     screen: type
     fallback: type
     """The screen to take if this one does not pay."""
-    cached: set[type]
-    """The screens whose rounded rows are kept, as far as there is room."""
+    cached: bool
+    """Whether the screen's rounded rows are kept, as far as there is room."""
     shorts: bool
     """Whether kept 16-bit rows may yet be tried."""
     gaps: bool

@@ -77,12 +77,11 @@ def make_job(
     centres: Centres,
     state: State,
     books: Books,
-    screen: type = Floats,
     cache: np.ndarray = NO_CACHE,
     filled: bool = False,
 ) -> Job:
-    """For the rows that a `cache` has room for, if there is one."""
-    cached = filled and len(cache) > 0
+    """What `sweep` needs under the plan's screen. With a `cache`, only its rows may be swept."""
+    screen, cached = state.plan.screen, filled and len(cache) > 0
     layout, pack, width = state.layout, packed(centres, state.plan), rows.shape[1]
     places, groups = len(layout.order), len(layout.edges) - 1
     if screen is not Floats and not isinstance(pack.rounded, screen):

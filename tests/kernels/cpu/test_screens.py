@@ -33,7 +33,7 @@ def start(x, points, screen, groups, gaps=True, cached=True):
     layout = make_layout(rows.frame, points, groups)
     room = 4 * (groups + 2) + 3 * x.shape[1] // 2  # Often for only some of the rows.
     return rows, State.new(
-        Plan(layout, room, screen, Floats, {screen} - {Floats} if cached else set(), False, gaps),
+        Plan(layout, room, screen, Floats, cached and screen is not Floats, False, gaps),
         len(x),
         bounded=True,
     )
