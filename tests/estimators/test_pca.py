@@ -39,6 +39,7 @@ def assert_same_model(one, other, tolerance):
 @pytest.fixture(autouse=True)
 def _arpack_never_gives_way(monkeypatch):
     monkeypatch.setattr(choice, "_CONVERGING_COST", 0)
+    monkeypatch.setattr(choice, "_SMALL_SCATTER", 0)
 
 
 @pytest.fixture
@@ -91,10 +92,11 @@ def test_auto_chooses_by_shape(shape, count, solver):
     assert PCA(count, backend="cpu").fit(x).svd_solver_ == solver
 
 
-def test_arpack_gives_way_to_a_cheaper_solver_in_float64(monkeypatch):
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_arpack_gives_way_to_a_cheaper_solver_in_float64(monkeypatch, form):
     monkeypatch.undo()
     x = np.random.default_rng(0).random((2000, 135), np.float32)
-    model = PCA(3, svd_solver="arpack").fit(x)
+    model = PCA(3, svd_solver="arpack").fit(form(x))
     assert model.svd_solver_ == "covariance_eigh"
     assert_same_model(model, decomposition.PCA(3).fit(x.astype(float)), 1e-9)
 

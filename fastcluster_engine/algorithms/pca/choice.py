@@ -68,8 +68,7 @@ def _choose(blocks: Blocks, request: Request, iterative: str | None, stored: int
     if asked in ("covariance_eigh", "gram", "full") or asked == iterative == "randomized":
         return asked
     if iterative and stored is not None:
-        small = asked == "auto" and d * d <= max(stored, _SMALL_SCATTER**2)
-        return "covariance_eigh" if small else iterative
+        return "covariance_eigh" if d * d <= max(stored, _SMALL_SCATTER**2) else iterative
     price = 2 if asked == "arpack" else blocks.dtype.itemsize / 4
     costs = {
         "covariance_eigh": price * n * d * d / 2 + _eigen_cost(d, count),
