@@ -54,12 +54,12 @@ def race(name: str, kind: str, default: bool, **options: Any) -> Row:
     if not default:
         options = {"init": X[:k].toarray(), "max_iter": 20, "tol": 0}
 
-    def mean(make: Any) -> np.ndarray:
+    def mean(make: Any) -> list[float]:
         fits = [
             make(k, random_state=seed, **options).fit for seed in range(_SEEDS if default else 1)
         ]
         runs = [timed(partial(fit, X), 0.3, partial(fit, X[:1000])) for fit in fits]
-        return np.mean([(run.seconds, run.result.inertia_) for run in runs], axis=0)
+        return np.mean([(run.seconds, run.result.inertia_) for run in runs], axis=0).tolist()
 
     ours = mean(partial(getattr(fastcluster_engine, kind), backend="cpu"))
     theirs = mean(getattr(cluster, kind))
