@@ -11,10 +11,10 @@ from fastcluster_engine.blocks.memory import MemoryBlocks
 from fastcluster_engine.blocks.protocol import Block, Blocks, States
 from fastcluster_engine.kernels.fixed_point import FixedPoint
 from fastcluster_engine.kernels.host.leaves import go_down, relabel
+from fastcluster_engine.kernels.host.two_means import two_means, unsplit
 from fastcluster_engine.kernels.protocol.halving import Rule, Splits
 from fastcluster_engine.kernels.protocol.kmeans import Centres, LloydState, Sums
 from fastcluster_engine.kernels.protocol.rows import Array
-from fastcluster_engine.kernels.reference.halving import two_means, unsplit
 
 _NO_WEIGHTS = np.empty(0)
 
