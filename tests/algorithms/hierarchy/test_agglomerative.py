@@ -158,6 +158,15 @@ def test_ties_give_a_valid_tree_by_every_route(method, x):
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("different", [1, 2])
+@pytest.mark.usefixtures("route")
+def test_many_equal_rows_merge_first(method, different):
+    tree = linkage(np.eye(9)[np.arange(900) % different], method)
+    assert hierarchy.is_valid_linkage(tree)
+    assert np.flatnonzero(tree[:, 2]).tolist() == [898] * (different - 1)
+
+
+@pytest.mark.parametrize("method", METHODS)
 def test_ties_are_broken_alike_on_any_number_of_threads(method):
     x = np.random.default_rng(0).integers(3, size=(3000, 9))
     one, many = (linkage(x, method, n_threads=threads) for threads in (1, 3))
