@@ -16,6 +16,7 @@ from fastcluster_engine.algorithms.pca.direct import from_moments, require_room
 from fastcluster_engine.algorithms.pca.model import Model
 from fastcluster_engine.algorithms.pca.passes import moments_of
 from fastcluster_engine.algorithms.pca.problem import Request, Solution
+from fastcluster_engine.algorithms.pca.spectrum import orient
 from fastcluster_engine.blocks.inputs import as_input
 from fastcluster_engine.blocks.protocol import Blocks, PerRow
 from fastcluster_engine.estimators.base import BACKEND_CONSTRAINTS, Estimator, generator
@@ -251,7 +252,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     def _store(self, solution: Solution, blocks: Blocks) -> Self:
         spectrum, frame = solution.spectrum, solution.spectrum.frame
         axes, kept, freedom = spectrum.axes, spectrum.kept, max(frame.count - 1, 1)
-        axes *= np.sign(axes[np.arange(len(axes)), np.abs(axes).argmax(axis=1), None])
+        orient(axes)
         self.components_, self.n_components_ = axes, len(axes)
         self.mean_, self.scale_, self.n_samples_ = frame.mean, frame.scale, frame.count
         self.explained_variance_ = kept / freedom

@@ -27,7 +27,7 @@ from fastcluster_engine.kernels.cpu.target import DOUBLES
 from fastcluster_engine.kernels.host.blas import serial_blas
 from fastcluster_engine.kernels.jit import inlined, kernel
 
-SIZES = range(48, 4097)
+SIZES = range(48, 2561)
 """Below these LAPACK's own driver is as fast. Above, a step would keep Ctrl-C waiting."""
 _FEW = 4
 """Up to one in this many eigenvectors are found sooner one by one than all together."""

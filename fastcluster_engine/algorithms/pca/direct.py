@@ -83,8 +83,8 @@ def by_gram(blocks: Blocks, request: Request) -> Solution:
 
 def mixed_axes(blocks: Blocks, frame: Frame, values: np.ndarray, mixes: np.ndarray) -> np.ndarray:
     """The axes, from the eigenpairs of the Gram matrix."""
-    kernels, (n, d), batch = blocks.kernels, blocks.shape, _batch(blocks.shape)
-    mean = kernels.to_device(frame.mean)
+    kernels, (n, d) = blocks.kernels, blocks.shape
+    mean, batch = kernels.to_device(frame.mean), max(_batch(blocks.shape), -(-len(mixes) // 4))
     axes = np.empty((len(mixes), d))
     for start in range(0, len(mixes), batch):
         mix = kernels.to_device(mixes[start : start + batch].T)

@@ -12,6 +12,8 @@ SINGLE_RANGE = 2.0**-14
 """An eigenvalue above this share of what was summed for it keeps four digits from float32 sums."""
 DOUBLE_RANGE = 2.0**-30
 """Above this share of the largest, one keeps six digits from squaring the rows in float64."""
+_CACHED_VALUES = 2**15
+"""So many, and their magnitudes, stay in the second-level cache."""
 _LEAST_VARIANCE = 1e-15
 """Below this, scikit-learn's reading of Minka's rule takes a variance as zero."""
 
@@ -79,6 +81,14 @@ class Spectrum:
         offsets = frame.mean / frame.scale * ((epsilon + 8 * EPSILON) * frame.count**0.5)
         noise = offsets * offsets + frame.squares * (8 * epsilon) ** 2
         return np.einsum("ij,ij,j->i", self.axes, self.axes, noise) + self.error * self.values[0]
+
+
+def orient(axes: np.ndarray) -> None:
+    """Make each axis's entry of largest magnitude positive, in place."""
+    step = _CACHED_VALUES // axes.shape[1] + 1
+    for start in range(0, len(axes), step):
+        part = axes[start : start + step]
+        part *= np.sign(part[np.arange(len(part)), np.abs(part).argmax(axis=1), None])
 
 
 def rounding(size: int) -> float:
