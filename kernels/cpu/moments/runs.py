@@ -124,7 +124,7 @@ def centre_run(
     if run.itemsize:
         _turn(run, first, count, item(source, WIDTH))
     for i in range(count):
-        put(run.numbers, i, first + i)
+        put(run.numbers, i, i if run.itemsize else first + i)
         put(run.roots, i, np.sqrt(item(weights, first + i)) if len(weights) else 1.0)
     centre_rows(
         source, run.numbers, run.roots, count, centre, run.staging, run.head, run.itemsize > 0

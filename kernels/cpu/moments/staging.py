@@ -30,7 +30,7 @@ from fastcluster_engine.kernels.cpu.simd import (
     pointer,
     put,
 )
-from fastcluster_engine.kernels.cpu.source import PLAIN, WIDTH, plain_address, read_rows
+from fastcluster_engine.kernels.cpu.source import PLAIN, STRIDE, WIDTH, plain_address, read_rows
 from fastcluster_engine.kernels.cpu.target import DOUBLES, FLOATS
 from fastcluster_engine.kernels.jit import part
 
@@ -124,11 +124,13 @@ def centre_rows(
 
     `numbers` and `roots` need DOUBLES of room after that. To the first three rows of `head` are
     added the rows' weight (spread over a register), and their weighted sums of deviations and of
-    their squares. A row's weight is its root squared. With `in_place`, the rows are read from
+    their squares. A row's weight is its root squared. With `in_place`, the rows are those of
     `staging.centred` itself.
     """
     (batch, addresses, centred), d = staging, item(source, WIDTH)
-    itemsize = centred.itemsize if in_place else item(source, PLAIN)
+    address, stride, itemsize = plain_address(source, 0), item(source, STRIDE), item(source, PLAIN)
+    if in_place:
+        address, stride, itemsize = address_of(centred, 0), centred.strides[0], centred.itemsize
     for i in range(count, count + DOUBLES):
         put(numbers, i, item(numbers, 0))
         put(roots, i, 0)
@@ -137,12 +139,8 @@ def centre_rows(
         if not itemsize:
             read_rows(source, numbers, first, present, batch)
         for i in range(present):
-            if in_place:
-                put(addresses, i, address_of(centred, (first + i) * centred.shape[1]))
-            elif itemsize:
-                put(addresses, i, plain_address(source, item(numbers, first + i)))
-            else:
-                put(addresses, i, address_of(batch, i * batch.shape[1]))
+            own = address + stride * item(numbers, first + i)
+            put(addresses, i, own if itemsize else address_of(batch, i * batch.shape[1]))
         for j in range(0, d, register_lanes(centred)):
             places = present, first, j, d, centred.shape[1], head.shape[1]
             if itemsize == 4:
