@@ -325,17 +325,25 @@ def bit_count(mask: Any) -> Any:
     return types.int64, lambda _, builder, value: builder.ctpop(value)
 
 
+def _fold(builder: Any, value: Any, unite: Callable[[Any, Any], Any]) -> Any:
+    while (half := value.type.count // 2) > 0:
+        value = unite(*(shuffle(builder, value, value, range(i, i + half)) for i in (0, half)))
+    return builder.extract_element(value, I32(0))
+
+
 @instruction
 def total(vector: Any) -> Any:
     """The sum of the lanes, added as a balanced tree."""
+    name = "fadd" if isinstance(vector.dtype, types.Float) else "add"
+    return vector.dtype, lambda _, builder, value: _fold(builder, value, getattr(builder, name))
 
-    def emit(_: Any, builder: Any, value: Any) -> Any:
-        add = builder.fadd if isinstance(vector.dtype, types.Float) else builder.add
-        while (half := value.type.count // 2) > 0:
-            value = add(*(shuffle(builder, value, value, range(i, i + half)) for i in (0, half)))
-        return builder.extract_element(value, I32(0))
 
-    return vector.dtype, emit
+@instruction
+def least_lane(vector: Any) -> Any:
+    """The lowest of lanes that are not NaN."""
+    return vector.dtype, lambda _, builder, value: _fold(
+        builder, value, lambda a, b: builder.select(_compare(builder, "<", vector, a, b), a, b)
+    )
 
 
 @instruction

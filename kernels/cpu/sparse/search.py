@@ -15,16 +15,14 @@ import numpy as np
 from fastcluster_engine.kernels.cpu import crew
 from fastcluster_engine.kernels.cpu.loads import address_of, prefetch
 from fastcluster_engine.kernels.cpu.simd import (
-    I32,
     bits,
     fma,
-    instruction,
     item,
+    least_lane,
     load,
     lowest_bit,
     minimum,
     put,
-    shuffle,
     splat,
     store,
 )
@@ -50,19 +48,6 @@ _LONGEST = 2**22
 
 Scratch = tuple[np.ndarray, np.ndarray, np.ndarray]
 """For each seat and place: a float32 score, an int32 candidate and a float64 bound."""
-
-
-@instruction
-def _least(vector: Any) -> Any:
-    """The lowest of lanes that are not NaN, found as a balanced tree."""
-
-    def emit(_: Any, builder: Any, value: Any) -> Any:
-        while (half := value.type.count // 2) > 0:
-            a, b = (shuffle(builder, value, value, range(i, i + half)) for i in (0, half))
-            value = builder.select(builder.fcmp_ordered("<", a, b), a, b)
-        return builder.extract_element(value, I32(0))
-
-    return vector.dtype, emit
 
 
 @inlined
@@ -146,7 +131,7 @@ def _candidates(
         score = halves - load(scores, place, FLOATS)
         store(scores, place, score - margin)
         lowest = minimum(score + margin, lowest)
-    bound = _least(lowest)
+    bound = least_lane(lowest)
     if not math.isnan(limit):
         within = limit * screen.scale * screen.scale * (0.5 + share)
         bound = np.float32(within - square * (0.5 - error))

@@ -1,36 +1,21 @@
 """The least of many values, which is the inner step of every sequential method."""
 
-from typing import Any
-
 import numpy as np
 
 from fastcluster_engine.kernels.cpu.simd import (
-    I32,
     bits,
     convert,
     fma,
-    instruction,
     item,
+    least_lane,
     load,
     lowest_bit,
     minimum,
-    shuffle,
     splat,
     total,
 )
 from fastcluster_engine.kernels.cpu.target import FLOATS
 from fastcluster_engine.kernels.jit import inlined, kernel
-
-
-@instruction
-def _least_lane(vector: Any) -> Any:
-    def emit(_: Any, builder: Any, value: Any) -> Any:
-        while (half := value.type.count // 2) > 0:
-            a, b = (shuffle(builder, value, value, range(i, i + half)) for i in (0, half))
-            value = builder.select(builder.fcmp_ordered("<", a, b), a, b)
-        return builder.extract_element(value, I32(0))
-
-    return vector.dtype, emit
 
 
 @inlined
@@ -46,7 +31,7 @@ def least(values: np.ndarray, start: int, count: int) -> tuple[int, float]:
     low = load(values, last, FLOATS)
     for at in range(start, last, FLOATS):
         low = minimum(load(values, at, FLOATS), low)
-    best = _least_lane(low)
+    best = least_lane(low)
     for at in range(start, last, FLOATS):
         equal = bits(load(values, at, FLOATS) == best)
         if equal:
@@ -62,7 +47,7 @@ def extremes(values: np.ndarray, start: int, stop: int) -> tuple[float, float]:
     for at in range(start, whole, FLOATS):
         x = convert(load(values, at, FLOATS), np.float64)
         lows, negated, spoilt = minimum(x, lows), minimum(0.0 - x, negated), fma(x, 0.0, spoilt)
-    low, high, flaw = _least_lane(lows), -_least_lane(negated), total(spoilt)
+    low, high, flaw = least_lane(lows), -least_lane(negated), total(spoilt)
     for at in range(whole, stop):
         value = item(values, at)
         low, high, flaw = min(low, value), max(high, value), flaw + 0.0 * value
