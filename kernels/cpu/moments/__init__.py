@@ -15,7 +15,7 @@ from fastcluster_engine.kernels.cpu.moments.totals import as_moments, totals_sha
 from fastcluster_engine.kernels.cpu.rows import CpuRows, DenseRows
 from fastcluster_engine.kernels.cpu.scratch import aligned
 from fastcluster_engine.kernels.cpu.sparse.rows import SparseRows
-from fastcluster_engine.kernels.host import eigen
+from fastcluster_engine.kernels.host import cholesky, eigen
 from fastcluster_engine.kernels.host.blas import serial_blas
 from fastcluster_engine.kernels.protocol.moments import (
     Expectation,
@@ -96,6 +96,8 @@ class CpuMoments(CpuRows):
         return Posterior(out[0], out[1], None if dtype is None else shares)
 
     def whiteners(self, covariances: np.ndarray) -> np.ndarray:
+        if covariances.shape[1] >= cholesky.NARROWEST:
+            return cholesky.whiteners(covariances, self.threads)
         return whiteners(covariances)
 
     def eigenpairs(self, matrix: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
