@@ -12,6 +12,7 @@ import numpy as np
 from fastcluster_engine.algorithms import assignment
 from fastcluster_engine.algorithms.clusters import coarse, neighbours, sum_by_label
 from fastcluster_engine.algorithms.lloyd import Clustering, Lloyd
+from fastcluster_engine.algorithms.sampling import only_block
 from fastcluster_engine.algorithms.seeding import by_share
 from fastcluster_engine.algorithms.survey import Extent
 from fastcluster_engine.blocks.memory import MemoryBlocks
@@ -61,7 +62,7 @@ class Batch:
     def give(self, means: RunningMeans, emphasis: float) -> float:
         """Give each row to its nearest centre. Returns their inertia over their weight."""
         if self.numbers is not None:
-            rows = self.blocks.fold(operator.attrgetter("rows"), max)  # There is one block.
+            rows = only_block(self.blocks).rows
             return self.blocks.kernels.absorb(rows, None, self.numbers, emphasis, means) / self.size
         step = partial(_absorb, centres=means.centres, origin=means.origin, emphasis=emphasis)
         sums, gained, inertia = self.blocks.fold(step, _merge)
@@ -151,8 +152,7 @@ def batches(
         if not isinstance(blocks, MemoryBlocks):
             source, numbers = blocks.subset(numbers), np.arange(drawn)
         for some in numbers.reshape(-1, size):
-            batch = Batch(source, some)
-            yield batch if isinstance(source, MemoryBlocks) else Batch(batch.some(size))
+            yield Batch(source, some)
 
 
 @dataclass
