@@ -177,7 +177,7 @@ def test_repeated_fits_keep_neither_memory_nor_threads():
     fits(1)
     tracemalloc.start()
     try:
-        (before, threads), (after, threads_after) = fits(50), fits(1000)
+        (before, threads), (after, threads_after) = fits(300), fits(1000)  # The first fill caches.
     finally:
         tracemalloc.stop()
     assert after - before < 100_000

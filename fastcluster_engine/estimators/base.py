@@ -62,7 +62,7 @@ def _require_valid(kind: Any, name: str, value: Any) -> None:
     validate_parameter_constraints(kind._parameter_constraints, {name: value}, kind.__name__)
 
 
-_require_valid_once = lru_cache(1024, typed=True)(_require_valid)
+_require_valid_once = lru_cache(256, typed=True)(_require_valid)
 
 
 class Estimator(BaseEstimator):
