@@ -22,7 +22,7 @@ from fastcluster_engine.kernels.protocol.kmeans import Centres, Draw
 _PER_CENTRE, _PER_CENTRE_OF_FEW, _AMPLE = 32, 128, 8192
 """Rows in each draw for each centre; more, until they are ample. Fitted so that the seeds cost
 within 1% of those chosen from all rows."""
-_ALL_ROWS = 8192
+_ALL_ROWS, _ALL_VALUES = 8192, 2**18
 """So few are sooner used than drawn from."""
 _VALUES, _SHARE = 2**21, 12
 """To bound their memory, wide rows are drawn down to two for each centre: so many values, or up to
@@ -55,7 +55,7 @@ def plusplus(blocks: Blocks, k: int, rng: np.random.Generator, trials: int | Non
     kernels, (n, d) = blocks.kernels, blocks.shape
     affordable = max(_VALUES // d, min(2 * _VALUES // d, n // _SHARE), _FEWEST_WIDE, 2 * k)
     size = min(max(min(_PER_CENTRE_OF_FEW * k, _AMPLE), _PER_CENTRE * k), affordable)
-    if n <= max(2 * size, min(_ALL_ROWS, 2 * affordable)):
+    if n <= max(2 * size, min(_ALL_ROWS, _ALL_VALUES // d)):
         numbers = np.arange(n)
         rows, weights = blocks.fetch(numbers)
         standing = weights
