@@ -24,6 +24,8 @@ _EVEN_TASKS = 64
 
 calls = np.zeros(1, np.int64)
 """Counts the calls for help, so that a thread that lingers in a kernel knows to come back."""
+held_default: list[int] = []
+"""The `default_threads` from before the engine itself limited BLAS, which may limit OpenMP too."""
 
 
 @cache
@@ -33,6 +35,8 @@ def _machine() -> tuple[int, list[Any]]:
 
 def default_threads() -> int:
     """As many as affinity, cgroups, `OMP_NUM_THREADS` (set by joblib) and threadpoolctl allow."""
+    for threads in held_default:
+        return threads
     cores, runtimes = _machine()
     limits = [cores, max((runtime.num_threads for runtime in runtimes), default=cores)]
     if hasattr(os, "sched_getaffinity"):

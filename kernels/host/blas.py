@@ -16,6 +16,8 @@ import numpy as np
 import scipy.linalg  # noqa: F401 - its own BLAS must be loaded before the libraries are listed.
 from threadpoolctl import ThreadpoolController
 
+from fastcluster_engine.kernels.cpu import pool
+
 _LONG = 2**31
 """A matrix's size times its shorter side, from which factorising it may take a second."""
 
@@ -35,6 +37,7 @@ class _Limit(ContextDecorator):
     def __enter__(self) -> None:
         with self.lock:
             if not self.users:
+                pool.held_default[:] = [pool.default_threads()]
                 self.found = [(library, library.num_threads) for library in _libraries()]
                 for library, _ in self.found:
                     library.set_num_threads(1)
@@ -50,6 +53,7 @@ class _Limit(ContextDecorator):
         for library, threads in self.found:
             library.set_num_threads(threads)
         self.found = []
+        pool.held_default.clear()
 
     def forget_users(self) -> None:
         """A forked child has none of the threads that held the limit or the lock."""

@@ -1,11 +1,14 @@
 import multiprocessing
+import os
 import signal
 import threading
 
 import numpy as np
 import pytest
-from threadpoolctl import threadpool_info, threadpool_limits
+from threadpoolctl import ThreadpoolController, threadpool_info, threadpool_limits
 
+from fastcluster_engine.kernels.cpu import pool
+from fastcluster_engine.kernels.host import blas
 from fastcluster_engine.kernels.host.blas import factorise, serial_blas
 
 
@@ -57,3 +60,18 @@ def test_ctrl_c_does_not_wait_for_a_long_factorisation(request):
     answered.set()
     workers[0].join()
     assert factorise(np.sum, large, axis=0).shape == (2000,)
+
+
+def test_limiting_a_blas_that_runs_on_openmp_leaves_the_engine_its_threads(monkeypatch):
+    import sklearn.cluster  # noqa: F401  It loads an OpenMP runtime.
+
+    runtimes = ThreadpoolController().select(user_api="openmp").lib_controllers
+    monkeypatch.setattr(blas, "_libraries", lambda: runtimes)
+    monkeypatch.setattr(pool, "_machine", lambda: (3, runtimes))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(3), raising=False)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    with threadpool_limits(3, "openmp"), blas.serial_blas():
+        assert {runtime.num_threads for runtime in runtimes} == {1}
+        assert pool.default_threads() == 3
+    with threadpool_limits(1, "openmp"):
+        assert pool.default_threads() == 1
