@@ -209,9 +209,7 @@ def main(words: list[str], seed: int | None) -> None:
         found, seconds = jobs(case), {}
         mine = timed(found.pop("ours"), _ENOUGH).seconds
         for who, job in found.items():
-            with suppress(
-                ValueError, RuntimeError, AttributeError
-            ):  # Some peers fail on some of the data.
+            with suppress(Exception):  # Peers fail on some forms, each in its own way.
                 seconds[who] = timed(job, _ENOUGH).seconds
         if not seconds:
             continue
