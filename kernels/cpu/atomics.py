@@ -7,7 +7,7 @@ from typing import Any
 
 from numba import types
 
-from fastcluster_engine.kernels.cpu.simd import instruction, pointer
+from fastcluster_engine.kernels.cpu.emit import instruction, pointer
 
 
 @instruction

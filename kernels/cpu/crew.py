@@ -22,8 +22,9 @@ from numba.core import cgutils
 
 from fastcluster_engine.kernels.cpu import pool
 from fastcluster_engine.kernels.cpu.atomics import add_to, exchange, latest
+from fastcluster_engine.kernels.cpu.emit import I64, instruction
 from fastcluster_engine.kernels.cpu.loads import address_of
-from fastcluster_engine.kernels.cpu.simd import I64, call_address, instruction, item, put
+from fastcluster_engine.kernels.cpu.simd import call_address, item, put
 from fastcluster_engine.kernels.jit import callback, entry_point, inlined, kernel
 
 Task = Callable[[Any, int, int, int], None]

@@ -12,7 +12,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import models, register_model
 
-from fastcluster_engine.kernels.cpu.simd import (
+from fastcluster_engine.kernels.cpu.emit import (
     I32,
     I64,
     Vector,

@@ -4,7 +4,7 @@ from typing import Any
 
 from numba import types
 
-from fastcluster_engine.kernels.cpu.simd import I32, instruction, pointer
+from fastcluster_engine.kernels.cpu.emit import I32, instruction, pointer
 
 
 @instruction

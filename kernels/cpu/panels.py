@@ -11,7 +11,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from fastcluster_engine.kernels.cpu.simd import (
+from fastcluster_engine.kernels.cpu.emit import (
     I64,
     Vector,
     broadcast,

@@ -13,6 +13,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import overload
 
+from fastcluster_engine.kernels.cpu.emit import instruction
 from fastcluster_engine.kernels.cpu.loads import (
     Stored,
     address_of,
@@ -33,7 +34,6 @@ from fastcluster_engine.kernels.cpu.simd import (
     call_address,
     convert,
     fma,
-    instruction,
     iota,
     item,
     lane,

@@ -7,6 +7,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+from fastcluster_engine.kernels.cpu.emit import I64, Vector, broadcast, instruction
 from fastcluster_engine.kernels.cpu.moments.registers import (
     Memory,
     fused,
@@ -16,14 +17,7 @@ from fastcluster_engine.kernels.cpu.moments.registers import (
 )
 from fastcluster_engine.kernels.cpu.panels import dot_floats
 from fastcluster_engine.kernels.cpu.scratch import round_up
-from fastcluster_engine.kernels.cpu.simd import (
-    I64,
-    Vector,
-    broadcast,
-    instruction,
-    item,
-    store,
-)
+from fastcluster_engine.kernels.cpu.simd import item, store
 from fastcluster_engine.kernels.cpu.target import PANEL
 from fastcluster_engine.kernels.jit import inlined
 from fastcluster_engine.kernels.protocol.moments import Gaussians

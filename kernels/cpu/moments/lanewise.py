@@ -5,9 +5,9 @@ from typing import Any
 from numba import types
 from numba.core import cgutils
 
+from fastcluster_engine.kernels.cpu.emit import I64, Vector, instruction, shuffle
 from fastcluster_engine.kernels.cpu.moments.registers import Memory, fused, per_register
 from fastcluster_engine.kernels.cpu.moments.totals import HEAD
-from fastcluster_engine.kernels.cpu.simd import I64, Vector, instruction, shuffle
 from fastcluster_engine.kernels.jit import inlined
 
 

@@ -11,6 +11,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+from fastcluster_engine.kernels.cpu.emit import I32, I64, Vector, call, instruction
 from fastcluster_engine.kernels.cpu.loads import address_of
 from fastcluster_engine.kernels.cpu.moments.registers import (
     Memory,
@@ -19,14 +20,7 @@ from fastcluster_engine.kernels.cpu.moments.registers import (
     register_lanes,
 )
 from fastcluster_engine.kernels.cpu.rows import read_cost
-from fastcluster_engine.kernels.cpu.simd import (
-    I32,
-    I64,
-    Vector,
-    call,
-    instruction,
-    item,
-)
+from fastcluster_engine.kernels.cpu.simd import item
 from fastcluster_engine.kernels.cpu.source import ROW_BYTES, STRIDE, plain_address
 from fastcluster_engine.kernels.cpu.target import LINE, PANEL
 from fastcluster_engine.kernels.jit import inlined, part

@@ -7,6 +7,7 @@ from numba import types
 from numba.core import cgutils
 
 from fastcluster_engine.kernels.cpu import crew
+from fastcluster_engine.kernels.cpu.emit import I64, Vector, instruction
 from fastcluster_engine.kernels.cpu.loads import address_of
 from fastcluster_engine.kernels.cpu.moments.products import two_registers
 from fastcluster_engine.kernels.cpu.moments.registers import (
@@ -17,7 +18,7 @@ from fastcluster_engine.kernels.cpu.moments.registers import (
     transposed,
 )
 from fastcluster_engine.kernels.cpu.scratch import aligned, round_up
-from fastcluster_engine.kernels.cpu.simd import I64, Vector, instruction, item, put, store
+from fastcluster_engine.kernels.cpu.simd import item, put, store
 from fastcluster_engine.kernels.cpu.source import ROW_BYTES, STRIDE, plain_address, read_tile
 from fastcluster_engine.kernels.cpu.target import LINE, PANEL
 

@@ -10,7 +10,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from fastcluster_engine.kernels.cpu.simd import (
+from fastcluster_engine.kernels.cpu.emit import (
     I32,
     I64,
     Vector,

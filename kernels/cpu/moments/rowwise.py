@@ -9,6 +9,7 @@ import numpy as np
 from numba import types
 from numba.core import cgutils
 
+from fastcluster_engine.kernels.cpu.emit import I64, Vector, instruction, pointer
 from fastcluster_engine.kernels.cpu.moments.registers import (
     Memory,
     fused,
@@ -17,7 +18,7 @@ from fastcluster_engine.kernels.cpu.moments.registers import (
     register_lanes,
 )
 from fastcluster_engine.kernels.cpu.moments.staging import centre_rows
-from fastcluster_engine.kernels.cpu.simd import I64, Vector, bits, instruction, item, pointer, put
+from fastcluster_engine.kernels.cpu.simd import bits, item, put
 from fastcluster_engine.kernels.jit import inlined
 
 WORD = 64

@@ -6,6 +6,7 @@ import numpy as np
 from numba import types
 from numba.core import cgutils
 
+from fastcluster_engine.kernels.cpu.emit import I64, Vector, instruction, pointer
 from fastcluster_engine.kernels.cpu.loads import prefetch
 from fastcluster_engine.kernels.cpu.moments.registers import (
     Memory,
@@ -17,14 +18,7 @@ from fastcluster_engine.kernels.cpu.moments.registers import (
 from fastcluster_engine.kernels.cpu.moments.staging import Staging, centre_rows, padded_width
 from fastcluster_engine.kernels.cpu.rows import DenseRows
 from fastcluster_engine.kernels.cpu.scratch import aligned
-from fastcluster_engine.kernels.cpu.simd import (
-    I64,
-    Vector,
-    instruction,
-    item,
-    pointer,
-    put,
-)
+from fastcluster_engine.kernels.cpu.simd import item, put
 from fastcluster_engine.kernels.cpu.source import WIDTH
 from fastcluster_engine.kernels.cpu.target import DOUBLES, FLOATS, LINE
 from fastcluster_engine.kernels.jit import inlined, part

@@ -10,6 +10,7 @@ import numpy as np
 from numba import types
 from numba.core import cgutils
 
+from fastcluster_engine.kernels.cpu.emit import Vector, instruction, pointer
 from fastcluster_engine.kernels.cpu.loads import address_of
 from fastcluster_engine.kernels.cpu.moments.registers import (
     Memory,
@@ -21,15 +22,7 @@ from fastcluster_engine.kernels.cpu.moments.registers import (
     register_lanes,
 )
 from fastcluster_engine.kernels.cpu.scratch import aligned, round_up
-from fastcluster_engine.kernels.cpu.simd import (
-    Vector,
-    accumulate,
-    instruction,
-    item,
-    load,
-    pointer,
-    put,
-)
+from fastcluster_engine.kernels.cpu.simd import accumulate, item, load, put
 from fastcluster_engine.kernels.cpu.source import PLAIN, STRIDE, WIDTH, plain_address, read_rows
 from fastcluster_engine.kernels.cpu.target import DOUBLES, FLOATS
 from fastcluster_engine.kernels.jit import part

@@ -11,24 +11,19 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from fastcluster_engine.kernels.cpu.gaps import EUCLIDEAN, MANHATTAN
-from fastcluster_engine.kernels.cpu.panels import dot_floats, panel_kernel
-from fastcluster_engine.kernels.cpu.scratch import aligned
-from fastcluster_engine.kernels.cpu.simd import (
+from fastcluster_engine.kernels.cpu.emit import (
     I32,
     Vector,
     broadcast,
     call,
-    fma,
     instruction,
-    item,
-    load,
     pointer,
-    put,
-    splat,
     suffix,
-    total,
 )
+from fastcluster_engine.kernels.cpu.gaps import EUCLIDEAN, MANHATTAN
+from fastcluster_engine.kernels.cpu.panels import dot_floats, panel_kernel
+from fastcluster_engine.kernels.cpu.scratch import aligned
+from fastcluster_engine.kernels.cpu.simd import fma, item, load, put, splat, total
 from fastcluster_engine.kernels.cpu.target import DOUBLES, FLOATS, PANEL
 from fastcluster_engine.kernels.jit import inlined, part
 

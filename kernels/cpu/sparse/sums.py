@@ -8,18 +8,16 @@ import numpy as np
 from numba import types
 
 from fastcluster_engine.kernels.cpu import crew, pool
+from fastcluster_engine.kernels.cpu.emit import I32, instruction, pointer
 from fastcluster_engine.kernels.cpu.kmeans.sums import ROUNDER, ROUNDER_BITS
 from fastcluster_engine.kernels.cpu.loads import address_of, prefetch
 from fastcluster_engine.kernels.cpu.simd import (
-    I32,
     bits,
     convert,
     gather,
-    instruction,
     item,
     load,
     lowest_bit,
-    pointer,
     put,
     reinterpret,
     splat,

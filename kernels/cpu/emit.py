@@ -1,0 +1,121 @@
+"""What an intrinsic is written with: the vector type, `instruction`, and emitters of LLVM IR."""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import config, types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, register_model
+
+I32, I64 = ir.IntType(32), ir.IntType(64)
+
+
+class Vector(types.Type):
+    """`lanes` values of one type, in as many registers as they need."""
+
+    def __init__(self, dtype: Any, lanes: int) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(f"Vector({dtype} x {lanes})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        element = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
+
+
+def instruction(typer: Callable[..., Any]) -> Any:
+    """Define an intrinsic. `typer` returns its result type and `emit(context, builder, *values)`.
+
+    A parameter named `lanes` arrives as a constant, and one named `at` as an `intp`.
+    """
+    names = typer.__code__.co_varnames[: typer.__code__.co_argcount]
+
+    def define(_: Any, *given: Any) -> Any:
+        constant = [name == "lanes" for name in names]
+        if any(
+            c and not isinstance(t, types.Literal) for c, t in zip(constant, given, strict=True)
+        ):
+            return None
+        kinds = [
+            kind if c else types.intp if name == "at" else types.unliteral(kind)
+            for name, c, kind in zip(names, constant, given, strict=True)
+        ]
+        result, emit = typer(*(getattr(kind, "literal_value", kind) for kind in kinds))
+        return result(*kinds), lambda context, builder, _, values: emit(context, builder, *values)
+
+    # Numba reads the number of operands from the signature.
+    operands = ", ".join(names)
+    named = eval(f"lambda _, {operands}: define(_, {operands})", {"define": define})
+    named.__name__, named.__doc__ = typer.__name__, typer.__doc__
+    return intrinsic(prefer_literal=True)(named)
+
+
+def call(builder: Any, name: str, result: Any, *values: Any) -> Any:
+    """Emit a call of an LLVM intrinsic."""
+    signature = ir.FunctionType(result, [value.type for value in values])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), values)
+
+
+def opaque(builder: Any, value: Any, pinned: bool = False) -> Any:
+    """Emit an integer or address as it is, in a register, but hidden from the optimiser.
+
+    If it is `pinned`, what is computed from it cannot be moved before it.
+    """
+    return builder.asm(ir.FunctionType(value.type, [value.type]), "", "=r,0", [value], pinned)
+
+
+def suffix(vector: Any) -> str:
+    """The part of an LLVM intrinsic's name that stands for this IR vector type."""
+    return f"v{vector.count}{vector.element.intrinsic_name}"
+
+
+def shuffle(builder: Any, a: Any, b: Any, lanes: Any) -> Any:
+    """Emit a choice of `lanes` from `a` followed by `b`."""
+    return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(I32, len(lanes)), list(lanes)))
+
+
+def join(builder: Any, parts: list[Any]) -> Any:
+    """Emit the concatenation of a power-of-two number of vectors."""
+    while len(parts) > 1:
+        lanes = range(2 * parts[0].type.count)
+        parts = [
+            shuffle(builder, a, b, lanes) for a, b in zip(parts[::2], parts[1::2], strict=True)
+        ]
+    return parts[0]
+
+
+def broadcast(builder: Any, value: Any, lanes: int) -> Any:
+    """Emit a vector with `value` in every lane."""
+    empty = ir.Constant(ir.VectorType(value.type, lanes), None)
+    return shuffle(builder, builder.insert_element(empty, value, I32(0)), empty, [0] * lanes)
+
+
+def pointer(context: Any, builder: Any, kind: Any, array: Any, at: Any, count: int = 1) -> Any:
+    """Emit the address of `count` elements of a contiguous array, or behind a C pointer."""
+    if isinstance(kind, types.CPointer):
+        return builder.gep(array, [at])
+    fields = context.make_array(kind)(context, builder, array)
+    if config.BOUNDSCHECK:
+        past = builder.icmp_signed(">", builder.add(at, I64(count)), fields.nitems)
+        with cgutils.if_unlikely(builder, builder.or_(past, cgutils.is_neg_int(builder, at))):
+            context.call_conv.return_user_exc(builder, IndexError, ("vector out of bounds",))
+    return builder.gep(fields.data, [at])
+
+
+def load_first(builder: Any, where: Any, kind: Any, count: Any) -> Any:
+    """Emit a load of the first `count` lanes of an IR vector type. The rest are zero, unread."""
+    where, mask = builder.bitcast(where, kind.as_pointer()), first_lanes(builder, kind, count)
+    return call(
+        builder, f"llvm.masked.load.{suffix(kind)}.p0", kind, where, I32(1), mask, kind(None)
+    )
+
+
+def first_lanes(builder: Any, kind: Any, count: Any) -> Any:
+    """Emit a mask of the first `count` lanes of an IR vector type."""
+    numbers = ir.Constant(ir.VectorType(I32, kind.count), list(range(kind.count)))
+    return builder.icmp_signed(
+        "<", numbers, broadcast(builder, builder.trunc(count, I32), kind.count)
+    )
