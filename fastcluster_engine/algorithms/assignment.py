@@ -22,10 +22,14 @@ def costs(block: Block, centres: Centres, labels: Array) -> Array:
     return _weighted(block, block.kernels.distances(block.rows, centres, labels))
 
 
+def rounded_costs(block: Block, centres: Centres, labels: Array) -> Array:
+    """`costs`, to rounding."""
+    return _weighted(block, block.kernels.rounded_distances(block.rows, centres, labels))
+
+
 def total_cost(block: Block, centres: Centres, labels: Array) -> float:
     """The sum of `costs`, to rounding."""
-    distances = block.kernels.rounded_distances(block.rows, centres, labels)
-    return float(_weighted(block, distances).sum())
+    return float(rounded_costs(block, centres, labels).sum())
 
 
 def _weighted(block: Block, distances: Array) -> Array:

@@ -210,11 +210,8 @@ def _merge(first: _Absorbed, second: _Absorbed) -> _Absorbed:
 
 
 def _draw(block: Block, centres: Centres, key: int, size: int) -> Draw:
-    kernels = block.kernels
-    costs = kernels.rounded_distances(block.rows, centres, kernels.nearest(block.rows, centres))
-    return kernels.draw(
-        costs if block.weights is None else costs * block.weights, block.first, key, size
-    )
+    costs = assignment.rounded_costs(block, centres, block.kernels.nearest(block.rows, centres))
+    return block.kernels.draw(costs, block.first, key, size)
 
 
 def _totals(block: Block, labels: Array, centres: Centres) -> np.ndarray:

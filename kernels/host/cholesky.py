@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numba.extending import get_cython_function_address
 
-from fastcluster_engine.kernels.cpu import pool
 from fastcluster_engine.kernels.host.blas import serial_blas
+from fastcluster_engine.kernels.host.sharing import share_out
 
 NARROWEST = 128
 """The columns from which threads gain more than these slower calls cost."""
@@ -20,13 +20,13 @@ def whiteners(covariances: np.ndarray, threads: int) -> np.ndarray:
     factors, (k, d, _) = np.zeros(covariances.shape), covariances.shape
     upper = np.tri(d, dtype=bool).T
 
-    def task(_: Any, start: int, stop: int) -> None:
+    def task(start: int, stop: int) -> None:
         for factor, covariance in zip(factors[start:stop], covariances[start:stop], strict=True):
             np.copyto(factor, covariance, where=upper)
             if _fails("dpotrf", factor) or _fails("dtrtri", factor, b"N"):
                 factor[:] = np.nan
 
-    pool.run(task, pool.spans(k, d**3 / 16, threads), threads)
+    share_out(task, k, d**3 / 16, threads)
     return factors
 
 
