@@ -10,7 +10,6 @@ import numpy as np
 from fastcluster_engine.algorithms.mixture import MOST_REACH, Mixture, widened
 from fastcluster_engine.algorithms.survey import Extent
 from fastcluster_engine.blocks.protocol import Block, Blocks
-from fastcluster_engine.kernels.host.blas import serial_blas
 from fastcluster_engine.kernels.protocol.moments import (
     DOUBLE,
     SINGLE,
@@ -209,7 +208,6 @@ def defined(mixture: Mixture) -> Mixture:
     return mixture
 
 
-@serial_blas()
 def _summed_outer(vectors: Array, weights: Array) -> Array:
     """The (1, d, d) sum of what `outer` gives, also exactly symmetric."""
     scaled = vectors * (weights**0.5)[:, None]

@@ -11,7 +11,6 @@ import numpy as np
 
 from fastcluster_engine.algorithms.survey import refuse
 from fastcluster_engine.blocks.protocol import Block, Blocks
-from fastcluster_engine.kernels.host.blas import serial_blas
 from fastcluster_engine.kernels.host.normals import standard_normals
 from fastcluster_engine.kernels.protocol.moments import (
     DOUBLE,
@@ -98,7 +97,6 @@ class Mixture:
                 centre, single = middle, single and reach < MOST_REACH[SINGLE]
         return Gaussians(log_scales, self.means, factors, SINGLE if single else DOUBLE, centre)
 
-    @serial_blas()
     def sample(
         self, count: int, rng: np.random.Generator, threads: int | None
     ) -> tuple[np.ndarray, np.ndarray]:

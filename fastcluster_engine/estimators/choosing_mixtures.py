@@ -11,7 +11,6 @@ from fastcluster_engine.algorithms.sampling import Sample
 from fastcluster_engine.blocks.protocol import Blocks
 from fastcluster_engine.estimators.mixture import GaussianMixture
 from fastcluster_engine.estimators.mixture_parameters import Layout
-from fastcluster_engine.kernels.host.blas import serial_blas
 from fastcluster_engine.metrics.centroid import Clusters
 from fastcluster_engine.metrics.criteria import Fits
 
@@ -78,8 +77,7 @@ class Mixtures:
         gaussian = clone(self.template).set_params(covariance_type="full", random_state=0).fit(X)
         sample = Sample.of(blocks, _BOX_ROWS, rng).blocks
         rows, rivals = sample.take(np.arange(sample.shape[0]))[0], [gaussian.bic(X)]
-        with serial_blas():
-            turned = (rows - rows[0]) @ np.linalg.eigh(gaussian.covariances_[0])[1]
+        turned = (rows - rows[0]) @ np.linalg.eigh(gaussian.covariances_[0])[1]
         for values, count in (rows, 2 * d), (turned, d * (d + 3) / 2):
             widths = np.ptp(values, axis=0) * (len(rows) + 1) / (len(rows) - 1)
             rivals.append(2 * n * np.log(np.maximum(widths, floor)).sum() + count * math.log(n))

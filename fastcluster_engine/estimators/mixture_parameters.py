@@ -7,7 +7,6 @@ import numpy as np
 
 from fastcluster_engine.algorithms.mixture import Mixture
 from fastcluster_engine.blocks.outputs import on_host
-from fastcluster_engine.kernels.host.blas import serial_blas
 
 _SUM_TOLERANCE = {np.dtype(np.float32): 1e-6}
 
@@ -77,7 +76,6 @@ class Layout:
         """A user's means, checked."""
         return _shaped(given, (self.k, self.d), "means").copy()
 
-    @serial_blas()
     def with_inverses(self, given: Any, what: str) -> tuple[np.ndarray, np.ndarray]:
         """A user's precisions or covariances, checked, and their inverses, in the inner shape."""
         name = f"{self.covariance_type} {what}"
@@ -111,7 +109,6 @@ class Layout:
         )
 
 
-@serial_blas()
 def factors_of(precisions: np.ndarray) -> np.ndarray:
     """A `Mixture`'s factors, from precisions in the inner shape."""
     if precisions.ndim == 2:
@@ -119,7 +116,6 @@ def factors_of(precisions: np.ndarray) -> np.ndarray:
     return np.linalg.cholesky(precisions[:, ::-1, ::-1])[:, ::-1, ::-1].copy()
 
 
-@serial_blas()
 def precisions_of(factors: np.ndarray) -> np.ndarray:
     """The reverse of `factors_of`."""
     return factors**2 if factors.ndim == 2 else factors @ factors.mT

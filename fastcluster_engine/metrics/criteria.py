@@ -13,7 +13,6 @@ from fastcluster_engine.algorithms.sweep import summary, sweep
 from fastcluster_engine.algorithms.trimming import TrimmedClustering
 from fastcluster_engine.blocks.arrays import dense
 from fastcluster_engine.blocks.protocol import Blocks
-from fastcluster_engine.kernels.host.blas import serial_blas
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.kmeans import Centres
 from fastcluster_engine.metrics.centroid import Clusters
@@ -140,7 +139,6 @@ def _silhouette(sample: Blocks, result: Clustering, threads: int | None) -> floa
     return float(silhouettes(sample, kept, labels[kept], metric, {}, threads).mean())
 
 
-@serial_blas()
 def _principal_variances(rows: Blocks, result: Clustering, rng: np.random.Generator) -> np.ndarray:
     """Those of the rows that `result` does not trim, from the largest down, in proportion."""
     d = rows.shape[1]

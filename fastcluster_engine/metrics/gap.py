@@ -14,7 +14,6 @@ import numpy as np
 from fastcluster_engine.algorithms.solver import Solver
 from fastcluster_engine.algorithms.sweep import sweep
 from fastcluster_engine.blocks.memory import MemoryBlocks
-from fastcluster_engine.kernels.host.blas import serial_blas
 from fastcluster_engine.kernels.protocol import Kernels
 
 _REFERENCES, _CHECKS = 5, 8
@@ -89,7 +88,6 @@ def _beats_refined(share: float, k: int, reference: Reference, rng: np.random.Ge
     return bool(_odds(np.array(share)) > odds.mean() + _ERRORS * _error(odds) + _MARGIN)
 
 
-@serial_blas()
 def _whitened(rows: np.ndarray) -> np.ndarray:
     """Centred, with orthonormal columns, so that chance does not also move the covariance."""
     rows -= rows.mean(axis=0)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import lapack
 
-from fastcluster_engine.kernels.host.blas import factorise, serial_blas
+from fastcluster_engine.kernels.host.blas import factorise
 from fastcluster_engine.kernels.protocol.moments import (
     Expectation,
     Gaussians,
@@ -22,7 +22,6 @@ _SAMPLED = 251
 """A prime, so that the spacing seldom falls in step with a pattern in the rows."""
 
 
-@serial_blas()
 def whiteners(covariances: np.ndarray) -> np.ndarray:
     """Implements `MomentKernels.whiteners` with LAPACK."""
     factors = np.empty(covariances.shape)
@@ -81,7 +80,6 @@ def _moments(x: np.ndarray, shares: np.ndarray, centres: np.ndarray, diagonal: b
 class ReferenceMoments(ReferenceRows):
     """Implements `MomentKernels`, always in float64 and with no responsibility left out."""
 
-    @serial_blas()
     @np.errstate(all="ignore")
     def em(
         self, rows: PlainRows, weights: np.ndarray | None, gaussians: Gaussians, tally: Tally
@@ -98,7 +96,6 @@ class ReferenceMoments(ReferenceRows):
 
         return reduce(Expectation.merge, (expect(*piece) for piece in rows.pieces(k)))
 
-    @serial_blas()
     @np.errstate(all="ignore")
     def posterior(self, rows: PlainRows, gaussians: Gaussians, dtype: np.dtype | None) -> Posterior:
         n, k = rows.shape[0], len(gaussians.means)
@@ -116,7 +113,6 @@ class ReferenceMoments(ReferenceRows):
     def eigenpairs(self, matrix: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
         return eigenpairs(matrix, count)
 
-    @serial_blas()
     @np.errstate(all="ignore")
     def moments(
         self,
@@ -132,7 +128,6 @@ class ReferenceMoments(ReferenceRows):
 
         return reduce(Moments.merge, (moments(*piece) for piece in rows.pieces()))
 
-    @serial_blas()
     @np.errstate(all="ignore")
     def project(
         self, rows: PlainRows, centre: Array, matrix: Array, dtype: np.dtype, shift: Array = 0.0
@@ -142,11 +137,9 @@ class ReferenceMoments(ReferenceRows):
             projected[span] = (x - centre) @ matrix + shift
         return projected
 
-    @serial_blas()
     @np.errstate(all="ignore")
     def combine(self, rows: PlainRows, centre: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
         return reduce(np.add, ((x - centre).T @ coefficients[span] for span, x in rows.pieces()))
 
-    @serial_blas()
     def triangle(self, rows: PlainRows, centre: np.ndarray) -> np.ndarray:
         return stacked_triangle(np, (x - centre for _, x in rows.pieces()))

@@ -9,7 +9,6 @@ from fastcluster_engine.algorithms.pca.iterative import by_lanczos, search_for
 from fastcluster_engine.algorithms.pca.problem import Request, Solution
 from fastcluster_engine.algorithms.pca.spectrum import DOUBLE_RANGE
 from fastcluster_engine.blocks.protocol import Blocks
-from fastcluster_engine.kernels.host.blas import serial_blas
 from fastcluster_engine.kernels.protocol.moments import DOUBLE
 
 SOLVERS: dict[str, Callable[[Blocks, Request], Solution]] = {
@@ -31,7 +30,6 @@ _SMALL_SCATTER = 512
 """Sparse rows of up to this many columns have their scatter formed, however few their values."""
 
 
-@serial_blas()
 def solve(blocks: Blocks, request: Request, stored: int | None) -> Solution:
     """The principal components. `stored` counts the values of sparse rows."""
     iterative = _iterative(blocks.shape, request, stored)

@@ -22,7 +22,7 @@ from fastcluster_engine.algorithms.pca.spectrum import (
     rounding,
 )
 from fastcluster_engine.blocks.protocol import Blocks
-from fastcluster_engine.kernels.host.blas import factorise, serial_blas
+from fastcluster_engine.kernels.host.blas import factorise
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.moments import DOUBLE, SINGLE, Moments
 from fastcluster_engine.kernels.protocol.rows import Array
@@ -52,7 +52,6 @@ def by_covariance(blocks: Blocks, request: Request) -> Solution:
     return from_moments(blocks.kernels, moments_of(blocks), request)
 
 
-@serial_blas()
 def from_moments(kernels: Kernels, moments: Moments, request: Request) -> Solution:
     """The eigenpairs of the scatter itself."""
     count, d = round(moments.weight[0]), moments.mean.shape[1]

@@ -9,7 +9,7 @@ import numpy as np
 from fastcluster_engine.algorithms.mixture import Mixture, log_densities, require_matrices
 from fastcluster_engine.algorithms.survey import refuse
 from fastcluster_engine.blocks.protocol import Block, Blocks, PerRow
-from fastcluster_engine.kernels.host.blas import factorise, serial_blas
+from fastcluster_engine.kernels.host.blas import factorise
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.moments import DOUBLE, SINGLE, SINGLE_VARIANCES, Gaussians
 from fastcluster_engine.kernels.protocol.rows import Array
@@ -95,7 +95,6 @@ class Model:
             return self._matrix(-excess / (excess + noise) / noise, 1 / noise, 1 / self.scale)
         return factorise(np.linalg.inv, self.covariance())
 
-    @serial_blas()
     def _matrix(self, along: np.ndarray, everywhere: float, scale: np.ndarray) -> np.ndarray:
         """The one with these values along each component, added to one in every direction."""
         d, roots = len(scale), self.components * scale * np.sqrt(abs(along[:, None]))

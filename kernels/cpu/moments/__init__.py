@@ -16,7 +16,6 @@ from fastcluster_engine.kernels.cpu.rows import CpuRows, DenseRows
 from fastcluster_engine.kernels.cpu.scratch import aligned
 from fastcluster_engine.kernels.cpu.sparse.rows import SparseRows
 from fastcluster_engine.kernels.host import cholesky, eigen
-from fastcluster_engine.kernels.host.blas import serial_blas
 from fastcluster_engine.kernels.protocol.moments import (
     Expectation,
     Gaussians,
@@ -129,7 +128,6 @@ class CpuMoments(CpuRows):
         combine = sparse.combine if isinstance(rows, SparseRows) else combination.combine
         return combine(rows, centre, coefficients, self.threads)
 
-    @serial_blas()
     def triangle(self, rows: Any, centre: np.ndarray) -> np.ndarray:
         n, d = rows.shape
         step = max(4 * d, _FACTORED_VALUES // d)

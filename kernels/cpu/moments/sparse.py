@@ -14,7 +14,6 @@ from fastcluster_engine.kernels.cpu.scratch import aligned, round_up
 from fastcluster_engine.kernels.cpu.simd import accumulate, fma, item, lane, load, put, splat, store
 from fastcluster_engine.kernels.cpu.sparse.rows import SparseRows
 from fastcluster_engine.kernels.cpu.target import LINE
-from fastcluster_engine.kernels.host.blas import serial_blas
 from fastcluster_engine.kernels.jit import inlined, kernel
 from fastcluster_engine.kernels.protocol.moments import Moments
 
@@ -130,7 +129,6 @@ def _cost(rows: SparseRows) -> float:
     return 20 + 3 * rows.row_length
 
 
-@serial_blas()
 @np.errstate(all="ignore")
 def project(
     rows: SparseRows,
