@@ -3,13 +3,14 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
 from fastcluster_engine.algorithms.mixture import MOST_REACH, Mixture, widened
 from fastcluster_engine.algorithms.survey import Extent
 from fastcluster_engine.blocks.protocol import Block, Blocks
+from fastcluster_engine.cached import cached_property
 from fastcluster_engine.kernels.protocol.moments import (
     DOUBLE,
     SINGLE,

@@ -4,13 +4,14 @@ import math
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from fastcluster_engine.algorithms.survey import refuse
 from fastcluster_engine.blocks.protocol import Block, Blocks
+from fastcluster_engine.cached import cached_property
 from fastcluster_engine.kernels.host.normals import standard_normals
 from fastcluster_engine.kernels.protocol.moments import (
     DOUBLE,

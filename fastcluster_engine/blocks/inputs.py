@@ -1,7 +1,6 @@
 """Whatever users pass as X, turned into Blocks. The only code that tells the kinds apart."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from fastcluster_engine.blocks.protocol import Blocks
 from fastcluster_engine.blocks.sparse import SparseBlocks, as_csr
 from fastcluster_engine.blocks.stream import Stream
 from fastcluster_engine.blocks.streamed import StreamBlocks
+from fastcluster_engine.cached import cached_property
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.rows import Columns
 

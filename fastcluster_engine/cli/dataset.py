@@ -2,11 +2,12 @@
 
 import logging
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import reduce
 
 import numpy as np
 
 from fastcluster_engine.blocks.arrays import result_type
+from fastcluster_engine.cached import cached_property
 from fastcluster_engine.cli import columns, features, rows
 from fastcluster_engine.cli.columns import Selection
 from fastcluster_engine.cli.options import Options

@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
@@ -21,6 +21,7 @@ from fastcluster_engine.algorithms.survey import LARGEST, refuse
 from fastcluster_engine.blocks.inputs import as_input
 from fastcluster_engine.blocks.outputs import on_host
 from fastcluster_engine.blocks.protocol import Block, Blocks, PerRow
+from fastcluster_engine.cached import cached_property
 from fastcluster_engine.estimators.base import (
     BACKEND_CONSTRAINTS,
     PROGRESS_CONSTRAINTS,

@@ -1,11 +1,11 @@
 """The table of classes by clusters, from which every external metric follows."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from fastcluster_engine.cached import cached_property
 from fastcluster_engine.kernels.host.counting import count_pairs
 from fastcluster_engine.metrics.labels import Labels, as_labels, pieces
 

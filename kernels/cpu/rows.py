@@ -1,11 +1,11 @@
 """Prepared rows, and the kernels that read each of them once."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from fastcluster_engine.cached import cached_property
 from fastcluster_engine.kernels.cpu import crew, pool
 from fastcluster_engine.kernels.cpu.frame import Frame, frame_of
 from fastcluster_engine.kernels.cpu.scratch import carve, memory_for, seat_address

@@ -4,13 +4,13 @@ import re
 import struct
 import threading
 from collections.abc import Sequence
-from functools import cached_property
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from fastcluster_engine.cached import cached_property
 from fastcluster_engine.kernels.cuda.card import load_cupy
 
 _ROOT = Path(__file__).parent

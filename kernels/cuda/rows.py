@@ -1,13 +1,13 @@
 """Rows on the device, and the kernels that read each of them once."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from fastcluster_engine.cached import cached_property
 from fastcluster_engine.kernels.cpu.pool import default_threads
 from fastcluster_engine.kernels.cuda.card import INSTALL, Card, NoCardError, load_cupy
 from fastcluster_engine.kernels.cuda.program import Program, blocks_for, record

@@ -4,7 +4,6 @@ import operator
 import uuid
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import accumulate, compress
 from typing import Any
 
@@ -21,6 +20,7 @@ from fastcluster_engine.blocks.dask.partitions import Graph, Partitions, graph_o
 from fastcluster_engine.blocks.inputs import as_input, as_values
 from fastcluster_engine.blocks.outputs import is_lazy, on_host
 from fastcluster_engine.blocks.protocol import Block, Blocks, PerRow, Summary
+from fastcluster_engine.cached import cached_property
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.rows import Array
 

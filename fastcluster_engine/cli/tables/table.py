@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
+
+from fastcluster_engine.cached import cached_property
 
 _LEADING, _RUNS, _RUN = 100, 40, 10
 """A sample holds a column's first cells, and short runs of them from all over it."""

@@ -5,7 +5,6 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import chain, islice
 from typing import Any
 
@@ -13,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute, csv
 
+from fastcluster_engine.cached import cached_property
 from fastcluster_engine.cli.options import Options
 from fastcluster_engine.cli.tables.layout import Record, find_layout, records
 from fastcluster_engine.cli.tables.numbers import read_each_way
