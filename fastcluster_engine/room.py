@@ -5,7 +5,9 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-_ALWAYS_FITS = 2**26
+ALWAYS_FITS = 2**26
+COLUMN_BYTES = 32
+"""What the survey of the rows keeps for each column, however sparse."""
 _LIMIT_FILES = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
 
 
@@ -30,7 +32,18 @@ def available_memory() -> float:
 
 def require_memory(size: float, what: str, instead: str) -> None:
     """Raise MemoryError unless `size` bytes can fit."""
-    if size > _ALWAYS_FITS and size > (room := available_memory()):
+    if size > ALWAYS_FITS and size > (room := available_memory()):
         raise MemoryError(
             f"{what} needs {size / 1e9:,.1f} GB, and {room / 1e9:,.1f} GB is available. {instead}"
+        )
+
+
+def require_centres(k: int, d: int, copies: int) -> None:
+    """Raise MemoryError unless `copies` of `k` dense float64 centres of `d` columns can fit."""
+    one = 8 * int(k) * int(d)
+    if (size := one * copies + COLUMN_BYTES * int(d)) > ALWAYS_FITS:
+        require_memory(
+            size,
+            f"Working on {k:,} dense centres of {d:,} columns ({one / 1e9:,.1f} GB a copy)",
+            "Use fewer clusters, or fewer columns: drop the empty ones, or hash them to fewer.",
         )

@@ -21,6 +21,8 @@ METRICS = {
 """The metrics that the kernels have, by their names in SciPy and scikit-learn."""
 ANGULAR = ("cosine", "correlation")
 """Those that are half the squared distance between rows of length one."""
+EMBEDDED = (*METRICS, "haversine")
+"""Those that `embed` takes. Haversine distances are in the order of chords through the sphere."""
 _PLAIN = 1e-100, 1e100
 """Sizes within these can neither underflow nor overflow a sum of squares."""
 
@@ -33,6 +35,8 @@ class Embedding:
     """A float64 copy in C order, which its user may overwrite."""
     metric: Metric
     factor: float = 1.0
+    arcs: bool = False
+    """Whether the gaps are chords of the unit sphere, and the distances are their arcs instead."""
 
     @property
     def ranking(self) -> Metric:
@@ -41,7 +45,8 @@ class Embedding:
 
     def distances(self, gaps: Any) -> Any:
         """The distances that gaps under `ranking` stand for."""
-        return (np.sqrt(gaps) if self.metric == Metric.EUCLIDEAN else gaps) * self.factor
+        lengths = np.sqrt(gaps) if self.metric == Metric.EUCLIDEAN else gaps
+        return arcs_of(lengths) if self.arcs else lengths * self.factor
 
 
 def checked_rows(kernels: Kernels, block: Any, unit: bool = False, copy: bool = True) -> np.ndarray:
@@ -70,8 +75,28 @@ def standardised(rows: np.ndarray, first: int = 0) -> np.ndarray:
     return rows
 
 
+def on_sphere(rows: np.ndarray) -> np.ndarray:
+    """Latitudes and longitudes, in radians, as points of the unit sphere."""
+    if rows.shape[1] != 2:
+        raise ValueError(
+            "Haversine distance only valid in 2 dimensions, latitude and longitude in radians, but "
+            f"X has {rows.shape[1]} columns."
+        )
+    (latitudes, longitudes), radii = rows.T, np.cos(rows[:, 0])
+    return np.column_stack(
+        (radii * np.cos(longitudes), radii * np.sin(longitudes), np.sin(latitudes))
+    )
+
+
+def arcs_of(chords: Any) -> Any:
+    """The great-circle distances between the ends of chords of the unit sphere."""
+    return 2 * np.arcsin(np.minimum(chords / 2, 1))
+
+
 def embed(kernels: Kernels, block: Any, metric: str, copy: bool = True) -> Embedding:
-    """A block's rows under one of `METRICS`."""
+    """A block's rows under one of `EMBEDDED`."""
     rows = checked_rows(kernels, block, metric == "cosine", copy)
+    if metric == "haversine":
+        return Embedding(on_sphere(rows), Metric.EUCLIDEAN, arcs=True)
     rows = standardised(rows) if metric == "correlation" else rows
     return Embedding(rows, METRICS[metric], 0.5 if metric in ANGULAR else 1.0)

@@ -9,7 +9,7 @@ from sklearn.base import ClusterMixin
 from sklearn.utils._param_validation import Interval
 
 from fastcluster_engine.algorithms import foreign
-from fastcluster_engine.algorithms.embedding import METRICS, embed, standardised
+from fastcluster_engine.algorithms.embedding import EMBEDDED, embed, on_sphere, standardised
 from fastcluster_engine.algorithms.hierarchy import matrices
 from fastcluster_engine.algorithms.nearest import Known
 from fastcluster_engine.algorithms.survey import LARGEST, refuse
@@ -17,6 +17,7 @@ from fastcluster_engine.blocks.inputs import as_input
 from fastcluster_engine.blocks.outputs import on_host
 from fastcluster_engine.blocks.protocol import Block, PerRow
 from fastcluster_engine.estimators.base import BACKEND_CONSTRAINTS, Estimator
+from fastcluster_engine.estimators.checks import require_finite
 from fastcluster_engine.estimators.linkage import NEEDED_BY, Source, kernels_for, measured
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.rows import Array
@@ -53,15 +54,21 @@ class HierarchyEstimator(ClusterMixin, Estimator):
                 "with set_params(metric=...), or fit again."
             )
         blocks = self._blocks(data, len(self.labels_), unit=self.metric == "cosine")
-        known = self.training_rows_
-        if self.metric in METRICS:
+        known, labels = self.training_rows_, on_host(self.labels_)
+        require_finite(training_rows_=known, labels_=labels if labels.dtype.kind == "f" else 0)
+        rows = 0 if self.metric == "precomputed" else len(labels)
+        if known.shape != (rows, data.shape[1]) or not (rows or len(labels) == data.shape[1]):
+            raise ValueError(
+                f"The model's training_rows_, of shape {known.shape}, do not fit its "
+                f"{len(labels)} labels_ and the {data.shape[1]} columns of X."
+            )
+        if self.metric in EMBEDDED:
             space = embed(blocks.kernels, known, self.metric)
             nearest: Any = Known.of(space, data.shape[0], self.n_threads).nearest
             width = data.shape[1]
         else:
             nearest = partial(_nearest_by_matrix, known=known, metric=self.metric)
             width = len(self.labels_)
-        labels = on_host(self.labels_)
         return blocks.map(
             partial(_predict, nearest=nearest, labels=labels, metric=self.metric, width=width)
         )
@@ -86,6 +93,11 @@ class HierarchyEstimator(ClusterMixin, Estimator):
         if callable(metric):
             matrices.require_room(n, method, 2 * n * n)
             data, metric = as_input(metric(np.asarray(on_host(block)))), "precomputed"
+            if data.shape != (n, n):
+                raise ValueError(
+                    f"Distance matrix should be square, of shape {(n, n)}, but the metric returned "
+                    f"one of shape {data.shape}."
+                )
         source = measured(kernels, data, method, metric, self.n_threads)
         kept = np.empty((0, n)) if self.metric == "precomputed" else on_host(block)
         self.training_rows_, self.backend_ = np.array(kept, order="C"), kernels.name
@@ -111,6 +123,8 @@ def _predict(block: Block, nearest: Any, labels: np.ndarray, metric: Any, width:
             refuse(block, metric == "cosine")
         if metric == "correlation":
             rows = standardised(rows, block.first + start)
+        elif metric == "haversine":
+            rows = on_sphere(rows)
         found[start : start + step] = labels[nearest(block.kernels, rows)]
     return block.kernels.to_device(found)
 
@@ -118,9 +132,8 @@ def _predict(block: Block, nearest: Any, labels: np.ndarray, metric: Any, width:
 def _nearest_by_matrix(_: Kernels, rows: np.ndarray, known: np.ndarray, metric: Any) -> np.ndarray:
     if metric == "precomputed":
         return rows.argmin(axis=1)
-    if callable(metric):
-        return np.argmin(metric(rows, known), axis=1)
-    distances = foreign.fitted_metric(known, metric)(rows, known)
+    measure = metric if callable(metric) else foreign.fitted_metric(known, metric)
+    distances = np.asarray(measure(rows, known))
     if np.isnan(distances).any():
-        raise ValueError(f"The {metric} distance of a row of X is NaN.")
+        raise ValueError(f"The {_name_of(metric)} distance of a row of X is NaN.")
     return distances.argmin(axis=1)

@@ -1,5 +1,6 @@
 """SciPy's `linkage`, and the way from any input and metric to a tree."""
 
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -7,8 +8,18 @@ import numpy as np
 from sklearn.utils import check_scalar
 
 from fastcluster_engine.algorithms import foreign
-from fastcluster_engine.algorithms.embedding import METRICS, Embedding, checked_rows, embed
+from fastcluster_engine.algorithms.embedding import (
+    EMBEDDED,
+    METRICS,
+    Embedding,
+    checked_rows,
+    embed,
+)
 from fastcluster_engine.algorithms.hierarchy import agglomerative, divisive, matrices
+from fastcluster_engine.algorithms.hierarchy.leaf_ordering import (
+    optimally_ordered,
+    require_ordering_room,
+)
 from fastcluster_engine.algorithms.hierarchy.tree import linkage_matrix
 from fastcluster_engine.backends import choose_kernels, dispatching
 from fastcluster_engine.blocks.arrays import as_block, numbers
@@ -23,6 +34,8 @@ from fastcluster_engine.warning import warn
 NEEDED_BY = "Hierarchical clustering"
 _MOST_ROWS = 2**31 - 1
 _KNOWN = METHODS + divisive.METHODS
+_NEARLY = 1e-5
+"""Within this share of its greatest value, a matrix looks symmetric with a zero diagonal."""
 
 Source = Embedding | Triangle
 """What a tree is built from."""
@@ -48,10 +61,12 @@ def linkage(
         Top-down: "diameter" or "diana"; see `DivisiveClustering`.
     metric : str or callable, default="euclidean"
         "euclidean", "sqeuclidean", "cosine", "correlation", "manhattan" and "chebyshev" run on the
-        backend. Any other goes to SciPy's `pdist`. With "precomputed", `X` is a square matrix, of
-        which the upper triangle is read. Condensed distances need no metric.
+        backend, as does "haversine", for latitudes and longitudes in radians. Any other goes to
+        SciPy's `pdist`. With "precomputed", `X` is a square matrix, of which the upper triangle is
+        read. Condensed distances need no metric.
     optimal_ordering : bool, default=False
-        Apply SciPy's `optimal_leaf_ordering`, which is slow for large n.
+        Swap children so that the sum of the distances between neighbouring leaves is least. It
+        takes 10n² bytes, and up to cubic time.
     backend : {"auto", "cpu", "cuda", "cuda:N", "reference"}, default="auto"
     n_threads : int, optional
 
@@ -63,7 +78,7 @@ def linkage(
     Raises
     ------
     MemoryError
-        If the method needs a matrix of distances that cannot fit.
+        If the method or the ordering needs a matrix of distances that cannot fit.
 
     Examples
     --------
@@ -81,20 +96,23 @@ def linkage(
         X = as_block(X)
     if len(getattr(X, "shape", ())) == 1:
         kernels = choose_kernels(backend, n_threads)
+        if optimal_ordering:
+            require_ordering_room(matrices.rows_of_condensed(X.shape[0]))
         source: Source = matrices.given(numbers(on_host(X), "X"), method)
     else:
         data = as_input(X)
+        if optimal_ordering:
+            require_ordering_room(data.shape[0])
         kernels = kernels_for(data, backend, n_threads)
         source = measured(kernels, data, method, metric, n_threads)
-        if data.shape[0] == data.shape[1] and metric != "precomputed":
-            _warn_if_distances(data.data)
-    if optimal_ordering:
-        from scipy.cluster.hierarchy import optimal_leaf_ordering
-        from scipy.spatial.distance import squareform
-
-        condensed = squareform(_square(kernels, source, method, n_threads), checks=False)
-        return optimal_leaf_ordering(build_tree(kernels, source, method, n_threads), condensed)
-    return build_tree(kernels, source, method, n_threads)
+    if not optimal_ordering:
+        return build_tree(kernels, source, method, n_threads)
+    spare = (
+        replace(source, values=source.values.copy()) if isinstance(source, Embedding) else source
+    )
+    return optimally_ordered(
+        kernels, build_tree(kernels, spare, method, n_threads), source, n_threads
+    )
 
 
 def kernels_for(data: Input, backend: str, n_threads: int | None) -> Kernels:
@@ -121,7 +139,9 @@ def measured(
             f"{metric} was provided as metric. {method.title()} can only work with euclidean "
             "distances (i.e. 'euclidean' and 'l2')."
         )
-    if metric in METRICS:
+    if n == d:
+        _warn_if_distances(np.asarray(on_host(block)))
+    if metric in EMBEDDED:
         return embed(kernels, block, metric)
     matrices.require_room(n, method, n * n * (0.5 + (method != "single")))
     distances = foreign.condensed(checked_rows(kernels, block), metric, n_threads)
@@ -134,13 +154,9 @@ def splitter(
     """What splits clusters by `method`."""
     if method == "diameter" and isinstance(source, Embedding):
         return divisive.RowSplitter(kernels, source)
-    return divisive.MatrixSplitter(_square(kernels, source, method, n_threads), method)
-
-
-def _square(kernels: Kernels, source: Source, method: str, n_threads: int | None) -> np.ndarray:
     if isinstance(source, Embedding):
-        return matrices.from_rows(kernels, source, method)
-    return source.matrix(False, n_threads)
+        return divisive.MatrixSplitter(matrices.from_rows(kernels, source, method), method)
+    return divisive.MatrixSplitter(source.matrix(False, n_threads), method)
 
 
 def build_tree(kernels: Kernels, source: Source, method: str, n_threads: int | None) -> np.ndarray:
@@ -153,17 +169,17 @@ def build_tree(kernels: Kernels, source: Source, method: str, n_threads: int | N
     return agglomerative.agglomerate_given(source, method, n_threads)
 
 
-def _warn_if_distances(x: Any) -> None:
+def _warn_if_distances(x: np.ndarray) -> None:
+    slack = _NEARLY * float(x.max())
     if (
-        isinstance(x, np.ndarray)
-        and not x.diagonal().any()
-        and x.min() >= 0
-        and np.allclose(x, x.T)
+        float(x.diagonal().max()) <= slack < np.inf
+        and float(x.min()) >= -slack
+        and all(np.allclose(x[i], x[:, i], 0, slack) for i in range(len(x)))
     ):
         from scipy.cluster.hierarchy import ClusterWarning
 
         warn(
-            "These rows look like a square matrix of distances. If they are, pass "
-            "metric='precomputed'.",
+            "X looks suspiciously like an uncondensed distance matrix. If it is a square matrix of "
+            "distances, pass metric='precomputed'.",
             ClusterWarning,
         )

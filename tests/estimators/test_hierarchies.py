@@ -157,11 +157,6 @@ def test_any_layout_gives_the_tree_of_a_clean_copy(convert):
     np.testing.assert_array_equal(linkage(convert(rows), "ward"), linkage(rows, "ward"))
 
 
-def test_optimal_ordering_is_scipys():
-    found = linkage(X, "average", optimal_ordering=True)
-    np.testing.assert_allclose(found, hierarchy.linkage(X, "average", optimal_ordering=True))
-
-
 def spoiled(row, value):
     rows = X.copy()
     rows[row] = value

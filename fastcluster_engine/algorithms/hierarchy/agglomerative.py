@@ -39,7 +39,7 @@ def agglomerate_rows(
     if method == "single" and spanning.suits_tree(n, d):
         pairs, gaps = spanning.span_by_tree(space.values, space.ranking, threads)
         return linkage_matrix(Merges(pairs, space.distances(gaps)), sort=True)
-    if n <= _FEW and n * n * d <= _FEW_TERMS:
+    if n <= _FEW and n * n * d <= _FEW_TERMS and not space.arcs:
         return link_few(measure_few(space.values, space.metric, space.factor), code)
 
     # Equal rows merge first under every method. Left in, they would fill each other's lists.
@@ -47,7 +47,8 @@ def agglomerate_rows(
     values = space.values if len(distinct) == n else space.values[distinct]
     space = replace(space, values=values)
     by_centroids = method in GEOMETRIC or (method in _MEANS and space.metric == Metric.SQUARED)
-    if len(values) <= _most_for_matrix(method, by_centroids, d):
+    only_matrix = space.arcs and method != "single"  # The kernels cannot average arcs.
+    if only_matrix or len(values) <= _most_for_matrix(method, by_centroids, d):
         pairs, heights = _merge_on_matrix(from_rows(kernels, space, method), sizes, method, threads)
     elif method == "single":
         pairs, gaps = spanning.span_by_pairs(kernels, values, space.ranking)

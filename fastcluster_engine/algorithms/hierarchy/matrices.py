@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from fastcluster_engine.algorithms.embedding import Embedding
+from fastcluster_engine.algorithms.embedding import Embedding, arcs_of
+from fastcluster_engine.algorithms.precomputed import is_rounding
 from fastcluster_engine.kernels.host.trees.triangle import Triangle
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.room import require_memory
@@ -13,13 +14,11 @@ _LARGEST = 1e140
 """Beyond this, Ward's weighted squares could overflow."""
 _SIGNED = ("single", "complete", "average", "weighted")
 """Methods that can take negated similarities. The rest square distances, or start from zero."""
-_ROUNDING = 1e-5
-"""The share of the greatest distance by which one minus a float32 cosine may fall below zero."""
 _READ_IN_PLACE = np.dtype(np.float64), np.dtype(np.float32)
 _INSTEAD = (
     "Given rows, these need no matrix: 'ward', 'centroid' and 'median'; 'average' and 'weighted' "
     "with the cosine, correlation or sqeuclidean metric; 'single' and 'diameter' with those or "
-    "euclidean, manhattan or chebyshev."
+    "euclidean, manhattan, chebyshev or haversine."
 )
 
 
@@ -40,22 +39,35 @@ def rows_of_condensed(length: int) -> int:
 
 
 def given(distances: np.ndarray, method: str) -> Triangle:
-    """A condensed matrix, or the upper triangle of a square one, once it is known to be valid."""
+    """A condensed matrix, or the upper triangle of a square one, once it is known to be valid.
+
+    Distances that only rounding took below zero are zero.
+    """
     square = distances.ndim == 2
     n = len(distances) if square else rows_of_condensed(len(distances))
-    in_place = distances.dtype in _READ_IN_PLACE and distances.flags.c_contiguous
-    require_room(n, method, n * n * ((method != "single") + (not in_place) / 2))
-    if not in_place:
-        runs = [distances[i, i + 1 :] for i in range(n)] if square else [distances]
-        distances, square = np.concatenate(runs, dtype=np.float64), False
-    triangle = Triangle(distances.ravel(), n, square)
+    if distances.dtype in _READ_IN_PLACE and distances.flags.c_contiguous:
+        require_room(n, method, n * n * (method != "single"))
+        triangle = Triangle(distances.ravel(), n, square)
+    else:
+        triangle = _copied(distances, n, method)
     low, high = triangle.extremes()
     if not -_LARGEST <= low <= high <= _LARGEST:
         reason = f"Distances must not be NaN, infinity or above {_LARGEST}."
         _refuse(triangle, -_LARGEST, reason)
-    if method not in _SIGNED and low < -_ROUNDING * high:
-        _refuse(triangle, -_ROUNDING * high, f"Method {method!r} cannot take negative distances.")
+    if low < 0 and is_rounding(low, triangle.values[slice(*triangle.span(0))], high):
+        if np.may_share_memory(triangle.values, distances):
+            triangle = _copied(distances, n, method)
+        np.maximum(triangle.values, 0, out=triangle.values)
+    elif low < 0 and method not in _SIGNED:
+        _refuse(triangle, low / 2, f"Method {method!r} cannot take negative distances.")
     return triangle
+
+
+def _copied(distances: np.ndarray, n: int, method: str) -> Triangle:
+    """A condensed float64 copy."""
+    require_room(n, method, n * n * ((method != "single") + 0.5))
+    runs = [distances[i, i + 1 :] for i in range(n)] if distances.ndim == 2 else [distances]
+    return Triangle(np.concatenate(runs, dtype=np.float64), n, False)
 
 
 def _refuse(triangle: Triangle, least: float, reason: str) -> None:
@@ -74,4 +86,7 @@ def from_rows(kernels: Kernels, space: Embedding, method: str) -> np.ndarray:
     require_room(n, method, n * n)
     matrix = kernels.group_distances(space.values, np.arange(n + 1), None, space.metric)
     np.fill_diagonal(matrix, 0)
+    if space.arcs:
+        for line in matrix:
+            line[:] = arcs_of(line)
     return matrix if space.factor == 1 else np.multiply(matrix, space.factor, out=matrix)

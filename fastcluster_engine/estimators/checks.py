@@ -1,0 +1,63 @@
+"""Checks on what users give to an estimator beside X, or leave in its attributes."""
+
+from typing import Any
+
+import numpy as np
+
+from fastcluster_engine.backends import gpu_of
+from fastcluster_engine.blocks.outputs import is_lazy
+from fastcluster_engine.blocks.protocol import Blocks
+from fastcluster_engine.room import ALWAYS_FITS, require_memory
+
+_NAMES_SHOWN = 10
+_MOST_STARTS = 10**6
+
+
+def column_names(table: Any) -> list[Any] | None:
+    """Those of a pandas, Polars, Arrow or Dask frame. None for anything else."""
+    names = getattr(table, "column_names", None) if not hasattr(table, "iloc") else None
+    names = getattr(table, "columns", None) if names is None else names
+    return None if names is None else list(names)
+
+
+def require_columns(table: Any, expected: Any, what: str) -> None:
+    """Refuse a frame whose columns are not those `expected`, in order. An array has no names.
+
+    Nor has a frame whose columns are numbered, unless those expected are the same numbers.
+    """
+    if (given := column_names(table)) is None or expected is None:
+        return
+    wanted = list(expected)
+    named = all(any(isinstance(name, str) for name in names) for names in (given, wanted))
+    if len(given) == len(wanted) and given != wanted and (named or set(given) == set(wanted)):
+        moved = [pair for pair in zip(wanted, given, strict=True) if pair[0] != pair[1]]
+        ours, theirs = map(list, zip(*moved[:_NAMES_SHOWN], strict=True))
+        raise ValueError(
+            f"The feature names of {what} should match those of the model's columns, in the same "
+            f"order. Where those are {ours}, {what} has {theirs}."
+        )
+
+
+def require_finite(**attributes: Any) -> None:
+    """Refuse NaN or infinity in fitted attributes, which an edit or a file may have put there."""
+    for name, values in attributes.items():
+        finite = np.isfinite(values)
+        if np.count_nonzero(finite) < finite.size:  # `all` takes twice as long on a few values.
+            raise ValueError(f"The model's {name} contains NaN or infinity.")
+
+
+def require_starts(n_init: int | str, callback: Any) -> None:
+    """Refuse so many restarts that the fit would never end, unless a callback is to end it."""
+    if callback is None and not isinstance(n_init, str) and n_init > _MOST_STARTS:
+        raise ValueError(
+            f"n_init={n_init:,} asks for that many fits, and at most {_MOST_STARTS:,} are run "
+            "without a callback to end them."
+        )
+
+
+def require_result_room(X: Any, blocks: Blocks, width: int) -> None:
+    """Raise MemoryError unless `width` results for each row can fit, if they go to this memory."""
+    size = blocks.shape[0] * width * blocks.dtype.itemsize
+    if size > ALWAYS_FITS and not is_lazy(X) and gpu_of(X) is None:
+        what = f"A result of {blocks.shape[0]:,} x {width:,} values"
+        require_memory(size, what, "Pass fewer rows at a time.")
