@@ -17,6 +17,10 @@ from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.kmeans import Centres, Sums
 from fastcluster_engine.kernels.protocol.rows import Array
 from fastcluster_engine.metrics.labelled import Labelled, labelled
+from fastcluster_engine.room import require_centres
+
+_COPIES = 3
+"""Arrays the size of the centres that measuring them needs, at the least."""
 
 
 @dataclass(frozen=True)
@@ -95,22 +99,25 @@ class Clusters:
 
     @property
     def calinski_harabasz(self) -> float:
-        """Infinite where every row is on its centre."""
+        """Infinite where every row is on its centre, unless all are on one."""
         k = len(self.centres)
         return self.signal_to_variance * (float(self.spread.weights.sum()) - k) / (k - 1)
 
     @property
     def davies_bouldin(self) -> float:
-        """Clusters with one centre are not compared, as in scikit-learn."""
+        """Infinite where two clusters have one centre."""
         widths, total = self.spread.lengths / self.spread.weights, 0.0
         for span, gaps in squared_gaps(self.centres, self.centres, self.kernels):
-            gaps[gaps == 0] = np.inf
+            np.fill_diagonal(gaps[:, span], np.inf)
+            if not gaps.all():
+                return math.inf
             total += float(((widths[span, None] + widths) / np.sqrt(gaps)).max(axis=1).sum())
         return total / len(widths)
 
 
 def clusters_of(data: Labelled) -> Clusters:
     """Validate the rows, and measure their clusters."""
+    require_centres(len(data.names), data.blocks.shape[1], _COPIES)
     scale = survey(data.blocks).fixed_point(data.blocks)
     return Clusters.of(data.blocks, data.codes, len(data.names), scale)
 
@@ -146,9 +153,9 @@ def calinski_harabasz_score(
 ) -> float:
     """The signal-to-variance ratio times (n - k) / (k - 1). Higher is better.
 
-    As in scikit-learn, it is 1 where every row is on its centre.
+    It is infinite where every row is on its centre, and 0 where all centres are the same.
     """
-    return _calinski_harabasz(clusters_of(labelled(X, labels, backend, n_threads).comparable()))
+    return clusters_of(labelled(X, labels, backend, n_threads).comparable()).calinski_harabasz
 
 
 @dispatching
@@ -157,7 +164,8 @@ def davies_bouldin_score(
 ) -> float:
     """The mean over clusters of the worst ratio of two clusters' widths to their distance.
 
-    A width is the mean distance from the centre. Lower is better, and the least is 0.
+    A width is the mean distance from the centre. Lower is better, and the least is 0. It is
+    infinite where two clusters have the same centre.
     """
     return clusters_of(labelled(X, labels, backend, n_threads).comparable()).davies_bouldin
 
@@ -171,11 +179,7 @@ def evaluate(
     clusters, defined = clusters_of(data), 1 < len(data.names) < len(data.codes)
     return {
         "inertia": clusters.within,
-        "calinski_harabasz": _calinski_harabasz(clusters) if defined else math.nan,
+        "calinski_harabasz": clusters.calinski_harabasz if defined else math.nan,
         "davies_bouldin": clusters.davies_bouldin if defined else math.nan,
         "signal_to_variance": clusters.signal_to_variance,
     }
-
-
-def _calinski_harabasz(clusters: Clusters) -> float:
-    return clusters.calinski_harabasz if clusters.within else 1.0

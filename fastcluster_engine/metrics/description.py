@@ -16,6 +16,7 @@ from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.pairs import Metric, Points
 from fastcluster_engine.metrics.centroid import clusters_of
 from fastcluster_engine.metrics.labelled import Labelled, labelled
+from fastcluster_engine.room import require_memory
 
 _FETCHED_VALUES = 2**22
 """Small clusters are fetched together, since a fetch may cost a pass over files."""
@@ -60,6 +61,9 @@ def describe_clusters(
             "max_distance belongs to a definition of a cluster, and needs a threshold."
         )
     data = labelled(X, labels, backend, n_threads, partners=1 if threshold is None else np.inf)
+    largest, d = int(np.bincount(data.codes).max()), data.blocks.shape[1]
+    what = f"The largest cluster, as {largest:,} x {d:,} dense values,"
+    require_memory(8 * largest * d, what, "Pass a sample of the rows, or reduce them with PCA.")
     clusters, kernels = clusters_of(data), data.blocks.kernels
     measures = [_measure(rows, threshold, kernels) for rows in _members(data)]
     diameters, loneliest, worst_mean, mean = np.array(measures).T

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from fastcluster_engine.algorithms import foreign
 from fastcluster_engine.algorithms.embedding import ANGULAR, METRICS, embed
+from fastcluster_engine.algorithms.precomputed import is_rounding
 from fastcluster_engine.algorithms.survey import survey
 from fastcluster_engine.blocks.arrays import dense
 from fastcluster_engine.blocks.protocol import Blocks
@@ -77,19 +78,27 @@ def _by_centres(kernels: Kernels, values: np.ndarray, codes: np.ndarray) -> Mean
 def _given(matrix: Blocks, numbers: np.ndarray, codes: np.ndarray) -> Means:
     if matrix.shape[0] != matrix.shape[1]:
         raise ValueError(f"Precomputed distances must be a square matrix, not {matrix.shape}.")
-    survey(matrix)
+    greatest = float(survey(matrix).columns.largest.max())
     sizes, columns = np.bincount(codes), numbers[np.argsort(codes, kind="stable")]
     own, other = np.empty(len(codes)), np.full(len(codes), np.inf)
     for start in range(0, len(numbers), step := 1 + _MOST_VALUES // (8 * matrix.shape[1])):
         span = slice(start, start + step)
         lines = matrix.take(numbers[span])[0]
-        if add_lines(lines, codes[span], columns, sizes, (own[span], other[span])) < 0:
-            raise ValueError("Negative values in data passed as precomputed distances.")
-        if lines[np.arange(len(lines)), numbers[span]].max() > 100 * np.finfo(matrix.dtype).eps:
+        diagonal = np.arange(len(lines)), numbers[span]
+        itself = lines[diagonal].max()
+        if itself > 100 * np.finfo(matrix.dtype).eps and not is_rounding(
+            itself, lines[0], greatest
+        ):
             raise ValueError(
                 "The precomputed distance matrix contains non-zero elements on the diagonal. Use "
                 "np.fill_diagonal(X, 0)."
             )
+        lines[diagonal], sums = np.minimum(lines[diagonal], 0), (own[span], other[span])
+        if (low := add_lines(lines, codes[span], columns, sizes, sums)) < 0:
+            if not is_rounding(low, lines[0], greatest):
+                raise ValueError("Negative values in data passed as precomputed distances.")
+            other[span] = np.inf
+            add_lines(np.maximum(lines, 0, out=lines), codes[span], columns, sizes, sums)
     return own / np.maximum(sizes - 1, 1)[codes], other
 
 

@@ -11,6 +11,7 @@ from sklearn.utils._param_validation import Interval, StrOptions, validate_param
 
 from fastcluster_engine.kernels.host.hypergeometric import expected_information
 from fastcluster_engine.metrics.contingency import Contingency
+from fastcluster_engine.room import require_memory
 
 _AVERAGES: dict[str, Callable[[float, float], float]] = {
     "arithmetic": lambda a, b: (a + b) / 2,
@@ -57,6 +58,8 @@ def contingency_matrix(
         return csr_matrix(
             (table.counts.astype(dtype), (table.classes, table.clusters)), table.shape
         )
+    size = math.prod(table.shape) * np.dtype(dtype).itemsize
+    require_memory(size, "A table of {:,} x {:,} cells".format(*table.shape), "Pass sparse=True.")
     matrix = np.zeros(table.shape, dtype)
     matrix[table.classes, table.clusters] = table.counts
     return matrix if eps is None else matrix + eps
@@ -89,7 +92,8 @@ def pair_precision_recall_f(labels_true: Any, labels_pred: Any, *, beta: float =
     """Precision, recall and F over pairs of rows. Recall counts `beta` times as much as precision.
 
     Precision is the share of pairs in one cluster that are of one class, and recall the share of
-    pairs of one class that are in one cluster. A share of no pairs is 1.
+    pairs of one class that are in one cluster. A share of no pairs is 0, unless neither
+    labelling has any.
     """
     return _pair_scores(Contingency.of(labels_true, labels_pred), float(beta))
 
@@ -169,9 +173,10 @@ def _adjusted_rand(table: Contingency) -> float:
 
 def _pair_scores(table: Contingency, beta: float) -> PairScores:
     tp, fp, fn, _ = vars(table.pairs).values()
+    if not tp:
+        return PairScores(*[float(table.matching)] * 3)
     hits = (1 + beta**2) * tp
-    f = _share(hits, hits + beta**2 * fn + fp)
-    return PairScores(_share(tp, tp + fp), _share(tp, tp + fn), float(f))
+    return PairScores(tp / (tp + fp), tp / (tp + fn), hits / (hits + beta**2 * fn + fp))
 
 
 def _information(table: Contingency, average_method: str, adjust: bool) -> float:

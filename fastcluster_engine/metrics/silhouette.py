@@ -91,5 +91,8 @@ def silhouettes(
     codes = ((sizes > 0).cumsum(dtype=np.int32) - 1)[labels]
     own, other = mean_distances(blocks, numbers, codes, metric, options, n_threads)
     larger = np.maximum(own, other)
+    if not np.isfinite(larger).all():
+        row = numbers[np.argmin(np.isfinite(larger))]
+        raise ValueError(f"A distance from row {row} of X is NaN or infinite under this metric.")
     defined = (sizes[labels] > 1) & (larger > 0)
     return np.divide(other - own, larger, out=np.zeros(len(codes)), where=defined)

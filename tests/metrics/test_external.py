@@ -78,7 +78,9 @@ def test_pair_scores_count_the_pairs(labels):
     same = np.array([a == b for a, b in itertools.combinations(labels.T, 2)]).reshape(-1, 2)
     hits, (classes, clusters) = same.all(axis=1).sum(), same.sum(axis=0)
     shares = [(hits, clusters), (hits, classes), (2 * hits, classes + clusters)]
-    expected = [part / whole if whole else 1 for part, whole in shares]
+    expected = [
+        part / whole if whole else float(classes == clusters == 0) for part, whole in shares
+    ]
     assert metrics.pair_precision_recall_f(*labels) == pytest.approx(expected)
 
 

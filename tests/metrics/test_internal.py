@@ -122,7 +122,7 @@ def test_degenerate_clusterings_have_stated_scores():
     X, labels = [[0.1], [0.1], [0.1], [5], [5]], [0, 0, 0, 1, 1]
     assert metrics.evaluate(np.float32(X), labels) == {
         "inertia": 0,
-        "calinski_harabasz": 1,
+        "calinski_harabasz": math.inf,
         "davies_bouldin": 0,
         "signal_to_variance": math.inf,
     }
