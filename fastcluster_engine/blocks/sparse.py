@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from fastcluster_engine.blocks.memory import MemoryBlocks
+from fastcluster_engine.blocks.sparse_formats import require_compressed, require_convertible
 from fastcluster_engine.kernels.host.entries import has_repeats, is_canonical
 
 _WIDEST = 2**31 - 1
@@ -19,13 +20,19 @@ def as_csr(X: Any) -> sparse.csr_array:
         raise ValueError(f"Complex data not supported: X has the type {X.dtype}.")
     if X.shape[1] > _WIDEST:
         raise ValueError(f"X has {X.shape[1]:,} columns, and at most {_WIDEST:,} are supported.")
-    matrix = sparse.csr_array(X, dtype=np.float64 if X.dtype.itemsize > 8 else None)
-    # Kernels trust the indices. SciPy's checks take longer than labelling by a few centres does.
+    require_convertible(X)
+    matrix = sparse.csr_array(X)
+    # Kernels trust the indices. NumPy's checks take longer than labelling by a few centres does.
     native = all(array.dtype.isnative for array in (matrix.indptr, matrix.indices, matrix.data))
-    if native and is_canonical(matrix.indptr, matrix.indices, matrix.shape[1]):
+    canonical = native and is_canonical(matrix.indptr, matrix.indices, matrix.shape[1])
+    if not canonical:
+        require_compressed(matrix, *matrix.shape)
+    if matrix.dtype.itemsize > 8:
+        matrix = matrix.copy().astype(np.float64)
+    if canonical:
         matrix.has_canonical_format = True
         return matrix
-    matrix.check_format()
+    matrix.check_format()  # Which also puts the arrays in native byte order.
     if not matrix.has_canonical_format:
         seen = np.zeros(matrix.shape[1], matrix.indptr.dtype)
         if has_repeats(matrix.indptr, matrix.indices, seen):
