@@ -8,8 +8,10 @@ import dask
 import dask.array as da
 import numpy as np
 from dask.task_spec import Alias
+from scipy import sparse
 
 from fastcluster_engine.blocks.outputs import on_host
+from fastcluster_engine.blocks.sparse import as_csr
 
 Graph = dict[Hashable, Any]
 
@@ -29,6 +31,8 @@ class Partitions:
             X = X.optimize()  # Which may merge partitions, and so must come before counting.
             return cls(X, tuple(dask.compute(*map(dask.delayed(len), X.to_delayed()))))
         X = _with_known_chunks(X)
+        if X.ndim == 2 and X.numblocks[1] > 1 and sparse.issparse(X._meta):
+            X = X.map_blocks(as_csr, meta=sparse.csr_array(X._meta))  # Joining trusts the indices.
         X = X.rechunk({1: -1}) if X.ndim == 2 else X
         return cls(X, X.chunks[0] if X.ndim else ())
 
