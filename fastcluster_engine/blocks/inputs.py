@@ -1,6 +1,6 @@
 """Whatever users pass as X, turned into Blocks. The only code that tells the kinds apart."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from scipy import sparse
 from fastcluster_engine.backends import choose_kernels, gpu_of
 from fastcluster_engine.blocks.arrays import as_block, numbers
 from fastcluster_engine.blocks.device import DeviceBlocks, Home, SparseDeviceBlocks, from_gpu
+from fastcluster_engine.blocks.directions import with_directions
 from fastcluster_engine.blocks.memory import MemoryBlocks
 from fastcluster_engine.blocks.outputs import is_lazy, on_host
 from fastcluster_engine.blocks.protocol import Blocks
@@ -61,7 +62,9 @@ class Input:
         weights = None if weights is None else np.require(weights, np.float64, ["C", "A", "W", "E"])
         if isinstance(self.data, Stream):
             return StreamBlocks(self.data, kernels, weights, unit)
-        return self._in_memory(kernels, weights, unit)
+        data = with_directions(self.data, weights) if unit else self.data
+        own = self if data is self.data else replace(self, data=data)
+        return own._in_memory(kernels, weights, unit)
 
     def _in_memory(self, kernels: Kernels, weights: np.ndarray | None, unit: bool) -> Blocks:
         if kernels.xp is not np:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from fastcluster_engine.blocks.arrays import result_type
+from fastcluster_engine.blocks.directions import with_directions
 from fastcluster_engine.blocks.local import LocalBlocks
 from fastcluster_engine.blocks.memory import MemoryBlocks
 from fastcluster_engine.blocks.protocol import Block, Blocks
@@ -35,10 +36,12 @@ class StreamBlocks(LocalBlocks):
         if len(self._kept) == 1:
             return self.kernels.take(self._kept[0].rows, numbers), self._weights_of(numbers)
         rows = self._stream.take(numbers, self._threads)
-        return unit_rows(rows) if self.unit else rows, self._weights_of(numbers)
+        weights = self._weights_of(numbers)
+        return unit_rows(with_directions(rows, weights)) if self.unit else rows, weights
 
     def subset(self, numbers: np.ndarray, weights: np.ndarray | None = None) -> Blocks:
         rows = self._stream.take(numbers, self._threads, self.dtype)
+        rows = with_directions(rows, self._weights_of(numbers)) if self.unit else rows
         return MemoryBlocks(rows, self.kernels, self._subset_weights(numbers, weights), self.unit)
 
     def _read(self) -> Iterator[Block]:
@@ -48,7 +51,9 @@ class StreamBlocks(LocalBlocks):
             if self._sizes.setdefault(first, size) != size:  # Its state would no longer fit it.
                 raise ValueError(f"X changed while it was read: see the block at row {first}.")
             if self._weights is not None:
-                weights = kernels.to_device(self._weights[first : first + size])
+                own = self._weights[first : first + size]
+                values = with_directions(values, own) if self.unit else values
+                weights = kernels.to_device(own)
             keep = self._stream.cache or size == self.shape[0]
             spare = row_bytes(values) // 2 if keep else 0
             block = Block(kernels, kernels.prepare(values, self.unit), weights, first, spare)
