@@ -26,6 +26,7 @@ from fastcluster_engine.algorithms.survey import survey
 from fastcluster_engine.blocks.protocol import Blocks, PerRow
 from fastcluster_engine.estimators.base import generator
 from fastcluster_engine.estimators.centroids import CentroidEstimator, KMeansState, checked_centres
+from fastcluster_engine.estimators.checks import require_finite
 from fastcluster_engine.estimators.progress import follow
 from fastcluster_engine.kernels.host.running import RunningMeans
 from fastcluster_engine.kernels.protocol.kmeans import Centres
@@ -191,7 +192,7 @@ class MiniBatchKMeans(CentroidEstimator):
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> PerRow:
         """Fit, and return each row's label."""
         self.fit(X, sample_weight=sample_weight)
-        return self.labels_ if self.compute_labels else self.predict(X)
+        return self.labels_ if self.compute_labels else self._predict(X, sample_weight)
 
     def to_sklearn(self) -> Any:
         """The same fitted model as a `sklearn.cluster.MiniBatchKMeans`, ready for `partial_fit`."""
@@ -213,6 +214,8 @@ class MiniBatchKMeans(CentroidEstimator):
     def _resume(self, origin: np.ndarray) -> MiniBatch:
         # Late moves are smaller than float32 can hold, so they are made to the exact centres.
         start, shown = self._centres, np.asarray(self.cluster_centers_)
+        self._fitted_centres(self.n_features_in_)
+        require_finite(counts=self._counts)
         if not (shown is start or np.array_equal(start.astype(shown.dtype), shown)):
             start = checked_centres(shown, self._unit)  # Users assign their own.
         if start.shape != self._centres.shape:
@@ -235,7 +238,7 @@ class MiniBatchKMeans(CentroidEstimator):
             )
         if not (isinstance(self.init, str) or callable(self.init)):
             return self._start(X, blocks, k, rng)
-        sample = Sample.of(blocks, size if size >= k else 3 * k, rng).blocks
+        sample = Sample.of(blocks, min(size if size >= k else 3 * k, blocks.shape[0]), rng).blocks
         rows = sample.fetch(np.arange(sample.shape[0]))[0] if callable(self.init) else None
         best, least = self._start(rows, sample, k, rng), math.inf
         for restart in range(restarts if restarts > 1 else 0):

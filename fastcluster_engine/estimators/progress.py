@@ -1,5 +1,6 @@
 """Consuming an algorithm's iterations: the limit, the callback and the progress bar."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any, TypeVar
@@ -18,7 +19,7 @@ def follow(
 
     Returns whether `callback`, which is given `state(step)` after each, asked to stop.
     """
-    limited: Iterator[Step] = islice(steps, limit)
+    limited: Iterator[Step] = islice(steps, min(limit, sys.maxsize))
     if title is None:
         return any(callback is not None and callback(state(step)) for step in limited)
 
