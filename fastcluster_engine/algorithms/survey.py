@@ -1,16 +1,18 @@
 """The pass that validates the rows, and learns their range and spread."""
 
-from dataclasses import dataclass
+import operator
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NoReturn
 
 import numpy as np
 
-from fastcluster_engine.algorithms.means import pinned
+from fastcluster_engine.algorithms.means import means_of, pinned
 from fastcluster_engine.blocks.protocol import Block, Blocks
 from fastcluster_engine.kernels.fixed_point import FixedPoint
-from fastcluster_engine.kernels.protocol.kmeans import Centres
-from fastcluster_engine.kernels.protocol.rows import Survey
+from fastcluster_engine.kernels.protocol.kmeans import Centres, Sums
+from fastcluster_engine.kernels.protocol.rows import Array, Survey
+from fastcluster_engine.room import ALWAYS_FITS, COLUMN_BYTES, require_memory
 
 LARGEST, SMALLEST = 1e152, 1e-152
 """Beyond these, squares leave the range of float64."""
@@ -27,6 +29,8 @@ class Extent:
     heaviest: float
     weighted_rows: int
     """How many rows have a weight above zero."""
+    weighted_scatter: float | None = None
+    """The sum of those rows' squared distances from their own mean, if there are other rows."""
 
     def merge(self, other: "Extent") -> "Extent":
         return Extent(
@@ -38,8 +42,13 @@ class Extent:
 
     @property
     def variance(self) -> float:
-        """The columns' mean variance, rounded so as not to depend on the order of summing."""
-        fraction, exponent = np.frexp(self.columns.scatter.sum() / self.columns.count)
+        """The columns' mean variance, rounded so as not to depend on the order of summing.
+
+        Rows of weight zero are left out, since a fill value in one would loosen every tolerance.
+        """
+        scatter = self.weighted_scatter
+        scatter = self.columns.scatter.sum() if scatter is None else scatter
+        fraction, exponent = np.frexp(scatter / self.weighted_rows)
         return float(np.ldexp(float(np.float32(fraction)), exponent)) / len(self.columns.scatter)
 
     def fixed_point(self, blocks: Blocks) -> FixedPoint:
@@ -56,6 +65,9 @@ class Extent:
 
 def survey(blocks: Blocks) -> Extent:
     """Read every row once. Raises ValueError, naming a row and column, for a bad value."""
+    if (size := COLUMN_BYTES * blocks.shape[1]) > ALWAYS_FITS:
+        what = f"Surveying {blocks.shape[1]:,} columns"
+        require_memory(size, what, "Drop the empty ones, or hash them to fewer.")
     extent = blocks.fold(partial(_survey, unit=blocks.unit), Extent.merge)
     largest = float(extent.columns.largest.max())
     if 0 < largest < SMALLEST:
@@ -68,7 +80,34 @@ def survey(blocks: Blocks) -> Extent:
             f"Sums of squares would overflow float64: X has values up to {largest:.3g}, and "
             f"weights up to {extent.heaviest:.3g}. Rescale them."
         )
+    if 0 < extent.weighted_rows < blocks.shape[0]:
+        return replace(extent, weighted_scatter=_weighted_scatter(blocks, extent))
     return extent
+
+
+def _weighted_scatter(blocks: Blocks, extent: Extent) -> float:
+    kernels, scale = blocks.kernels, replace(extent, lightest=1, heaviest=1).fixed_point(blocks)
+    sums = blocks.fold(partial(_sum_weighted, scale=scale), Sums.merge)
+    mean = means_of(kernels, sums, kernels.xp.zeros((1, blocks.shape[1])), False).centres
+    return blocks.fold(partial(_squares_of_weighted, mean=Centres(mean)), operator.add)
+
+
+def _has_weight(block: Block) -> Array:
+    assert block.weights is not None
+    return block.weights > 0
+
+
+def _sum_weighted(block: Block, scale: FixedPoint) -> Sums:
+    sums = Sums(block.kernels.xp.zeros((1, scale.words, len(scale.factors)), np.int64), scale)
+    block.kernels.add_rows(block.rows, None, _has_weight(block).astype(np.int32) - 1, sums)
+    return sums
+
+
+def _squares_of_weighted(block: Block, mean: Centres) -> float:
+    labels = block.kernels.xp.zeros(block.rows.shape[0], np.int32)
+    return float(
+        (block.kernels.rounded_distances(block.rows, mean, labels) * _has_weight(block)).sum()
+    )
 
 
 def _survey(block: Block, unit: bool) -> Extent:

@@ -14,7 +14,7 @@ from fastcluster_engine.algorithms.solver import Solver
 from fastcluster_engine.algorithms.survey import refuse
 from fastcluster_engine.blocks.protocol import Block
 from fastcluster_engine.estimators.base import generator
-from fastcluster_engine.estimators.centroids import CentroidEstimator, KMeansState
+from fastcluster_engine.estimators.centroids import CentroidEstimator, KMeansState, require_bounded
 from fastcluster_engine.estimators.progress import follow
 from fastcluster_engine.kernels.protocol.kmeans import Centres
 from fastcluster_engine.kernels.protocol.rows import Array
@@ -66,6 +66,7 @@ class BisectingKMeans(CentroidEstimator):
         "algorithm": [StrOptions({"lloyd", "elkan"})],
         "bisecting_strategy": [StrOptions({"biggest_inertia", "largest_cluster"})],
     }
+    _centre_copies = 5
 
     def __init__(
         self,
@@ -148,6 +149,7 @@ class BisectingKMeans(CentroidEstimator):
             and 0 <= leaves.min() <= leaves.max() < len(centres.values)
         ):
             raise ValueError("The model's tree of splits is damaged. Fit it again.")
+        require_bounded(np.asarray(tree.centres, np.float64), "tree of splits")
         return partial(_descend, tree=tree, labels=labels.astype(np.int32), unit=self._unit)
 
 

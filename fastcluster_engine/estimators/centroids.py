@@ -21,18 +21,28 @@ from fastcluster_engine.algorithms.survey import LARGEST, refuse
 from fastcluster_engine.blocks.inputs import as_input
 from fastcluster_engine.blocks.outputs import on_host
 from fastcluster_engine.blocks.protocol import Block, Blocks, PerRow
+from fastcluster_engine.blocks.sparse import as_csr
 from fastcluster_engine.cached import cached_property
 from fastcluster_engine.estimators.base import (
     BACKEND_CONSTRAINTS,
     PROGRESS_CONSTRAINTS,
     Estimator,
 )
+from fastcluster_engine.estimators.checks import (
+    column_names,
+    require_columns,
+    require_result_room,
+    require_starts,
+)
 from fastcluster_engine.kernels.protocol.kmeans import Centres
 from fastcluster_engine.kernels.protocol.rows import Array, Columns, unit_rows
+from fastcluster_engine.room import require_centres
 from fastcluster_engine.warning import warn
 
 _TYPICAL_ITERATIONS = 30
 """What a fit is taken to need when its backend is chosen."""
+_UNIT_SLACK = 1e-5
+"""How far from one rounding may leave the squared length of a centre under "cosine"."""
 
 
 @dataclass(frozen=True)
@@ -72,10 +82,14 @@ class CentroidEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
         **PROGRESS_CONSTRAINTS,
     }
 
+    _centre_copies: ClassVar[int] = 3
+    """Float64 arrays the size of the centres that a fit holds at once, at the least."""
+
     n_clusters: int
     init: Any
     n_init: int | str
     metric: str
+    callback: Callable[[KMeansState], Any] | None
     cluster_centers_: np.ndarray
     labels_: PerRow
 
@@ -83,12 +97,14 @@ class CentroidEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
         """Fit, and return `labels_`."""
         return self.fit(X, sample_weight=sample_weight).labels_
 
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> PerRow:
+        """Fit, and return the distance of each row from every centre."""
+        self.fit(X, sample_weight=sample_weight)
+        return self._distances(X, sample_weight) if self._unit else self.transform(X)
+
     def predict(self, X: Any) -> PerRow:
         """The int32 index of each row's nearest centre."""
-        blocks, centres = self._open_fitted(X)
-        if self._limit == math.inf:
-            return blocks.map(self._labeller(centres))
-        return blocks.map(partial(_labels, measure=self._measurer(centres)))
+        return self._predict(X)
 
     def assign(self, X: Any) -> tuple[PerRow, PerRow]:
         """Each row's label, and its float64 distance from that centre, in one pass."""
@@ -97,10 +113,7 @@ class CentroidEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
 
     def transform(self, X: Any) -> PerRow:
         """The distance of each row from every centre, of shape (n_samples, n_clusters)."""
-        blocks, centres = self._open_fitted(X)
-        return blocks.map(
-            partial(_transform, centres=centres, dtype=blocks.dtype, unit=blocks.unit)
-        )
+        return self._distances(X)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of `X` against the nearest centres, without rows that are trimmed."""
@@ -109,6 +122,21 @@ class CentroidEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
             return -self._reported(assignment.inertia(blocks, centres))
         step = partial(_inertia, measure=self._measurer(centres))
         return -self._reported(blocks.fold(step, operator.add))
+
+    def _predict(self, X: Any, sample_weight: Any = None) -> PerRow:
+        """`predict`. Weights only excuse rows that have neither weight nor direction."""
+        blocks, centres = self._open_fitted(X, sample_weight)
+        if self._limit == math.inf:
+            return blocks.map(self._labeller(centres))
+        return blocks.map(partial(_labels, measure=self._measurer(centres)))
+
+    def _distances(self, X: Any, sample_weight: Any = None) -> PerRow:
+        """`transform`, with weights as in `_predict`."""
+        blocks, centres = self._open_fitted(X, sample_weight)
+        require_result_room(X, blocks, len(centres.values))
+        return blocks.map(
+            partial(_transform, centres=centres, dtype=blocks.dtype, unit=blocks.unit)
+        )
 
     @property
     def _n_features_out(self) -> int:
@@ -145,18 +173,29 @@ class CentroidEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
     def _open_fitted(self, X: Any, sample_weight: Any = None) -> tuple[Blocks, Centres]:
         data = self._input(X, reset=False)
         blocks = self._blocks(data, len(self.cluster_centers_), sample_weight, self._unit)
-        values = np.array(self.cluster_centers_, np.float64, order="C")
-        if values.shape[1:] != data.shape[1:] or not len(values):  # Users assign their own.
+        return blocks, Centres(blocks.kernels.to_device(self._fitted_centres(data.shape[1])))
+
+    def _fitted_centres(self, width: int) -> np.ndarray:
+        """A float64 copy of `cluster_centers_`, checked, since users assign their own."""
+        if type(shown := self.cluster_centers_) is not np.ndarray:
+            require_columns(shown, getattr(self, "feature_names_in_", None), "cluster_centers_")
+        values = np.array(shown, np.float64, order="C")
+        if values.shape[1:] != (width,) or not len(values):
             raise ValueError(
-                f"cluster_centers_ has the shape {values.shape}, but X has {data.shape[1]} columns."
+                f"cluster_centers_ has the shape {values.shape}, but X has {width} columns."
             )
-        return blocks, Centres(blocks.kernels.to_device(values))
+        require_bounded(values, "cluster_centers_")
+        if self._unit and abs(np.einsum("ij,ij->i", values, values) - 1).max() > _UNIT_SLACK:
+            return checked_centres(values, unit=True)
+        return values
 
     def _open_to_fit(self, X: Any, sample_weight: Any, work: int | None = None) -> Blocks:
         """`work` is the centres of all of the fits that the rows are opened for."""
         self._validate_params()
+        require_starts(self.n_init, self.callback)
         data = self._input(X, reset=True)
         require_rows(data.shape[0], self.n_clusters)
+        require_centres(self.n_clusters, data.shape[1], self._centre_copies)
         return self._blocks(
             data, _TYPICAL_ITERATIONS * (work or self.n_clusters), sample_weight, self._unit
         )
@@ -183,6 +222,8 @@ class CentroidEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
         if callable(start):
             random_state = check_random_state(int(rng.integers(2**32)))
             start = start(_as_array(X, blocks.dtype), k, random_state=random_state)
+        names = self.feature_names_in_ if hasattr(self, "feature_names_in_") else column_names(X)
+        require_columns(start, names, "init")
         centres = checked_centres(start, self._unit)
         for size, wanted, what in zip(
             centres.shape, (k, blocks.shape[1]), ("clusters", "features of the data"), strict=True
@@ -224,8 +265,14 @@ def require_rows(n_samples: int, n_clusters: int) -> None:
 
 def checked_centres(given: Any, unit: bool) -> np.ndarray:
     """A user's centres as a finite float64 matrix, of length one if `unit`."""
-    given = given.toarray() if sparse.issparse(given) else on_host(given)
-    centres = np.array(given, np.float64, order="C")
+    if sparse.issparse(given) and given.ndim == 2:
+        require_centres(given.shape[0], given.shape[1], 2)
+        given = as_csr(given).toarray()
+    elif sparse.issparse(given):
+        raise ValueError(
+            f"Centres must have the shape (n_clusters, n_features), not {given.shape}."
+        )
+    centres = np.array(on_host(given), np.float64, order="C")
     if centres.ndim != 2 or centres.size == 0:
         raise ValueError(
             f"Centres must have the shape (n_clusters, n_features), not {centres.shape}."
@@ -236,6 +283,15 @@ def checked_centres(given: Any, unit: bool) -> np.ndarray:
         zero = ", or is all zeros and so has no direction" * unit
         raise ValueError(f"Centre {row} contains NaN, infinity or a value above {LARGEST}{zero}.")
     return centres
+
+
+def require_bounded(centres: np.ndarray, name: str) -> None:
+    """Refuse fitted float64 centres that no fit could give. Kernels may hang on them."""
+    if not -LARGEST <= centres.min() <= centres.max() <= LARGEST:
+        row = np.argmin((np.abs(centres) <= LARGEST).all(axis=1))
+        raise ValueError(
+            f"Row {row} of the model's {name} contains NaN, infinity or a value above {LARGEST}."
+        )
 
 
 def _as_array(X: Any, dtype: np.dtype) -> Any:

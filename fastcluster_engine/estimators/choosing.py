@@ -1,6 +1,8 @@
 """Choosing the number of clusters."""
 
+import reprlib
 from collections.abc import Iterable
+from itertools import islice
 from numbers import Integral
 from typing import Any
 
@@ -14,6 +16,7 @@ from fastcluster_engine.estimators.kmeans import KMeans
 from fastcluster_engine.metrics.criteria import Fits
 from fastcluster_engine.metrics.gap import Gap
 from fastcluster_engine.metrics.separation import count_groups
+from fastcluster_engine.room import require_memory
 from fastcluster_engine.warning import warn
 
 _CRITERIA = {
@@ -25,6 +28,10 @@ _OURS_TO_SET = {
     *("n_clusters", "n_components", "random_state", "n_init", "refine", "warm_start"),
     *("init", "init_params", "weights_init", "means_init", "precisions_init"),
 }
+_MOST_KS = 10**5
+"""Each k is a fit, so a longer `ks` is a mistake."""
+_KEPT_COPIES = 2
+"""Float64 arrays the size of its centres that are kept for each k, at the least."""
 _GAP_SLACK = 0.2
 """The share of the highest gap that Calinski-Harabasz's choice may lack, beyond two errors."""
 _APART, _FAR_APART = 2.2, 3.0
@@ -137,6 +144,11 @@ def _fits(X: Any, kmeans: KMeans, wanted: list[int], rng: np.random.Generator) -
     possible = [k for k in wanted if k == 1 or 2 * k <= blocks.shape[0] * (1 - kmeans.trim)]
     if not possible:
         raise ValueError(f"X has {blocks.shape[0]} rows, too few to judge {wanted[0]} clusters.")
+    require_memory(
+        8 * _KEPT_COPIES * sum(possible) * blocks.shape[1],
+        f"Keeping {len(possible):,} fits of up to {possible[-1]:,} dense centres",
+        "Pass fewer ks, or fewer columns.",
+    )
     solver = Solver.of(blocks, kmeans.tol, kmeans.max_iter, kmeans.trim)
     fits = Fits.of(solver, kmeans.tol, possible, rng)
     return fits, fits.gap(choose_kernels("auto", kmeans.n_threads), rng)
@@ -235,7 +247,14 @@ def _check_options(model: str, criterion: str, parameters: dict[str, Any]) -> No
 
 
 def _checked_ks(ks: Iterable[int]) -> list[int]:
-    listed = list(ks) if isinstance(ks, Iterable) else []
+    listed = list(islice(ks, _MOST_KS + 1)) if isinstance(ks, Iterable) else []
+    if len(listed) > _MOST_KS:
+        raise ValueError(
+            f"Each k is a fit, and at most {_MOST_KS:,} can be asked for. Try a shorter range, "
+            "such as range(1, 21), or one with a step."
+        )
     if not listed or not all(isinstance(k, Integral) and k >= 1 for k in listed):
-        raise ValueError(f"ks must hold integers of at least 1, such as range(1, 21), not {ks!r}.")
+        raise ValueError(
+            f"ks must hold integers of at least 1, such as range(1, 21), not {reprlib.repr(ks)}."
+        )
     return sorted(set(map(int, listed)))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from copy import deepcopy
 from functools import partial
 from numbers import Real
 from typing import Any, ClassVar, Self
@@ -20,6 +21,7 @@ from fastcluster_engine.algorithms.trimming import (
 from fastcluster_engine.blocks.protocol import Blocks
 from fastcluster_engine.estimators.base import generator
 from fastcluster_engine.estimators.centroids import CentroidEstimator, KMeansState, checked_centres
+from fastcluster_engine.estimators.checks import column_names
 from fastcluster_engine.estimators.progress import follow
 
 
@@ -33,7 +35,8 @@ class KMeans(CentroidEstimator):
     ----------
     n_clusters : int, default=8
     init : {"k-means++", "random"}, array of shape (n_clusters, n_features) or callable
-        A callable is given `(X, n_clusters, random_state=...)` and returns such an array.
+        A callable is given `(X, n_clusters, random_state=...)` and returns such an array. A frame
+        must have the columns of `X`, in their order.
     n_init : "auto" or int, default="auto"
         Restarts, of which the one of lowest inertia is kept. "auto" is 10 for "random" and
         callables, and otherwise 1.
@@ -92,6 +95,7 @@ class KMeans(CentroidEstimator):
         "refine": ["boolean"],
         "trim": [Interval(Real, 0, 1, closed="left")],
     }
+    _centre_copies = 6
 
     def __init__(
         self,
@@ -159,7 +163,9 @@ class KMeans(CentroidEstimator):
         values = checked_centres(centres, parameters.get("metric") == "cosine")
         if getattr(centres, "dtype", None) == np.float32:
             values = values.astype(np.float32)
-        model = cls(len(values), init=values, **parameters)
+        # A frame stays one, so that `fit` can hold its columns to those of X.
+        start = values if column_names(centres) is None else deepcopy(centres)
+        model = cls(len(values), init=start, **parameters)
         model._validate_params()
         if model.trim:
             raise ValueError("from_centers cannot trim: it has no rows to set trim_radius_ by.")
@@ -178,6 +184,8 @@ class KMeans(CentroidEstimator):
     @property
     def _limit(self) -> float:
         radius = getattr(self, "trim_radius_", math.inf)
+        if not radius >= 0:
+            raise ValueError(f"The model's trim_radius_ is {radius}: it cannot be NaN or negative.")
         return 2 * radius if self._unit else squared_limit(radius)
 
     def _adopt(self, result: Clustering, blocks: Blocks) -> Self:

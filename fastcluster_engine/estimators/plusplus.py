@@ -12,6 +12,7 @@ from fastcluster_engine.backends import dispatching
 from fastcluster_engine.blocks.inputs import as_input
 from fastcluster_engine.estimators.base import BACKEND_CONSTRAINTS, generator
 from fastcluster_engine.estimators.centroids import require_rows
+from fastcluster_engine.room import require_centres, require_memory
 
 
 @validate_params(
@@ -48,6 +49,10 @@ def kmeans_plusplus(
     data = as_input(X, allow_sparse=True)
     n, d = data.shape
     require_rows(n, n_clusters)
+    require_centres(n_clusters, d, 2)
+    if n_local_trials is not None:
+        what = f"Drawing {n_local_trials:,} trials for each centre"
+        require_memory(8 * n_clusters * n_local_trials, what, "Lower n_local_trials.")
     if x_squared_norms is not None and len(x_squared_norms) != n:
         raise ValueError(
             f"The length of x_squared_norms {len(x_squared_norms)} should be equal to the length "

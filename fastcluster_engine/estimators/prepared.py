@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from fastcluster_engine.blocks.arrays import as_block
+from fastcluster_engine.estimators.checks import require_finite
 
 if TYPE_CHECKING:
     from fastcluster_engine.recipe import Recipe
@@ -34,6 +35,7 @@ class PreparedModel(BaseEstimator):
     def recipe(self) -> "Recipe":
         from fastcluster_engine.recipe import Recipe
 
+        require_finite(**{n: a for n, a in self.preparation.items() if isinstance(a, np.ndarray)})
         return Recipe(**self.preparation)
 
     def prepare(self, X: Any) -> np.ndarray:

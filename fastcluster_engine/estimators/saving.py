@@ -18,7 +18,9 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from fastcluster_engine.atomic import replacing
+from fastcluster_engine.blocks.arrays import as_block
 from fastcluster_engine.blocks.outputs import on_host
+from fastcluster_engine.estimators.checks import column_names
 
 FORMAT, VERSION = "fastcluster-engine model", 1
 _MANIFEST = "manifest"
@@ -125,6 +127,7 @@ def _encode(value: Any, arrays: dict[str, Any]) -> Any:
         return {"dict": [_encode(list(pair), arrays) for pair in value.items()]}
     if _is_loadable(value):
         return {"estimator": _encode_estimator(value, arrays)}
+    value = value if column_names(value) is None else as_block(value)
     array = np.asarray(value.toarray() if hasattr(value, "toarray") else value)
     if array.dtype.kind in _PLAIN_KINDS:
         arrays[name := f"array{len(arrays)}"] = array
