@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 import fastcluster_engine as engine
+from fastcluster_engine.atomic import is_replaceable
 from fastcluster_engine.blocks.stream import Stream
 from fastcluster_engine.cli import rows
 from fastcluster_engine.cli.console import Voice
@@ -235,6 +236,8 @@ class _Watch:
 
     def save(self) -> bool:
         if (path := self._job.options.save) is None or self._state is None:
+            return False
+        if not is_replaceable(path):  # A pipe can take only one model, which is the last.
             return False
         save_model(self._checkpoint(self._state), self._job.data.recipe, path)
         return True

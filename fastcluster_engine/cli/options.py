@@ -84,7 +84,8 @@ class Options:
         float | None, _option(_FIT, "Stop once an iteration changes less.", metavar="T", min=0)
     ] = None
     n_init: Annotated[
-        int | None, _option(_FIT, "Start N times, and keep the best.", metavar="N", min=1)
+        int | None,
+        _option(_FIT, "Start N times, and keep the best.", metavar="N", min=1, max=10**6),
     ] = None
     init: Annotated[Path | None, _file("Resume from this saved model.", panel=_FIT)] = None
     fit_sample: Annotated[

@@ -14,6 +14,7 @@ import pyarrow as pa
 from pyarrow import compute, parquet
 from pyarrow import csv as arrow_csv
 
+from fastcluster_engine.atomic import is_replaceable
 from fastcluster_engine.blocks.ahead import map_ahead
 from fastcluster_engine.cli import features
 from fastcluster_engine.cli.columns import is_text
@@ -41,17 +42,32 @@ def check_destinations(options: Options, inputs: Iterable[str | Path]) -> None:
         path, option = getattr(options, name), f"--{name}"
         if path is None or (name == "output" and path == STDOUT):
             continue
-        if name in ("output", "centers") and path.suffix.lower() not in _SUFFIXES:
+        if why := _unwritable(path):
+            raise ValueError(f"{option} cannot write {path}: {why}.")
+        known = _SUFFIXES if is_replaceable(path) else (*_SUFFIXES, "")  # A bare pipe gets CSV.
+        if name in ("output", "centers") and path.suffix.lower() not in known:
             raise ValueError(f"{option} must end in .csv, .tsv, .parquet or .npy, unlike {path}.")
+        if path.is_char_device():  # Such as /dev/null, which any number of outputs can share.
+            continue
         real = os.path.realpath(path)
         if real in taken:
             raise ValueError(f"{option} would overwrite {path}, which is {taken[real]}.")
         if options.init and name != "save" and real == os.path.realpath(options.init):
             raise ValueError(f"{option} would overwrite {path}, which is --init.")
-        if path.is_dir() or not os.access(os.path.dirname(real) + os.sep, os.W_OK):
-            why = "it is a folder" if path.is_dir() else "its folder is missing or read-only"
-            raise ValueError(f"{option} cannot write {path}: {why}.")
         taken[real] = option
+
+
+def _unwritable(path: Path) -> str | None:
+    """The reason why a file cannot be written, if there is one."""
+    try:
+        if is_replaceable(path):
+            writable = os.access(os.path.dirname(os.path.realpath(path)) + os.sep, os.W_OK)
+            return None if writable else "its folder is missing or read-only"
+    except OSError:
+        return "its folder is missing, or its links lead nowhere"
+    if path.is_dir() or path.is_socket():
+        return f"it is a {'folder' if path.is_dir() else 'socket'}"
+    return None if os.access(path, os.W_OK) else "it is read-only"
 
 
 def is_matrix(path: Path | None) -> bool:

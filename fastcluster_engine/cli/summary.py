@@ -105,6 +105,10 @@ def scores(data: Dataset, X: Rows, labels: np.ndarray, metric: str, most: int | 
         X, labels, metric=metric, sample_size=size, random_state=data.options.seed, **where
     )
     found = {"silhouette": silhouette, **metrics.evaluate(X, labels, **where)}
+    if found["davies_bouldin"] == np.inf:
+        log.warning("two clusters have the same mean, so Davies-Bouldin is infinite: the worst.")
+    if found["calinski_harabasz"] == np.inf:
+        log.info("every row is on its cluster's mean, so Calinski-Harabasz is infinite: the best.")
     if most is None:
         del found["inertia"]  # That of a sample says nothing.
     return {"scores": found}

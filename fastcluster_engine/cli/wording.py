@@ -50,7 +50,7 @@ class Section:
 
 def figure(value: float, spread: float = 0) -> str:
     """Four digits, or more where it takes more to tell apart values of this `spread`."""
-    if not math.isfinite(value):
+    if math.isnan(value):
         return "-"
     if value == 0 or not 1e-4 <= abs(value) < 1e12:
         return f"{value:.4g}"

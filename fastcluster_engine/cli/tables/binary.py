@@ -8,6 +8,7 @@ from pyarrow import parquet
 
 from fastcluster_engine.blocks.files.scan import scan
 from fastcluster_engine.blocks.files.shard import File
+from fastcluster_engine.cli.tables.layout import require_width
 from fastcluster_engine.cli.tables.table import samples_of
 
 _MOST_ROWS, _BATCH_BYTES = 2**18, 2**26
@@ -29,6 +30,7 @@ class ParquetFile:
         self.path, self._file = path, File.at(path)
         with self._file.reading(pa.ArrowException):
             footer = parquet.read_metadata(path)
+            require_width(path, footer.num_columns)
             self.schema, self.count = footer.schema.to_arrow_schema(), footer.num_rows
         self._footer = footer
         if len(set(self.schema.names)) < len(self.schema.names):

@@ -15,6 +15,8 @@ from fastcluster_engine.cli.tables.numbers import read_each_way
 _SEPARATORS = "\t;|,"
 """The earlier wins a tie: commas also turn up inside the numbers of the others."""
 _LONGEST_CELL = 2**31 - 1
+_MOST_COLUMNS = 100_000
+"""Telling what each column holds takes a tenth of a millisecond, however few the rows."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,24 @@ def records(lines: Iterable[str], separator: str) -> Iterator[Record]:
         if any(cell.strip() for cell in cells):
             yield Record(cells, first, reader.line_num)
         first = reader.line_num + 1
+
+
+def narrow(path: str, line: str, options: Options) -> str:
+    """One of a file's first lines, unless it has too many cells."""
+    for separator in options.separator or _SEPARATORS + " " * path.lower().endswith(".txt"):
+        if line.count(separator) >= _MOST_COLUMNS:
+            for record in records([line], separator):
+                require_width(path, len(record.cells))
+    return line
+
+
+def require_width(path: str, width: int) -> None:
+    """Refuse a table with too many columns to take one by one."""
+    if width > _MOST_COLUMNS:
+        raise ValueError(
+            f"{path} has {width:,} columns, and a table can have at most {_MOST_COLUMNS:,}. If "
+            "its rows are its columns, transpose it. Otherwise save the numbers as .npy."
+        )
 
 
 def find_layout(path: str, lines: list[str], options: Options) -> Layout:

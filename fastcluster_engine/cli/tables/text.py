@@ -14,7 +14,7 @@ from pyarrow import compute, csv
 
 from fastcluster_engine.cached import cached_property
 from fastcluster_engine.cli.options import Options
-from fastcluster_engine.cli.tables.layout import Record, find_layout, records
+from fastcluster_engine.cli.tables.layout import Record, find_layout, narrow, records
 from fastcluster_engine.cli.tables.numbers import read_each_way
 from fastcluster_engine.cli.tables.table import counted, samples_of
 
@@ -46,7 +46,8 @@ class TextFile:
         self.path, self._encoding = path, options.encoding
         self._room, self._keep_blank, self._blank_rows = room, keep_blank, 0
         with self._lines() as lines:
-            head = list(islice(lines, options.skip_rows + _HEAD_LINES))
+            head = list(islice(lines, options.skip_rows))
+            head += (narrow(path, line, options) for line in islice(lines, _HEAD_LINES))
         self.layout = layout = find_layout(path, head, options)
         self.named = layout.named
         self.schema = pa.schema([(name, pa.string()) for name in layout.names])
