@@ -175,3 +175,11 @@ def test_ruling_out_far_clusters_changes_no_mean_distance(kind, d, monkeypatch):
     )
     check_means(choose_kernels("cpu", None), x, labels, Metric.EUCLIDEAN, "float64")
     assert sum(map(len, found[0])) < (5 if kind == "normal" else 12) * len(x)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (5, 3), (200, 17), (64, 64), (300, 70)])
+@pytest.mark.parametrize("scale", [1e-100, 1, 1e100])
+def test_the_spectral_bound_is_just_above_the_greatest_eigenvalue(shape, scale):
+    for x in np.random.default_rng(0).standard_normal(shape), np.eye(*shape), np.ones(shape):
+        ratio = rivals._spectral_bound(x * scale) / (np.linalg.norm(x, 2) * scale) ** 2
+        assert 1 - 1e-12 < ratio < 1.07

@@ -13,8 +13,10 @@ import numpy as np
 from fastcluster_engine.kernels.cpu import pool
 from fastcluster_engine.kernels.cpu.pairs.matrix import distance_matrix
 from fastcluster_engine.kernels.cpu.rows import DenseRows
+from fastcluster_engine.kernels.cpu.scratch import aligned, round_up
+from fastcluster_engine.kernels.cpu.simd import accumulate, fma, item, load, put, splat
 from fastcluster_engine.kernels.cpu.target import FLOATS
-from fastcluster_engine.kernels.host.blas import serial_blas
+from fastcluster_engine.kernels.jit import inlined, kernel
 
 _LEAST_ROWS, _LEAST_CLUSTERS, _LEAST_SIZE = 4000, 8, 100
 """With fewer rows, clusters, or rows in the average cluster, bounds cost more than they save."""
@@ -25,7 +27,11 @@ _MOST_RIVALS = 24
 _PIECE = 2**17
 """Bounds held at a time."""
 _AXIS_COST = 150
-"""Finding a matrix's greatest eigenvalue is worth so many terms of distances, per side cubed."""
+"""Bounding a matrix's greatest eigenvalue is worth so many terms of distances, per side cubed."""
+_SQUARINGS = 6
+"""They bound the greatest of r eigenvalues to within the 64th root of r."""
+_GRAM_ROWS = 64
+"""Rows that are multiplied while they are in the cache."""
 _MARGIN = 1e-3
 """Far more than rounding can move a bound, unless a centre's own rounding does."""
 
@@ -38,9 +44,8 @@ def find_rivals(values: np.ndarray, sizes: np.ndarray, threads: int) -> list[np.
     n, k = len(values), len(sizes)
     if n < _LEAST_ROWS or not _LEAST_CLUSTERS <= k <= n // _LEAST_SIZE:
         return None
-    with serial_blas():
-        cuts = list(pairwise([0, *sizes.cumsum()]))
-        shapes = pool.run(lambda _, start, stop: _shape(values[start:stop], n), cuts, threads)
+    cuts = list(pairwise([0, *sizes.cumsum()]))
+    shapes = pool.run(lambda _, start, stop: _shape(values[start:stop], n), cuts, threads)
     centres, *spreads = map(np.array, zip(*shapes, strict=True))
     owners, costs = np.arange(k).repeat(sizes), sizes + FLOATS / 2
     found, count, work, pieces = [], 0, 0.0, -(-n * k // _PIECE)
@@ -64,10 +69,60 @@ def _shape(members: np.ndarray, n: int) -> tuple[np.ndarray, float, float, float
     centre, squares = members[0] + shift, np.einsum("ij,ij->i", offsets, offsets)
     longest = variance = squares.mean()
     if _AXIS_COST * min(members.shape) ** 3 < n * members.size:
-        gram = offsets.T @ offsets if members.shape[1] < len(members) else offsets @ offsets.T
-        longest = np.linalg.eigvalsh(gram)[-1] / len(members)
+        tall = offsets if members.shape[1] < len(members) else offsets.T
+        longest = np.fmin(variance, _spectral_bound(tall) / len(members))
     unevenness = variance * (squares / variance).std() if variance else 0.0
     return centre, variance, 2 * np.sqrt(longest), unevenness, 2.0**-52 * np.abs(centre).sum()
+
+
+def _spectral_bound(tall: np.ndarray) -> float:
+    """At least the greatest eigenvalue of G = tall.T @ tall, or NaN if G is out of range.
+
+    The p-th root of the trace of G^p is such a bound. This runs in a task, so it avoids BLAS.
+    """
+    width = round_up(tall.shape[1], FLOATS)
+    padded = aligned((len(tall), width), np.float64)
+    padded[:, : tall.shape[1]] = tall
+    return _trace_root(padded, aligned((2, width, width), np.float64))
+
+
+@kernel
+def _trace_root(rows: np.ndarray, powers: np.ndarray) -> float:
+    """Square G repeatedly, in the two halves of `powers` by turns, scaling each to trace one."""
+    bound, width = 1.0, rows.shape[1]
+    for step in range(_SQUARINGS + 1):
+        out, trace = powers[step % 2], 0.0
+        _upper_gram(rows, out)
+        for i in range(width):
+            trace += item(out, i * width + i)
+        scale = 1 / trace
+        for i in range(width):
+            for j in range(i, width):
+                value = item(out, i * width + j) * scale
+                put(out, i * width + j, value)
+                put(out, j * width + i, value)
+        bound, rows = bound * trace ** (0.5**step), out
+    return bound
+
+
+@inlined
+def _upper_gram(rows: np.ndarray, out: np.ndarray) -> None:
+    """Set the upper triangle of `out` to that of rows.T @ rows, in tiles of 4 by two registers."""
+    count, width = rows.shape
+    for at in range(width * width):
+        put(out, at, 0.0)
+    for first in range(0, count, _GRAM_ROWS):
+        for j in range(0, width, FLOATS):
+            for i in range(0, j + FLOATS, 4):
+                a = b = c = d = splat(0.0, FLOATS)
+                for row in range(first, min(count, first + _GRAM_ROWS)):
+                    x, at = load(rows, row * width + j, FLOATS), row * width + i
+                    a, b = fma(x, item(rows, at), a), fma(x, item(rows, at + 1), b)
+                    c, d = fma(x, item(rows, at + 2), c), fma(x, item(rows, at + 3), d)
+                accumulate(out, i * width + j, a)
+                accumulate(out, (i + 1) * width + j, b)
+                accumulate(out, (i + 2) * width + j, c)
+                accumulate(out, (i + 3) * width + j, d)
 
 
 @np.errstate(all="ignore")
