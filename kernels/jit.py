@@ -9,11 +9,17 @@ from types import FunctionType
 from typing import Any
 
 import numba
+from llvmlite.binding import ffi
 from numba.core import sigutils
 from numba.core.ccallback import CFunc
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.types.misc import unliteral
 from numba.extending import overload, register_jitable
+
+from fastcluster_engine.kernels.runtime import forking
+
+forking.long_locks.append(global_compiler_lock._lock)
+forking.brief_locks.append(ffi.lib._lock._lock)
 
 _ROOT = Path(__file__).parent
 

@@ -1,13 +1,14 @@
 """Reading blocks on other threads, ahead of the kernels."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from contextvars import ContextVar
-from functools import cache, partial
+from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
+
+from fastcluster_engine.kernels.runtime.workers import Workers
 
 Item = TypeVar("Item")
 
@@ -19,15 +20,8 @@ _MOST_THREADS = 1024
 allowed_threads: ContextVar[int] = ContextVar("allowed_threads", default=1)
 """Within a reader, how many threads the caller allows."""
 
-
-@cache
-def _executor() -> ThreadPoolExecutor:
-    # Arrow keeps its freed memory by thread, so new threads for each pass would fault it in anew.
-    return ThreadPoolExecutor(_MOST_THREADS, "fastcluster-engine-reader")
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_executor.cache_clear)
+# Arrow keeps its freed memory by thread, so new threads for each pass would fault it in anew.
+_workers = Workers(_MOST_THREADS, "fastcluster-engine-reader")
 
 
 def read_ahead(readers: Iterable[Callable[[], Iterable[Item]]], threads: int) -> Iterator[Item]:
@@ -47,7 +41,7 @@ def read_ahead(readers: Iterable[Callable[[], Iterable[Item]]], threads: int) ->
 
     def start(count: int) -> None:
         for source in map(items, islice(waiting, count)):
-            active.append((source, _executor().submit(fetch, source)))
+            active.append((source, _workers.submit(fetch, source)))
 
     try:
         start(min(threads, _MOST_READERS) + 1)  # The first may turn out to have nothing left.
@@ -57,7 +51,7 @@ def read_ahead(readers: Iterable[Callable[[], Iterable[Item]]], threads: int) ->
                 active.popleft()
                 start(1)
             else:
-                active[0] = source, _executor().submit(fetch, source)
+                active[0] = source, _workers.submit(fetch, source)
                 yield item
     finally:
         wait([pending for _, pending in active])

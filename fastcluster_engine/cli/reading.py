@@ -17,7 +17,6 @@ from fastcluster_engine.cli.options import Options
 from fastcluster_engine.cli.startup import importing
 from fastcluster_engine.cli.tables.opening import data_files, open_table
 from fastcluster_engine.cli.tables.table import Table
-from fastcluster_engine.kernels.cpu.pool import default_threads
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,6 @@ def opened(
     patterns: Sequence[str], options: Options, model: Path | None = None, labels: str | None = None
 ) -> Iterator[Opened]:
     """Check the destinations and read the table. `model` is that of `predict`."""
-    default_threads()  # Its first call lists the loaded libraries, which an import would deadlock.
     with Voice(options.quiet).speaking() as voice:
         with importing("fastcluster_engine.cli.commands"):
             paths = data_files(patterns)

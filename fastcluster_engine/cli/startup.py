@@ -7,18 +7,22 @@ import gc
 import os
 import sys
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import wait
 from contextlib import contextmanager
 from importlib import import_module
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from fastcluster_engine.kernels.runtime.workers import Workers
+
 _SELDOM_USED = ("asyncio", "numpy.f2py", "numpy.testing", "scipy.special", "scipy.stats")
 """scikit-learn's import brings these in, and they are most of its time."""
 _TURN = 1e-4
 """Seconds. A reader needs the GIL often and briefly, and would wait 5 ms for it each time."""
 _THREADS = "OMP_NUM_THREADS"
+
+_importer = Workers(1, "fastcluster-engine-importer")
 
 
 class _Lean:
@@ -81,9 +85,11 @@ def importing(module: str) -> Iterator[None]:
     usual = sys.getswitchinterval()
     sys.setswitchinterval(_TURN)
     try:
-        with ThreadPoolExecutor(1) as pool:
-            imported = pool.submit(import_module, module)
+        imported = _importer.submit(import_module, module)
+        try:
             yield
+        finally:
+            wait([imported])
         imported.result()
     finally:
         sys.setswitchinterval(usual)

@@ -57,7 +57,7 @@ class _Caller(threading.local):
 
     def __init__(self) -> None:
         self.board = np.zeros(_TAKEN + _PER_SEAT * _CORES, np.int64)
-        self.helpers: dict[int, Future[None]] = {}
+        self.helpers: dict[int, Future[None] | None] = {}
         self.board[[_YIELD, _CLOCK]] = [
             ctypes.cast(ctypes.CDLL(library)[name], ctypes.c_void_p).value or 0
             for library, name in _SYSTEM_CALLS
@@ -111,7 +111,7 @@ def _wake(seats: int, cycles: float) -> None:
     for seat in range(1, seats if cycles > _WORTH_WAKING else 0):
         board, helpers = _caller.board, _caller.helpers
         if not board[_TAKEN + _PER_SEAT * seat] and _has_left(helpers.get(seat)):
-            helpers[seat] = pool.executor().submit(_serve, board, seat, pool.calls)
+            helpers[seat] = pool.workers.offer(_serve, board, seat, pool.calls)
 
 
 def _has_left(helper: Future[None] | None) -> bool:

@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any, TypeVar
 
 import joblib
 import numpy as np
-from threadpoolctl import ThreadpoolController
+
+from fastcluster_engine.kernels.runtime.limits import users_limit
+from fastcluster_engine.kernels.runtime.workers import Workers
 
 Result = TypeVar("Result")
 
@@ -24,36 +25,20 @@ _EVEN_TASKS = 64
 
 calls = np.zeros(1, np.int64)
 """Counts the calls for help, so that a thread that lingers in a kernel knows to come back."""
-held_default: list[int] = []
-"""The `default_threads` from before the engine itself limited BLAS, which may limit OpenMP too."""
+workers = Workers(max(1, (os.cpu_count() or 1) - 1), "fastcluster-engine")
+"""The threads that help a caller."""
 
-
-@cache
-def _machine() -> tuple[int, list[Any]]:
-    return joblib.cpu_count(), ThreadpoolController().select(user_api="openmp").lib_controllers
+_cores = cache(joblib.cpu_count)
 
 
 def default_threads() -> int:
     """As many as affinity, cgroups, `OMP_NUM_THREADS` (set by joblib) and threadpoolctl allow."""
-    for threads in held_default:
-        return threads
-    cores, runtimes = _machine()
-    limits = [cores, max((runtime.num_threads for runtime in runtimes), default=cores)]
+    limits = [_cores(), users_limit() or _cores()]
     if hasattr(os, "sched_getaffinity"):
         limits.append(len(os.sched_getaffinity(0)))
     if (named := os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]).isdecimal():
         limits.append(int(named))
     return max(1, min(limits))
-
-
-@cache
-def executor() -> ThreadPoolExecutor:
-    """The threads that help a caller."""
-    return ThreadPoolExecutor(max(1, (os.cpu_count() or 1) - 1), "fastcluster-engine")
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=executor.cache_clear)
 
 
 def spans(count: int, cost: float, threads: int, multiple: int = 1) -> list[tuple[int, int]]:
@@ -91,8 +76,8 @@ def run(
 ) -> list[Result]:
     """Return `task(own, start, stop)` for each cut, in order. `own` is a thread's `scratch()`.
 
-    The caller works too, so a busy pool delays nothing. No task is running when this returns or
-    raises. Tasks must not call BLAS, whose threads would compete with these.
+    The caller works too, so a busy or absent pool stops nothing. No task is running when this
+    returns or raises. Tasks must not call BLAS, whose threads would compete with these.
     """
     if len(cuts) == 1:
         return [task(scratch(), *cuts[0])]
@@ -114,11 +99,11 @@ def run(
             waiting.clear()
 
     calls[0] += 1
-    helpers = [executor().submit(work) for _ in range(min(threads, len(cuts)) - 1)]
+    offers = [workers.offer(work) for _ in range(min(threads, len(cuts)) - 1)]
     try:
         work()
     finally:
-        failures = [helper.exception() for helper in helpers if not helper.cancel()]
+        failures = [helper.exception() for helper in offers if helper and not helper.cancel()]
         job.clear()  # A cancelled helper stays queued, and must not keep the task's arrays alive.
     for failure in filter(None, failures):
         raise failure

@@ -1,89 +1,67 @@
-"""Holding BLAS and LAPACK to one thread, safely under concurrent callers.
+"""Calling BLAS and LAPACK. They keep their own threads, unless a call names `n_threads`."""
 
-Their threads change the rounding with their number, and spin after a call on cores that the
-kernels need.
-"""
-
-import os
-import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ContextDecorator
-from functools import cache
-from typing import Any
+from contextlib import AbstractContextManager
+from functools import wraps
+from inspect import isfunction
+from numbers import Integral
+from typing import Any, TypeVar
 
 import numpy as np
-import scipy.linalg  # noqa: F401 - its own BLAS must be loaded before the libraries are listed.
-from threadpoolctl import ThreadpoolController
+import scipy.linalg  # noqa: F401 - a limit reaches its own BLAS only if that is loaded.
 
-from fastcluster_engine.kernels.cpu import pool
+from fastcluster_engine.kernels.runtime import limits
+from fastcluster_engine.kernels.runtime.workers import Workers
+
+Class = TypeVar("Class", bound=type)
 
 _LONG = 2**31
 """A matrix's size times its shorter side, from which factorising it may take a second."""
+_MOST_THREADS = 1024
+"""Threads start only when none is idle, and no caller should wait for another's matrix."""
+
+_workers = Workers(_MOST_THREADS, "fastcluster-engine-lapack")
 
 
-@cache
-def _libraries() -> list[Any]:
-    return ThreadpoolController().select(user_api="blas").lib_controllers
+def n_threads_limit(n_threads: Any) -> AbstractContextManager[None]:
+    """Hold BLAS to a user's `n_threads` for a block. Refusing a bad one is the caller's job."""
+    given = n_threads is not None and isinstance(n_threads, Integral) and int(n_threads) >= 1
+    return limits.using_blas(int(n_threads) if given else None)
 
 
-class _Limit(ContextDecorator):
-    """The first user sets the limit, and the last puts back what the first found."""
+def uses_blas(estimator: Class) -> Class:
+    """Make the public methods of an estimator hold BLAS to its `n_threads`."""
 
-    def __init__(self) -> None:
-        self.lock, self.users = threading.Lock(), 0
-        self.found: list[tuple[Any, int]] = []
+    def limited(method: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(method)
+        def call(self: Any, *arguments: Any, **options: Any) -> Any:
+            with n_threads_limit(self.n_threads):
+                return method(self, *arguments, **options)
 
-    def __enter__(self) -> None:
-        with self.lock:
-            if not self.users:
-                pool.held_default[:] = [pool.default_threads()]
-                self.found = [(library, library.num_threads) for library in _libraries()]
-                for library, _ in self.found:
-                    library.set_num_threads(1)
-            self.users += 1
+        return call
 
-    def __exit__(self, *_: object) -> None:
-        with self.lock:
-            self.users -= 1
-            if not self.users:
-                self.restore()
-
-    def restore(self) -> None:
-        for library, threads in self.found:
-            library.set_num_threads(threads)
-        self.found = []
-        pool.held_default.clear()
-
-    def forget_users(self) -> None:
-        """A forked child has none of the threads that held the limit or the lock."""
-        self.lock, self.users = threading.Lock(), 0
-        self.restore()
-
-
-_LIMIT = _Limit()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_LIMIT.forget_users)
-
-
-def serial_blas() -> _Limit:
-    """Run a block, or as a decorator a function, with BLAS on the calling thread alone."""
-    return _LIMIT
+    for name, method in list(vars(estimator).items()):
+        if isfunction(method) and not name.startswith("_"):
+            setattr(estimator, name, limited(method))
+    return estimator
 
 
 def factorise(function: Callable[..., Any], matrix: Any, **options: Any) -> Any:
-    """Call a function of `xp.linalg`, with BLAS on one thread, and answer Ctrl-C meanwhile.
+    """Call a function of `xp.linalg`, and answer Ctrl-C meanwhile.
 
-    LAPACK cannot be stopped, so a long call has a thread of its own, which outlasts Ctrl-C.
+    LAPACK cannot be stopped, so a long call runs on another thread, which outlasts Ctrl-C.
     """
+    if not isinstance(matrix, np.ndarray) or matrix.size * min(matrix.shape) < _LONG:
+        return function(matrix, **options)
+    callers = limits.thread_limits()
 
-    def serial() -> Any:
-        with _LIMIT:
+    def call() -> Any:
+        with limits.using_blas(None), limits.within(callers):
             return function(matrix, **options)
 
-    if not isinstance(matrix, np.ndarray) or matrix.size * min(matrix.shape) < _LONG:
-        return serial()
-    worker = ThreadPoolExecutor(1, "fastcluster-engine-lapack")
-    result = worker.submit(serial)
-    worker.shutdown(wait=False)
-    return result.result()
+    return _workers.submit(call).result()
+
+
+def serial_blas() -> Any:
+    """Run a block, or as a decorator a function, with BLAS on one thread."""
+    return limits.using_blas(1)

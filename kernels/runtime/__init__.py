@@ -1,0 +1,1 @@
+"""Living in a process that is someone else's: threads, their limits, fork, and the disk cache."""
