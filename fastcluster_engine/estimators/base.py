@@ -37,7 +37,9 @@ def generator(random_state: Any) -> np.random.Generator:
     """A generator seeded as scikit-learn's `random_state` says."""
     if isinstance(random_state, Integral | np.random.Generator):
         return np.random.default_rng(random_state)  # type: ignore[arg-type]
-    return np.random.default_rng(check_random_state(random_state).randint(2**31, size=4))
+    # Drawing an array would let a fork in while NumPy's global state is locked.
+    state = check_random_state(random_state)
+    return np.random.default_rng([state.randint(2**31) for _ in range(4)])
 
 
 def _fitting(fit: Callable[..., Any]) -> Callable[..., Any]:
