@@ -15,6 +15,7 @@ from scipy import sparse
 from fastcluster_engine.kernels.cpu.backend import CpuKernels
 from fastcluster_engine.kernels.cpu.pool import default_threads
 from fastcluster_engine.kernels.cuda.card import NoCardError, cards, load_cupy, usable_card
+from fastcluster_engine.kernels.host.blas import n_threads_limit
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.reference import ReferenceKernels
 
@@ -124,6 +125,12 @@ def use_gpu(number: int | None, stream: Any = None) -> Any:
     return cupy
 
 
+def limit_blas(n_threads: int | None) -> None:
+    """Hold BLAS to a user's `n_threads` for the rest of the `dispatching` call."""
+    if (scope := _scope.get()) is not None:
+        _enter(scope, n_threads_limit(n_threads))
+
+
 def _enter(scope: list[AbstractContextManager[Any]], manager: AbstractContextManager[Any]) -> None:
     manager.__enter__()
     scope.append(manager)
@@ -142,6 +149,7 @@ def choose_kernels(
     if backend in ("auto", "cpu"):
         return CpuKernels(n_threads)
     if backend == "reference":
+        limit_blas(n_threads)
         return ReferenceKernels()
     if named := re.fullmatch(r"cuda(?::([0-9]+))?", str(backend)):
         holder = gpu_of(data)

@@ -16,9 +16,16 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 from sklearn.model_selection import GridSearchCV
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 
-from fastcluster_engine import BisectingKMeans, KMeans, MiniBatchKMeans
+from fastcluster_engine import (
+    PCA,
+    BisectingKMeans,
+    GaussianMixture,
+    KMeans,
+    MiniBatchKMeans,
+    metrics,
+)
 from fastcluster_engine.kernels.cpu import crew
 
 X = np.random.default_rng(0).standard_normal((40_000, 6))
@@ -83,14 +90,31 @@ def test_ctrl_c_stops_a_pass_between_short_tasks(monkeypatch, request):
     assert model.predict(x[:3]).tolist() == [0, 1, 2]
 
 
-def test_a_fit_leaves_global_state_alone_and_prints_nothing(capfd):
+CALLS = {
+    "k-means": lambda **how: KMeans(20, max_iter=5, random_state=0, **how).fit(X),
+    "PCA": lambda **how: PCA(2, **how).fit(X).get_precision(),
+    "mixture": lambda **how: GaussianMixture(2, tol=9, random_state=0, **how).fit(X[:2000]),
+    "silhouette": lambda **how: metrics.silhouette_score(X[:500], X[:500, 0] > 0, **how),
+}
+
+
+@pytest.mark.parametrize("n_threads", [None, 1, 2])
+@pytest.mark.parametrize("call", CALLS)
+def test_a_call_leaves_global_state_alone_and_prints_nothing(capfd, call, n_threads):
     def state():
         legacy = np.random.get_state()  # noqa: NPY002
-        return legacy[1].tolist(), legacy[2], np.geterr(), threadpool_info(), dict(os.environ)
+        random = legacy[1].tolist(), legacy[2]
+        return random, np.geterr(), threadpool_info(), dict(os.environ), gc.isenabled()
+
+    def limited():
+        with threadpool_limits(1):
+            return {each["num_threads"] for each in threadpool_info()}
 
     before = state()
-    fit()
+    CALLS[call](backend="cpu", n_threads=n_threads)
     assert state() == before
+    with ThreadPoolExecutor(1) as other:
+        assert other.submit(limited).result() == {1}
     assert capfd.readouterr() == ("", "")
 
 

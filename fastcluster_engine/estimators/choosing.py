@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastcluster_engine.algorithms.solver import Solver
-from fastcluster_engine.backends import choose_kernels, dispatching
+from fastcluster_engine.backends import choose_kernels, dispatching, limit_blas
 from fastcluster_engine.estimators.base import generator
 from fastcluster_engine.estimators.choice import TITLES, Choice
 from fastcluster_engine.estimators.kmeans import KMeans
@@ -90,6 +90,7 @@ def choose_k(
     3
     """
     _check_options(model, criterion, parameters)
+    limit_blas(n_threads)
     wanted, rng = _checked_ks(ks), generator(rng)
     where: dict[str, Any] = {"backend": backend, "n_threads": n_threads}
     if model == "kmeans":

@@ -27,6 +27,7 @@ from fastcluster_engine.estimators.base import (
 )
 from fastcluster_engine.estimators.mixture_parameters import Layout, factors_of, precisions_of
 from fastcluster_engine.estimators.progress import follow
+from fastcluster_engine.kernels.host.blas import uses_blas
 from fastcluster_engine.kernels.protocol.moments import Gaussians
 from fastcluster_engine.warning import warn
 
@@ -56,6 +57,7 @@ class MixtureState:
     covariances: np.ndarray
 
 
+@uses_blas
 class GaussianMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, Estimator):
     """A mixture of Gaussians fitted by EM: a drop-in for `sklearn.mixture.GaussianMixture`.
 

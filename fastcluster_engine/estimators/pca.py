@@ -20,9 +20,11 @@ from fastcluster_engine.algorithms.pca.spectrum import orient
 from fastcluster_engine.blocks.inputs import as_input
 from fastcluster_engine.blocks.protocol import Blocks, PerRow
 from fastcluster_engine.estimators.base import BACKEND_CONSTRAINTS, Estimator, generator
+from fastcluster_engine.kernels.host.blas import uses_blas
 from fastcluster_engine.kernels.protocol.moments import Moments
 
 
+@uses_blas
 class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     """Principal component analysis: a drop-in for `sklearn.decomposition.PCA`.
 

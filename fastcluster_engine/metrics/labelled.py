@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fastcluster_engine.backends import limit_blas
 from fastcluster_engine.blocks.inputs import as_input
 from fastcluster_engine.blocks.protocol import Blocks
 from fastcluster_engine.metrics.labels import as_labels
@@ -46,6 +47,7 @@ def labelled(
     """Open both on the backend that suits measuring each row against `partners` others."""
     if n_threads is not None and not (isinstance(n_threads, Integral) and n_threads >= 1):
         raise ValueError(f"n_threads must be None or an integer of at least 1, not {n_threads!r}.")
+    limit_blas(n_threads)
     data, encoded = as_input(X, allow_sparse=True), as_labels(labels, "labels").compact()
     n, d = data.shape
     if len(encoded.codes) != n:
