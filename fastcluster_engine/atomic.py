@@ -28,10 +28,11 @@ def is_replaceable(path: str | os.PathLike[str]) -> bool:
     Raises OSError if it can name no file, as "a/" cannot, nor "a/../b" if there is no folder a.
     """
     try:
-        found = os.stat(path)
+        found = os.stat(os.fspath(path))
     except FileNotFoundError:
         # `realpath` drops a last slash and a missing folder, and so could arrive at another file.
-        if os.path.basename(path) in ("", ".", "..") or os.path.lexists(os.path.realpath(path)):
+        folder, name = os.path.split(path)
+        if not (name and os.path.isdir(folder or ".")) or os.path.lexists(os.path.realpath(path)):
             raise
         return True
     # The link to an open file that has no name, under /dev/fd, leads to nothing.

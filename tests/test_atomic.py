@@ -62,7 +62,8 @@ def test_a_model_that_is_saved_to_a_pipe_arrives_whole(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", ["pipe/", "pipe/.", "missing/../pipe", "new/", "folder", "loop", "pipe/x"]
+    "name",
+    ["pipe/", "pipe/.", "missing/../pipe", "new/", "missing/../new", "folder", "loop", "pipe/x"],
 )
 def test_a_path_that_names_no_file_is_an_error_and_replaces_nothing(name, tmp_path):
     os.mkfifo(tmp_path / "pipe")

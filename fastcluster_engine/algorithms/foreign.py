@@ -10,6 +10,8 @@ from fastcluster_engine.kernels.host.strips import upper_strips
 
 _ONE_CALL = 2**22
 """Rows squared times columns, below which strips and threads gain nothing."""
+_SINGULAR = 1e-13
+"""An eigenvalue of the correlations below this share of the greatest is rounding."""
 
 Measure = Callable[..., np.ndarray]
 """The matrix of distances between two sets of rows."""
@@ -19,12 +21,21 @@ def fitted(rows: np.ndarray, metric: Any) -> dict[str, np.ndarray]:
     """The options of two metrics, which SciPy would otherwise fit anew to each call's rows."""
     (n, d), name = rows.shape, metric.lower() if isinstance(metric, str) else None
     if name in ("seuclidean", "se", "s"):
-        return {"V": rows.var(axis=0, ddof=1, dtype=np.float64)}
+        return {"V": _variances(rows)}
     if name in ("mahalanobis", "mahal", "mah"):
         if n <= d:
             raise ValueError(f"The Mahalanobis distance needs more than {d} rows, and X has {n}.")
-        return {"VI": np.linalg.inv(np.atleast_2d(np.cov(rows.T))).T}
+        # The pseudo-inverse measures within the rows' span, where a column is a sum of others.
+        scales = np.outer(deviations := np.sqrt(_variances(rows)), deviations)
+        correlations = np.atleast_2d(np.cov(rows.T - rows[0, :, None].astype(np.float64))) / scales
+        return {"VI": np.linalg.pinv(correlations, _SINGULAR, hermitian=True) / scales}
     return {}
+
+
+def _variances(rows: np.ndarray) -> np.ndarray:
+    """Each column's, or one for a constant column, which then adds nothing to a distance."""
+    varies = (rows != rows[0]).any(axis=0)
+    return np.where(varies, rows.var(axis=0, ddof=1, dtype=np.float64), 1.0)
 
 
 def fitted_metric(rows: np.ndarray, metric: str) -> Measure:
@@ -54,7 +65,7 @@ def condensed(rows: np.ndarray, metric: Any, threads: int | None) -> np.ndarray:
     from scipy.spatial.distance import pdist
 
     if suits_one_call(rows) or not isinstance(metric, str):
-        return pdist(rows, metric)
+        return pdist(rows, metric, **fitted(rows, metric))
     distances, at = np.empty(len(rows) * (len(rows) - 1) // 2), 0
     for strip in strips(rows, fitted_metric(rows, metric), threads):
         for i, line in enumerate(strip, 1):

@@ -76,8 +76,8 @@ def evaluate(run: Opened, source: str, metric: str) -> None:
     data = fitting.projected(Job(run.data, run.voice))
     cells = run.table.column(run.labels) if run.labels else _labels_in(source, run.table.count)
     names, codes = summary.codes_of(cells)
-    if "-1" in names:  # Trimmed rows, or noise.
-        place = names.index("-1")
+    for noise in {"-1", "-1.0"} & set(names):  # pandas writes the second beside an empty cell.
+        place = names.index(noise)
         codes, _ = np.where(codes == place, -1, codes - (codes > place)), names.pop(place)
     if not (judged := codes[data.kept] >= 0).any():
         raise ValueError(f"{source} has no labels.")

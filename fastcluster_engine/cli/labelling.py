@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from fastcluster_engine.algorithms.foreign import Measure, fitted_metric
 from fastcluster_engine.cli import rows
 from fastcluster_engine.cli.dataset import Dataset
 from fastcluster_engine.cli.rows import Change, Rows
@@ -41,21 +42,28 @@ def _by_tree(model: Any, data: Dataset, centres: np.ndarray | None, trained: boo
     if centres is None:
         centres = cluster_means(model.training_rows_, model.labels_, model.n_clusters_)
     labels = model.labels_ if trained else model.predict(data.X)
-    found = rows.mapped(lambda span, X: _distances(X, labels[span], centres, model.metric), data.X)
+    measure = _measure(model.training_rows_, model.metric)
+    found = rows.mapped(lambda span, X: _distances(X, labels[span], centres, measure), data.X)
     return Labelling(labels, "distance", np.concatenate(list(found)), centres)
 
 
-def _distances(X: np.ndarray, labels: np.ndarray, centres: np.ndarray, metric: str) -> np.ndarray:
-    """From each row to its cluster's centre."""
+def _measure(known: np.ndarray, metric: str) -> Measure | None:
+    """The metric as it was fitted on the `known` rows; None for the Euclidean."""
     if metric == "euclidean":  # Importing SciPy's metrics takes longer than most trees do.
-        return np.linalg.norm(X - centres[labels], axis=1)
-    from scipy.spatial.distance import cdist
+        return None
+    return fitted_metric(known, _SCIPY_NAMES.get(metric, metric))
 
+
+def _distances(
+    X: np.ndarray, labels: np.ndarray, centres: np.ndarray, measure: Measure | None
+) -> np.ndarray:
+    """From each row to its cluster's centre."""
+    if measure is None:
+        return np.linalg.norm(X - centres[labels], axis=1)
     order, distances = np.argsort(labels, kind="stable"), np.empty(len(X))
     clusters, firsts = np.unique(labels[order], return_index=True)
     for cluster, members in zip(clusters, np.split(order, firsts[1:]), strict=True):
-        found = cdist(X[members], centres[[cluster]], _SCIPY_NAMES.get(metric, metric))
-        distances[members] = found[:, 0]
+        distances[members] = measure(X[members], centres[[cluster]])[:, 0]
     return distances
 
 

@@ -18,6 +18,7 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from fastcluster_engine.algorithms import assignment, seeding
 from fastcluster_engine.algorithms.solver import Solver
 from fastcluster_engine.algorithms.survey import LARGEST, refuse
+from fastcluster_engine.blocks.arrays import numbers
 from fastcluster_engine.blocks.inputs import as_input
 from fastcluster_engine.blocks.outputs import on_host
 from fastcluster_engine.blocks.protocol import Block, Blocks, PerRow
@@ -272,7 +273,7 @@ def checked_centres(given: Any, unit: bool) -> np.ndarray:
         raise ValueError(
             f"Centres must have the shape (n_clusters, n_features), not {given.shape}."
         )
-    centres = np.array(on_host(given), np.float64, order="C")
+    centres = np.array(numbers(on_host(given), "The array of centres"), np.float64, order="C")
     if centres.ndim != 2 or centres.size == 0:
         raise ValueError(
             f"Centres must have the shape (n_clusters, n_features), not {centres.shape}."

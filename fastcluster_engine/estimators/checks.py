@@ -25,6 +25,9 @@ def require_columns(table: Any, expected: Any, what: str) -> None:
 
     Nor has a frame whose columns are numbered, unless those expected are the same numbers.
     """
+    if isinstance(table, list | tuple):  # Perhaps of a frame's rows.
+        for row in (row for row in table if hasattr(row, "to_frame") and hasattr(row, "iloc")):
+            require_columns(row.to_frame().T, expected, what)
     if (given := column_names(table)) is None or expected is None:
         return
     wanted = list(expected)

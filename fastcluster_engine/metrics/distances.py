@@ -20,6 +20,7 @@ from fastcluster_engine.kernels.host.sparse_pairs import SparsePairs, fill_spars
 from fastcluster_engine.kernels.host.strips import add_lines, add_upper_strip, upper_strips
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.pairs import Metric, Points
+from fastcluster_engine.warning import warn
 
 _MOST_VALUES = 2**22
 """Distances, or values of sparse rows made dense, that are held at a time."""
@@ -27,6 +28,10 @@ _BY_PRODUCTS = ("euclidean", "l2", "sqeuclidean", "cosine")
 """The metrics that are measured on sparse rows as they are."""
 _DENSE = 0.2
 """Sparse rows with a greater share of entries are quicker to measure as dense ones."""
+_FILLED = 0.1
+"""A row of precomputed distances with a smaller share above zero suggests that some are absent."""
+_PARALLEL = 1e-28
+"""A mean squared distance between unit vectors that rounding their lengths can explain."""
 
 Means = tuple[np.ndarray, np.ndarray]
 """As `PairKernels.mean_distances` gives them, but only in proportion to the metric's."""
@@ -72,13 +77,20 @@ def _by_centres(kernels: Kernels, values: np.ndarray, codes: np.ndarray) -> Mean
     rows = replace(Points.of(values), groups=codes)
     clusters = replace(Points.of(centres), spreads=variances)
     other = kernels.neighbours(rows, clusters, Metric.SQUARED, 1)[1][:, 0]
-    return (squares + variances[codes]) * (sizes / np.maximum(sizes - 1, 1))[codes], other
+    own = (squares + variances[codes]) * (sizes / np.maximum(sizes - 1, 1))[codes]
+    return own * (own > _PARALLEL), other * (other > _PARALLEL)
 
 
 def _given(matrix: Blocks, numbers: np.ndarray, codes: np.ndarray) -> Means:
     if matrix.shape[0] != matrix.shape[1]:
         raise ValueError(f"Precomputed distances must be a square matrix, not {matrix.shape}.")
     greatest = float(survey(matrix).columns.largest.max())
+    ends = matrix.take(np.array([0, matrix.shape[0] - 1]))[0]
+    if greatest and np.count_nonzero(ends, axis=1).min() < _FILLED * matrix.shape[1]:
+        warn(
+            "A row of the precomputed distances is nearly all zeros. The silhouette needs every "
+            "distance: not one triangle of them, nor a graph of neighbours."
+        )
     sizes, columns = np.bincount(codes), numbers[np.argsort(codes, kind="stable")]
     own, other = np.empty(len(codes)), np.full(len(codes), np.inf)
     for start in range(0, len(numbers), step := 1 + _MOST_VALUES // (8 * matrix.shape[1])):

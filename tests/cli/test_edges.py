@@ -6,10 +6,11 @@ import stat
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
-from fastcluster_engine import load
+from fastcluster_engine import AgglomerativeClustering, load, save
 from fastcluster_engine.cli import fitting
 from fastcluster_engine.cli.tables import layout
 
@@ -77,3 +78,18 @@ def test_outputs_can_share_a_null_device(sh, people):
     sh.ok("kmeans people.csv -k 3 -o null --centers null --report null --save null")
     assert "cannot write" in sh.error("kmeans people.csv -k 3 --save missing/../null")
     assert Path("null").is_char_device()
+
+
+def test_distances_are_standardised_as_the_saved_hierarchy_was(sh, people):
+    rows = np.load("people.npy")
+    save(model := AgglomerativeClustering(3, metric="seuclidean", linkage="average").fit(rows), "m")
+    sh.ok("predict m people.npy -o o.csv")
+    means = pd.DataFrame(rows).groupby(model.labels_).transform("mean")
+    expected = np.linalg.norm((rows - means) / rows.std(axis=0, ddof=1), axis=1)
+    np.testing.assert_allclose(pd.read_csv("o.csv")["distance"], expected)
+
+
+def test_noise_is_left_out_when_pandas_wrote_the_labels_as_floats(sh):
+    labels = [0, 0, 1, 1, -1, -1, None]
+    pd.DataFrame({"x": [0.5, 1.5, 8.5, 9.5, -70, 90, 3], "found": labels}).to_csv("t.csv")
+    assert sh.json("evaluate t.csv --labels found --columns x")["k"] == 2

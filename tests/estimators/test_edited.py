@@ -58,6 +58,17 @@ def test_a_start_with_the_same_columns_or_none_is_read_as_an_array_is(frame, tmp
         np.testing.assert_array_equal(model.fit(given).cluster_centers_, expected)
 
 
+def test_a_start_of_reordered_series_or_of_no_real_numbers_is_refused():
+    rows = pd.DataFrame(columns(X, "abc"))
+    for start, message in (
+        ([rows.iloc[0], rows.iloc[1][::-1]], "feature names"),
+        (np.ma.masked_greater(X[:2], 0), "masked"),
+        (X[:2] * 1j, "Complex"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            KMeans(2, init=start).fit(rows)
+
+
 def test_numbered_columns_in_another_order_are_refused():
     with pytest.raises(ValueError, match=r"are \[0, 1\], init has \[1, 0\]"):
         KMeans(2, init=pd.DataFrame(X[:2])[[1, 0, 2]]).fit(pd.DataFrame(X))
@@ -120,7 +131,7 @@ def test_assigned_centres_of_any_length_are_compared_by_cosine():
 
 def test_a_callable_metric_must_give_a_number_for_every_pair():
     def metric(rows, others=None):
-        return np.ones((len(rows),) * 2) if others is None else np.full((len(rows), 60), np.nan)
+        return 1 - np.eye(len(rows)) if others is None else np.full((len(rows), 60), np.nan)
 
     with pytest.raises(ValueError, match="callable distance of a row of X is NaN"):
         engine.DivisiveClustering(metric=metric).fit(X).predict(X)

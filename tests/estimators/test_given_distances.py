@@ -73,6 +73,31 @@ def test_a_square_of_distances_given_as_rows_is_warned_of(kind, convert):
         DivisiveClustering(metric="precomputed").fit(convert(plain))
 
 
+def test_a_precomputed_matrix_that_would_be_misread_is_noticed():
+    square, labels = squareform(pdist(np.random.default_rng(0).random((30, 3)))), np.arange(30) % 2
+    with pytest.raises(ValueError, match="Pass the transpose"):
+        linkage(np.tril(square), metric="precomputed")
+    for misread in np.exp(-square), square[::-1]:
+        with pytest.warns(UserWarning, match="diagonal of the distance matrix"):
+            linkage(misread, metric="precomputed")
+    for partial in np.triu(square), np.tril(square), square * (square < 0.2):
+        with pytest.warns(UserWarning, match="needs every distance"):
+            metrics.silhouette_score(partial, labels, metric="precomputed")
+    with warnings.catch_warnings(action="error"):
+        for mark in np.inf, np.nan, 1e9, -1:
+            linkage(np.where(np.eye(30), mark, square), metric="precomputed")
+        linkage(one_minus_cosines("f4"), metric="precomputed")
+
+
+@pytest.mark.parametrize("metric", ["mahalanobis", "seuclidean"])
+def test_columns_that_add_nothing_change_no_standardised_distance(metric):
+    rows = np.random.default_rng(0).normal(size=(40, 3)) * [1e-6, 1, 1e6]
+    extra = [np.ones(40), np.full(40, 1.7e18)]
+    extra += [1e6 * rows[:, 0] + rows[:, 1], rows[:, 2] / 7] * (metric == "mahalanobis")
+    found = linkage(np.column_stack([rows, *extra]), "average", metric)
+    np.testing.assert_allclose(found, hierarchy.linkage(rows, "average", metric), 1e-9)
+
+
 def places(n, seed=0):
     """All over the globe, with some on both sides of the date line and around a pole."""
     rng = np.random.default_rng(seed)

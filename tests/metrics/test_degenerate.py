@@ -46,3 +46,8 @@ def test_an_undefined_distance_is_no_silhouette_of_zero():
     X = np.array([[0, 0], [0, 0], [1, 2], [2, 1], [9, 9.0]])
     with pytest.raises(ValueError, match="row 0 of X is NaN"):
         metrics.silhouette_score(X, [0, 0, 1, 1, 1], metric="braycurtis")
+
+
+def test_rows_of_one_direction_have_no_cosine_silhouette():
+    X = np.repeat([0.3, 1.1, 7.7], 5)[:, None] * [1, 2, 3]
+    assert metrics.silhouette_score(X, np.arange(15) // 5, metric="cosine") == 0

@@ -9,6 +9,7 @@ from fastcluster_engine.algorithms.precomputed import is_rounding
 from fastcluster_engine.kernels.host.trees.triangle import Triangle
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.room import require_memory
+from fastcluster_engine.warning import warn
 
 _LARGEST = 1e140
 """Beyond this, Ward's weighted squares could overflow."""
@@ -54,6 +55,8 @@ def given(distances: np.ndarray, method: str) -> Triangle:
     if not -_LARGEST <= low <= high <= _LARGEST:
         reason = f"Distances must not be NaN, infinity or above {_LARGEST}."
         _refuse(triangle, -_LARGEST, reason)
+    if square:
+        _check_unread(distances, triangle, low, high)
     if low < 0 and is_rounding(low, triangle.values[slice(*triangle.span(0))], high):
         if np.may_share_memory(triangle.values, distances):
             triangle = _copied(distances, n, method)
@@ -61,6 +64,23 @@ def given(distances: np.ndarray, method: str) -> Triangle:
     elif low < 0 and method not in _SIGNED:
         _refuse(triangle, low / 2, f"Method {method!r} cannot take negative distances.")
     return triangle
+
+
+def _check_unread(square: np.ndarray, upper: Triangle, low: float, high: float) -> None:
+    """Notice a square matrix whose diagonal or lower triangle shows that it is being misread."""
+    if low == high == 0 and any((square[i, :i] > 0).any() for i in range(len(square))):
+        raise ValueError(
+            "The upper triangle of the distance matrix, which is all that is read, is all zeros, "
+            "but the lower is not. Pass the transpose."
+        )
+    # A diagonal above every distance only marks its place. Similarities reach one.
+    itself = square.diagonal()
+    itself = float(itself.max(initial=0, where=itself <= 2 * max(high, 1)))
+    if itself > 0 and not is_rounding(itself, upper.values[slice(*upper.span(0))], high):
+        warn(
+            f"The diagonal of the distance matrix has {itself:.3g}, not 0. If it holds "
+            "similarities, pass 1 - X; if not, check that its rows and columns are in one order."
+        )
 
 
 def _copied(distances: np.ndarray, n: int, method: str) -> Triangle:

@@ -74,7 +74,7 @@ def require_width(path: str, width: int) -> None:
 
 def find_layout(path: str, lines: list[str], options: Options) -> Layout:
     """The layout that a file's first lines show, as far as the options leave it open."""
-    lines = ["\n"] * options.skip_rows + lines[options.skip_rows :]
+    lines = ["\n"] * min(options.skip_rows, len(lines)) + lines[options.skip_rows :]
     separator = options.separator or _separator(path, lines)
     if not (found := list(records(lines, separator))):
         raise ValueError(f"{path} is empty.")
