@@ -46,6 +46,12 @@ def test_dense_centres_of_wide_sparse_rows_are_refused(call):
     "call",
     [
         lambda: choose_k(WIDE),
+        lambda: engine.PCA(1000).fit(WIDE),
+        lambda: engine.PCA().fit(WIDE),
+        lambda: engine.PCA(2).fit(X).transform(TALL),
+        lambda: engine.PCA(2).fit(X).inverse_transform(TALL),
+        lambda: engine.GaussianMixture(2).fit(X).predict_proba(TALL),
+        lambda: engine.GaussianMixture(2).fit(X).sample(10**12),
         lambda: KMeans(1).fit(sparse.eye_array(5, 2**31 - 1, format="csr")),
         lambda: KMeans(20).fit(X).transform(TALL),
         lambda: engine.kmeans_plusplus(X, 3, n_local_trials=10**12),
@@ -68,7 +74,7 @@ def test_endless_ks_are_refused(ks):
         choose_k(X, ks)
 
 
-@pytest.mark.parametrize("kind", [KMeans, MiniBatchKMeans, BisectingKMeans])
+@pytest.mark.parametrize("kind", [KMeans, MiniBatchKMeans, BisectingKMeans, engine.GaussianMixture])
 def test_endless_restarts_are_refused(kind):
     with pytest.raises(ValueError, match="at most 1,000,000"):
         kind(2, n_init=10**9).fit(X)

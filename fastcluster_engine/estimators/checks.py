@@ -15,6 +15,8 @@ _MOST_STARTS = 10**6
 
 def column_names(table: Any) -> list[Any] | None:
     """Those of a pandas, Polars, Arrow or Dask frame. None for anything else."""
+    if type(table) is np.ndarray:
+        return None
     names = getattr(table, "column_names", None) if not hasattr(table, "iloc") else None
     names = getattr(table, "columns", None) if names is None else names
     return None if names is None else list(names)

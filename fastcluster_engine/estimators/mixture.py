@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral, Real
@@ -25,10 +26,17 @@ from fastcluster_engine.estimators.base import (
     Estimator,
     generator,
 )
+from fastcluster_engine.estimators.checks import (
+    column_names,
+    require_columns,
+    require_result_room,
+    require_starts,
+)
 from fastcluster_engine.estimators.mixture_parameters import Layout, factors_of, precisions_of
 from fastcluster_engine.estimators.progress import follow
 from fastcluster_engine.kernels.host.blas import uses_blas
 from fastcluster_engine.kernels.protocol.moments import Gaussians
+from fastcluster_engine.room import require_memory
 from fastcluster_engine.warning import warn
 
 _TYPICAL_ITERATIONS = 20
@@ -178,6 +186,10 @@ class GaussianMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Density
                 "Expected n_samples >= n_components, and at least 2, but got n_components = "
                 f"{self.n_components}, n_samples = {data.shape[0]}"
             )
+        require_starts(self.n_init, self.callback)
+        names = getattr(self, "feature_names_in_", column_names(X))
+        for name in "means_init", "precisions_init":
+            require_columns(getattr(self, name), names, name)
         layout = Layout(self.covariance_type, self.n_components, data.shape[1])
         if len(layout.inner) == 3:
             what = f"Fitting {layout.k:,} matrices of {layout.d:,} x {layout.d:,}"
@@ -224,6 +236,7 @@ class GaussianMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Density
     def predict_proba(self, X: Any) -> PerRow:
         """The responsibilities, of shape (n_samples, n_components); float32 for float32 rows."""
         blocks, gaussians = self._open_fitted(X)
+        require_result_room(X, blocks, self._n_features_out)
         return blocks.map(
             partial(measure.responsibilities, gaussians=gaussians, dtype=blocks.dtype)
         )
@@ -260,6 +273,8 @@ class GaussianMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Density
                 f"Invalid value for 'n_samples': {n_samples}. At least one sample is required."
             )
         mixture = self._layout.mixture(self)
+        size = 8 * n_samples * (mixture.means.shape[1] + 1)
+        require_memory(size, f"Drawing {n_samples:,} rows", "Draw fewer at a time.")
         return mixture.sample(n_samples, generator(self.random_state), self.n_threads)
 
     @classmethod
@@ -273,13 +288,16 @@ class GaussianMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Density
         model = cls(len(means), **parameters)
         model._validate_params()
         layout = Layout(model.covariance_type, *np.shape(means))
+        require_columns(covariances, column_names(means), "covariances")
+        if (frame := None if column_names(means) is None else deepcopy(means)) is not None:
+            model._input(frame, reset=True)
         weights, means = layout.weights(weights), layout.means(means)
         covariances, precisions = layout.with_inverses(covariances, "covariance")
         model._store(Mixture(weights, means, covariances, factors_of(precisions)), layout)
         model.n_features_in_ = layout.d
         return model.set_params(
             weights_init=weights.copy(),
-            means_init=means.copy(),
+            means_init=means.copy() if frame is None else frame,
             precisions_init=precisions.reshape(layout.public),
         )
 
@@ -328,6 +346,7 @@ class GaussianMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Density
         data = self._input(X, reset=False)
         layout = Layout(self.covariance_type, len(self.means_), data.shape[1])
         blocks = self._blocks(data, layout.work, sample_weight)
+        require_columns(self.means_, getattr(self, "feature_names_in_", None), "means_")
         mixture = layout.mixture(self).moved(blocks.kernels.to_device)
         return blocks, mixture.gaussians(blocks.kernels.xp, blocks.dtype)
 

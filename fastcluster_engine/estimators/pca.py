@@ -20,8 +20,15 @@ from fastcluster_engine.algorithms.pca.spectrum import orient
 from fastcluster_engine.blocks.inputs import as_input
 from fastcluster_engine.blocks.protocol import Blocks, PerRow
 from fastcluster_engine.estimators.base import BACKEND_CONSTRAINTS, Estimator, generator
+from fastcluster_engine.estimators.checks import (
+    column_names,
+    require_columns,
+    require_finite,
+    require_result_room,
+)
 from fastcluster_engine.kernels.host.blas import uses_blas
 from fastcluster_engine.kernels.protocol.moments import Moments
+from fastcluster_engine.room import require_memory
 
 
 @uses_blas
@@ -133,6 +140,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     def fit_transform(self, X: Any, y: Any = None) -> PerRow:
         """Fit, and return the rows' scores."""
         blocks = self._fit(X)
+        require_result_room(X, blocks, self._n_features_out)
         return self._model.scores(blocks)
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
@@ -156,6 +164,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         require_room("covariance_eigh", d, d)
         moments = moments_of(blocks)
         if not first and self.scatter_ is not None:
+            require_finite(mean_=self.mean_, scatter_=self.scatter_)
             count = np.array([float(self.n_samples_)])
             moments = Moments(count, self.mean_[None], self.scatter_[None]).merge(moments)
         if isinstance(request.n_components, int):
@@ -165,6 +174,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     def transform(self, X: Any) -> PerRow:
         """The rows' scores, of shape (n_samples, n_components); float32 for float32 rows."""
         blocks = self._blocks(self._input(X, reset=False), self._n_features_out)
+        self._require_finite()
+        require_result_room(X, blocks, self._n_features_out)
         return self._model.scores(blocks)
 
     def inverse_transform(self, X: Any) -> PerRow:
@@ -173,7 +184,11 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         data, (k, d) = as_input(X), self.components_.shape
         if data.shape[1] != k:
             raise ValueError(f"X has {data.shape[1]} columns, but PCA has {k} components.")
-        return self._model.restored(self._blocks(data, d))
+        self._require_finite()
+        if (given := column_names(X)) and set(given) == set(ours := self.get_feature_names_out()):
+            require_columns(X, ours, "X")
+        require_result_room(X, blocks := self._blocks(data, d), d)
+        return self._model.restored(blocks)
 
     def score_samples(self, X: Any) -> PerRow:
         """Each row's float64 log density under probabilistic PCA (Tipping and Bishop)."""
@@ -222,6 +237,10 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         stored = data.data.nnz if sparse.issparse(data.data) else None
         solver = "arpack" if self.svd_solver == "auto" and stored is not None else self.svd_solver
         request = self._request(data.shape, solver)
+        if isinstance(k := request.n_components, int):
+            what = f"Finding {k:,} x {data.shape[1]:,} dense components"
+            copies = 1 if stored is None else 2
+            require_memory(8 * copies * k * data.shape[1], what, "Lower n_components.")
         blocks = self._blocks(data, min(data.shape) / 2)
         self._store(solve(blocks, request, stored), blocks)
         return blocks
@@ -270,7 +289,12 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         data = self._input(X, reset=False)
         if sparse.issparse(data.data):
             raise TypeError("PCA cannot score sparse rows. Convert them with X.toarray().")
+        self._require_finite()
         return self._blocks(data, data.shape[1] / 2)
+
+    def _require_finite(self) -> None:
+        names = "mean_", "scale_", "components_", "explained_variance_", "noise_variance_"
+        require_finite(**{name: getattr(self, name) for name in (*names, "resolution_")})
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -69,6 +69,33 @@ def test_a_start_of_reordered_series_or_of_no_real_numbers_is_refused():
             KMeans(2, init=start).fit(rows)
 
 
+@FRAMES
+def test_a_mixture_holds_frames_of_parameters_to_its_columns(frame):
+    kind, rows = engine.GaussianMixture, frame(columns(X, "abc"))
+    means, moved = (frame(columns(abs(X[:2]), names)) for names in ("abc", "bac"))
+    given = kind.from_parameters([0.5, 0.5], moved, moved, covariance_type="diag")
+    for call in (
+        kind(2, means_init=moved).fit,
+        kind(2, covariance_type="diag", precisions_init=moved).fit,
+        given.predict,
+        given.fit,
+        lambda _: kind.from_parameters([0.5, 0.5], means, moved, covariance_type="diag"),
+    ):
+        with pytest.raises(ValueError, match="feature names"):
+            call(rows)
+    given.predict(frame(columns(X, "bac")))
+    given.fit(frame(columns(X, "bac")))
+
+
+def test_scores_in_another_order_are_not_restored():
+    model = engine.PCA(2).set_output(transform="pandas")
+    scores = model.fit_transform(X)
+    with pytest.raises(ValueError, match="feature names"):
+        model.inverse_transform(scores[["pca1", "pca0"]])
+    renamed = scores.set_axis(["first", "second"], axis=1)
+    np.testing.assert_array_equal(model.inverse_transform(renamed), model.inverse_transform(scores))
+
+
 def test_numbered_columns_in_another_order_are_refused():
     with pytest.raises(ValueError, match=r"are \[0, 1\], init has \[1, 0\]"):
         KMeans(2, init=pd.DataFrame(X[:2])[[1, 0, 2]]).fit(pd.DataFrame(X))
@@ -96,6 +123,9 @@ def test_centres_that_are_not_finite_are_refused(kind, value, backend, tmp_path)
         (engine.AgglomerativeClustering(), "training_rows_", "predict"),
         (engine.DivisiveClustering(metric="hamming"), "training_rows_", "predict"),
         (engine.GaussianMixture(2), "weights_ means_ precisions_cholesky_", "predict score"),
+        (engine.PCA(2), "mean_ scale_ components_", "transform score"),
+        (engine.PCA(3, whiten=True), "components_ explained_variance_", "inverse_transform"),
+        (engine.PCA(2), "mean_ scatter_", "partial_fit"),
     ],
 )
 def test_other_attributes_that_are_not_finite_are_refused(model, names, methods, value):

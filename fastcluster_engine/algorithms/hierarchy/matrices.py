@@ -74,8 +74,8 @@ def _check_unread(square: np.ndarray, upper: Triangle, low: float, high: float) 
             "but the lower is not. Pass the transpose."
         )
     # A diagonal above every distance only marks its place. Similarities reach one.
-    itself = square.diagonal()
-    itself = float(itself.max(initial=0, where=itself <= 2 * max(high, 1)))
+    diagonal = square.diagonal()
+    itself = float(diagonal.max(initial=0, where=diagonal <= 2 * max(high, 1)))
     if itself > 0 and not is_rounding(itself, upper.values[slice(*upper.span(0))], high):
         warn(
             f"The diagonal of the distance matrix has {itself:.3g}, not 0. If it holds "
