@@ -12,8 +12,7 @@ import numpy as np
 from fastcluster_engine.algorithms import assignment
 from fastcluster_engine.algorithms.clusters import coarse, neighbours, sum_by_label
 from fastcluster_engine.algorithms.lloyd import Clustering, Lloyd
-from fastcluster_engine.algorithms.sampling import only_block
-from fastcluster_engine.algorithms.seeding import by_share
+from fastcluster_engine.algorithms.sampling import by_share, only_block
 from fastcluster_engine.algorithms.survey import Extent
 from fastcluster_engine.blocks.memory import MemoryBlocks
 from fastcluster_engine.blocks.protocol import Block, Blocks

@@ -1,4 +1,8 @@
-"""Weighted samples that stand for all of the rows. They are priority samples, as in `seeding`."""
+"""Priority sampling (Duffield, Lund and Thorup, 2007): weighted rows that stand for all rows.
+
+A row's priority is its score over a uniform number, and a sample is the rows of highest priority.
+The next priority is the threshold. A row's chance was its score over that, or one if larger.
+"""
 
 import operator
 from dataclasses import dataclass
@@ -37,17 +41,38 @@ class Sample:
         cls, blocks: Blocks, size: int, rng: np.random.Generator, emphasis: Emphasis | None = None
     ) -> "Sample":
         """At most `size` different rows, drawn by weight."""
-        step = partial(_draw, key=int(rng.integers(2**63)), size=size + 1, emphasis=emphasis)
-        draw = blocks.fold(step, Draw.merge)
-        drawn = blocks.subset(np.sort(draw.rows[:size]))
+        step = partial(_draw, key=new_key(rng), size=size + 1, emphasis=emphasis)
+        numbers, threshold = threshold_of(blocks.fold(step, Draw.merge))
+        drawn = blocks.subset(np.sort(numbers))
         weights = host_weights(drawn)
-        if len(draw.rows) <= size:
-            return cls(drawn, np.ones(len(draw.rows)) if weights is None else weights)
+        if not threshold:
+            return cls(drawn, np.ones(len(numbers)) if weights is None else weights)
         factors = np.ones(size)
         if emphasis is not None:
             factors = blocks.kernels.to_host(emphasis.factors(only_block(drawn)))
-        weights = np.maximum(1.0 if weights is None else weights, draw.priorities[-1] / factors)
+        weights = np.maximum(1.0 if weights is None else weights, threshold / factors)
         return cls(drawn.subset(np.arange(size), weights), weights)
+
+
+def new_key(rng: np.random.Generator) -> int:
+    """What fixes each row's uniform number in a draw."""
+    return int(rng.integers(2**63))
+
+
+def draw_by_weight(blocks: Blocks, key: int, size: int) -> Draw:
+    return blocks.fold(partial(_draw, key=key, size=size, emphasis=None), Draw.merge)
+
+
+def threshold_of(draw: Draw) -> tuple[np.ndarray, float]:
+    """A draw of one row too many as a sample's rows and threshold; zero if none was left out."""
+    if len(draw.rows) < draw.size:
+        return draw.rows, 0.0
+    return draw.rows[:-1], draw.priorities[-1]
+
+
+def by_share(running: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
+    """For each uniform number a place, drawn by the scores whose cumulative sum is `running`."""
+    return running.searchsorted(np.maximum((1 - uniforms) * running[-1], 5e-324))
 
 
 def only_block(subset: Blocks) -> Block:

@@ -1,39 +1,45 @@
-"""Starting centres, in a number of passes that does not grow with k.
+"""Greedy k-means++ (Arthur and Vassilvitskii, 2007) on a coreset, in a few passes whatever k is.
 
-Greedy k-means++ runs on weighted candidates. On small data these are all the rows. Otherwise half
-are drawn by weight and half by cost against a rough solution, so that small far clusters are among
-them. Both draws are priority samples (Duffield, Lund and Thorup): the rows of highest score over a
-uniform number, each standing for its weight over its chance of being drawn.
+The coreset is a sensitivity sample (Feldman and Langberg, 2011) against rough centres. Half of it
+is drawn by cost, which finds the clusters that they missed, and half equally from each of their
+clusters, which shows the small ones that they found. Both halves are priority samples (`sampling`).
+
+One missed cluster can be so costly that it fills the draw and hides another. The seeds then cost
+far less than the rough centres did, and become the rough centres of another round.
+
+Every constant here changes the seeds.
 """
 
 import math
 from dataclasses import dataclass
 from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastcluster_engine.algorithms.assignment import costs
+from fastcluster_engine.algorithms.sampling import by_share, draw_by_weight, new_key, threshold_of
 from fastcluster_engine.blocks.arrays import dense
 from fastcluster_engine.blocks.protocol import Block, Blocks
-from fastcluster_engine.kernels.host.greedy import choose_directly, choose_greedily
+from fastcluster_engine.kernels.host.greedy import choose_greedily
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.kmeans import Centres, Draw
+from fastcluster_engine.kernels.protocol.rows import Array
 
-_PER_CENTRE, _PER_CENTRE_OF_FEW, _AMPLE = 32, 128, 8192
-"""Rows in each draw for each centre; more, until they are ample. Fitted so that the seeds cost
-within 1% of those chosen from all rows."""
-_ALL_ROWS, _ALL_VALUES = 8192, 2**18
-"""So few are sooner used than drawn from."""
-_VALUES, _SHARE = 2**21, 12
-"""To bound their memory, wide rows are drawn down to two for each centre: so many values, or up to
-twice that while they are one row in so many."""
-_FEWEST_WIDE = 512
+_MIN_ROWS_PER_CENTRE, _MAX_ROWS_PER_CENTRE, _AMPLE_ROWS = 32, 128, 8192
+"""A draw has 128 rows a centre up to 8,192 rows, and never under 32 a centre."""
+_DRAW_VALUES, _WIDE_SHARE, _MIN_WIDE_ROWS = 2**21, 12, 512
+"""A draw holds at most 2**21 values (16 MB), or twice that while it stays under n / 12 rows. This
+cap is never below 512 rows, or two for each centre."""
+_WHOLE_ROWS, _WHOLE_VALUES = 8192, 2**18
+"""Data within both limits is its own coreset."""
 _ROUGH_TRIALS = 2
-_GROWTH = 2
-"""A batch of trials adds one centre for every so many chosen, so that few are rejected."""
-_MOST_TRIALS = 1024
-_DIRECT_VALUES, _DIRECT_WORK = 2**19, 3e7
-"""Up to so many values, and so many for all trials, one thread is done before a backend starts."""
+_MAX_COST_RATIO = 4
+"""A coreset is trusted if its rough centres cost at most this many times what its seeds cost."""
+_MAX_ROUNDS = 8
+_CENTRES_PER_STEP = 2
+"""A batch of trials adds one centre for every two chosen so far, so that few are rejected."""
+_MAX_BATCH_TRIALS = 1024
 
 
 @dataclass(frozen=True)
@@ -44,122 +50,133 @@ class Seeds:
     numbers: np.ndarray
 
 
+class _Coreset(NamedTuple):
+    """Rows in host memory that stand for all of the rows."""
+
+    numbers: np.ndarray
+    rows: Any
+    """As `Blocks.fetch` gives them."""
+    weights: np.ndarray
+    """Their own."""
+    importance: np.ndarray
+    """The weight that each stands for: its own, over its chance of being drawn."""
+
+
 def random_rows(blocks: Blocks, k: int, rng: np.random.Generator) -> Seeds:
     """`k` different rows, drawn by weight. Rows repeat only if too few have any weight."""
-    numbers = np.resize(_draw(blocks, None, _key(rng), k).rows, k)
+    numbers = np.resize(draw_by_weight(blocks, new_key(rng), k).rows, k)
     return Seeds(blocks.take(numbers)[0], numbers)
 
 
 def plusplus(blocks: Blocks, k: int, rng: np.random.Generator, trials: int | None = None) -> Seeds:
     """Greedy k-means++: each centre is the best of `trials` rows drawn by cost."""
-    kernels, (n, d) = blocks.kernels, blocks.shape
-    affordable = max(_VALUES // d, min(2 * _VALUES // d, n // _SHARE), _FEWEST_WIDE, 2 * k)
-    size = min(max(min(_PER_CENTRE_OF_FEW * k, _AMPLE), _PER_CENTRE * k), affordable)
-    if n <= max(2 * size, min(_ALL_ROWS, _ALL_VALUES // d)):
-        numbers = np.arange(n)
-        rows, weights = blocks.fetch(numbers)
-        standing = weights
+    kernels, (n, d), size = blocks.kernels, blocks.shape, _draw_size(*blocks.shape, k)
+    trials = trials or 2 + int(math.log(k))
+    if n <= max(2 * size, min(_WHOLE_ROWS, _WHOLE_VALUES // d)):
+        rows, weights = blocks.fetch(numbers := np.arange(n))
+        coreset = _Coreset(numbers, rows, weights, weights)
+        chosen, _ = _greedy(kernels, coreset, k, trials, rng)
     else:
-        numbers, rows, weights, standing = _candidates(blocks, k, size, rng)
-    chosen = _greedy(kernels, rows, standing, weights, k, trials or 2 + int(math.log(k)), rng)
-    return Seeds(dense(rows[chosen]), numbers[chosen])
+        key = new_key(rng)
+        coreset = _sample_by_weight(blocks, key, size)
+        chosen, _ = _greedy(kernels, coreset, k, _ROUGH_TRIALS, rng)
+        for _ in range(_MAX_ROUNDS):
+            rough, shares = _clusters_of(kernels, coreset, chosen)
+            del coreset
+            coreset, rough_cost = _sample_by_sensitivity(blocks, rough, shares, key, size)
+            chosen, cost = _greedy(kernels, coreset, k, trials, rng)
+            if rough_cost <= _MAX_COST_RATIO * cost:
+                break
+    return Seeds(dense(coreset.rows[chosen]), coreset.numbers[chosen])
 
 
-def _candidates(
-    blocks: Blocks, k: int, size: int, rng: np.random.Generator
-) -> tuple[np.ndarray, ...]:
-    """Their numbers, the rows, their own weights, and the weight that each stands for."""
-    kernels, key = blocks.kernels, _key(rng)
-    heavy, heavy_cut = _sample(_draw(blocks, None, key, size + 1))
-    rows, weights = blocks.fetch(heavy)
-    standing = np.maximum(weights, heavy_cut)
-    picked = _greedy(kernels, rows, standing, weights, k, _ROUGH_TRIALS, rng)
-    rough = Centres(kernels.to_device(rows[picked]))
-    del rows
-    costly, costly_cut = _sample(_draw(blocks, rough, key, size + 1))
+def _draw_size(n: int, d: int, k: int) -> int:
+    """The rows in one draw.
 
-    numbers = np.union1d(heavy, costly)
+    A cluster of under n / size rows is seen once at most in a draw by weight. From a size of
+    sqrt(n k), its equal share of the next draw has room for all of its rows.
+    """
+    wanted = max(min(_MAX_ROWS_PER_CENTRE * k, _AMPLE_ROWS), _MIN_ROWS_PER_CENTRE * k)
+    most = max(_DRAW_VALUES // d, min(2 * _DRAW_VALUES // d, n // _WIDE_SHARE))
+    return min(max(wanted, math.isqrt(n * k)), max(most, _MIN_WIDE_ROWS, 2 * k))
+
+
+def _sample_by_weight(blocks: Blocks, key: int, size: int) -> _Coreset:
+    numbers, threshold = threshold_of(draw_by_weight(blocks, key, size + 1))
     rows, weights = blocks.fetch(numbers)
+    return _Coreset(numbers, rows, weights, np.maximum(weights, threshold))
+
+
+def _clusters_of(
+    kernels: Kernels, coreset: _Coreset, chosen: np.ndarray
+) -> tuple[Centres, np.ndarray]:
+    """The chosen rows as centres, and the weight of the lightest's cluster over that of each."""
+    centres = Centres(kernels.to_device(coreset.rows[chosen]))
+    labels = kernels.to_host(kernels.nearest(kernels.prepare(coreset.rows), centres))
+    weights = np.bincount(labels, coreset.importance, len(chosen))
+    lightest = weights[weights > 0].min()
+    return centres, lightest / np.maximum(weights, lightest)
+
+
+def _sample_by_sensitivity(
+    blocks: Blocks, rough: Centres, shares: np.ndarray, key: int, size: int
+) -> tuple[_Coreset, float]:
+    """One pass. Returns the coreset, and what the `rough` centres cost on it."""
+    kernels = blocks.kernels
+    step = partial(_draw_twice, rough=rough, shares=shares, key=key, size=size + 1)
+    draws = blocks.fold(step, _merge_each)
+    (costly, cost_threshold), (even, even_threshold) = map(threshold_of, draws)
+    rows, weights = blocks.fetch(numbers := np.union1d(costly, even))
     prepared = kernels.prepare(rows)
-    distances = kernels.distances(prepared, rough, kernels.nearest(prepared, rough))
+    labels = kernels.nearest(prepared, rough)
+    distances = kernels.to_host(kernels.distances(prepared, rough, labels))
     # The draws share their uniform numbers, so a row's chance is the larger of its two.
     with np.errstate(all="ignore"):
-        by_cost = costly_cut / kernels.to_host(distances)
-    return numbers, rows, weights, np.maximum(weights, np.fmin(heavy_cut, by_cost))
+        least = np.fmin(cost_threshold / distances, even_threshold / shares[kernels.to_host(labels)])
+    importance = np.fmax(weights, least)
+    return _Coreset(numbers, rows, weights, importance), float((importance * distances).sum())
+
+
+def _draw_twice(
+    block: Block, rough: Centres, shares: np.ndarray, key: int, size: int
+) -> tuple[Draw, Draw]:
+    """A draw by cost, and one by weight times the share of the row's cluster."""
+    kernels = block.kernels
+    labels = kernels.nearest(block.rows, rough)
+    costly = kernels.draw(costs(block, rough, labels), block.first, key, size)
+    scores: Array = kernels.to_device(shares).take(labels)
+    if block.weights is not None:
+        scores *= block.weights
+    return costly, kernels.draw(scores, block.first, key, size)
+
+
+def _merge_each(first: tuple[Draw, Draw], second: tuple[Draw, Draw]) -> tuple[Draw, Draw]:
+    return first[0].merge(second[0]), first[1].merge(second[1])
 
 
 def _greedy(
-    kernels: Kernels,
-    rows: np.ndarray,
-    standing: np.ndarray,
-    own: np.ndarray,
-    k: int,
-    per_step: int,
-    rng: np.random.Generator,
-) -> np.ndarray:
-    """The places in `rows` of `k` centres."""
-    (n, d), chosen = rows.shape, np.empty(k, np.int64)
-    chosen[:1] = by_share(standing.cumsum(), rng.random(1))
-    if n * d <= _DIRECT_VALUES and n * (d + 2) * k * per_step <= _DIRECT_WORK:
-        count = choose_directly(dense(rows), (standing, own), rng.random((k, per_step)), chosen)
-    else:
-        count = _choose_in_batches(kernels, rows, standing, own, per_step, rng, chosen)
-    if count < k:  # Every row is a centre's copy.
-        unused = np.setdiff1d(np.flatnonzero(own), chosen[:count])
-        chosen[count:] = np.resize(np.concatenate((unused, chosen[:count])), k - count)
-    return chosen
+    kernels: Kernels, coreset: _Coreset, k: int, per_step: int, rng: np.random.Generator
+) -> tuple[np.ndarray, float]:
+    """The places in the coreset of `k` centres, and their cost.
 
-
-def _choose_in_batches(
-    kernels: Kernels,
-    rows: np.ndarray,
-    standing: np.ndarray,
-    own: np.ndarray,
-    per_step: int,
-    rng: np.random.Generator,
-    chosen: np.ndarray,
-) -> int:
-    """The backend measures the trials, in batches that grow with the centres chosen."""
-    prepared, k = kernels.prepare(rows), len(chosen)
-    first = Centres(kernels.to_device(rows[chosen[:1]]))
-    labels = kernels.xp.zeros(len(own), np.int32)
+    The backend measures the trials of many steps at once, in batches that grow with the centres.
+    """
+    rows, importance, chosen = coreset.rows, coreset.importance, np.empty(k, np.int64)
+    chosen[:1] = by_share(importance.cumsum(), rng.random(1))
+    prepared, first = kernels.prepare(rows), Centres(kernels.to_device(rows[chosen[:1]]))
+    labels = kernels.xp.zeros(len(importance), np.int32)
     nearest, count = kernels.to_host(kernels.distances(prepared, first, labels)), 1
-    while count < k and (shares := (standing * nearest).cumsum())[-1] > 0:
-        steps = min(count // _GROWTH, k - count) + 1
-        draws = rng.random((2, min(per_step * steps, max(per_step, _MOST_TRIALS))))
-        trials = by_share(shares, draws[0])
+    while (running := (importance * nearest).cumsum())[-1] > 0 and count < k:
+        steps = min(count // _CENTRES_PER_STEP + 1, k - count)
+        batch = min(per_step * (steps + (steps > 1)), max(per_step, _MAX_BATCH_TRIALS))
+        trials, thresholds = by_share(running, rng.random(batch)), rng.random(batch)
+        thresholds *= nearest[trials]
         pairs = kernels.closer(prepared, Centres(kernels.to_device(rows[trials])), nearest)
-        listed = pairs.starts, pairs.rows, pairs.distances
-        thresholds = draws[1] * nearest[trials]
+        listed, weights = (pairs.starts, pairs.rows, pairs.distances), (importance, coreset.weights)
         count += choose_greedily(
-            trials, thresholds, listed, (standing, own), per_step, nearest, chosen[count:]
+            trials, thresholds, listed, weights, per_step, nearest, chosen[count:]
         )
-    return count
-
-
-def by_share(running: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
-    return running.searchsorted(np.maximum((1 - uniforms) * running[-1], 5e-324))
-
-
-def _key(rng: np.random.Generator) -> int:
-    return int(rng.integers(2**63))
-
-
-def _sample(draw: Draw) -> tuple[np.ndarray, float]:
-    """A draw's rows, and the priority that a row had to pass; zero if none was left out."""
-    if len(draw.rows) < draw.size:
-        return draw.rows, 0.0
-    return draw.rows[:-1], draw.priorities[-1]
-
-
-def _draw(blocks: Blocks, centres: Centres | None, key: int, size: int) -> Draw:
-    return blocks.fold(partial(_draw_block, centres=centres, key=key, size=size), Draw.merge)
-
-
-def _draw_block(block: Block, centres: Centres | None, key: int, size: int) -> Draw:
-    kernels, scores = block.kernels, block.weights
-    if centres is not None:
-        scores = costs(block, centres, kernels.nearest(block.rows, centres))
-    elif scores is None:
-        scores = kernels.xp.ones(block.rows.shape[0])
-    return kernels.draw(scores, block.first, key, size)
+    if count < k:  # Every row is a centre's copy.
+        unused = np.setdiff1d(np.flatnonzero(coreset.weights), chosen[:count])
+        chosen[count:] = np.resize(np.concatenate((unused, chosen[:count])), k - count)
+    return chosen, float(running[-1])
