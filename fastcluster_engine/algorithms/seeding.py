@@ -132,7 +132,9 @@ def _sample_by_sensitivity(
     distances = kernels.to_host(kernels.distances(prepared, rough, labels))
     # The draws share their uniform numbers, so a row's chance is the larger of its two.
     with np.errstate(all="ignore"):
-        least = np.fmin(cost_threshold / distances, even_threshold / shares[kernels.to_host(labels)])
+        least = np.fmin(
+            cost_threshold / distances, even_threshold / shares[kernels.to_host(labels)]
+        )
     importance = np.fmax(weights, least)
     return _Coreset(numbers, rows, weights, importance), float((importance * distances).sum())
 

@@ -5,13 +5,15 @@ from typing import Any
 
 def is_lazy(value: Any) -> bool:
     """Whether this is a Dask array, frame or series."""
-    return type(value).__module__.startswith("dask") and hasattr(value, "_meta")
+    return hasattr(type(value), "__dask_graph__") and hasattr(value, "_meta")
 
 
 def on_host(value: Any) -> Any:
     """A CuPy, PyTorch or Dask array as a NumPy array. Anything else is returned as it is."""
     if is_lazy(value):
-        value = value.compute()
+        from fastcluster_engine.blocks.dask.partitions import computed
+
+        value = computed(value)
     if hasattr(value, "detach"):
         return value.detach().cpu().numpy()
     return value.get() if hasattr(value, "__cuda_array_interface__") else value

@@ -3,7 +3,8 @@
 A command reads its table with this while SciPy and Numba are still being imported.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import accumulate
@@ -28,6 +29,8 @@ class Part:
     """Gives the same blocks each time, and never overwrites one. It runs on other threads."""
     fetch: Callable[[np.ndarray], Values] | None = None
     """Gives the part's rows by ascending number, where that costs less than reading them all."""
+    lend: Callable[[ExitStack], Iterable[Values]] | None = None
+    """`read` without a copy. The blocks are valid until the stack is closed."""
 
     def take(self, numbers: np.ndarray) -> Iterator[Values]:
         """The part's rows with these ascending numbers, in runs."""
@@ -55,6 +58,8 @@ class Stream:
     """The names of the columns, if they have any."""
     cache: bool = False
     """Whether blocks stay in memory once all have been read."""
+    checks: Sequence[Callable[[], None]] = field(default=(), repr=False)
+    """Each raises ValueError if the source has changed. Reading a part checks that part too."""
     _kept: list[Values] = field(default_factory=list, init=False, repr=False)
 
     @classmethod
@@ -67,19 +72,23 @@ class Stream:
     def __len__(self) -> int:
         return self.shape[0]
 
-    def blocks(self, threads: int = 1) -> Iterator[Values]:
-        """Every block that has rows, in order."""
+    def blocks(self, threads: int = 1, borrow: bool = False) -> Generator[Values, None, None]:
+        """Every block that has rows, in order. Those borrowed are valid until this is closed."""
         if self._kept:
             yield from self._kept
             return
         kept, count = [], 0
-        for block in read_ahead((part.read for part in self.parts), threads):
-            count += block.shape[0]
-            self._check(block, count)
-            if block.shape[0]:
-                if self.cache:  # A copy, since a map holds its file open and can be paged out.
-                    kept.append(block := np.array(block, order="C"))
-                yield block
+        with ExitStack() as loans:
+            borrow = borrow and not self.cache
+            readers = (partial(p.lend, loans) if borrow and p.lend else p.read for p in self.parts)
+            with closing(read_ahead(readers, threads)) as blocks:
+                for block in blocks:
+                    count += block.shape[0]
+                    self._check(block, count)
+                    if block.shape[0]:
+                        if self.cache:
+                            kept.append(block := np.ascontiguousarray(block))
+                        yield block
         if count != self.shape[0]:
             raise ValueError(f"X changed while it was read: {self.shape[0]} rows became {count}.")
         self._kept[:] = kept
@@ -106,7 +115,7 @@ class Stream:
     def to_numpy(self) -> np.ndarray:
         """All of the rows as one matrix, in memory."""
         whole, first = np.empty(self.shape, self.dtype), 0
-        for block in self.blocks(default_threads()):
+        for block in self.blocks(default_threads(), borrow=True):
             # Integers with nulls arrive as floats with NaN.
             whole = whole.astype(np.result_type(whole, common_type(block)), copy=False)
             share = whole[first : (first := first + block.shape[0])]

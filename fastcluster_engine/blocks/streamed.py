@@ -1,6 +1,7 @@
 """A `Stream` as Blocks."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import closing
 
 import numpy as np
 
@@ -8,8 +9,8 @@ from fastcluster_engine.blocks.arrays import result_type
 from fastcluster_engine.blocks.directions import with_directions
 from fastcluster_engine.blocks.local import LocalBlocks
 from fastcluster_engine.blocks.memory import MemoryBlocks
-from fastcluster_engine.blocks.protocol import Block, Blocks
-from fastcluster_engine.blocks.stream import Stream
+from fastcluster_engine.blocks.protocol import Block, Blocks, Summary
+from fastcluster_engine.blocks.stream import Stream, Values
 from fastcluster_engine.kernels.cpu.pool import default_threads
 from fastcluster_engine.kernels.host.interleave import by_rows
 from fastcluster_engine.kernels.protocol import Kernels
@@ -29,8 +30,16 @@ class StreamBlocks(LocalBlocks):
         self._sizes: dict[int, int] = {}
         self._kept: list[Block] = []
 
-    def __iter__(self) -> Iterator[Block]:
-        return iter(self._kept) if self._kept else self._read()
+    def visit(self, step: Callable[[Block], Summary]) -> Iterator[Summary]:
+        if self._kept:
+            for check in () if self._stream.cache else self._stream.checks:
+                check()
+            yield from map(step, self._kept)
+            return
+        # A stream's only block is kept, and so cannot be borrowed.
+        borrow = len(self._stream.parts) > 1
+        with closing(self._stream.blocks(self._threads, borrow)) as blocks:
+            yield from map(step, self._prepared(blocks))
 
     def take(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if len(self._kept) == 1:
@@ -44,9 +53,9 @@ class StreamBlocks(LocalBlocks):
         rows = with_directions(rows, self._weights_of(numbers)) if self.unit else rows
         return MemoryBlocks(rows, self.kernels, self._subset_weights(numbers, weights), self.unit)
 
-    def _read(self) -> Iterator[Block]:
+    def _prepared(self, blocks: Iterator[Values]) -> Iterator[Block]:
         kernels, kept, first = self.kernels, [], 0
-        for values in self._stream.blocks(self._threads):
+        for values in blocks:
             values, size, weights = by_rows(values, self._threads), values.shape[0], None
             if self._sizes.setdefault(first, size) != size:  # Its state would no longer fit it.
                 raise ValueError(f"X changed while it was read: see the block at row {first}.")

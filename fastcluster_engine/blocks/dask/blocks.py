@@ -1,22 +1,31 @@
 """Blocks on Dask workers: each pass is a graph of one task for each block, and a tree of merges."""
 
 import operator
-import uuid
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import accumulate, compress
 from typing import Any
 
 import dask.array as da
 import numpy as np
 from dask.base import get_scheduler
-from dask.delayed import Delayed
 from dask.task_spec import DataNode, Task, TaskRef
 from scipy import sparse
 
 from fastcluster_engine.blocks.arrays import common_type, dense, result_type
 from fastcluster_engine.blocks.dask import tasks
-from fastcluster_engine.blocks.dask.partitions import Graph, Partitions, graph_of, in_host_chunks
+from fastcluster_engine.blocks.dask.checksum import checksum
+from fastcluster_engine.blocks.dask.column import FrameColumn
+from fastcluster_engine.blocks.dask.order import Graph
+from fastcluster_engine.blocks.dask.partitions import (
+    Partitions,
+    compute,
+    graph_of,
+    in_host_chunks,
+    keyed,
+    new_name,
+)
 from fastcluster_engine.blocks.inputs import as_input, as_values
 from fastcluster_engine.blocks.outputs import is_lazy, on_host
 from fastcluster_engine.blocks.protocol import Block, Blocks, PerRow, Summary
@@ -47,6 +56,9 @@ class DaskBlocks:
 
     On a cluster the first fold persists the rows, until this object is dropped. Lazy results are
     built on the user's own graph, so that they hold nothing there and outlive the client.
+
+    Dask may compute a block again at any time. The first fold takes each block's checksum, and
+    every later task of the fit refuses a block that has another.
     """
 
     def __init__(
@@ -93,12 +105,12 @@ class DaskBlocks:
         if self._client is None:
             slots = _Column({}, [tasks.Slot() for _ in rooms])
         else:
-            name, rows = _name("state"), self._held[0]
+            name, rows = new_name("state"), self._held[0]
             made = [
                 Task((name, i), tasks.Slot, room, block)
                 for i, (room, block) in enumerate(zip(rooms, rows.arguments, strict=True))
             ]
-            slots = self._persist(made, rows.graph)
+            slots = self._persist(rows.graph | keyed(made), [task.key for task in made])
         return DaskStates(self, slots, self._column(None), None)
 
     def beside(self, values: PerRow) -> "DaskStates":
@@ -108,26 +120,34 @@ class DaskBlocks:
 
     def reduce(self, task: Callable[..., Any], step: Any, merge: Any, *more: _Column) -> Any:
         """Run `task` on each block, and merge neighbours' results until one is left."""
-        graph, level = self._tasks(task, step, (*self._held, *more))
+        graph, level = self._tasks(task, step, self._places, (*self._held, *more))
+        checks = self._checksums()
         while len(level) > 1:
-            name, groups = _name("merge"), range(0, len(level), _FAN_IN)
+            name, groups = new_name("merge"), range(0, len(level), _FAN_IN)
             level = [
                 Task((name, at), tasks.merged, merge, *(t.ref() for t in level[at : at + _FAN_IN]))
                 for at in groups
             ]
-            graph |= _graph(level)
-        return Delayed(level[0].key, graph).compute()
+            graph |= keyed(level)
+        total, *checksums = compute(graph | checks, [level[0].key, *checks])
+        self._expect(checksums)
+        return total
 
     def lazily(self, task: Callable[..., Any], step: Any, example: Any, *more: _Column) -> PerRow:
         """Arrays of what `task` gives for each block, which is like `example` but for length."""
-        rows, weights = self._source(self._rows.collection), self._column(self._weights)
-        graph, results = self._tasks(task, step, (rows, weights, *more))
-        if not isinstance(example, tuple):
-            return self._array(graph, results, _whole, example)
-        picks = map(operator.itemgetter, range(len(example)))
-        return tuple(
-            self._array(graph, results, *both) for both in zip(picks, example, strict=True)
-        )
+        places = [replace(place, checksum=None) for place in self._places]
+        columns = self._source, self._column(self._weights), *more
+        graph, results = self._tasks(task, step, places, columns)
+        examples = example if isinstance(example, tuple) else (example,)
+        picks: list[Any] = [_whole]
+        if isinstance(example, tuple):
+            picks = list(map(operator.itemgetter, range(len(example))))
+        arrays = [self._array(graph, results, *both) for both in zip(picks, examples, strict=True)]
+        frame = self._rows.collection
+        if not isinstance(frame, da.Array) and not any(column.graph for column in more):
+            run = partial(tasks.on_partition, task, tasks.sealed(step), places[0], len(more))
+            arrays = [FrameColumn.of(*both, frame, run) for both in zip(arrays, picks, strict=True)]
+        return tuple(arrays) if isinstance(example, tuple) else arrays[0]
 
     def stand_in(self) -> Block:
         """One harmless row, on which a step shows the type and width of its result."""
@@ -137,12 +157,26 @@ class DaskBlocks:
     @cached_property
     def _held(self) -> tuple[_Column, _Column]:
         """The rows and their weights."""
-        rows = self._rows.collection.persist() if self._client else self._rows.collection
-        return self._source(rows), self._column(self._weights, held=True)
+        rows = self._source
+        if self._client:
+            rows = self._persist(rows.graph, [reference.key for reference in rows.arguments])
+        return rows, self._column(self._weights, held=True)
 
-    def _source(self, collection: Any) -> _Column:
-        graph, keys = graph_of(collection)
-        return _Column.of(graph, list(compress(keys, self._rows.sizes)))
+    @property
+    def _source(self) -> _Column:
+        return _Column.of(self._rows.graph, list(compress(self._rows.keys, self._rows.sizes)))
+
+    def _checksums(self) -> Graph:
+        """Tasks that take each block's checksum, unless those are known."""
+        if self._places[0].checksum is not None:
+            return {}
+        name, (rows, weights) = new_name("checksum"), self._held
+        given = enumerate(zip(rows.arguments, weights.arguments, strict=True))
+        return keyed([Task((name, i), checksum, *both) for i, both in given])
+
+    def _expect(self, checksums: list[tuple[int, int]]) -> None:
+        for i, found in enumerate(checksums):
+            self._places[i] = replace(self._places[i], checksum=found)
 
     def _column(self, values: Any, held: bool = False) -> _Column:
         """Each block's share of an array with an entry for each row; if `held`, on the workers."""
@@ -153,24 +187,26 @@ class DaskBlocks:
             array = in_host_chunks(values)
             array = array.rechunk((tuple(self._sizes), *array.shape[1:]))
             return _Column.of(*graph_of(array.persist() if held else array))
-        name, runs = _name("share"), np.split(values, np.cumsum(self._sizes)[:-1])
+        name, runs = new_name("share"), np.split(values, np.cumsum(self._sizes)[:-1])
         nodes = [DataNode((name, i), run) for i, run in enumerate(runs)]
-        return (
-            self._persist(nodes, {}) if held else _Column(_graph(nodes), [n.ref() for n in nodes])
-        )
+        graph = keyed(nodes)
+        return (self._persist if held else _Column.of)(graph, list(graph))
 
-    def _persist(self, nodes: Sequence[Any], needed: Graph) -> _Column:
-        keys = [node.key for node in nodes]
-        futures = self._client.get(needed | _graph(nodes), keys, sync=False)
+    def _persist(self, graph: Graph, keys: Sequence[Hashable]) -> _Column:
+        futures = self._client.get(graph, keys, sync=False)
         return _Column.of(dict(zip(keys, futures, strict=True)), keys)
 
     def _tasks(
-        self, task: Callable[..., Any], step: Any, columns: Sequence[_Column]
+        self,
+        task: Callable[..., Any],
+        step: Any,
+        places: Sequence[tasks.Place],
+        columns: Sequence[_Column],
     ) -> tuple[Graph, list[Task]]:
-        name, sent = _name(task.__name__), DataNode(_name("step"), tasks.sealed(step))
-        given = zip(self._places, *(column.arguments for column in columns), strict=True)
+        name, sent = new_name(task.__name__), DataNode(new_name("step"), tasks.sealed(step))
+        given = zip(places, *(column.arguments for column in columns), strict=True)
         made = [Task((name, i), task, sent.ref(), *own) for i, own in enumerate(given)]
-        graph = _graph([sent, *made])
+        graph = keyed([sent, *made])
         for column in columns:
             graph |= column.graph
         return graph, made
@@ -179,7 +215,7 @@ class DaskBlocks:
         """An array with a chunk for each of the input's partitions, even the empty ones."""
         on_device = hasattr(self._meta, "__cuda_array_interface__")
         meta = (example if on_device else on_host(example))[:0]
-        name, waiting = _name("rows"), iter(results)
+        name, waiting = new_name("rows"), iter(results)
         keys = [(name, i, *[0] * (meta.ndim - 1)) for i in range(len(self._rows.sizes))]
         chunks = [
             Task(key, _picked, pick, on_device, next(waiting).ref())
@@ -188,12 +224,12 @@ class DaskBlocks:
             for key, size in zip(keys, self._rows.sizes, strict=True)
         ]
         sizes = self._rows.sizes, *((width,) for width in meta.shape[1:])
-        return da.Array(graph | _graph(chunks), name, sizes, meta=meta)
+        return da.Array(graph | keyed(chunks), name, sizes, meta=meta)
 
     def _fetch(self, numbers: np.ndarray, unit: bool) -> tuple[Any, np.ndarray]:
         if len(numbers) == 0:
             return np.empty((0, self.shape[1])), np.empty(0)
-        order, name, (rows, weights) = np.argsort(numbers), _name("fetch"), self._held
+        order, name, (rows, weights) = np.argsort(numbers), new_name("fetch"), self._held
         runs = np.split(numbers[order], numbers[order].searchsorted(np.cumsum(self._sizes)[:-1]))
         places = (replace(place, unit=unit) for place in self._places)
         given = zip(runs, places, rows.arguments, weights.arguments, strict=True)
@@ -202,9 +238,8 @@ class DaskBlocks:
             for run, place, *own in given
             if len(run)
         ]
-        last = Task(name, tasks.listed, *(task.ref() for task in made))
-        graph = rows.graph | weights.graph | _graph([*made, last])
-        found, own = zip(*Delayed(name, graph).compute(), strict=True)
+        graph = rows.graph | weights.graph | keyed(made)
+        found, own = zip(*compute(graph, [task.key for task in made]), strict=True)
         joined = sparse.vstack(found, "csr") if sparse.issparse(found[0]) else np.concatenate(found)
         back = np.argsort(order)
         return joined[back], np.concatenate(own)[back]
@@ -239,14 +274,6 @@ class DaskStates:
     def map(self, step: Callable[[Block, Any], Array]) -> PerRow:
         example = step(self.blocks.stand_in(), self.example)
         return self.blocks.lazily(tasks.consult, step, example, self.unheld)
-
-
-def _name(what: str) -> str:
-    return f"fastcluster-{what}-{uuid.uuid4().hex}"
-
-
-def _graph(nodes: Sequence[Any]) -> Graph:
-    return {node.key: node for node in nodes}
 
 
 def _whole(result: Array) -> Array:

@@ -1,19 +1,19 @@
 """A Dask collection as a plain graph, with a key for each run of rows."""
 
-from collections.abc import Hashable
+import uuid
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import dask
 import dask.array as da
 import numpy as np
-from dask.task_spec import Alias
+from dask.delayed import Delayed
+from dask.task_spec import Alias, List, Task, TaskRef
 from scipy import sparse
 
+from fastcluster_engine.blocks.dask.order import Graph, frame_graph, in_fixed_order
 from fastcluster_engine.blocks.outputs import on_host
 from fastcluster_engine.blocks.sparse import as_csr
-
-Graph = dict[Hashable, Any]
 
 
 @dataclass(frozen=True)
@@ -23,18 +23,22 @@ class Partitions:
     collection: Any
     sizes: tuple[int, ...]
     """Some may be zero."""
+    graph: Graph
+    keys: list[Hashable]
 
     @classmethod
     def of(cls, X: Any) -> "Partitions":
         """Lengths that Dask does not know are computed, which costs a pass over the rows."""
         if not isinstance(X, da.Array) and X.ndim == 2:
-            X = X.optimize()  # Which may merge partitions, and so must come before counting.
-            return cls(X, tuple(dask.compute(*map(dask.delayed(len), X.to_delayed()))))
+            graph, keys = frame_graph(X)
+            name = new_name("length")
+            lengths = keyed([Task((name, i), len, TaskRef(key)) for i, key in enumerate(keys)])
+            return cls(X, tuple(compute(graph | lengths, list(lengths))), graph, keys)
         X = _with_known_chunks(X)
         if X.ndim == 2 and X.numblocks[1] > 1 and sparse.issparse(X._meta):
             X = X.map_blocks(as_csr, meta=sparse.csr_array(X._meta))  # Joining trusts the indices.
         X = X.rechunk({1: -1}) if X.ndim == 2 else X
-        return cls(X, X.chunks[0] if X.ndim else ())
+        return cls(X, X.chunks[0] if X.ndim else (), *graph_of(X))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -48,6 +52,29 @@ class Partitions:
         return self.collection._meta
 
 
+def new_name(what: str) -> str:
+    return f"fastcluster-{what}-{uuid.uuid4().hex}"
+
+
+def keyed(nodes: Sequence[Any]) -> Graph:
+    return {node.key: node for node in nodes}
+
+
+def compute(graph: Graph, keys: Sequence[Hashable]) -> list[Any]:
+    """The values of these keys, by Dask's current scheduler."""
+    last = Task(new_name("gather"), list, List(*map(TaskRef, keys)))
+    return Delayed(last.key, graph | keyed([last])).compute()
+
+
+def computed(collection: Any) -> Any:
+    """`collection.compute()`, with the rows in the order that `Partitions` has them."""
+    if isinstance(collection, da.Array):
+        return in_fixed_order(collection).compute()
+    from dask.dataframe.dispatch import concat
+
+    return concat(compute(*frame_graph(collection)))
+
+
 def in_host_chunks(values: Any) -> da.Array:
     """A Dask array or series as an array of NumPy chunks whose lengths are known."""
     array = _with_known_chunks(values)
@@ -56,15 +83,21 @@ def in_host_chunks(values: Any) -> da.Array:
     return array.map_blocks(on_host, meta=on_host(array._meta))
 
 
+def graph_of(array: da.Array) -> tuple[Graph, list[Hashable]]:
+    """The graph of an array that is cut only by rows, and its chunks' keys."""
+    # Optimising would drop the futures of a persisted array, which are what keeps it alive.
+    parts = array.to_delayed(optimize_graph=False).ravel()
+    graph, keys = dict(parts[0].dask), [part.key for part in parts]
+    return graph, [graph[key].target if isinstance(graph[key], Alias) else key for key in keys]
+
+
 def _with_known_chunks(values: Any) -> da.Array:
-    array = values if isinstance(values, da.Array) else values.to_dask_array()
+    array = in_fixed_order(values) if isinstance(values, da.Array) else _as_array(values)
     return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
 
 
-def graph_of(collection: Any) -> tuple[Graph, list[Hashable]]:
-    """The graph of a collection that is cut only by rows, and its partitions' keys."""
-    # Optimising would drop the futures of a persisted array, which are what keeps it alive.
-    parts = collection.to_delayed(optimize_graph=False)
-    parts = parts.ravel() if isinstance(collection, da.Array) else parts
-    graph, keys = dict(parts[0].dask), [part.key for part in parts]
-    return graph, [graph[key].target if isinstance(graph[key], Alias) else key for key in keys]
+def _as_array(series: Any) -> da.Array:
+    (graph, keys), name = frame_graph(series), new_name("values")
+    chunks = [Task((name, i), np.asarray, TaskRef(key)) for i, key in enumerate(keys)]
+    unknown = ((np.nan,) * len(keys),)
+    return da.Array(graph | keyed(chunks), name, unknown, meta=np.asarray(series._meta))

@@ -13,6 +13,7 @@ import numpy as np
 
 from fastcluster_engine.backends import choose_kernels, dispatching
 from fastcluster_engine.blocks.arrays import require_type
+from fastcluster_engine.blocks.dask.checksum import checksum
 from fastcluster_engine.blocks.inputs import as_input
 from fastcluster_engine.blocks.protocol import Block
 
@@ -41,6 +42,8 @@ class Place:
     unit: bool
     backend: str
     n_threads: int | None
+    checksum: tuple[int, int] | None = None
+    """That of its rows and weights on the first pass."""
 
 
 class Slot:
@@ -66,6 +69,11 @@ def _open(place: Place, values: Any, weights: Any) -> Any:
         raise ValueError(
             f"The Dask block at row {place.first} has the shape {values.shape}, not {place.shape}. "
             "Its chunks are misstated or differ from run to run; X.persist() fixes the second."
+        )
+    if place.checksum is not None and checksum(values, weights) != place.checksum:
+        raise ValueError(
+            f"X changed while it was read: the Dask block at row {place.first} has other rows or "
+            "weights, or another order, than on the first pass. Fit on X.persist() instead."
         )
     data = as_input(values, allow_sparse=True)
     require_type(data.data, place.dtype)
@@ -106,8 +114,13 @@ def _state(block: Block, kept: Any) -> Any:
     return None if kept is None else block.kernels.to_device(np.require(kept, None, ["C", "W"]))
 
 
-def listed(*results: Any) -> tuple[Any, ...]:
-    return results
+def on_partition(task: Callable[..., Any], step: bytes, like: Place, more: int, values: Any) -> Any:
+    """Run a task on a frame's partition of any length, with no weights and `more` empty states."""
+    try:
+        return task(step, replace(like, shape=values.shape), values, None, *[None] * more)
+    except ValueError as error:
+        error.add_note("Rows are counted from the start of their partition.")
+        raise
 
 
 def merged(merge: Callable[[Any, Any], Any], *summaries: Any) -> Any:

@@ -43,7 +43,7 @@ def open_parquet(file: File, columns: Sequence[Any] | None) -> Shard:
             parts.append(Part(count, partial(reader.read, range(start, stop), count)))
             start, count = stop, 0
     parts = [part for part in parts if part.rows]
-    return Shard(file.path, parts, width, np.result_type(*dtypes), None if listed else names)
+    return Shard(file, parts, width, np.result_type(*dtypes), None if listed else names)
 
 
 @lru_cache(maxsize=8)
@@ -137,6 +137,7 @@ class _Reader:
         done = 0
         with self.file.reading(pa.ArrowException), _open(self.file) as opened:
             for batch in self._batches(opened, groups, count):
+                self.file.require_unchanged()
                 if self.listed:
                     yield self._matrix(batch.column(self.names[0]), groups.start, done)
                 else:

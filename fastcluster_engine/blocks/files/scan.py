@@ -61,13 +61,14 @@ def scan(
     for shard in shards:
         if shard.width not in (None, first.width):
             raise ValueError(
-                f"{shard.path} has {shard.width} values in a row, but {first.path} has "
-                f"{first.width}."
+                f"{shard.file.path} has {shard.width} values in a row, but "
+                f"{first.file.path} has {first.width}."
             )
     parts = list(_blocks_of([part for shard in shards for part in shard.parts], first.width or 0))
     shape = sum(part.rows for part in parts), first.width or 0
     dtype = np.result_type(*{shard.dtype for shard in shards if shard.parts} or {first.dtype})
-    return Stream(parts, shape, dtype, first.names, cache)
+    checks = [shard.file.require_unchanged for shard in shards]
+    return Stream(parts, shape, dtype, first.names, cache, checks)
 
 
 def find_files(
@@ -133,4 +134,4 @@ def _require_same_names(shard: Shard, first: Shard) -> None:
             f"the columns {list(s.names)}" if s.names else "no named columns"
             for s in (shard, first)
         )
-        raise ValueError(f"{shard.path} has {ours}, but {first.path} has {theirs}.")
+        raise ValueError(f"{shard.file.path} has {ours}, but {first.file.path} has {theirs}.")

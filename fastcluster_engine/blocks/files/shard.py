@@ -18,34 +18,42 @@ class File:
     """A file as it was when it was scanned."""
 
     path: str
-    size: int
-    modified: int
+    stamp: tuple[int, ...]
+    """Its inode, size and times. The time of the inode's last change cannot be set back."""
 
     @classmethod
     def at(cls, path: str) -> "File":
-        status = os.stat(path)
-        return cls(os.path.abspath(path), status.st_size, status.st_mtime_ns)
+        return cls(os.path.abspath(path), _stamp(path))
+
+    def require_unchanged(self) -> None:
+        if _stamp(self.path) != self.stamp:
+            raise ValueError(f"{self.path} has changed since it was scanned. Scan it again.")
 
     @contextmanager
     def reading(self, *faults: type[Exception]) -> Iterator[None]:
-        """Refuse a file that has changed, and name the file in what its reader raises."""
-        status = os.stat(self.path)
-        if (status.st_size, status.st_mtime_ns) != (self.size, self.modified):
-            raise ValueError(f"{self.path} has changed since it was scanned. Scan it again.")
+        """Refuse a file that changes before or during a read, and name it in a reader's errors."""
+        self.require_unchanged()
         caught: tuple[type[Exception], ...] = (ValueError, OSError, *faults)
         try:
             yield
         except PermissionError:
             raise
         except caught as error:
+            self.require_unchanged()
             raise ValueError(f"Cannot read {self.path}: {error}") from error
+        self.require_unchanged()
+
+
+def _stamp(path: str) -> tuple[int, ...]:
+    status = os.stat(path)
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 @dataclass(frozen=True)
 class Shard:
     """What a file's header says."""
 
-    path: str
+    file: File
     parts: list[Part]
     width: int | None
     """None if the file has no row to tell it."""

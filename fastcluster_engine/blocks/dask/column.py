@@ -1,0 +1,51 @@
+"""A lazy result for each row of a Dask frame, which that frame can take as a column."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import dask.array as da
+
+from fastcluster_engine.blocks.outputs import is_lazy, on_host
+
+
+class FrameColumn(da.Array):
+    """A Dask array that `frame.assign(name=array)` and `frame[name] = array` put on the right rows.
+
+    Dask would pair an array with the frame by position, after computing each in its own partitions
+    and order. But `assign` calls a callable with the frame, and this one then computes its values
+    again from the frame's own partitions.
+    """
+
+    _rows: Any
+    _values_of: Callable[[Any, Any], Any]
+
+    @classmethod
+    def of(
+        cls, array: da.Array, pick: Callable[[Any], Any], rows: Any, run: Callable[[Any], Any]
+    ) -> da.Array:
+        """`array` holds `pick(run(partition))` for each partition of the frame `rows`."""
+        if array.ndim > 1:
+            return array
+        column = cls(array.dask, array.name, array.chunks, meta=array._meta)
+        column._rows, column._values_of = rows, partial(_series, run, pick, array._meta)
+        return column
+
+    def __call__(self, frame: Any) -> Any:
+        from dask.dataframe import map_partitions
+        from dask.dataframe.dask_expr._expr import are_co_aligned
+
+        if not (is_lazy(frame) and are_co_aligned(frame.expr, self._rows.expr)):
+            plain = da.Array(self.dask, self.name, self.chunks, meta=self._meta)
+            return frame.assign(column=plain)["column"]
+        # With all of the frame as an argument, Dask cannot shuffle some of its columns apart.
+        meta = self._values_of(self._rows._meta, None)
+        return map_partitions(self._values_of, self._rows, frame, meta=meta)
+
+
+def _series(
+    run: Callable[[Any], Any], pick: Callable[[Any], Any], empty: Any, rows: Any, _: Any
+) -> Any:
+    import pandas as pd
+
+    return pd.Series(on_host(pick(run(rows))) if len(rows) else empty, rows.index)
