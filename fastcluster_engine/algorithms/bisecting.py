@@ -16,11 +16,11 @@ from fastcluster_engine.algorithms.clusters import coarse, sum_rows
 from fastcluster_engine.algorithms.halving import Halving, Place, Tree, look_up, measured, place_in
 from fastcluster_engine.algorithms.leaf_seeding import LeafSample, Seeding
 from fastcluster_engine.algorithms.lloyd import Clustering
-from fastcluster_engine.algorithms.means import PinnedScale, means_of
 from fastcluster_engine.algorithms.solver import Solver
 from fastcluster_engine.blocks.protocol import Block
 from fastcluster_engine.kernels.fixed_point import FixedPoint
 from fastcluster_engine.kernels.host.leaves import tally
+from fastcluster_engine.kernels.host.means import means_of
 from fastcluster_engine.kernels.protocol.halving import Rule, Splits
 from fastcluster_engine.kernels.protocol.kmeans import Sums
 from fastcluster_engine.kernels.protocol.rows import Array
@@ -146,11 +146,8 @@ class Bisection:
 
 
 def rule_of(solver: Solver) -> Rule:
-    blocks, scale = solver.blocks, solver.scale
-    constants = np.empty(0, int), np.empty(0)
-    if isinstance(scale, PinnedScale) and not blocks.unit:
-        constants = scale.columns, scale.values
-    return Rule(scale, constants, blocks.unit, solver.tolerance, solver.max_iter, blocks.dtype)
+    blocks = solver.blocks
+    return Rule(solver.scale, blocks.unit, solver.tolerance, solver.max_iter, blocks.dtype)
 
 
 def _sum_all(block: Block, scale: FixedPoint) -> Sums:

@@ -8,11 +8,11 @@ from functools import partial
 import numpy as np
 
 from fastcluster_engine.algorithms.assignment import costs, total_cost
-from fastcluster_engine.algorithms.means import PinnedScale, means_of
 from fastcluster_engine.blocks.arrays import distinct
 from fastcluster_engine.blocks.memory import MemoryBlocks
 from fastcluster_engine.blocks.protocol import Block, Blocks, PerRow, Summary
 from fastcluster_engine.kernels.fixed_point import FixedPoint
+from fastcluster_engine.kernels.host.means import HugeScale, means_of
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.kmeans import (
     Centres,
@@ -105,7 +105,7 @@ class Lloyd:
 
     def _repeat(self, sums: Sums, rounds: Rounds) -> None:
         """Let the backend run ahead by itself, if it has all rows and the means are plain ones."""
-        if isinstance(self._blocks, MemoryBlocks) and not isinstance(self._scale, PinnedScale):
+        if isinstance(self._blocks, MemoryBlocks) and not isinstance(self._scale, HugeScale):
             step = self._step
             centres, done = self._states.summarise(partial(step.repeat, sums, rounds), max)
             self._step = Step(centres, step.scale, step.number, step.room)

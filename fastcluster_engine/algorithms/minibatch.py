@@ -16,6 +16,7 @@ from fastcluster_engine.algorithms.sampling import by_share, only_block
 from fastcluster_engine.algorithms.survey import Extent
 from fastcluster_engine.blocks.memory import MemoryBlocks
 from fastcluster_engine.blocks.protocol import Block, Blocks
+from fastcluster_engine.kernels.host.means import huge_columns
 from fastcluster_engine.kernels.host.running import RunningMeans
 from fastcluster_engine.kernels.protocol.kmeans import Centres, Draw
 from fastcluster_engine.kernels.protocol.rows import Array, Survey
@@ -36,6 +37,8 @@ _SETTLING_ROWS = 400
 _CANDIDATES, _PER_RESTART = 128, 16
 """Starved centres draw their new rows from so many of a batch, and so many more for each."""
 _REFILLS = 5
+_ERROR_PER_ROW = 2.0**-52
+"""Twice the relative error of one addition, since the moved centre is rounded too."""
 
 _Absorbed = tuple[np.ndarray, np.ndarray, float]
 """What rows add to the sums and to their weights, and the rows' inertia."""
@@ -77,8 +80,18 @@ class MiniBatch:
     means: RunningMeans
     ratio: float
     """The share of the largest count below which a centre may be starved."""
+    huge: bool
+    """Whether the rows have values so large that an ulp of one matters."""
     unchecked: int = 0
     """Rows since the last look for starved centres."""
+
+    @classmethod
+    def at(
+        cls, start: np.ndarray, counts: np.ndarray, columns: Survey, unit: bool, ratio: float
+    ) -> "MiniBatch":
+        """Centres that have had `counts` rows, and are to get rows with these `columns`."""
+        means = RunningMeans.at(start, counts, origin_of(columns), unit)
+        return cls(means, ratio, not unit and len(huge_columns(columns)) > 0)
 
     def update(self, batch: Batch, emphasis: float, rng: np.random.Generator) -> float:
         """Give each row to its centre, `emphasis` times over, and restart starved centres.
@@ -86,6 +99,8 @@ class MiniBatch:
         Returns the batch's inertia before the move, over its weight.
         """
         mean_cost, (k, d) = float(coarse(batch.give(self.means, emphasis))), self.means.start.shape
+        if self.huge:
+            self._drop_rounding(batch.size)
         self.unchecked += batch.size
         if self.ratio and self.unchecked >= max(_ROWS_BETWEEN_CHECKS * k, d / _COLUMNS_PER_ROW):
             self.unchecked = 0
@@ -93,6 +108,17 @@ class MiniBatch:
                 candidates = batch.some(_CANDIDATES + _PER_RESTART * len(starved))
                 self._restart(candidates, starved, emphasis, rng)
         return mean_cost
+
+    def _drop_rounding(self, rows: int) -> None:
+        """Undo each move that is within the rounding error of this batch's sums, and empty them.
+
+        A centre whose rows share a huge value then stays exactly on it.
+        """
+        means, counts = self.means, self.means.counts
+        share = np.divide(means.gained, counts, out=np.zeros(len(counts)), where=counts > 0)
+        error = (rows + 2) * _ERROR_PER_ROW * share[:, None] * abs(means.start - means.origin)
+        centres = np.where(abs(means.centres - means.start) <= error, means.start, means.centres)
+        self.means = RunningMeans.at(centres, counts, means.origin, means.unit)
 
     def _starved(self, batch: Batch, mean_cost: float) -> np.ndarray:
         """The centres with under `ratio` of the largest count that would not be missed."""
@@ -165,6 +191,8 @@ class Progress:
     average: float = 0.0
     least: float = math.inf
     stalled: int = 0
+    cheapest: float = math.inf
+    """The least mean cost of any one batch."""
 
     @classmethod
     def of(cls, n: int, size: int, k: int) -> "Progress":
@@ -172,7 +200,7 @@ class Progress:
         return cls(min(1.0, 2 * size / (n + 1)), min(n, _SETTLING_ROWS * k) // size)
 
     def add(self, cost: float) -> None:
-        self.steps += 1
+        self.steps, self.cheapest = self.steps + 1, min(self.cheapest, cost)
         self.average += max(self.rate, 3 / (self.steps + 2)) * (cost - self.average)
         if self.steps > self.settling:
             self.stalled = 0 if self.average < self.least else self.stalled + 1

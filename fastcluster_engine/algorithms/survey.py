@@ -7,9 +7,9 @@ from typing import NoReturn
 
 import numpy as np
 
-from fastcluster_engine.algorithms.means import means_of, pinned
 from fastcluster_engine.blocks.protocol import Block, Blocks
 from fastcluster_engine.kernels.fixed_point import FixedPoint
+from fastcluster_engine.kernels.host.means import means_of, with_huge_columns
 from fastcluster_engine.kernels.protocol.kmeans import Centres, Sums
 from fastcluster_engine.kernels.protocol.rows import Array, Survey
 from fastcluster_engine.room import ALWAYS_FITS, COLUMN_BYTES, require_memory
@@ -60,7 +60,8 @@ class Extent:
         scale = FixedPoint.spanning(
             largest, np.maximum(smallest, 5e-324), precision, blocks.shape[0]
         )
-        return pinned(scale, self.columns)
+        # Sums of equal float32 values are exact in float64, and so are their means.
+        return scale if precision == 24 or blocks.unit else with_huge_columns(scale, self.columns)
 
 
 def survey(blocks: Blocks) -> Extent:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
@@ -9,7 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.utils._param_validation import Interval
 
-from fastcluster_engine.algorithms import assignment
+from fastcluster_engine.algorithms import assignment, seeding
 from fastcluster_engine.algorithms.lloyd import Clustering
 from fastcluster_engine.algorithms.minibatch import (
     Batch,
@@ -17,20 +18,21 @@ from fastcluster_engine.algorithms.minibatch import (
     Progress,
     batches,
     label,
-    origin_of,
     without_empty,
 )
 from fastcluster_engine.algorithms.sampling import Sample, host_weights
 from fastcluster_engine.algorithms.solver import CLEARLY_BETTER
-from fastcluster_engine.algorithms.survey import survey
+from fastcluster_engine.algorithms.survey import Extent, survey
 from fastcluster_engine.blocks.protocol import Blocks, PerRow
 from fastcluster_engine.estimators.base import generator
 from fastcluster_engine.estimators.centroids import CentroidEstimator, KMeansState, checked_centres
 from fastcluster_engine.estimators.checks import require_finite
 from fastcluster_engine.estimators.progress import follow
-from fastcluster_engine.kernels.host.running import RunningMeans
 from fastcluster_engine.kernels.protocol.kmeans import Centres
 from fastcluster_engine.warning import warn
+
+_SURPRISE = 4
+"""An inertia this many times that of the cheapest batch is due to rows that batches seldom hold."""
 
 
 class MiniBatchKMeans(CentroidEstimator):
@@ -53,7 +55,8 @@ class MiniBatchKMeans(CentroidEstimator):
     max_no_improvement : int or None, default=10
         Stop after so many batches in which the smoothed inertia reaches no new low.
     init_size : int, optional
-        The rows that the start is chosen from: three batches, and at least `n_clusters`.
+        The rows that the start is chosen from: three batches, and at least `n_clusters`. Under
+        this default, if rare far rows dominate the inertia, `fit` also seeds from all rows.
     n_init : "auto" or int, default="auto"
         Starts, of which only the best on those rows is run. "auto" is 3 for "random" and callables.
     reassignment_ratio : float, default=0.01
@@ -127,9 +130,65 @@ class MiniBatchKMeans(CentroidEstimator):
         """Cluster the rows of `X`, of shape (n_samples, n_features)."""
         blocks = self._open_to_fit(X, sample_weight)
         extent, rng = survey(blocks), generator(self.random_state)
-        n, size = blocks.shape[0], min(self.batch_size, blocks.shape[0])
         weights = None if sample_weight is None else host_weights(blocks)
-        model = self._begin(X, blocks, origin_of(extent.columns), rng)
+        run = partial(self._run, blocks, extent, weights, rng)
+        surprised = run(self._begin(self._best_start(X, blocks, rng), 0, extent), restart=0)
+        default = isinstance(self.init, str) and self.init == "k-means++" and not self.init_size
+        if surprised and default:
+            # The start's sample may have missed a few far rows. Seeds from all rows do not, and
+            # each counts as a row, so that it is not moved before a batch holds another.
+            first, seeds = vars(self).copy(), seeding.plusplus(blocks, self.n_clusters, rng)
+            run(self._begin(seeds.centres, 1, extent), restart=1)
+            if self.inertia_ >= first["inertia_"] * CLEARLY_BETTER:
+                vars(self).update(first)
+        return self
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Move the centres by one batch: all of `X`. The first call also chooses the start."""
+        started = hasattr(self, "cluster_centers_")
+        if started:
+            self._validate_params()
+            data = self._input(X, reset=False)
+            blocks = self._blocks(data, len(self._counts), sample_weight, self._unit)
+        else:
+            blocks = self._open_to_fit(X, sample_weight)
+        extent, rng = survey(blocks), generator(self._seed if started else self.random_state)
+        if started:
+            model = self._resume(extent)
+        else:
+            model = self._begin(self._best_start(X, blocks, rng), 0, extent)
+        model.update(Batch(blocks), 1.0, rng)
+        self.n_steps_ = self.n_steps_ + 1 if started else 1
+        self._store(model, blocks, rng)
+        if self.compute_labels:
+            self._store_labels(label(blocks, self.cluster_centers_))
+        return self
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> PerRow:
+        """Fit, and return each row's label."""
+        self.fit(X, sample_weight=sample_weight)
+        return self.labels_ if self.compute_labels else self._predict(X, sample_weight)
+
+    def to_sklearn(self) -> Any:
+        """The same fitted model as a `sklearn.cluster.MiniBatchKMeans`, ready for `partial_fit`."""
+        from sklearn import cluster
+
+        model = self._as_sklearn(cluster.MiniBatchKMeans)
+        model._counts = self._counts.astype(self.cluster_centers_.dtype)
+        model._batch_size, model._n_since_last_reassign = self.batch_size, self._unchecked
+        return model
+
+    def _run(
+        self,
+        blocks: Blocks,
+        extent: Extent,
+        weights: np.ndarray | None,
+        rng: np.random.Generator,
+        model: MiniBatch,
+        restart: int,
+    ) -> bool:
+        """Fit from this model. Returns whether the inertia is far above what the batches showed."""
+        n, size = blocks.shape[0], min(self.batch_size, blocks.shape[0])
         progress, self.n_steps_ = Progress.of(n, size, self.n_clusters), 0
         tolerance = self.tol * extent.variance if self.tol else -math.inf
         patience = math.inf if self.max_no_improvement is None else self.max_no_improvement
@@ -152,14 +211,15 @@ class MiniBatchKMeans(CentroidEstimator):
             return self._reported(assignment.inertia(blocks, placed))
 
         def state(shift: float) -> KMeansState:
-            centres = model.means.centres
-            return KMeansState(0, self.n_steps_, centres.copy(), shift, partial(inertia, centres))
+            measure = partial(inertia, centres := model.means.centres)
+            return KMeansState(restart, self.n_steps_, centres.copy(), shift, measure)
 
         title = "mini-batch k-means" if self.verbose else None
-        follow(shifts(), self.max_iter * n // size, state, self.callback, title)
+        stopped = follow(shifts(), self.max_iter * n // size, state, self.callback, title)
         self.n_iter_ = -(-self.n_steps_ * size // n)
         total = n if weights is None else float(weights.sum())
         self._store(model, blocks, rng, total / n / self.n_steps_)
+        expected = self._reported(progress.cheapest * total)
         if self.compute_labels:
             result = without_empty(blocks, label(blocks, self.cluster_centers_), extent)
             self._warn_if_unused(result.weights)
@@ -168,50 +228,13 @@ class MiniBatchKMeans(CentroidEstimator):
             self.inertia_ = self._reported(progress.average * total)
         else:
             self.inertia_ = inertia(self._centres)
-        return self
+        return self.compute_labels and not stopped and self.inertia_ > _SURPRISE * expected
 
-    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Move the centres by one batch: all of `X`. The first call also chooses the start."""
-        started = hasattr(self, "cluster_centers_")
-        if started:
-            self._validate_params()
-            data = self._input(X, reset=False)
-            blocks = self._blocks(data, len(self._counts), sample_weight, self._unit)
-        else:
-            blocks = self._open_to_fit(X, sample_weight)
-        origin = origin_of(survey(blocks).columns)
-        rng = generator(self._seed if started else self.random_state)
-        model = self._resume(origin) if started else self._begin(X, blocks, origin, rng)
-        model.update(Batch(blocks), 1.0, rng)
-        self.n_steps_ = self.n_steps_ + 1 if started else 1
-        self._store(model, blocks, rng)
-        if self.compute_labels:
-            self._store_labels(label(blocks, self.cluster_centers_))
-        return self
+    def _begin(self, start: np.ndarray, count: float, extent: Extent) -> MiniBatch:
+        counts = np.full(len(start), count, np.float64)
+        return MiniBatch.at(start, counts, extent.columns, self._unit, self.reassignment_ratio)
 
-    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> PerRow:
-        """Fit, and return each row's label."""
-        self.fit(X, sample_weight=sample_weight)
-        return self.labels_ if self.compute_labels else self._predict(X, sample_weight)
-
-    def to_sklearn(self) -> Any:
-        """The same fitted model as a `sklearn.cluster.MiniBatchKMeans`, ready for `partial_fit`."""
-        from sklearn import cluster
-
-        model = self._as_sklearn(cluster.MiniBatchKMeans)
-        model._counts = self._counts.astype(self.cluster_centers_.dtype)
-        model._batch_size, model._n_since_last_reassign = self.batch_size, self._unchecked
-        return model
-
-    def _begin(
-        self, X: Any, blocks: Blocks, origin: np.ndarray, rng: np.random.Generator
-    ) -> MiniBatch:
-        start, counts = self._best_start(X, blocks, rng), np.zeros(self.n_clusters)
-        return MiniBatch(
-            RunningMeans.at(start, counts, origin, self._unit), self.reassignment_ratio
-        )
-
-    def _resume(self, origin: np.ndarray) -> MiniBatch:
+    def _resume(self, extent: Extent) -> MiniBatch:
         # Late moves are smaller than float32 can hold, so they are made to the exact centres.
         start, shown = self._centres, np.asarray(self.cluster_centers_)
         self._fitted_centres(self.n_features_in_)
@@ -224,8 +247,8 @@ class MiniBatchKMeans(CentroidEstimator):
                 f"{self._centres.shape}."
             )
         start, counts = (np.require(a, np.float64, ["C", "W"]) for a in (start, self._counts))
-        means = RunningMeans.at(start, counts, origin, self._unit)
-        return MiniBatch(means, self.reassignment_ratio, self._unchecked)
+        model = MiniBatch.at(start, counts, extent.columns, self._unit, self.reassignment_ratio)
+        return replace(model, unchecked=self._unchecked)
 
     def _best_start(self, X: Any, blocks: Blocks, rng: np.random.Generator) -> np.ndarray:
         k, restarts = self.n_clusters, self._restarts(default=3)

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from fastcluster_engine.algorithms.clusters import squared_gaps, sum_rows
-from fastcluster_engine.algorithms.means import means_of
 from fastcluster_engine.algorithms.survey import survey
 from fastcluster_engine.backends import dispatching
 from fastcluster_engine.blocks.protocol import Block, Blocks, PerRow
 from fastcluster_engine.kernels.fixed_point import FixedPoint
+from fastcluster_engine.kernels.host.means import means_of
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.kmeans import Centres, Sums
 from fastcluster_engine.kernels.protocol.rows import Array

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fastcluster_engine.kernels.host.means import means_of
 from fastcluster_engine.kernels.protocol.halving import HASTY, MOMENTUM, SHORT, Rule, Splits
 from fastcluster_engine.kernels.protocol.kmeans import Centres, Sums
 from fastcluster_engine.kernels.protocol.rows import Array
@@ -22,8 +23,9 @@ def two_means(
     placed, live = Centres(kernels.to_device(centres)), np.ones((len(starts), 1), bool)
     sums = assign(placed, sums)
     for iteration in range(1, rule.limit + 1):
-        found = kernels.to_host(kernels.means(sums, kernels.to_device(means), rule.unit).centres)
-        found[:, rule.constants[0]] = rule.constants[1]
+        found = kernels.to_host(
+            means_of(kernels, sums, kernels.to_device(means), rule.unit).centres
+        )
         stride, gap = found - means, (found[::2] - found[1::2]).repeat(2, axis=0)
         going = (_squared(found - centres) > rule.tolerance) & (iteration < rule.limit)
         hasty = (_squared(stride) < SHORT / 2 * _squared(gap)) & (iteration <= HASTY)

@@ -26,8 +26,6 @@ class Rule(NamedTuple):
     """How a pair of centres moves, and when it stops."""
 
     scale: FixedPoint
-    constants: tuple[np.ndarray, np.ndarray]
-    """Some int64 columns, and the value that every mean has in each."""
     unit: bool
     tolerance: float
     """The pair stops once its squared distance from its means is within this."""

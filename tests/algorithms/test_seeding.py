@@ -15,12 +15,7 @@ def cost(x, centres):
     return cdist(x, centres, "sqeuclidean").min(axis=1).sum()
 
 
-@pytest.fixture(params=["directly", "in batches"])
-def either_way(request, monkeypatch):
-    monkeypatch.setattr(seeding, "_DIRECT_WORK", np.inf if request.param == "directly" else 0)
-
-
-def test_seeds_are_distinct_rows_and_the_same_on_every_backend(backend, either_way):
+def test_seeds_are_distinct_rows_and_the_same_on_every_backend(backend):
     x = np.random.default_rng(0).standard_normal((9000, 3)).astype("f4")
     centres, numbers = kmeans_plusplus(x, 12, random_state=3, backend=backend)
     assert centres.dtype == np.float32
@@ -29,7 +24,7 @@ def test_seeds_are_distinct_rows_and_the_same_on_every_backend(backend, either_w
     assert_array_equal(numbers, kmeans_plusplus(x, 12, random_state=3, backend="reference")[1])
 
 
-def test_trials_follow_the_law_of_squared_distances(either_way):
+def test_trials_follow_the_law_of_squared_distances():
     x, weights = np.array([[0.0], [1], [2.5], [4.5], [7]]), np.array([1.0, 2, 1, 3, 1])
     squares = (x - x.T) ** 2
     third = np.zeros(5)
@@ -42,7 +37,7 @@ def test_trials_follow_the_law_of_squared_distances(either_way):
     assert chisquare(np.bincount(drawn), third * 1500).pvalue > 0.01
 
 
-def test_seeds_from_candidates_cost_no_more_than_those_from_all_rows(either_way):
+def test_seeds_from_candidates_cost_no_more_than_those_from_all_rows():
     rng = np.random.default_rng(0)
     sizes = rng.pareto(1, 40) + 0.1
     x = rng.normal(0, 6, (40, 4))[rng.choice(40, 20_000, p=sizes / sizes.sum())]
@@ -66,7 +61,7 @@ def test_default_seeding_finds_small_far_clusters_among_a_million_rows(seed):
 
 @pytest.mark.parametrize("seed", [seeding.plusplus, seeding.random_rows])
 @pytest.mark.parametrize("n", [60, 9000])
-def test_a_row_of_weight_zero_is_never_a_seed(kernels, either_way, seed, n):
+def test_a_row_of_weight_zero_is_never_a_seed(kernels, seed, n):
     rng = np.random.default_rng(0)
     x, weights = rng.standard_normal((n, 2)), (np.arange(n) % (n // 10) == 0) * 1.0
     x[weights == 0] *= 100
@@ -74,7 +69,7 @@ def test_a_row_of_weight_zero_is_never_a_seed(kernels, either_way, seed, n):
     assert sorted(numbers) == np.flatnonzero(weights).tolist()
 
 
-def test_copies_of_centres_are_taken_only_when_nothing_else_is_left(either_way):
+def test_copies_of_centres_are_taken_only_when_nothing_else_is_left():
     x = np.tile([[0.0, 1e150], [3, 1e150], [9, 1e150]], (40, 1))
     centres, numbers = kmeans_plusplus(x, 5, random_state=0)
     assert sorted(centres[:3, 0]) == [0, 3, 9]

@@ -11,7 +11,6 @@ from fastcluster_engine.kernels.cpu.halving.plane import plain_values
 from fastcluster_engine.kernels.cpu.halving.sides import Halves, Job, carve_scratch, sweep, travel
 from fastcluster_engine.kernels.cpu.halving.walk import (
     advance,
-    constants_of,
     make_walk,
     standing,
     weights_of,
@@ -64,8 +63,8 @@ class CpuHalving(CpuRows, ComposedHalving):
         squares: np.ndarray,
     ) -> Splits:
         points, sums = self._begin(rows, weights, groups, starts, totals, rule)
-        factors, constants, cost = rule.scale.factors, constants_of(rule), _cost(rows)
-        walk = make_walk(rule, sums.words, factors, constants, points.copy(), points)
+        cost = _cost(rows)
+        walk = make_walk(rule, sums.words, rule.scale.factors, points.copy(), points)
         job = self._job(rows, points, halves := Halves.of(groups, points), Books.of(sums, weights))
         last = job._replace(labels=groups, squares=squares)
         large, rest = by_cost(

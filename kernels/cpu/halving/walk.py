@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastcluster_engine.kernels.cpu import crew
-from fastcluster_engine.kernels.cpu.simd import convert, fma, load, splat, store, total, where
+from fastcluster_engine.kernels.cpu.simd import convert, fma, load, splat, store, total
 from fastcluster_engine.kernels.cpu.target import DOUBLES
 from fastcluster_engine.kernels.jit import inlined, kernel, part
 from fastcluster_engine.kernels.protocol.halving import HASTY, MOMENTUM, SHORT, Rule
@@ -26,8 +26,6 @@ class Walk(NamedTuple):
     steps: np.ndarray
     """The value of a first digit's one in each column: the inverse of its factor."""
     base: float
-    constants: np.ndarray
-    """Each column's constant value or NaN; empty if there are none."""
     means: np.ndarray
     centres: np.ndarray
     unit: bool
@@ -37,31 +35,16 @@ class Walk(NamedTuple):
     """Whether centres end as float32."""
 
 
-def constants_of(rule: Rule) -> np.ndarray:
-    """`Walk.constants`, on all columns."""
-    columns, values = rule.constants
-    if not len(columns):
-        return _NONE
-    constants = np.full(len(rule.scale.factors) - 1, np.nan)
-    constants[columns] = values
-    return constants
-
-
 def make_walk(
-    rule: Rule,
-    words: np.ndarray,
-    factors: np.ndarray,
-    constants: np.ndarray,
-    means: np.ndarray,
-    centres: np.ndarray,
+    rule: Rule, words: np.ndarray, factors: np.ndarray, means: np.ndarray, centres: np.ndarray
 ) -> Walk:
     ending = rule.unit, float(rule.tolerance), int(rule.limit), rule.dtype == np.float32
-    return Walk(words, 1 / factors, 2.0**rule.scale.bits, constants, means, centres, *ending)
+    return Walk(words, 1 / factors, 2.0**rule.scale.bits, means, centres, *ending)
 
 
 def standing(centres: np.ndarray) -> Walk:
     """The walk of centres that do not move."""
-    return Walk(_NO_WORDS, _NONE, 0.0, _NONE, centres, centres, False, 0.0, 0, False)
+    return Walk(_NO_WORDS, _NONE, 0.0, centres, centres, False, 0.0, 0, False)
 
 
 def weights_of(walk: Walk) -> np.ndarray:
@@ -88,9 +71,6 @@ def _passes(lanes: int) -> tuple[Any, Any, Any]:
         at, (weight, factor) = c * walk.means.shape[1] + j, scaling
         before, centre = load(walk.means, at, lanes), load(walk.centres, at, lanes)
         mean = decode(walk, c, j) / weight * factor if factor else before
-        if len(walk.constants):
-            constant = load(walk.constants, j, lanes)
-            mean = where(constant <= np.inf, constant, mean)
         pushed = mean + (mean - before) * MOMENTUM
         store(walk.means, at, mean)
         store(walk.centres, at, pushed)

@@ -10,7 +10,6 @@ from fastcluster_engine.kernels.cpu.halving.groups import PASSES, by_cost, list_
 from fastcluster_engine.kernels.cpu.halving.walk import (
     Walk,
     advance_together,
-    constants_of,
     make_walk,
     weights_of,
 )
@@ -113,7 +112,7 @@ def split(
     threads: int,
 ) -> Splits:
     """`HalvingKernels.split`. A half keeps its total if its values far outnumber the columns."""
-    scale, constants, (count, width) = rule.scale, constants_of(rule), (len(starts), rows.shape[1])
+    scale, (count, width) = rule.scale, (len(starts), rows.shape[1])
     splits = Splits(np.zeros((count, width), rule.dtype), np.zeros(count), [None] * count)
 
     def task(g: int, group: Group) -> None:
@@ -121,7 +120,7 @@ def split(
         means, centres = group.narrow(starts[pair])
         factors = np.concatenate((group.narrowed(scale.factors[:-1]), scale.factors[-1:]))
         words = group.own.words[: 2 * scale.words * len(factors)].reshape(2, scale.words, -1)
-        walk = make_walk(rule, words, factors, group.narrowed(constants), means, centres)
+        walk = make_walk(rule, words, factors, means, centres)
         _converge(group, weights, walk, factors, totals[g])
         _spread(centres, group.columns, splits.centres[pair])
         splits.weights[pair] = weights_of(walk)
