@@ -37,7 +37,7 @@ class Bisection:
     def __init__(self, solver: Solver, k: int, by_size: bool) -> None:
         blocks, kernels, scale = solver.blocks, solver.blocks.kernels, solver.scale
         self._blocks, self._k, self._by_size, self._states = blocks, k, by_size, blocks.states()
-        self._rule = rule_of(solver)
+        self._rule, self._tolerance = rule_of(solver), solver.tolerance
         sums = blocks.fold(partial(_sum_all, scale=scale), Sums.merge)
         # Unit rows may have no mean direction, and the first row's is then as good as any.
         first = kernels.to_device(blocks.take(np.zeros(1, int))[0])
@@ -57,7 +57,10 @@ class Bisection:
     def rounds(self, seeding: Seeding, restarts: int, rng: np.random.Generator) -> Iterator[None]:
         """Split leaves until there are k or none can be. Yields after each round."""
         while self._wanted:
-            leaves, rule, self._before = np.array(self._wanted), self._rule, self._tree
+            leaves, self._before = np.array(self._wanted), self._tree
+            weight, inertia = self._totals[leaves].sum(axis=0)
+            tolerance = self._tolerance.given(inertia / weight / self._blocks.shape[1])
+            rule = self._rule = self._rule._replace(tolerance=tolerance.shift)
             place = self._blocks, self._states, self._tree, leaves
             sample = LeafSample.of(*place, self._totals, seeding, rule, rng)
             run = Halving(*place, [self._words.pop(leaf) for leaf in self._wanted])
@@ -147,7 +150,7 @@ class Bisection:
 
 def rule_of(solver: Solver) -> Rule:
     blocks = solver.blocks
-    return Rule(solver.scale, blocks.unit, solver.tolerance, solver.max_iter, blocks.dtype)
+    return Rule(solver.scale, blocks.unit, solver.tolerance.shift, solver.max_iter, blocks.dtype)
 
 
 def _sum_all(block: Block, scale: FixedPoint) -> Sums:

@@ -9,6 +9,7 @@ from fastcluster_engine.algorithms import seeding
 from fastcluster_engine.algorithms.em import EM
 from fastcluster_engine.algorithms.lloyd import Lloyd
 from fastcluster_engine.algorithms.mixture import Mixture
+from fastcluster_engine.algorithms.tolerance import Tolerance
 from fastcluster_engine.blocks.protocol import Block
 from fastcluster_engine.kernels.draws import uniforms
 from fastcluster_engine.kernels.protocol.moments import DOUBLE, Moments
@@ -19,8 +20,12 @@ _LLOYD_ITERATIONS, _LLOYD_TOLERANCE = 300, 1e-4
 
 def _from_kmeans(em: EM, k: int, rng: np.random.Generator) -> Mixture:
     blocks, extent = em.blocks, em.extent
-    run = Lloyd(blocks, seeding.plusplus(blocks, k, rng).centres, extent.fixed_point(blocks))
-    run.converge(_LLOYD_TOLERANCE * extent.variance, _LLOYD_ITERATIONS)
+    start, tolerance = (
+        seeding.plusplus(blocks, k, rng).centres,
+        Tolerance(_LLOYD_TOLERANCE, extent.variance),
+    )
+    run = Lloyd(blocks, start, extent.fixed_point(blocks), tolerance)
+    run.converge(_LLOYD_ITERATIONS)
     return em.around(run.centres)
 
 

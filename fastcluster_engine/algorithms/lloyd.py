@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from fastcluster_engine.algorithms.assignment import costs, total_cost
+from fastcluster_engine.algorithms.tolerance import Tolerance
 from fastcluster_engine.blocks.arrays import distinct
 from fastcluster_engine.blocks.memory import MemoryBlocks
 from fastcluster_engine.blocks.protocol import Block, Blocks, PerRow, Summary
@@ -28,6 +29,8 @@ _ROOM = 20
 """Of a fit's 32 bytes a row, those left by the distances and the best restart's labels."""
 _SPARE_ROWS = 1024
 """Far rows fetched beyond one for each empty cluster, since some may be copies of others."""
+_EARLY = 2
+"""A run that converges in this many iterations may have too loose a tolerance."""
 _ROUNDING = 2.0**-96
 """Within this squared share of its length, a row differs from a mean only by rounding."""
 
@@ -47,27 +50,30 @@ class Clustering:
 class Lloyd:
     """One run from given centres: `converge`, or `iterate` while you like; then `finish`."""
 
-    def __init__(self, blocks: Blocks, start: np.ndarray, scale: FixedPoint) -> None:
-        self.iterations = 0
+    def __init__(
+        self, blocks: Blocks, start: np.ndarray, scale: FixedPoint, tolerance: Tolerance
+    ) -> None:
+        self.iterations, self._tolerance = 0, tolerance
         self.centres: Array = blocks.kernels.to_device(np.array(start, np.float64, order="C"))
         self._blocks, self._states, self._scale = blocks, blocks.states(), scale
         self._step = Step(Centres(self.centres), scale, 0, _ROOM - 8 * blocks.unit)
         self._sums: Sums | None = None
 
-    def iterate(self, tolerance: float) -> Iterator[float]:
-        """Yield each iteration's squared shift of the centres, until that is within `tolerance`."""
+    def iterate(self) -> Iterator[float]:
+        """Yield each iteration's squared shift of the centres, until that is within tolerance."""
         converged = False
         while not converged:
-            shift, converged = self._move(self._assign(self.centres), tolerance)
+            shift, converged = self._move(self._assign(self.centres))
             yield shift
 
-    def converge(self, tolerance: float, limit: int) -> None:
+    def converge(self, limit: int) -> None:
         """`iterate`, up to `limit` iterations in all."""
         converged = False
         while not converged and self.iterations < limit:
             sums = self._assign(self.centres)
-            self._repeat(sums, Rounds(limit - self.iterations - 1, tolerance, self._blocks.unit))
-            _, converged = self._move(sums, tolerance)
+            left = limit - self.iterations - 1
+            self._repeat(sums, Rounds(left, self._tolerance.shift, self._blocks.unit))
+            _, converged = self._move(sums)
 
     def finish(self) -> Clustering:
         """Round the centres to the rows' type, and label the rows against those."""
@@ -75,8 +81,7 @@ class Lloyd:
         centres = kernels.to_host(self.centres).astype(self._blocks.dtype)
         sums = self._assign(kernels.to_device(centres.astype(np.float64)))
         inertia = self._states.summarise(self._step.inertia, operator.add)
-        weights = self._scale.decode(kernels.to_host(sums.words[:, :, -1:]))
-        return Clustering(centres, self.labels(), inertia, self.iterations, weights[:, 0])
+        return Clustering(centres, self.labels(), inertia, self.iterations, self._weights(sums))
 
     def labels(self) -> PerRow:
         """Those of the last assignment."""
@@ -95,13 +100,24 @@ class Lloyd:
         self._sums = self._states.fold(self._step, Sums.merge, self._sums)
         return self._sums
 
-    def _move(self, sums: Sums, tolerance: float) -> tuple[float, bool]:
+    def _move(self, sums: Sums) -> tuple[float, bool]:
         """Move the centres to their means. Return the shift, and whether it ends the run."""
         means = means_of(self._blocks.kernels, sums, self.centres, self._blocks.unit)
         refilled = self._refill(sums, means) if means.empty else None
         self.centres, shift, _ = refilled or means
         self.iterations += 1
-        return shift, shift <= (0 if refilled else tolerance)
+        return shift, shift == 0 or (not refilled and self._is_small(shift, sums))
+
+    def _is_small(self, shift: float, sums: Sums) -> bool:
+        """Whether this shift ends the run. One that would end it early costs a pass to confirm."""
+        if shift <= self._tolerance.shift and self.iterations <= _EARLY:
+            inertia = self._states.summarise(self._step.inertia, operator.add)
+            within = inertia / self._weights(sums).sum() / self._blocks.shape[1]
+            self._tolerance = self._tolerance.given(within)
+        return shift <= self._tolerance.shift
+
+    def _weights(self, sums: Sums) -> np.ndarray:
+        return self._scale.decode(self._blocks.kernels.to_host(sums.words[:, :, -1:]))[:, 0]
 
     def _repeat(self, sums: Sums, rounds: Rounds) -> None:
         """Let the backend run ahead by itself, if it has all rows and the means are plain ones."""

@@ -14,6 +14,7 @@ from fastcluster_engine.algorithms.clusters import coarse, neighbours, sum_by_la
 from fastcluster_engine.algorithms.lloyd import Clustering, Lloyd
 from fastcluster_engine.algorithms.sampling import by_share, only_block
 from fastcluster_engine.algorithms.survey import Extent
+from fastcluster_engine.algorithms.tolerance import Tolerance
 from fastcluster_engine.blocks.memory import MemoryBlocks
 from fastcluster_engine.blocks.protocol import Block, Blocks
 from fastcluster_engine.kernels.host.means import huge_columns
@@ -220,8 +221,8 @@ def without_empty(blocks: Blocks, result: Clustering, extent: Extent) -> Cluster
     for _ in range(_REFILLS):
         if result.weights.all() or result.inertia == 0:
             break
-        run = Lloyd(blocks, result.centres, extent.fixed_point(blocks))
-        next(run.iterate(0.0))
+        run = Lloyd(blocks, result.centres, extent.fixed_point(blocks), Tolerance(0))
+        next(run.iterate())
         result = run.finish()
     return result
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from fastcluster_engine.algorithms.lloyd import Lloyd
 from fastcluster_engine.algorithms.survey import survey
+from fastcluster_engine.algorithms.tolerance import Tolerance
 from fastcluster_engine.algorithms.trimming import TrimmedLloyd
 from fastcluster_engine.blocks.protocol import Blocks
 from fastcluster_engine.kernels.fixed_point import FixedPoint
@@ -20,7 +21,7 @@ class Solver:
 
     blocks: Blocks
     scale: FixedPoint
-    tolerance: float
+    tolerance: Tolerance
     max_iter: int
     trim: float
 
@@ -28,15 +29,15 @@ class Solver:
     def of(cls, blocks: Blocks, tol: float, max_iter: int, trim: float = 0.0) -> "Solver":
         """Validate the rows. `tol` is relative to their variance, or with `trim` to the limit."""
         extent = survey(blocks)
-        tolerance = tol if trim or not tol else tol * extent.variance
+        tolerance = Tolerance(tol, extent.variance)
         return cls(blocks, extent.fixed_point(blocks), tolerance, max_iter, trim)
 
     def start(self, centres: np.ndarray) -> Lloyd:
         if self.trim:
-            return TrimmedLloyd(self.blocks, centres, self.scale, self.trim)
-        return Lloyd(self.blocks, centres, self.scale)
+            return TrimmedLloyd(self.blocks, centres, self.scale, self.tolerance, self.trim)
+        return Lloyd(self.blocks, centres, self.scale, self.tolerance)
 
     def converge(self, centres: np.ndarray) -> Lloyd:
         run = self.start(centres)
-        run.converge(self.tolerance, self.max_iter)
+        run.converge(self.max_iter)
         return run

@@ -18,6 +18,7 @@ import numpy as np
 from fastcluster_engine.algorithms.clusters import pieces, sum_rows
 from fastcluster_engine.algorithms.lloyd import Clustering, Kept, Lloyd, Step
 from fastcluster_engine.algorithms.sampling import Sample, only_block
+from fastcluster_engine.algorithms.tolerance import Tolerance
 from fastcluster_engine.blocks.protocol import Block, Blocks
 from fastcluster_engine.kernels.fixed_point import FixedPoint
 from fastcluster_engine.kernels.protocol.kmeans import Centres, Draw, LloydState, Sums
@@ -45,8 +46,15 @@ class TrimmedLloyd(Lloyd):
 
     _step: "_TrimmedStep"
 
-    def __init__(self, blocks: Blocks, start: np.ndarray, scale: FixedPoint, share: float) -> None:
-        super().__init__(blocks, start, scale)
+    def __init__(
+        self,
+        blocks: Blocks,
+        start: np.ndarray,
+        scale: FixedPoint,
+        tolerance: Tolerance,
+        share: float,
+    ) -> None:
+        super().__init__(blocks, start, scale, tolerance)
         self._share = share
         self._step = _TrimmedStep(self._step.centres, scale, 0, self._step.room - 8)
 
@@ -54,15 +62,8 @@ class TrimmedLloyd(Lloyd):
     def limit(self) -> float:
         return self._step.limit
 
-    def iterate(self, tolerance: float) -> Iterator[float]:
-        """`tolerance` is a share of the limit for each column, as outliers inflate a variance."""
-        for shift in super().iterate(0.0):
-            yield shift
-            if shift <= tolerance * self.limit / self._blocks.shape[1]:
-                return
-
-    def converge(self, tolerance: float, limit: int) -> None:
-        deque(islice(self.iterate(tolerance), limit), 0)
+    def converge(self, limit: int) -> None:
+        deque(islice(self.iterate(), limit), 0)
 
     def finish(self) -> TrimmedClustering:
         return TrimmedClustering(**vars(super().finish()), limit=self.limit)
@@ -71,6 +72,10 @@ class TrimmedLloyd(Lloyd):
         sums = super()._assign(centres)
         self._step = replace(self._step, limit=self._find_limit())
         return sums.merge(self._states.summarise(self._step.beyond, Sums.merge))
+
+    def _is_small(self, shift: float, sums: Sums) -> bool:
+        """`tol` is a share of the limit for each column, since outliers inflate a variance."""
+        return shift <= self._tolerance.tol * self.limit / self._blocks.shape[1]
 
     def _find_limit(self) -> float:
         """One pass finds the limit's bin, and another fetches the distances in it."""

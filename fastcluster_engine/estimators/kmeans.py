@@ -43,6 +43,8 @@ class KMeans(CentroidEstimator):
     max_iter : int, default=300
     tol : float, default=1e-4
         Stop when the centres' squared shift is within `tol` times the columns' mean variance.
+        If far rows inflate that to over 10,000 times the variance within the clusters, and so end
+        the fit at once, 100 times the latter stands for it.
     verbose : int, default=0
         Show a progress bar on standard error.
     random_state : int, RandomState, Generator or None
@@ -208,10 +210,10 @@ class KMeans(CentroidEstimator):
             return KMeansState(restart, run.iterations, centres.copy(), shift, measure)
 
         if self.callback is None and not self.verbose:
-            run.converge(solver.tolerance, self.max_iter)
+            run.converge(self.max_iter)
             return False
         title = f"k-means, start {restart + 1}" if self.verbose else None
-        return follow(run.iterate(solver.tolerance), self.max_iter, state, self.callback, title)
+        return follow(run.iterate(), self.max_iter, state, self.callback, title)
 
     def _refine(
         self,

@@ -89,3 +89,11 @@ def test_the_mean_of_equal_huge_values_is_that_value_from_any_start(value, count
     rows = np.r_[np.full(count, value), 1e32, 1.0, 1.5][:, None]
     model = KMeans(3, init=[[value * 1.01], [1e32], [0]], max_iter=1).fit(rows)
     assert model.cluster_centers_[:, 0].tolist() == [value, 1e32, 1.25]
+
+
+@pytest.mark.parametrize("kind", [KMeans, BisectingKMeans])
+@pytest.mark.parametrize(("value", "share"), [(-99999, 0.001), (1e20, 0.3)])
+def test_a_fill_value_does_not_end_the_iterations_early(kind, value, share):
+    rows, _ = filled(20_000, [value], share)
+    converged = kind(12, random_state=0, tol=0).fit(rows).inertia_
+    assert kind(12, random_state=0).fit(rows).inertia_ < 1.02 * converged

@@ -8,6 +8,7 @@ from fastcluster_engine.algorithms.bisecting import rule_of
 from fastcluster_engine.algorithms.lloyd import no_sums
 from fastcluster_engine.algorithms.solver import Solver
 from fastcluster_engine.algorithms.survey import survey
+from fastcluster_engine.algorithms.tolerance import Tolerance
 from fastcluster_engine.blocks.memory import MemoryBlocks
 from fastcluster_engine.kernels.cpu import crew
 from fastcluster_engine.kernels.cpu.backend import CpuKernels
@@ -96,7 +97,7 @@ def splitting(seed):
     if rng.random() < 0.5:
         starts = (X[starts] + abs(X).max() * (rng.random((2 * count, d)) < 0.1)).astype(float)
     tolerance, limit = rng.choice([0, 1e-3]) * X.astype(float).var(), rng.choice([1, 2, 100])
-    solver = Solver(blocks, survey(blocks).fixed_point(blocks), tolerance, limit, 0)
+    solver = Solver(blocks, survey(blocks).fixed_point(blocks), Tolerance(tolerance), limit, 0)
     return X, weights, groups, starts, rule_of(solver)
 
 
