@@ -1,7 +1,7 @@
 """Reading blocks on other threads, ahead of the kernels."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, wait
 from contextvars import ContextVar
 from functools import partial
@@ -24,7 +24,9 @@ allowed_threads: ContextVar[int] = ContextVar("allowed_threads", default=1)
 _workers = Workers(_MOST_THREADS, "fastcluster-engine-reader")
 
 
-def read_ahead(readers: Iterable[Callable[[], Iterable[Item]]], threads: int) -> Iterator[Item]:
+def read_ahead(
+    readers: Iterable[Callable[[], Iterable[Item]]], threads: int
+) -> Generator[Item, None, None]:
     """The items of each `reader()` in turn, while threads fetch the next item of the next few.
 
     Nothing is being read once this is exhausted or closed.

@@ -80,6 +80,7 @@ class MiniBatchKMeans(CentroidEstimator):
     [[1.5], [7.5]]
     """
 
+    n_steps_: int
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **CentroidEstimator._parameter_constraints,
         "batch_size": [Interval(Integral, 1, None, closed="left")],
@@ -140,7 +141,7 @@ class MiniBatchKMeans(CentroidEstimator):
             first, seeds = vars(self).copy(), seeding.plusplus(blocks, self.n_clusters, rng)
             run(self._begin(seeds.centres, 1, extent), restart=1)
             if self.inertia_ >= first["inertia_"] * CLEARLY_BETTER:
-                vars(self).update(first)
+                self.__dict__ = first
         return self
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:

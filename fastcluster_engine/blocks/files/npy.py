@@ -41,8 +41,7 @@ def open_npy(file: File, columns: Sequence[Any] | None) -> Shard:
     )
     step = count // max(1, round(whole.nbytes / _BLOCK_BYTES)) + 1
     spans = [range(start, min(count, start + step)) for start in range(0, count, step)]
-    readers = matrix.read, matrix.fetch, matrix.lend
-    parts = [Part(len(span), *(partial(reader, span) for reader in readers)) for span in spans]
+    parts = [matrix.part(span) for span in spans]
     return Shard(file, parts, width if columns is None else len(columns), whole.dtype)
 
 
@@ -55,6 +54,10 @@ class _Matrix:
     """Where its values start in the file."""
     by_row: bool
     columns: Sequence[int] | None
+
+    def part(self, span: range) -> Part:
+        read, fetch = partial(self.read, span), partial(self.fetch, span)
+        return Part(len(span), read, fetch, partial(self.lend, span))
 
     def read(self, span: range) -> Iterator[Values]:
         yield self._chosen(self._read([span]))
