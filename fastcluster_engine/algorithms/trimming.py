@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from fastcluster_engine.algorithms.clusters import pieces, sum_rows
+from fastcluster_engine.algorithms.clusters import bincount, pieces, sum_rows
 from fastcluster_engine.algorithms.lloyd import Clustering, Kept, Lloyd, Step
 from fastcluster_engine.algorithms.sampling import Sample, only_block
 from fastcluster_engine.algorithms.tolerance import Tolerance
@@ -149,10 +149,10 @@ class _TrimmedStep(Step):
 
     def histogram(self, block: Block, kept: Kept) -> np.ndarray:
         """The weight in each bin. The bits of a float64 that is not negative rise with it."""
-        xp, bins = block.kernels.xp, block.kernels.xp.zeros(_BINS)
+        bins = np.zeros(_BINS)
         for _, squares, weights in self._pieces(block, kept):
-            bins += xp.bincount(squares.view(np.int64) >> _SHIFT, weights, _BINS)
-        return block.kernels.to_host(bins)
+            bins += bincount(block.kernels, squares.view(np.int64) >> _SHIFT, weights, _BINS)
+        return bins
 
     def in_bin(self, block: Block, kept: Kept, place: int) -> list[tuple[np.ndarray, np.ndarray]]:
         low, high = (np.array([place, place + 1]) << _SHIFT).view(np.float64).tolist()
