@@ -1,36 +1,32 @@
 """The dispatch layer: the only code that knows which backends exist."""
 
-import math
 import re
-from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
-from contextvars import ContextVar
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import wraps
-from typing import Any, ParamSpec, TypeVar, cast
+from inspect import signature
+from itertools import tee
+from typing import Any, ParamSpec, TypeVar, cast, get_origin
 
 import numpy as np
 from scipy import sparse
 
+from fastcluster_engine.blocks.arrays import common_type
+from fastcluster_engine.gpu import cost
+from fastcluster_engine.gpu.call import Call, FallbackWarning, current
 from fastcluster_engine.kernels.cpu.backend import CpuKernels
 from fastcluster_engine.kernels.cpu.pool import default_threads
-from fastcluster_engine.kernels.cuda.card import NoCardError, cards, load_cupy, usable_card
+from fastcluster_engine.kernels.cuda.card import Card, NoCardError, cards, load_cupy, usable_card
 from fastcluster_engine.kernels.host.blas import n_threads_limit
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.reference import ReferenceKernels
+from fastcluster_engine.warning import warn
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-_GPU_WORK = 5e11
-"""Multiply-adds that take a workstation's cores about as long as starting CUDA. An estimate."""
-_GPU_WORK_PER_VALUE = 256
-"""Multiply-adds that take those cores about as long as sending a value to a GPU. An estimate."""
 _DLPACK_GPUS = (2, 13)
 """DLPack's codes for CUDA memory and for CUDA managed memory."""
-
-_scope: ContextVar[list[AbstractContextManager[Any]] | None] = ContextVar("scope", default=None)
-"""What the running public call has entered."""
 
 
 @dataclass(frozen=True)
@@ -85,21 +81,43 @@ def plain(value: Any) -> Any:
 
 
 def dispatching(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Mark a public call. The GPU and stream that it picks are current until it returns."""
+    """Mark a public call. The GPU and stream that it picks are current until it returns.
+
+    If "auto" picked a GPU that turns out busy, full or wrong, the call starts again on the CPU. So
+    it must change nothing before it returns, and take a user's generator through `rewindable`.
+    """
+    parameters = enumerate(signature(function).parameters.values())
+    iterables = [(at, p.name) for at, p in parameters if get_origin(p.annotation) is Iterable]
 
     @wraps(function)
-    def call(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
-        entered: list[AbstractContextManager[Any]] = []  # An ExitStack would slow a small call.
-        outer = _scope.set(entered)
+    def call(*given: Arguments.args, **named: Arguments.kwargs) -> Result:
+        arguments = list(map(plain, given))
+        options = {name: plain(value) for name, value in named.items()} if named else {}
+        again = _second_copy(arguments, options, iterables) if iterables else (arguments, options)
+        attempt = Call()
         try:
-            named = {name: plain(value) for name, value in options.items()} if options else {}
-            return function(*map(plain, arguments), **named)
-        finally:
-            _scope.reset(outer)
-            while entered:
-                entered.pop().__exit__(None, None, None)
+            return attempt.run(function, arguments, options)
+        except NoCardError as error:
+            if not attempt.automatic:
+                raise
+            warn(f"{error} The CPU is used instead.", FallbackWarning)
+        attempt.rewind()
+        return Call(cpu_only=True).run(function, *again)
 
     return call
+
+
+def _second_copy(
+    arguments: list[Any], options: dict[str, Any], iterables: list[tuple[int, str]]
+) -> tuple[list[Any], dict[str, Any]]:
+    """The arguments for a second attempt, which must not find an iterator used up."""
+    spare_arguments, spare_options = arguments.copy(), options.copy()
+    for at, name in iterables:
+        if at < len(arguments) and isinstance(arguments[at], Iterator):
+            arguments[at], spare_arguments[at] = tee(arguments[at])
+        elif isinstance(options.get(name), Iterator):
+            options[name], spare_options[name] = tee(options[name])
+    return spare_arguments, spare_options
 
 
 def gpu_of(data: Any) -> int | None:
@@ -110,16 +128,15 @@ def gpu_of(data: Any) -> int | None:
     return int(number) if kind in _DLPACK_GPUS else None
 
 
-def use_gpu(number: int | None, stream: Any = None) -> Any:
+def use_gpu(number: int | None, stream: Any = None, holds_rows: bool = False) -> Any:
     """Make a GPU current for the rest of the `dispatching` call, and return the `cupy` module.
 
     `stream` has `__cuda_stream__`. Without one, CuPy's current stream is used.
     """
-    card, cupy, scope = usable_card(number), load_cupy(), _scope.get()
-    if scope is not None:
-        _enter(scope, cupy.cuda.Device(card.number))
-        if stream is not None:
-            _enter(scope, cupy.cuda.Stream.from_external(stream))
+    card, cupy, call = usable_card(number), load_cupy(), current.get()
+    if call is not None:
+        call.rows_on_card |= holds_rows
+        call.enter(cupy, card, stream)
     elif card.number != cupy.cuda.runtime.getDevice():
         raise RuntimeError(f"Make GPU {number} current first: with cupy.cuda.Device({number}).")
     return cupy
@@ -127,25 +144,25 @@ def use_gpu(number: int | None, stream: Any = None) -> Any:
 
 def limit_blas(n_threads: int | None) -> None:
     """Hold BLAS to a user's `n_threads` for the rest of the `dispatching` call."""
-    if (scope := _scope.get()) is not None:
-        _enter(scope, n_threads_limit(n_threads))
+    if (call := current.get()) is not None:
+        call.hold(n_threads_limit(n_threads))
 
 
-def _enter(scope: list[AbstractContextManager[Any]], manager: AbstractContextManager[Any]) -> None:
-    manager.__enter__()
-    scope.append(manager)
+def card_named(backend: str) -> Card:
+    """The card that a fitted model's `backend_` names."""
+    return usable_card(int(backend.partition(":")[2] or 0))
 
 
 def choose_kernels(
-    backend: str, n_threads: int | None, data: Any = None, work: float = 0
+    backend: str, n_threads: int | None, data: Any = None, job: cost.Job = cost.ON_HOST
 ) -> Kernels:
-    """The backend that a user named, or for "auto" the best for `work` multiply-adds on `data`."""
-    if backend == "auto":
-        if (holder := gpu_of(data)) is not None:
+    """The backend that a user named, or for "auto" the one that should be faster for this job."""
+    if backend == "auto" and ((call := current.get()) is None or not call.cpu_only):
+        holder = gpu_of(data)
+        if holder is not None or _gains_from_gpu(job, data, n_threads):
+            if call is not None:
+                call.automatic = True
             return _cuda_kernels(holder, n_threads)
-        if _gains_from_gpu(data, work):
-            with suppress(NoCardError):
-                return _cuda_kernels(None, n_threads)
     if backend in ("auto", "cpu"):
         return CpuKernels(n_threads)
     if backend == "reference":
@@ -162,15 +179,26 @@ def choose_kernels(
     raise ValueError(f"backend must be 'auto', 'cpu', 'cuda' or 'reference', not {backend!r}.")
 
 
-def _gains_from_gpu(data: Any, work: float) -> bool:
-    """Sparse rows never do: the GPU would hold them as dense ones."""
-    if work < _GPU_WORK or data is None or sparse.issparse(data):
+def _gains_from_gpu(job: cost.Job, data: Any, n_threads: int | None) -> bool:
+    """For host rows and the current card. Sparse rows never do: it would hold them as dense."""
+    if not job.passes or sparse.issparse(data):
         return False
-    return work >= _GPU_WORK_PER_VALUE * math.prod(data.shape)
+    n, d = data.shape
+    rows = cost.Rows(n, d, common_type(data), streamed=not getattr(data, "cache", True))
+    # One thread is tried first, since counting the threads would slow a small call.
+    if not cost.is_long(job, rows, 1):
+        return False
+    threads = n_threads or default_threads()
+    try:
+        return cost.is_long(job, rows, threads) and cost.gains(
+            job, rows, threads, usable_card(None)
+        )
+    except NoCardError:
+        return False
 
 
 def _cuda_kernels(number: int | None, n_threads: int | None) -> Kernels:
-    from fastcluster_engine.kernels.cuda.backend import CudaKernels
+    from fastcluster_engine.gpu.checked import CheckedKernels
 
     use_gpu(number)
-    return cast(Kernels, CudaKernels(usable_card(number), n_threads))
+    return cast(Kernels, CheckedKernels(usable_card(number), n_threads))

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from fastcluster_engine.backends import choose_kernels
-from fastcluster_engine.kernels.cuda.card import SelfCheckWarning
+from fastcluster_engine.gpu.call import FallbackWarning
 from tests import emulator
 
 settings.register_profile(
@@ -22,7 +22,7 @@ settings.load_profile("quick")
 @pytest.fixture
 def cupy(monkeypatch):
     """CuPy if it has a GPU, and otherwise its stand-in, for the length of one test."""
-    warnings.simplefilter("error", SelfCheckWarning)
+    warnings.simplefilter("error", FallbackWarning)
     return importlib.import_module("cupy") if emulator.has_gpu() else emulator.install(monkeypatch)
 
 

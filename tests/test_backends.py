@@ -8,13 +8,22 @@ from scipy import sparse
 
 from fastcluster_engine import KMeans, available_backends
 from fastcluster_engine.backends import choose_kernels, describe_backends
+from fastcluster_engine.gpu import cost
+from fastcluster_engine.gpu.call import FallbackWarning
 from fastcluster_engine.kernels.cuda import card, rows
 
-LARGE = SimpleNamespace(shape=(10**6, 128))
+LARGE = np.broadcast_to(np.float32(0), (10**6, 128))
+LONG = cost.lloyd(4096, 300)
 
 
-def chosen(data=LARGE, work=1e13):
-    return choose_kernels("auto", None, data, work).name
+@pytest.fixture(autouse=True)
+def _any_card_gains(monkeypatch):
+    """The emulated card has two multiprocessors. tests/gpu/test_cost.py has the real choices."""
+    monkeypatch.setattr(cost, "gains", lambda *_: True)
+
+
+def chosen(data=LARGE, job=LONG):
+    return choose_kernels("auto", 1, data, job).name
 
 
 def assert_cuda_is_refused(reason):
@@ -51,8 +60,8 @@ def test_a_shadowed_old_or_broken_cupy_leaves_auto_on_the_cpu(monkeypatch, found
 
 @pytest.mark.cuda
 def test_auto_takes_the_gpu_for_gpu_rows_and_for_jobs_that_gain(cupy):
-    assert chosen() == chosen(cupy.empty((0, 2)), 0) == "cuda"
-    assert chosen(work=1e9) == chosen(SimpleNamespace(shape=(10**10, 128))) == "cpu"
+    assert chosen() == chosen(cupy.empty((0, 2)), cost.ON_HOST) == "cuda"
+    assert chosen(job=cost.nearest(8)) == chosen(LARGE[:1000]) == "cpu"
     assert chosen(sparse.csr_array(np.eye(2))) == "cpu"
 
 
@@ -84,9 +93,13 @@ def test_cupy_without_its_compiler_leaves_auto_on_the_cpu(cupy, monkeypatch):
     def missing(**_):
         raise OSError("libnvrtc.so.13: cannot open shared object file")
 
+    placed = cupy.asarray([[0.0]])
     monkeypatch.setattr(rows._PROGRAM, "_kernels", {})
     monkeypatch.setattr(cupy, "RawModule", missing)
-    assert_cuda_is_refused("libnvrtc.*pip install")
+    with pytest.raises(RuntimeError, match=r"libnvrtc.*pip install"):
+        KMeans(1, backend="cuda").fit([[0.0]])
+    with pytest.warns(FallbackWarning, match=r"libnvrtc.*pip install"):
+        assert KMeans(1).fit(placed).backend_ == "cpu"
 
 
 @pytest.mark.cuda

@@ -6,7 +6,13 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-LAYERS = [["kernels"], ["blocks", "backends"], ["algorithms"], ["estimators", "metrics"], ["cli"]]
+LAYERS = [
+    ["kernels"],
+    ["blocks", "backends", "gpu"],
+    ["algorithms"],
+    ["estimators", "metrics"],
+    ["cli"],
+]
 KERNELS = "fastcluster_engine.kernels."
 SHARED = ("protocol.", "host.", "draws.", "fixed_point.")
 HEIGHT = {name: height for height, names in enumerate(LAYERS) for name in names}

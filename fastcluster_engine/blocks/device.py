@@ -13,14 +13,19 @@ from fastcluster_engine.blocks.arrays import common_type, result_type
 from fastcluster_engine.blocks.local import LocalBlocks, LocalStates
 from fastcluster_engine.blocks.protocol import Block, Blocks, PerRow, Summary
 from fastcluster_engine.blocks.sparse import SparseBlocks
+from fastcluster_engine.gpu.call import FallbackWarning, current
+from fastcluster_engine.kernels.cuda.card import CardFullError
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.rows import Array
+from fastcluster_engine.warning import warn
 
 Home: TypeAlias = Callable[[Array], PerRow]
 """Turns a result into the kind of array that the input was, ready for use."""
 
 _SPAN_BYTES = 2**28
 """A block of rows that cannot all be held: long enough on the link to hide a step's launches."""
+_PACKED_BYTES = 2**20
+"""Of a strided matrix, what is packed on the card at a time on its way to the host."""
 _FEWEST_ROWS = 64
 """If a block this short does not fit, it is not the rows that fill the memory."""
 
@@ -39,17 +44,34 @@ def from_gpu(X: Any) -> tuple[Array, Home]:
     """A GPU array as a CuPy array, uncopied. The rest of this call runs on its card and stream."""
     torch = sys.modules["torch"] if hasattr(X, "detach") else None
     stream = torch and _TorchStream(torch.cuda.current_stream(X.device).cuda_stream)
-    cupy = use_gpu(gpu_of(X), stream)
+    cupy = use_gpu(gpu_of(X), stream, holds_rows=True)
     array = X if isinstance(X, cupy.ndarray) else cupy.from_dlpack(X.detach() if torch else X)
     if array.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: X has the type {array.dtype}.")
 
     def home(result: Array) -> PerRow:
-        result = cupy.asarray(result)
+        try:
+            result = cupy.asarray(result)
+        except MemoryError:
+            if (call := current.get()) is None or not call.cpu_only:
+                raise
+            warn("The GPU has no room for the result, which is a NumPy array.", FallbackWarning)
+            return result
         cupy.cuda.get_current_stream().synchronize()
         return torch.from_dlpack(result) if torch else result
 
     return array, home
+
+
+def download(array: Array) -> np.ndarray:
+    """A CuPy matrix on the host, even from a full card: `get` packs a strided one there first."""
+    if array.flags.c_contiguous or array.flags.f_contiguous:
+        return array.get(order="A")
+    values = np.empty(array.shape, array.dtype)
+    step = max(1, _PACKED_BYTES // values[0].nbytes)
+    for first in range(0, len(values), step):
+        values[first : first + step] = array[first : first + step].get()
+    return values
 
 
 def beside_input(X: Any, result: np.ndarray) -> PerRow:
@@ -107,10 +129,12 @@ class DeviceBlocks(LocalBlocks):
             try:
                 results = [step(self._block(at))]
             except MemoryError as error:
+                if self.kernels.xp is np:  # Rows from a GPU, but it is the host that is full.
+                    raise
                 if self._cuts[at + 1] - self._cuts[at] <= _FEWEST_ROWS:
-                    raise MemoryError(
+                    raise CardFullError(
                         f"The model, and what is kept for each of {self.shape[0]:,} rows, do not "
-                        f"fit on {self.kernels.name} ({error}). Use backend='cpu'."
+                        f"fit on {self.kernels.name} ({error}). They need backend='cpu'."
                     ) from None
                 self._shrink(at)
             else:
@@ -130,13 +154,13 @@ class DeviceBlocks(LocalBlocks):
         return result if self._home else self.kernels.to_host(result)
 
     def room_for(self, part: Array) -> PerRow:
-        if self._home is None:
+        if self._home is None or self.kernels.xp is np:
             return super().room_for(part)
         try:
             return self.kernels.xp.empty((self.shape[0], *part.shape[1:]), part.dtype)
         except MemoryError:
             size = part.nbytes // len(part) * self.shape[0]
-            raise MemoryError(
+            raise CardFullError(
                 f"The result takes {size:,} bytes, which do not fit on {self.kernels.name}. Pass "
                 "fewer rows at a time, or pass them as a NumPy array to get it on the host."
             ) from None

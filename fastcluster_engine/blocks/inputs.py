@@ -7,8 +7,14 @@ import numpy as np
 from scipy import sparse
 
 from fastcluster_engine.backends import choose_kernels, gpu_of
-from fastcluster_engine.blocks.arrays import as_block, numbers
-from fastcluster_engine.blocks.device import DeviceBlocks, Home, SparseDeviceBlocks, from_gpu
+from fastcluster_engine.blocks.arrays import as_block, dense, numbers
+from fastcluster_engine.blocks.device import (
+    DeviceBlocks,
+    Home,
+    SparseDeviceBlocks,
+    download,
+    from_gpu,
+)
 from fastcluster_engine.blocks.directions import with_directions
 from fastcluster_engine.blocks.memory import MemoryBlocks
 from fastcluster_engine.blocks.outputs import is_lazy, on_host
@@ -17,6 +23,7 @@ from fastcluster_engine.blocks.sparse import SparseBlocks, as_csr
 from fastcluster_engine.blocks.stream import Stream
 from fastcluster_engine.blocks.streamed import StreamBlocks
 from fastcluster_engine.cached import cached_property
+from fastcluster_engine.gpu.cost import Job
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.rows import Columns
 
@@ -42,16 +49,22 @@ class Input:
             raise self._not_whole(needed_by, "X.to_numpy()")
         return self.data
 
+    def sample(self, numbers: np.ndarray) -> np.ndarray:
+        """A few rows as float64 on the host, read by no backend. Not for Dask."""
+        if isinstance(self.data, Stream):
+            return self.data.take(numbers, 1)
+        return np.asarray(dense(on_host(self.data[numbers])), np.float64)
+
     def open(
         self,
         backend: str,
         n_threads: int | None,
-        work: float,
+        job: Job,
         sample_weight: Any = None,
         unit: bool = False,
     ) -> Blocks:
-        """The rows on the backend that a user named, or that suits `work` multiply-adds."""
-        return self.blocks(choose_kernels(backend, n_threads, self.data, work), sample_weight, unit)
+        """The rows on the backend that a user named, or that suits the job."""
+        return self.blocks(choose_kernels(backend, n_threads, self.data, job), sample_weight, unit)
 
     def blocks(self, kernels: Kernels, sample_weight: Any = None, unit: bool = False) -> Blocks:
         weights = None if sample_weight is None else _weights(sample_weight, self.shape[0])
@@ -95,7 +108,7 @@ class _GpuInput(Input):
 
     @cached_property
     def _on_host(self) -> Any:
-        values = self.data.get()
+        values = download(self.data)
         return values.astype(np.float64) if values.dtype.name == "bfloat16" else values
 
 
@@ -113,7 +126,7 @@ class _DaskInput(Input):
         self,
         backend: str,
         n_threads: int | None,
-        work: float,
+        job: Job,
         sample_weight: Any = None,
         unit: bool = False,
     ) -> Blocks:

@@ -23,6 +23,8 @@ from fastcluster_engine.backends import dispatching, plain, usable_here
 from fastcluster_engine.blocks.inputs import Input, as_input, is_sparse
 from fastcluster_engine.blocks.outputs import on_host
 from fastcluster_engine.blocks.protocol import Blocks
+from fastcluster_engine.gpu.call import rewindable
+from fastcluster_engine.gpu.cost import Job
 
 BACKEND_CONSTRAINTS: dict[str, Any] = {
     "backend": [str],
@@ -30,20 +32,25 @@ BACKEND_CONSTRAINTS: dict[str, Any] = {
 }
 PROGRESS_CONSTRAINTS: dict[str, Any] = {"callback": [callable, None], "verbose": ["verbose"]}
 _NAMES_SHOWN = 10
+_PACKAGE = "fastcluster_engine."
 _SCALARS = {int, float, str, bool, NoneType}
 
 
 def generator(random_state: Any) -> np.random.Generator:
     """A generator seeded as scikit-learn's `random_state` says."""
-    if isinstance(random_state, Integral | np.random.Generator):
-        return np.random.default_rng(random_state)  # type: ignore[arg-type]
+    if isinstance(random_state, Integral):
+        return np.random.default_rng(int(random_state))
+    if isinstance(random_state, np.random.Generator):
+        return rewindable(random_state)
     # Drawing an array would let a fork in while NumPy's global state is locked.
-    state = check_random_state(random_state)
+    state = rewindable(check_random_state(random_state))
     return np.random.default_rng([state.randint(2**31) for _ in range(4)])
 
 
 def _fitting(fit: Callable[..., Any]) -> Callable[..., Any]:
     """Make a fit all or nothing: half of one would hold new columns beside old centres."""
+    # A user's subclass may fit other rows than it is given.
+    rechecks = fit.__name__ in ("fit", "partial_fit") and fit.__module__.startswith(_PACKAGE)
 
     @wraps(fit)
     def call(self: Any, *arguments: Any, **options: Any) -> Any:
@@ -52,7 +59,12 @@ def _fitting(fit: Callable[..., Any]) -> Callable[..., Any]:
             if isinstance(before[name], np.generic):
                 setattr(self, name, plain(before[name]))
         try:
-            return fit(self, *arguments, **options)
+            result = fit(self, *arguments, **options)
+            if rechecks and getattr(self, "backend_", "").startswith("cuda"):
+                from fastcluster_engine.estimators.recheck import recheck_labels
+
+                recheck_labels(self, arguments[0] if arguments else options["X"])
+            return result
         except BaseException:
             self.__dict__ = before
             raise
@@ -130,11 +142,10 @@ class Estimator(BaseEstimator):
                 )
 
     def _blocks(
-        self, data: Input, work: float, sample_weight: Any = None, unit: bool = False
+        self, data: Input, job: Job, sample_weight: Any = None, unit: bool = False
     ) -> Blocks:
-        """The rows on the backend that suits `work` multiply-adds for each of their values."""
-        total = work * data.shape[0] * data.shape[1]
-        return data.open(self.backend, self.n_threads, total, sample_weight, unit)
+        """The rows on the backend that suits the job."""
+        return data.open(self.backend, self.n_threads, job, sample_weight, unit)
 
     def _as_sklearn(self, kind: type) -> Any:
         """An estimator of scikit-learn's `kind`, with copies of our parameters and attributes."""

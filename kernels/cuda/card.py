@@ -1,6 +1,7 @@
 """The GPUs that this process can use, or the reason that there are none."""
 
 import os
+import re
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -12,6 +13,9 @@ INSTALL = (
     "Install it with: pip install 'cupy-cuda13x[ctk]', or 'cupy-cuda12x[ctk]' if nvidia-smi shows "
     "CUDA 12."
 )
+_FULL = re.compile("out of memory|MemoryAllocation|OUT_OF_MEMORY|ALLOC_FAILED", re.IGNORECASE)
+_BUSY = re.compile("DevicesUnavailable|DEVICE_UNAVAILABLE|AlreadyInUse|ALREADY_IN_USE")
+"""What CuPy, the CUDA runtime, the driver and NVIDIA's libraries call these two troubles."""
 _opened_by: list[int] = []
 """The process that first reached the driver. Its forks inherit a driver that no longer works."""
 
@@ -20,8 +24,12 @@ class NoCardError(RuntimeError):
     """Why the `cuda` backend cannot run, and what to do about it."""
 
 
-class SelfCheckWarning(RuntimeWarning):
-    """A tensor-core kernel was wrong on this card, and a plain one takes its place."""
+class CardFullError(NoCardError, MemoryError):
+    """The card has too little free memory."""
+
+
+class WrongResultError(NoCardError):
+    """The card gave another result than the host."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +48,23 @@ class Card:
     def __str__(self) -> str:
         size = f"{self.memory / 2**30:.0f} GiB"
         return f"{self.name}, {size}, compute capability {self.capability / 10}"
+
+
+def is_cuda_error(error: BaseException) -> bool:
+    """Whether its class is one of CuPy's, which have no base in common."""
+    return type(error).__module__.partition(".")[0] in ("cupy", "cupy_backends")
+
+
+def explained(error: Exception, card: Card | None) -> NoCardError:
+    """A new error, with no traceback, that says what went wrong on a card."""
+    if isinstance(error, NoCardError):
+        return type(error)(str(error))
+    name, cause = card.name if card else "The GPU", str(error).rstrip(".")
+    if isinstance(error, MemoryError) or _FULL.search(cause):
+        return CardFullError(f"{name} has too little free memory ({cause}).")
+    if _BUSY.search(cause):
+        return NoCardError(f"{name} is busy: another process has it to itself ({cause}).")
+    return NoCardError(f"{name} failed ({type(error).__name__}: {cause}).")
 
 
 def load_cupy() -> Any:

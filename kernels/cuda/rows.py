@@ -22,6 +22,8 @@ _SURVEYED = 16
 """The fewest rows that are worth a thread."""
 _FLOATS = ("float32", "float64", "float16", "bfloat16")
 _KINDS = (*_FLOATS, *(f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("u", "")))
+_DEVICE_ERRORS = "CUDARuntimeError", "CUDADriverError"
+"""CuPy's errors for a card that is busy or full, among others: no fault of the compiler's."""
 
 DECIDING_SPACE = 32 * 19 * 8
 """The bytes of a `DecidingSpace`."""
@@ -71,6 +73,8 @@ class CudaRows:
         try:
             _PROGRAM.kernel("gather")
         except Exception as error:  # Each missing library or header has its own kind.
+            if isinstance(error, MemoryError) or type(error).__name__ in _DEVICE_ERRORS:
+                raise
             raise NoCardError(
                 f"CuPy cannot compile for {card.name} ({error}). {INSTALL}"
             ) from error

@@ -15,6 +15,7 @@ from scipy import sparse
 
 from fastcluster_engine import KMeans, MiniBatchKMeans, load, save
 from fastcluster_engine.blocks.inputs import as_input
+from fastcluster_engine.gpu.cost import ON_HOST
 from tests.blocks.fits import assert_same_fit
 
 X = (np.random.default_rng(0).normal(size=(300, 4)) + np.arange(300)[:, None] % 3).astype("f4")
@@ -87,7 +88,7 @@ def test_cupy_chunks_and_weights_are_fitted_and_scored_on_the_gpu(cupy):
     assert ours.backend_ == "cuda"
     np.testing.assert_array_equal(ours.cluster_centers_, theirs.cluster_centers_)
     np.testing.assert_array_equal(ours.labels_.blocks[1].compute().get(), theirs.labels_[120:240])
-    states = as_input(rows).open("auto", None, 0).beside(ours.labels_)
+    states = as_input(rows).open("auto", None, ON_HOST).beside(ours.labels_)
     assert states.summarise(lambda _, share: int(share.sum()), int.__add__) == theirs.labels_.sum()
 
 

@@ -1,4 +1,3 @@
-import gc
 import inspect
 import itertools
 import pickle
@@ -41,15 +40,11 @@ def torch(cupy, monkeypatch):
 
 @contextmanager
 def memory_cap(cupy, size):
-    """Leave the process `size` more bytes of device memory."""
-    pool = cupy.get_default_memory_pool()
-    gc.collect()
-    pool.free_all_blocks()
-    pool.set_limit(pool.total_bytes() + size)
-    try:
+    """Leave this thread `size` more bytes, in a new pool: an old one has split blocks to spare."""
+    pool = cupy.cuda.MemoryPool()
+    pool.set_limit(size)
+    with cupy.cuda.using_allocator(pool.malloc):
         yield
-    finally:
-        pool.set_limit(0)
 
 
 def fitted(rows, backend="auto", k=3, weights=None, **options):
@@ -121,15 +116,18 @@ def results(entry, rows, backend):
 
 
 @pytest.mark.parametrize("entry", DISPATCHED, ids=lambda entry: entry.__name__)
-def test_every_public_call_follows_its_rows_to_a_second_card(emulated, torch, entry):
-    with emulated.cuda.Device(1):
-        rows = torch.from_dlpack(emulated.asarray(X))
-    emulated.cuda.cards[0].launches.clear()
+def test_every_public_call_follows_its_tensors_to_the_last_card(cupy, torch, entry):
+    last = cupy.cuda.runtime.getDeviceCount() - 1
+    with cupy.cuda.Device(last):
+        rows = torch.from_dlpack(cupy.asarray(X))
+    first_launches = [] if emulator.has_gpu() else cupy.cuda.cards[0].launches
+    first_launches.clear()
     found = results(entry, rows, "auto")
-    assert (emulated.cuda.runtime.getDevice(), list(emulated.cuda.cards[0].launches)) == (0, [])
+    assert (cupy.cuda.runtime.getDevice(), list(first_launches)) == (0, [])
     for ours, theirs in zip(found, results(entry, X, "reference"), strict=True):
         if np.shape(theirs if isinstance(theirs, np.ndarray) else 0)[:1] == (len(X),):
-            assert ours.device.id == 1
+            assert isinstance(ours, torch.Tensor)
+            assert ours.__dlpack_device__()[1] == last
         if isinstance(theirs, np.ndarray | float):
             np.testing.assert_allclose(on_host(ours), theirs, 1e-3, 1e-3)
 
@@ -160,7 +158,7 @@ def test_rows_that_do_not_fit_are_streamed_to_the_same_bits(cupy, form, share, m
     rows, weights = rng.normal(size=(3000, 40)).astype(np.float32), rng.integers(3, size=3000)
     options = {"k": 5, "weights": weights, "max_iter": 3, "init": "random", "n_init": 1}
     expected = fitted(rows, "reference", **options)
-    fitted(rows[:9], "cuda")  # The self-check has memory of its own.
+    fitted(rows[:99], "cuda", **options | {"weights": None})  # The self-check takes memory too.
     with memory_cap(cupy, int(share * rows.nbytes)):
         model = fitted(form(rows), "cuda", **options)
         assert_same_fit(model, expected)
@@ -179,6 +177,7 @@ def test_memory_that_runs_out_between_iterations_changes_no_result(cupy):
                 taken.pop()
                 break
 
+    fitted(rows[:99], "cuda", **options)  # The self-check takes memory too.
     with memory_cap(cupy, 3 * rows.nbytes):
         model = fitted(rows, "cuda", callback=take_memory, **options)
     assert_same_fit(model, fitted(rows, "reference", **options))
@@ -194,6 +193,7 @@ def test_a_step_that_runs_out_after_adding_its_rows_adds_them_once(cuda, failing
             raise MemoryError
         return distances(*arguments)
 
+    fitted(rows, "cuda", **options)  # So that no call of the self-check is counted.
     monkeypatch.setattr(type(cuda), "distances", running_out)
     assert_same_fit(fitted(rows, "cuda", **options), fitted(rows, "reference", **options))
 
@@ -201,6 +201,7 @@ def test_a_step_that_runs_out_after_adding_its_rows_adds_them_once(cuda, failing
 def test_what_cannot_fit_is_refused_with_its_size_and_a_remedy(cupy):
     rows = np.random.default_rng(0).normal(size=(4000, 2))
     model, placed = KMeans.from_centers(rows[:100], backend="cuda"), cupy.asarray(rows)
+    clone(model).fit(rows[:100]).transform(rows[:9])  # The self-check takes memory too.
     with memory_cap(cupy, 10**6):
         with pytest.raises(MemoryError, match=r"3,200,000 bytes.*NumPy array"):
             model.transform(placed)

@@ -25,6 +25,9 @@ class Tensor:
     def __len__(self):
         return len(self.array)
 
+    def __getitem__(self, index):
+        return Tensor(self.array[index])
+
     def requires_grad_(self):
         return replace(self, requires_grad=True)
 

@@ -13,9 +13,9 @@ from fastcluster_engine.kernels.cuda.kmeans.packing import (
     HalfRows,
     PackedCentres,
     Shape,
+    screen_shape,
 )
 from fastcluster_engine.kernels.cuda.kmeans.sums import DeviceSums
-from fastcluster_engine.kernels.cuda.kmeans.trust import screen_shape
 from fastcluster_engine.kernels.cuda.rows import CudaRows, DeviceRows
 from fastcluster_engine.kernels.fixed_point import FixedPoint
 from fastcluster_engine.kernels.protocol.kmeans import (
@@ -55,7 +55,7 @@ class CudaKMeans(CudaRows):
     _factors: tuple[FixedPoint, Array] | None = None
 
     def nearest(self, rows: DeviceRows, centres: Centres) -> Array:
-        frame, shape = self._frame(rows), screen_shape(self, *centres.values.shape)
+        frame, shape = self._frame(rows), screen_shape(*centres.values.shape)
         return label(self, rows, frame, centres.values, shape, self._halves(rows, frame, shape))[0]
 
     def distances(self, rows: DeviceRows, centres: Centres, labels: Array) -> Array:
@@ -65,7 +65,7 @@ class CudaKMeans(CudaRows):
 
     def closer(self, rows: DeviceRows, centres: Centres, limits: np.ndarray) -> Pairs:
         closer = seeding.Closer(self, rows, centres.values, limits)
-        if shape := screen_shape(self, *centres.values.shape):
+        if shape := screen_shape(*centres.values.shape):
             frame = self._frame(rows)
             if halves := self._halves(rows, frame, shape, room=np.inf):
                 return closer.screened(frame, halves, shape)
@@ -95,7 +95,7 @@ class CudaKMeans(CudaRows):
         else:
             frame, labels = last.frame, last.labels
             bounds = Bounds(last.bounds.keys, last.bounds.drifts.turned())
-        packed = PackedCentres(self, centres.values, screen_shape(self, k, d))
+        packed = PackedCentres(self, centres.values, screen_shape(k, d))
         placed = self._placed(sums)
         halves = self._halves(rows, frame, packed.shape, room - _STATE_BYTES)
         labelling = Labelling(self, rows, frame, packed, halves, labelled=last is not None)

@@ -25,6 +25,12 @@ _SINGLE_SCALE = 60
 
 PLAIN_WIDTHS = (3, 4, 8, 16, 32)
 DEPTHS = (32, 64, 128, 256)
+_NARROWEST = 9
+"""In fewer columns centres lie so close together that float16 leaves many rows in doubt."""
+_FEWEST_PRODUCTS = 1024
+"""k times d. Below it, the float32 screen issues fewer instructions than this and its lists."""
+_WIDEST = 2**16
+"""Beyond it, cut-off sums can lose too much for the bounds in halves.cuh."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +85,12 @@ class Shape:
     @property
     def tile(self) -> int:
         return {0: 128, 256: 32}.get(self.depth, 64)
+
+
+def screen_shape(k: int, d: int) -> Shape | None:
+    """The tensor-core screen for `k` centres of `d` columns, or None for the float32 one."""
+    gains = d > PLAIN_WIDTHS[-1] or (d >= _NARROWEST and k * d >= _FEWEST_PRODUCTS)
+    return Shape.of(d) if gains and d <= _WIDEST else None
 
 
 @dataclass(frozen=True)

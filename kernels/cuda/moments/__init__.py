@@ -36,7 +36,7 @@ _MOST_ROWS = 2**30
 _MOST_TILE_BLOCKS = 2**15
 _WIDEST_WHITENED = 768
 """Beyond it, LAPACK on the host is faster than one multiprocessor for each matrix."""
-_SMALL_MATRIX = 256
+SMALL_MATRIX = 256
 """The size up to which LAPACK takes no longer than cuSOLVER does to start."""
 _NEGLIGIBLE, _VANISHING = 2.0**-24, -88.0
 """A share of a row's density that float32 cannot see, and the log of one that it cannot hold."""
@@ -123,7 +123,7 @@ class CudaMoments(CudaRows):
         return factors
 
     def eigenpairs(self, matrix: Array, count: int) -> tuple[np.ndarray, np.ndarray]:
-        if len(matrix) <= _SMALL_MATRIX:
+        if len(matrix) <= SMALL_MATRIX:
             return eigenpairs(matrix.get(), count)
         values, vectors = self.xp.linalg.eigh(matrix)
         return values[-count:].get()[::-1], vectors[:, -count:].get().T[::-1]

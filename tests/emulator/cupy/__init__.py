@@ -2,7 +2,8 @@
 
 It refuses what CuPy refuses: host arrays among device arrays, implicit conversion, and arrays of
 another device. It also refuses what CuPy lets through to a wrong result: a kernel argument of the
-wrong type or width. Add a name only after checking it against CuPy's source.
+wrong type or width, or sums by float atomics. Add a name only after checking it against CuPy's
+source.
 """
 
 from types import SimpleNamespace
@@ -28,7 +29,7 @@ _OF_ANYTHING = """
 """
 _OF_ARRAYS = """
     all allclose any argmax argmin argpartition argsort array_equal ascontiguousarray
-    asfortranarray bincount broadcast_to clip copy copyto count_nonzero cumsum diag diagonal diff
+    asfortranarray broadcast_to clip copy copyto count_nonzero cumsum diag diagonal diff
     dot expand_dims fill_diagonal flatnonzero flip full_like matmul max mean min moveaxis
     nan_to_num nonzero ones_like outer partition prod ravel repeat reshape searchsorted sort sum
     swapaxes take take_along_axis tensordot tile trace transpose tril triu unique var zeros_like
@@ -38,7 +39,16 @@ globals().update({name: on_device(getattr(np, name)) for name in _OF_ANYTHING.sp
 globals().update({n: on_device(getattr(np, n), arrays_only=True) for n in _OF_ARRAYS.split()})
 
 empty = allocate
-get_default_memory_pool = cuda.MemoryPool
+
+
+def get_default_memory_pool():
+    return cuda.default_pool
+
+
+def bincount(x, weights=None, minlength=0):
+    if weights is not None:
+        raise TypeError("CuPy adds weights by float atomics, so the bits would vary between runs.")
+    return on_device(np.bincount, arrays_only=True)(x, minlength=minlength)
 
 
 def empty_like(array, dtype=None):

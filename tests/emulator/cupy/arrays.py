@@ -20,11 +20,7 @@ _UNSUPPORTED = {"where", "initial", "stable", "sorter", "mode"}
 class _Allocation(np.ndarray):
     """Bytes that count against their card's memory for as long as any view of them lives."""
 
-    card, charged = None, 0
-
-    def __del__(self):
-        if self.card is not None:
-            self.card.used -= self.charged
+    card = memory = None
 
 
 def allocate(shape, dtype=float, order="C"):
@@ -32,11 +28,10 @@ def allocate(shape, dtype=float, order="C"):
     dtype, shape = np.dtype(dtype), np.broadcast_shapes(shape)
     if not dtype.isnative or (dtype.kind not in "biufc" and dtype.name != "bfloat16"):
         raise ValueError(f"Unsupported dtype {dtype}")
-    size, card = dtype.itemsize * int(np.prod(shape, dtype=object)), cuda.card()
-    if card.used + size > min(card.limit or card.memory, card.memory):
-        raise cuda.OutOfMemoryError(f"Out of memory allocating {size:,} bytes")
+    size = dtype.itemsize * int(np.prod(shape, dtype=object))
+    memory = cuda.get_allocator()(size)
     raw = _Allocation(size + _ALIGNMENT, np.uint8)
-    raw.card, raw.charged, card.used = card, size, card.used + size
+    raw.card, raw.memory = cuda.card(), memory
     start = -raw.ctypes.data % _ALIGNMENT
     raw.extent = raw.ctypes.data + start, raw.ctypes.data + start + size
     np.ndarray(min(size, _POISONED), np.uint8, raw, start).fill(0xFF)
@@ -119,6 +114,9 @@ class ndarray:
 
     def get(self, stream=None, order="C"):
         cuda.cards[self.device.id].synchronisations += 1
+        if not self.flags.forc:
+            with self.device:
+                allocate(self.shape, self.dtype)  # CuPy packs it on the card first.
         return np.array(self.values, order=order)
 
     def set(self, array, stream=None):

@@ -5,7 +5,8 @@ a missing wait, or a pinned buffer that is reused too soon, gives wrong values.
 """
 
 import threading
-from collections import deque
+from collections import defaultdict, deque
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 
@@ -27,7 +28,9 @@ class Card:
     shared_bytes: int = 99 * 1024
     memory: int = 2**33
     used: int = 0
-    limit: int = 0
+    """The bytes that pools, and other programs, have taken from the driver."""
+    busy: bool = False
+    """Whether another process has it in exclusive mode."""
     synchronisations: int = 0
     launches: deque = field(default_factory=lambda: deque(maxlen=10_000))
 
@@ -37,19 +40,35 @@ cards = [Card(), Card()]
 
 class _Current(threading.local):
     def __init__(self):
-        self.devices, self.streams = [0], []
+        self.device, self.streams, self.allocator = 0, [], None
 
 
 _current = _Current()
 
 
 def card():
-    return cards[_current.devices[-1]]
+    return cards[_current.device]
+
+
+def working_card():
+    """The current card, for a call that needs a context on it."""
+    _set_device(_current.device)
+    return card()
+
+
+def _set_device(device):
+    if not 0 <= device < len(cards):
+        raise CUDARuntimeError("cudaErrorInvalidDevice: invalid device ordinal")
+    if cards[device].busy:
+        raise CUDARuntimeError(
+            "cudaErrorDevicesUnavailable: CUDA-capable device(s) is/are busy or unavailable"
+        )
+    _current.device = device
 
 
 class Device:
     def __init__(self, device=None):
-        self.id = _current.devices[-1] if device is None else int(device)
+        self.id, self._before = _current.device if device is None else int(device), []
 
     def __int__(self):
         return self.id
@@ -58,13 +77,13 @@ class Device:
         return isinstance(other, Device) and self.id == other.id
 
     def __enter__(self):
-        if not 0 <= self.id < len(cards):
-            raise CUDARuntimeError("cudaErrorInvalidDevice: invalid device ordinal")
-        _current.devices.append(self.id)
+        self._before.append(_current.device)
+        if self.id != _current.device:
+            _set_device(self.id)
         return self
 
     def __exit__(self, *error):
-        _current.devices.pop()
+        _set_device(self._before.pop())  # Even if it is the current one, as in CuPy.
 
     def synchronize(self):
         cards[self.id].synchronisations += 1
@@ -136,37 +155,98 @@ def alloc_pinned_memory(size):
     return bytearray(b"\xff") * size
 
 
+_UNIT = 512
+
+
+class _CardPool:
+    """A pool's share of one card. Unlike CuPy's, its idle bytes serve a request of any size."""
+
+    def __init__(self):
+        self.card, self.used, self.idle, self.limit = card(), 0, 0, 0
+
+    def take(self, size):
+        if size > self.idle:
+            self.release()
+            if self.card.used + size > self.card.memory or self.used + size > (self.limit or 2**64):
+                raise OutOfMemoryError(f"Out of memory allocating {size:,} bytes")
+            self.card.used, self.idle = self.card.used + size, size
+        self.used, self.idle = self.used + size, self.idle - size
+
+    def release(self):
+        self.card.used, self.idle = self.card.used - self.idle, 0
+
+
+class _PooledMemory:
+    """Bytes that go back to their pool, but not to the driver, when this is dropped."""
+
+    def __init__(self, pool, size):
+        self.pool, self.size = pool, 0
+        pool.take(size)
+        self.size = size
+
+    def __del__(self):
+        self.pool.used, self.pool.idle = self.pool.used - self.size, self.pool.idle + self.size
+
+
 class MemoryPool:
-    """The current card's pool, which keeps nothing that is freed."""
+    """Each method is about the current card."""
+
+    def __init__(self):
+        self._pools = defaultdict(_CardPool)
+
+    @property
+    def _pool(self):
+        return self._pools[_current.device]
+
+    def malloc(self, size):
+        working_card()
+        return _PooledMemory(self._pool, -(-size // _UNIT) * _UNIT)
 
     def used_bytes(self):
-        return card().used
-
-    total_bytes = used_bytes
+        return self._pool.used
 
     def free_bytes(self):
-        return 0
+        return self._pool.idle
+
+    def total_bytes(self):
+        return self._pool.used + self._pool.idle
 
     def get_limit(self):
-        return card().limit
+        return self._pool.limit
 
     def set_limit(self, size):
-        card().limit = size
+        self._pool.limit = size
 
     def free_all_blocks(self):
-        pass
+        self._pool.release()
+
+
+default_pool = MemoryPool()
+
+
+def get_allocator():
+    return _current.allocator or default_pool.malloc
+
+
+@contextmanager
+def using_allocator(allocator):
+    before, _current.allocator = _current.allocator, allocator
+    try:
+        yield
+    finally:
+        _current.allocator = before
 
 
 def _properties(device):
-    with Device(device):
-        return {
-            "name": b"Emulated card",
-            "major": card().capability // 10,
-            "minor": card().capability % 10,
-            "multiProcessorCount": card().processors,
-            "sharedMemPerBlockOptin": card().shared_bytes,
-            "totalGlobalMem": card().memory,
-        }
+    found = cards[device]
+    return {
+        "name": b"Emulated card",
+        "major": found.capability // 10,
+        "minor": found.capability % 10,
+        "multiProcessorCount": found.processors,
+        "sharedMemPerBlockOptin": found.shared_bytes,
+        "totalGlobalMem": found.memory,
+    }
 
 
 def _count():
@@ -178,6 +258,7 @@ def _count():
 runtime = SimpleNamespace(
     CUDARuntimeError=CUDARuntimeError,
     getDevice=lambda: Device().id,
+    setDevice=_set_device,
     getDeviceCount=_count,
     getDeviceProperties=_properties,
 )

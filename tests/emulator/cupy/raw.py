@@ -23,6 +23,7 @@ class RawModule:
         self._code, self._options = code, options
 
     def get_function(self, name):
+        cuda.working_card()
         return RawKernel(self._code, name, self._options)
 
 
@@ -50,7 +51,7 @@ class RawKernel:
         self._shared[cuda.Device().id] = size
 
     def __call__(self, grid, block, args, *, shared_mem=0):
-        capability = cuda.card().capability
+        capability = cuda.working_card().capability
         run, most_threads, parameters = _compiled(self.code, self.name, self.options, capability)
         grid, block = (grid + (1, 1))[:3], (block + (1, 1))[:3]  # noqa: RUF005
         if (

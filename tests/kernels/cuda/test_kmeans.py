@@ -5,8 +5,7 @@ from hypothesis import strategies as st
 
 from fastcluster_engine import KMeans
 from fastcluster_engine.algorithms.lloyd import no_sums
-from fastcluster_engine.kernels.cuda.card import SelfCheckWarning
-from fastcluster_engine.kernels.cuda.kmeans import labelling, packing, seeding, sums, trust
+from fastcluster_engine.kernels.cuda.kmeans import labelling, seeding, sums
 from fastcluster_engine.kernels.cuda.kmeans.labelling import Counts, label
 from fastcluster_engine.kernels.cuda.kmeans.packing import Frame, Shape
 from fastcluster_engine.kernels.fixed_point import FixedPoint
@@ -226,19 +225,3 @@ def test_an_iteration_waits_for_the_device_once(emulated, d):
 
     waits(1)
     assert waits(5) - waits(2) == 3
-
-
-@pytest.mark.parametrize(
-    ("right", "wrong"),
-    [("b[i / 2].z, b[i / 2].w", "b[i / 2].w, b[i / 2].z"), ("sure = next > limit", "sure = false")],
-)
-def test_a_broken_tensor_core_kernel_is_replaced_with_a_warning(cuda, right, wrong, monkeypatch):
-    monkeypatch.setattr(trust, "_verdicts", {})
-    monkeypatch.setattr(labelling.SCREEN, "_kernels", {})
-    monkeypatch.setattr(labelling.SCREEN, "source", labelling.SCREEN.source.replace(right, wrong))
-    X = np.random.default_rng(0).normal(size=(100, packing.DEPTHS[1]))
-    with pytest.warns(SelfCheckWarning, match="plain one"):
-        labels = cuda.nearest(cuda.prepare(X), Centres(cuda.to_device(X[:20])))
-    np.testing.assert_array_equal(
-        labels.get(), REFERENCE.nearest(REFERENCE.prepare(X), Centres(X[:20]))
-    )

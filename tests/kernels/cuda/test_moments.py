@@ -6,8 +6,6 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 from fastcluster_engine.kernels.cuda import moments
-from fastcluster_engine.kernels.cuda.card import SelfCheckWarning
-from fastcluster_engine.kernels.cuda.moments import densities
 from fastcluster_engine.kernels.cuda.moments.screen import Screen
 from fastcluster_engine.kernels.protocol.moments import SINGLE, Tally
 from tests.kernels.test_moments import assert_moments, assert_products, on, problem
@@ -39,15 +37,6 @@ def test_the_screen_hides_no_bad_value(cuda):
     x[[3, 4, 5], 19] = np.nan, np.inf, 1e30
     found = cuda.posterior(cuda.prepare(x), on(cuda, mixture, SINGLE), None)
     assert np.flatnonzero(~np.isfinite(found.log_densities.get())).tolist() == [3, 4, 5]
-
-
-def test_a_screen_that_fails_its_check_is_not_used(cuda, monkeypatch):
-    x, mixture, logs = problem(np.random.default_rng(0), 40, 20, 8, SINGLE)
-    monkeypatch.setattr(densities, "_verdicts", {})
-    monkeypatch.setattr(Screen, "bound", lambda _, __, rows, out: out[0] * 0 + 1e9)
-    with pytest.warns(SelfCheckWarning, match="wrong bounds"):
-        found = cuda.posterior(cuda.prepare(x), on(cuda, mixture, SINGLE), None)
-    assert_allclose(found.log_densities.get(), special.logsumexp(logs, 1), 1e-5)
 
 
 def test_many_slabs_give_the_results_of_one(cuda, monkeypatch):

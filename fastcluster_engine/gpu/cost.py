@@ -1,0 +1,171 @@
+"""Whether a job on host rows gains from a GPU: a roofline model (Williams and others, 2009).
+
+Every figure is an estimate. Those for the CPU are rounded from the races in docs/performance.md and
+the topic pages. Those for cards are NVIDIA's peak rates times a guessed share, and none has been
+measured. They choose a backend, so they change no result of k-means or of a tree.
+"""
+
+import math
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from fastcluster_engine.kernels.cuda.card import Card
+
+Arithmetic = Literal["half", "single", "double"]
+"""Where "half" is the screen of k-means: tensor cores on a card, and integer products on a CPU."""
+
+_THREAD_PRODUCTS = {"half": 3e11, "single": 1e11, "double": 5e10}
+"""Multiply-adds a second, for one thread of the CPU backend."""
+_THREAD_BYTES, _THREADS_TO_FILL_MEMORY = 1e10, 8
+"""Bytes a second that one thread reads, and the threads beyond which memory gives no more."""
+
+_DATA_CENTRE = {
+    80: {"half": 1024, "single": 64, "double": 32},
+    90: {"half": 2048, "single": 128, "double": 64},
+    100: {"half": 2048, "single": 128, "double": 64},
+}
+_TURING = {"half": 256, "single": 64, "double": 2}
+_OTHERS = {"half": 256, "single": 128, "double": 2}
+"""Multiply-adds a cycle for one multiprocessor, by compute capability."""
+_CYCLES, _SHARE_OF_PEAK = 1.5e9, 0.25
+_PROCESSOR_BYTES = 8e9
+"""Bytes a second of a card's memory, for each of its multiprocessors."""
+_LINK_BYTES = 1e10
+"""Bytes a second between host and card, packing included."""
+_WAIT_SECONDS = 1e-4
+"""One round trip to the card, with the launches before it."""
+_START_SECONDS = 1.5
+"""Importing CuPy, making a context and the self-check. Always counted, so that choices repeat."""
+_ROOM = 0.8
+"""The share of a card's memory beyond which rows are taken to be sent again on each pass."""
+_MARGIN = 1.5
+"""How many times faster the card must seem, since the estimates are rough."""
+
+_ITERATIONS, _BATCHES, _ITERATIONS_OF_A_SPLIT = 30, 200, 10
+"""What a fit is taken to need."""
+
+
+class Job(NamedTuple):
+    """What a call does, in proportion to its rows."""
+
+    products: float
+    """Multiply-adds for each value of X."""
+    arithmetic: Arithmetic | None = None
+    """None follows the rows: "single" for float32, and "double" for every other type."""
+    passes: float = 1
+    """How many times X is read."""
+    card_doubles: float = 0
+    """Float64 operations for each value, which a card does besides."""
+    waits: float = 10
+    row_traffic: float = 8
+    """Bytes for each row that cross the link, apart from X."""
+    column_traffic: float = 0
+    """The same for each column."""
+
+
+ON_HOST = Job(0, passes=0)
+"""Work that no backend's kernels do, such as a k-d tree's or that of a metric of SciPy's."""
+
+
+def nearest(k: float) -> Job:
+    """Each row's nearest of `k` centres."""
+    return Job(k, "half", card_doubles=3)
+
+
+def products(count: float, results: float = 1) -> Job:
+    """`count` multiply-adds for each value, in the rows' type, and `results` numbers a row."""
+    return Job(count, row_traffic=8 * results)
+
+
+def transform(k: float) -> Job:
+    """Each row's distances from `k` centres, or its products with `k` components."""
+    return products(k, results=k)
+
+
+def lloyd(k: float, limit: float) -> Job:
+    """k-means, for at most `limit` iterations."""
+    passes = min(limit, _ITERATIONS) + 1
+    return Job(k * passes, "half", passes, card_doubles=20, waits=50 + 2 * passes)
+
+
+def trimmed(k: float, limit: float) -> Job:
+    """Each iteration also measures every row in float64, and searches for the limit in pieces."""
+    job = lloyd(k, limit)
+    return job._replace(
+        card_doubles=3 * job.passes, waits=130 * job.passes, row_traffic=16 * job.passes
+    )
+
+
+def minibatch(k: float, size: float) -> Job:
+    """One pass for the labels, after batches that visit the host with the centres and sums."""
+    traffic = _BATCHES * 8 * (2 * size + 3 * k)
+    return Job(k, "half", 2, card_doubles=10, waits=6 * _BATCHES, column_traffic=traffic)
+
+
+def bisecting(k: float, limit: float) -> Job:
+    """A CPU's bounds spare about half of the rows. A card measures all twice, in float64."""
+    passes = math.log2(k) * min(limit, _ITERATIONS_OF_A_SPLIT)
+    return Job(passes, "single", passes / 2, 6 * passes, 10 * passes, row_traffic=4 * passes)
+
+
+def em(count: float, limit: float) -> Job:
+    """A mixture with `count` multiply-adds for each value, for at most `limit` iterations."""
+    passes = min(limit, _ITERATIONS) + 1
+    return Job(count * passes, None, passes, waits=50 + 30 * passes)
+
+
+def neighbours(count: float, screened: bool) -> Job:
+    """Each row's nearest among `count` points, whose lists are settled in float64."""
+    return Job(count, "single" if screened else "double", waits=200, row_traffic=1000)
+
+
+def matrix(count: float) -> Job:
+    """Each row's float64 distances from `count` others, for the host."""
+    return Job(count, "double", row_traffic=8 * count)
+
+
+class Rows(NamedTuple):
+    """What the estimates need to know of X."""
+
+    n: int
+    d: int
+    dtype: np.dtype
+    streamed: bool
+    """Whether it is read anew on each pass, whatever the card could hold."""
+
+    @property
+    def size(self) -> float:
+        """Its bytes."""
+        return float(self.n) * self.d * self.dtype.itemsize
+
+
+def is_long(job: Job, rows: Rows, threads: int) -> bool:
+    """Whether any card could gain. If not, there is no need to look for one."""
+    return _cpu_seconds(job, rows, threads) > _MARGIN * _START_SECONDS
+
+
+def gains(job: Job, rows: Rows, threads: int, card: Card) -> bool:
+    """Whether `card` should beat the CPU backend on `threads` threads."""
+    return _cpu_seconds(job, rows, threads) > _MARGIN * _card_seconds(job, rows, card)
+
+
+def _arithmetic(job: Job, rows: Rows) -> Arithmetic:
+    return job.arithmetic or ("single" if rows.dtype.type is np.float32 else "double")
+
+
+def _cpu_seconds(job: Job, rows: Rows, threads: int) -> float:
+    computing = job.products * rows.n * rows.d / _THREAD_PRODUCTS[_arithmetic(job, rows)] / threads
+    reading = job.passes * rows.size / _THREAD_BYTES / min(threads, _THREADS_TO_FILL_MEMORY)
+    return max(computing, reading)
+
+
+def _card_seconds(job: Job, rows: Rows, card: Card) -> float:
+    each = _DATA_CENTRE.get(card.capability, _TURING if card.capability == 75 else _OTHERS)
+    cycles = job.products / each[_arithmetic(job, rows)] + job.card_doubles / each["double"]
+    computing = cycles * rows.n * rows.d / (card.processors * _CYCLES * _SHARE_OF_PEAK)
+    reading = job.passes * rows.size / (card.processors * _PROCESSOR_BYTES)
+    uploads = job.passes if rows.streamed or rows.size > _ROOM * card.memory else 1
+    traffic = uploads * rows.size + job.row_traffic * rows.n + job.column_traffic * rows.d
+    waiting = _START_SECONDS + job.waits * _WAIT_SECONDS
+    return waiting + traffic / _LINK_BYTES + max(computing, reading)

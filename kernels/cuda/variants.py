@@ -1,0 +1,56 @@
+"""For a job's sizes and types, small ones that run the same compiled code, for the self-check."""
+
+import numpy as np
+
+from fastcluster_engine.kernels.cuda.kmeans.packing import DEPTHS, PLAIN_WIDTHS, screen_shape
+from fastcluster_engine.kernels.cuda.moments import SMALL_MATRIX
+from fastcluster_engine.kernels.cuda.moments.densities import NARROW, screen_width
+from fastcluster_engine.kernels.cuda.rows import DeviceRows
+from fastcluster_engine.kernels.protocol.moments import Gaussians
+
+_WIDE = 70
+"""Columns that take two tiles of a scatter or of a density, and are no multiple of four."""
+_NARROW_PAIRS = 4
+"""As `Frame.around` has it: up to these columns, pairs are measured directly."""
+
+
+def of_reader(rows: DeviceRows) -> tuple[np.dtype, str]:
+    """A type and an order: see `with_reader` in frame.cuh."""
+    values = rows.values
+    packed = rows.factors is None and values.strides[1] == values.itemsize
+    if packed and values.dtype.name in ("float16", "float32", "float64"):
+        return values.dtype, "C"
+    return np.dtype(np.float32 if rows.fits_single else np.float64), "F"
+
+
+def of_search(k: int, d: int) -> tuple[int, int]:
+    """Centres and columns. There are three tiles of centres or more, and the last is not full."""
+    columns = next((width for width in (*PLAIN_WIDTHS, *DEPTHS) if d <= width), DEPTHS[-1] + 5)
+    if shape := screen_shape(k, d):
+        return max(2 * shape.tile, 96) + 25, columns
+    return 31, columns
+
+
+def of_densities(gaussians: Gaussians) -> tuple[int, int]:
+    """Components and columns. Kernels take 32 diagonal components at a time, or 8 narrow ones."""
+    if gaussians.factors.ndim == 2:
+        return 35, 21
+    if width := screen_width(gaussians):
+        return 9, width - 3
+    d = of_scatter(gaussians.means.shape[1])
+    return 3 if d == _WIDE else 11, d
+
+
+def of_scatter(d: int) -> int:
+    """Columns."""
+    return next((width for width in NARROW if d <= width), _WIDE)
+
+
+def of_eigenpairs(size: int) -> int:
+    """A matrix's size."""
+    return SMALL_MATRIX + 1 if size > SMALL_MATRIX else 5
+
+
+def of_pairs(d: int) -> int:
+    """Columns."""
+    return 3 if d <= _NARROW_PAIRS else 19
