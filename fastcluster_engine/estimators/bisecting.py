@@ -16,6 +16,7 @@ from fastcluster_engine.blocks.protocol import Block
 from fastcluster_engine.estimators.base import generator
 from fastcluster_engine.estimators.centroids import CentroidEstimator, KMeansState, require_bounded
 from fastcluster_engine.estimators.progress import follow
+from fastcluster_engine.gpu import cost
 from fastcluster_engine.kernels.protocol.kmeans import Centres
 from fastcluster_engine.kernels.protocol.rows import Array
 
@@ -138,6 +139,9 @@ class BisectingKMeans(CentroidEstimator):
             nodes[parent].left, nodes[parent].right = nodes[2 * split + 1 : 2 * split + 3]
         model._bisecting_tree = nodes[0]
         return model
+
+    def _job(self, k: int) -> cost.Job:
+        return cost.bisecting(k, self.max_iter)
 
     def _labeller(self, centres: Centres) -> Callable[[Block], Array]:
         tree, labels = Tree(self._node_centres, self._parents), self._node_labels

@@ -35,13 +35,12 @@ from fastcluster_engine.estimators.checks import (
     require_result_room,
     require_starts,
 )
+from fastcluster_engine.gpu import cost
 from fastcluster_engine.kernels.protocol.kmeans import Centres
 from fastcluster_engine.kernels.protocol.rows import Array, Columns, unit_rows
 from fastcluster_engine.room import require_centres
 from fastcluster_engine.warning import warn
 
-_TYPICAL_ITERATIONS = 30
-"""What a fit is taken to need when its backend is chosen."""
 _UNIT_SLACK = 1e-5
 """How far from one rounding may leave the squared length of a centre under "cosine"."""
 
@@ -133,7 +132,7 @@ class CentroidEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
 
     def _distances(self, X: Any, sample_weight: Any = None) -> PerRow:
         """`transform`, with weights as in `_predict`."""
-        blocks, centres = self._open_fitted(X, sample_weight)
+        blocks, centres = self._open_fitted(X, sample_weight, cost.transform)
         require_result_room(X, blocks, len(centres.values))
         return blocks.map(
             partial(_transform, centres=centres, dtype=blocks.dtype, unit=blocks.unit)
@@ -171,9 +170,11 @@ class CentroidEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
         """Between unit vectors, half the squared distance is one minus the cosine."""
         return inertia / 2 if self._unit else inertia
 
-    def _open_fitted(self, X: Any, sample_weight: Any = None) -> tuple[Blocks, Centres]:
+    def _open_fitted(
+        self, X: Any, sample_weight: Any = None, job: Callable[[int], cost.Job] = cost.nearest
+    ) -> tuple[Blocks, Centres]:
         data = self._input(X, reset=False)
-        blocks = self._blocks(data, len(self.cluster_centers_), sample_weight, self._unit)
+        blocks = self._blocks(data, job(len(self.cluster_centers_)), sample_weight, self._unit)
         return blocks, Centres(blocks.kernels.to_device(self._fitted_centres(data.shape[1])))
 
     def _fitted_centres(self, width: int) -> np.ndarray:
@@ -197,9 +198,11 @@ class CentroidEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
         data = self._input(X, reset=True)
         require_rows(data.shape[0], self.n_clusters)
         require_centres(self.n_clusters, data.shape[1], self._centre_copies)
-        return self._blocks(
-            data, _TYPICAL_ITERATIONS * (work or self.n_clusters), sample_weight, self._unit
-        )
+        return self._blocks(data, self._job(work or self.n_clusters), sample_weight, self._unit)
+
+    def _job(self, k: int) -> cost.Job:
+        """What a fit of `k` centres costs."""
+        raise NotImplementedError
 
     def _restarts(self, default: int) -> int:
         """How many starts `n_init` asks for, where "auto" means `default` for a random `init`."""

@@ -18,7 +18,13 @@ from fastcluster_engine.blocks.outputs import on_host
 from fastcluster_engine.blocks.protocol import Block, PerRow
 from fastcluster_engine.estimators.base import BACKEND_CONSTRAINTS, Estimator
 from fastcluster_engine.estimators.checks import require_finite
-from fastcluster_engine.estimators.linkage import NEEDED_BY, Source, kernels_for, measured
+from fastcluster_engine.estimators.linkage import (
+    NEEDED_BY,
+    Source,
+    kernels_for,
+    measured,
+    pairs_job,
+)
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.rows import Array
 
@@ -53,7 +59,8 @@ class HierarchyEstimator(ClusterMixin, Estimator):
                 f"This model was fitted with another metric ({self.effective_metric_}). Restore it "
                 "with set_params(metric=...), or fit again."
             )
-        blocks = self._blocks(data, len(self.labels_), unit=self.metric == "cosine")
+        job = pairs_job("single", self.metric, len(self.labels_), data.shape[1])
+        blocks = self._blocks(data, job, unit=self.metric == "cosine")
         known, labels = self.training_rows_, on_host(self.labels_)
         require_finite(training_rows_=known, labels_=labels if labels.dtype.kind == "f" else 0)
         rows = 0 if self.metric == "precomputed" else len(labels)
@@ -88,7 +95,7 @@ class HierarchyEstimator(ClusterMixin, Estimator):
                 f"Cannot extract more clusters than samples: {self.n_clusters} clusters were given "
                 f"for a tree with {n} leaves."
             )
-        kernels = kernels_for(data, self.backend, self.n_threads)
+        kernels = kernels_for(data, method, self.metric, self.backend, self.n_threads)
         metric = self.metric
         if callable(metric):
             matrices.require_room(n, method, 2 * n * n)

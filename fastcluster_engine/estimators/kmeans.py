@@ -23,6 +23,7 @@ from fastcluster_engine.estimators.base import generator
 from fastcluster_engine.estimators.centroids import CentroidEstimator, KMeansState, checked_centres
 from fastcluster_engine.estimators.checks import column_names
 from fastcluster_engine.estimators.progress import follow
+from fastcluster_engine.gpu import cost
 
 
 class KMeans(CentroidEstimator):
@@ -189,6 +190,9 @@ class KMeans(CentroidEstimator):
         if not radius >= 0:
             raise ValueError(f"The model's trim_radius_ is {radius}: it cannot be NaN or negative.")
         return 2 * radius if self._unit else squared_limit(radius)
+
+    def _job(self, k: int) -> cost.Job:
+        return (cost.trimmed if self.trim else cost.lloyd)(k, self.max_iter)
 
     def _adopt(self, result: Clustering, blocks: Blocks) -> Self:
         limit = result.limit if isinstance(result, TrimmedClustering) else math.inf

@@ -15,7 +15,7 @@ from fastcluster_engine.algorithms.embedding import (
     checked_rows,
     embed,
 )
-from fastcluster_engine.algorithms.hierarchy import agglomerative, divisive, matrices
+from fastcluster_engine.algorithms.hierarchy import agglomerative, divisive, matrices, spanning
 from fastcluster_engine.algorithms.hierarchy.leaf_ordering import (
     optimally_ordered,
     require_ordering_room,
@@ -25,6 +25,7 @@ from fastcluster_engine.backends import choose_kernels, dispatching
 from fastcluster_engine.blocks.arrays import as_block, numbers
 from fastcluster_engine.blocks.inputs import Input, as_input
 from fastcluster_engine.blocks.outputs import on_host
+from fastcluster_engine.gpu import cost
 from fastcluster_engine.kernels.host.trees.clusters import METHODS
 from fastcluster_engine.kernels.host.trees.triangle import Triangle
 from fastcluster_engine.kernels.protocol import Kernels
@@ -103,7 +104,7 @@ def linkage(
         data = as_input(X)
         if optimal_ordering:
             require_ordering_room(data.shape[0])
-        kernels = kernels_for(data, backend, n_threads)
+        kernels = kernels_for(data, method, metric, backend, n_threads)
         source = measured(kernels, data, method, metric, n_threads)
     if not optimal_ordering:
         return build_tree(kernels, source, method, n_threads)
@@ -115,9 +116,20 @@ def linkage(
     )
 
 
-def kernels_for(data: Input, backend: str, n_threads: int | None) -> Kernels:
+def kernels_for(
+    data: Input, method: str, metric: Any, backend: str, n_threads: int | None
+) -> Kernels:
     """The backend for measuring all pairs of these rows."""
-    return choose_kernels(backend, n_threads, data.data, data.shape[0] ** 2 * data.shape[1])
+    return choose_kernels(backend, n_threads, data.data, pairs_job(method, metric, *data.shape))
+
+
+def pairs_job(method: str, metric: Any, n: int, d: int) -> cost.Job:
+    """What measuring rows against `n` others costs a backend."""
+    if metric not in METRICS or (method == "single" and spanning.suits_tree(n, d)):
+        return cost.ON_HOST
+    if method in ("single", "diameter", *agglomerative.GEOMETRIC):
+        return cost.neighbours(n, screened=METRICS[metric] <= Metric.EUCLIDEAN)
+    return cost.matrix(n / 2)
 
 
 def measured(

@@ -28,6 +28,7 @@ from fastcluster_engine.estimators.base import generator
 from fastcluster_engine.estimators.centroids import CentroidEstimator, KMeansState, checked_centres
 from fastcluster_engine.estimators.checks import require_finite
 from fastcluster_engine.estimators.progress import follow
+from fastcluster_engine.gpu import cost
 from fastcluster_engine.kernels.protocol.kmeans import Centres
 from fastcluster_engine.warning import warn
 
@@ -150,7 +151,7 @@ class MiniBatchKMeans(CentroidEstimator):
         if started:
             self._validate_params()
             data = self._input(X, reset=False)
-            blocks = self._blocks(data, len(self._counts), sample_weight, self._unit)
+            blocks = self._blocks(data, cost.nearest(len(self._counts)), sample_weight, self._unit)
         else:
             blocks = self._open_to_fit(X, sample_weight)
         extent, rng = survey(blocks), generator(self._seed if started else self.random_state)
@@ -199,11 +200,11 @@ class MiniBatchKMeans(CentroidEstimator):
             for self.n_steps_, batch in enumerate(batches(blocks, weights, size, rng), 1):
                 before = model.means.centres if self.tol or self.callback else None
                 # Batch t counts t times, since early rows went to poor centres.
-                cost = model.update(batch, float(self.n_steps_), rng)
+                batch_cost = model.update(batch, float(self.n_steps_), rng)
                 shift = math.inf if before is None else ((model.means.centres - before) ** 2).sum()
                 yield float(shift)
                 if self.n_steps_ > 1:  # The first cost is that of the start.
-                    progress.add(cost)
+                    progress.add(batch_cost)
                     if progress.stalled >= patience or shift <= tolerance:
                         return
 
@@ -230,6 +231,9 @@ class MiniBatchKMeans(CentroidEstimator):
         else:
             self.inertia_ = inertia(self._centres)
         return self.compute_labels and not stopped and self.inertia_ > _SURPRISE * expected
+
+    def _job(self, k: int) -> cost.Job:
+        return cost.minibatch(k, self.batch_size)
 
     def _begin(self, start: np.ndarray, count: float, extent: Extent) -> MiniBatch:
         counts = np.full(len(start), count, np.float64)

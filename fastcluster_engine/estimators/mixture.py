@@ -34,13 +34,12 @@ from fastcluster_engine.estimators.checks import (
 )
 from fastcluster_engine.estimators.mixture_parameters import Layout, factors_of, precisions_of
 from fastcluster_engine.estimators.progress import follow
+from fastcluster_engine.gpu import cost
 from fastcluster_engine.kernels.host.blas import uses_blas
 from fastcluster_engine.kernels.protocol.moments import Gaussians
 from fastcluster_engine.room import require_memory
 from fastcluster_engine.warning import warn
 
-_TYPICAL_ITERATIONS = 20
-"""What a fit is taken to need when its backend is chosen."""
 _CLEARLY_BETTER = 1e-12
 """A restart must gain more log-likelihood a row than summation order can explain."""
 
@@ -196,7 +195,7 @@ class GaussianMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Density
             instead = "Use covariance_type='diag', or reduce the columns with PCA."
             measure.require_matrices(layout.k * layout.d**2, what, instead)
         given = layout.start(self.weights_init, self.means_init, self.precisions_init)
-        blocks = self._blocks(data, _TYPICAL_ITERATIONS * layout.work, sample_weight)
+        blocks = self._blocks(data, cost.em(layout.work, self.max_iter), sample_weight)
         em = EM(blocks, survey(blocks), Family(self.covariance_type, self.reg_covar))
         rng, best = generator(self.random_state), None
         for restart in range(1 if resumed or len(given) == 4 else self.n_init):
@@ -345,7 +344,7 @@ class GaussianMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Density
     def _open_fitted(self, X: Any, sample_weight: Any = None) -> tuple[Blocks, Gaussians]:
         data = self._input(X, reset=False)
         layout = Layout(self.covariance_type, len(self.means_), data.shape[1])
-        blocks = self._blocks(data, layout.work, sample_weight)
+        blocks = self._blocks(data, cost.products(layout.work, layout.k), sample_weight)
         require_columns(self.means_, getattr(self, "feature_names_in_", None), "means_")
         mixture = layout.mixture(self).moved(blocks.kernels.to_device)
         return blocks, mixture.gaussians(blocks.kernels.xp, blocks.dtype)

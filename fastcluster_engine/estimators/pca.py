@@ -26,6 +26,7 @@ from fastcluster_engine.estimators.checks import (
     require_finite,
     require_result_room,
 )
+from fastcluster_engine.gpu import cost
 from fastcluster_engine.kernels.host.blas import uses_blas
 from fastcluster_engine.kernels.protocol.moments import Moments
 from fastcluster_engine.room import require_memory
@@ -160,7 +161,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
                 "partial_fit adds to the scatter that only svd_solver='covariance_eigh' forms. "
                 "Start with partial_fit and the default solver, or fit with that one."
             )
-        blocks = self._blocks(data, d / 2)
+        blocks = self._blocks(data, cost.products(d / 2))
         require_room("covariance_eigh", d, d)
         moments = moments_of(blocks)
         if not first and self.scatter_ is not None:
@@ -173,7 +174,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
 
     def transform(self, X: Any) -> PerRow:
         """The rows' scores, of shape (n_samples, n_components); float32 for float32 rows."""
-        blocks = self._blocks(self._input(X, reset=False), self._n_features_out)
+        blocks = self._blocks(self._input(X, reset=False), cost.transform(self._n_features_out))
         self._require_finite()
         require_result_room(X, blocks, self._n_features_out)
         return self._model.scores(blocks)
@@ -187,7 +188,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         self._require_finite()
         if (given := column_names(X)) and set(given) == set(ours := self.get_feature_names_out()):
             require_columns(X, ours, "X")
-        require_result_room(X, blocks := self._blocks(data, d), d)
+        require_result_room(X, blocks := self._blocks(data, cost.transform(d)), d)
         return self._model.restored(blocks)
 
     def score_samples(self, X: Any) -> PerRow:
@@ -241,7 +242,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             what = f"Finding {k:,} x {data.shape[1]:,} dense components"
             copies = 1 if stored is None else 2
             require_memory(8 * copies * k * data.shape[1], what, "Lower n_components.")
-        blocks = self._blocks(data, min(data.shape) / 2)
+        blocks = self._blocks(data, cost.products(min(data.shape) / 2))
         self._store(solve(blocks, request, stored), blocks)
         return blocks
 
@@ -290,7 +291,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         if sparse.issparse(data.data):
             raise TypeError("PCA cannot score sparse rows. Convert them with X.toarray().")
         self._require_finite()
-        return self._blocks(data, data.shape[1] / 2)
+        return self._blocks(data, cost.products(data.shape[1] / 2))
 
     def _require_finite(self) -> None:
         names = "mean_", "scale_", "components_", "explained_variance_", "noise_variance_"

@@ -12,6 +12,7 @@ from fastcluster_engine.backends import dispatching
 from fastcluster_engine.blocks.inputs import as_input
 from fastcluster_engine.estimators.base import BACKEND_CONSTRAINTS, generator
 from fastcluster_engine.estimators.centroids import require_rows
+from fastcluster_engine.gpu import cost
 from fastcluster_engine.room import require_centres, require_memory
 
 
@@ -58,7 +59,7 @@ def kmeans_plusplus(
             f"The length of x_squared_norms {len(x_squared_norms)} should be equal to the length "
             f"of n_samples {n}."
         )
-    blocks = data.open(backend, n_threads, n * d * n_clusters, sample_weight)
+    blocks = data.open(backend, n_threads, cost.nearest(n_clusters), sample_weight)
     survey(blocks)
     seeds = seeding.plusplus(blocks, n_clusters, generator(random_state), n_local_trials)
     return seeds.centres.astype(blocks.dtype), seeds.numbers

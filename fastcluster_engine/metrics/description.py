@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from itertools import pairwise
 from numbers import Real
 from typing import Any
@@ -12,6 +13,7 @@ from sklearn.utils._param_validation import Interval, validate_params
 from fastcluster_engine.algorithms.diameter import diameter
 from fastcluster_engine.backends import dispatching
 from fastcluster_engine.blocks.arrays import dense
+from fastcluster_engine.gpu import cost
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.pairs import Metric, Points
 from fastcluster_engine.metrics.centroid import clusters_of
@@ -60,7 +62,7 @@ def describe_clusters(
         raise ValueError(
             "max_distance belongs to a definition of a cluster, and needs a threshold."
         )
-    data = labelled(X, labels, backend, n_threads, partners=1 if threshold is None else np.inf)
+    data = labelled(X, labels, backend, n_threads, job=partial(_job, threshold))
     largest, d = int(np.bincount(data.codes).max()), data.blocks.shape[1]
     what = f"The largest cluster, as {largest:,} x {d:,} dense values,"
     require_memory(8 * largest * d, what, "Pass a sample of the rows, or reduce them with PCA.")
@@ -83,6 +85,11 @@ def describe_clusters(
         "member_mean": worst_mean <= threshold * _ROUNDING,
         "overall_mean": (mean <= threshold * _ROUNDING) & (diameters <= widest),
     }
+
+
+def _job(threshold: float | None, n: int, k: int) -> cost.Job:
+    """A threshold needs all pairs within each cluster."""
+    return cost.ON_HOST if threshold is None else cost.products(n / k)
 
 
 def _members(data: Labelled) -> Iterator[np.ndarray]:

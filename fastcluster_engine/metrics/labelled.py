@@ -1,5 +1,6 @@
 """Opening a user's rows and labels together."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 from fastcluster_engine.backends import limit_blas
 from fastcluster_engine.blocks.inputs import as_input
 from fastcluster_engine.blocks.protocol import Blocks
+from fastcluster_engine.gpu import cost
 from fastcluster_engine.metrics.labels import as_labels
 
 
@@ -42,18 +44,18 @@ def labelled(
     n_threads: int | None,
     *,
     sample_weight: Any = None,
-    partners: float = 1,
+    job: Callable[[int, int], cost.Job] = lambda n, k: cost.ON_HOST,
 ) -> Labelled:
-    """Open both on the backend that suits measuring each row against `partners` others."""
+    """Open both on the backend that suits `job(rows, clusters)`."""
     if n_threads is not None and not (isinstance(n_threads, Integral) and n_threads >= 1):
         raise ValueError(f"n_threads must be None or an integer of at least 1, not {n_threads!r}.")
     limit_blas(n_threads)
     data, encoded = as_input(X, allow_sparse=True), as_labels(labels, "labels").compact()
-    n, d = data.shape
+    n = data.shape[0]
     if len(encoded.codes) != n:
         raise ValueError(
             f"Found input variables with inconsistent numbers of samples: X has {n} rows, and "
             f"there are {len(encoded.codes)} labels."
         )
-    blocks = data.open(backend, n_threads, n * d * min(partners, n), sample_weight)
+    blocks = data.open(backend, n_threads, job(n, len(encoded.names)), sample_weight)
     return Labelled(blocks, encoded.codes, encoded.names)

@@ -1,5 +1,6 @@
 """The silhouette (Rousseeuw, 1987): exact, in at most quadratic time and in linear memory."""
 
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -7,10 +8,14 @@ import numpy as np
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, validate_params
 
+from fastcluster_engine.algorithms.embedding import ANGULAR, METRICS
 from fastcluster_engine.algorithms.survey import survey
 from fastcluster_engine.backends import dispatching
 from fastcluster_engine.blocks.device import beside_input
 from fastcluster_engine.blocks.protocol import Blocks
+from fastcluster_engine.gpu import cost
+from fastcluster_engine.gpu.call import rewindable
+from fastcluster_engine.kernels.protocol.pairs import Metric
 from fastcluster_engine.metrics.distances import mean_distances
 from fastcluster_engine.metrics.labelled import labelled, require_clusters
 
@@ -45,7 +50,7 @@ def silhouette_samples(
     >>> silhouette_samples([[0], [1], [2], [10]], [0, 0, 1, 3]).tolist()
     [0.5, 0.0, 0.0, 0.0]
     """
-    data = labelled(X, labels, backend, n_threads, partners=np.inf)
+    data = labelled(X, labels, backend, n_threads, job=partial(_job, metric, kwds, None))
     numbers = np.arange(len(data.codes))
     return beside_input(X, silhouettes(data.blocks, numbers, data.codes, metric, kwds, n_threads))
 
@@ -68,13 +73,25 @@ def silhouette_score(
     With `sample_size`, it is that of so many rows, drawn as scikit-learn draws them. Only those are
     read from files or Dask.
     """
-    data = labelled(X, labels, backend, n_threads, partners=sample_size or np.inf)
+    data = labelled(X, labels, backend, n_threads, job=partial(_job, metric, kwds, sample_size))
     numbers = np.arange(len(data.codes))
     if sample_size is not None:
         survey(data.blocks)  # So that an error names the row of X, not of the sample.
-        numbers = np.sort(check_random_state(random_state).permutation(numbers)[:sample_size])
+        rng = rewindable(check_random_state(random_state))
+        numbers = np.sort(rng.permutation(numbers)[:sample_size])
     codes = data.codes[numbers]
     return float(silhouettes(data.blocks, numbers, codes, metric, kwds, n_threads).mean())
+
+
+def _job(metric: Any, options: dict[str, Any], sample: int | None, n: int, k: int) -> cost.Job:
+    """Angular metrics measure rows against the clusters' centres, and the rest against rows."""
+    if metric not in METRICS or options.keys() - {"n_jobs"}:
+        return cost.ON_HOST
+    size = min(sample or n, n)
+    if metric in ANGULAR:
+        return cost.neighbours(k * size / n, screened=True)
+    job = cost.products(size * size / n)
+    return job if METRICS[metric] <= Metric.EUCLIDEAN else job._replace(arithmetic="double")
 
 
 def silhouettes(
