@@ -13,7 +13,7 @@ test-long: .venv/test
 	$(BIN)/pytest -q -m long
 
 test-gpu:
-	$(PYTHON) tools/check_gpu.py $(STEPS)
+	$(PYTHON) tools/check_gpu.py $(if $(OUT),--out "$(OUT)") $(STEPS)
 
 lint: .venv/test
 	$(BIN)/ruff check .

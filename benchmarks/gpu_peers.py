@@ -84,10 +84,16 @@ def kmeans_jobs(X: Any, start: np.ndarray) -> Jobs:
     if torch := gpu_torch():
         x, first = torch.from_dlpack(X), torch.from_numpy(start).cuda()
         jobs["PyTorch"] = lambda: plain_loop(torch, x, first)
+
+        def flash(backend: str) -> Any:
+            options = {"max_iters": ITERATIONS, "tol": 0.0, "init_centroids": first.clone()}
+            return import_module("flashlib").flash_kmeans(x, k, backend=backend, **options)
+
+        # Its CuTe kernel is the faster one for many wide centres, but needs CUTLASS.
         if find_spec("flashlib"):
-            jobs["FlashLib"] = lambda: import_module("flashlib").flash_kmeans(
-                x, k, max_iters=ITERATIONS, tol=0.0, init_centroids=first.clone(), backend="triton"
-            )
+            jobs["FlashLib"] = lambda: flash("triton")
+            if find_spec("cutlass"):
+                jobs["FlashLib CuTe"] = lambda: flash("cutedsl")
     if X.dtype == np.float32 and find_spec("cuml"):
         kind = import_module("cuml.cluster").KMeans
         options = {"init": start, "n_init": 1, "max_iter": ITERATIONS, "tol": 0}

@@ -1,6 +1,7 @@
 """Rows on the GPU, beside the GPU peers that are installed and our CPU backend."""
 
 import time
+import warnings
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
@@ -13,6 +14,7 @@ from benchmarks.gpu_peers import Jobs, ceilings, waited
 from benchmarks.timing import Row, timed
 from benchmarks.workloads import gaussians, patches, uniform
 from fastcluster_engine import PCA, GaussianMixture, KMeans, available_backends
+from fastcluster_engine.gpu.call import FallbackWarning
 
 _ENOUGH = 0.2
 _CHECKED = 100
@@ -69,7 +71,8 @@ def _kmeans(n: int, d: int, k: int, dtype: str) -> Row | None:
     check = f"exact; {1e3 * each:.3g} ms an iteration, {each / floor:.1f}x its floor"
     name, target = f"k-means, {n:,} x {d} {dtype}, k {k:,}", 2 if dtype == "float32" else 1
     jobs = gpu_peers.kmeans_jobs(X, start)
-    check += "" if "FlashLib" in jobs else "; FlashLib, which sets the target, is not installed"
+    if missing := [peer for peer in ("FlashLib", "FlashLib CuTe") if peer not in jobs]:
+        check += f"; {missing[0]}, which may set the target, is not installed"
     return _raced(name, ours.seconds, jobs, target, check, **known)
 
 
@@ -146,7 +149,12 @@ def _threads(n: int, d: int, k: int) -> Row:
 
 
 def _with_gpu(job: Callable[..., Row | None], *arguments: Any) -> Callable[[], Row | None]:
-    return lambda: job(*arguments) if "cuda" in available_backends() else None
+    def race() -> Row | None:
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", FallbackWarning)  # Or the CPU's time would be reported.
+            return job(*arguments) if "cuda" in available_backends() else None
+
+    return race
 
 
 _WIDE = {"1k": (2**18, 128, 1024), "4k": (2**20, 128, 4096), "16k": (2**19, 256, 16384)}
