@@ -34,6 +34,8 @@ cap is never below 512 rows, or two for each centre."""
 _WHOLE_ROWS, _WHOLE_VALUES = 8192, 2**18
 """Data within both limits is its own coreset."""
 _ROUGH_TRIALS = 2
+_CHEAP_WORK = 2**27
+"""Multiply-adds that take a millisecond or two."""
 _MAX_COST_RATIO = 4
 """A coreset is trusted if its rough centres cost at most this many times what its seeds cost."""
 _MAX_ROUNDS = 8
@@ -71,13 +73,12 @@ def random_rows(blocks: Blocks, k: int, rng: np.random.Generator) -> Seeds:
 def plusplus(blocks: Blocks, k: int, rng: np.random.Generator, trials: int | None = None) -> Seeds:
     """Greedy k-means++: each centre is the best of `trials` rows drawn by cost."""
     kernels, (n, d), size = blocks.kernels, blocks.shape, _draw_size(*blocks.shape, k)
-    trials = trials or 2 + int(math.log(k))
     if n <= max(2 * size, min(_WHOLE_ROWS, _WHOLE_VALUES // d)):
         rows, weights = blocks.fetch(numbers := np.arange(n))
         coreset = _Coreset(numbers, rows, weights, weights)
-        chosen, _ = _greedy(kernels, coreset, k, trials, rng)
+        chosen, _ = _greedy(kernels, coreset, k, trials or _default_trials(n, d, k, n), rng)
     else:
-        key = new_key(rng)
+        key, trials = new_key(rng), trials or _default_trials(n, d, k, 2 * size)
         coreset = _sample_by_weight(blocks, key, size)
         chosen, _ = _greedy(kernels, coreset, k, _ROUGH_TRIALS, rng)
         for _ in range(_MAX_ROUNDS):
@@ -99,6 +100,15 @@ def _draw_size(n: int, d: int, k: int) -> int:
     wanted = max(min(_MAX_ROWS_PER_CENTRE * k, _AMPLE_ROWS), _MIN_ROWS_PER_CENTRE * k)
     most = max(_DRAW_VALUES // d, min(2 * _DRAW_VALUES // d, n // _WIDE_SHARE))
     return min(max(wanted, math.isqrt(n * k)), max(most, _MIN_WIDE_ROWS, 2 * k))
+
+
+def _default_trials(n: int, d: int, k: int, coreset_rows: int) -> int:
+    """The usual 2 + ln k, or up to twice that where they cost little beside a pass or two.
+
+    More trials miss fewer small clusters, and leave fewer iterations to do.
+    """
+    usual, affordable = 2 + int(math.log(k)), max(2 * n, _CHEAP_WORK // (k * d)) // coreset_rows
+    return min(max(usual, affordable), 2 * usual)
 
 
 def _sample_by_weight(blocks: Blocks, key: int, size: int) -> _Coreset:

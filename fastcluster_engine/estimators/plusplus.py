@@ -38,8 +38,9 @@ def kmeans_plusplus(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Choose starting centres among the rows of `X` by greedy k-means++.
 
-    Each centre is the best of `n_local_trials` rows (by default 2 + ln k) drawn by weight times
-    squared distance. `x_squared_norms` is accepted as in scikit-learn, and is not needed.
+    Each centre is the best of `n_local_trials` rows drawn by weight times squared distance: by
+    default 2 + ln k, or up to twice that where they cost little. `x_squared_norms` is accepted as
+    in scikit-learn, and is not needed.
 
     Returns the centres, of shape (n_clusters, n_features), and their row numbers.
 

@@ -84,8 +84,10 @@ class Draw:
         floor = np.partition(priorities, -size)[-size] if len(rows) > size else 0.0
         kept = (priorities >= floor) & (priorities > 0)
         rows, priorities = rows[kept], priorities[kept]
-        order = np.lexsort((rows, -priorities))[:size]
-        return cls(rows[order], priorities[order], size)
+        order = np.argsort(-priorities)  # Ten times as fast as a stable sort, and ties are rare.
+        if (priorities[order[1:]] == priorities[order[:-1]]).any():
+            order = np.lexsort((rows, -priorities))
+        return cls(rows[order[:size]], priorities[order[:size]], size)
 
     def merge(self, other: "Draw") -> "Draw":
         rows = np.concatenate((self.rows, other.rows))

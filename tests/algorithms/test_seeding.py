@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from scipy.spatial.distance import cdist
 from scipy.stats import chisquare
@@ -82,3 +84,73 @@ def test_passes_over_the_rows_do_not_grow_with_k(monkeypatch):
     monkeypatch.setattr(blocks, "fold", lambda *given: passes.append(1) or fold(*given))
     seeding.plusplus(blocks, 500, np.random.default_rng(0))
     assert len(passes) == 2
+
+
+@pytest.mark.parametrize(
+    ("n", "groups"),
+    [
+        (2_000_000, [(2000, -99999), (5, 10_000)]),
+        (300_000, [(1500, 1e30), (3, -1e24), (900, 1e18), (1, 1e12), (700, -1e8), (2, 1e5)]),
+    ],
+    ids=["a fill value", "six scales"],
+)
+def test_costly_far_rows_hide_no_other_far_rows(n, groups):
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((n, 3)) + rng.normal(0, 10, (5, 3))[rng.integers(5, size=n)]
+    sizes, offsets = zip(*groups, strict=True)
+    x[: sum(sizes)] += np.repeat(offsets, sizes)[:, None]
+    for seed in range(12):
+        numbers = kmeans_plusplus(x, 5 + len(groups), random_state=seed, backend="cpu")[1]
+        assert set(np.cumsum(sizes).searchsorted(numbers, "right")) >= set(range(len(groups)))
+
+
+def falling_sizes(rng, n, d, k, power, spread):
+    shares = np.arange(1.0, k + 1) ** -power
+    sizes = np.maximum(n * shares // shares.sum(), 2).astype(int)
+    centres = rng.normal(0, spread, (k, d)).repeat(sizes, axis=0)
+    return rng.permutation(centres + rng.standard_normal(centres.shape))
+
+
+def inertia_over_scikit_learns(x, k, seeds):
+    ours, theirs = (
+        np.mean([cost(x, kind(k, random_state=seed).fit(x).cluster_centers_) for seed in seeds])
+        for kind in (KMeans, cluster.KMeans)
+    )
+    return ours / theirs
+
+
+@pytest.mark.parametrize("shape", [(60_000, 6, 40, 2.5, 50), (30_000, 20, 60, 1.5, 6)])
+def test_clusters_of_falling_size_get_scikit_learns_inertia(shape):
+    x = falling_sizes(np.random.default_rng(0), *shape)
+    assert inertia_over_scikit_learns(x, shape[2], range(8)) < 1.01
+
+
+def test_mean_inertia_on_awkward_data_is_no_worse_than_scikit_learns():
+    ratios = []
+
+    @settings(max_examples=15)
+    @given(st.integers(0, 2**32), st.integers(2, 8), st.integers(3, 25), st.floats(0, 3))
+    def compare(seed, d, k, power):
+        rng = np.random.default_rng(seed)
+        x = falling_sizes(rng, 15_000, d, k, power, rng.choice([3, 30, 300]))
+        x = x[rng.integers(len(x), size=len(x))] * 10 ** rng.uniform(-1, 1, d)  # With repeats.
+        for value in rng.choice([-999, -99999, 1e7], rng.integers(3), replace=False):
+            x[rng.random(len(x)) < 10 ** rng.uniform(-3.5, -1), rng.integers(d)] = value
+        ratios.append(inertia_over_scikit_learns(x, k, range(3)))
+
+    compare()
+    assert np.log(ratios).mean() <= 0
+
+
+def test_seeds_are_those_of_this_release():
+    """Any change to the constants of `seeding` changes users' seeded results."""
+    x = np.random.default_rng(0).standard_normal((50_000, 4))
+    assert kmeans_plusplus(x, 6, random_state=0)[1].tolist() == [
+        15264,
+        25284,
+        45417,
+        37209,
+        29592,
+        43755,
+    ]
+    assert kmeans_plusplus(x[:500], 6, random_state=0)[1].tolist() == [181, 202, 130, 297, 77, 395]
