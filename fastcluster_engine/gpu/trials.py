@@ -81,18 +81,22 @@ def sums(kernels: Kernels) -> Outcomes:
 def _pairs_of_centres(k: int, d: int, dtype: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Rows, centres in pairs, and for each centre the vector from its pair's first to its second.
 
-    Most rows lie on the line through a pair, from exactly half way to well off the middle. So every
-    stage of a screen has rows to settle, and a pair that creeps along its line leaves the bounds
-    no slack. The last centres are a crowd.
+    Rows lie between a pair's centres, from half way to well off the middle, so that every stage of
+    a screen has some to settle. Most are on the pair's line, where its creeping along that line
+    leaves the bounds no slack. One pair's centres are equal, as are some in a tight crowd.
     """
     rng, count = np.random.default_rng(0), (k - _CROWD) // 2
     middles, axes = rng.normal(size=(count, d)), rng.normal(0, 0.3, (count, d))
     crowd = rng.normal(size=d) + rng.normal(0, 1e-3, (k - 2 * count, d))
+    crowd[1:8:2], directions = crowd[:8:2], axes / np.linalg.norm(axes, axis=1, keepdims=True)
+    axes[0] = 0
     centres = np.vstack((middles - axes / 2, middles + axes / 2, crowd))
     sizes = [0, 1e-9, 1e-5, _CREEP, 3 * _CREEP, 4 * _CREEP, 0.5]
     offsets = rng.choice(sizes, (_ROWS, 1)) * rng.uniform(-1, 1, (_ROWS, 1))
     owners = np.arange(_ROWS) % count
     x = middles[owners] + offsets * axes[owners]
+    aside, along = rng.normal(0, 0.5, x[::3].shape), directions[owners[::3]]
+    x[::3] += aside - along * (aside * along).sum(axis=1, keepdims=True)
     x[::17] = crowd[0] + rng.normal(0, 1e-3, x[::17].shape)
     order = rng.permutation(k)
     return x.astype(dtype), centres[order], np.vstack((axes, axes, 0 * crowd))[order]
