@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import wraps
 from inspect import signature
 from itertools import tee
@@ -16,7 +16,15 @@ from fastcluster_engine.gpu import cost
 from fastcluster_engine.gpu.call import Call, FallbackWarning, current
 from fastcluster_engine.kernels.cpu.backend import CpuKernels
 from fastcluster_engine.kernels.cpu.pool import default_threads
-from fastcluster_engine.kernels.cuda.card import Card, NoCardError, cards, load_cupy, usable_card
+from fastcluster_engine.kernels.cuda.card import (
+    Card,
+    CardFullError,
+    NoCardError,
+    cards,
+    free_bytes,
+    load_cupy,
+    usable_card,
+)
 from fastcluster_engine.kernels.host.blas import n_threads_limit
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.reference import ReferenceKernels
@@ -158,11 +166,11 @@ def choose_kernels(
 ) -> Kernels:
     """The backend that a user named, or for "auto" the one that should be faster for this job."""
     if backend == "auto" and ((call := current.get()) is None or not call.cpu_only):
-        holder = gpu_of(data)
-        if holder is not None or _gains_from_gpu(job, data, n_threads):
-            if call is not None:
-                call.automatic = True
+        if (holder := gpu_of(data)) is not None:
+            _allow_fallback()
             return _cuda_kernels(holder, n_threads)
+        if _gains_from_gpu(job, data, n_threads):
+            return _cuda_kernels(None, n_threads)
     if backend in ("auto", "cpu"):
         return CpuKernels(n_threads)
     if backend == "reference":
@@ -189,12 +197,24 @@ def _gains_from_gpu(job: cost.Job, data: Any, n_threads: int | None) -> bool:
     if not cost.is_long(job, rows, 1):
         return False
     threads = n_threads or default_threads()
+    if not cost.is_long(job, rows, threads):
+        return False
     try:
-        return cost.is_long(job, rows, threads) and cost.gains(
-            job, rows, threads, usable_card(None)
-        )
+        card = usable_card(None)
     except NoCardError:
         return False
+    if not cost.gains(job, rows, threads, card):
+        return False
+    _allow_fallback()
+    room = free_bytes(use_gpu(card.number))  # Only now, since asking makes a context on the card.
+    if not cost.gains(job, rows, threads, replace(card, memory=room)):
+        raise CardFullError(f"{card.name} has too little free memory to gain ({room:,} bytes).")
+    return True
+
+
+def _allow_fallback() -> None:
+    if (call := current.get()) is not None:
+        call.automatic = True
 
 
 def _cuda_kernels(number: int | None, n_threads: int | None) -> Kernels:

@@ -1,3 +1,4 @@
+import gc
 import multiprocessing
 import sys
 from types import SimpleNamespace
@@ -63,6 +64,17 @@ def test_auto_takes_the_gpu_for_gpu_rows_and_for_jobs_that_gain(cupy):
     assert chosen() == chosen(cupy.empty((0, 2)), cost.ON_HOST) == "cuda"
     assert chosen(job=cost.nearest(8)) == chosen(LARGE[:1000]) == "cpu"
     assert chosen(sparse.csr_array(np.eye(2))) == "cpu"
+
+
+@pytest.mark.cuda
+def test_free_memory_counts_the_pools_idle_blocks_and_its_limit(emulated, monkeypatch):
+    monkeypatch.setattr(emulated.cuda, "default_pool", pool := emulated.cuda.MemoryPool())
+    gc.collect()
+    before, kept = card.free_bytes(emulated), emulated.empty(1024, np.uint8)
+    emulated.empty(2048, np.uint8)
+    assert card.free_bytes(emulated) == before - kept.nbytes
+    pool.set_limit(5000)
+    assert card.free_bytes(emulated) == 5000 - kept.nbytes
 
 
 @pytest.mark.cuda

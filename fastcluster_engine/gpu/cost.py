@@ -39,6 +39,8 @@ _START_SECONDS = 1.5
 """Importing CuPy, making a context and the self-check. Always counted, so that choices repeat."""
 _ROOM = 0.8
 """The share of a card's memory beyond which rows are taken to be sent again on each pass."""
+_BLOCK_BYTES = 2**28
+"""The largest block of rows that are sent on each pass. Each block has waits of its own."""
 _MARGIN = 1.5
 """How many times faster the card must seem, since the estimates are rough."""
 
@@ -165,7 +167,9 @@ def _card_seconds(job: Job, rows: Rows, card: Card) -> float:
     cycles = job.products / each[_arithmetic(job, rows)] + job.card_doubles / each["double"]
     computing = cycles * rows.n * rows.d / (card.processors * _CYCLES * _SHARE_OF_PEAK)
     reading = job.passes * rows.size / (card.processors * _PROCESSOR_BYTES)
-    uploads = job.passes if rows.streamed or rows.size > _ROOM * card.memory else 1
+    uploads, blocks = 1.0, 1.0
+    if rows.streamed or rows.size > _ROOM * card.memory:
+        uploads, blocks = job.passes, 1 + rows.size / min(_BLOCK_BYTES, 1 + card.memory / 4)
     traffic = uploads * rows.size + job.row_traffic * rows.n + job.column_traffic * rows.d
-    waiting = _START_SECONDS + job.waits * _WAIT_SECONDS
+    waiting = _START_SECONDS + job.waits * blocks * _WAIT_SECONDS
     return waiting + traffic / _LINK_BYTES + max(computing, reading)

@@ -100,12 +100,22 @@ def cards() -> list[Card]:
 def usable_card(number: int | None) -> Card:
     """The GPU with this number, or else the current one."""
     found = cards()
-    number = load_cupy().cuda.runtime.getDevice() if number is None else number
+    try:
+        number = load_cupy().cuda.runtime.getDevice() if number is None else number
+    except RuntimeError as error:
+        raise explained(error, None) from error
     if number >= len(found):
         raise NoCardError(f"There is no GPU {number}: {len(found)} can be seen, numbered from 0.")
     if found[number].capability < OLDEST:
         raise NoCardError(f"{found[number]} is too old: {OLDEST / 10} is needed.")
     return found[number]
+
+
+def free_bytes(cupy: Any) -> int:
+    """What CuPy's pool could still hand out on the current card."""
+    pool = cupy.get_default_memory_pool()
+    room = cupy.cuda.Device().mem_info[0] + pool.free_bytes()
+    return min(room, max(0, pool.get_limit() - pool.used_bytes())) if pool.get_limit() else room
 
 
 @cache

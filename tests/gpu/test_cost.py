@@ -13,6 +13,7 @@ from fastcluster_engine import (
     linkage,
     metrics,
 )
+from fastcluster_engine.gpu.call import FallbackWarning
 from fastcluster_engine.kernels.cuda.card import Card
 
 H100 = Card(0, "H100", 90, 132, 227 * 1024, 80 * 2**30)
@@ -24,11 +25,13 @@ class Chosen(Exception):
     """Ends a call as soon as it has a backend."""
 
 
-def takes_gpu(monkeypatch, card, job, shape, dtype="float32", threads=8):
+def takes_gpu(monkeypatch, card, job, shape, dtype="float32", threads=8, free=None):
     def stop(on_gpu):
         raise Chosen(on_gpu)
 
     monkeypatch.setattr(backends, "usable_card", lambda _: card)
+    monkeypatch.setattr(backends, "use_gpu", lambda _: None)
+    monkeypatch.setattr(backends, "free_bytes", lambda _: card.memory if free is None else free)
     monkeypatch.setattr(backends, "_cuda_kernels", lambda *_: stop(True))
     monkeypatch.setattr(backends, "CpuKernels", lambda _: stop(False))
     with pytest.raises(Chosen) as raised:
@@ -112,6 +115,14 @@ def test_a_card_must_beat_the_threads_that_the_call_may_use(monkeypatch):
     job = fit(KMeans, 4096), (10**7, 128)
     assert takes_gpu(monkeypatch, RTX_3060, *job, threads=2)
     assert not takes_gpu(monkeypatch, RTX_3060, *job, threads=64)
+
+
+@pytest.mark.parametrize("free", [0, 10**6, 10**9])
+def test_a_card_too_full_to_gain_is_left_with_a_warning(monkeypatch, free):
+    job = fit(KMeans, 256), (10**8, 128)
+    assert takes_gpu(monkeypatch, H100, *job)
+    with pytest.warns(FallbackWarning, match=f"too little free memory to gain .{free:,} bytes"):
+        assert not takes_gpu(monkeypatch, H100, *job, free=free)
 
 
 def test_a_short_job_never_looks_for_a_card(monkeypatch):
