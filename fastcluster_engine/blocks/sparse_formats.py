@@ -4,6 +4,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+_FARTHEST_OFFSET = 2**30
+"""A diagonal may lie outside its matrix, but SciPy narrows the offsets to int32 unchecked."""
+
 
 def require_convertible(X: Any) -> None:
     """Raise ValueError unless SciPy can safely make CSR of `X`. That CSR is yet to be checked."""
@@ -26,6 +29,8 @@ def require_convertible(X: Any) -> None:
         _require_integers(X, offsets=X.offsets)
         if X.data.ndim != 2 or not len(X.data) == len(X.offsets) == len(np.unique(X.offsets)):
             _refuse(X, "each row of data must have an offset of its own")
+        if abs(X.offsets.astype(float)).max(initial=0) > max(n, d, _FARTHEST_OFFSET):
+            _refuse(X, "an offset lies far outside it")
     elif X.format == "lil":
         if len(X.rows) != n or list(map(len, X.rows)) != list(map(len, X.data)):
             _refuse(X, "rows and data must have lists of equal length for each row")

@@ -41,6 +41,7 @@ DAMAGE = [
     *(("coo", setting(name, 1, value)) for name in ("row", "col") for value in (10**8, -1, 12)),
     ("coo", replacing("data", lambda values: values[:2])),
     ("dia", replacing("offsets", lambda offsets: offsets[:2])),
+    ("dia", replacing("offsets", lambda offsets: offsets.astype(np.int64) + 2**32)),
     ("lil", lambda X: X.rows[3].__setitem__(0, 10**8)),
     ("lil", lambda X: X.data[3].extend([1.0] * 10**5)),
 ]
