@@ -46,13 +46,13 @@ class Call:
             on_card = self.automatic or self.card is not None
             if not (on_card and (isinstance(error, NoCardError) or is_cuda_error(error))):
                 raise
-            failure = explained(error, self.card)
             # A new error, since the traceback of this one keeps the call's arrays on the card.
+            failure = [explained(error, self.card)]
         finally:
             current.reset(token)
             while self._exits:
                 _despite_the_card(self._exits.pop())
-        raise failure
+        raise failure.pop()  # Left in this frame, it would hold the callers' frames in a cycle.
 
     def enter(self, cupy: Any, card: Card, stream: Any) -> None:
         """Make `card`, and `stream` if there is one, current until the attempt ends."""

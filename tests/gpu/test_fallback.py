@@ -77,16 +77,16 @@ class Filling:
     """An allocator for a card that is full from its `limit`-th allocation on."""
 
     def __init__(self, cupy, limit=np.inf):
-        self.count, self._limit, self._pool = 0, limit, cupy.cuda.MemoryPool()
+        self.count, self._limit, self.pool = 0, limit, cupy.cuda.MemoryPool()
 
     def __call__(self, size):
         self.count += 1
         if self.count == self._limit:
-            self._pool.free_all_blocks()
-            self._pool.set_limit(1)
+            self.pool.free_all_blocks()
+            self.pool.set_limit(1)
         if self.count >= self._limit:
-            self._pool.malloc(2**40)
-        return self._pool.malloc(size)
+            self.pool.malloc(2**40)
+        return self.pool.malloc(size)
 
 
 def allocations(cupy, work):
@@ -293,6 +293,13 @@ def test_nothing_stays_on_the_card_after_it_failed(misread, pool):
     with pytest.raises(WrongResultError) as raised:
         KMeans(3, backend="cuda").fit(X)
     assert (pool.total_bytes(), raised.value.__context__) == (before, None)
+
+
+def test_nothing_stays_on_the_card_after_an_inner_call_fell_back(cupy, eager, pool):
+    allocator = Filling(cupy, allocations(cupy, lambda: chosen(X, "cuda")))
+    with cupy.cuda.using_allocator(allocator), pytest.warns(FallbackWarning):
+        chosen(X, "auto")
+    assert allocator.pool.used_bytes() == 0
 
 
 def test_idle_blocks_stay_if_we_took_no_more_or_few_for_rows_on_the_card(
