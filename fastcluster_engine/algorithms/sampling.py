@@ -7,12 +7,20 @@ The next priority is the threshold. A row's chance was its score over that, or o
 import operator
 from dataclasses import dataclass
 from functools import partial
+from typing import Protocol
 
 import numpy as np
 
 from fastcluster_engine.blocks.protocol import Block, Blocks
 from fastcluster_engine.kernels.protocol.kmeans import Centres, Draw
 from fastcluster_engine.kernels.protocol.rows import Array
+
+
+class Favour(Protocol):
+    """What raises some rows' chances of being drawn."""
+
+    def factors(self, block: Block) -> Array:
+        """A new float64 array of what each row's weight is multiplied by, above zero."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +46,7 @@ class Sample:
 
     @classmethod
     def of(
-        cls, blocks: Blocks, size: int, rng: np.random.Generator, emphasis: Emphasis | None = None
+        cls, blocks: Blocks, size: int, rng: np.random.Generator, emphasis: Favour | None = None
     ) -> "Sample":
         """At most `size` different rows, drawn by weight."""
         step = partial(_draw, key=new_key(rng), size=size + 1, emphasis=emphasis)
@@ -97,7 +105,7 @@ def _weights(block: Block) -> list[np.ndarray]:
     return [] if block.weights is None else [block.kernels.to_host(block.weights)]
 
 
-def _draw(block: Block, key: int, size: int, emphasis: Emphasis | None) -> Draw:
+def _draw(block: Block, key: int, size: int, emphasis: Favour | None) -> Draw:
     scores = emphasis.factors(block) if emphasis else block.kernels.xp.ones(block.rows.shape[0])
     if block.weights is not None:
         scores *= block.weights
