@@ -108,7 +108,7 @@ def test_rare_components_fill_their_queues_many_times(kernels, dtype):
     )
 
 
-@pytest.mark.parametrize("d", [1, 7, 40, 300])
+@pytest.mark.parametrize("d", [1, 7, 16, 17, 40, 300])
 def test_whiteners_are_triangles_that_invert_and_flag_what_is_not_definite(kernels, d):
     _, mixture, _ = problem(np.random.default_rng(d), 1, d, 3, DOUBLE)
     mixture.covariances[1, -1, -1] = 0

@@ -6,7 +6,14 @@ from typing import Any
 import numpy as np
 
 from fastcluster_engine.kernels.cpu import pool
-from fastcluster_engine.kernels.cpu.moments import combination, em, projection, scatter, sparse
+from fastcluster_engine.kernels.cpu.moments import (
+    cholesky,
+    combination,
+    em,
+    projection,
+    scatter,
+    sparse,
+)
 from fastcluster_engine.kernels.cpu.moments.densities import Model
 from fastcluster_engine.kernels.cpu.moments.folding import fold, longer_spans, summing_spans
 from fastcluster_engine.kernels.cpu.moments.screening import Screen
@@ -15,7 +22,7 @@ from fastcluster_engine.kernels.cpu.moments.totals import as_moments, totals_sha
 from fastcluster_engine.kernels.cpu.rows import CpuRows, DenseRows
 from fastcluster_engine.kernels.cpu.scratch import aligned
 from fastcluster_engine.kernels.cpu.sparse.rows import SparseRows
-from fastcluster_engine.kernels.host import cholesky, eigen
+from fastcluster_engine.kernels.host import eigen
 from fastcluster_engine.kernels.protocol.moments import (
     Expectation,
     Gaussians,
@@ -27,7 +34,6 @@ from fastcluster_engine.kernels.reference.moments import (
     eigenpairs,
     rough_mean,
     stacked_triangle,
-    whiteners,
 )
 
 _NO_WEIGHTS = np.empty(0)
@@ -95,9 +101,7 @@ class CpuMoments(CpuRows):
         return Posterior(out[0], out[1], None if dtype is None else shares)
 
     def whiteners(self, covariances: np.ndarray) -> np.ndarray:
-        if covariances.shape[1] >= cholesky.NARROWEST:
-            return cholesky.whiteners(covariances, self.threads)
-        return whiteners(covariances)
+        return cholesky.whiteners(covariances, self._threads_for(covariances.size))
 
     def eigenpairs(self, matrix: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
         if len(matrix) in eigen.SIZES:

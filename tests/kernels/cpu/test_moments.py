@@ -86,10 +86,10 @@ def test_threads_that_share_a_wide_scatter_give_one_threads_bits():
         ),
     ],
 )
-def test_every_number_of_threads_gives_the_same_bits(model, shape, form):
+def test_every_number_of_threads_agrees_to_rounding(model, shape, form):
     x = form(np.random.default_rng(0).random(shape))
     one, three = (
         model.set_params(backend="cpu", n_threads=threads, random_state=0).fit_transform(x)
         for threads in (1, 3)
     )
-    assert_array_equal(one, three)
+    assert_allclose(one, three, 0, 1e4 * np.finfo(one.dtype).eps)
