@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from fastcluster_engine.algorithms.mixture import MOST_REACH, Mixture, widened
+from fastcluster_engine.algorithms.mixture import MOST_REACH, Mixture, definite, widened
 from fastcluster_engine.algorithms.survey import Extent
 from fastcluster_engine.blocks.protocol import Block, Blocks
 from fastcluster_engine.cached import cached_property
@@ -48,11 +48,18 @@ class Family:
     """The mixtures among which to search."""
 
     covariance_type: str
-    reg_covar: float
+    floor: Array
+    """(d,): what is added to each column's variance."""
+    automatic: bool
+    """Whether to keep every covariance definite and the origin irrelevant, unlike scikit-learn."""
 
     @property
     def diagonal(self) -> bool:
         return self.covariance_type in ("diag", "spherical")
+
+    @property
+    def spherical(self) -> bool:
+        return self.covariance_type == "spherical"
 
     @property
     def tied(self) -> bool:
@@ -74,13 +81,9 @@ class EM:
             log_likelihood, mixture = self._step(mixture, mixture.gaussians(self._xp, self._dtype))
             yield log_likelihood, defined(mixture)
 
-    def around(self, centres: Array) -> Mixture:
-        """The mixture of the clusters of rows nearest to each centre."""
-        variances = self._xp.full((len(centres), 1), self.extent.variance or 1.0)
-        equal = Mixture(self._xp.ones(len(centres)), centres, variances, variances**-0.5)
-        gaussians = equal.gaussians(self._xp, self._dtype)
-        gaussians.log_scales *= 0  # They would round small distances away.
-        return self._step(equal, gaussians, hard=True)[1]
+    def around(self, spheres: Mixture) -> Mixture:
+        """The mixture of the clusters of rows nearest to each of `mixture.spheres`."""
+        return self._step(spheres, spheres.nearest(self._xp, self._dtype), hard=True)[1]
 
     @np.errstate(all="ignore")
     def maximise(self, moments: Moments) -> Mixture:
@@ -90,7 +93,7 @@ class EM:
         padded, means, scatter = moments.weight + _PADDING * row, moments.mean, moments.scatter
         if family.tied:
             scatter = self._pooled(moments)
-        if float(moments.weight.min()) < _DYING * row:
+        if not family.automatic and float(moments.weight.min()) < _DYING * row:
             # In scikit-learn the padding draws such a component to the origin, and widens it.
             pull = _PADDING * row / padded * (padded < _DYING * row)
             widening = moments.weight * pull ** (2 if family.covariance_type == "full" else 1)
@@ -99,15 +102,17 @@ class EM:
             means = means - means * pull[:, None]
         if family.tied:
             covariances = scatter / padded.sum()
-        elif family.covariance_type == "spherical":
+        elif family.spherical:
             covariances = scatter.mean(axis=1, keepdims=True) / padded[:, None]
         else:
             covariances = scatter / padded.reshape(-1, *[1] * (scatter.ndim - 1))
         if family.diagonal:
-            covariances += family.reg_covar
+            covariances += family.floor[: covariances.shape[1]]
             factors = 1 / xp.sqrt(covariances)
         else:
-            covariances += family.reg_covar * xp.eye(means.shape[1])
+            covariances += family.floor * xp.eye(means.shape[1])
+            if family.automatic:
+                covariances = definite(covariances)
             factors = self.blocks.kernels.whiteners(covariances)
         return Mixture(padded / padded.sum(), means, covariances, factors)
 
@@ -141,7 +146,7 @@ class EM:
         xp, roundoff, diagonal = self._xp, _ROUNDOFF[self._dtype], self.family.diagonal
         easy = mixture.condition < _MARGIN * self._single_limit
         arithmetic = gaussians.arithmetic if easy else DOUBLE
-        pooled = mixture.is_tied and self._can_pool(mixture, DOUBLE, _MARGIN)
+        pooled = self.family.tied and mixture.is_tied and self._can_pool(mixture, DOUBLE, _MARGIN)
         if pooled and not (arithmetic == SINGLE and self._can_pool(mixture, SINGLE, _MARGIN)):
             # The subtraction needs responsibilities that sum to one as exactly as the rest.
             gaussians = replace(gaussians, arithmetic=DOUBLE)
@@ -212,8 +217,7 @@ def defined(mixture: Mixture) -> Mixture:
 def _summed_outer(vectors: Array, weights: Array) -> Array:
     """The (1, d, d) sum of what `outer` gives, also exactly symmetric."""
     scaled = vectors * (weights**0.5)[:, None]
-    halves = scaled.T @ (scaled / 2)
-    return (halves + halves.T)[None]
+    return np.einsum("ki,kj", scaled, scaled)[None]
 
 
 def _moments(block: Block) -> Moments:

@@ -13,6 +13,7 @@ from fastcluster_engine.algorithms.survey import refuse
 from fastcluster_engine.blocks.protocol import Block, Blocks
 from fastcluster_engine.cached import cached_property
 from fastcluster_engine.kernels.host.normals import standard_normals
+from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.moments import (
     DOUBLE,
     SINGLE,
@@ -27,6 +28,8 @@ from fastcluster_engine.room import require_memory
 _COPIES = 4
 _MOST_FOR_SINGLE_DENSITIES = 2.0**26
 """A whitened row errs by the unit roundoff times the amplification's root: here 5e-4."""
+_RIDGE = 2.0**-42
+"""Times d, a thousand times the error in the eigenvalues of a float64 correlation matrix."""
 _NARROWEST_TIED = 6
 """The columns from which it pays to work with a tied covariance once, not for each component."""
 MOST_REACH = {SINGLE: 2.0**10, DOUBLE: 2.0**20}
@@ -69,6 +72,10 @@ class Mixture:
         """How much whitening magnifies errors that are relative to each column's `squares`."""
         return float((squares * self._precisions).sum(axis=1).max())
 
+    def loss_from_noise(self, variances: Array) -> float:
+        """The mean fall in a row's log density under its own component, if noise is added to it."""
+        return float((self.weights * (variances * self._precisions).sum(axis=1)).sum()) / 2
+
     @cached_property
     def condition(self) -> float:
         """The variances' amplification: at least one over any correlation matrix's eigenvalues."""
@@ -98,6 +105,12 @@ class Mixture:
                 centre, single = middle, single and reach < MOST_REACH[SINGLE]
         return Gaussians(log_scales, self.means, factors, SINGLE if single else DOUBLE, centre)
 
+    def nearest(self, xp: Any, dtype: np.dtype) -> Gaussians:
+        """For `spheres`, densities of one height, so that the nearest is the likeliest."""
+        gaussians = self.gaussians(xp, dtype)
+        gaussians.log_scales *= 0  # They would round small distances away.
+        return gaussians
+
     def sample(
         self, count: int, rng: np.random.Generator, threads: int | None
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -111,6 +124,20 @@ class Mixture:
             spread = part @ root.T if full else np.multiply(part, root, out=part)
             np.add(spread, self.means[c], out=part)
         return rows, np.repeat(np.arange(k), counts)
+
+
+def spheres(kernels: Kernels, centres: np.ndarray, metric: np.ndarray) -> Mixture:
+    """Equal components whose covariance is `metric`: (d,) variances, or a (d, d) matrix."""
+    shared = kernels.to_device(metric[None])
+    factors = shared**-0.5 if metric.ndim == 1 else kernels.whiteners(shared)
+    return Mixture(kernels.xp.ones(len(centres)), kernels.to_device(centres), shared, factors)
+
+
+def definite(covariances: Array) -> Array:
+    """Raise the diagonals of (..., d, d) covariances, in place, by more than they round."""
+    d = covariances.shape[-1]
+    covariances.reshape(-1, d * d)[:, :: d + 1] *= 1 + d * _RIDGE
+    return covariances
 
 
 def require_matrices(values: float, what: str, instead: str) -> None:

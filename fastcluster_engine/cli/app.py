@@ -149,7 +149,12 @@ def gmm(
     k: K = None,
     covariance: Covariance = None,
     reg_covar: Annotated[
-        float | None, typer.Option(metavar="V", min=0, help="Added to each variance: 1e-6.")
+        float | None,
+        typer.Option(
+            metavar="V",
+            min=0,
+            help="Added to each variance. By default it follows each column's scale.",
+        ),
     ] = None,
     max_k: MaxK = None,
     *,

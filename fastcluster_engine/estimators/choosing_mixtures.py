@@ -73,12 +73,16 @@ class Mixtures:
 
     def beaten_by_one(self, X: Any, blocks: Blocks, rng: np.random.Generator) -> bool:
         """Whether one full Gaussian, or a box along the columns or its axes, has the lowest BIC."""
-        (n, d), floor = blocks.shape, math.sqrt(2 * math.pi * math.e * self.template.reg_covar)
+        n, d = blocks.shape
         gaussian = clone(self.template).set_params(covariance_type="full", random_state=0).fit(X)
         sample = Sample.of(blocks, _BOX_ROWS, rng).blocks
         rows, rivals = sample.take(np.arange(sample.shape[0]))[0], [gaussian.bic(X)]
-        turned = (rows - rows[0]) @ np.linalg.eigh(gaussian.covariances_[0])[1]
-        for values, count in (rows, 2 * d), (turned, d * (d + 3) / 2):
+        for axes, count in (
+            (np.eye(d), 2 * d),
+            (np.linalg.eigh(gaussian.covariances_[0])[1], d * (d + 3) / 2),
+        ):
+            values = (rows - rows[0]) @ axes
+            floor = np.sqrt(2 * math.pi * math.e * gaussian.reg_covar_ @ axes**2)
             widths = np.ptp(values, axis=0) * (len(rows) + 1) / (len(rows) - 1)
             rivals.append(2 * n * np.log(np.maximum(widths, floor)).sum() + count * math.log(n))
         return bool(min(rivals) <= self.table["bic"].min(where=~self.collapsed, initial=np.inf))
@@ -89,10 +93,18 @@ def _from_clusters(clusters: Clusters, template: GaussianMixture) -> Start:
     (k, d), weights = clusters.centres.shape, clusters.spread.weights
     shape = Layout(template.covariance_type, k, d).public
     unit = np.eye(d) if template.covariance_type in ("full", "tied") else 1.0
-    variance = clusters.within / (weights.sum() * d) + template.reg_covar
+    floor = 0 if isinstance(template.reg_covar, str) else template.reg_covar
+    variance = clusters.within / (weights.sum() * d) + floor
     return _start(
-        weights, clusters.centres, np.broadcast_to(unit / (variance or 1.0), shape).copy()
+        weights,
+        clusters.centres,
+        np.broadcast_to(unit / (variance or _least_variance(clusters.centres)), shape).copy(),
     )
+
+
+def _least_variance(centres: np.ndarray) -> float:
+    """For clusters of no spread, a variance that is small beside the distances between them."""
+    return 1e-6 * float(centres.var(axis=0).sum()) or 1.0
 
 
 def _without_lightest(model: GaussianMixture, k: int) -> Start:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastcluster_engine.algorithms import mixture as measure
 from fastcluster_engine.algorithms.em import EM, Family, Run, defined
+from fastcluster_engine.algorithms.em_floor import Scales
 from fastcluster_engine.algorithms.em_starts import STARTS
 from fastcluster_engine.algorithms.mixture import Mixture
 from fastcluster_engine.algorithms.survey import survey
@@ -32,10 +33,11 @@ from fastcluster_engine.estimators.checks import (
     require_result_room,
     require_starts,
 )
-from fastcluster_engine.estimators.mixture_parameters import Layout, factors_of, precisions_of
+from fastcluster_engine.estimators.mixture_parameters import Layout, precisions_of
 from fastcluster_engine.estimators.progress import follow
 from fastcluster_engine.gpu import cost
 from fastcluster_engine.kernels.host.blas import uses_blas
+from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.moments import Gaussians
 from fastcluster_engine.room import require_memory
 from fastcluster_engine.warning import warn
@@ -74,8 +76,9 @@ class GaussianMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Density
     covariance_type : {"full", "tied", "diag", "spherical"}, default="full"
     tol : float, default=1e-3
         Stop when the mean log-likelihood changes by less than this.
-    reg_covar : float, default=1e-6
-        Added to each variance.
+    reg_covar : float or "auto", default="auto"
+        Added to each variance. "auto" is a small amount for each column that follows its scale, so
+        that the fit does not depend on the columns' units.
     max_iter : int, default=100
     n_init : int, default=1
         Restarts, of which the likeliest is kept.
@@ -102,6 +105,8 @@ class GaussianMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Density
     covariances_, precisions_, precisions_cholesky_ : float64 ndarrays
         For k components and d features: (k, d, d) if "full", (d, d) if "tied", (k, d) if "diag",
         and (k,) if "spherical".
+    reg_covar_ : float64 ndarray of shape (n_features,)
+        What `fit` added to each column's variance.
     labels_ : int64 array of shape (n_samples,)
     converged_, n_iter_, lower_bound_, lower_bounds_, n_features_in_, feature_names_in_
         As in scikit-learn.
@@ -120,7 +125,7 @@ class GaussianMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Density
         "n_components": [Interval(Integral, 1, None, closed="left")],
         "covariance_type": [StrOptions({"full", "tied", "diag", "spherical"})],
         "tol": [Interval(Real, 0, None, closed="left")],
-        "reg_covar": [Interval(Real, 0, None, closed="left")],
+        "reg_covar": [Interval(Real, 0, None, closed="left"), StrOptions({"auto"})],
         "max_iter": [Interval(Integral, 0, None, closed="left")],
         "n_init": [Interval(Integral, 1, None, closed="left")],
         "init_params": [StrOptions(set(STARTS))],
@@ -142,7 +147,7 @@ class GaussianMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Density
         *,
         covariance_type: str = "full",
         tol: float = 1e-3,
-        reg_covar: float = 1e-6,
+        reg_covar: float | str = "auto",
         max_iter: int = 100,
         n_init: int = 1,
         init_params: str = "kmeans",
@@ -196,13 +201,21 @@ class GaussianMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Density
             measure.require_matrices(layout.k * layout.d**2, what, instead)
         given = layout.start(self.weights_init, self.means_init, self.precisions_init)
         blocks = self._blocks(data, cost.em(layout.work, self.max_iter), sample_weight)
-        em = EM(blocks, survey(blocks), Family(self.covariance_type, self.reg_covar))
+        extent, automatic = survey(blocks), self.reg_covar == "auto"
+        scales = cache(partial(Scales.of, blocks, correlated=len(layout.inner) == 3))
+        if automatic:
+            floor = scales().floor
+            floor = scales().least(floor) if self.covariance_type == "spherical" else floor
+        else:
+            floor = np.full(layout.d, float(self.reg_covar))
+        family = Family(self.covariance_type, blocks.kernels.to_device(floor), automatic)
+        em = EM(blocks, extent, family)
         rng, best = generator(self.random_state), None
         for restart in range(1 if resumed or len(given) == 4 else self.n_init):
             if resumed:
                 run = Run(layout.mixture(self).moved(blocks.kernels.to_device), self.lower_bound_)
             else:
-                run = Run(self._start(em, given, rng))
+                run = Run(self._start(em, scales, given, rng))
             stopped = self._follow(run, em, layout, restart)
             if best is None or run.lower_bound > best.lower_bound + _CLEARLY_BETTER:
                 best = run
@@ -217,10 +230,10 @@ class GaussianMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Density
             )
         gaussians = best.mixture.gaussians(blocks.kernels.xp, blocks.dtype)
         self.labels_ = blocks.map(partial(measure.labels, gaussians=gaussians))
-        self._store(best.mixture.moved(blocks.kernels.to_host), layout)
+        self._store(best.mixture.moved(blocks.kernels.to_host), layout, blocks.kernels)
         self.converged_, self.n_iter_ = best.converged, len(best.lower_bounds)
         self.lower_bound_, self.lower_bounds_ = best.lower_bound, best.lower_bounds
-        self.backend_ = blocks.kernels.name
+        self.reg_covar_, self.backend_ = floor, blocks.kernels.name
         return self
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> PerRow:
@@ -291,21 +304,27 @@ class GaussianMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Density
         if (frame := None if column_names(means) is None else deepcopy(means)) is not None:
             model._input(frame, reset=True)
         weights, means = layout.weights(weights), layout.means(means)
-        covariances, precisions = layout.with_inverses(covariances, "covariance")
-        model._store(Mixture(weights, means, covariances, factors_of(precisions)), layout)
+        covariances, factors = layout.with_whiteners(covariances, "covariance")
+        model._store(Mixture(weights, means, covariances, factors), layout)
         model.n_features_in_ = layout.d
         return model.set_params(
             weights_init=weights.copy(),
             means_init=means.copy() if frame is None else frame,
-            precisions_init=precisions.reshape(layout.public),
+            precisions_init=model.precisions_.copy(),
         )
 
     def to_sklearn(self) -> Any:
-        """The same fitted model as a `sklearn.mixture.GaussianMixture`."""
+        """The same fitted model as a `sklearn.mixture.GaussianMixture`.
+
+        Its `reg_covar`, which only another fit would use, is a number: the least of `reg_covar_`.
+        """
         from sklearn import mixture
 
         model = self._as_sklearn(mixture.GaussianMixture)
         vars(model).pop("labels_", None)
+        floor = vars(model).pop("reg_covar_", mixture.GaussianMixture().reg_covar)
+        if self.reg_covar == "auto":
+            model.reg_covar = float(np.min(floor))
         return model
 
     @property
@@ -319,11 +338,18 @@ class GaussianMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Density
     def _n_parameters(self) -> int:
         return self._layout.free_parameters
 
-    def _start(self, em: EM, given: dict[str, np.ndarray], rng: np.random.Generator) -> Mixture:
+    def _start(
+        self,
+        em: EM,
+        scales: Callable[[], Scales],
+        given: dict[str, np.ndarray],
+        rng: np.random.Generator,
+    ) -> Mixture:
         placed = {name: em.blocks.kernels.to_device(values) for name, values in given.items()}
         if len(placed) == 4:
             return Mixture(**placed)
-        return defined(replace(STARTS[self.init_params](em, self.n_components, rng), **placed))
+        start = STARTS[self.init_params](em, scales(), self.n_components, rng)
+        return defined(replace(start, **placed))
 
     def _follow(self, run: Run, em: EM, layout: Layout, restart: int) -> bool:
         def state(change: float) -> MixtureState:
@@ -335,11 +361,11 @@ class GaussianMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Density
         title = f"Gaussian mixture, start {restart + 1}" if self.verbose else None
         return follow(run.iterate(em, self.tol), self.max_iter, state, self.callback, title)
 
-    def _store(self, mixture: Mixture, layout: Layout) -> None:
+    def _store(self, mixture: Mixture, layout: Layout, kernels: Kernels | None = None) -> None:
         self.weights_, self.means_ = mixture.weights, mixture.means
         self.covariances_ = mixture.covariances.reshape(layout.public)
         self.precisions_cholesky_ = mixture.factors.reshape(layout.public)
-        self.precisions_ = precisions_of(mixture.factors).reshape(layout.public)
+        self.precisions_ = precisions_of(mixture.factors, kernels).reshape(layout.public)
 
     def _open_fitted(self, X: Any, sample_weight: Any = None) -> tuple[Blocks, Gaussians]:
         data = self._input(X, reset=False)

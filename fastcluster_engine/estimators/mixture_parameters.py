@@ -7,8 +7,15 @@ import numpy as np
 
 from fastcluster_engine.algorithms.mixture import Mixture
 from fastcluster_engine.blocks.outputs import on_host
+from fastcluster_engine.kernels.protocol import Kernels
+from fastcluster_engine.kernels.protocol.moments import DOUBLE, diagonals
+from fastcluster_engine.kernels.reference.moments import whiteners
 
 _SUM_TOLERANCE = {np.dtype(np.float32): 1e-6}
+_WIDEST_UNTHREADED = 64
+"""A speed knob: the size of a square product up to which OpenBLAS wakes no threads."""
+_ASYMMETRY = 1e-5
+"""How far a given matrix may be from its transpose, once scaled to a diagonal of ones."""
 
 
 @dataclass(frozen=True)
@@ -53,8 +60,8 @@ class Layout:
         if means is not None:
             given["means"] = self.means(means)
         if precisions is not None:
-            precisions, given["covariances"] = self.with_inverses(precisions, "precision")
-            given["factors"] = factors_of(precisions)
+            precisions, roots = self.with_whiteners(precisions, "precision")
+            given["covariances"], given["factors"] = precisions_of(roots), factors_of(precisions)
         return given
 
     def weights(self, given: Any) -> np.ndarray:
@@ -76,22 +83,19 @@ class Layout:
         """A user's means, checked."""
         return _shaped(given, (self.k, self.d), "means").copy()
 
-    def with_inverses(self, given: Any, what: str) -> tuple[np.ndarray, np.ndarray]:
-        """A user's precisions or covariances, checked, and their inverses, in the inner shape."""
+    def with_whiteners(self, given: Any, what: str) -> tuple[np.ndarray, np.ndarray]:
+        """A user's precisions or covariances, checked, and their whiteners, in the inner shape."""
         name = f"{self.covariance_type} {what}"
         values = _shaped(given, self.public, name).reshape(self.inner).copy()
         if values.ndim == 2:
             if values.min() <= 0:
                 raise ValueError(f"'{name}' should be positive")
-            return values, 1 / values
-        try:
-            if np.allclose(values, values.mT):
-                np.linalg.cholesky(values)
-                inverses = np.linalg.inv(values)
-                return values, (inverses + inverses.mT) / 2
-        except np.linalg.LinAlgError:
-            pass
-        raise ValueError(f"'{name}' should be symmetric, positive-definite")
+            return values, values**-0.5
+        factors, roots = whiteners(values), np.sqrt(abs(diagonals(values)))
+        allowed = _ASYMMETRY * roots[:, :, None] * roots[:, None, :]
+        if np.isnan(factors).any() or (abs(values - values.mT) > allowed).any():
+            raise ValueError(f"'{name}' should be symmetric, positive-definite")
+        return values, factors
 
     def mixture(self, model: Any) -> Mixture:
         """What a model's attributes hold, whether it was fitted, loaded or filled in by hand."""
@@ -116,8 +120,18 @@ def factors_of(precisions: np.ndarray) -> np.ndarray:
     return np.linalg.cholesky(precisions[:, ::-1, ::-1])[:, ::-1, ::-1].copy()
 
 
-def precisions_of(factors: np.ndarray) -> np.ndarray:
-    """The reverse of `factors_of`."""
+def precisions_of(factors: np.ndarray, kernels: Kernels | None = None) -> np.ndarray:
+    """The reverse of `factors_of`.
+
+    The `kernels` multiply wide factors, after which BLAS's threads would spin through the next
+    call: a series of fits to 50,000 x 128 rows, tied, would take 0.155 s each instead of 0.115 s.
+    """
+    if kernels is not None and factors.ndim == 3 and (d := factors.shape[1]) > _WIDEST_UNTHREADED:
+        origin, precisions = kernels.xp.zeros(d), np.empty(factors.shape)
+        for precision, factor in zip(precisions, factors, strict=True):
+            rows, matrix = kernels.prepare(factor), kernels.to_device(factor.T.copy())
+            precision[:] = kernels.to_host(kernels.project(rows, origin, matrix, DOUBLE))
+        return precisions
     return factors**2 if factors.ndim == 2 else factors @ factors.mT
 
 

@@ -48,7 +48,7 @@ def test_it_passes_scikit_learns_checks():
 
 @every_type
 def test_it_follows_scikit_learn_from_the_same_start(backend, kind):
-    ours = GaussianMixture(backend=backend, **start(kind, X[:3])).fit(X)
+    ours = GaussianMixture(reg_covar=1e-6, backend=backend, **start(kind, X[:3])).fit(X)
     theirs = mixture.GaussianMixture(**start(kind, X[:3])).fit(X)
     assert_same_model(ours, theirs, 1e-9)
     assert_allclose(ours.lower_bounds_, theirs.lower_bounds_, 1e-12)
@@ -67,7 +67,7 @@ def test_a_component_that_starts_far_away_revives_or_fades_as_in_scikit_learn(
 ):
     x = np.random.default_rng(0).normal(3, 1, (300, 2)).astype(dtype)
     given = {"max_iter": 2, "tol": 0, **start(kind, np.array([[3, 3], [3, 3 + gap]]))}
-    ours = GaussianMixture(backend=backend, **given).fit(x)
+    ours = GaussianMixture(reg_covar=1e-6, backend=backend, **given).fit(x)
     theirs = mixture.GaussianMixture(**given).fit(x.astype(float))
     assert_same_model(ours, theirs, 1e-3 if dtype == "f4" else 1e-7)
 
@@ -251,7 +251,7 @@ def test_a_tied_fit_gathers_no_components_own_scatter_after_its_start(monkeypatc
     monkeypatch.setattr(CpuMoments, "em", lambda *a: diagonal.append(a[-1].diagonal) or step(*a))
     x = datasets.make_blobs(400, 9, centers=3, cluster_std=5, random_state=0)[0]
     given = {"max_iter": 3, "tol": 0, **start("tied", x[:3], 0.05)}
-    ours = GaussianMixture(backend="cpu", **given).fit(x)
+    ours = GaussianMixture(reg_covar=1e-6, backend="cpu", **given).fit(x)
     assert diagonal == [True] * 3
     assert_same_model(ours, mixture.GaussianMixture(**given).fit(x), 1e-9)
 

@@ -1,0 +1,134 @@
+"""The columns' own scales, and from them the variance floor of `reg_covar="auto"`.
+
+Scales are read from the gaps between a column's neighbouring distinct values. A fill value is one
+distinct value and the space between two clusters is one gap, so neither inflates a scale.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastcluster_engine.algorithms.sampling import Sample
+from fastcluster_engine.blocks.protocol import Block, Blocks
+from fastcluster_engine.kernels.protocol.moments import DOUBLE, Moments
+
+# These change results.
+_SAMPLE_ROWS, _FEWEST_ROWS, _SAMPLE_VALUES = 2048, 128, 2**17
+"""Scales are read from 2,048 rows; from fewer, down to 128, if they would exceed 1 MB."""
+_LEVELS = 16
+"""A column of up to 16 gaps is discrete. Any other is resolved to 1/16 of its spread."""
+_FLOOR = 1e-6
+"""The floor over a squared scale: scikit-learn's default, where the scale is one."""
+
+_ROUNDING = 2.0**-48
+"""A relative difference, of values or of variances, that may be nothing but float64's rounding."""
+_FINEST = 1e-145
+"""A scale whose floor float64 can still invert."""
+
+
+@dataclass(frozen=True)
+class Scales:
+    """A sample of the rows, and (d,) measures of its columns."""
+
+    rows: np.ndarray
+    weights: np.ndarray
+    """The rows' shares of one."""
+    varies: np.ndarray
+    """Whether a column has values that differ by more than rounding."""
+    middle: np.ndarray
+    """The median of the distinct values."""
+    step: np.ndarray
+    """The lower quartile of the gaps between them."""
+    spread: np.ndarray
+    """About the standard deviation that they would have if the wide gaps were closed."""
+    resolution: np.ndarray
+    """The least difference that is worth telling clusters apart by."""
+    floor: np.ndarray
+    """What to add to the variances."""
+
+    @classmethod
+    def of(cls, blocks: Blocks, correlated: bool) -> "Scales":
+        """They depend on no seed, so that the likelihoods of all fits to some rows compare.
+
+        With `correlated`, a column is resolved more finely if the others nearly determine it.
+        """
+        size = min(max(_SAMPLE_VALUES // blocks.shape[1], _FEWEST_ROWS), _SAMPLE_ROWS)
+        sample = Sample.of(blocks, size, np.random.default_rng(0))
+        rows, weights = rows_of(sample)
+        middle, step, spread, gaps = _gap_statistics(rows)
+        rounding, span = 4 * np.finfo(blocks.dtype).eps * abs(middle), np.ptp(rows, axis=0)
+        varies, deviation = (gaps > 0) & (span > rounding), _deviations(sample.blocks, correlated)
+        resolution = step * np.maximum(gaps / _LEVELS, 1)
+        finest = np.minimum(resolution, deviation)
+        resolution = np.where(gaps > _LEVELS, np.fmin(resolution, deviation / _LEVELS), resolution)
+
+        # A constant column has no unit. It is given 1, or enough to hide any rounding in it.
+        unit, flat = np.maximum(span / _FLOOR, 1.0), ~varies
+        if len(rows) == size and flat.any():  # Rows outside the sample may differ.
+            rare = _deviations(blocks, correlated=False)
+            varies = varies | (rare > np.maximum(rounding, _ROUNDING * abs(middle)))
+            unit = np.where(varies, rare, unit)
+        measures = np.maximum(np.where(flat, unit, (step, spread, resolution, finest)), _FINEST)
+        step, spread, resolution, finest = measures
+        return cls(rows, weights, varies, middle, step, spread, resolution, _FLOOR * finest**2)
+
+    @property
+    def blur(self) -> np.ndarray:
+        """The variance of rounding each column to its resolution."""
+        return self.resolution**2 / 12
+
+    def least(self, values: np.ndarray) -> np.ndarray:
+        """For every column, the least of the `values` of those that vary, if any does."""
+        return np.full(len(values), values[self.varies | ~self.varies.any()].min())
+
+
+def rows_of(sample: Sample) -> tuple[np.ndarray, np.ndarray]:
+    """A sample's rows as float64 on the host, and its weights as shares of one."""
+    weights = sample.weights
+    return sample.blocks.take(np.arange(len(weights)))[0], weights / weights.sum()
+
+
+def _gap_statistics(rows: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Each column's middle, step, spread and number of gaps."""
+    values, columns = np.array(rows.T, order="C"), np.arange(rows.shape[1])
+    values.sort()
+    gaps = np.diff(values, prepend=values[:, :1])
+    real = gaps > _ROUNDING * abs(values)
+    ranks = real.cumsum(axis=1, dtype=np.int16)
+    count = ranks[:, -1].astype(np.int64)
+    middle = values[columns, (ranks >= (count // 2)[:, None]).argmax(axis=1)]
+    gaps[~real] = np.inf
+    gaps.sort()
+    step = gaps[columns, np.maximum(count - 1, 0) // 4]
+    # A normal column's gaps, each capped at 8 steps, add up to 3.1 standard deviations.
+    closed = np.minimum(gaps, 8 * step[:, None]).sum(axis=1, where=gaps < np.inf)
+    return middle, step, closed / 3.1, count
+
+
+@np.errstate(all="ignore")
+def _deviations(blocks: Blocks, correlated: bool) -> np.ndarray:
+    """Each column's standard deviation; with `correlated`, given the other columns.
+
+    Exact dependences are left aside, since they would leave a column no scale.
+    """
+    kernels, (n, d) = blocks.kernels, blocks.shape
+    correlated = correlated and n >= 2 * d
+    whole = blocks.fold(_moments if correlated else _diagonal_moments, Moments.merge)
+    roots = np.sqrt(np.maximum(kernels.to_host(whole.squares)[0], 0))
+    deviations = roots / float(whole.weight[0]) ** 0.5
+    if not correlated:
+        return deviations
+    roots[roots == 0] = np.inf
+    correlations = kernels.to_host(whole.scatter)[0] / roots / roots[:, None]
+    np.fill_diagonal(correlations, 1 + d * _ROUNDING)
+    factor = kernels.to_host(kernels.whiteners(kernels.to_device(correlations[None])))[0]
+    unexplained = 1 / (factor * factor).sum(axis=1)
+    return deviations * np.sqrt(np.where(unexplained > 32 * d * _ROUNDING, unexplained, 1))
+
+
+def _moments(block: Block) -> Moments:
+    return block.kernels.moments(block.rows, block.weights, DOUBLE)
+
+
+def _diagonal_moments(block: Block) -> Moments:
+    return block.kernels.moments(block.rows, block.weights, DOUBLE, diagonal=True)
