@@ -2,13 +2,14 @@
 
 from contextlib import suppress
 
+import dask.array
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import datasets, mixture
 from sklearn.metrics import adjusted_rand_score
 
-from fastcluster_engine import GaussianMixture, choose_k, load, save
+from fastcluster_engine import GaussianMixture, choose_k, load, save, scan
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 by_column = pytest.mark.parametrize("kind", ["full", "tied", "diag"])
@@ -243,3 +244,15 @@ def test_wide_precisions_invert_their_covariances_in_any_units(backend):
 def test_an_asymmetric_precision_is_refused_in_any_units():
     with pytest.raises(ValueError, match="symmetric"):
         GaussianMixture(precisions_init=[np.tri(3) * 1e-12]).fit(X)
+
+
+@pytest.mark.parametrize("kind", ["full", "diag"])
+def test_a_start_from_a_sample_is_the_same_on_every_backend_and_source(backend, kind, tmp_path):
+    x, _ = parallel_clusters(6, 2)
+    weights = np.random.default_rng(0).random(len(x))
+    wanted = fit(6, x, kind, weights, max_iter=0, backend="reference")
+    np.save(tmp_path / "x.npy", x)
+    for rows in x, scan(tmp_path / "x.npy"), dask.array.from_array(x, (700, 2)):
+        model = fit(6, rows, kind, weights, max_iter=0, backend=backend)
+        assert_allclose(model.means_, wanted.means_, 1e-9)
+        assert_allclose(model.reg_covar_, wanted.reg_covar_, 1e-9)
