@@ -6,8 +6,8 @@ Each name is imported on first use, so that a program pays only for what it runs
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-# These prepare for a fork or a shutdown, which may come before the first use or during it.
-from fastcluster_engine.kernels.runtime import forking, workers  # noqa: F401
+# These prepare for a fork, a shutdown or an upgrade, which may come before the first use.
+from fastcluster_engine.kernels.runtime import forking, sources, workers  # noqa: F401
 
 if TYPE_CHECKING:
     from fastcluster_engine import metrics as metrics

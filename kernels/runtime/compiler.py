@@ -1,0 +1,161 @@
+"""Running Numba's compiler, with a disk cache of our own. Its private names are kept here.
+
+Numba's cache watches only a function's own file, trusts what it reads, and numbers its entries in
+an index over which processes race. Ours is keyed on everything that decides the code.
+"""
+
+import gc
+import itertools
+import pickle
+import secrets
+import sys
+from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
+from types import FunctionType
+from typing import Any
+
+import llvmlite
+import numba
+import numpy as np
+from llvmlite.binding import ffi
+from numba import config, types
+from numba.core import serialize, sigutils
+from numba.core.bytecode import FunctionIdentity
+from numba.core.caching import CompileResultCacheImpl, NullCache
+from numba.core.ccallback import CFunc
+from numba.core.compiler import CompileResult
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import CPUDispatcher
+
+from fastcluster_engine.kernels.runtime import forking, sources
+from fastcluster_engine.kernels.runtime.store import Store
+
+forking.long_locks.append(global_compiler_lock._lock)
+forking.brief_locks.append(ffi.lib._lock._lock)
+
+_CODE_SETTINGS = (
+    *("CPU_NAME", "CPU_FEATURES", "ENABLE_AVX", "USING_SVML", "DISABLE_INTEL_SVML"),
+    *("OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "LLVM_REFPRUNE_PASS", "LLVM_REFPRUNE_FLAGS"),
+    *("BOUNDSCHECK", "DEBUGINFO_DEFAULT", "EXTEND_VARIABLE_LIFETIMES", "DEBUG_JIT", "DEBUG_NRT"),
+)
+"""The members of `numba.config` that change compiled code."""
+_NAMED_IN_FULL = (
+    *(types.Number, types.Boolean, types.NoneType, types.Omitted),
+    *(types.Array, types.DType, types.NumberClass),
+)
+"""Numba's types whose names tell them from all others."""
+
+
+def _settings() -> str:
+    return repr([sys.flags.optimize, *(getattr(config, name, None) for name in _CODE_SETTINGS)])
+
+
+_settings_seen = {_settings()}
+"""Once there are two, a kernel may be built of parts that were compiled under either."""
+
+
+def _compile(method: Callable[..., Any], *signature: Any) -> Any:
+    """Call a `compile` method. What this changes, only the holder of Numba's lock depends on."""
+    with global_compiler_lock:
+        config.reload_config()
+        _settings_seen.add(_settings())
+        collecting, numbers = gc.isenabled(), FunctionIdentity._unique_ids
+        disabled = config.DISABLE_JIT
+        try:
+            gc.disable()  # Collecting would add a sixth to the time.
+            # A symbol's name omits the modules of named tuples and the values in closures. Only
+            # this counter tells such twins apart, and every process would start it at one.
+            FunctionIdentity._unique_ids = itertools.count(secrets.randbits(62))
+            config.DISABLE_JIT = 0  # Kernels are written in intrinsics, which Python cannot run.
+            return method(*signature)
+        finally:
+            FunctionIdentity._unique_ids, config.DISABLE_JIT = numbers, disabled
+            if collecting:
+                gc.enable()
+
+
+@cache
+def _store() -> Store | None:
+    """In the first of Numba's usual places that is writable, if there is one."""
+    try:
+        root = Path(CompileResultCacheImpl(_settings).locator.get_cache_path()).absolute()
+    except (RuntimeError, OSError):
+        return None
+    versions = sys.version, numba.__version__, llvmlite.__version__, np.__version__
+    return Store(root, repr((digest, versions))) if (digest := sources.digest()) else None
+
+
+def _described(value: Any) -> Any:
+    """What identifies a type, function or constant in any process. TypeError if nothing does."""
+    if isinstance(value, types.BaseTuple):  # A named tuple's own name omits its module.
+        return _described(getattr(value, "instance_class", None)), _described(value.types)
+    if isinstance(value, types.CPointer):
+        return "pointer", _described(value.dtype)
+    if isinstance(value, _NAMED_IN_FULL):
+        return str(value)
+    if isinstance(value, tuple):
+        return [_described(each) for each in value]
+    if type(value) in (int, float, bool, str, type(None)):
+        return value
+    if isinstance(value, type) and sources.covers(value.__module__):
+        return value.__module__, value.__qualname__
+    if isinstance(value, CPUDispatcher):
+        return _described(value.py_func), sorted(value.targetoptions.items())
+    if isinstance(value, FunctionType) and sources.covers(value.__module__):
+        place = value.__module__, value.__qualname__, value.__code__.co_firstlineno
+        cells = tuple(cell.cell_contents for cell in value.__closure__ or ())
+        return place, _described(value.__defaults__), _described(cells)
+    raise TypeError(f"{value!r} may mean something else in another process.")
+
+
+class _Cache(NullCache):
+    """Where Numba looks for a function's code before it compiles, and leaves it afterwards."""
+
+    def __init__(self, function: Callable[..., Any], options: Any) -> None:
+        self._function, self._options = function, options
+
+    def _key(self, signature: Any, context: Any) -> str | None:
+        if len(_settings_seen) > 1 or not sources.unchanged():
+            return None
+        arguments, result = sigutils.normalize_signature(signature)
+        try:
+            code = _described((self._function, tuple(arguments), result))
+        except (TypeError, RecursionError):
+            return None
+        return repr((code, self._options, context.codegen().magic_tuple(), _settings()))
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # Numba's own first refreshes the context, which takes longer than loading every kernel.
+        store, key = _store(), self._key(signature, context)
+        if store is None or key is None or (stored := store.read(key)) is None:
+            return None
+        return CompileResult._rebuild(context, *pickle.loads(stored))
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        store = _store()
+        if store is None or result.library.has_dynamic_globals:  # Those are addresses.
+            return
+        if (key := self._key(signature, result.target_context)) and sources.bytecode_is_current():
+            store.write(key, serialize.dumps(result._reduce()))
+
+
+def dispatcher(function: Callable[..., Any], **options: Any) -> Any:
+    """`numba.njit` for a function that only compiled code calls. NUMBA_DISABLE_JIT is ignored."""
+    return CPUDispatcher(function, targetoptions={"nopython": True, "boundscheck": None, **options})
+
+
+def cached_dispatcher(function: Callable[..., Any], **options: Any) -> Any:
+    """The same for one that Python calls."""
+    compiled = dispatcher(function, **options)
+    compiled._cache = _Cache(function, ("dispatcher", options))
+    compiled.compile = partial(_compile, compiled.compile)
+    return compiled
+
+
+def cached_c_function(function: Callable[..., Any], signature: Any, **options: Any) -> Any:
+    """`numba.cfunc`."""
+    compiled: Any = CFunc(function, sigutils.normalize_signature(signature), {}, dict(options))
+    compiled._cache = _Cache(function, ("C function", options))
+    _compile(compiled.compile)
+    return compiled
