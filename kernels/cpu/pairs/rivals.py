@@ -28,6 +28,8 @@ _PIECE = 2**17
 """Bounds held at a time."""
 _AXIS_COST = 150
 """Bounding a matrix's greatest eigenvalue is worth so many terms of distances, per side cubed."""
+_SHARED_VALUES = 8000
+"""In the average cluster. With fewer, threads would only take turns at the GIL."""
 _SQUARINGS = 6
 """They bound the greatest of r eigenvalues to within the 64th root of r."""
 _GRAM_ROWS = 64
@@ -45,7 +47,8 @@ def find_rivals(values: np.ndarray, sizes: np.ndarray, threads: int) -> list[np.
     if n < _LEAST_ROWS or not _LEAST_CLUSTERS <= k <= n // _LEAST_SIZE:
         return None
     cuts = list(pairwise([0, *sizes.cumsum()]))
-    shapes = pool.run(lambda _, start, stop: _shape(values[start:stop], n), cuts, threads)
+    sharing = threads if values.size >= k * _SHARED_VALUES else 1
+    shapes = pool.run(lambda _, start, stop: _shape(values[start:stop], n), cuts, sharing)
     centres, *spreads = map(np.array, zip(*shapes, strict=True))
     owners, costs = np.arange(k).repeat(sizes), sizes + FLOATS / 2
     found, count, work, pieces = [], 0, 0.0, -(-n * k // _PIECE)
