@@ -8,6 +8,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from fastcluster_engine.kernels.host.blas import factorise
+from fastcluster_engine.kernels.host.lapack import eigenpairs
 from fastcluster_engine.kernels.protocol.moments import (
     Expectation,
     Gaussians,
@@ -29,12 +30,6 @@ def whiteners(covariances: np.ndarray) -> np.ndarray:
         lower, failed = lapack.dpotrf(covariance.T, lower=True)
         factor[:] = np.nan if failed else lapack.dtrtri(lower, lower=True, overwrite_c=True)[0].T
     return factors
-
-
-def eigenpairs(matrix: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Implements `MomentKernels.eigenpairs` with LAPACK."""
-    values, vectors = factorise(np.linalg.eigh, matrix)
-    return values[::-1][:count], vectors.T[::-1][:count]
 
 
 @np.errstate(all="ignore")

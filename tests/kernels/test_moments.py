@@ -11,6 +11,7 @@ from scipy import sparse, special, stats
 from fastcluster_engine.algorithms.mixture import Mixture
 from fastcluster_engine.backends import choose_kernels
 from fastcluster_engine.blocks.arrays import as_block
+from fastcluster_engine.kernels.host.lapack import unthreaded_product
 from fastcluster_engine.kernels.protocol.moments import DOUBLE, SINGLE, Moments, Tally
 
 TOLERANCES = {SINGLE: 1e-4, DOUBLE: 1e-11}
@@ -129,7 +130,7 @@ def test_eigenpairs_are_the_largest_even_among_equals(kernels, size, count):
 
 
 @pytest.mark.parametrize("scale", [1e-300, 1, 1e300])
-@pytest.mark.parametrize(("size", "count"), [(48, 1), (67, 13), (101, 101), (300, 290)])
+@pytest.mark.parametrize(("size", "count"), [(48, 1), (67, 13), (101, 101), (300, 290), (520, 9)])
 @pytest.mark.parametrize("kind", ["flat", "graded", "low rank", "blocks", "diagonal", "zero"])
 def test_the_cpus_eigenpairs_are_lapacks_on_awkward_matrices(kind, size, count, scale):
     x, numbers = np.random.default_rng(size).normal(size=(size, size)), np.arange(size)
@@ -147,6 +148,13 @@ def test_the_cpus_eigenpairs_are_lapacks_on_awkward_matrices(kind, size, count, 
     assert_allclose(values / scale, wanted, 0, 1e-14 * wanted[0] + 1e-17)
     assert_allclose(vectors @ matrix, wanted[:, None] * vectors, 0, 1e-14 * wanted[0])
     assert_allclose(vectors @ vectors.T, np.eye(count), 0, 1e-13)
+
+
+@pytest.mark.parametrize("shape", [(3, 4, 5), (1, 300_001, 2), (70, 9001, 7), (130, 131, 129)])
+def test_a_product_taken_in_tiles_is_numpys(shape):
+    rng = np.random.default_rng(0)
+    left, right = rng.normal(size=shape[1::-1]).T, rng.normal(size=shape[1:])
+    assert_allclose(unthreaded_product(left, right), left @ right, 0, 1e-9)
 
 
 @few

@@ -22,7 +22,7 @@ from fastcluster_engine.kernels.cpu.moments.totals import as_moments, totals_sha
 from fastcluster_engine.kernels.cpu.rows import CpuRows, DenseRows
 from fastcluster_engine.kernels.cpu.scratch import aligned
 from fastcluster_engine.kernels.cpu.sparse.rows import SparseRows
-from fastcluster_engine.kernels.host import eigen
+from fastcluster_engine.kernels.host.lapack import eigenpairs
 from fastcluster_engine.kernels.protocol.moments import (
     Expectation,
     Gaussians,
@@ -31,7 +31,6 @@ from fastcluster_engine.kernels.protocol.moments import (
     Tally,
 )
 from fastcluster_engine.kernels.reference.moments import (
-    eigenpairs,
     rough_mean,
     stacked_triangle,
 )
@@ -104,8 +103,6 @@ class CpuMoments(CpuRows):
         return cholesky.whiteners(covariances, self._threads_for(covariances.size))
 
     def eigenpairs(self, matrix: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-        if len(matrix) in eigen.SIZES:
-            return eigen.largest(matrix, count, self.threads)
         return eigenpairs(matrix, count)
 
     def moments(

@@ -12,6 +12,7 @@ import numpy as np
 from fastcluster_engine.kernels.cuda.moments.densities import THREADS, Model, segments
 from fastcluster_engine.kernels.cuda.program import Program, blocks_for
 from fastcluster_engine.kernels.cuda.rows import CudaRows, DeviceRows
+from fastcluster_engine.kernels.host.lapack import eigenpairs
 from fastcluster_engine.kernels.protocol.moments import (
     Expectation,
     Gaussians,
@@ -21,7 +22,6 @@ from fastcluster_engine.kernels.protocol.moments import (
 )
 from fastcluster_engine.kernels.protocol.rows import Array
 from fastcluster_engine.kernels.reference.moments import (
-    eigenpairs,
     rough_mean,
     stacked_triangle,
     whiteners,
