@@ -1,4 +1,8 @@
-"""Products with sparse rows, in float64. Centring is a correction of rank one, made afterwards."""
+"""Products with sparse rows, in float64. Centring is a correction of rank one, made afterwards.
+
+That would cancel the digits of a column whose mean is far above its spread, such as a timestamp.
+Nearly every row stores such a column, so it is centred first and multiplied as a dense one.
+"""
 
 import math
 from functools import cache
@@ -14,6 +18,7 @@ from fastcluster_engine.kernels.cpu.scratch import aligned, round_up
 from fastcluster_engine.kernels.cpu.simd import accumulate, fma, item, lane, load, put, splat, store
 from fastcluster_engine.kernels.cpu.sparse.rows import SparseRows
 from fastcluster_engine.kernels.cpu.target import LINE
+from fastcluster_engine.kernels.host.lapack import unthreaded_product
 from fastcluster_engine.kernels.jit import inlined, kernel
 from fastcluster_engine.kernels.protocol.moments import Moments
 
@@ -21,6 +26,8 @@ _HELD_VALUES = 2**18
 """Partial sums that may wait to be merged, beyond those of one piece for each thread."""
 _AHEAD = 16 * LINE
 """Bytes by which the fetching of entries leads their use."""
+_FAR = 256
+"""A mean is far from zero at this many deviations in a product, or variances in the scatter."""
 
 
 @inlined
@@ -139,9 +146,46 @@ def project(
     threads: int,
 ) -> None:
     """Set `out` to (rows - centre) @ matrix + shift."""
+    if len(far := _far_columns(rows, centre)):
+        near = matrix.copy()
+        near[far] = 0
+        _project(rows, centre, near, shift, out, threads)
+        out += unthreaded_product(_centred_columns(rows, centre, far, threads), matrix[far])
+    else:
+        _project(rows, centre, matrix, shift, out, threads)
+
+
+def _far_columns(rows: SparseRows, centre: np.ndarray) -> np.ndarray:
+    """Those in which the middle row is very near the centre, as all but a few rows must be."""
+    (starts, columns, values), middle = rows.stored[:3], rows.shape[0] // 2
+    span = slice(starts[middle], starts[middle + 1])
+    means = centre[columns[span]]
+    return columns[span][_FAR * abs(values[span] - means) < abs(means)]
+
+
+def _centred_columns(
+    rows: SparseRows, centre: np.ndarray, columns: np.ndarray, threads: int
+) -> np.ndarray:
+    """These columns of rows - centre, dense."""
+    (n, d), count = rows.shape, len(columns)
+    units, out = np.zeros((d, count)), np.empty((n, count))
+    units[columns, np.arange(count)] = 1
+    _project(rows, centre, units, 0.0, out, threads)
+    return out
+
+
+def _project(
+    rows: SparseRows,
+    centre: np.ndarray,
+    matrix: np.ndarray,
+    shift: Any,
+    out: np.ndarray,
+    threads: int,
+) -> None:
     (n, m), lanes = out.shape, _lanes(out.shape[1], matrix.dtype)
     table = _padded(matrix, lanes, matrix.dtype)
-    origin, cost = -(centre @ table), _cost(rows) * max(table.shape[1] // lanes, 1)
+    origin = -unthreaded_product(centre[None], table)[0]
+    cost = _cost(rows) * max(table.shape[1] // lanes, 1)
     origin[:m] += shift
     job = rows.stored[:3], table, origin, out
     crew.run(_tasks(lanes)[0], job, range(n), cost, crew.seats_for(n, cost, threads))
@@ -150,7 +194,17 @@ def project(
 def combine(
     rows: SparseRows, centre: np.ndarray, coefficients: np.ndarray, threads: int
 ) -> np.ndarray:
-    """Implements `MomentKernels.combine`. Pieces of rows are summed apart, and merged in order."""
+    """Implements `MomentKernels.combine`."""
+    out = _combine(rows, centre, coefficients, threads)
+    if len(far := _far_columns(rows, centre)):
+        out[far] = unthreaded_product(_centred_columns(rows, centre, far, threads).T, coefficients)
+    return out
+
+
+def _combine(
+    rows: SparseRows, centre: np.ndarray, coefficients: np.ndarray, threads: int
+) -> np.ndarray:
+    """Pieces of rows are summed apart, and merged in order."""
     (n, d), m, csr = rows.shape, coefficients.shape[1], rows.stored[:3]
     lanes, centre = _lanes(m, np.float64), np.require(centre, requirements=["C", "W"])
     _, multiply, merge = _tasks(lanes)
@@ -172,7 +226,7 @@ def combine(
 
 @np.errstate(all="ignore")
 def moments(rows: SparseRows, threads: int) -> Moments:
-    """Implements `MomentKernels.moments`, with rounding relative to the values themselves."""
+    """Implements `MomentKernels.moments`."""
     n, d = rows.shape
 
     def task(_: Any, start: int, stop: int) -> np.ndarray:
@@ -183,4 +237,13 @@ def moments(rows: SparseRows, threads: int) -> Moments:
     sums = fold(task, summing_spans(n, (3 + rows.row_length) ** 2, d * d), threads)
     products = sums[:d] + sums[:d].T
     np.fill_diagonal(products, sums.diagonal())
-    return Moments.about(np.zeros((1, d)), np.array([float(n)]), sums[d:], products[None])
+    mean, about = sums[d] / n, np.zeros(d)
+    far = np.flatnonzero(_FAR * (products.diagonal() / n - mean**2) < mean**2)
+    if len(far):
+        about[far] = rows.take(np.array([n // 2]))[0, far]
+        about[far] += _centred_columns(rows, about, far, threads).mean(axis=0)
+        centred = _centred_columns(rows, about, far, threads)
+        across = _combine(rows, about, centred, threads)
+        across[far] = centred.T @ centred
+        products[:, far], products[far], sums[d, far] = across, across.T, centred.sum(axis=0)
+    return Moments.about(about[None], np.array([float(n)]), sums[d:], products[None])
