@@ -11,12 +11,15 @@ from sklearn.utils._param_validation import Interval, RealNotInt, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from fastcluster_engine.algorithms.mixture import log_likelihood
+from fastcluster_engine.algorithms.pca.bases import orient
 from fastcluster_engine.algorithms.pca.choice import SOLVERS, solve
-from fastcluster_engine.algorithms.pca.direct import from_moments, require_room
+from fastcluster_engine.algorithms.pca.counting import likeliest_rank
+from fastcluster_engine.algorithms.pca.direct import from_moments
+from fastcluster_engine.algorithms.pca.matrices import require_room
 from fastcluster_engine.algorithms.pca.model import Model
 from fastcluster_engine.algorithms.pca.passes import moments_of
+from fastcluster_engine.algorithms.pca.probabilistic import Gaussian
 from fastcluster_engine.algorithms.pca.problem import Request, Solution
-from fastcluster_engine.algorithms.pca.spectrum import orient
 from fastcluster_engine.blocks.inputs import as_input
 from fastcluster_engine.blocks.protocol import Blocks, PerRow
 from fastcluster_engine.estimators.base import BACKEND_CONSTRAINTS, Estimator, generator
@@ -45,7 +48,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     whiten : bool, default=False
         Scale the scores to unit variance. Those of a component that is only rounding are zero.
     svd_solver : {"auto", "covariance_eigh", "gram", "randomized", "arpack", "full"}
-        "auto" takes the fastest that is as accurate as scikit-learn's choice.
+        "auto" takes the fastest. Each makes further passes for components that are too small beside
+        the first for it to resolve at once.
     tol : float, default=0.0
         For "arpack": the residual wanted, as a share of each eigenvalue. Zero means very small.
     iterated_power : int or "auto"
@@ -63,13 +67,15 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     ----------
     components_ : float64 ndarray of shape (n_components, n_features)
         Orthonormal rows, in each of which the entry of largest magnitude is positive.
-    explained_variance_, explained_variance_ratio_, singular_values_, mean_, noise_variance_
+    explained_variance_, explained_variance_ratio_, singular_values_, mean_
     n_components_, n_samples_, n_features_in_, feature_names_in_
         As in scikit-learn.
+    noise_variance_ : float
+        The mean variance of the n_features - n_components directions that are left out.
     scale_ : ndarray of shape (n_features,)
         What each column is divided by: ones without `standardize`.
     resolution_ : ndarray of shape (n_components,)
-        The variance of each component that rounding alone could explain.
+        The variance of each component that rounding the rows could explain.
     scatter_ : ndarray of shape (n_features, n_features) or None
         The sums of products of deviations from `mean_`, if the solver formed them.
     svd_solver_, backend_ : str
@@ -103,6 +109,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     scatter_: np.ndarray | None
     mean_: np.ndarray
     n_samples_: int
+    _whitening_scales_density: bool
 
     def __init__(
         self,
@@ -192,25 +199,28 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         return self._model.restored(blocks)
 
     def score_samples(self, X: Any) -> PerRow:
-        """Each row's float64 log density under probabilistic PCA (Tipping and Bishop)."""
+        """Each row's float64 log density under probabilistic PCA (Tipping and Bishop).
+
+        A singular model has a density within the span of its components, and gives -inf outside it.
+        """
         blocks = self._dense_blocks(X)
-        return blocks.map(self._model.log_density(blocks))
+        return blocks.map(self._gaussian.log_density(blocks))
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean of `score_samples`."""
         blocks = self._dense_blocks(X)
-        total, count = log_likelihood(blocks, self._model.log_density(blocks))
+        total, count = log_likelihood(blocks, self._gaussian.log_density(blocks))
         return total / count
 
     def get_covariance(self) -> np.ndarray:
-        """The model's covariance, in the units of X. With `whiten` it follows scikit-learn's."""
+        """The model's covariance, in the units of X. It does not depend on `whiten`."""
         check_is_fitted(self)
-        return self._model.covariance()
+        return self._gaussian.covariance()
 
     def get_precision(self) -> np.ndarray:
-        """The inverse of `get_covariance`."""
+        """The inverse of `get_covariance`, or its pseudo-inverse if that is singular."""
         check_is_fitted(self)
-        return self._model.precision()
+        return self._gaussian.precision()
 
     def to_sklearn(self) -> Any:
         """The same fitted model as a `sklearn.decomposition.PCA`."""
@@ -229,8 +239,22 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
 
     @property
     def _model(self) -> Model:
-        variances = self.explained_variance_, self.resolution_, self.noise_variance_
+        variances = self.explained_variance_, self.resolution_
         return Model(self.mean_, self.scale_, self.components_, *variances, self.whiten)
+
+    @property
+    def _gaussian(self) -> Gaussian:
+        variances, noise = self.explained_variance_, self.noise_variance_
+        real = variances > (noise or self.resolution_)
+        if self.whiten and self._whitening_scales_density:
+            variances = (variances - noise) * variances + noise
+        axes, resolution = self.components_[real], self.resolution_[real]
+        return Gaussian(self.mean_, self.scale_, axes, variances[real], noise, resolution)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A model saved without this attribute keeps the density that it had, scikit-learn's.
+        earlier = {"_whitening_scales_density": True} if "components_" in state else {}
+        super().__setstate__(earlier | state)
 
     def _fit(self, X: Any) -> Blocks:
         self._validate_params()
@@ -264,7 +288,6 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             wanted,
             self.svd_solver,
             self.standardize,
-            self.whiten,
             self.tol,
             self.iterated_power,
             self.n_oversamples,
@@ -273,15 +296,18 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
 
     def _store(self, solution: Solution, blocks: Blocks) -> Self:
         spectrum, frame = solution.spectrum, solution.spectrum.frame
-        axes, kept, freedom = spectrum.axes, spectrum.kept, max(frame.count - 1, 1)
+        if self.n_components == "mle":
+            spectrum = spectrum.leading(likeliest_rank(spectrum, blocks.dtype))
+        axes, kept, freedom = spectrum.axes, spectrum.values, max(frame.count - 1, 1)
         orient(axes)
         self.components_, self.n_components_ = axes, len(axes)
         self.mean_, self.scale_, self.n_samples_ = frame.mean, frame.scale, frame.count
         self.explained_variance_ = kept / freedom
-        self.explained_variance_ratio_ = kept / (frame.squares.sum() or 1)
+        self.explained_variance_ratio_ = kept / (frame.total or 1)
         self.singular_values_ = np.sqrt(kept)
-        self.noise_variance_ = spectrum.rest / freedom
-        self.resolution_ = spectrum.resolution(blocks.dtype) / freedom
+        self.noise_variance_ = spectrum.noise(blocks.dtype) / freedom
+        self.resolution_ = spectrum.along_axes(frame.input_rounding(blocks.dtype)) / freedom
+        self._whitening_scales_density = False
         self.scatter_ = None if solution.moments is None else solution.moments.scatter[0]
         self.svd_solver_, self.backend_ = solution.solver, blocks.kernels.name
         return self

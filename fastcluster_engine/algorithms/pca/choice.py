@@ -1,13 +1,13 @@
-"""Choosing the cheapest solver that is as accurate as the one that scikit-learn would run."""
+"""Choosing the cheapest solver. It is an iterative one only where scikit-learn's would be."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
-from fastcluster_engine.algorithms.pca.direct import by_covariance, by_gram, by_triangle, wants_few
+from fastcluster_engine.algorithms.pca.direct import by_covariance, by_triangle
+from fastcluster_engine.algorithms.pca.gram import by_gram
 from fastcluster_engine.algorithms.pca.iterative import by_lanczos, search_for
+from fastcluster_engine.algorithms.pca.matrices import wants_few
 from fastcluster_engine.algorithms.pca.problem import Request, Solution
-from fastcluster_engine.algorithms.pca.spectrum import DOUBLE_RANGE
 from fastcluster_engine.blocks.protocol import Blocks
 from fastcluster_engine.kernels.protocol.moments import DOUBLE
 
@@ -33,16 +33,7 @@ _SMALL_SCATTER = 512
 def solve(blocks: Blocks, request: Request, stored: int | None) -> Solution:
     """The principal components. `stored` counts the values of sparse rows."""
     iterative = _iterative(blocks.shape, request, stored)
-    solver = _choose(blocks, request, iterative, stored)
-    solution = SOLVERS[solver](blocks, request)
-    squared = solver in ("covariance_eigh", "gram")
-    if squared and request.svd_solver != solver and solution.spectrum.range < DOUBLE_RANGE:
-        # Squaring the rows lost small components that scikit-learn's choice would keep.
-        if iterative is not None:
-            return SOLVERS[iterative](blocks, request)
-        if request.whiten or not (_is_tall(blocks.shape) or stored is not None):
-            return replace(by_triangle(blocks, request), moments=solution.moments)
-    return solution
+    return SOLVERS[_choose(blocks, request, iterative, stored)](blocks, request)
 
 
 def _is_tall(shape: tuple[int, int]) -> bool:

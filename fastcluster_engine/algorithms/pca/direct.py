@@ -1,38 +1,25 @@
-"""The solvers that factorise a matrix: the scatter, the Gram matrix, or the rows' own triangle."""
+"""The solvers that factorise a d x d matrix: the scatter, or the rows' own triangle."""
 
-from functools import partial
+from dataclasses import replace
 
 import numpy as np
 
-from fastcluster_engine.algorithms.mixture import require_matrices
-from fastcluster_engine.algorithms.pca.lanczos import Search, largest_eigenpairs
-from fastcluster_engine.algorithms.pca.passes import (
-    frame_of,
-    moments_of,
-    times,
-    transposed_times,
-    triangle_of,
-)
+from fastcluster_engine.algorithms.pca.counting import needed
+from fastcluster_engine.algorithms.pca.gram import by_gram
+from fastcluster_engine.algorithms.pca.matrices import eigenpairs, require_room
+from fastcluster_engine.algorithms.pca.passes import Centred, moments_of
 from fastcluster_engine.algorithms.pca.problem import Request, Solution
-from fastcluster_engine.algorithms.pca.spectrum import (
-    SINGLE_RANGE,
-    Frame,
-    Spectrum,
-    how_many,
-    rounding,
-)
+from fastcluster_engine.algorithms.pca.refinement import Product, refine
+from fastcluster_engine.algorithms.pca.spectrum import DOUBLE_RANGE, SINGLE_RANGE, Frame, Spectrum
 from fastcluster_engine.blocks.protocol import Blocks
 from fastcluster_engine.kernels.host.blas import factorise
 from fastcluster_engine.kernels.protocol import Kernels
-from fastcluster_engine.kernels.protocol.moments import DOUBLE, SINGLE, Moments
-from fastcluster_engine.kernels.protocol.rows import Array
+from fastcluster_engine.kernels.protocol.moments import SINGLE, Moments
 
 _WORTH_SINGLE = 2**24
 """Multiply-adds below which float32 saves no time."""
-_RESTARTED_FROM = 1280
-"""The size from which restarted Lanczos finds a few eigenpairs sooner than a factorisation does."""
-_BATCH_VALUES = 2**19, 2**23
-"""The fewest and most values in a batch of rows or axes that the Gram solver multiplies by."""
+_FEW_ROWS = 4
+"""Over few rows, float32's errors average out less: a value must be this over n of its sum."""
 
 
 def by_covariance(blocks: Blocks, request: Request) -> Solution:
@@ -45,100 +32,61 @@ def by_covariance(blocks: Blocks, request: Request) -> Solution:
             frame = Frame.of(n, moments.mean[0], moments.squares[0], request.standardize)
         if np.isfinite(moments.squares).all() and frame.suits_single:
             solution = from_moments(blocks.kernels, moments, request)
-            spectrum = solution.spectrum
-            summed = spectrum.axes**2 @ frame.squares
-            if all(summed * SINGLE_RANGE <= spectrum.kept + spectrum.error * spectrum.values[0]):
+            if _single_sufficed(solution.spectrum):
                 return solution
-    return from_moments(blocks.kernels, moments_of(blocks), request)
+    return from_moments(blocks.kernels, moments_of(blocks), request, blocks)
 
 
-def from_moments(kernels: Kernels, moments: Moments, request: Request) -> Solution:
-    """The eigenpairs of the scatter itself."""
-    count, d = round(moments.weight[0]), moments.mean.shape[1]
+def _single_sufficed(spectrum: Spectrum) -> bool:
+    """Whether float32 sums resolved the pairs, and can have hidden no larger one among the rest."""
+    frame = spectrum.frame
+    share = max(SINGLE_RANGE, _FEW_ROWS / frame.count)
+    if (share * spectrum.along_axes(frame.squares) > spectrum.values)[: frame.rank].any():
+        return False
+    if len(spectrum.values) >= frame.rank:
+        return True
+    others = spectrum.beside_axes(frame.squares)
+    hidden = min(frame.squares.max(), others)
+    return bool(share * others <= spectrum.rest and share * hidden <= spectrum.least)
+
+
+def from_moments(
+    kernels: Kernels, moments: Moments, request: Request, blocks: Blocks | None = None
+) -> Solution:
+    """The eigenpairs of the scatter. The `blocks` are read again for any that it cannot resolve."""
+    count, d, wanted = round(moments.weight[0]), moments.mean.shape[1], request.n_components
     frame = Frame.of(count, moments.mean[0], moments.squares[0], request.standardize)
     matrix = moments.scatter[0]
     if request.standardize:
         matrix = matrix / frame.scale / frame.scale[:, None]
-    pairs = _eigenpairs(kernels, kernels.to_device(matrix), request.n_components, (count, d))
-    return Solution("covariance_eigh", Spectrum(frame, *pairs, rounding(d)), moments)
-
-
-def by_gram(blocks: Blocks, request: Request) -> Solution:
-    """The eigenvectors of the rows' products with each other say how to mix rows into axes."""
-    require_room("gram", blocks.shape[0], blocks.shape[0])
-    kernels, n, frame = blocks.kernels, blocks.shape[0], frame_of(blocks, request.standardize)
-    xp, mean = kernels.xp, kernels.to_device(frame.mean)
-    batch, gram = _batch(blocks.shape), xp.empty((n, n))
-    for start in range(0, n, batch):
-        rows = blocks.take(np.arange(start, min(n, start + batch)))[0]
-        rows -= frame.mean
-        rows /= frame.scale**2
-        matrix = kernels.to_device(rows.T)
-        gram[:, start : start + batch] = times(blocks, mean, matrix)
-    values, mixes = _eigenpairs(kernels, gram, request.n_components, blocks.shape)
-    axes = mixed_axes(blocks, frame, values, mixes)
-    return Solution("gram", Spectrum(frame, values, axes, rounding(n)))
-
-
-def mixed_axes(blocks: Blocks, frame: Frame, values: np.ndarray, mixes: np.ndarray) -> np.ndarray:
-    """The axes, from the eigenpairs of the Gram matrix."""
-    kernels, (n, d) = blocks.kernels, blocks.shape
-    mean, batch = kernels.to_device(frame.mean), max(_batch(blocks.shape), -(-len(mixes) // 4))
-    axes = np.empty((len(mixes), d))
-    for start in range(0, len(mixes), batch):
-        mix = kernels.to_device(mixes[start : start + batch].T)
-        axes[start : start + batch] = kernels.to_host(transposed_times(blocks, mean, mix)).T
-    axes /= frame.scale
-    # Mixing loses orthogonality as the values fall, and gives no axis at all for a zero.
-    clear = int((values[: len(axes)] > SINGLE_RANGE * values[0]).sum())
-    strong, weak = axes[:clear], axes[clear:]
-    strong /= np.sqrt(values[:clear, None])
-    null = values[clear : len(axes)] <= rounding(n) ** 2 * values[0]
-    weak[null] = np.random.default_rng(0).standard_normal((null.sum(), d))
-    for _ in range(2 * (len(weak) > 0)):
-        weak[:] = factorise(np.linalg.qr, (weak - weak @ strong.T @ strong).T)[0].T
-    return axes
-
-
-def _batch(shape: tuple[int, int]) -> int:
-    (n, d), (fewest, most) = shape, _BATCH_VALUES
-    return max(1, min(max(n // 16, 16, fewest // d), most // d))
+    placed = kernels.to_device(matrix)
+    values, axes = eigenpairs(kernels, placed, wanted if isinstance(wanted, int) else d)
+    spectrum = Spectrum.of(frame, values, axes).leading(needed(wanted, values, frame))
+    if spectrum.least <= (cut := DOUBLE_RANGE * values[0]):
+        if len(values) < d:
+            values, axes = eigenpairs(kernels, placed, d)
+        products = [Product.by_matrix(matrix, last_resort=blocks is None)]
+        if blocks is not None:
+            products.append(Product.by_rows(Centred(blocks, frame).scatter_times_on_host, d))
+        first = Spectrum.of(frame, values, axes)
+        spectrum = refine(kernels, first, int((first.values > cut).sum()), wanted, products)
+    return Solution("covariance_eigh", spectrum, moments)
 
 
 def by_triangle(blocks: Blocks, request: Request) -> Solution:
     """The SVD of the triangle of a QR factorisation, which never squares the rows."""
-    require_room("full", min(blocks.shape), blocks.shape[1])
-    kernels, frame = blocks.kernels, frame_of(blocks, request.standardize)
-    triangle = triangle_of(blocks, kernels.to_device(frame.mean))
-    triangle /= kernels.to_device(frame.scale)
+    (n, d), kernels, wanted = blocks.shape, blocks.kernels, request.n_components
+    require_room("full", min(n, d), d)
+    rows = Centred.of(blocks, request.standardize)
+    triangle, frame = rows.triangle(), rows.frame
     factors = factorise(kernels.xp.linalg.svd, triangle, full_matrices=False)
     singular, axes = map(kernels.to_host, factors[1:])
-    axes = axes[: how_many(request.n_components, singular**2, frame.count)].copy()
-    return Solution("full", Spectrum(frame, singular**2, axes, rounding(blocks.shape[1]) ** 2))
-
-
-def wants_few(size: int, wanted: int | float | str) -> bool:
-    """Whether the eigenpairs of a matrix of this size are left to Lanczos."""
-    return isinstance(wanted, int) and size >= _RESTARTED_FROM and 0 < 16 * wanted <= size
-
-
-def _eigenpairs(
-    kernels: Kernels, matrix: Array, wanted: int | float | str, shape: tuple[int, int]
-) -> tuple[np.ndarray, np.ndarray]:
-    """The falling eigenvalues of a scatter or Gram matrix, and the eigenvectors wanted, as rows."""
-    if wants_few(len(matrix), wanted):
-        rows, origin = kernels.prepare(matrix), kernels.xp.zeros(len(matrix))
-        apply = partial(kernels.project, rows, origin, dtype=DOUBLE)
-        search, rng = Search.restarted(int(wanted), DOUBLE), np.random.default_rng(0)
-        values, vectors = largest_eigenpairs(kernels, apply, len(matrix), search, rng)
-        return np.maximum(values, 0), kernels.to_host(vectors)
-    count = max(wanted, 1) if isinstance(wanted, int) else min(shape)
-    values, vectors = kernels.eigenpairs(matrix, count)
-    values = np.maximum(values, 0)
-    return values, vectors[: how_many(wanted, values, shape[0])].copy()
-
-
-def require_room(solver: str, height: int, width: int) -> None:
-    """Raise MemoryError unless a solver's matrix can fit."""
-    what = f"The {height:,} x {width:,} matrix of svd_solver={solver!r}"
-    require_matrices(height * width, what, "Fit a small count of components with 'auto'.")
+    first = Spectrum.of(frame, singular**2, axes)
+    spectrum = first.leading(needed(wanted, first.values, frame))
+    if spectrum.least <= (cut := DOUBLE_RANGE**2 * first.values[0]):
+        if n < d:  # The axes that were lost need not lie in the span of those found.
+            return replace(by_gram(blocks, request), solver="full")
+        upper = kernels.to_host(triangle)
+        product = Product.by_rows(lambda vectors: upper.T @ (upper @ vectors), d)
+        spectrum = refine(kernels, first, int((first.values > cut).sum()), wanted, [product])
+    return Solution("full", spectrum)

@@ -1,30 +1,28 @@
 """The solvers that only multiply by the rows: "randomized" and "arpack"."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from fastcluster_engine.algorithms.pca.direct import mixed_axes
+from fastcluster_engine.algorithms.pca.bases import orthonormalise
+from fastcluster_engine.algorithms.pca.deflation import Remainder, deflate
+from fastcluster_engine.algorithms.pca.gram import mix_axes
 from fastcluster_engine.algorithms.pca.lanczos import Search, largest_eigenpairs
-from fastcluster_engine.algorithms.pca.passes import (
-    frame_of,
-    scatter_times,
-    times,
-    transposed_times,
-)
+from fastcluster_engine.algorithms.pca.passes import Centred
 from fastcluster_engine.algorithms.pca.problem import Request, Solution
-from fastcluster_engine.algorithms.pca.spectrum import (
-    DOUBLE_RANGE,
-    SINGLE_RANGE,
-    Spectrum,
-    rounding,
-)
+from fastcluster_engine.algorithms.pca.spectrum import SINGLE_RANGE
 from fastcluster_engine.blocks.protocol import Blocks
 from fastcluster_engine.kernels.protocol.moments import DOUBLE, SINGLE
 from fastcluster_engine.kernels.protocol.rows import Array
 
 _KRYLOV_STEPS = 7
 """Fitted so that every variance is at least as near as scikit-learn's 7 power iterations get."""
+_AUTO_RESIDUAL = 3e-3
+"""Under "auto", the steps go on until each residual is within this share of its eigenvalue.
+
+That leaves about five digits in each variance. Only a nearly flat spectrum needs more steps for it.
+"""
 
 
 def search_for(request: Request, solver: str, dtype: np.dtype) -> Search:
@@ -33,47 +31,60 @@ def search_for(request: Request, solver: str, dtype: np.dtype) -> Search:
     if solver == "arpack":
         return Search.restarted(count, dtype, request.tol)
     steps = _KRYLOV_STEPS if isinstance(power, str) else power + 2
-    return Search(count, -(-(count + request.n_oversamples) // 16) * 16, steps, None)
+    tolerance = _AUTO_RESIDUAL if request.svd_solver == power == "auto" else None
+    return Search(count, -(-(count + request.n_oversamples) // 16) * 16, steps, tolerance, steps)
 
 
 def by_lanczos(solver: str, blocks: Blocks, request: Request) -> Solution:
-    """Lanczos on the scatter or the Gram matrix, whichever is smaller, without forming it.
+    """Lanczos on the scatter or the Gram matrix, whichever is smaller, without forming it."""
+    rows = Centred.of(blocks, request.standardize)
+    single = blocks.dtype == SINGLE and solver == "randomized" and rows.frame.suits_single
+    search = search_for(request, solver, blocks.dtype)
+    levels = _LanczosLevels(search, single, request.make_rng())
+    return Solution(solver, deflate(rows, search.count, levels))
 
-    What is too small to resolve beside the largest is sought again, with the rest projected out.
-    """
-    kernels, (n, d), frame = blocks.kernels, blocks.shape, frame_of(blocks, request.standardize)
-    xp, search, rng = kernels.xp, search_for(request, solver, blocks.dtype), request.make_rng()
-    mean, scale = kernels.to_device(frame.mean), kernels.to_device(frame.scale[:, None])
-    values, axes, error = np.empty(0), xp.empty((0, min(n, d))), rounding(d) ** 2
-    single = blocks.dtype == SINGLE and solver == "randomized" and frame.suits_single
 
-    def apart(vectors: Array) -> Array:
-        return vectors - axes.T @ (axes @ vectors) if len(axes) else vectors
+class _LanczosLevels:
+    """Implements `LevelSolver`. Levels after the first run to convergence, in float64."""
 
-    def scaled(vectors: Array) -> Array:
-        return vectors / scale if request.standardize else vectors
+    def __init__(self, search: Search, single: bool, rng: np.random.Generator) -> None:
+        self.search, self.single, self.rng = search, single, rng
+        self.found, self.vectors = np.empty(0), np.empty((0, 0))
 
-    def narrowed(vectors: Array) -> Array:
-        return vectors.astype(SINGLE, copy=False) if single else vectors
+    def values(self, remainder: Remainder, count: int | None, magnitude: float) -> np.ndarray:
+        if len(remainder.values):
+            converging = Search.restarted(count or self.search.count, DOUBLE)
+            return self._solve(remainder, replace(converging, magnitude=magnitude), DOUBLE)
+        if self.single:
+            found = self._solve(remainder, self.search, SINGLE)
+            if min(found[-1], remainder.frame.total - found.sum()) > SINGLE_RANGE * found[0]:
+                return found
+        return self._solve(remainder, self.search, DOUBLE)
 
-    def apply(vectors: Array) -> Array:
+    def write_axes(self, remainder: Remainder, out: np.ndarray, final: bool) -> None:
+        (n, d), count = remainder.rows.blocks.shape, len(out)
         if n < d:
-            mixed = scaled(scaled(transposed_times(blocks, mean, narrowed(apart(vectors)))))
-            return apart(times(blocks, mean, narrowed(mixed)).astype(DOUBLE, copy=False))
-        return apart(scaled(scatter_times(blocks, mean, narrowed(scaled(apart(vectors))))))
+            mix_axes(remainder, self.found, self.vectors, out)
+        elif final:
+            out[:] = remainder.apart_on_host(self.vectors[:count].T).T
+        else:
+            vectors = remainder.kernels.to_device(self.vectors[:count].T)
+            images = remainder.kernels.to_host(_apply(remainder, DOUBLE, vectors))
+            out[:] = (images / self.found[:count]).T
+        orthonormalise(out)
 
-    while len(values) < search.count:
-        left = replace(search, count=search.count - len(values), removed=values.max(initial=0))
-        found, vectors = largest_eigenpairs(kernels, apply, min(n, d), left, rng)
-        if single and not found[-1] > SINGLE_RANGE * found[0]:
-            single = False
-            continue
-        noise = found[0] <= error * values.max(initial=0)
-        clear = len(found) if noise else int((found >= DOUBLE_RANGE * found[0]).sum())
-        new = xp.linalg.qr(apart(apart(vectors[:clear].T)))[0].T if len(axes) else vectors[:clear]
-        values, axes = np.append(values, np.maximum(found[:clear], 0)), xp.concatenate((axes, new))
-        if not noise:  # An axis errs by more the smaller it is, and leaks that into what follows.
-            error = max(error, (rounding(d) * found[0] / values[0]) ** 2 * values[0] / values[-1])
-    found = kernels.to_host(axes)
-    found = mixed_axes(blocks, frame, values, found) if n < d else found
-    return Solution(solver, Spectrum(frame, values, found, error))
+    def _solve(self, remainder: Remainder, search: Search, arithmetic: np.dtype) -> np.ndarray:
+        kernels, size = remainder.kernels, min(remainder.rows.blocks.shape)
+        apply = partial(_apply, remainder, arithmetic)
+        self.found, vectors = largest_eigenpairs(kernels, apply, size, search, self.rng)
+        self.vectors = kernels.to_host(vectors)
+        return self.found
+
+
+def _apply(remainder: Remainder, arithmetic: np.dtype, vectors: Array) -> Array:
+    """The remainder's scatter or Gram matrix, whichever is smaller, times `vectors`."""
+    rows, (n, d) = remainder.rows, remainder.rows.blocks.shape
+    if n < d:
+        mixed = remainder.apart(rows.transposed_times(vectors.astype(arithmetic, copy=False)))
+        return rows.times(mixed, arithmetic).astype(DOUBLE, copy=False)
+    return remainder.apart(rows.scatter_times(remainder.apart(vectors), arithmetic))

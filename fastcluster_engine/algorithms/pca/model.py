@@ -1,25 +1,17 @@
-"""A fitted model: scores, the rows that they stand for, and probabilistic PCA's Gaussian."""
+"""A fitted model: scores, and the rows that they stand for."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from fastcluster_engine.algorithms.mixture import Mixture, log_densities, require_matrices
 from fastcluster_engine.algorithms.survey import refuse
 from fastcluster_engine.blocks.protocol import Block, Blocks, PerRow
-from fastcluster_engine.kernels.host.blas import factorise
-from fastcluster_engine.kernels.protocol import Kernels
-from fastcluster_engine.kernels.protocol.moments import DOUBLE, SINGLE, SINGLE_VARIANCES, Gaussians
+from fastcluster_engine.kernels.protocol.moments import DOUBLE, SINGLE, SINGLE_VARIANCES
 from fastcluster_engine.kernels.protocol.rows import Array
 
 _SINGLE_RANGE = 2.0**-20
 """A component with this share of the first's variance keeps four digits in float32."""
-_LEAST_SHARE = 2.0**-40
-"""The share of the whole variance given to every direction of a singular model."""
-_FEW, _NARROWEST = 8, 128
-"""Up to one component in this many columns, from this many, densities are found from scores."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +23,6 @@ class Model:
     components: np.ndarray
     variances: np.ndarray
     resolution: np.ndarray
-    noise: float
     whiten: bool
 
     def scores(self, blocks: Blocks) -> PerRow:
@@ -73,58 +64,6 @@ class Model:
         in_range = SINGLE_VARIANCES[0] < min(extremes) and max(extremes) < SINGLE_VARIANCES[1]
         return in_range and variances[-1] >= _SINGLE_RANGE * variances[0]
 
-    @property
-    def _excess(self) -> np.ndarray:
-        """Each component's variance beyond the noise. With `whiten` it follows scikit-learn's."""
-        return np.maximum(self.variances - self.noise, 0) * (self.variances if self.whiten else 1)
-
-    @property
-    def _floor(self) -> float:
-        return _LEAST_SHARE * (float(self._excess.sum()) + self.noise * len(self.mean) or 1)
-
-    def covariance(self) -> np.ndarray:
-        """That of probabilistic PCA (Tipping and Bishop), in the units of the rows."""
-        return self._matrix(self._excess, self.noise, self.scale)
-
-    def precision(self) -> np.ndarray:
-        """The inverse of `covariance`."""
-        excess, noise = self._excess, self.noise
-        if len(excess) == len(self.mean) and excess.min() + noise > self._floor:
-            return self._matrix(1 / (excess + noise), 0, 1 / self.scale)
-        if noise > self._floor:
-            return self._matrix(-excess / (excess + noise) / noise, 1 / noise, 1 / self.scale)
-        return factorise(np.linalg.inv, self.covariance())
-
-    def _matrix(self, along: np.ndarray, everywhere: float, scale: np.ndarray) -> np.ndarray:
-        """The one with these values along each component, added to one in every direction."""
-        d, roots = len(scale), self.components * scale * np.sqrt(abs(along[:, None]))
-        require_matrices(d * d, f"A {d:,} x {d:,} covariance", "Use fewer columns.")
-        matrix = roots.T @ (roots * np.sign(along[:, None]))
-        matrix.flat[:: d + 1] += everywhere * scale**2
-        return matrix
-
-    def log_density(self, blocks: Blocks) -> Callable[[Block], Array]:
-        """The step that gives each row's."""
-        kernels, (k, d), noise = blocks.kernels, self.components.shape, self.noise
-        if not (d >= max(_FEW * k, _NARROWEST) and noise > self._floor):
-            return partial(log_densities, gaussians=self._gaussian(kernels, blocks.dtype))
-        # The noise's density, and then what the components explain of each row's distance.
-        excess, variances = self._excess, noise * self.scale[None] ** 2
-        noises = Mixture(np.ones(1), self.mean[None], variances, variances**-0.5)
-        gaussians = noises.moved(kernels.to_device).gaussians(kernels.xp, DOUBLE)
-        gaussians.log_scales -= float(np.log1p(excess / noise).sum()) / 2
-        matrix = (self.components / self.scale).T * np.sqrt(excess / (excess + noise) / noise / 2)
-        return partial(_explained, gaussians=gaussians, matrix=kernels.to_device(matrix))
-
-    def _gaussian(self, kernels: Kernels, dtype: np.dtype) -> Gaussians:
-        xp, covariance = kernels.xp, kernels.to_device(self.covariance()[None])
-        factors = kernels.whiteners(covariance)
-        if not xp.isfinite(factors).all():
-            covariance += kernels.to_device(np.diag(self._floor * self.scale**2))
-            factors = kernels.whiteners(covariance)
-        mean = kernels.to_device(self.mean[None])
-        return Mixture(xp.ones(1), mean, covariance, factors).gaussians(xp, dtype)
-
 
 def _project(
     centre: Array, matrix: Array, shift: Array, arithmetic: np.dtype, dtype: np.dtype, block: Block
@@ -139,9 +78,3 @@ def _project(
     if arithmetic == DOUBLE:
         refuse(block, unit=False)
     return _project(centre, matrix, shift, DOUBLE, dtype, block)
-
-
-def _explained(block: Block, gaussians: Gaussians, matrix: Array) -> Array:
-    densities = log_densities(block, gaussians)
-    scores = block.kernels.project(block.rows, gaussians.means[0], matrix, DOUBLE)
-    return densities + block.kernels.xp.einsum("ij,ij->i", scores, scores)

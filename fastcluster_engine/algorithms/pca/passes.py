@@ -1,5 +1,7 @@
 """The passes over the rows that the solvers are made of."""
 
+import operator
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -12,11 +14,10 @@ from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.moments import DOUBLE, Moments
 from fastcluster_engine.kernels.protocol.rows import Array
 
-
-def frame_of(blocks: Blocks, standardize: bool) -> Frame:
-    """The columns' means and scales. Raises ValueError for a bad value."""
-    columns = survey(blocks).columns
-    return Frame.of(columns.count, columns.mean, columns.scatter, standardize)
+_BATCH_VALUES = 2**19, 2**23
+"""The fewest and most values in a batch of rows or axes that the rows are multiplied by."""
+_SCORES_HELD, _FEWEST_SCORES = 2**22, 8
+"""A block is projected on 8 vectors at a time (fewer if it is narrow), or on enough for 32 MB."""
 
 
 def moments_of(blocks: Blocks, arithmetic: np.dtype = DOUBLE) -> Moments:
@@ -28,26 +29,70 @@ def moments_of(blocks: Blocks, arithmetic: np.dtype = DOUBLE) -> Moments:
     return moments
 
 
-def times(blocks: Blocks, centre: Array, matrix: Array) -> Array:
-    """(rows - centre) @ matrix."""
-    parts = blocks.fold(partial(_projected, centre=centre, matrix=matrix), list.__add__)
-    return parts[0] if len(parts) == 1 else blocks.kernels.xp.concatenate(parts)
+class Centred:
+    """Products with Z = (rows - mean) / scale, which is never formed. Each takes one pass."""
 
+    def __init__(self, blocks: Blocks, frame: Frame) -> None:
+        (n, d), (fewest, most), place = blocks.shape, _BATCH_VALUES, blocks.kernels.to_device
+        self.blocks, self.frame = blocks, frame
+        self.batch = max(1, min(max(n // 16, 16, fewest // d), most // d))
+        """How many vectors of length d to hold at a time."""
+        self._mean = place(frame.mean)
+        self._scale = place(frame.scale[:, None]) if (frame.scale != 1).any() else None
 
-def transposed_times(blocks: Blocks, centre: Array, coefficients: Array) -> Array:
-    """(rows - centre).T @ coefficients."""
-    step = partial(_combined, centre=centre, coefficients=coefficients)
-    return blocks.fold(step, blocks.kernels.xp.add)
+    @classmethod
+    def of(cls, blocks: Blocks, standardize: bool) -> "Centred":
+        """After a pass for the columns' means and scales. Raises ValueError for a bad value."""
+        columns = survey(blocks).columns
+        return cls(blocks, Frame.of(columns.count, columns.mean, columns.scatter, standardize))
 
+    def times(self, matrix: Array, arithmetic: np.dtype = DOUBLE) -> Array:
+        """Z @ matrix."""
+        matrix = self._scaled(matrix).astype(arithmetic, copy=False)
+        step = partial(_projected, centre=self._mean, matrix=matrix)
+        parts = self.blocks.fold(step, list.__add__)
+        return parts[0] if len(parts) == 1 else self.blocks.kernels.xp.concatenate(parts)
 
-def scatter_times(blocks: Blocks, centre: Array, matrix: Array) -> Array:
-    """(rows - centre).T @ (rows - centre) @ matrix."""
-    return blocks.fold(partial(_scattered, centre=centre, matrix=matrix), blocks.kernels.xp.add)
+    def transposed_times(self, coefficients: Array) -> Array:
+        """Z.T @ coefficients."""
+        step = partial(_combined, centre=self._mean, coefficients=coefficients)
+        return self._scaled(self.blocks.fold(step, operator.add))
 
+    def scatter_times(self, matrix: Array, arithmetic: np.dtype = DOUBLE) -> Array:
+        """Z.T @ Z @ matrix, for a few columns."""
+        matrix = self._scaled(matrix).astype(arithmetic, copy=False)
+        step = partial(_scattered, centre=self._mean, matrix=matrix)
+        return self._scaled(self.blocks.fold(step, operator.add))
 
-def triangle_of(blocks: Blocks, centre: Array) -> Array:
-    """The R of a QR factorisation of rows - centre."""
-    return blocks.fold(partial(_triangle, centre=centre), partial(_stack, blocks.kernels))
+    def scatter_times_on_host(self, matrix: np.ndarray) -> np.ndarray:
+        """Z.T @ Z @ matrix, for any number of columns."""
+        kernels = self.blocks.kernels
+        scaled = self._scaled(kernels.to_device(matrix))
+        step = partial(_scattered_in_strips, centre=self._mean, matrix=scaled)
+        return kernels.to_host(self._scaled(self.blocks.fold(step, operator.add)))
+
+    def sum_of_squares(self, matrix: Array) -> float:
+        """That of Z @ matrix."""
+        step = partial(_squared, centre=self._mean, matrix=self._scaled(matrix))
+        return self.blocks.fold(step, operator.add)
+
+    def triangle(self) -> Array:
+        """The R of a QR factorisation of Z."""
+        step, merge = partial(_triangle, centre=self._mean), partial(_stack, self.blocks.kernels)
+        return self._scaled(self.blocks.fold(step, merge).T).T
+
+    def batches(self) -> Iterator[tuple[slice, np.ndarray]]:
+        """Z on the host, `batch` rows at a time."""
+        for start in range(0, self.frame.count, self.batch):
+            stop = min(self.frame.count, start + self.batch)
+            rows = self.blocks.take(np.arange(start, stop))[0]
+            rows -= self.frame.mean
+            if self._scale is not None:
+                rows /= self.frame.scale
+            yield slice(start, stop), rows
+
+    def _scaled(self, matrix: Array) -> Array:
+        return matrix if self._scale is None else matrix / self._scale
 
 
 def _moments(block: Block, arithmetic: np.dtype) -> Moments:
@@ -66,6 +111,22 @@ def _combined(block: Block, centre: Array, coefficients: Array) -> Array:
 def _scattered(block: Block, centre: Array, matrix: Array) -> Array:
     projected = block.kernels.project(block.rows, centre, matrix, matrix.dtype)
     return block.kernels.combine(block.rows, centre, projected)
+
+
+def _strips(block: Block, matrix: Array) -> list[Array]:
+    n, d = block.rows.shape
+    width = max(min(_FEWEST_SCORES, -(-d // 4)), _SCORES_HELD // n)
+    return [matrix[:, start : start + width] for start in range(0, matrix.shape[1], width)]
+
+
+def _scattered_in_strips(block: Block, centre: Array, matrix: Array) -> Array:
+    parts = [_scattered(block, centre, strip) for strip in _strips(block, matrix)]
+    return block.kernels.xp.concatenate(parts, axis=1)
+
+
+def _squared(block: Block, centre: Array, matrix: Array) -> float:
+    project = partial(block.kernels.project, block.rows, centre, dtype=DOUBLE)
+    return sum(float((project(strip) ** 2).sum()) for strip in _strips(block, matrix))
 
 
 def _triangle(block: Block, centre: Array) -> Array:

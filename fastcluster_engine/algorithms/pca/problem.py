@@ -16,7 +16,6 @@ class Request:
     n_components: int | float | str
     svd_solver: str
     standardize: bool
-    whiten: bool
     tol: float
     iterated_power: int | str
     n_oversamples: int

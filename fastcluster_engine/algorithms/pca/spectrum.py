@@ -1,21 +1,25 @@
-"""The eigenvalues of a scatter, and how many of them to keep."""
+"""The eigenvalues of a scatter, and which of them rounding leaves resolved."""
 
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
+from fastcluster_engine.algorithms.pca.bases import repeats_for
+from fastcluster_engine.cached import cached_property
 from fastcluster_engine.kernels.protocol.moments import SINGLE_VARIANCES
 
 EPSILON = 2.0**-52
+UNDERFLOW = 2.0**-1022
+"""A smaller eigenvalue has lost digits to the range of float64, and counts as zero."""
 SINGLE_RANGE = 2.0**-14
 """An eigenvalue above this share of what was summed for it keeps four digits from float32 sums."""
-DOUBLE_RANGE = 2.0**-30
-"""Above this share of the largest, one keeps six digits from squaring the rows in float64."""
-_CACHED_VALUES = 2**15
-"""So many, and their magnitudes, stay in the second-level cache."""
-_LEAST_VARIANCE = 1e-15
-"""Below this, scikit-learn's reading of Minka's rule takes a variance as zero."""
+DOUBLE_RANGE = 2.0**-24
+"""One above this share keeps eight digits from float64 sums."""
+SAME_SCALE = 2.0**-10
+"""Values within this ratio are treated together: solving for them apart would gain little."""
+_SURELY_CONSTANT = 1e-10
+"""About a smaller mean, a column's squared deviations may be zero only by float32's underflow."""
 
 
 @dataclass(frozen=True)
@@ -31,18 +35,47 @@ class Frame:
     @classmethod
     def of(cls, count: int, mean: np.ndarray, squares: np.ndarray, standardize: bool) -> "Frame":
         """From the columns' own scatters. A column that is constant to rounding is not scaled."""
+        squares = np.maximum(squares, 0)
         if not standardize:
             return cls(count, mean, np.ones(len(mean)), squares)
-        deviations = np.sqrt(np.maximum(squares, 0) / count)
+        deviations = np.sqrt(squares / count)
         scale = np.where(deviations > 8 * EPSILON * np.abs(mean), deviations, 1)
         return cls(count, mean, scale, squares / scale**2)
 
+    @cached_property
+    def total(self) -> float:
+        """The sum of all the eigenvalues."""
+        return float(self.squares.sum())
+
+    @cached_property
+    def varying(self) -> int:
+        """The number of columns that are not constant."""
+        return int(np.count_nonzero(self.squares))
+
+    @property
+    def rank(self) -> int:
+        """The most eigenvalues that can be above zero, given centring and constant columns."""
+        return min(self.count - 1, self.varying)
+
     @property
     def suits_single(self) -> bool:
-        """Whether float32 holds the products of deviations, in every column that matters."""
-        variances = self.squares * self.scale**2 / self.count
-        least = variances.max() if (self.scale == 1).all() else variances.min()
-        return bool(SINGLE_VARIANCES[0] < least and variances.max() < SINGLE_VARIANCES[1])
+        """Whether float32 holds the products of deviations, in every column that varies."""
+        varies = (self.squares > 0) | ((self.mean != 0) & (abs(self.mean) < _SURELY_CONSTANT))
+        variances = (self.squares * self.scale**2)[varies] / self.count
+        low, high = SINGLE_VARIANCES
+        return bool(varies.any() and low < variances.min() and variances.max() < high)
+
+    @cached_property
+    def projections(self) -> int:
+        """How often to repeat a projection for its error to be rounding beside every column."""
+        logs = np.log10(self.squares[self.squares > 0])
+        return repeats_for(float(np.ptp(logs)) if len(logs) else 0)
+
+    def input_rounding(self, dtype: np.dtype) -> np.ndarray:
+        """Each column's sum of squares that rounding the rows to `dtype` could explain."""
+        epsilon = float(np.finfo(dtype).eps)
+        offsets = self.mean / self.scale * ((epsilon + 8 * EPSILON) * self.count**0.5)
+        return offsets * offsets + self.squares * (8 * epsilon) ** 2
 
 
 @dataclass(frozen=True)
@@ -51,76 +84,69 @@ class Spectrum:
 
     frame: Frame
     values: np.ndarray
-    """Falling, and at least as many as there are axes."""
+    """Falling. One that cannot be told from zero in float64 is zero."""
     axes: np.ndarray
-    """Orthonormal rows."""
-    error: float
-    """How far the solver's rounding may have moved a value, as a share of the largest."""
+    """Orthonormal rows, one for each value."""
+    rest: float
+    """The sum of the other eigenvalues."""
+
+    @classmethod
+    def of(cls, frame: Frame, values: np.ndarray, axes: np.ndarray) -> "Spectrum":
+        """From as many falling `values` as are known, which may be more than the `axes`."""
+        values, count = np.maximum(values, 0), len(axes)
+        values[frame.rank :] = 0
+        whole = len(values) >= frame.rank
+        rest = values[count:].sum() if whole else max(frame.total - values[:count].sum(), 0)
+        return cls(frame, values[:count], axes, float(rest))
+
+    def leading(self, count: int) -> "Spectrum":
+        """The first `count` pairs."""
+        if count == len(self.values):
+            return self
+        rest = self.rest + float(self.values[count:].sum())
+        return Spectrum(self.frame, self.values[:count], self.axes[:count].copy(), rest)
 
     @property
-    def kept(self) -> np.ndarray:
-        return self.values[: len(self.axes)]
+    def least(self) -> float:
+        """The smallest of the values and `rest`, but for those that the frame's rank makes zero."""
+        count, rank = len(self.values), self.frame.rank
+        smallest = float(self.values[:rank].min(initial=math.inf))
+        return smallest if count >= rank else min(smallest, self.rest)
 
-    @property
-    def range(self) -> float:
-        """The least kept value over the largest, but for the one that centring makes zero."""
-        count = min(len(self.axes), self.frame.count - 1)
-        return float(self.values[count - 1] / (self.values[0] or 1)) if count else math.inf
+    def along_axes(self, squares: np.ndarray) -> np.ndarray:
+        """What independent columns with these sums of squares would add to each value."""
+        return np.einsum("ij,ij,j->i", self.axes, self.axes, squares)
 
-    @property
-    def rest(self) -> float:
-        """The mean of the values not kept."""
-        rank, count = min(self.frame.count, len(self.frame.mean)), len(self.axes)
-        if len(self.values) == rank:
-            return float(self.values[count:].sum() / max(rank - count, 1))
-        return float(max(self.frame.squares.sum() - self.kept.sum(), 0) / (rank - count))
+    def beside_axes(self, squares: np.ndarray) -> float:
+        """What they would add to `rest`."""
+        shares = 1 - np.einsum("ij,ij->j", self.axes, self.axes)
+        return float(squares @ np.where(shares > rounding(len(shares)), shares, 0))
 
-    def resolution(self, dtype: np.dtype) -> np.ndarray:
-        """For each axis, the value that rounding the rows to `dtype`, or solving, could explain."""
-        frame, epsilon = self.frame, float(np.finfo(dtype).eps)
-        offsets = frame.mean / frame.scale * ((epsilon + 8 * EPSILON) * frame.count**0.5)
-        noise = offsets * offsets + frame.squares * (8 * epsilon) ** 2
-        return np.einsum("ij,ij,j->i", self.axes, self.axes, noise) + self.error * self.values[0]
-
-
-def orient(axes: np.ndarray) -> None:
-    """Make each axis's entry of largest magnitude positive, in place."""
-    step = _CACHED_VALUES // axes.shape[1] + 1
-    for start in range(0, len(axes), step):
-        part = axes[start : start + step]
-        part *= np.sign(part[np.arange(len(part)), np.abs(part).argmax(axis=1), None])
+    def noise(self, dtype: np.dtype) -> float:
+        """The mean of all the other eigenvalues, or zero if rounding to `dtype` explains them."""
+        (count, d), squares = self.axes.shape, self.frame.squares
+        explicable = self.frame.input_rounding(dtype)
+        if 0 < self.rest <= explicable.sum() and self.rest <= self.beside_axes(explicable):
+            # The rounding of a large column does not explain what is left of a small one.
+            left = squares - np.einsum("ij,ij,i->j", self.axes, self.axes, self.values)
+            if (left <= DOUBLE_RANGE * squares + 16 * explicable).all():
+                return 0.0
+        return self.rest / max(d - count, 1)
 
 
 def rounding(size: int) -> float:
-    """How far a factorisation of this size may move a value, as a share of the largest."""
-    return 16 * math.sqrt(size) * EPSILON
+    """A bound in practice on the relative error of a float64 sum of `size` products."""
+    return 8 * math.sqrt(size) * EPSILON
 
 
-def how_many(wanted: int | float | str, values: np.ndarray, rows: int) -> int:
-    """The components that `n_components` asks for. Only a count can do without all the `values`."""
-    if isinstance(wanted, int):
-        return wanted
-    if isinstance(wanted, str):
-        return _likeliest_rank(values / max(rows - 1, 1), rows)
-    if not values.any():
-        return 1
-    shares = (values / values.sum()).cumsum()
-    return min(int(shares.searchsorted(wanted, side="right")) + 1, len(values))
+def product_cut(top: float, magnitude: float, size: int) -> float:
+    """The eigenvalue down to which products with the rows resolve a level whose largest is `top`.
 
-
-@np.errstate(all="ignore")
-def _likeliest_rank(variances: np.ndarray, n: int) -> int:
-    """Minka's Laplace approximation ("Automatic choice of dimensionality for PCA", 2000)."""
-    d, best, prior, pairs = len(variances), (-math.inf, 0), 0.0, 0.0
-    for rank in range(1, min(d, 1 + int((variances >= _LEAST_VARIANCE).sum()))):
-        kept, rest = variances[:rank], variances[rank:]
-        noise, half = max(_LEAST_VARIANCE, rest.mean()), (d - rank + 1) / 2
-        freedom = d * rank - rank * (rank + 1) / 2
-        prior += math.lgamma(half) - half * math.log(math.pi) - math.log(2)
-        pairs += np.log(kept[-1] - rest).sum() + np.log(1 / kept[-1] - 1 / kept[:-1]).sum()
-        curvature = pairs + (d - rank) * np.log(1 / noise - 1 / kept).sum()
-        fit = -n / 2 * (np.log(kept).sum() + (d - rank) * math.log(noise))
-        evidence = prior + fit + (freedom + rank) / 2 * math.log(2 * math.pi / n) - curvature / 2
-        if np.isfinite(evidence) and evidence > best[0]:
-            best = evidence, rank
-    return best[1] or min(1, d - 1)
+    `magnitude` is the level's trace, were its `size` columns independent: what is summed, before
+    any cancels. A product errs by the rounding of sqrt(top * magnitude). If that is above `top`,
+    so is the cut, and the level cannot be told from zero.
+    """
+    top = max(top, 0)
+    summed = math.sqrt(top) * math.sqrt(magnitude)
+    eight_digits = DOUBLE_RANGE * max(top, summed)
+    return max(min(eight_digits, SAME_SCALE * top), rounding(size) * summed, UNDERFLOW)

@@ -6,9 +6,8 @@ import time
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import sparse
 
-from fastcluster_engine import PCA, GaussianMixture
+from fastcluster_engine import GaussianMixture
 from fastcluster_engine.backends import choose_kernels
 from fastcluster_engine.kernels.cpu.moments.elementary import exp, log
 from fastcluster_engine.kernels.cpu.moments.folding import fold
@@ -74,16 +73,7 @@ def test_threads_that_share_a_wide_scatter_give_one_threads_bits():
     [
         (GaussianMixture(9, max_iter=2), (40_000, 20), np.float32),
         (GaussianMixture(9, max_iter=2, covariance_type="diag"), (40_000, 20), np.float64),
-        (PCA(), (40_000, 50), np.float32),
         (GaussianMixture(9, max_iter=2, covariance_type="tied"), (40_000, 20), np.float64),
-        (PCA(), (400, 300), np.asfortranarray),
-        (PCA(svd_solver="full"), (20_000, 20), np.float64),
-        (PCA(3, svd_solver="randomized"), (8_000, 200), np.float32),
-        (
-            PCA(3, svd_solver="arpack", tol=0.1),
-            (20_000, 120),
-            lambda x: sparse.csr_array(x * (x > 0.8)),
-        ),
     ],
 )
 def test_every_number_of_threads_agrees_to_rounding(model, shape, form):

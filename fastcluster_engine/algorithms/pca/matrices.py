@@ -1,0 +1,39 @@
+"""The eigenpairs of a scatter or Gram matrix that is held in memory."""
+
+from functools import partial
+
+import numpy as np
+
+from fastcluster_engine.algorithms.mixture import require_matrices
+from fastcluster_engine.algorithms.pca.bases import orthonormalise
+from fastcluster_engine.algorithms.pca.lanczos import Search, largest_eigenpairs
+from fastcluster_engine.kernels.protocol import Kernels
+from fastcluster_engine.kernels.protocol.moments import DOUBLE
+from fastcluster_engine.kernels.protocol.rows import Array
+
+_RESTARTED_FROM = 1280
+"""The size from which restarted Lanczos finds a few eigenpairs sooner than a factorisation does."""
+
+
+def wants_few(size: int, wanted: int | float | str) -> bool:
+    """Whether the eigenpairs of a matrix of this size are left to Lanczos."""
+    return isinstance(wanted, int) and size >= _RESTARTED_FROM and 0 < 16 * wanted <= size
+
+
+def eigenpairs(kernels: Kernels, matrix: Array, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The largest `count` eigenvalues, falling, and at least one. Eigenvectors are rows."""
+    if wants_few(len(matrix), count):
+        rows, origin = kernels.prepare(matrix), kernels.xp.zeros(len(matrix))
+        apply = partial(kernels.project, rows, origin, dtype=DOUBLE)
+        search, rng = Search.restarted(count, DOUBLE), np.random.default_rng(0)
+        values, found = largest_eigenpairs(kernels, apply, len(matrix), search, rng)
+        orthonormalise(vectors := kernels.to_host(found))
+        return values, vectors
+    values, vectors = kernels.eigenpairs(matrix, max(count, 1))
+    return values, np.ascontiguousarray(vectors)
+
+
+def require_room(solver: str, height: int, width: int) -> None:
+    """Raise MemoryError unless a solver's matrix can fit."""
+    what = f"The {height:,} x {width:,} matrix of svd_solver={solver!r}"
+    require_matrices(height * width, what, "Fit a small count of components with 'auto'.")

@@ -1,0 +1,147 @@
+"""Resolving the small eigenvalues of a scatter, from a full set of approximate eigenvectors.
+
+Each level is block diagonalisation and then Rayleigh-Ritz: the unresolved axes are corrected until
+the scatter no longer couples them to the resolved ones, and its restriction to them is solved.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from fastcluster_engine.algorithms.pca.bases import orthonormalise, project_out
+from fastcluster_engine.algorithms.pca.counting import needed
+from fastcluster_engine.algorithms.pca.spectrum import (
+    DOUBLE_RANGE,
+    EPSILON,
+    SAME_SCALE,
+    UNDERFLOW,
+    Frame,
+    Spectrum,
+    product_cut,
+    rounding,
+)
+from fastcluster_engine.kernels.protocol import Kernels
+
+_SCATTER_ROUNDING = 2.0**-42
+"""A bound in practice on a stored scatter's error, as a share of what was summed for an entry."""
+
+
+@dataclass(frozen=True)
+class Product:
+    """A way to multiply by the scatter."""
+
+    times: Callable[[np.ndarray], np.ndarray]
+    """Of (d, m) columns."""
+    cut: Callable[[float, float], float]
+    """The eigenvalue down to which it resolves a level, from `product_cut`'s top and magnitude."""
+
+    @classmethod
+    def by_rows(cls, times: Callable[[np.ndarray], np.ndarray], d: int) -> "Product":
+        """One that multiplies by the rows, or by their QR triangle, and then by the transpose."""
+        return cls(times, partial(product_cut, size=d))
+
+    @classmethod
+    def by_matrix(cls, scatter: np.ndarray, last_resort: bool) -> "Product":
+        """The stored scatter. As the last resort, it is trusted for as long as it has any digit."""
+        share = _SCATTER_ROUNDING if last_resort else DOUBLE_RANGE
+
+        def cut(top: float, magnitude: float) -> float:
+            return max(DOUBLE_RANGE * top, share * magnitude, UNDERFLOW)
+
+        return cls(scatter.__matmul__, cut)
+
+
+def refine(
+    kernels: Kernels,
+    first: Spectrum,
+    resolved: int,
+    wanted: int | float | str,
+    products: list[Product],
+) -> Spectrum:
+    """The pairs that are `wanted`, from all d of them, of which the leading `resolved` are right.
+
+    Each of the `products` is used until it resolves no more.
+    """
+    frame, basis = first.frame, _Basis(kernels, first, resolved)
+    while basis.done < frame.varying:
+        top, magnitude = basis.solve_level(products[0])
+        cut, values = products[0].cut(top, magnitude), np.sort(basis.values)[::-1]
+        if Spectrum.of(frame, values, basis.axes[: needed(wanted, values, frame)]).least > cut:
+            break
+        if top > cut:
+            basis.done += int((basis.values[basis.done :] > cut).sum())
+        elif len(products) > 1:
+            products = products[1:]
+        else:
+            basis.drop_largest_nulls()
+    else:
+        basis.values[basis.done :] = 0
+    return basis.spectrum(wanted)
+
+
+class _Basis:
+    """All d axes. The first `done` are settled, and the others span the current level."""
+
+    def __init__(self, kernels: Kernels, first: Spectrum, done: int) -> None:
+        self.kernels, self.done = kernels, done
+        self.frame: Frame = first.frame
+        self.values, self.axes = first.values.copy(), np.array(first.axes, order="C")
+        self.null_magnitudes = np.zeros(len(self.values))
+
+    def solve_level(self, product: Product) -> tuple[float, float]:
+        """Make the level's axes its Ritz vectors. Returns its largest value and its magnitude."""
+        restricted, magnitude = self._decouple(product)
+        self.values[self.done :] = self._rotate(restricted)
+        return float(self.values[self.done]), magnitude
+
+    def drop_largest_nulls(self) -> None:
+        """Settle as zero the directions in which the largest columns cancel to their rounding.
+
+        That rounding would hide the directions of smaller columns, which stay in the level.
+        """
+        level = self.axes[self.done :]
+        magnitudes = self._rotate(level * self.frame.squares @ level.T)
+        largest = magnitudes[magnitudes >= SAME_SCALE * magnitudes[0]]
+        dropped = slice(self.done, self.done + max(len(largest), 1))
+        self.null_magnitudes[dropped] = magnitudes[: dropped.stop - self.done]
+        self.values[dropped], self.done = 0, dropped.stop
+
+    def spectrum(self, wanted: int | float | str) -> Spectrum:
+        order = np.argsort(-self.values, kind="stable")
+        values = self.values[order]
+        axes = self.axes[order[: needed(wanted, values, self.frame)]]
+        # An axis may take in the rounding only of those that draw on smaller columns.
+        rising = np.argsort(axes**2 @ self.frame.squares)
+        orthonormalise(ordered := axes[rising])
+        axes[rising] = ordered
+        return Spectrum.of(self.frame, values, axes)
+
+    def _rotate(self, restricted: np.ndarray) -> np.ndarray:
+        symmetric = self.kernels.to_device(restricted / 2 + restricted.T / 2)
+        values, mixes = self.kernels.eigenpairs(symmetric, len(restricted))
+        self.axes[self.done :] = np.ascontiguousarray(mixes) @ self.axes[self.done :]
+        return values
+
+    def _decouple(self, product: Product) -> tuple[np.ndarray, float]:
+        """Take out of the level what it has of the settled axes, and restrict the scatter to it."""
+        done, squares, previous = self.done, self.frame.squares, math.inf
+        settled, level = self.axes[:done], self.axes[done:]
+        null = self.null_magnitudes[:done] > 0
+        pivots = np.where(null, self.null_magnitudes[:done], self.values[:done])[:, None]
+        while True:
+            images = product.times(level.T)
+            restricted, magnitude = level @ images, float((level**2 @ squares).sum())
+            coupling = settled @ images
+            coupling[null] = settled[null] * squares @ level.T
+            leaks = np.divide(coupling, pivots, out=np.zeros_like(coupling), where=pivots > 0)
+            level -= leaks.T @ settled
+            orthonormalise(level)
+            settled[:] = project_out(level, settled.T, self.frame.projections).T
+            leaked = float((leaks * coupling).sum())
+            harmless = EPSILON * restricted.trace() + rounding(len(squares)) ** 2 * magnitude
+            if not harmless < leaked < previous / 4:
+                return restricted, magnitude
+            previous = leaked
