@@ -60,8 +60,3 @@ def factorise(function: Callable[..., Any], matrix: Any, **options: Any) -> Any:
             return function(matrix, **options)
 
     return _workers.submit(call).result()
-
-
-def serial_blas() -> Any:
-    """Run a block, or as a decorator a function, with BLAS on one thread."""
-    return limits.using_blas(1)
