@@ -267,7 +267,7 @@ def test_an_option_that_cannot_matter_gets_a_warning(sh, people, line, option):
 def test_threads_limits_the_readers_too_and_only_during_the_run(sh, people, monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     asked, blocks = [], Stream.blocks
-    monkeypatch.setattr(Stream, "blocks", lambda s, threads: asked.append(threads) or blocks(s))
+    monkeypatch.setattr(Stream, "blocks", lambda s, n, **_: asked.append(n) or blocks(s))
     sh.ok("kmeans people.csv -k 3 --threads 1 --backend reference")
     assert (set(asked), os.environ.get("OMP_NUM_THREADS")) == ({1}, None)
 
