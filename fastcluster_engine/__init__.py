@@ -17,7 +17,6 @@ if TYPE_CHECKING:
         AgglomerativeClustering as AgglomerativeClustering,
     )
     from fastcluster_engine.estimators.bisecting import BisectingKMeans as BisectingKMeans
-    from fastcluster_engine.estimators.choosing import choose_k as choose_k
     from fastcluster_engine.estimators.dendrogram import plot_dendrogram as plot_dendrogram
     from fastcluster_engine.estimators.divisive import DivisiveClustering as DivisiveClustering
     from fastcluster_engine.estimators.kmeans import KMeans as KMeans
@@ -28,6 +27,7 @@ if TYPE_CHECKING:
     from fastcluster_engine.estimators.plusplus import kmeans_plusplus as kmeans_plusplus
     from fastcluster_engine.estimators.saving import load as load
     from fastcluster_engine.estimators.saving import save as save
+    from fastcluster_engine.model_selection.choosing import choose_k as choose_k
 
 _HOMES = {
     "AgglomerativeClustering": "estimators.agglomerative",

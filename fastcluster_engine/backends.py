@@ -15,7 +15,6 @@ from fastcluster_engine.blocks.arrays import common_type
 from fastcluster_engine.gpu import cost
 from fastcluster_engine.gpu.call import Call, FallbackWarning, current
 from fastcluster_engine.kernels.cpu.backend import CpuKernels
-from fastcluster_engine.kernels.cpu.pool import default_threads
 from fastcluster_engine.kernels.cuda.card import (
     Card,
     CardFullError,
@@ -25,9 +24,10 @@ from fastcluster_engine.kernels.cuda.card import (
     load_cupy,
     usable_card,
 )
-from fastcluster_engine.kernels.host.blas import n_threads_limit
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.reference import ReferenceKernels
+from fastcluster_engine.kernels.runtime.blas import n_threads_limit
+from fastcluster_engine.kernels.runtime.pool import default_threads
 from fastcluster_engine.warning import warn
 
 Arguments = ParamSpec("Arguments")

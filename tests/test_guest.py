@@ -26,7 +26,7 @@ from fastcluster_engine import (
     MiniBatchKMeans,
     metrics,
 )
-from fastcluster_engine.kernels.cpu import crew
+from fastcluster_engine.kernels.runtime import spin_scheduler
 
 X = np.random.default_rng(0).standard_normal((40_000, 6))
 
@@ -69,7 +69,7 @@ def test_a_grid_search_runs_in_worker_processes():
 def test_ctrl_c_stops_a_pass_between_short_tasks(monkeypatch, request):
     usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, usual))
-    x, jobs, run = np.random.default_rng(0).random((800_000, 8)), [], crew.run
+    x, jobs, run = np.random.default_rng(0).random((800_000, 8)), [], spin_scheduler.run
 
     def interrupt_once_begun(job):
         while not job.tally.any():
@@ -83,7 +83,7 @@ def test_ctrl_c_stops_a_pass_between_short_tasks(monkeypatch, request):
 
     model = KMeans.from_centers(x[:50_000], backend="cpu", n_threads=2)
     with monkeypatch.context() as patch:
-        patch.setattr(crew, "run", watched)
+        patch.setattr(spin_scheduler, "run", watched)
         with pytest.raises(KeyboardInterrupt):
             model.predict(x)
     assert 0 < jobs[0].tally[0] < len(x) / 2

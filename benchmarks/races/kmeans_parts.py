@@ -13,7 +13,7 @@ from benchmarks import kmeans_peers as peers
 from benchmarks.timing import Row, timed
 from benchmarks.workloads import KMEANS, patches
 from fastcluster_engine import KMeans, kmeans_plusplus
-from fastcluster_engine.kernels.cpu.pool import default_threads
+from fastcluster_engine.kernels.runtime.pool import default_threads
 
 _FIT = """from fastcluster_engine import KMeans
 import numpy as np

@@ -9,10 +9,10 @@ import numpy as np
 
 from fastcluster_engine.blocks.protocol import Block, Blocks
 from fastcluster_engine.kernels.fixed_point import FixedPoint
-from fastcluster_engine.kernels.host.means import means_of, with_huge_columns
+from fastcluster_engine.kernels.generic.means import means_of, with_huge_columns
 from fastcluster_engine.kernels.protocol.kmeans import Centres, Sums
 from fastcluster_engine.kernels.protocol.rows import Array, Survey
-from fastcluster_engine.room import ALWAYS_FITS, COLUMN_BYTES, require_memory
+from fastcluster_engine.memory import ALWAYS_FITS, COLUMN_BYTES, require_memory
 
 LARGEST, SMALLEST = 1e152, 1e-152
 """Beyond these, squares leave the range of float64."""

@@ -6,8 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from fastcluster_engine.blocks.memory import MemoryBlocks
+from fastcluster_engine.blocks.sparse_checks import has_repeats, is_canonical
 from fastcluster_engine.blocks.sparse_formats import require_compressed, require_convertible
-from fastcluster_engine.kernels.host.entries import has_repeats, is_canonical
 
 _WIDEST = 2**31 - 1
 

@@ -14,8 +14,8 @@ import numpy as np
 
 from fastcluster_engine.blocks.ahead import read_ahead
 from fastcluster_engine.blocks.arrays import common_type, require_type
-from fastcluster_engine.kernels.cpu.pool import default_threads
 from fastcluster_engine.kernels.protocol.rows import Columns
+from fastcluster_engine.kernels.runtime.pool import default_threads
 
 Values: TypeAlias = np.ndarray | Columns
 

@@ -7,14 +7,14 @@ import numpy as np
 
 from fastcluster_engine.blocks.arrays import result_type
 from fastcluster_engine.blocks.directions import with_directions
+from fastcluster_engine.blocks.interleave import by_rows
 from fastcluster_engine.blocks.local import LocalBlocks
 from fastcluster_engine.blocks.memory import MemoryBlocks
 from fastcluster_engine.blocks.protocol import Block, Blocks, Summary
 from fastcluster_engine.blocks.stream import Stream, Values
-from fastcluster_engine.kernels.cpu.pool import default_threads
-from fastcluster_engine.kernels.host.interleave import by_rows
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.rows import row_bytes, unit_rows
+from fastcluster_engine.kernels.runtime.pool import default_threads
 
 
 class StreamBlocks(LocalBlocks):

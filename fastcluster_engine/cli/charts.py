@@ -6,7 +6,7 @@ from html import escape
 
 import numpy as np
 
-from fastcluster_engine.cli.wording import figure
+from fastcluster_engine.cli.summary_text import figure
 
 _WIDTH = 520
 _LEFT, _RIGHT, _TOP, _BOTTOM = 66, 14, 12, 42

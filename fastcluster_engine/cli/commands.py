@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from fastcluster_engine.atomic import replacing
-from fastcluster_engine.cli import fitting, outputs, rows, saved, summary, wording
+from fastcluster_engine.cli import fitting, outputs, rows, saved, summary, summary_text
 from fastcluster_engine.cli.dataset import Dataset
 from fastcluster_engine.cli.fitting import Fitted, Job
 from fastcluster_engine.cli.labelling import label
@@ -21,6 +20,7 @@ from fastcluster_engine.cli.options import Options
 from fastcluster_engine.cli.reading import Opened
 from fastcluster_engine.cli.summary import Summary
 from fastcluster_engine.cli.tables.opening import open_table
+from fastcluster_engine.persistence.atomic import replacing
 
 log = logging.getLogger(__name__)
 
@@ -202,4 +202,4 @@ def _finish(run: Opened, data: Dataset, result: _Result) -> None:
             saved.save_model(fitted.model, data.recipe, options.save, fitted.centres)
     run.voice.pause()
     if options.json or not options.quiet:
-        wording.print_summary(facts, sys.stderr if piped else sys.stdout, options.json)
+        summary_text.print_summary(facts, sys.stderr if piped else sys.stdout, options.json)

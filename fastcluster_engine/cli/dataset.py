@@ -15,7 +15,7 @@ from fastcluster_engine.cli.rows import Rows
 from fastcluster_engine.cli.tables.numbers import Spelling
 from fastcluster_engine.cli.tables.table import Table, counted
 from fastcluster_engine.cli.tables.totals import totals_rows
-from fastcluster_engine.recipe import Recipe
+from fastcluster_engine.persistence.preprocessing import Recipe
 
 log = logging.getLogger(__name__)
 

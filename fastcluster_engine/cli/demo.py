@@ -9,10 +9,10 @@ from PIL import Image
 from sklearn import cluster
 from sklearn.datasets import load_sample_images
 
-from fastcluster_engine.atomic import replacing
 from fastcluster_engine.cli.startup import collect_again
 from fastcluster_engine.estimators.kmeans import KMeans
-from fastcluster_engine.kernels.cpu.pool import default_threads
+from fastcluster_engine.kernels.runtime.pool import default_threads
+from fastcluster_engine.persistence.atomic import replacing
 
 _ITERATIONS = 20
 _SETTLE = 0.2

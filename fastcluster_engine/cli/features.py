@@ -19,9 +19,9 @@ from fastcluster_engine.cli.rows import Rows
 from fastcluster_engine.cli.tables.numbers import BadCellError, Spelling, parse
 from fastcluster_engine.cli.tables.table import Table, counted, listed
 from fastcluster_engine.cli.tables.text import TextFile
-from fastcluster_engine.kernels.cpu.pool import default_threads
 from fastcluster_engine.kernels.protocol.rows import Columns
-from fastcluster_engine.recipe import Recipe, categories_of
+from fastcluster_engine.kernels.runtime.pool import default_threads
+from fastcluster_engine.persistence.preprocessing import Recipe, categories_of
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 import fastcluster_engine as engine
-from fastcluster_engine.atomic import is_replaceable
 from fastcluster_engine.blocks.stream import Stream
 from fastcluster_engine.cli import rows
 from fastcluster_engine.cli.console import Voice
@@ -17,6 +16,7 @@ from fastcluster_engine.cli.dataset import Dataset
 from fastcluster_engine.cli.options import Options
 from fastcluster_engine.cli.rows import Rows
 from fastcluster_engine.cli.saved import save_model
+from fastcluster_engine.persistence.atomic import is_replaceable
 
 log = logging.getLogger(__name__)
 

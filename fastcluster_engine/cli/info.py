@@ -17,7 +17,7 @@ def version(package: str) -> str:
 
 def show(as_json: bool) -> None:
     from fastcluster_engine.backends import describe_backends
-    from fastcluster_engine.kernels.cpu.target import DESCRIPTION
+    from fastcluster_engine.kernels.runtime.target import DESCRIPTION
 
     system = {
         **{package: version(package) for package in _PACKAGES},

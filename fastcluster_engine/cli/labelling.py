@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fastcluster_engine.algorithms.foreign import Measure, fitted_metric
+from fastcluster_engine.algorithms.distances.scipy_metrics import Measure, fitted_metric
 from fastcluster_engine.cli import rows
 from fastcluster_engine.cli.dataset import Dataset
 from fastcluster_engine.cli.rows import Change, Rows

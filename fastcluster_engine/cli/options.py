@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from fastcluster_engine.room import total_memory
+from fastcluster_engine.memory import total_memory
 
 _FEATURES, _FIT, _OUTPUT, _TEXT = "Features", "Fit", "Output", "Reading text"
 _MEMORY = int(min(2**31, total_memory() / 4))

@@ -14,15 +14,15 @@ import pyarrow as pa
 from pyarrow import compute, parquet
 from pyarrow import csv as arrow_csv
 
-from fastcluster_engine.atomic import is_replaceable
 from fastcluster_engine.blocks.ahead import map_ahead
 from fastcluster_engine.cli import features
 from fastcluster_engine.cli.columns import is_text
 from fastcluster_engine.cli.dataset import Dataset
 from fastcluster_engine.cli.options import Options
 from fastcluster_engine.cli.tables.numbers import read_each_way
-from fastcluster_engine.kernels.cpu.pool import default_threads
 from fastcluster_engine.kernels.protocol.rows import Columns
+from fastcluster_engine.kernels.runtime.pool import default_threads
+from fastcluster_engine.persistence.atomic import is_replaceable
 
 log = logging.getLogger(__name__)
 

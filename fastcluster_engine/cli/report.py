@@ -13,9 +13,9 @@ from fastcluster_engine.cli import charts
 from fastcluster_engine.cli.dataset import Dataset
 from fastcluster_engine.cli.fitting import Fitted, placement
 from fastcluster_engine.cli.summary import Summary
-from fastcluster_engine.cli.wording import Section, figure, headline, sections, shown_clusters
-from fastcluster_engine.estimators.choice import TITLES
+from fastcluster_engine.cli.summary_text import Section, figure, headline, sections, shown_clusters
 from fastcluster_engine.estimators.pca import PCA
+from fastcluster_engine.model_selection.choice import TITLES
 
 _PROFILED = 12
 """The features that the table of profiles has room for."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastcluster_engine.blocks.ahead import map_ahead
 from fastcluster_engine.blocks.stream import Part, Stream
-from fastcluster_engine.kernels.cpu.pool import default_threads
+from fastcluster_engine.kernels.runtime.pool import default_threads
 
 Rows: TypeAlias = np.ndarray | Stream
 Change: TypeAlias = Callable[[np.ndarray], np.ndarray]

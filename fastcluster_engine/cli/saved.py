@@ -14,7 +14,7 @@ from fastcluster_engine.cli.options import Options
 from fastcluster_engine.cli.tables.table import Table, counted, listed
 from fastcluster_engine.estimators.prepared import PreparedModel
 from fastcluster_engine.estimators.saving import load, save
-from fastcluster_engine.recipe import Recipe
+from fastcluster_engine.persistence.preprocessing import Recipe
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from fastcluster_engine.cli.dataset import Dataset
 from fastcluster_engine.cli.fitting import Fitted, placement
 from fastcluster_engine.cli.labelling import Labelling, cluster_means
 from fastcluster_engine.cli.rows import Rows
-from fastcluster_engine.recipe import categories_of
+from fastcluster_engine.persistence.preprocessing import categories_of
 
 log = logging.getLogger(__name__)
 

@@ -5,11 +5,11 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.utils._param_validation import HasMethods, StrOptions
 
+from fastcluster_engine.algorithms.hierarchy.clusters import METHODS
 from fastcluster_engine.algorithms.hierarchy.tree import cut
 from fastcluster_engine.blocks.device import beside_input
 from fastcluster_engine.estimators.hierarchy import HierarchyEstimator
 from fastcluster_engine.estimators.linkage import build_tree
-from fastcluster_engine.kernels.host.trees.clusters import METHODS
 
 
 class AgglomerativeClustering(HierarchyEstimator):

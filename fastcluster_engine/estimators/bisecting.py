@@ -8,9 +8,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.utils._param_validation import Interval, StrOptions
 
-from fastcluster_engine.algorithms.bisecting import Bisection
-from fastcluster_engine.algorithms.halving import Tree, look_up
-from fastcluster_engine.algorithms.solver import Solver
+from fastcluster_engine.algorithms.kmeans.bisecting.bisection import Bisection
+from fastcluster_engine.algorithms.kmeans.bisecting.splitting import Tree, look_up
+from fastcluster_engine.algorithms.kmeans.solver import Solver
 from fastcluster_engine.algorithms.survey import refuse
 from fastcluster_engine.blocks.protocol import Block
 from fastcluster_engine.estimators.base import generator

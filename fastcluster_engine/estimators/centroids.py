@@ -15,8 +15,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 
-from fastcluster_engine.algorithms import assignment, seeding
-from fastcluster_engine.algorithms.solver import Solver
+from fastcluster_engine.algorithms.kmeans import assignment, seeding
+from fastcluster_engine.algorithms.kmeans.solver import Solver
 from fastcluster_engine.algorithms.survey import LARGEST, refuse
 from fastcluster_engine.blocks.arrays import numbers
 from fastcluster_engine.blocks.inputs import as_input
@@ -38,7 +38,7 @@ from fastcluster_engine.estimators.checks import (
 from fastcluster_engine.gpu import cost
 from fastcluster_engine.kernels.protocol.kmeans import Centres
 from fastcluster_engine.kernels.protocol.rows import Array, Columns, unit_rows
-from fastcluster_engine.room import require_centres
+from fastcluster_engine.memory import require_centres
 from fastcluster_engine.warning import warn
 
 _UNIT_SLACK = 1e-5

@@ -7,7 +7,7 @@ import numpy as np
 from fastcluster_engine.backends import gpu_of
 from fastcluster_engine.blocks.outputs import is_lazy
 from fastcluster_engine.blocks.protocol import Blocks
-from fastcluster_engine.room import ALWAYS_FITS, require_memory
+from fastcluster_engine.memory import ALWAYS_FITS, require_memory
 
 _NAMES_SHOWN = 10
 _MOST_STARTS = 10**6

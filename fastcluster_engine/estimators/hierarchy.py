@@ -8,10 +8,15 @@ import numpy as np
 from sklearn.base import ClusterMixin
 from sklearn.utils._param_validation import Interval
 
-from fastcluster_engine.algorithms import foreign
-from fastcluster_engine.algorithms.embedding import EMBEDDED, embed, on_sphere, standardised
+from fastcluster_engine.algorithms.distances import scipy_metrics
+from fastcluster_engine.algorithms.distances.metric_space import (
+    EMBEDDED,
+    embed,
+    on_sphere,
+    standardised,
+)
 from fastcluster_engine.algorithms.hierarchy import matrices
-from fastcluster_engine.algorithms.nearest import Known
+from fastcluster_engine.algorithms.neighbours.index import Known
 from fastcluster_engine.algorithms.survey import LARGEST, refuse
 from fastcluster_engine.blocks.inputs import as_input
 from fastcluster_engine.blocks.outputs import on_host
@@ -139,7 +144,7 @@ def _predict(block: Block, nearest: Any, labels: np.ndarray, metric: Any, width:
 def _nearest_by_matrix(_: Kernels, rows: np.ndarray, known: np.ndarray, metric: Any) -> np.ndarray:
     if metric == "precomputed":
         return rows.argmin(axis=1)
-    measure = metric if callable(metric) else foreign.fitted_metric(known, metric)
+    measure = metric if callable(metric) else scipy_metrics.fitted_metric(known, metric)
     distances = np.asarray(measure(rows, known))
     if np.isnan(distances).any():
         raise ValueError(f"The {_name_of(metric)} distance of a row of X is NaN.")

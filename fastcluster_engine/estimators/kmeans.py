@@ -10,10 +10,10 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.utils._param_validation import Interval, StrOptions
 
-from fastcluster_engine.algorithms import breathing
-from fastcluster_engine.algorithms.lloyd import Clustering, Lloyd
-from fastcluster_engine.algorithms.solver import CLEARLY_BETTER, Solver
-from fastcluster_engine.algorithms.trimming import (
+from fastcluster_engine.algorithms.kmeans import breathing
+from fastcluster_engine.algorithms.kmeans.lloyd import Clustering, Lloyd
+from fastcluster_engine.algorithms.kmeans.solver import CLEARLY_BETTER, Solver
+from fastcluster_engine.algorithms.kmeans.trimmed import (
     TrimmedClustering,
     squared_limit,
     trimmed_plusplus,

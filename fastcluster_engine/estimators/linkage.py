@@ -7,15 +7,17 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_scalar
 
-from fastcluster_engine.algorithms import foreign
-from fastcluster_engine.algorithms.embedding import (
+from fastcluster_engine.algorithms.distances import scipy_metrics
+from fastcluster_engine.algorithms.distances.metric_space import (
     EMBEDDED,
     METRICS,
     Embedding,
     checked_rows,
     embed,
 )
-from fastcluster_engine.algorithms.hierarchy import agglomerative, divisive, matrices, spanning
+from fastcluster_engine.algorithms.distances.triangle import Triangle
+from fastcluster_engine.algorithms.hierarchy import agglomerative, divisive, matrices, mst
+from fastcluster_engine.algorithms.hierarchy.clusters import METHODS
 from fastcluster_engine.algorithms.hierarchy.leaf_ordering import (
     optimally_ordered,
     require_ordering_room,
@@ -26,8 +28,6 @@ from fastcluster_engine.blocks.arrays import as_block, numbers
 from fastcluster_engine.blocks.inputs import Input, as_input
 from fastcluster_engine.blocks.outputs import on_host
 from fastcluster_engine.gpu import cost
-from fastcluster_engine.kernels.host.trees.clusters import METHODS
-from fastcluster_engine.kernels.host.trees.triangle import Triangle
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.pairs import Metric
 from fastcluster_engine.warning import warn
@@ -125,7 +125,7 @@ def kernels_for(
 
 def pairs_job(method: str, metric: Any, n: int, d: int) -> cost.Job:
     """What measuring rows against `n` others costs a backend."""
-    if metric not in METRICS or (method == "single" and spanning.suits_tree(n, d)):
+    if metric not in METRICS or (method == "single" and mst.suits_tree(n, d)):
         return cost.ON_HOST
     if method in ("single", "diameter", *agglomerative.GEOMETRIC):
         return cost.neighbours(n, screened=METRICS[metric] <= Metric.EUCLIDEAN)
@@ -156,7 +156,7 @@ def measured(
     if metric in EMBEDDED:
         return embed(kernels, block, metric)
     matrices.require_room(n, method, n * n * (0.5 + (method != "single")))
-    distances = foreign.condensed(checked_rows(kernels, block), metric, n_threads)
+    distances = scipy_metrics.condensed(checked_rows(kernels, block), metric, n_threads)
     return matrices.given(distances, method)
 
 

@@ -10,9 +10,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.utils._param_validation import Interval
 
-from fastcluster_engine.algorithms import assignment, seeding
-from fastcluster_engine.algorithms.lloyd import Clustering
-from fastcluster_engine.algorithms.minibatch import (
+from fastcluster_engine.algorithms.kmeans import assignment, seeding
+from fastcluster_engine.algorithms.kmeans.lloyd import Clustering
+from fastcluster_engine.algorithms.kmeans.minibatch import (
     Batch,
     MiniBatch,
     Progress,
@@ -20,8 +20,8 @@ from fastcluster_engine.algorithms.minibatch import (
     label,
     without_empty,
 )
+from fastcluster_engine.algorithms.kmeans.solver import CLEARLY_BETTER
 from fastcluster_engine.algorithms.sampling import Sample, host_weights
-from fastcluster_engine.algorithms.solver import CLEARLY_BETTER
 from fastcluster_engine.algorithms.survey import Extent, survey
 from fastcluster_engine.blocks.protocol import Blocks, PerRow
 from fastcluster_engine.estimators.base import generator

@@ -14,11 +14,11 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
-from fastcluster_engine.algorithms import mixture as measure
-from fastcluster_engine.algorithms.em import EM, Family, Run, defined
-from fastcluster_engine.algorithms.em_floor import Scales
-from fastcluster_engine.algorithms.em_starts import STARTS
-from fastcluster_engine.algorithms.mixture import Mixture
+from fastcluster_engine.algorithms.mixture import model as measure
+from fastcluster_engine.algorithms.mixture.em import EM, Family, Run, defined
+from fastcluster_engine.algorithms.mixture.floor import Scales
+from fastcluster_engine.algorithms.mixture.model import Mixture
+from fastcluster_engine.algorithms.mixture.starts import STARTS
 from fastcluster_engine.algorithms.survey import survey
 from fastcluster_engine.blocks.protocol import Blocks, PerRow
 from fastcluster_engine.estimators.base import (
@@ -36,10 +36,10 @@ from fastcluster_engine.estimators.checks import (
 from fastcluster_engine.estimators.mixture_parameters import Layout, precisions_of
 from fastcluster_engine.estimators.progress import follow
 from fastcluster_engine.gpu import cost
-from fastcluster_engine.kernels.host.blas import uses_blas
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.moments import Gaussians
-from fastcluster_engine.room import require_memory
+from fastcluster_engine.kernels.runtime.blas import uses_blas
+from fastcluster_engine.memory import require_memory
 from fastcluster_engine.warning import warn
 
 _CLEARLY_BETTER = 1e-12

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from fastcluster_engine.algorithms.mixture import Mixture
+from fastcluster_engine.algorithms.mixture.model import Mixture
 from fastcluster_engine.blocks.outputs import on_host
+from fastcluster_engine.kernels.generic.moments import whiteners
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.moments import DOUBLE, diagonals
-from fastcluster_engine.kernels.reference.moments import whiteners
 
 _SUM_TOLERANCE = {np.dtype(np.float32): 1e-6}
 _WIDEST_UNTHREADED = 64

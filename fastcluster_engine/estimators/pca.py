@@ -10,7 +10,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils._param_validation import Interval, RealNotInt, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
-from fastcluster_engine.algorithms.mixture import log_likelihood
+from fastcluster_engine.algorithms.mixture.model import log_likelihood
 from fastcluster_engine.algorithms.pca.bases import orient
 from fastcluster_engine.algorithms.pca.choice import SOLVERS, solve
 from fastcluster_engine.algorithms.pca.counting import likeliest_rank
@@ -30,9 +30,9 @@ from fastcluster_engine.estimators.checks import (
     require_result_room,
 )
 from fastcluster_engine.gpu import cost
-from fastcluster_engine.kernels.host.blas import uses_blas
 from fastcluster_engine.kernels.protocol.moments import Moments
-from fastcluster_engine.room import require_memory
+from fastcluster_engine.kernels.runtime.blas import uses_blas
+from fastcluster_engine.memory import require_memory
 
 
 @uses_blas

@@ -9,7 +9,7 @@ from fastcluster_engine.blocks.arrays import as_block
 from fastcluster_engine.estimators.checks import require_finite
 
 if TYPE_CHECKING:
-    from fastcluster_engine.recipe import Recipe
+    from fastcluster_engine.persistence.preprocessing import Recipe
 
 
 class PreparedModel(BaseEstimator):
@@ -33,7 +33,7 @@ class PreparedModel(BaseEstimator):
 
     @property
     def recipe(self) -> "Recipe":
-        from fastcluster_engine.recipe import Recipe
+        from fastcluster_engine.persistence.preprocessing import Recipe
 
         require_finite(**{n: a for n, a in self.preparation.items() if isinstance(a, np.ndarray)})
         return Recipe(**self.preparation)

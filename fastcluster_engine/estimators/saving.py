@@ -17,10 +17,10 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from fastcluster_engine.atomic import replacing
 from fastcluster_engine.blocks.arrays import as_block
 from fastcluster_engine.blocks.outputs import on_host
 from fastcluster_engine.estimators.checks import column_names
+from fastcluster_engine.persistence.atomic import replacing
 
 FORMAT, VERSION = "fastcluster-engine model", 1
 _MANIFEST = "manifest"

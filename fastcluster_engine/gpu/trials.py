@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastcluster_engine.kernels.fixed_point import FixedPoint
-from fastcluster_engine.kernels.host.running import RunningMeans
+from fastcluster_engine.kernels.generic.running_means import RunningMeans
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.kmeans import Centres, Sums
 from fastcluster_engine.kernels.protocol.moments import DOUBLE, SINGLE, Gaussians, Moments, Tally

@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from fastcluster_engine.algorithms.clusters import squared_gaps, sum_rows
+from fastcluster_engine.algorithms.kmeans.clusters import squared_gaps, sum_rows
 from fastcluster_engine.algorithms.survey import survey
 from fastcluster_engine.backends import dispatching
 from fastcluster_engine.blocks.protocol import Block, Blocks, PerRow
 from fastcluster_engine.kernels.fixed_point import FixedPoint
-from fastcluster_engine.kernels.host.means import means_of
+from fastcluster_engine.kernels.generic.means import means_of
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.kmeans import Centres, Sums
 from fastcluster_engine.kernels.protocol.rows import Array
+from fastcluster_engine.memory import require_centres
 from fastcluster_engine.metrics.labelled import Labelled, labelled
-from fastcluster_engine.room import require_centres
 
 _COPIES = 3
 """Arrays the size of the centres that measuring them needs, at the least."""

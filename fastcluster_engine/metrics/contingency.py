@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from fastcluster_engine.algorithms.counting import count_pairs
 from fastcluster_engine.cached import cached_property
-from fastcluster_engine.kernels.host.counting import count_pairs
 from fastcluster_engine.metrics.labels import Labels, as_labels, pieces
 
 _SMALL_TABLE = 2**12

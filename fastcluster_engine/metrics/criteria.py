@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from fastcluster_engine.algorithms.lloyd import Clustering
+from fastcluster_engine.algorithms.kmeans.k_path import summary, sweep
+from fastcluster_engine.algorithms.kmeans.lloyd import Clustering
+from fastcluster_engine.algorithms.kmeans.solver import Solver
+from fastcluster_engine.algorithms.kmeans.trimmed import TrimmedClustering
 from fastcluster_engine.algorithms.sampling import Sample, only_block
-from fastcluster_engine.algorithms.solver import Solver
-from fastcluster_engine.algorithms.sweep import summary, sweep
-from fastcluster_engine.algorithms.trimming import TrimmedClustering
 from fastcluster_engine.blocks.arrays import dense
 from fastcluster_engine.blocks.protocol import Blocks
 from fastcluster_engine.kernels.protocol import Kernels

@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 from sklearn.utils._param_validation import Interval, validate_params
 
-from fastcluster_engine.algorithms.diameter import diameter
+from fastcluster_engine.algorithms.distances.diameter import diameter
 from fastcluster_engine.backends import dispatching
 from fastcluster_engine.blocks.arrays import dense
 from fastcluster_engine.gpu import cost
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.pairs import Metric, Points
+from fastcluster_engine.memory import require_memory
 from fastcluster_engine.metrics.centroid import clusters_of
 from fastcluster_engine.metrics.labelled import Labelled, labelled
-from fastcluster_engine.room import require_memory
 
 _FETCHED_VALUES = 2**22
 """Small clusters are fetched together, since a fetch may cost a pass over files."""

@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fastcluster_engine.algorithms import foreign
-from fastcluster_engine.algorithms.embedding import ANGULAR, METRICS, embed
-from fastcluster_engine.algorithms.precomputed import is_rounding
+from fastcluster_engine.algorithms.distances import scipy_metrics
+from fastcluster_engine.algorithms.distances.metric_space import ANGULAR, METRICS, embed
+from fastcluster_engine.algorithms.distances.precomputed import is_rounding
+from fastcluster_engine.algorithms.distances.radii import centre_clusters
+from fastcluster_engine.algorithms.distances.strips import add_lines, add_upper_strip, upper_strips
 from fastcluster_engine.algorithms.survey import survey
 from fastcluster_engine.blocks.arrays import dense
 from fastcluster_engine.blocks.protocol import Blocks
 from fastcluster_engine.blocks.sparse import SparseBlocks
-from fastcluster_engine.kernels.host.radii import centre_clusters
-from fastcluster_engine.kernels.host.sparse_pairs import SparsePairs, fill_sparse_strip
-from fastcluster_engine.kernels.host.strips import add_lines, add_upper_strip, upper_strips
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.pairs import Metric, Points
+from fastcluster_engine.metrics.sparse_pairs import SparsePairs, fill_sparse_strip
 from fastcluster_engine.warning import warn
 
 _MOST_VALUES = 2**22
@@ -138,8 +138,8 @@ def _foreign_strips(
     from sklearn.metrics import pairwise_distances
 
     if not (sparse.issparse(rows) or options.keys() & {"V", "VI"}):
-        options = options | foreign.fitted(rows, metric)
+        options = options | scipy_metrics.fitted(rows, metric)
     measure = partial(pairwise_distances, metric=metric, **options)
-    if foreign.suits_one_call(rows):
+    if scipy_metrics.suits_one_call(rows):
         return iter([measure(rows)])
-    return foreign.strips(rows, measure, 1 if callable(metric) else threads)
+    return scipy_metrics.strips(rows, measure, 1 if callable(metric) else threads)

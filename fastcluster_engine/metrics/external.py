@@ -9,9 +9,9 @@ import numpy as np
 from scipy.sparse import csr_array, csr_matrix
 from sklearn.utils._param_validation import Interval, StrOptions, validate_params
 
-from fastcluster_engine.kernels.host.hypergeometric import expected_information
+from fastcluster_engine.memory import require_memory
 from fastcluster_engine.metrics.contingency import Contingency
-from fastcluster_engine.room import require_memory
+from fastcluster_engine.metrics.hypergeometric import expected_information
 
 _AVERAGES: dict[str, Callable[[float, float], float]] = {
     "arithmetic": lambda a, b: (a + b) / 2,

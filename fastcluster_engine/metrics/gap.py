@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastcluster_engine.algorithms.solver import Solver
-from fastcluster_engine.algorithms.sweep import sweep
+from fastcluster_engine.algorithms.kmeans.k_path import sweep
+from fastcluster_engine.algorithms.kmeans.solver import Solver
 from fastcluster_engine.blocks.memory import MemoryBlocks
 from fastcluster_engine.kernels.protocol import Kernels
 

@@ -8,8 +8,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from fastcluster_engine.algorithms.counting import number_rows
 from fastcluster_engine.blocks.outputs import on_host
-from fastcluster_engine.kernels.host.counting import number_rows
 from fastcluster_engine.warning import warn
 
 _LARGEST = 2**53

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, validate_params
 
-from fastcluster_engine.algorithms.embedding import ANGULAR, METRICS
+from fastcluster_engine.algorithms.distances.metric_space import ANGULAR, METRICS
 from fastcluster_engine.algorithms.survey import survey
 from fastcluster_engine.backends import dispatching
 from fastcluster_engine.blocks.device import beside_input

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fastcluster_engine.kernels.cpu.distance import CpuPairs
 from fastcluster_engine.kernels.cpu.halving import CpuHalving
 from fastcluster_engine.kernels.cpu.kmeans import CpuKMeans
 from fastcluster_engine.kernels.cpu.minibatch import CpuBatches
 from fastcluster_engine.kernels.cpu.moments import CpuMoments
-from fastcluster_engine.kernels.cpu.pairs import CpuPairs
 from fastcluster_engine.kernels.cpu.sparse import CpuSparse
-from fastcluster_engine.kernels.host.means import HugeScale
+from fastcluster_engine.kernels.generic.halving import ComposedHalving
+from fastcluster_engine.kernels.generic.means import HugeScale
 from fastcluster_engine.kernels.protocol.halving import Rule, Splits
 from fastcluster_engine.kernels.protocol.rows import Rows
-from fastcluster_engine.kernels.reference.halving import ComposedHalving
 
 
 class CpuKernels(CpuSparse, CpuKMeans, CpuHalving, CpuBatches, CpuMoments, CpuPairs):

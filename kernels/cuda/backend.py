@@ -4,7 +4,7 @@ from fastcluster_engine.kernels.cuda.kmeans import CudaKMeans
 from fastcluster_engine.kernels.cuda.minibatch import CudaBatches
 from fastcluster_engine.kernels.cuda.moments import CudaMoments
 from fastcluster_engine.kernels.cuda.pairs import CudaPairs
-from fastcluster_engine.kernels.reference.halving import ComposedHalving
+from fastcluster_engine.kernels.generic.halving import ComposedHalving
 
 
 class CudaKernels(CudaKMeans, ComposedHalving, CudaBatches, CudaMoments, CudaPairs):

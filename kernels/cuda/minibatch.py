@@ -4,9 +4,9 @@ import numpy as np
 
 from fastcluster_engine.kernels.cuda.program import Program, blocks_for
 from fastcluster_engine.kernels.cuda.rows import CudaRows, DeviceRows
-from fastcluster_engine.kernels.host.running import RunningMeans
+from fastcluster_engine.kernels.generic.minibatch import ComposedBatches
+from fastcluster_engine.kernels.generic.running_means import RunningMeans
 from fastcluster_engine.kernels.protocol.rows import Array
-from fastcluster_engine.kernels.reference.minibatch import ComposedBatches
 
 _PROGRAM = Program("minibatch.cu")
 _THREADS = 128

@@ -8,11 +8,11 @@ import numpy as np
 from scipy import sparse
 
 from fastcluster_engine.cached import cached_property
-from fastcluster_engine.kernels.cpu.pool import default_threads
 from fastcluster_engine.kernels.cuda.card import INSTALL, Card, NoCardError, load_cupy
 from fastcluster_engine.kernels.cuda.program import Program, blocks_for, record
 from fastcluster_engine.kernels.cuda.upload import Uploader
 from fastcluster_engine.kernels.protocol.rows import Array, Survey
+from fastcluster_engine.kernels.runtime.pool import default_threads
 
 _PROGRAM = Program("rows.cu")
 _THREADS = 256

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fastcluster_engine.kernels.cpu import pool
 from fastcluster_engine.kernels.protocol.rows import Array, Columns
+from fastcluster_engine.kernels.runtime import pool
 
 _STAGE = 2**26
 """Bytes in each pinned buffer: about a millisecond of PCIe 5, so that calls cost little."""

@@ -79,7 +79,7 @@ class HalvingKernels(RowKernels, Protocol):
         `starts` holds two float64 points for each group, or the numbers of two rows. `totals` is as
         an earlier split gave it, or all None. A grouped row's entry in `groups` becomes its
         label, and that in `squares` its squared distance from that centre, to rounding.
-        `host.two_means` is the definition.
+        `generic.two_means` is the definition.
         """
 
     def distances_within(self, rows: Rows, numbers: np.ndarray, groups: np.ndarray) -> np.ndarray:

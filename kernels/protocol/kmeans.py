@@ -30,6 +30,13 @@ class LloydState(Protocol):
 
 
 @dataclass(frozen=True)
+class Labels:
+    """A `LloydState` that keeps nothing else."""
+
+    labels: Array
+
+
+@dataclass(frozen=True)
 class Sums:
     """Weighted sums of rows by label, in fixed point: exact, and free of order."""
 

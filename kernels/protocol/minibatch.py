@@ -7,7 +7,7 @@ import numpy as np
 from fastcluster_engine.kernels.protocol.rows import Array, RowKernels, Rows
 
 if TYPE_CHECKING:  # It imports Numba, which reading a file must not wait for.
-    from fastcluster_engine.kernels.host.running import RunningMeans
+    from fastcluster_engine.kernels.generic.running_means import RunningMeans
 
 
 class BatchKernels(RowKernels, Protocol):

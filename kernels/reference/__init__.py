@@ -1,8 +1,8 @@
 """The specification: every kernel in plain NumPy and float64."""
 
-from fastcluster_engine.kernels.reference.halving import ComposedHalving
+from fastcluster_engine.kernels.generic.halving import ComposedHalving
+from fastcluster_engine.kernels.generic.minibatch import ComposedBatches
 from fastcluster_engine.kernels.reference.kmeans import ReferenceKMeans
-from fastcluster_engine.kernels.reference.minibatch import ComposedBatches
 from fastcluster_engine.kernels.reference.moments import ReferenceMoments
 from fastcluster_engine.kernels.reference.pairs import ReferencePairs
 

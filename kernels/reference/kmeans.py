@@ -1,13 +1,12 @@
 """k-means by brute force."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from fastcluster_engine.kernels.draws import uniforms
 from fastcluster_engine.kernels.protocol.kmeans import (
     Centres,
     Draw,
+    Labels,
     LloydState,
     Means,
     Pairs,
@@ -20,13 +19,6 @@ from fastcluster_engine.kernels.reference.rows import (
     ReferenceRows,
     deciding_distances,
 )
-
-
-@dataclass(frozen=True)
-class Labels:
-    """A `LloydState` that keeps nothing else."""
-
-    labels: np.ndarray
 
 
 class ReferenceKMeans(ReferenceRows):

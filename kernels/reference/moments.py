@@ -1,14 +1,11 @@
 """Mixtures and PCA from their definitions."""
 
-from collections.abc import Iterable
 from functools import reduce
-from typing import Any
 
 import numpy as np
-from scipy.linalg import lapack
 
-from fastcluster_engine.kernels.host.blas import factorise
-from fastcluster_engine.kernels.host.lapack import eigenpairs
+from fastcluster_engine.kernels.generic.lapack import eigenpairs
+from fastcluster_engine.kernels.generic.moments import stacked_triangle, whiteners
 from fastcluster_engine.kernels.protocol.moments import (
     Expectation,
     Gaussians,
@@ -16,40 +13,8 @@ from fastcluster_engine.kernels.protocol.moments import (
     Posterior,
     Tally,
 )
-from fastcluster_engine.kernels.protocol.rows import Array, RowKernels, Rows
+from fastcluster_engine.kernels.protocol.rows import Array
 from fastcluster_engine.kernels.reference.rows import PlainRows, ReferenceRows
-
-_SAMPLED = 251
-"""A prime, so that the spacing seldom falls in step with a pattern in the rows."""
-
-
-def whiteners(covariances: np.ndarray) -> np.ndarray:
-    """Implements `MomentKernels.whiteners` with LAPACK."""
-    factors = np.empty(covariances.shape)
-    for factor, covariance in zip(factors, covariances, strict=True):
-        lower, failed = lapack.dpotrf(covariance.T, lower=True)
-        factor[:] = np.nan if failed else lapack.dtrtri(lower, lower=True, overwrite_c=True)[0].T
-    return factors
-
-
-@np.errstate(all="ignore")
-def rough_mean(kernels: RowKernels, rows: Rows) -> np.ndarray:
-    """A point to gather moments about, from evenly spaced rows. It is exact in constant columns."""
-    n = rows.shape[0]
-    sample = kernels.take(rows, np.arange(0, n, -(-n // _SAMPLED)))
-    first = sample[0].copy()
-    sample -= first
-    return first + sample.sum(axis=0) / len(sample)
-
-
-def stacked_triangle(xp: Any, pieces: Iterable[Array]) -> Array:
-    """The R of the pieces stacked, holding no more rows at once than about thrice their width."""
-    held: list[Array] = []
-    for piece in pieces:
-        if sum(map(len, held)) > 2 * piece.shape[1]:
-            held = [factorise(xp.linalg.qr, xp.concatenate(held), mode="r")]
-        held.append(piece)
-    return factorise(xp.linalg.qr, xp.concatenate(held), mode="r")
 
 
 def _posterior(x: np.ndarray, gaussians: Gaussians) -> tuple[np.ndarray, ...]:

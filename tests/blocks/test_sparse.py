@@ -8,7 +8,7 @@ from scipy import sparse
 
 from fastcluster_engine import KMeans
 from fastcluster_engine.blocks.inputs import as_input
-from fastcluster_engine.kernels.host.entries import is_canonical
+from fastcluster_engine.blocks.sparse_checks import is_canonical
 from tests.blocks.fits import assert_same_fit
 
 

@@ -21,7 +21,7 @@ from fastcluster_engine import (
     save,
     scan,
 )
-from fastcluster_engine.algorithms import nearest
+from fastcluster_engine.algorithms.neighbours import index
 
 ESTIMATORS = [AgglomerativeClustering, DivisiveClustering]
 BOTTOM_UP = ["single", "complete", "average", "weighted", "centroid", "median", "ward"]
@@ -97,7 +97,7 @@ def test_predict_gives_the_nearest_training_rows_label(backend, method, metric):
 @pytest.mark.parametrize("levels", [1, 12, 10**6])
 def test_the_kd_tree_predicts_the_first_of_the_nearest_rows(metric, levels, monkeypatch):
     for name in "_WORTH_A_TREE", "_PRUNING":
-        monkeypatch.setattr(nearest, name, 0)
+        monkeypatch.setattr(index, name, 0)
     known, new = np.random.default_rng(0).integers(levels, size=(2, 300, 2))
     model = AgglomerativeClustering(300, linkage="single", metric=metric).fit(known)
     wanted = model.labels_[cdist(new, known, metric).argmin(axis=1)]
@@ -215,7 +215,7 @@ def test_rows_that_look_like_distances_draw_scipys_warning():
     "arguments", [("complete",), ("average",), ("diana",), ("single", "canberra")]
 )
 def test_a_matrix_that_cannot_fit_is_refused_with_its_size(monkeypatch, arguments):
-    monkeypatch.setattr("fastcluster_engine.room.available_memory", lambda: 8e9)
+    monkeypatch.setattr("fastcluster_engine.memory.available_memory", lambda: 8e9)
     with pytest.raises(MemoryError, match=r"500,000 rows needs .*000.0 GB.* 8.0 GB.*'ward'"):
         linkage(np.arange(1e6).reshape(-1, 2), *arguments)
 

@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 from sklearn.datasets import load_iris
 
 from fastcluster_engine import KMeans, load, metrics, save, scan
-from fastcluster_engine.algorithms.trimming import squared_limit
+from fastcluster_engine.algorithms.kmeans.trimmed import squared_limit
 
 IRIS = [152.347952, 78.851441, 57.228473, 46.446182, 39.039987]
 IRIS += [34.298230, 29.988944, 27.786092, 25.834055]

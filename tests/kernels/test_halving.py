@@ -4,22 +4,22 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
-from fastcluster_engine.algorithms.bisecting import rule_of
-from fastcluster_engine.algorithms.lloyd import no_sums
-from fastcluster_engine.algorithms.solver import Solver
+from fastcluster_engine.algorithms.kmeans.bisecting.bisection import rule_of
+from fastcluster_engine.algorithms.kmeans.lloyd import no_sums
+from fastcluster_engine.algorithms.kmeans.solver import Solver
+from fastcluster_engine.algorithms.kmeans.tolerance import Tolerance
 from fastcluster_engine.algorithms.survey import survey
-from fastcluster_engine.algorithms.tolerance import Tolerance
 from fastcluster_engine.blocks.memory import MemoryBlocks
-from fastcluster_engine.kernels.cpu import crew
 from fastcluster_engine.kernels.cpu.backend import CpuKernels
+from fastcluster_engine.kernels.cpu.halving import centre_update
 from fastcluster_engine.kernels.cpu.halving import groups as listing
-from fastcluster_engine.kernels.cpu.halving import walk
 from fastcluster_engine.kernels.cpu.halving.plane import TINY
 from fastcluster_engine.kernels.cpu.sparse import group
 from fastcluster_engine.kernels.fixed_point import FixedPoint
 from fastcluster_engine.kernels.protocol.kmeans import Centres
 from fastcluster_engine.kernels.reference import ReferenceKernels
 from fastcluster_engine.kernels.reference.rows import deciding_distances
+from fastcluster_engine.kernels.runtime import spin_scheduler
 
 CPU = CpuKernels(2)
 
@@ -107,10 +107,10 @@ def test_the_cpu_splits_dense_and_sparse_rows_as_the_reference_does(seed, shared
     results = []
     with pytest.MonkeyPatch.context() as patch:
         if shared:
-            patch.setattr(walk, "_FEWEST_STRIPS", 1)
+            patch.setattr(centre_update, "_FEWEST_STRIPS", 1)
             patch.setattr(group, "_NARROW", 0)
             patch.setattr(listing, "_WORTH_SHARING", 0)
-            patch.setattr(crew, "_WORTH_A_CLAIM", 2000)
+            patch.setattr(spin_scheduler, "_WORTH_A_CLAIM", 2000)
         for kernels, block in [(ReferenceKernels(), X), (CPU, X), (CPU, sparse.csr_array(X))]:
             rows, labels, squares = kernels.prepare(block, rule.unit), groups.copy(), groups * 1.0
             splits = kernels.split(rows, weights, labels, starts, [None] * 4, rule, squares)

@@ -4,13 +4,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
-from fastcluster_engine.algorithms.minibatch import origin_of
-from fastcluster_engine.kernels.cpu import crew, minibatch
+from fastcluster_engine.algorithms.kmeans.minibatch import origin_of
+from fastcluster_engine.kernels.cpu import minibatch
 from fastcluster_engine.kernels.cpu.backend import CpuKernels
 from fastcluster_engine.kernels.cpu.sparse.minibatch import screen
-from fastcluster_engine.kernels.host.running import RunningMeans
+from fastcluster_engine.kernels.generic.running_means import RunningMeans
 from fastcluster_engine.kernels.reference import ReferenceKernels
 from fastcluster_engine.kernels.reference.rows import deciding_distances
+from fastcluster_engine.kernels.runtime import spin_scheduler
 
 CPU = CpuKernels(2)
 
@@ -65,8 +66,8 @@ def test_dense_and_sparse_batches_go_to_the_nearest_centres_and_leave_the_same_b
     with pytest.MonkeyPatch.context() as patch:
         if big:
             patch.setattr(minibatch, "_WORTH_SCREENING", 0)
-            patch.setattr(crew, "_WORTH_A_CLAIM", 300)
-            patch.setattr(crew, "_WORTH_WAKING", 0)
+            patch.setattr(spin_scheduler, "_WORTH_A_CLAIM", 300)
+            patch.setattr(spin_scheduler, "_WORTH_WAKING", 0)
         for step, numbers in enumerate(rng.integers(n, size=(6, 40)), 1):
             distances = deciding_distances(exact[numbers, None], both[0].centres)
             gained = both[0].gained + step * np.bincount(distances.argmin(1), weights[numbers], k)

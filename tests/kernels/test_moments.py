@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, special, stats
 
-from fastcluster_engine.algorithms.mixture import Mixture
+from fastcluster_engine.algorithms.mixture.model import Mixture
 from fastcluster_engine.backends import choose_kernels
 from fastcluster_engine.blocks.arrays import as_block
-from fastcluster_engine.kernels.host.lapack import unthreaded_product
+from fastcluster_engine.kernels.generic.lapack import unthreaded_product
 from fastcluster_engine.kernels.protocol.moments import DOUBLE, SINGLE, Moments, Tally
 
 TOLERANCES = {SINGLE: 1e-4, DOUBLE: 1e-11}

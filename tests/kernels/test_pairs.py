@@ -5,8 +5,8 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from fastcluster_engine.backends import choose_kernels
-from fastcluster_engine.kernels.cpu.pairs import rivals, sums
-from fastcluster_engine.kernels.cpu.pairs.tiles import Frame
+from fastcluster_engine.kernels.cpu.distance import silhouette_pruning, sum_by_label
+from fastcluster_engine.kernels.cpu.distance.tiles import Frame
 from fastcluster_engine.kernels.cuda import pairs as cuda_pairs
 from fastcluster_engine.kernels.protocol.pairs import Metric, Points
 from fastcluster_engine.kernels.reference import ReferenceKernels
@@ -169,9 +169,11 @@ def test_ruling_out_far_clusters_changes_no_mean_distance(kind, d, monkeypatch):
     spreads, centres = rng.random((12, d)) ** 3 * 4, rng.normal(0, 3, (12, d))
     x = KINDS[kind](rng.standard_t(3, (len(labels), d)) * spreads[labels] + centres[labels])
     for name, value in {"_LEAST_ROWS": 0, "_LEAST_SIZE": 1, "_WORTH_IT": 9, "_PIECE": 2000}.items():
-        monkeypatch.setattr(rivals, name, value)
+        monkeypatch.setattr(silhouette_pruning, name, value)
     monkeypatch.setattr(
-        sums, "find_rivals", lambda *given: found.append(rivals.find_rivals(*given)) or found[-1]
+        sum_by_label,
+        "find_rivals",
+        lambda *given: found.append(silhouette_pruning.find_rivals(*given)) or found[-1],
     )
     check_means(choose_kernels("cpu", None), x, labels, Metric.EUCLIDEAN, "float64")
     assert sum(map(len, found[0])) < (5 if kind == "normal" else 12) * len(x)
@@ -181,5 +183,5 @@ def test_ruling_out_far_clusters_changes_no_mean_distance(kind, d, monkeypatch):
 @pytest.mark.parametrize("scale", [1e-100, 1, 1e100])
 def test_the_spectral_bound_is_just_above_the_greatest_eigenvalue(shape, scale):
     for x in np.random.default_rng(0).standard_normal(shape), np.eye(*shape), np.ones(shape):
-        ratio = rivals._spectral_bound(x * scale) / (np.linalg.norm(x, 2) * scale) ** 2
+        ratio = silhouette_pruning._spectral_bound(x * scale) / (np.linalg.norm(x, 2) * scale) ** 2
         assert 1 - 1e-12 < ratio < 1.07

@@ -6,7 +6,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
-from fastcluster_engine.kernels.cpu import crew, pool
 from fastcluster_engine.kernels.cpu.backend import CpuKernels
 from fastcluster_engine.kernels.cpu.sparse import family, search
 from fastcluster_engine.kernels.cpu.sparse import rows as sparse_rows
@@ -14,6 +13,7 @@ from fastcluster_engine.kernels.cpu.sparse.points import Points
 from fastcluster_engine.kernels.fixed_point import FixedPoint
 from fastcluster_engine.kernels.protocol.kmeans import Centres, Sums
 from fastcluster_engine.kernels.reference import ReferenceKernels
+from fastcluster_engine.kernels.runtime import pool, spin_scheduler
 
 CPU, REFERENCE = CpuKernels(2), ReferenceKernels()
 
@@ -23,7 +23,7 @@ def many_pieces_and_tasks():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(sparse_rows, "_PIECE", 300)
         patch.setattr(pool, "_WORTH_A_THREAD", 10_000)
-        patch.setattr(crew, "_WORTH_A_CLAIM", 2000)
+        patch.setattr(spin_scheduler, "_WORTH_A_CLAIM", 2000)
         yield
 
 
@@ -156,5 +156,5 @@ def test_the_screen_alone_settles_nearly_all_rows():
     dense, screen = points.screen(rows.columns)
     blind = dense._replace(high=dense.high * np.nan)  # Nothing can be measured.
     job = rows, blind, screen, family._UNLISTED, search.make_scratch(1, 20), labels
-    crew.run(search.find_nearest, job, range(500), 1, 1)
+    spin_scheduler.run(search.find_nearest, job, range(500), 1, 1)
     assert (labels == search.UNDECIDED).mean() < 0.01

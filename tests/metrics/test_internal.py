@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist, pdist, squareform
 from sklearn import metrics as theirs
 
 from fastcluster_engine import metrics, scan
-from fastcluster_engine.algorithms import foreign
+from fastcluster_engine.algorithms.distances import scipy_metrics
 from fastcluster_engine.metrics import description, distances
 
 SHARED = ("silhouette_score", "calinski_harabasz_score", "davies_bouldin_score")
@@ -76,7 +76,7 @@ def test_rows_alone_in_their_clusters_have_a_silhouette_of_zero(backend):
 def test_silhouettes_under_any_metric_are_those_of_its_matrix(
     clustered, metric, one_call, monkeypatch
 ):
-    monkeypatch.setattr(foreign, "_ONE_CALL", one_call)
+    monkeypatch.setattr(scipy_metrics, "_ONE_CALL", one_call)
     X, labels = clustered
     matrix = squareform(pdist(X, metric))
     expected = theirs.silhouette_samples(matrix, labels, metric="precomputed")

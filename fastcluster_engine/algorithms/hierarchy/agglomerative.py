@@ -4,16 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastcluster_engine.algorithms.embedding import Embedding
-from fastcluster_engine.algorithms.hierarchy import merging, spanning
+from fastcluster_engine.algorithms.counting import number_rows
+from fastcluster_engine.algorithms.distances.metric_space import Embedding
+from fastcluster_engine.algorithms.distances.triangle import Triangle
+from fastcluster_engine.algorithms.hierarchy import merging, mst
+from fastcluster_engine.algorithms.hierarchy.clusters import METHODS
+from fastcluster_engine.algorithms.hierarchy.few import link_few, measure_few
 from fastcluster_engine.algorithms.hierarchy.matrices import from_rows, require_room
+from fastcluster_engine.algorithms.hierarchy.prim import span_triangle
 from fastcluster_engine.algorithms.hierarchy.tree import linkage_matrix
-from fastcluster_engine.kernels.host.counting import number_rows
-from fastcluster_engine.kernels.host.trees.clusters import METHODS
-from fastcluster_engine.kernels.host.trees.few import link_few, measure_few
-from fastcluster_engine.kernels.host.trees.forest import Merges
-from fastcluster_engine.kernels.host.trees.prim import span_triangle
-from fastcluster_engine.kernels.host.trees.triangle import Triangle
+from fastcluster_engine.algorithms.neighbours.union_find import Merges
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.pairs import Metric
 
@@ -36,8 +36,8 @@ def agglomerate_rows(
 ) -> np.ndarray:
     """SciPy's Z for rows, which are overwritten. `threads` is for work on the host."""
     (n, d), code = space.values.shape, METHODS.index(method)
-    if method == "single" and spanning.suits_tree(n, d):
-        pairs, gaps = spanning.span_by_tree(space.values, space.ranking, threads)
+    if method == "single" and mst.suits_tree(n, d):
+        pairs, gaps = mst.span_by_tree(space.values, space.ranking, threads)
         return linkage_matrix(Merges(pairs, space.distances(gaps)), sort=True)
     if n <= _FEW and n * n * d <= _FEW_TERMS and not space.arcs:
         return link_few(measure_few(space.values, space.metric, space.factor), code)
@@ -51,7 +51,7 @@ def agglomerate_rows(
     if only_matrix or len(values) <= _most_for_matrix(method, by_centroids, d):
         pairs, heights = _merge_on_matrix(from_rows(kernels, space, method), sizes, method, threads)
     elif method == "single":
-        pairs, gaps = spanning.span_by_pairs(kernels, values, space.ranking)
+        pairs, gaps = mst.span_by_pairs(kernels, values, space.ranking)
         heights = space.distances(gaps)
     elif by_centroids:
         pairs, gaps = merging.merge_centroids(kernels, values, sizes, code)

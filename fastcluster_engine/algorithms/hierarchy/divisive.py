@@ -6,11 +6,11 @@ from typing import Protocol
 
 import numpy as np
 
-from fastcluster_engine.algorithms.diameter import Diameter, diameter
-from fastcluster_engine.algorithms.embedding import Embedding
-from fastcluster_engine.kernels.host.radii import gaps_from
-from fastcluster_engine.kernels.host.trees.forest import Merges
-from fastcluster_engine.kernels.host.trees.splits import Tallies, splinter, widest_row
+from fastcluster_engine.algorithms.distances.diameter import Diameter, diameter
+from fastcluster_engine.algorithms.distances.metric_space import Embedding
+from fastcluster_engine.algorithms.distances.radii import gaps_from
+from fastcluster_engine.algorithms.hierarchy.splits import Tallies, splinter, widest_row
+from fastcluster_engine.algorithms.neighbours.union_find import Merges
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.pairs import Points
 

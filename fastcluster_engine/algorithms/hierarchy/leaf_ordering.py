@@ -15,12 +15,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastcluster_engine.algorithms.embedding import Embedding
+from fastcluster_engine.algorithms.distances.metric_space import Embedding
+from fastcluster_engine.algorithms.distances.triangle import Triangle, origin_of
 from fastcluster_engine.algorithms.hierarchy.matrices import from_rows
-from fastcluster_engine.kernels.host.trees.min_plus import min_plus
-from fastcluster_engine.kernels.host.trees.triangle import Triangle, origin_of
+from fastcluster_engine.algorithms.hierarchy.min_plus import min_plus
 from fastcluster_engine.kernels.protocol import Kernels
-from fastcluster_engine.room import require_memory
+from fastcluster_engine.memory import require_memory
 
 _PAIR_BYTES = 10
 """Times n²: the matrix, and a product of at most a quarter of its size."""

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from fastcluster_engine.algorithms.embedding import Embedding, arcs_of
-from fastcluster_engine.algorithms.precomputed import is_rounding
-from fastcluster_engine.kernels.host.trees.triangle import Triangle
+from fastcluster_engine.algorithms.distances.metric_space import Embedding, arcs_of
+from fastcluster_engine.algorithms.distances.precomputed import is_rounding
+from fastcluster_engine.algorithms.distances.triangle import Triangle
 from fastcluster_engine.kernels.protocol import Kernels
-from fastcluster_engine.room import require_memory
+from fastcluster_engine.memory import require_memory
 from fastcluster_engine.warning import warn
 
 _LARGEST = 1e140

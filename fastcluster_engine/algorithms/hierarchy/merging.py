@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from fastcluster_engine.algorithms.embedding import Embedding
-from fastcluster_engine.algorithms.hierarchy.matrices import require_room
-from fastcluster_engine.kernels.host.trees.clusters import (
+from fastcluster_engine.algorithms.distances.metric_space import Embedding
+from fastcluster_engine.algorithms.hierarchy.centroid_search import Tiles, scan_cycles
+from fastcluster_engine.algorithms.hierarchy.clusters import (
     CENTROID,
     COMPLETE,
     MEDIAN,
@@ -13,11 +13,11 @@ from fastcluster_engine.kernels.host.trees.clusters import (
     Centroids,
     Members,
 )
-from fastcluster_engine.kernels.host.trees.forest import Merges
-from fastcluster_engine.kernels.host.trees.matrix import Matrix
-from fastcluster_engine.kernels.host.trees.reciprocal import Lists, sweep
-from fastcluster_engine.kernels.host.trees.sequential import by_chain, closest_first
-from fastcluster_engine.kernels.host.trees.tiles import Tiles, scan_cycles
+from fastcluster_engine.algorithms.hierarchy.matrices import require_room
+from fastcluster_engine.algorithms.hierarchy.matrix_search import Matrix
+from fastcluster_engine.algorithms.hierarchy.reciprocal import Lists, sweep
+from fastcluster_engine.algorithms.hierarchy.sequential import by_chain, closest_first
+from fastcluster_engine.algorithms.neighbours.union_find import Merges
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.pairs import Metric, Points
 

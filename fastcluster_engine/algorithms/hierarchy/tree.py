@@ -4,7 +4,7 @@ import heapq
 
 import numpy as np
 
-from fastcluster_engine.kernels.host.trees.forest import Merges, hand_down, number_merges
+from fastcluster_engine.algorithms.neighbours.union_find import Merges, hand_down, number_merges
 
 
 def linkage_matrix(merges: Merges, sort: bool) -> np.ndarray:

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from fastcluster_engine.kernels.host.lapack import unthreaded_product as product
+from fastcluster_engine.kernels.generic.lapack import unthreaded_product as product
 from fastcluster_engine.kernels.protocol.rows import Array
 
 _ORTHONORMAL = 2.0**-43

@@ -12,9 +12,9 @@ from fastcluster_engine.algorithms.pca.problem import Request, Solution
 from fastcluster_engine.algorithms.pca.refinement import Product, refine
 from fastcluster_engine.algorithms.pca.spectrum import DOUBLE_RANGE, SINGLE_RANGE, Frame, Spectrum
 from fastcluster_engine.blocks.protocol import Blocks
-from fastcluster_engine.kernels.host.blas import factorise
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.moments import SINGLE, Moments
+from fastcluster_engine.kernels.runtime.blas import factorise
 
 _WORTH_SINGLE = 2**24
 """Multiply-adds below which float32 saves no time."""

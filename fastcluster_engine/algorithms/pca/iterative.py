@@ -5,10 +5,10 @@ from functools import partial
 
 import numpy as np
 
+from fastcluster_engine.algorithms.linalg.lanczos import Search, largest_eigenpairs
 from fastcluster_engine.algorithms.pca.bases import orthonormalise
 from fastcluster_engine.algorithms.pca.deflation import Remainder, deflate
 from fastcluster_engine.algorithms.pca.gram import mix_axes
-from fastcluster_engine.algorithms.pca.lanczos import Search, largest_eigenpairs
 from fastcluster_engine.algorithms.pca.passes import Centred
 from fastcluster_engine.algorithms.pca.problem import Request, Solution
 from fastcluster_engine.algorithms.pca.spectrum import SINGLE_RANGE

@@ -4,9 +4,9 @@ from functools import partial
 
 import numpy as np
 
-from fastcluster_engine.algorithms.mixture import require_matrices
+from fastcluster_engine.algorithms.linalg.lanczos import Search, largest_eigenpairs
+from fastcluster_engine.algorithms.mixture.model import require_matrices
 from fastcluster_engine.algorithms.pca.bases import orthonormalise
-from fastcluster_engine.algorithms.pca.lanczos import Search, largest_eigenpairs
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.moments import DOUBLE
 from fastcluster_engine.kernels.protocol.rows import Array

@@ -9,10 +9,10 @@ import numpy as np
 from fastcluster_engine.algorithms.pca.spectrum import Frame
 from fastcluster_engine.algorithms.survey import SMALLEST, survey
 from fastcluster_engine.blocks.protocol import Block, Blocks
-from fastcluster_engine.kernels.host.blas import factorise
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.moments import DOUBLE, Moments
 from fastcluster_engine.kernels.protocol.rows import Array
+from fastcluster_engine.kernels.runtime.blas import factorise
 
 _BATCH_VALUES = 2**19, 2**23
 """The fewest and most values in a batch of rows or axes that the rows are multiplied by."""

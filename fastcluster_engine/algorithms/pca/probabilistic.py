@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from fastcluster_engine.algorithms.mixture import Mixture, log_densities, require_matrices
+from fastcluster_engine.algorithms.mixture.model import Mixture, log_densities, require_matrices
 from fastcluster_engine.algorithms.pca.bases import project_out, repeats_for
 from fastcluster_engine.algorithms.pca.spectrum import DOUBLE_RANGE, EPSILON, rounding
 from fastcluster_engine.algorithms.survey import refuse

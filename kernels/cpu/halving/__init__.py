@@ -4,21 +4,21 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu import crew
-from fastcluster_engine.kernels.cpu.halving.flips import Books
-from fastcluster_engine.kernels.cpu.halving.groups import PASSES, by_cost
-from fastcluster_engine.kernels.cpu.halving.plane import plain_values
-from fastcluster_engine.kernels.cpu.halving.sides import Halves, Job, carve_scratch, sweep, travel
-from fastcluster_engine.kernels.cpu.halving.walk import (
+from fastcluster_engine.kernels.cpu.halving.centre_update import (
     advance,
     make_walk,
     standing,
     weights_of,
 )
-from fastcluster_engine.kernels.cpu.rows import CpuRows, DenseRows, read_cost
+from fastcluster_engine.kernels.cpu.halving.groups import PASSES, by_cost
+from fastcluster_engine.kernels.cpu.halving.moves import Books
+from fastcluster_engine.kernels.cpu.halving.plane import plain_values
+from fastcluster_engine.kernels.cpu.halving.sides import Halves, Job, carve_scratch, sweep, travel
+from fastcluster_engine.kernels.cpu.rows.prepared import CpuRows, DenseRows, read_cost
+from fastcluster_engine.kernels.generic.halving import ComposedHalving
 from fastcluster_engine.kernels.protocol.halving import Rule, Splits
 from fastcluster_engine.kernels.protocol.kmeans import Centres, LloydState, Sums
-from fastcluster_engine.kernels.reference.halving import ComposedHalving
+from fastcluster_engine.kernels.runtime import spin_scheduler
 
 _READING = 1.5
 """The cost of renewing a row's side, over that of reading it."""
@@ -81,7 +81,7 @@ class CpuHalving(CpuRows, ComposedHalving):
         return Splits(points.astype(rule.dtype, copy=False), weights_of(walk), sums.words)
 
     def _job(self, rows: DenseRows, points: np.ndarray, halves: Halves, books: Books) -> Job:
-        seats = crew.seats_for(int(halves.starts[-1]), _cost(rows) * PASSES, self.threads)
+        seats = spin_scheduler.seats_for(int(halves.starts[-1]), _cost(rows) * PASSES, self.threads)
         memory = np.zeros((seats, carve_scratch(1, rows.shape[1], None, books)[1]), np.uint8)
         given = rows.source, plain_values(rows), standing(points), halves, halves.starts[:0]
         return Job(*given, books, memory, np.zeros(1, np.int64), *_UNREPORTED)
@@ -99,6 +99,6 @@ def _run(job: Job, groups: np.ndarray, cost: float) -> float:
         if len(groups) + 1 == len(starts)
         else (starts[groups + 1] - starts[groups]).sum()
     )
-    job.read[0], seats = 0, crew.seats_for(count, cost, len(job.memory))
-    crew.run(sweep, job._replace(groups=groups), range(count), cost, seats)
+    job.read[0], seats = 0, spin_scheduler.seats_for(count, cost, len(job.memory))
+    spin_scheduler.run(sweep, job._replace(groups=groups), range(count), cost, seats)
     return int(job.read[0]) / max(count, 1)

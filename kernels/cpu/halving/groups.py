@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastcluster_engine.kernels.jit import kernel
+from fastcluster_engine.kernels.runtime.jit import kernel
 
 _WORTH_SHARING, _LONGEST_PASS = 400_000, 4_000_000
 """Cycles. A group whose pass takes longer is split a pass at a time, so that Ctrl-C is answered."""

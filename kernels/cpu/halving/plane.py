@@ -12,10 +12,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu.loads import address_of, prefetch
-from fastcluster_engine.kernels.cpu.rows import DenseRows
-from fastcluster_engine.kernels.cpu.scratch import carve, round_up
-from fastcluster_engine.kernels.cpu.simd import (
+from fastcluster_engine.kernels.cpu.rows.prepared import DenseRows
+from fastcluster_engine.kernels.cpu.rows.row_reader import decide, read_tile
+from fastcluster_engine.kernels.runtime.arena import carve, round_up
+from fastcluster_engine.kernels.runtime.jit import anywhere, inlined, part
+from fastcluster_engine.kernels.runtime.loads import address_of, prefetch
+from fastcluster_engine.kernels.runtime.simd import (
     bits,
     fabs,
     fma,
@@ -30,9 +32,7 @@ from fastcluster_engine.kernels.cpu.simd import (
     total,
     where,
 )
-from fastcluster_engine.kernels.cpu.source import decide, read_tile
-from fastcluster_engine.kernels.cpu.target import FLOATS
-from fastcluster_engine.kernels.jit import anywhere, inlined, part
+from fastcluster_engine.kernels.runtime.target import FLOATS
 
 SLACK = 1e-7
 """Above the relative rounding of a float64 distance, for any width that fits in memory."""

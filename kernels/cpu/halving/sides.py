@@ -9,16 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu import crew
-from fastcluster_engine.kernels.cpu.atomics import add_to
-from fastcluster_engine.kernels.cpu.halving.flips import (
+from fastcluster_engine.kernels.cpu.halving.centre_update import Walk, advance
+from fastcluster_engine.kernels.cpu.halving.groups import list_by_group
+from fastcluster_engine.kernels.cpu.halving.moves import (
     Books,
     Flips,
     add_flips,
     carve_flips,
     hand_over,
 )
-from fastcluster_engine.kernels.cpu.halving.groups import list_by_group
 from fastcluster_engine.kernels.cpu.halving.plane import (
     AHEAD,
     SLACK,
@@ -28,9 +27,12 @@ from fastcluster_engine.kernels.cpu.halving.plane import (
     carve_plane,
     find_margins,
 )
-from fastcluster_engine.kernels.cpu.halving.walk import Walk, advance
-from fastcluster_engine.kernels.cpu.scratch import carve, seat_address
-from fastcluster_engine.kernels.cpu.simd import (
+from fastcluster_engine.kernels.cpu.rows.row_reader import decide, prefetch_row
+from fastcluster_engine.kernels.runtime import spin_scheduler
+from fastcluster_engine.kernels.runtime.arena import carve, seat_address
+from fastcluster_engine.kernels.runtime.atomics import add_to
+from fastcluster_engine.kernels.runtime.jit import anywhere, inlined, kernel, part
+from fastcluster_engine.kernels.runtime.simd import (
     bits,
     fabs,
     gather,
@@ -41,9 +43,7 @@ from fastcluster_engine.kernels.cpu.simd import (
     store,
     where,
 )
-from fastcluster_engine.kernels.cpu.source import decide, prefetch_row
-from fastcluster_engine.kernels.cpu.target import FLOATS
-from fastcluster_engine.kernels.jit import anywhere, inlined, kernel, part
+from fastcluster_engine.kernels.runtime.target import FLOATS
 
 _QUEUE = 1024
 """Doubtful rows that are listed before they are read, so that they can be prefetched."""
@@ -214,7 +214,7 @@ def _report(job: Job, own: Scratch, g: int, first: int, end: int) -> None:
 
 def sweep(posted: Any, seat: int, start: int, stop: int) -> None:
     """A crew's task for a `Job`. A group whose centres move goes to the task of its first row."""
-    job = crew.opened(posted)
+    job = spin_scheduler.opened(posted)
     at, offset, read = seat_address(job.memory, seat), 0, 0
     own = carve_scratch(at, job.walk.centres.shape[1], job.values, job.books)[0]
     for slot in range(len(job.groups)):

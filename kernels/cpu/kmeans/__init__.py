@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu import pool
+from fastcluster_engine.kernels.cpu.distance.scratch import work_memory
+from fastcluster_engine.kernels.cpu.distance.screen_f32 import Floats
 from fastcluster_engine.kernels.cpu.kmeans.choice import make_plan, pair_cost
-from fastcluster_engine.kernels.cpu.kmeans.floats import Floats
 from fastcluster_engine.kernels.cpu.kmeans.labelling import label
 from fastcluster_engine.kernels.cpu.kmeans.means import find_means
 from fastcluster_engine.kernels.cpu.kmeans.plan import Plan
@@ -16,9 +16,7 @@ from fastcluster_engine.kernels.cpu.kmeans.rounds import run_rounds
 from fastcluster_engine.kernels.cpu.kmeans.seeding import Found, deal, draw_run, find_closer
 from fastcluster_engine.kernels.cpu.kmeans.state import Packed, State, packed
 from fastcluster_engine.kernels.cpu.kmeans.sums import move_rows
-from fastcluster_engine.kernels.cpu.kmeans.work import work_memory
-from fastcluster_engine.kernels.cpu.rows import CpuRows, DenseRows, read_cost
-from fastcluster_engine.kernels.cpu.target import LANES
+from fastcluster_engine.kernels.cpu.rows.prepared import CpuRows, DenseRows, read_cost
 from fastcluster_engine.kernels.protocol.kmeans import (
     Centres,
     Draw,
@@ -28,6 +26,8 @@ from fastcluster_engine.kernels.protocol.kmeans import (
     Rounds,
     Sums,
 )
+from fastcluster_engine.kernels.runtime import pool
+from fastcluster_engine.kernels.runtime.target import LANES
 
 _WORTH_DRAWING = 2**17
 """Rows that are worth a thread."""

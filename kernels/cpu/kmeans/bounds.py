@@ -10,17 +10,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastcluster_engine.kernels.cpu.distance.scratch import BINS, LOW, UPPER, Work
+from fastcluster_engine.kernels.cpu.distance.screen_f32 import TINY, WILD
 from fastcluster_engine.kernels.cpu.kmeans.drifts import (
     DRIFT,
     GAPS,
     NEIGHBOURS_DRIFT,
     STRANGERS_GAP,
 )
-from fastcluster_engine.kernels.cpu.kmeans.floats import TINY, WILD
 from fastcluster_engine.kernels.cpu.kmeans.plan import Layout
-from fastcluster_engine.kernels.cpu.kmeans.work import BINS, LOW, UPPER, Work
-from fastcluster_engine.kernels.cpu.loads import address_of, load_four_columns, prefetch
-from fastcluster_engine.kernels.cpu.simd import (
+from fastcluster_engine.kernels.cpu.rows.row_reader import ROW_BYTES, plain_address
+from fastcluster_engine.kernels.runtime.jit import inlined, part
+from fastcluster_engine.kernels.runtime.loads import address_of, load_four_columns, prefetch
+from fastcluster_engine.kernels.runtime.simd import (
     bit_count,
     bits,
     convert,
@@ -37,9 +39,7 @@ from fastcluster_engine.kernels.cpu.simd import (
     total,
     where,
 )
-from fastcluster_engine.kernels.cpu.source import ROW_BYTES, plain_address
-from fastcluster_engine.kernels.cpu.target import FLOATS, LANES
-from fastcluster_engine.kernels.jit import inlined, part
+from fastcluster_engine.kernels.runtime.target import FLOATS, LANES
 
 _UP, _DOWN = 1 + 2.0**-22, 1 - 2.0**-22
 _NARROW = 32

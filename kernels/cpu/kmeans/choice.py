@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu.kmeans.cache import make_cache
-from fastcluster_engine.kernels.cpu.kmeans.codes import WIDEST, Bytes, byte_words
-from fastcluster_engine.kernels.cpu.kmeans.floats import Floats
+from fastcluster_engine.kernels.cpu.distance.quantised_rows import make_cache
+from fastcluster_engine.kernels.cpu.distance.screen_f32 import Floats
+from fastcluster_engine.kernels.cpu.distance.screen_i8 import WIDEST, Bytes, byte_words
+from fastcluster_engine.kernels.cpu.distance.screen_i16 import Shorts, short_words
 from fastcluster_engine.kernels.cpu.kmeans.plan import MOST_GROUPS, Plan, Tally, make_layout
-from fastcluster_engine.kernels.cpu.kmeans.shorts import Shorts, short_words
-from fastcluster_engine.kernels.cpu.rows import DenseRows, read_cost
-from fastcluster_engine.kernels.cpu.target import AVX2, FLOATS, LANES, PANEL, VNNI
+from fastcluster_engine.kernels.cpu.rows.prepared import DenseRows, read_cost
+from fastcluster_engine.kernels.runtime.target import AVX2, FLOATS, LANES, PANEL, VNNI
 
 _CACHED_WORDS = {Bytes: byte_words, Shorts: short_words}
 _SPEEDUP = {Floats: 1.0, Shorts: 2.0 if VNNI else 1.0, Bytes: 4.0 if VNNI else 2.5}

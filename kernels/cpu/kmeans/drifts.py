@@ -12,11 +12,11 @@ import math
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu.frame import squared_gap
-from fastcluster_engine.kernels.cpu.kmeans.floats import TINY, WILD
+from fastcluster_engine.kernels.cpu.distance.screen_f32 import TINY, WILD
+from fastcluster_engine.kernels.cpu.distance.shift_scale import squared_gap
 from fastcluster_engine.kernels.cpu.kmeans.plan import MOST_GROUPS, Layout, Plan
-from fastcluster_engine.kernels.cpu.simd import item, put
-from fastcluster_engine.kernels.jit import kernel
+from fastcluster_engine.kernels.runtime.jit import kernel
+from fastcluster_engine.kernels.runtime.simd import item, put
 
 # Columns of the table. There is a gap for each group, or none where they would cost too much.
 DRIFT, NEIGHBOURS_DRIFT, STRANGERS_GAP, GAPS = range(4)

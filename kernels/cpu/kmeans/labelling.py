@@ -2,8 +2,10 @@
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu import crew
-from fastcluster_engine.kernels.cpu.frame import Frame
+from fastcluster_engine.kernels.cpu.distance.screen_f32 import Floats
+from fastcluster_engine.kernels.cpu.distance.screen_i8 import Bytes
+from fastcluster_engine.kernels.cpu.distance.shift_scale import Frame
+from fastcluster_engine.kernels.cpu.kmeans.assign import sweep
 from fastcluster_engine.kernels.cpu.kmeans.choice import (
     cache_for,
     drop,
@@ -13,16 +15,14 @@ from fastcluster_engine.kernels.cpu.kmeans.choice import (
     step_cost,
     unsettled,
 )
-from fastcluster_engine.kernels.cpu.kmeans.codes import Bytes
-from fastcluster_engine.kernels.cpu.kmeans.floats import Floats
 from fastcluster_engine.kernels.cpu.kmeans.plan import Plan, Tally, make_layout
 from fastcluster_engine.kernels.cpu.kmeans.state import NO_CACHE, State, make_job
 from fastcluster_engine.kernels.cpu.kmeans.sums import Books, close_books, make_books, move_rows
-from fastcluster_engine.kernels.cpu.kmeans.sweep import sweep
-from fastcluster_engine.kernels.cpu.rows import DenseRows
-from fastcluster_engine.kernels.cpu.target import LANES
+from fastcluster_engine.kernels.cpu.rows.prepared import DenseRows
 from fastcluster_engine.kernels.fixed_point import FixedPoint
 from fastcluster_engine.kernels.protocol.kmeans import Centres, Sums
+from fastcluster_engine.kernels.runtime import spin_scheduler
+from fastcluster_engine.kernels.runtime.target import LANES
 
 _PROBE, _GROWTH = 8 * LANES, 16
 """The 8-bit screen is tried on so many rows, and then on so many times more."""
@@ -46,7 +46,7 @@ def label(
         _regroup(plan, centres)
     if state.layout is not plan.layout:
         state.layout, state.bounds.limits[:, 1:] = plan.layout, 0
-    seats = crew.seats_for(n, step_cost(plan, width, state.unpruned), threads)
+    seats = spin_scheduler.seats_for(n, step_cost(plan, width, state.unpruned), threads)
     books = make_books(sums, weights, n, seats)
     if books.copies or seats == 1 or sums is _NO_SUMS:
         unpruned, moved = _sweep_all(rows, centres, state, books)
@@ -87,7 +87,7 @@ def _sweep_all(rows: DenseRows, centres: Centres, state: State, books: Books) ->
         job, stop = make_job(rows, centres, state, books, cache, filled), len(cache) or n
         if fresh and plan.screen is Bytes:
             stop = min(stop, max(_PROBE, _GROWTH * start))
-        crew.run(sweep, job, range(start, stop), cost, len(books.memory), LANES)
+        spin_scheduler.run(sweep, job, range(start, stop), cost, len(books.memory), LANES)
         tally = Tally(*job.tally.tolist())
         start, unpruned, moved = stop, unpruned + tally.unpruned, moved + tally.moved
         if plan.screen is not Floats and (saved := saved + saving(plan, rows, tally)) < 0:

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu.frame import squared_gap
-from fastcluster_engine.kernels.cpu.simd import convert, item, load, put, splat, store
-from fastcluster_engine.kernels.cpu.target import DOUBLES
-from fastcluster_engine.kernels.jit import inlined, kernel
+from fastcluster_engine.kernels.cpu.distance.shift_scale import squared_gap
+from fastcluster_engine.kernels.runtime.jit import inlined, kernel
+from fastcluster_engine.kernels.runtime.simd import convert, item, load, put, splat, store
+from fastcluster_engine.kernels.runtime.target import DOUBLES
 
 
 @inlined

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu.frame import Frame
-from fastcluster_engine.kernels.cpu.target import PANEL
+from fastcluster_engine.kernels.cpu.distance.shift_scale import Frame
+from fastcluster_engine.kernels.runtime.target import PANEL
 
 MOST_GROUPS = 16
 """A row's groups are sorted as two bytes."""

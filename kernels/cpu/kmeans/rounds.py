@@ -2,20 +2,20 @@
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu import crew, pool
+from fastcluster_engine.kernels.cpu.distance.screen_f32 import Floats, fill_floats
+from fastcluster_engine.kernels.cpu.kmeans.assign import Job, sweep
 from fastcluster_engine.kernels.cpu.kmeans.choice import full_cost, step_cost
 from fastcluster_engine.kernels.cpu.kmeans.drifts import fill_drifts
-from fastcluster_engine.kernels.cpu.kmeans.floats import Floats, fill_floats
 from fastcluster_engine.kernels.cpu.kmeans.labelling import may_change
 from fastcluster_engine.kernels.cpu.kmeans.means import find_means
 from fastcluster_engine.kernels.cpu.kmeans.state import State, make_job
 from fastcluster_engine.kernels.cpu.kmeans.sums import gather_copies, make_books
-from fastcluster_engine.kernels.cpu.kmeans.sweep import Job, sweep
-from fastcluster_engine.kernels.cpu.rows import DenseRows
-from fastcluster_engine.kernels.cpu.simd import item, put
-from fastcluster_engine.kernels.cpu.target import LANES
-from fastcluster_engine.kernels.jit import kernel
+from fastcluster_engine.kernels.cpu.rows.prepared import DenseRows
 from fastcluster_engine.kernels.protocol.kmeans import Centres, Rounds, Sums
+from fastcluster_engine.kernels.runtime import pool, spin_scheduler
+from fastcluster_engine.kernels.runtime.jit import kernel
+from fastcluster_engine.kernels.runtime.simd import item, put
+from fastcluster_engine.kernels.runtime.target import LANES
 
 _SHORT = 600_000
 """Cycles of a seat's step beside which Python's matter."""
@@ -33,7 +33,7 @@ def run_rounds(
     """`KMeansKernels.repeat`, which is left to the caller unless steps are short and settled."""
     plan, (n, width), k = state.plan, rows.shape, len(centres.values)
     cost, expected = full_cost(plan, width), step_cost(plan, width, state.unpruned)
-    seats = crew.seats_for(n, expected, threads)
+    seats = spin_scheduler.seats_for(n, expected, threads)
     if plan.screen is not Floats or may_change(state) or n * expected > _SHORT * seats:
         return centres, 0
     books = make_books(sums, weights, n, seats)
@@ -42,8 +42,8 @@ def run_rounds(
     moving = Centres(centres.values.copy(), centres.values)
     job = make_job(rows, moving, state, books)
     teams = (
-        crew.team_for(sweep, job, n, cost, seats, LANES),
-        crew.team_for(gather_copies, books, k, 1.0, 1),
+        spin_scheduler.team_for(sweep, job, n, cost, seats, LANES),
+        spin_scheduler.team_for(gather_copies, books, k, 1.0, 1),
     )
     scratch = np.empty_like(moving.values), np.empty(k * plan.gaps)
     limit = min(rounds.limit, int(seats * pool.LONGEST_TASK / (n * cost)))
@@ -56,7 +56,7 @@ def run_rounds(
 
 @kernel
 def _rounds(
-    teams: tuple[crew.Team, crew.Team],
+    teams: tuple[spin_scheduler.Team, spin_scheduler.Team],
     job: Job,
     n: int,
     unit: bool,
@@ -85,6 +85,6 @@ def _rounds(
         for seat in range(len(books.begun)):
             put(books.begun, seat, 0)
         put(job.tally, 0, 0)
-        crew.post(teams[0], (*job[:3], screen, *job[4:]), 0, n)
-        crew.post(teams[1], books, 0, books.copies)
+        spin_scheduler.post(teams[0], (*job[:3], screen, *job[4:]), 0, n)
+        spin_scheduler.post(teams[1], books, 0, books.copies)
     return limit

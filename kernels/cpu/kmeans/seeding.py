@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu.kmeans.floats import TINY, Floats
+from fastcluster_engine.kernels.cpu.distance.argmin import list_pairs, load_tile, score_panel
+from fastcluster_engine.kernels.cpu.distance.scratch import LOW, SURE, open_work
+from fastcluster_engine.kernels.cpu.distance.screen_f32 import TINY, Floats
 from fastcluster_engine.kernels.cpu.kmeans.plan import Layout
-from fastcluster_engine.kernels.cpu.kmeans.search import list_pairs, load_tile, score_panel
-from fastcluster_engine.kernels.cpu.kmeans.work import LOW, SURE, open_work
-from fastcluster_engine.kernels.cpu.simd import item, put
-from fastcluster_engine.kernels.cpu.source import decide
-from fastcluster_engine.kernels.cpu.target import LANES, PANEL
+from fastcluster_engine.kernels.cpu.rows.row_reader import decide
 from fastcluster_engine.kernels.draws import uniforms
-from fastcluster_engine.kernels.jit import inlined, kernel
 from fastcluster_engine.kernels.protocol.kmeans import Draw
+from fastcluster_engine.kernels.runtime.jit import inlined, kernel
+from fastcluster_engine.kernels.runtime.simd import item, put
+from fastcluster_engine.kernels.runtime.target import LANES, PANEL
 
 Found = tuple[np.ndarray, np.ndarray, np.ndarray]
 """int32 centres, int32 rows and their distances."""

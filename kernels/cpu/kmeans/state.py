@@ -5,23 +5,23 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fastcluster_engine.kernels.cpu.distance.scratch import work_memory
+from fastcluster_engine.kernels.cpu.distance.screen_f32 import Floats, pack_floats
+from fastcluster_engine.kernels.cpu.distance.screen_i8 import Bytes, pack_bytes
+from fastcluster_engine.kernels.cpu.distance.screen_i16 import Shorts, pack_shorts
+from fastcluster_engine.kernels.cpu.kmeans.assign import Job
 from fastcluster_engine.kernels.cpu.kmeans.bounds import Bounds
 from fastcluster_engine.kernels.cpu.kmeans.choice import (
     pair_cost,
     row_cost,
 )
-from fastcluster_engine.kernels.cpu.kmeans.codes import Bytes, pack_bytes
 from fastcluster_engine.kernels.cpu.kmeans.drifts import drift_table
-from fastcluster_engine.kernels.cpu.kmeans.floats import Floats, pack_floats
 from fastcluster_engine.kernels.cpu.kmeans.plan import Layout, Plan, Tally
-from fastcluster_engine.kernels.cpu.kmeans.shorts import Shorts, pack_shorts
 from fastcluster_engine.kernels.cpu.kmeans.sums import Books
-from fastcluster_engine.kernels.cpu.kmeans.sweep import Job
-from fastcluster_engine.kernels.cpu.kmeans.work import work_memory
-from fastcluster_engine.kernels.cpu.rows import DenseRows
-from fastcluster_engine.kernels.cpu.scratch import aligned, round_up
-from fastcluster_engine.kernels.cpu.target import LANES
+from fastcluster_engine.kernels.cpu.rows.prepared import DenseRows
 from fastcluster_engine.kernels.protocol.kmeans import Centres
+from fastcluster_engine.kernels.runtime.arena import aligned, round_up
+from fastcluster_engine.kernels.runtime.target import LANES
 
 NO_CACHE = np.empty((0, 0), np.int32)
 _NO_LIMITS, _NO_DRIFTS = np.empty((0, 0, 0), np.float32), np.empty((0, 0), np.float32)

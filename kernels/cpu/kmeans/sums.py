@@ -8,12 +8,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu import crew, pool
-from fastcluster_engine.kernels.cpu.kmeans.work import QUEUED
-from fastcluster_engine.kernels.cpu.loads import address_of, load_plain
-from fastcluster_engine.kernels.cpu.rows import DenseRows, read_cost
-from fastcluster_engine.kernels.cpu.scratch import carve, memory_for, round_up, seat_address
-from fastcluster_engine.kernels.cpu.simd import (
+from fastcluster_engine.kernels.cpu.distance.scratch import QUEUED
+from fastcluster_engine.kernels.cpu.rows.prepared import DenseRows, read_cost
+from fastcluster_engine.kernels.cpu.rows.row_reader import (
+    IN_PLACE,
+    factor_of,
+    plain_address,
+    prefetch_row,
+    read_rows,
+)
+from fastcluster_engine.kernels.protocol.kmeans import Sums
+from fastcluster_engine.kernels.runtime import pool, spin_scheduler
+from fastcluster_engine.kernels.runtime.arena import carve, memory_for, round_up, seat_address
+from fastcluster_engine.kernels.runtime.jit import anywhere, inlined, part
+from fastcluster_engine.kernels.runtime.loads import address_of, load_plain
+from fastcluster_engine.kernels.runtime.simd import (
     accumulate,
     accumulate_first,
     bits,
@@ -24,16 +33,7 @@ from fastcluster_engine.kernels.cpu.simd import (
     reinterpret,
     where,
 )
-from fastcluster_engine.kernels.cpu.source import (
-    IN_PLACE,
-    factor_of,
-    plain_address,
-    prefetch_row,
-    read_rows,
-)
-from fastcluster_engine.kernels.cpu.target import DOUBLES, LANES
-from fastcluster_engine.kernels.jit import anywhere, inlined, part
-from fastcluster_engine.kernels.protocol.kmeans import Sums
+from fastcluster_engine.kernels.runtime.target import DOUBLES, LANES
 
 ROUNDER = 1.5 * 2.0**52
 """Adding it rounds to an integer, which then stands in the low bits."""
@@ -90,7 +90,9 @@ def close_books(books: Books) -> None:
     seats, size = books.memory.shape
     if k := books.copies:
         cost = seats * size / (8 * k)
-        crew.run(gather_copies, books, range(k), cost, crew.seats_for(k, cost, seats))
+        spin_scheduler.run(
+            gather_copies, books, range(k), cost, spin_scheduler.seats_for(k, cost, seats)
+        )
 
 
 @anywhere
@@ -121,7 +123,7 @@ def open_ledger(books: Books, seat: int) -> Ledger:
 
 def gather_copies(job: Any, _: int, start: int, stop: int) -> None:
     """The task of `close_books`, whose items are clusters."""
-    books = crew.opened(job)
+    books = spin_scheduler.opened(job)
     depth, columns = books.words.shape[1], books.words.shape[2]
     for seat in range(len(books.begun)):
         copy = _share(books, seat)[0]
@@ -192,7 +194,7 @@ def note_move(ledger: Ledger, waiting: int, row: int, before: int, after: int) -
 
 def _move(job: Any, seat: int, start: int, stop: int) -> None:
     """The items are rows if the sums are copied, and otherwise each seat's share of clusters."""
-    source, before, after, books, first, end = crew.opened(job)
+    source, before, after, books, first, end = spin_scheduler.opened(job)
     ledger, waiting, low, high = open_ledger(books, seat), 0, 0, len(books.words)
     if books.copies:
         first, end = first + start, first + stop
@@ -220,10 +222,10 @@ def move_rows(
 ) -> None:
     """Move rows between sums; from none if `before` is empty."""
     n, cost = rows.shape[0], 2 * read_cost(rows.shape[1])
-    seats = crew.seats_for(n, cost, threads)
+    seats = spin_scheduler.seats_for(n, cost, threads)
     books = make_books(sums, weights, n, seats)
     for first, end in pool.spans(n, cost / seats, 1):
         count = end - first if books.copies else seats
         job = rows.source, before, after, books, first, end
-        crew.run(_move, job, range(count), cost * (end - first) / count, seats)
+        spin_scheduler.run(_move, job, range(count), cost * (end - first) / count, seats)
     close_books(books)

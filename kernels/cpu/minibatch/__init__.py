@@ -4,15 +4,24 @@ from typing import Any
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu import crew
-from fastcluster_engine.kernels.cpu.loads import address_of, load_plain, prefetch_bytes
-from fastcluster_engine.kernels.cpu.rows import CpuRows, DenseRows, read_cost
-from fastcluster_engine.kernels.cpu.simd import accumulate, fma, item, lane, load, put, splat, total
-from fastcluster_engine.kernels.cpu.source import PLAIN, decide, plain_address, read_rows
-from fastcluster_engine.kernels.cpu.target import DOUBLES, LINE
-from fastcluster_engine.kernels.host.running import RunningMeans
-from fastcluster_engine.kernels.jit import inlined, kernel
+from fastcluster_engine.kernels.cpu.rows.prepared import CpuRows, DenseRows, read_cost
+from fastcluster_engine.kernels.cpu.rows.row_reader import PLAIN, decide, plain_address, read_rows
+from fastcluster_engine.kernels.generic.running_means import RunningMeans
 from fastcluster_engine.kernels.protocol.kmeans import Centres
+from fastcluster_engine.kernels.runtime import spin_scheduler
+from fastcluster_engine.kernels.runtime.jit import inlined, kernel
+from fastcluster_engine.kernels.runtime.loads import address_of, load_plain, prefetch_bytes
+from fastcluster_engine.kernels.runtime.simd import (
+    accumulate,
+    fma,
+    item,
+    lane,
+    load,
+    put,
+    splat,
+    total,
+)
+from fastcluster_engine.kernels.runtime.target import DOUBLES, LINE
 
 _WORTH_SCREENING = 150_000
 """Cycles of deciding distances that take as long as it does to set up a screen."""
@@ -77,7 +86,9 @@ def _add_row(
 
 def _add(job: Any, seat: int, first: int, last: int) -> None:
     """Add rows in order. An item is one share of the centres in one strip of the columns."""
-    source, numbers, weights, labels, emphasis, model, shares, strip, scratch = crew.opened(job)
+    source, numbers, weights, labels, emphasis, model, shares, strip, scratch = (
+        spin_scheduler.opened(job)
+    )
     (_, origin, _, gained, costs), listed, staged = model, scratch[0][seat], scratch[1][seat]
     plain, k, count = item(source, PLAIN), len(gained), 0
     for task in range(first, last):
@@ -109,7 +120,7 @@ def _add(job: Any, seat: int, first: int, last: int) -> None:
 
 def _copy(job: Any, _: int, start: int, stop: int) -> None:
     """Copy the bytes of the rows with these numbers."""
-    rows, numbers, out = crew.opened(job)
+    rows, numbers, out = spin_scheduler.opened(job)
     size = out.shape[1]
     for i in range(start, stop):
         ahead = item(numbers, min(i + _AHEAD, stop - 1)) * size
@@ -142,12 +153,16 @@ class CpuBatches(CpuRows):
             labels = self.nearest(rows, Centres(centres))
         strip = _STRIP if rows.source[PLAIN] else width
         strips, cost = -(-width // strip), 2 * read_cost(width)
-        seats = crew.seats_for(count, cost, self.threads if width >= _WORTH_SHARING else 1)
+        seats = spin_scheduler.seats_for(
+            count, cost, self.threads if width >= _WORTH_SHARING else 1
+        )
         shares = 1 if seats == 1 else min(k, -(-2 * seats // strips))
         model = centres, means.origin, means.sums, means.gained, (costs := np.zeros((strips, k)))
         scratch = np.empty((seats, 4 * DOUBLES), np.int64), np.empty((seats, DOUBLES, width))
         job = rows.source, numbers, weights, labels, emphasis, model, shares, strip, scratch
-        crew.run(_add, job, range(strips * shares), count * cost / (strips * shares), seats)
+        spin_scheduler.run(
+            _add, job, range(strips * shares), count * cost / (strips * shares), seats
+        )
         means.known = None
         return float(costs.sum())
 
@@ -162,5 +177,11 @@ class CpuBatches(CpuRows):
         if means.packed is None or (means.packed.shape, means.packed.dtype) != (shape, block.dtype):
             means.packed = np.empty(shape, block.dtype)
         job = np.frombuffer(block.data.toreadonly(), np.uint8), numbers, means.packed.view(np.uint8)
-        crew.run(_copy, job, range(shape[0]), cost, crew.seats_for(shape[0], cost, self.threads))
+        spin_scheduler.run(
+            _copy,
+            job,
+            range(shape[0]),
+            cost,
+            spin_scheduler.seats_for(shape[0], cost, self.threads),
+        )
         return DenseRows(means.packed, factors)

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu import pool
 from fastcluster_engine.kernels.cpu.moments import (
     cholesky,
     combination,
@@ -15,14 +14,13 @@ from fastcluster_engine.kernels.cpu.moments import (
     sparse,
 )
 from fastcluster_engine.kernels.cpu.moments.densities import Model
-from fastcluster_engine.kernels.cpu.moments.folding import fold, longer_spans, summing_spans
+from fastcluster_engine.kernels.cpu.moments.responsibilities import Chunk, describe
 from fastcluster_engine.kernels.cpu.moments.screening import Screen
-from fastcluster_engine.kernels.cpu.moments.shares import Chunk, describe
 from fastcluster_engine.kernels.cpu.moments.totals import as_moments, totals_shape
-from fastcluster_engine.kernels.cpu.rows import CpuRows, DenseRows
-from fastcluster_engine.kernels.cpu.scratch import aligned
+from fastcluster_engine.kernels.cpu.rows.prepared import CpuRows, DenseRows
 from fastcluster_engine.kernels.cpu.sparse.rows import SparseRows
-from fastcluster_engine.kernels.host.lapack import eigenpairs
+from fastcluster_engine.kernels.generic.lapack import eigenpairs
+from fastcluster_engine.kernels.generic.moments import rough_mean, stacked_triangle
 from fastcluster_engine.kernels.protocol.moments import (
     Expectation,
     Gaussians,
@@ -30,10 +28,9 @@ from fastcluster_engine.kernels.protocol.moments import (
     Posterior,
     Tally,
 )
-from fastcluster_engine.kernels.reference.moments import (
-    rough_mean,
-    stacked_triangle,
-)
+from fastcluster_engine.kernels.runtime import pool
+from fastcluster_engine.kernels.runtime.arena import aligned
+from fastcluster_engine.kernels.runtime.reduction import fold, longer_spans, summing_spans
 
 _NO_WEIGHTS = np.empty(0)
 _WORTH_ASKING = 50_000

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu import pool
-from fastcluster_engine.kernels.cpu.scratch import aligned, round_up
-from fastcluster_engine.kernels.cpu.simd import fma, item, load, put, splat, store
-from fastcluster_engine.kernels.cpu.target import DOUBLES
-from fastcluster_engine.kernels.jit import kernel, part
+from fastcluster_engine.kernels.runtime import pool
+from fastcluster_engine.kernels.runtime.arena import aligned, round_up
+from fastcluster_engine.kernels.runtime.jit import kernel, part
+from fastcluster_engine.kernels.runtime.simd import fma, item, load, put, splat, store
+from fastcluster_engine.kernels.runtime.target import DOUBLES
 
 _BLOCK = max(2 * DOUBLES, 4)
 """The rows eliminated together, and the columns in a strip: two registers."""

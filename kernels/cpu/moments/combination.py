@@ -5,8 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu import pool
-from fastcluster_engine.kernels.cpu.moments.folding import fold, summing_spans
 from fastcluster_engine.kernels.cpu.moments.products import (
     SUMMED_ROWS,
     fetching,
@@ -16,13 +14,15 @@ from fastcluster_engine.kernels.cpu.moments.products import (
 from fastcluster_engine.kernels.cpu.moments.registers import per_register
 from fastcluster_engine.kernels.cpu.moments.runs import Run, centre_run, plain_columns
 from fastcluster_engine.kernels.cpu.moments.staging import padded_centres
-from fastcluster_engine.kernels.cpu.rows import DenseRows
-from fastcluster_engine.kernels.cpu.scratch import aligned, round_up
-from fastcluster_engine.kernels.cpu.simd import item
-from fastcluster_engine.kernels.cpu.source import WIDTH
-from fastcluster_engine.kernels.cpu.target import PANEL
-from fastcluster_engine.kernels.jit import kernel
+from fastcluster_engine.kernels.cpu.rows.prepared import DenseRows
+from fastcluster_engine.kernels.cpu.rows.row_reader import WIDTH
 from fastcluster_engine.kernels.protocol.rows import Columns
+from fastcluster_engine.kernels.runtime import pool
+from fastcluster_engine.kernels.runtime.arena import aligned, round_up
+from fastcluster_engine.kernels.runtime.jit import kernel
+from fastcluster_engine.kernels.runtime.reduction import fold, summing_spans
+from fastcluster_engine.kernels.runtime.simd import item
+from fastcluster_engine.kernels.runtime.target import PANEL
 
 _SLAB = 1024
 """The most columns in a task, where they outnumber the rows."""

@@ -7,7 +7,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from fastcluster_engine.kernels.cpu.emit import I64, Vector, broadcast, instruction
+from fastcluster_engine.kernels.cpu.distance.microkernels import dot_floats
 from fastcluster_engine.kernels.cpu.moments.registers import (
     Memory,
     fused,
@@ -15,12 +15,12 @@ from fastcluster_engine.kernels.cpu.moments.registers import (
     per_register,
     register_lanes,
 )
-from fastcluster_engine.kernels.cpu.panels import dot_floats
-from fastcluster_engine.kernels.cpu.scratch import round_up
-from fastcluster_engine.kernels.cpu.simd import item, store
-from fastcluster_engine.kernels.cpu.target import PANEL
-from fastcluster_engine.kernels.jit import inlined
 from fastcluster_engine.kernels.protocol.moments import Gaussians
+from fastcluster_engine.kernels.runtime.arena import round_up
+from fastcluster_engine.kernels.runtime.emit import I64, Vector, broadcast, instruction
+from fastcluster_engine.kernels.runtime.jit import inlined
+from fastcluster_engine.kernels.runtime.simd import item, store
+from fastcluster_engine.kernels.runtime.target import PANEL
 
 TOGETHER = 4
 """Diagonal components measured at once: enough running sums to hide the latency of each."""

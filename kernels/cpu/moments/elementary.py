@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from fastcluster_engine.kernels.cpu.emit import broadcast, instruction
 from fastcluster_engine.kernels.cpu.moments.registers import fused
+from fastcluster_engine.kernels.runtime.emit import broadcast, instruction
 
 _LN2_HIGH, _LN2_LOW = 0.693145751953125, 1.4286068203094173e-06
 """The first has 16 bits, so that its product with an exponent is exact."""

@@ -20,8 +20,8 @@ from fastcluster_engine.kernels.cpu.moments.registers import (
     per_register,
     register_lanes,
 )
+from fastcluster_engine.kernels.cpu.moments.responsibilities import expect
 from fastcluster_engine.kernels.cpu.moments.rowwise import WORD, add_rows, copy_rows
-from fastcluster_engine.kernels.cpu.moments.shares import expect
 from fastcluster_engine.kernels.cpu.moments.staging import (
     Staging,
     centre_rows,
@@ -29,8 +29,11 @@ from fastcluster_engine.kernels.cpu.moments.staging import (
     padded_width,
 )
 from fastcluster_engine.kernels.cpu.moments.totals import HEAD
-from fastcluster_engine.kernels.cpu.scratch import aligned
-from fastcluster_engine.kernels.cpu.simd import (
+from fastcluster_engine.kernels.cpu.rows.row_reader import WIDTH
+from fastcluster_engine.kernels.protocol.moments import Tally
+from fastcluster_engine.kernels.runtime.arena import aligned
+from fastcluster_engine.kernels.runtime.jit import kernel, part
+from fastcluster_engine.kernels.runtime.simd import (
     bit_count,
     bits,
     item,
@@ -40,10 +43,7 @@ from fastcluster_engine.kernels.cpu.simd import (
     total,
     where,
 )
-from fastcluster_engine.kernels.cpu.source import WIDTH
-from fastcluster_engine.kernels.cpu.target import DOUBLES
-from fastcluster_engine.kernels.jit import kernel, part
-from fastcluster_engine.kernels.protocol.moments import Tally
+from fastcluster_engine.kernels.runtime.target import DOUBLES
 
 _QUEUE = 128
 """Rows that a queue holds: enough to hide the cost of adding their scatter to float64 totals."""

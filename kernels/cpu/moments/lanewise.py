@@ -5,10 +5,10 @@ from typing import Any
 from numba import types
 from numba.core import cgutils
 
-from fastcluster_engine.kernels.cpu.emit import I64, Vector, instruction, shuffle
 from fastcluster_engine.kernels.cpu.moments.registers import Memory, fused, per_register
 from fastcluster_engine.kernels.cpu.moments.totals import HEAD
-from fastcluster_engine.kernels.jit import inlined
+from fastcluster_engine.kernels.runtime.emit import I64, Vector, instruction, shuffle
+from fastcluster_engine.kernels.runtime.jit import inlined
 
 
 def _four_totals(b: Any, vectors: list[Any]) -> Any:

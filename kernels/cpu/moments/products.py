@@ -11,19 +11,19 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from fastcluster_engine.kernels.cpu.emit import I32, I64, Vector, call, instruction
-from fastcluster_engine.kernels.cpu.loads import address_of
 from fastcluster_engine.kernels.cpu.moments.registers import (
     Memory,
     fused,
     per_register,
     register_lanes,
 )
-from fastcluster_engine.kernels.cpu.rows import read_cost
-from fastcluster_engine.kernels.cpu.simd import item
-from fastcluster_engine.kernels.cpu.source import ROW_BYTES, STRIDE, plain_address
-from fastcluster_engine.kernels.cpu.target import LINE, PANEL
-from fastcluster_engine.kernels.jit import inlined, part
+from fastcluster_engine.kernels.cpu.rows.prepared import read_cost
+from fastcluster_engine.kernels.cpu.rows.row_reader import ROW_BYTES, STRIDE, plain_address
+from fastcluster_engine.kernels.runtime.emit import I32, I64, Vector, call, instruction
+from fastcluster_engine.kernels.runtime.jit import inlined, part
+from fastcluster_engine.kernels.runtime.loads import address_of
+from fastcluster_engine.kernels.runtime.simd import item
+from fastcluster_engine.kernels.runtime.target import LINE, PANEL
 
 SUMMED_ROWS = 256
 """Rows in a chunk: a strip of them fills the first-level cache."""

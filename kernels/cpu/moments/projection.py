@@ -6,9 +6,6 @@ import numpy as np
 from numba import types
 from numba.core import cgutils
 
-from fastcluster_engine.kernels.cpu import crew
-from fastcluster_engine.kernels.cpu.emit import I64, Vector, instruction
-from fastcluster_engine.kernels.cpu.loads import address_of
 from fastcluster_engine.kernels.cpu.moments.products import two_registers
 from fastcluster_engine.kernels.cpu.moments.registers import (
     Memory,
@@ -17,10 +14,18 @@ from fastcluster_engine.kernels.cpu.moments.registers import (
     register_lanes,
     transposed,
 )
-from fastcluster_engine.kernels.cpu.scratch import aligned, round_up
-from fastcluster_engine.kernels.cpu.simd import item, put, store
-from fastcluster_engine.kernels.cpu.source import ROW_BYTES, STRIDE, plain_address, read_tile
-from fastcluster_engine.kernels.cpu.target import LINE, PANEL
+from fastcluster_engine.kernels.cpu.rows.row_reader import (
+    ROW_BYTES,
+    STRIDE,
+    plain_address,
+    read_tile,
+)
+from fastcluster_engine.kernels.runtime import spin_scheduler
+from fastcluster_engine.kernels.runtime.arena import aligned, round_up
+from fastcluster_engine.kernels.runtime.emit import I64, Vector, instruction
+from fastcluster_engine.kernels.runtime.loads import address_of
+from fastcluster_engine.kernels.runtime.simd import item, put, store
+from fastcluster_engine.kernels.runtime.target import LINE, PANEL
 
 _DEPTH = 256
 """Columns multiplied at a time, so that the tile's part stays in the first-level cache."""
@@ -47,9 +52,9 @@ def project(
     if dtype != origin.dtype:
         starts += np.einsum("ij,j", columns, (origin - centre).astype(dtype))
     cost = 4 + (d + m) / 2 + columns.size / lanes
-    seats = crew.seats_for(n, cost, threads)
+    seats = spin_scheduler.seats_for(n, cost, threads)
     scratch = np.empty((seats, 2 * lanes), np.int64), aligned((seats, d + _OUTPUTS, lanes), dtype)
-    crew.run(
+    spin_scheduler.run(
         _project, (source, origin, columns, starts, *scratch, out), range(n), cost, seats, lanes
     )
 
@@ -76,7 +81,7 @@ def _turn_out(sums: Any, out: Any, places: Any) -> Any:
 
 def _project(job: Any, seat: int, start: int, stop: int) -> None:
     """A tile's sums follow its d columns. While it is multiplied, the next is fetched."""
-    source, origin, columns, starts, lists, tiles, out = crew.opened(job)
+    source, origin, columns, starts, lists, tiles, out = spin_scheduler.opened(job)
     numbers, tile, m, d = lists[seat], tiles[seat], out.shape[1], columns.shape[1]
     half = register_lanes(tile)
     lanes, size = 2 * half, item(source, ROW_BYTES)

@@ -10,7 +10,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from fastcluster_engine.kernels.cpu.emit import (
+from fastcluster_engine.kernels.runtime.emit import (
     I32,
     I64,
     Vector,
@@ -22,7 +22,7 @@ from fastcluster_engine.kernels.cpu.emit import (
     shuffle,
     suffix,
 )
-from fastcluster_engine.kernels.cpu.target import FLOATS
+from fastcluster_engine.kernels.runtime.target import FLOATS
 
 
 def per_register(dtype: Any) -> int:

@@ -9,7 +9,6 @@ import numpy as np
 from numba import types
 from numba.core import cgutils
 
-from fastcluster_engine.kernels.cpu.emit import I64, Vector, instruction, pointer
 from fastcluster_engine.kernels.cpu.moments.registers import (
     Memory,
     fused,
@@ -18,8 +17,9 @@ from fastcluster_engine.kernels.cpu.moments.registers import (
     register_lanes,
 )
 from fastcluster_engine.kernels.cpu.moments.staging import centre_rows
-from fastcluster_engine.kernels.cpu.simd import bits, item, put
-from fastcluster_engine.kernels.jit import inlined
+from fastcluster_engine.kernels.runtime.emit import I64, Vector, instruction, pointer
+from fastcluster_engine.kernels.runtime.jit import inlined
+from fastcluster_engine.kernels.runtime.simd import bits, item, put
 
 WORD = 64
 """Rows to a mask."""

@@ -6,8 +6,6 @@ import numpy as np
 from numba import types
 from numba.core import cgutils
 
-from fastcluster_engine.kernels.cpu.emit import I64, Vector, instruction, pointer
-from fastcluster_engine.kernels.cpu.loads import prefetch
 from fastcluster_engine.kernels.cpu.moments.registers import (
     Memory,
     load_some,
@@ -16,14 +14,16 @@ from fastcluster_engine.kernels.cpu.moments.registers import (
     transposed,
 )
 from fastcluster_engine.kernels.cpu.moments.staging import Staging, centre_rows, padded_width
-from fastcluster_engine.kernels.cpu.rows import DenseRows
-from fastcluster_engine.kernels.cpu.scratch import aligned
-from fastcluster_engine.kernels.cpu.simd import item, put
-from fastcluster_engine.kernels.cpu.source import WIDTH
-from fastcluster_engine.kernels.cpu.target import DOUBLES, FLOATS, LINE
-from fastcluster_engine.kernels.jit import inlined, part
+from fastcluster_engine.kernels.cpu.rows.prepared import DenseRows
+from fastcluster_engine.kernels.cpu.rows.row_reader import WIDTH
 from fastcluster_engine.kernels.protocol.moments import DOUBLE, SINGLE
 from fastcluster_engine.kernels.protocol.rows import Columns
+from fastcluster_engine.kernels.runtime.arena import aligned
+from fastcluster_engine.kernels.runtime.emit import I64, Vector, instruction, pointer
+from fastcluster_engine.kernels.runtime.jit import inlined, part
+from fastcluster_engine.kernels.runtime.loads import prefetch
+from fastcluster_engine.kernels.runtime.simd import item, put
+from fastcluster_engine.kernels.runtime.target import DOUBLES, FLOATS, LINE
 
 _NO_COLUMNS = np.empty(0, np.int64), 0
 

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu import pool
-from fastcluster_engine.kernels.cpu.moments.folding import fold, summing_spans
 from fastcluster_engine.kernels.cpu.moments.products import SUMMED_ROWS, add_scatter, product_cost
 from fastcluster_engine.kernels.cpu.moments.registers import per_register
 from fastcluster_engine.kernels.cpu.moments.runs import Run, centre_run, plain_columns
 from fastcluster_engine.kernels.cpu.moments.staging import padded_centres
 from fastcluster_engine.kernels.cpu.moments.totals import HEAD, as_moments, totals_shape
-from fastcluster_engine.kernels.cpu.rows import DenseRows
-from fastcluster_engine.kernels.cpu.scratch import aligned
-from fastcluster_engine.kernels.jit import kernel
+from fastcluster_engine.kernels.cpu.rows.prepared import DenseRows
 from fastcluster_engine.kernels.protocol.moments import Moments
+from fastcluster_engine.kernels.runtime import pool
+from fastcluster_engine.kernels.runtime.arena import aligned
+from fastcluster_engine.kernels.runtime.jit import kernel
+from fastcluster_engine.kernels.runtime.reduction import fold, summing_spans
 
 _SHARED_FROM = 768
 """The width from which threads share out one scatter's columns, and do not each hold a scatter."""

@@ -23,8 +23,10 @@ from fastcluster_engine.kernels.cpu.moments.densities import (
 )
 from fastcluster_engine.kernels.cpu.moments.elementary import least_exponent
 from fastcluster_engine.kernels.cpu.moments.registers import fill_group, load_group, register_lanes
-from fastcluster_engine.kernels.cpu.scratch import aligned, round_up
-from fastcluster_engine.kernels.cpu.simd import (
+from fastcluster_engine.kernels.cpu.rows.row_reader import read_tile
+from fastcluster_engine.kernels.runtime.arena import aligned, round_up
+from fastcluster_engine.kernels.runtime.jit import inlined, part
+from fastcluster_engine.kernels.runtime.simd import (
     bit_count,
     bits,
     convert,
@@ -38,8 +40,6 @@ from fastcluster_engine.kernels.cpu.simd import (
     store,
     total,
 )
-from fastcluster_engine.kernels.cpu.source import read_tile
-from fastcluster_engine.kernels.jit import inlined, part
 
 _WINDOW = 4096
 """Rows sorted together. Twice as many leave a twentieth less to compute on image patches."""

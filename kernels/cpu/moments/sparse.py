@@ -10,17 +10,26 @@ from typing import Any
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu import crew
-from fastcluster_engine.kernels.cpu.loads import address_of, prefetch
-from fastcluster_engine.kernels.cpu.moments.folding import fold, summing_spans
 from fastcluster_engine.kernels.cpu.moments.registers import doubled, store_some
-from fastcluster_engine.kernels.cpu.scratch import aligned, round_up
-from fastcluster_engine.kernels.cpu.simd import accumulate, fma, item, lane, load, put, splat, store
 from fastcluster_engine.kernels.cpu.sparse.rows import SparseRows
-from fastcluster_engine.kernels.cpu.target import LINE
-from fastcluster_engine.kernels.host.lapack import unthreaded_product
-from fastcluster_engine.kernels.jit import inlined, kernel
+from fastcluster_engine.kernels.generic.lapack import unthreaded_product
 from fastcluster_engine.kernels.protocol.moments import Moments
+from fastcluster_engine.kernels.runtime import spin_scheduler
+from fastcluster_engine.kernels.runtime.arena import aligned, round_up
+from fastcluster_engine.kernels.runtime.jit import inlined, kernel
+from fastcluster_engine.kernels.runtime.loads import address_of, prefetch
+from fastcluster_engine.kernels.runtime.reduction import fold, summing_spans
+from fastcluster_engine.kernels.runtime.simd import (
+    accumulate,
+    fma,
+    item,
+    lane,
+    load,
+    put,
+    splat,
+    store,
+)
+from fastcluster_engine.kernels.runtime.target import LINE
 
 _HELD_VALUES = 2**18
 """Partial sums that may wait to be merged, beyond those of one piece for each thread."""
@@ -43,12 +52,12 @@ def _entries(
 
 
 @cache
-def _tasks(lanes: int) -> tuple[crew.Task, crew.Task, crew.Task]:
+def _tasks(lanes: int) -> tuple[spin_scheduler.Task, spin_scheduler.Task, spin_scheduler.Task]:
     """The tasks for dense matrices that are taken `lanes` columns at a time."""
 
     def project(job: Any, seat: int, start: int, stop: int) -> None:
         """Set rows of `out` to origin + csr @ table."""
-        (starts, columns, values), table, origin, out = crew.opened(job)
+        (starts, columns, values), table, origin, out = spin_scheduler.opened(job)
         step, m = table.shape[1], out.shape[1]
         for i in range(start, stop):
             begin, end = _entries(starts, columns, values, i)
@@ -67,7 +76,7 @@ def _tasks(lanes: int) -> tuple[crew.Task, crew.Task, crew.Task]:
 
     def combine(job: Any, seat: int, start: int, stop: int) -> None:
         """Set each of `sums` to csr.T @ coefficients for its rows, and then their sum."""
-        (starts, columns, values), coefficients, bounds, sums = crew.opened(job)
+        (starts, columns, values), coefficients, bounds, sums = spin_scheduler.opened(job)
         for piece in range(start, stop):
             out = sums[piece]
             for at in range(0, out.size, lanes):
@@ -82,7 +91,7 @@ def _tasks(lanes: int) -> tuple[crew.Task, crew.Task, crew.Task]:
 
     def merge(job: Any, seat: int, start: int, stop: int) -> None:
         """Add each of `sums`, less the centre times its last row, to `out` from `column`."""
-        sums, centre, column, fresh, out = crew.opened(job)
+        sums, centre, column, fresh, out = spin_scheduler.opened(job)
         size, m = sums.shape[1] * lanes, out.shape[1]
         for piece in range(len(sums)):
             weights = 0 - load(sums, (piece + 1) * size - lanes, lanes)
@@ -188,7 +197,9 @@ def _project(
     cost = _cost(rows) * max(table.shape[1] // lanes, 1)
     origin[:m] += shift
     job = rows.stored[:3], table, origin, out
-    crew.run(_tasks(lanes)[0], job, range(n), cost, crew.seats_for(n, cost, threads))
+    spin_scheduler.run(
+        _tasks(lanes)[0], job, range(n), cost, spin_scheduler.seats_for(n, cost, threads)
+    )
 
 
 def combine(
@@ -210,15 +221,17 @@ def _combine(
     _, multiply, merge = _tasks(lanes)
     cuts = summing_spans(n, _cost(rows), d * lanes)
     bounds, cost = np.array([*(start for start, _ in cuts), n]), cuts[0][1] * _cost(rows)
-    seats = crew.seats_for(len(cuts), cost, threads)
+    seats = spin_scheduler.seats_for(len(cuts), cost, threads)
     held = min(len(cuts), max(seats, _HELD_VALUES // (d * lanes)))
     sums, out = _unset(held, d + 1, lanes), _unset(d, round_up(m, lanes))
     for j in range(0, m, lanes):
         strip = _padded(coefficients[:, j : j + lanes], lanes, np.float64)
         for first in range(0, len(cuts), held):
             count = min(held, len(cuts) - first)
-            crew.run(multiply, (csr, strip, bounds[first:], sums), range(count), cost, seats)
-            crew.run(
+            spin_scheduler.run(
+                multiply, (csr, strip, bounds[first:], sums), range(count), cost, seats
+            )
+            spin_scheduler.run(
                 merge, (sums[:count], centre, j, first == 0, out), range(d), count * lanes, seats
             )
     return out[:, :m]

@@ -10,8 +10,6 @@ import numpy as np
 from numba import types
 from numba.core import cgutils
 
-from fastcluster_engine.kernels.cpu.emit import Vector, instruction, pointer
-from fastcluster_engine.kernels.cpu.loads import address_of
 from fastcluster_engine.kernels.cpu.moments.registers import (
     Memory,
     as_floats,
@@ -21,11 +19,19 @@ from fastcluster_engine.kernels.cpu.moments.registers import (
     per_register,
     register_lanes,
 )
-from fastcluster_engine.kernels.cpu.scratch import aligned, round_up
-from fastcluster_engine.kernels.cpu.simd import accumulate, item, load, put
-from fastcluster_engine.kernels.cpu.source import PLAIN, STRIDE, WIDTH, plain_address, read_rows
-from fastcluster_engine.kernels.cpu.target import DOUBLES, FLOATS
-from fastcluster_engine.kernels.jit import part
+from fastcluster_engine.kernels.cpu.rows.row_reader import (
+    PLAIN,
+    STRIDE,
+    WIDTH,
+    plain_address,
+    read_rows,
+)
+from fastcluster_engine.kernels.runtime.arena import aligned, round_up
+from fastcluster_engine.kernels.runtime.emit import Vector, instruction, pointer
+from fastcluster_engine.kernels.runtime.jit import part
+from fastcluster_engine.kernels.runtime.loads import address_of
+from fastcluster_engine.kernels.runtime.simd import accumulate, item, load, put
+from fastcluster_engine.kernels.runtime.target import DOUBLES, FLOATS
 
 _BATCH = 16
 """Rows read side by side: a multiple of DOUBLES."""

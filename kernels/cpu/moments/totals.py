@@ -3,11 +3,11 @@
 import numpy as np
 
 from fastcluster_engine.kernels.cpu.moments.staging import padded_width
-from fastcluster_engine.kernels.cpu.scratch import round_up
-from fastcluster_engine.kernels.cpu.simd import item, load, put, total
-from fastcluster_engine.kernels.cpu.target import DOUBLES, PANEL
-from fastcluster_engine.kernels.jit import kernel
 from fastcluster_engine.kernels.protocol.moments import Moments
+from fastcluster_engine.kernels.runtime.arena import round_up
+from fastcluster_engine.kernels.runtime.jit import kernel
+from fastcluster_engine.kernels.runtime.simd import item, load, put, total
+from fastcluster_engine.kernels.runtime.target import DOUBLES, PANEL
 
 HEAD = 3
 """The rows of a set's totals that `centre_rows` adds to. Its scatter's upper triangle follows."""

@@ -4,8 +4,20 @@ from typing import Any
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu import crew
-from fastcluster_engine.kernels.cpu.simd import (
+from fastcluster_engine.kernels.cpu.sparse.points import Dense, add_exactly
+from fastcluster_engine.kernels.cpu.sparse.rows import (
+    ROWS_AHEAD,
+    SparseRows,
+    Stored,
+    entry_or,
+    load_entries,
+    open_row,
+    prefetch_rows,
+    value_at,
+)
+from fastcluster_engine.kernels.runtime import spin_scheduler
+from fastcluster_engine.kernels.runtime.jit import kernel, part
+from fastcluster_engine.kernels.runtime.simd import (
     convert,
     fma,
     gather,
@@ -18,19 +30,7 @@ from fastcluster_engine.kernels.cpu.simd import (
     total,
     where,
 )
-from fastcluster_engine.kernels.cpu.sparse.points import Dense, add_exactly
-from fastcluster_engine.kernels.cpu.sparse.rows import (
-    ROWS_AHEAD,
-    SparseRows,
-    Stored,
-    entry_or,
-    load_entries,
-    open_row,
-    prefetch_rows,
-    value_at,
-)
-from fastcluster_engine.kernels.cpu.target import DOUBLES, LANES
-from fastcluster_engine.kernels.jit import kernel, part
+from fastcluster_engine.kernels.runtime.target import DOUBLES, LANES
 
 SPREAD = 128
 """Columns of a tile that are made dense at a time: they stay in the first-level cache."""
@@ -108,11 +108,13 @@ def measure_rows(
     """
     n, cost = len(labels), _MEASURE_COST * (rows.row_length + DOUBLES)
     job = rows.stored, numbers, dense, labels, out
-    crew.run(_measure_each, job, range(n), cost, crew.seats_for(n, cost, threads))
+    spin_scheduler.run(
+        _measure_each, job, range(n), cost, spin_scheduler.seats_for(n, cost, threads)
+    )
 
 
 def _measure_each(job: Any, _: int, start: int, stop: int) -> None:
-    stored, numbers, dense, labels, out = crew.opened(job)
+    stored, numbers, dense, labels, out = spin_scheduler.opened(job)
     for i in range(start, stop):
         if len(numbers):
             near, far = min(i + ROWS_AHEAD, stop - 1), min(i + 2 * ROWS_AHEAD, stop - 1)

@@ -8,19 +8,18 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fastcluster_engine.kernels.cpu import crew, pool
-from fastcluster_engine.kernels.cpu.scratch import aligned
 from fastcluster_engine.kernels.cpu.sparse import distances, halving, minibatch, search
 from fastcluster_engine.kernels.cpu.sparse.points import Points
 from fastcluster_engine.kernels.cpu.sparse.rows import ALL, ONES, SparseRows, Stored
 from fastcluster_engine.kernels.cpu.sparse.sums import move_rows, survey
-from fastcluster_engine.kernels.cpu.target import LANES
-from fastcluster_engine.kernels.host.running import RunningMeans
+from fastcluster_engine.kernels.generic.halving import ComposedHalving
+from fastcluster_engine.kernels.generic.running_means import RunningMeans
 from fastcluster_engine.kernels.protocol.halving import Rule, Splits
-from fastcluster_engine.kernels.protocol.kmeans import Centres, LloydState, Pairs, Sums
+from fastcluster_engine.kernels.protocol.kmeans import Centres, Labels, LloydState, Pairs, Sums
 from fastcluster_engine.kernels.protocol.rows import Survey
-from fastcluster_engine.kernels.reference.halving import ComposedHalving
-from fastcluster_engine.kernels.reference.kmeans import Labels
+from fastcluster_engine.kernels.runtime import pool, spin_scheduler
+from fastcluster_engine.kernels.runtime.arena import aligned
+from fastcluster_engine.kernels.runtime.target import LANES
 
 _TRIALS_AT_ONCE = 128
 """Sparse points share a dense table of the columns that any uses, which grows as their square."""
@@ -62,9 +61,9 @@ class SparseKernels(ComposedHalving):
         dense, screen = points.screen(rows.stored.columns)
 
         def find(stored: Stored, listed: Stored, cost: float, out: np.ndarray) -> np.ndarray:
-            seats = crew.seats_for(len(out), cost, self.threads)
+            seats = spin_scheduler.seats_for(len(out), cost, self.threads)
             job = stored, dense, screen, listed, search.make_scratch(seats, len(screen.halves)), out
-            crew.run(search.find_nearest, job, range(len(out)), cost, seats)
+            spin_scheduler.run(search.find_nearest, job, range(len(out)), cost, seats)
             return out
 
         find(rows.stored, _UNLISTED, cost := search.screen_cost(rows, len(dense.high)), labels)
@@ -166,9 +165,9 @@ class SparseKernels(ComposedHalving):
     ) -> np.ndarray:
         packed, n, k = Points(points, self.threads), rows.shape[0], len(points)
         out, cost = np.empty((n, k), dtype), search.screen_cost(rows, 2 * k) + 2 * k
-        scratch = search.seat_rows(crew.seats_for(n, cost, self.threads), k, np.float64)
+        scratch = search.seat_rows(spin_scheduler.seats_for(n, cost, self.threads), k, np.float64)
         job = rows.stored, packed.dense, packed.table(), scratch, root, out
-        crew.run(search.fill_matrix, job, range(n), cost, len(scratch))
+        spin_scheduler.run(search.fill_matrix, job, range(n), cost, len(scratch))
         return out
 
     def _points(self, centres: Centres) -> Points:

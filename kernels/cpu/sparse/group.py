@@ -12,23 +12,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu import crew, pool
-from fastcluster_engine.kernels.cpu.atomics import add_to
-from fastcluster_engine.kernels.cpu.scratch import round_up
-from fastcluster_engine.kernels.cpu.simd import (
-    bits,
-    convert,
-    fabs,
-    fma,
-    gather,
-    item,
-    load,
-    lowest_bit,
-    put,
-    splat,
-    total,
-    where,
-)
 from fastcluster_engine.kernels.cpu.sparse.distances import decide, doubt, measure
 from fastcluster_engine.kernels.cpu.sparse.points import Dense, Points, unfilled
 from fastcluster_engine.kernels.cpu.sparse.rows import (
@@ -43,8 +26,25 @@ from fastcluster_engine.kernels.cpu.sparse.rows import (
     spread_rows,
 )
 from fastcluster_engine.kernels.cpu.sparse.search import UNDECIDED
-from fastcluster_engine.kernels.cpu.target import DOUBLES
-from fastcluster_engine.kernels.jit import inlined, kernel
+from fastcluster_engine.kernels.runtime import pool, spin_scheduler
+from fastcluster_engine.kernels.runtime.arena import round_up
+from fastcluster_engine.kernels.runtime.atomics import add_to
+from fastcluster_engine.kernels.runtime.jit import inlined, kernel
+from fastcluster_engine.kernels.runtime.simd import (
+    bits,
+    convert,
+    fabs,
+    fma,
+    gather,
+    item,
+    load,
+    lowest_bit,
+    put,
+    splat,
+    total,
+    where,
+)
+from fastcluster_engine.kernels.runtime.target import DOUBLES
 
 _TINY = 1e-150
 """Covers a length whose square has underflowed; its own square covers a score that has."""
@@ -99,7 +99,7 @@ def _choose(job: Any, seat: int, start: int, stop: int) -> None:
 
     The tally counts the rows that were read, those that changed, and those left UNDECIDED.
     """
-    stored, members, plane, limits, sides, queues, tally = crew.opened(job)
+    stored, members, plane, limits, sides, queues, tally = spin_scheduler.opened(job)
     queue = queues[seat]
     travelled, count, read, changed, undecided = plane[4], 0, 0, 0, 0
     for first in range(start, stop, DOUBLES):
@@ -198,7 +198,9 @@ class Group:
         plane = normal, *_aim(centres, self.columns, normal), share, self._travelled
         cost, tally = 1 + self._cost * self._read, np.zeros(3, np.int64)
         job = self.rows.stored, self.members, plane, self._limits, self.sides, self._queues, tally
-        crew.run(_choose, job, range(count), cost, crew.seats_for(count, cost, self.threads))
+        spin_scheduler.run(
+            _choose, job, range(count), cost, spin_scheduler.seats_for(count, cost, self.threads)
+        )
         read, changed, undecided = tally.tolist()
         self._read = read / count
         if undecided:

@@ -5,22 +5,22 @@ from typing import Any
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu import pool
-from fastcluster_engine.kernels.cpu.halving.groups import PASSES, by_cost, list_by_group
-from fastcluster_engine.kernels.cpu.halving.walk import (
+from fastcluster_engine.kernels.cpu.halving.centre_update import (
     Walk,
     advance_together,
     make_walk,
     weights_of,
 )
-from fastcluster_engine.kernels.cpu.simd import item, put
+from fastcluster_engine.kernels.cpu.halving.groups import PASSES, by_cost, list_by_group
 from fastcluster_engine.kernels.cpu.sparse.distances import measure_rows
 from fastcluster_engine.kernels.cpu.sparse.group import ROW_COST, VALUE_COST, Group, Scratch
 from fastcluster_engine.kernels.cpu.sparse.points import Points
 from fastcluster_engine.kernels.cpu.sparse.rows import SparseRows, entry_or
 from fastcluster_engine.kernels.cpu.sparse.sums import move_rows
-from fastcluster_engine.kernels.jit import kernel
 from fastcluster_engine.kernels.protocol.halving import Rule, Splits
+from fastcluster_engine.kernels.runtime import pool
+from fastcluster_engine.kernels.runtime.jit import kernel
+from fastcluster_engine.kernels.runtime.simd import item, put
 
 _UNEVEN = 0.6
 """Splits differ so much in their iterations that a thread should have several."""

@@ -10,9 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu import crew
-from fastcluster_engine.kernels.cpu.loads import address_of, prefetch
-from fastcluster_engine.kernels.cpu.simd import item, put
 from fastcluster_engine.kernels.cpu.sparse.distances import CANCELLED
 from fastcluster_engine.kernels.cpu.sparse.points import NARROW, Points
 from fastcluster_engine.kernels.cpu.sparse.rows import (
@@ -26,8 +23,11 @@ from fastcluster_engine.kernels.cpu.sparse.rows import (
     value_at,
 )
 from fastcluster_engine.kernels.cpu.sparse.search import multiply_doubles, screen_cost, seat_rows
-from fastcluster_engine.kernels.host.running import RunningMeans
-from fastcluster_engine.kernels.jit import inlined, part
+from fastcluster_engine.kernels.generic.running_means import RunningMeans
+from fastcluster_engine.kernels.runtime import spin_scheduler
+from fastcluster_engine.kernels.runtime.jit import inlined, part
+from fastcluster_engine.kernels.runtime.loads import address_of, prefetch
+from fastcluster_engine.kernels.runtime.simd import item, put
 
 _TINY = 1e-290
 """Covers squares that have underflowed."""
@@ -68,7 +68,7 @@ def _screen(job: Any, seat: int, first: int, last: int) -> None:
     `facts` has three rows: the centres' factors, squared lengths, and parts of a distance's error.
     The row's part is `share` of its squared length.
     """
-    stored, slots, table, facts, share, scratch, labels, costs = crew.opened(job)
+    stored, slots, table, facts, share, scratch, labels, costs = spin_scheduler.opened(job)
     products, k = scratch[seat], facts.shape[1]
     for row in range(first, last):
         square = multiply_doubles(stored, slots, row, 1.0, table, products)
@@ -96,7 +96,7 @@ def _begin(start: np.ndarray, kept: Numerators, c: int, weight: float) -> None:
 
 def _add(job: Any, _: int, first: int, last: int) -> None:
     """Add rows in order. An item is a share of the centres, either in the sums or in the table."""
-    stored, weights, numbers, labels, emphasis, model, kept, edges = crew.opened(job)
+    stored, weights, numbers, labels, emphasis, model, kept, edges = spin_scheduler.opened(job)
     shares = len(edges) - 1
     for share in range(first, last):
         low, high = edges[share % shares], edges[share % shares + 1]
@@ -156,10 +156,12 @@ def screen(
     facts[1] = kept.squares * facts[0] ** 2
     facts[2] = share * kept.peaks * facts[0] ** 2
     cost = screen_cost(rows, 2 * kept.table.shape[1])
-    scratch = seat_rows(crew.seats_for(len(numbers), cost, threads), len(kept.units), np.float64)
+    scratch = seat_rows(
+        spin_scheduler.seats_for(len(numbers), cost, threads), len(kept.units), np.float64
+    )
     for span, run in rows.chosen(numbers, ordered=False):
         job = run, ALL, kept.table, facts, share, scratch, labels[span], costs[span]
-        crew.run(_screen, job, range(span.stop - span.start), cost, len(scratch))
+        spin_scheduler.run(_screen, job, range(span.stop - span.start), cost, len(scratch))
     if np.nansum(costs) < CANCELLED * facts[1].take(labels).sum():
         costs[:] = np.nan  # The lengths have cancelled, and left too few digits.
     return labels, costs
@@ -179,10 +181,10 @@ def add(
     cost, tables = _ADDING * (rows.row_length + 2) * len(numbers), 1 + (kept is not _UNKEPT)
     # Centres that share a line of the table have one owner.
     lines = -(-k // NARROW)
-    shares = crew.seats_for(lines, cost / lines, -(-threads // tables))
+    shares = spin_scheduler.seats_for(lines, cost / lines, -(-threads // tables))
     edges = np.array([lines * share // shares * NARROW for share in range(shares + 1)])
     model = means.start, means.origin, means.sums, means.gained
     job = rows.stored, ONES if weights is None else weights, numbers, labels, emphasis, model, kept
-    seats = crew.seats_for(shares * tables, cost / shares, threads)
-    crew.run(_add, (*job, edges), range(shares * tables), cost / shares, seats)
+    seats = spin_scheduler.seats_for(shares * tables, cost / shares, threads)
+    spin_scheduler.run(_add, (*job, edges), range(shares * tables), cost / shares, seats)
     means.known = None

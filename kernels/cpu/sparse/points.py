@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from fastcluster_engine.kernels.cpu import crew
-from fastcluster_engine.kernels.cpu.loads import address_of, load_column, load_four_columns
-from fastcluster_engine.kernels.cpu.scratch import round_up
-from fastcluster_engine.kernels.cpu.simd import (
+from fastcluster_engine.kernels.cpu.sparse.rows import ALL, ONES, Stored
+from fastcluster_engine.kernels.runtime import spin_scheduler
+from fastcluster_engine.kernels.runtime.arena import round_up
+from fastcluster_engine.kernels.runtime.jit import inlined, kernel
+from fastcluster_engine.kernels.runtime.loads import address_of, load_column, load_four_columns
+from fastcluster_engine.kernels.runtime.simd import (
     bit_count,
     bits,
     convert,
@@ -22,9 +24,7 @@ from fastcluster_engine.kernels.cpu.simd import (
     splat,
     store,
 )
-from fastcluster_engine.kernels.cpu.sparse.rows import ALL, ONES, Stored
-from fastcluster_engine.kernels.cpu.target import DOUBLES, FLOATS, LINE
-from fastcluster_engine.kernels.jit import inlined, kernel
+from fastcluster_engine.kernels.runtime.target import DOUBLES, FLOATS, LINE
 
 _WILD = 1e30
 """A screen gives up on a squared length beyond this, so that nothing in float32 overflows."""
@@ -141,9 +141,16 @@ class Points:
         self._run(_transpose, (values, scale, table), width, places, 4)
         return table
 
-    def _run(self, task: crew.Task, job: Any, count: int, cost: float, multiple: int = 1) -> None:
-        crew.run(
-            task, job, range(count), cost, crew.seats_for(count, cost, self._threads), multiple
+    def _run(
+        self, task: spin_scheduler.Task, job: Any, count: int, cost: float, multiple: int = 1
+    ) -> None:
+        spin_scheduler.run(
+            task,
+            job,
+            range(count),
+            cost,
+            spin_scheduler.seats_for(count, cost, self._threads),
+            multiple,
         )
 
 
@@ -175,7 +182,7 @@ def add_exactly(high: Any, low: Any, term: Any) -> tuple[Any, Any]:
 
 
 def _sum_squares(job: Any, _: int, start: int, stop: int) -> None:
-    dense = crew.opened(job)
+    dense = spin_scheduler.opened(job)
     values, width = dense.values, dense.values.shape[1]
     whole = width & -FLOATS
     for c in range(start, stop):
@@ -198,7 +205,7 @@ def _sum_squares(job: Any, _: int, start: int, stop: int) -> None:
 
 def _transpose(job: Any, _: int, start: int, stop: int) -> None:
     """Fill `table[start:stop]`. The padding repeats the last point."""
-    values, scale, table = crew.opened(job)
+    values, scale, table = spin_scheduler.opened(job)
     (k, width), places = values.shape, table.shape[1]
     for low in range(start, stop, _TURNED):
         high = min(low + _TURNED, stop)
@@ -218,7 +225,7 @@ def _transpose(job: Any, _: int, start: int, stop: int) -> None:
 
 
 def _list(job: Any, _: int, start: int, stop: int) -> None:
-    values, listed = crew.opened(job)
+    values, listed = spin_scheduler.opened(job)
     width = values.shape[1]
     for c in range(start, stop):
         at, end, j = item(listed.starts, c), item(listed.starts, c + 1), 0

@@ -9,10 +9,10 @@ import numpy as np
 from scipy import sparse
 
 from fastcluster_engine.cached import cached_property
-from fastcluster_engine.kernels.cpu.loads import address_of, prefetch
-from fastcluster_engine.kernels.cpu.simd import convert, iota, item, load, put, where
-from fastcluster_engine.kernels.cpu.target import DOUBLES
-from fastcluster_engine.kernels.jit import inlined, kernel
+from fastcluster_engine.kernels.runtime.jit import inlined, kernel
+from fastcluster_engine.kernels.runtime.loads import address_of, prefetch
+from fastcluster_engine.kernels.runtime.simd import convert, iota, item, load, put, where
+from fastcluster_engine.kernels.runtime.target import DOUBLES
 
 _PIECE = 2**17
 """Stored values that are copied at a time."""

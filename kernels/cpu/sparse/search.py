@@ -12,9 +12,19 @@ from typing import Any
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu import crew
-from fastcluster_engine.kernels.cpu.loads import address_of, prefetch
-from fastcluster_engine.kernels.cpu.simd import (
+from fastcluster_engine.kernels.cpu.sparse.distances import CANCELLED, decide, doubt, measure
+from fastcluster_engine.kernels.cpu.sparse.points import NARROW, Dense, Screen
+from fastcluster_engine.kernels.cpu.sparse.rows import (
+    SparseRows,
+    Stored,
+    entry_or,
+    open_row,
+    value_at,
+)
+from fastcluster_engine.kernels.runtime import spin_scheduler
+from fastcluster_engine.kernels.runtime.jit import inlined, kernel
+from fastcluster_engine.kernels.runtime.loads import address_of, prefetch
+from fastcluster_engine.kernels.runtime.simd import (
     bits,
     fma,
     item,
@@ -26,17 +36,7 @@ from fastcluster_engine.kernels.cpu.simd import (
     splat,
     store,
 )
-from fastcluster_engine.kernels.cpu.sparse.distances import CANCELLED, decide, doubt, measure
-from fastcluster_engine.kernels.cpu.sparse.points import NARROW, Dense, Screen
-from fastcluster_engine.kernels.cpu.sparse.rows import (
-    SparseRows,
-    Stored,
-    entry_or,
-    open_row,
-    value_at,
-)
-from fastcluster_engine.kernels.cpu.target import DOUBLES, FLOATS
-from fastcluster_engine.kernels.jit import inlined, kernel
+from fastcluster_engine.kernels.runtime.target import DOUBLES, FLOATS
 
 UNDECIDED = -2
 """The label of a row that only the deciding distance can settle."""
@@ -154,7 +154,7 @@ def find_nearest(job: Any, seat: int, start: int, stop: int) -> None:
 
     If no points are `listed`, a row that needs them is left UNDECIDED; else rows are in order.
     """
-    stored, dense, screen, listed, scratch, labels = crew.opened(job)
+    stored, dense, screen, listed, scratch, labels = spin_scheduler.opened(job)
     scores, found, lows = scratch[0][seat], scratch[1][seat], scratch[2][seat]
     for row in range(start, stop):
         count = _candidates(stored, row, dense, screen, np.nan, scores, found)
@@ -209,7 +209,7 @@ def find_closer(
 
 def fill_matrix(job: Any, seat: int, start: int, stop: int) -> None:
     """Set `out` to each row's squared distance from every point, or its `root`, to rounding."""
-    stored, dense, table, scratch, root, out = crew.opened(job)
+    stored, dense, table, scratch, root, out = spin_scheduler.opened(job)
     k, squares = len(dense.values), scratch[seat]
     for row in range(start, stop):
         square, doubtful = multiply_doubles(stored, dense.slots, row, 1.0, table, squares), False

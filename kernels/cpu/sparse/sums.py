@@ -7,21 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 
-from fastcluster_engine.kernels.cpu import crew, pool
-from fastcluster_engine.kernels.cpu.emit import I32, instruction, pointer
 from fastcluster_engine.kernels.cpu.kmeans.sums import ROUNDER, ROUNDER_BITS
-from fastcluster_engine.kernels.cpu.loads import address_of, prefetch
-from fastcluster_engine.kernels.cpu.simd import (
-    bits,
-    convert,
-    gather,
-    item,
-    load,
-    lowest_bit,
-    put,
-    reinterpret,
-    splat,
-)
 from fastcluster_engine.kernels.cpu.sparse.points import unfilled
 from fastcluster_engine.kernels.cpu.sparse.rows import (
     ALL,
@@ -34,9 +20,23 @@ from fastcluster_engine.kernels.cpu.sparse.rows import (
     prefetch_rows,
     value_at,
 )
-from fastcluster_engine.kernels.cpu.target import DOUBLES, FLOATS
-from fastcluster_engine.kernels.jit import inlined, kernel, part
 from fastcluster_engine.kernels.protocol.rows import Survey
+from fastcluster_engine.kernels.runtime import pool, spin_scheduler
+from fastcluster_engine.kernels.runtime.emit import I32, instruction, pointer
+from fastcluster_engine.kernels.runtime.jit import inlined, kernel, part
+from fastcluster_engine.kernels.runtime.loads import address_of, prefetch
+from fastcluster_engine.kernels.runtime.simd import (
+    bits,
+    convert,
+    gather,
+    item,
+    load,
+    lowest_bit,
+    put,
+    reinterpret,
+    splat,
+)
+from fastcluster_engine.kernels.runtime.target import DOUBLES, FLOATS
 
 _COUNT, _ORIGIN, _SUM, _SQUARES, _LARGEST, _SMALLEST = range(6)
 _FACTS = 6
@@ -115,7 +115,7 @@ def _owned(labels: np.ndarray, at: int, low: int, high: int) -> int:
 
 def _move(job: Any, seat: int, start: int, stop: int) -> None:
     """The items are shares of the sums."""
-    moves, queues, shares = crew.opened(job)
+    moves, queues, shares = spin_scheduler.opened(job)
     k = len(moves.ledger[0])
     for share in range(start, stop):
         _move_owned(moves, queues[seat], k * share // shares, k * (share + 1) // shares)
@@ -162,13 +162,13 @@ def move_rows(
     """
     n, k = len(labels[1]), len(ledger[0])
     cost = 1 + _ADDING * (rows.row_length + 4) * moves / n
-    seats = min(k, crew.seats_for(n, cost, threads))
+    seats = min(k, spin_scheduler.seats_for(n, cost, threads))
     shares = min(k, max(seats, int(cost / _SCANNING)))
     queues = np.empty((seats, _QUEUE + FLOATS), np.int64)
     given = rows.stored, ONES if weights is None else weights, numbers, *labels, ledger
     for start, stop in pool.spans(n, cost, 1, FLOATS):
         job = _Moves(*given, start, stop), queues, shares
-        crew.run(_move, job, range(shares), cost * (stop - start) / shares, seats)
+        spin_scheduler.run(_move, job, range(shares), cost * (stop - start) / shares, seats)
 
 
 @kernel

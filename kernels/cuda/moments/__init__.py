@@ -12,7 +12,8 @@ import numpy as np
 from fastcluster_engine.kernels.cuda.moments.densities import THREADS, Model, segments
 from fastcluster_engine.kernels.cuda.program import Program, blocks_for
 from fastcluster_engine.kernels.cuda.rows import CudaRows, DeviceRows
-from fastcluster_engine.kernels.host.lapack import eigenpairs
+from fastcluster_engine.kernels.generic.lapack import eigenpairs
+from fastcluster_engine.kernels.generic.moments import rough_mean, stacked_triangle, whiteners
 from fastcluster_engine.kernels.protocol.moments import (
     Expectation,
     Gaussians,
@@ -21,11 +22,6 @@ from fastcluster_engine.kernels.protocol.moments import (
     Tally,
 )
 from fastcluster_engine.kernels.protocol.rows import Array
-from fastcluster_engine.kernels.reference.moments import (
-    rough_mean,
-    stacked_triangle,
-    whiteners,
-)
 
 _SCATTER = Program("moments/scatter.cu", DOUBLE=(0, 1))
 _WHITEN = Program("moments/whiten.cu")

@@ -4,8 +4,8 @@ from functools import partial
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu.pairs.neighbours import screen_then_decide
-from fastcluster_engine.kernels.cpu.pairs.tiles import Frame
+from fastcluster_engine.kernels.cpu.distance.tiles import Frame
+from fastcluster_engine.kernels.cpu.distance.top_k import screen_then_decide
 from fastcluster_engine.kernels.cuda.pairs.neighbours import find
 from fastcluster_engine.kernels.cuda.pairs.tiles import (
     LAUNCH_WORK,

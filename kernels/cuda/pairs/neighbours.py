@@ -4,15 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu.pairs.neighbours import (
+from fastcluster_engine.kernels.cpu.distance.tiles import Frame
+from fastcluster_engine.kernels.cpu.distance.top_k import (
     LARGEST_NORM,
     SLACK,
     SPARE,
     offset_of,
     scattered,
 )
-from fastcluster_engine.kernels.cpu.pairs.tiles import Frame
-from fastcluster_engine.kernels.cpu.scratch import round_up
 from fastcluster_engine.kernels.cuda.pairs.tiles import (
     LAUNCH_WORK,
     PANEL,
@@ -28,6 +27,7 @@ from fastcluster_engine.kernels.cuda.program import blocks_for
 from fastcluster_engine.kernels.cuda.rows import CudaRows, DeviceRows
 from fastcluster_engine.kernels.protocol.pairs import Points
 from fastcluster_engine.kernels.protocol.rows import Array
+from fastcluster_engine.kernels.runtime.arena import round_up
 
 _SHORTEST_SLICE = 8 * PANEL
 """Points that are worth a list of their own."""

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu.pairs.tiles import Frame
-from fastcluster_engine.kernels.cpu.scratch import round_up
+from fastcluster_engine.kernels.cpu.distance.tiles import Frame
 from fastcluster_engine.kernels.cuda.program import Kernel, Program, blocks_for
 from fastcluster_engine.kernels.cuda.rows import DeviceRows
 from fastcluster_engine.kernels.protocol.rows import Array
+from fastcluster_engine.kernels.runtime.arena import round_up
 
 _PROGRAM = Program("pairs/pairs.cu", SINGLE=(0, 1))
 THREADS, PANEL = 128, 16

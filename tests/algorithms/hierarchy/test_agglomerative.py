@@ -9,9 +9,9 @@ from scipy.cluster import hierarchy
 from scipy.spatial.distance import pdist, squareform
 
 from fastcluster_engine import linkage
-from fastcluster_engine.algorithms.hierarchy import agglomerative, merging, spanning
-from fastcluster_engine.kernels.cpu.pairs import CpuPairs
-from fastcluster_engine.kernels.host.trees import prim, sequential, triangle
+from fastcluster_engine.algorithms.distances import triangle
+from fastcluster_engine.algorithms.hierarchy import agglomerative, merging, mst, prim, sequential
+from fastcluster_engine.kernels.cpu.distance import CpuPairs
 
 ANY_METRIC = ["single", "complete", "average", "weighted"]
 METHODS = [*ANY_METRIC, "centroid", "median", "ward"]
@@ -151,8 +151,8 @@ def test_ties_give_a_valid_tree_by_every_route(method, x):
             "_SHORT_ROW": 3,
         }.items():
             patch.setattr(merging, name, value)
-        patch.setattr(spanning, "_LISTED", 1)
-        patch.setattr(spanning, "_FEW", 3)
+        patch.setattr(mst, "_LISTED", 1)
+        patch.setattr(mst, "_FEW", 3)
         for source in np.pad(x, [(0, 0), (0, 12)]), pdist(x):
             assert_each_merge_is_a_closest_pair(linkage(source, method), x, method)
 
@@ -178,7 +178,7 @@ def test_ties_are_broken_alike_on_any_number_of_threads(method):
 @pytest.mark.parametrize("levels", [1, 4, 40, 10**9])
 def test_the_kd_tree_spans_rows_that_repeat_and_tie(metric, levels):
     x = np.random.default_rng(0).integers(levels, size=(1111, 3)).astype(float)
-    assert spanning.suits_tree(*x.shape)
+    assert mst.suits_tree(*x.shape)
     found, wanted = linkage(x, metric=metric), hierarchy.linkage(x, metric=metric)
     np.testing.assert_allclose(hierarchy.cophenet(found), hierarchy.cophenet(wanted), 1e-14)
 

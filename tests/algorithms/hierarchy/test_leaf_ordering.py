@@ -3,8 +3,8 @@ import pytest
 from scipy.cluster import hierarchy
 from scipy.spatial.distance import pdist, squareform
 
-from fastcluster_engine import linkage, room
-from fastcluster_engine.kernels.host.trees.min_plus import min_plus
+from fastcluster_engine import linkage, memory
+from fastcluster_engine.algorithms.hierarchy.min_plus import min_plus
 
 METHODS = ["single", "complete", "average", "weighted", "centroid", "median", "ward"]
 METHODS += ["diameter", "diana"]
@@ -82,7 +82,7 @@ def test_the_min_plus_product_takes_any_shape_and_strides(m, p, q):
 
 
 def test_an_ordering_that_cannot_fit_is_refused_before_any_row_is_read(monkeypatch):
-    monkeypatch.setattr(room, "available_memory", lambda: 1e9)
+    monkeypatch.setattr(memory, "available_memory", lambda: 1e9)
     for given in np.full((20_000, 2), np.nan), np.broadcast_to(np.nan, 20_000 * 19_999 // 2):
         with pytest.raises(MemoryError, match=r"ordering of 20,000 rows needs 4.0 GB, and 1.0 GB"):
             linkage(given, optimal_ordering=True)

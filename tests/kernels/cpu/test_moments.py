@@ -10,9 +10,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from fastcluster_engine import GaussianMixture
 from fastcluster_engine.backends import choose_kernels
 from fastcluster_engine.kernels.cpu.moments.elementary import exp, log
-from fastcluster_engine.kernels.cpu.moments.folding import fold
-from fastcluster_engine.kernels.cpu.simd import load, store
-from fastcluster_engine.kernels.jit import kernel
+from fastcluster_engine.kernels.runtime.jit import kernel
+from fastcluster_engine.kernels.runtime.reduction import fold
+from fastcluster_engine.kernels.runtime.simd import load, store
 
 
 @kernel

@@ -11,12 +11,12 @@ from llvmlite import binding
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastcluster_engine import GaussianMixture
-from fastcluster_engine.algorithms.mixture import Mixture
+from fastcluster_engine.algorithms.mixture.model import Mixture
 from fastcluster_engine.backends import choose_kernels
 from fastcluster_engine.kernels.cpu.moments import screening
 from fastcluster_engine.kernels.cpu.moments.densities import Model
+from fastcluster_engine.kernels.cpu.moments.responsibilities import Chunk, describe
 from fastcluster_engine.kernels.cpu.moments.screening import Screen
-from fastcluster_engine.kernels.cpu.moments.shares import Chunk, describe
 from fastcluster_engine.kernels.protocol.moments import DOUBLE, SINGLE, Tally
 
 CPU, REFERENCE = choose_kernels("cpu", 2), choose_kernels("reference", 1)

@@ -12,16 +12,16 @@ from llvmlite import binding
 from numpy.testing import assert_array_equal
 
 from fastcluster_engine import KMeans
-from fastcluster_engine.kernels.cpu import crew, target
 from fastcluster_engine.kernels.cpu.backend import CpuKernels
+from fastcluster_engine.kernels.cpu.distance.screen_f32 import Floats
+from fastcluster_engine.kernels.cpu.distance.screen_i8 import Bytes
+from fastcluster_engine.kernels.cpu.distance.screen_i16 import Shorts
 from fastcluster_engine.kernels.cpu.kmeans import labelling
-from fastcluster_engine.kernels.cpu.kmeans.codes import Bytes
-from fastcluster_engine.kernels.cpu.kmeans.floats import Floats
+from fastcluster_engine.kernels.cpu.kmeans.assign import sweep
 from fastcluster_engine.kernels.cpu.kmeans.plan import Plan, make_layout
-from fastcluster_engine.kernels.cpu.kmeans.shorts import Shorts
 from fastcluster_engine.kernels.cpu.kmeans.state import State
-from fastcluster_engine.kernels.cpu.kmeans.sweep import sweep
 from fastcluster_engine.kernels.protocol.kmeans import Centres
+from fastcluster_engine.kernels.runtime import spin_scheduler, target
 from tests.kernels.awkward import brute_distances, brute_labels, problems
 
 SCREENS = [Floats, Shorts, Bytes] if target.AVX2 else [Floats]
@@ -75,14 +75,14 @@ def test_labels_and_bounds_hold_while_centres_wander(
 @pytest.fixture
 def tally(monkeypatch):
     """The screen, rows screened and pairs rechecked of each sweep."""
-    calls, run = [], crew.run
+    calls, run = [], spin_scheduler.run
 
     def counted(task, job, *arguments):
         run(task, job, *arguments)
         if task is sweep:
             calls.append((type(job.screen), job.tally[1], job.tally[3]))
 
-    monkeypatch.setattr(crew, "run", counted)
+    monkeypatch.setattr(spin_scheduler, "run", counted)
     return calls
 
 

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fastcluster_engine import KMeans
-from fastcluster_engine.algorithms.lloyd import no_sums
+from fastcluster_engine.algorithms.kmeans.lloyd import no_sums
 from fastcluster_engine.kernels.cuda.kmeans import labelling, seeding, sums
 from fastcluster_engine.kernels.cuda.kmeans.labelling import Counts, label
 from fastcluster_engine.kernels.cuda.kmeans.packing import Frame, Shape

@@ -52,10 +52,10 @@ def test_a_child_forked_during_another_threads_first_call_fits():
     inertia = KMeans(20, max_iter=5, random_state=0, backend="cpu", n_threads=2).fit(X).inertia_
     places = [
         "sklearn.base:<module>",  # Import locks are held,
-        "fastcluster_engine.kernels.cpu.source:make_source",  # a property is half computed,
+        "fastcluster_engine.kernels.cpu.rows.row_reader:make_source",  # a property is unset,
         "numba.core.codegen:unserialize_library",  # the compiler is locked, the collector paused,
         "numba.core.codegen:_object_getbuffer_hook",  # LLVM is locked,
-        "fastcluster_engine.kernels.cpu.crew:_wake",  # and a pass is beginning.
+        "fastcluster_engine.kernels.runtime.spin_scheduler:_wake",  # and a pass is beginning.
     ]
     assert python(SCRIPT, repr(float(inertia)), *places) == "[] {0}"
 

@@ -8,9 +8,8 @@ import pytest
 from threadpoolctl import OpenBLASController, threadpool_info, threadpool_limits
 
 from fastcluster_engine import PCA, GaussianMixture, KMeans, metrics
-from fastcluster_engine.kernels.cpu import pool
-from fastcluster_engine.kernels.host.blas import factorise
-from fastcluster_engine.kernels.runtime import limits
+from fastcluster_engine.kernels.runtime import limits, pool
+from fastcluster_engine.kernels.runtime.blas import factorise
 from tests.kernels.runtime.scripts import python
 
 X = np.random.default_rng(0).standard_normal((300, 4))

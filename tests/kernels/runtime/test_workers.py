@@ -7,8 +7,7 @@ import pytest
 
 from fastcluster_engine import KMeans, scan
 from fastcluster_engine.blocks import ahead
-from fastcluster_engine.kernels.cpu import pool
-from fastcluster_engine.kernels.host import blas
+from fastcluster_engine.kernels.runtime import blas, pool
 from fastcluster_engine.kernels.runtime.workers import Workers
 from tests.kernels.runtime.scripts import python
 
@@ -48,7 +47,7 @@ def test_a_fit_finishes_while_python_shuts_down(files, start):
         def fit():
             import numpy as np
             from fastcluster_engine import KMeans, scan
-            from fastcluster_engine.kernels.host.blas import factorise
+            from fastcluster_engine.kernels.runtime.blas import factorise
 
             model = KMeans(20, max_iter=5, random_state=0, backend="cpu", n_threads=2)
             for rows in scan(sys.argv[1]).to_numpy(), scan(sys.argv[1]), scan(sys.argv[2]):

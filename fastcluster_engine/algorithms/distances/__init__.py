@@ -1,0 +1,1 @@
+"""Distances under any metric, from rows or as users give them."""

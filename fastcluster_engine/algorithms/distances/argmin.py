@@ -1,0 +1,54 @@
+"""The least of many values, which is the inner step of every sequential method."""
+
+import numpy as np
+
+from fastcluster_engine.kernels.runtime.jit import inlined, kernel
+from fastcluster_engine.kernels.runtime.simd import (
+    bits,
+    convert,
+    fma,
+    item,
+    least_lane,
+    load,
+    lowest_bit,
+    minimum,
+    splat,
+    total,
+)
+from fastcluster_engine.kernels.runtime.target import FLOATS
+
+
+@inlined
+def least(values: np.ndarray, start: int, count: int) -> tuple[int, float]:
+    """The first least of `count` values from `start`: its offset, and itself."""
+    if count < FLOATS:
+        at, best = 0, item(values, start)
+        for i in range(1, count):
+            if item(values, start + i) < best:
+                at, best = i, item(values, start + i)
+        return at, best
+    last = start + count - FLOATS  # The last vector overlaps the one before.
+    low = load(values, last, FLOATS)
+    for at in range(start, last, FLOATS):
+        low = minimum(load(values, at, FLOATS), low)
+    best = least_lane(low)
+    for at in range(start, last, FLOATS):
+        equal = bits(load(values, at, FLOATS) == best)
+        if equal:
+            return at - start + lowest_bit(equal), best
+    return last - start + lowest_bit(bits(load(values, last, FLOATS) == best)), best
+
+
+@kernel
+def extremes(values: np.ndarray, start: int, stop: int) -> tuple[float, float]:
+    """The least and greatest of zero and `values.flat[start:stop]`; NaN unless all are finite."""
+    whole = stop - (stop - start) % FLOATS
+    lows = negated = spoilt = splat(0.0, FLOATS)
+    for at in range(start, whole, FLOATS):
+        x = convert(load(values, at, FLOATS), np.float64)
+        lows, negated, spoilt = minimum(x, lows), minimum(0.0 - x, negated), fma(x, 0.0, spoilt)
+    low, high, flaw = least_lane(lows), -least_lane(negated), total(spoilt)
+    for at in range(whole, stop):
+        value = item(values, at)
+        low, high, flaw = min(low, value), max(high, value), flaw + 0.0 * value
+    return low + flaw, high + flaw

@@ -1,0 +1,102 @@
+"""Named metrics as gaps between float64 rows, which is what the pair kernels measure."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastcluster_engine.algorithms.distances.argmin import extremes
+from fastcluster_engine.algorithms.distances.radii import row_lengths
+from fastcluster_engine.algorithms.survey import survey
+from fastcluster_engine.blocks.memory import MemoryBlocks
+from fastcluster_engine.kernels.protocol import Kernels
+from fastcluster_engine.kernels.protocol.pairs import Metric
+
+METRICS = {
+    **dict.fromkeys(("euclidean", "l2"), Metric.EUCLIDEAN),
+    **dict.fromkeys(("sqeuclidean", "cosine", "correlation"), Metric.SQUARED),
+    **dict.fromkeys(("manhattan", "cityblock", "l1"), Metric.MANHATTAN),
+    "chebyshev": Metric.CHEBYSHEV,
+}
+"""The metrics that the kernels have, by their names in SciPy and scikit-learn."""
+ANGULAR = ("cosine", "correlation")
+"""Those that are half the squared distance between rows of length one."""
+EMBEDDED = (*METRICS, "haversine")
+"""Those that `embed` takes. Haversine distances are in the order of chords through the sphere."""
+_PLAIN = 1e-100, 1e100
+"""Sizes within these can neither underflow nor overflow a sum of squares."""
+
+
+@dataclass(frozen=True)
+class Embedding:
+    """Rows whose gaps under `metric`, times `factor`, are the distances that were asked for."""
+
+    values: np.ndarray
+    """A float64 copy in C order, which its user may overwrite."""
+    metric: Metric
+    factor: float = 1.0
+    arcs: bool = False
+    """Whether the gaps are chords of the unit sphere, and the distances are their arcs instead."""
+
+    @property
+    def ranking(self) -> Metric:
+        """A metric that orders pairs alike, and takes no root."""
+        return Metric.SQUARED if self.metric == Metric.EUCLIDEAN else self.metric
+
+    def distances(self, gaps: Any) -> Any:
+        """The distances that gaps under `ranking` stand for."""
+        lengths = np.sqrt(gaps) if self.metric == Metric.EUCLIDEAN else gaps
+        return arcs_of(lengths) if self.arcs else lengths * self.factor
+
+
+def checked_rows(kernels: Kernels, block: Any, unit: bool = False, copy: bool = True) -> np.ndarray:
+    """A block as a float64 matrix on the host. Raises ValueError for a value that cannot do.
+
+    With `unit`, rows have length one, to the bit as `prepare` scales them. Without `copy`, the
+    block itself may be overwritten and returned.
+    """
+    rows = np.array(block, np.float64, order="C", copy=copy or None)
+    low, high = extremes(rows, 0, rows.size)
+    lengths = row_lengths(rows) if unit else None
+    shortest = high - low if lengths is None else lengths.min()
+    if not (shortest > _PLAIN[0] and high - low < _PLAIN[1]):
+        survey(MemoryBlocks(block, kernels, unit=unit))  # It decides, and names what is wrong.
+    return rows if lengths is None else np.multiply(rows, 1 / lengths[:, None], out=rows)
+
+
+def standardised(rows: np.ndarray, first: int = 0) -> np.ndarray:
+    """Overwrite finite rows, numbered from `first`, so that each has mean zero and length one."""
+    ranges = np.ptp(rows, axis=1, keepdims=True)
+    if not ranges.all():
+        raise ValueError(f"Row {first + ranges.argmin()} of X is constant, so has no correlation.")
+    rows -= rows.mean(axis=1, keepdims=True)
+    rows /= ranges
+    rows /= np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None]
+    return rows
+
+
+def on_sphere(rows: np.ndarray) -> np.ndarray:
+    """Latitudes and longitudes, in radians, as points of the unit sphere."""
+    if rows.shape[1] != 2:
+        raise ValueError(
+            "Haversine distance only valid in 2 dimensions, latitude and longitude in radians, but "
+            f"X has {rows.shape[1]} columns."
+        )
+    (latitudes, longitudes), radii = rows.T, np.cos(rows[:, 0])
+    return np.column_stack(
+        (radii * np.cos(longitudes), radii * np.sin(longitudes), np.sin(latitudes))
+    )
+
+
+def arcs_of(chords: Any) -> Any:
+    """The great-circle distances between the ends of chords of the unit sphere."""
+    return 2 * np.arcsin(np.minimum(chords / 2, 1))
+
+
+def embed(kernels: Kernels, block: Any, metric: str, copy: bool = True) -> Embedding:
+    """A block's rows under one of `EMBEDDED`."""
+    rows = checked_rows(kernels, block, metric == "cosine", copy)
+    if metric == "haversine":
+        return Embedding(on_sphere(rows), Metric.EUCLIDEAN, arcs=True)
+    rows = standardised(rows) if metric == "correlation" else rows
+    return Embedding(rows, METRICS[metric], 0.5 if metric in ANGULAR else 1.0)

@@ -1,0 +1,89 @@
+"""A matrix of distances a strip at a time, and the sums by cluster that a silhouette needs.
+
+An *upper strip* is a run of rows of a symmetric matrix, from the first one's column on.
+
+`sizes` counts each cluster's rows. The kernels fill `own`, with each row's sum over its own
+cluster, and `other`, which starts infinite, with its least mean over another.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+
+from fastcluster_engine.kernels.runtime.jit import kernel
+from fastcluster_engine.kernels.runtime.sharing import share_out
+from fastcluster_engine.kernels.runtime.simd import item, put
+
+_STRIP = 2**20
+"""Distances held at a time."""
+_STRIPS, _SHORTEST = 24, 32
+"""A strip may measure the pairs among its own rows twice, so there are many, if not tiny."""
+
+
+def upper_strips(
+    fill: Callable[[np.ndarray, int, int], None], n: int, cost: float, threads: int | None
+) -> Iterator[np.ndarray]:
+    """Each strip, once `fill(strip, start, stop)` has set its lines at `cost` cycles a distance."""
+    for first in range(0, n, step := max(_SHORTEST, min(n // _STRIPS, _STRIP // n))):
+        strip = np.empty((min(step, n - first), n - first))
+        share_out(partial(fill, strip), len(strip), (n - first) * cost, threads)
+        yield strip
+
+
+@kernel
+def add_lines(
+    lines: np.ndarray,
+    labels: np.ndarray,
+    columns: np.ndarray,
+    sizes: np.ndarray,
+    out: tuple[np.ndarray, np.ndarray],
+) -> float:
+    """Take whole lines of the matrix, of rows with these `labels`, and return their least entry.
+
+    `columns` says where the first cluster's entries are in a line, then the second's, and so on.
+    """
+    (own, other), low, lower = out, np.inf, np.inf
+    for i in range(len(lines)):
+        line, stop = lines[i], 0
+        for cluster in range(len(sizes)):
+            start, stop, even, odd = stop, stop + sizes[cluster], 0.0, 0.0
+            for at in range(start, stop - 1, 2):
+                a, b = item(line, item(columns, at)), item(line, item(columns, at + 1))
+                even, odd, low, lower = even + a, odd + b, min(low, a), min(lower, b)
+            if (stop - start) & 1:
+                last = item(line, item(columns, stop - 1))
+                even, low = even + last, min(low, last)
+            if cluster == labels[i]:
+                own[i] = even + odd
+            else:
+                other[i] = min(other[i], (even + odd) / sizes[cluster])
+    return min(low, lower)
+
+
+@kernel
+def add_upper_strip(
+    strip: np.ndarray, labels: np.ndarray, sizes: np.ndarray, out: tuple[np.ndarray, ...]
+) -> None:
+    """Take the next upper strip.
+
+    Rows are sorted by their `labels`. `out` has a third array, which starts as zeros and carries
+    each row's sum over the cluster that is being read. A NaN distance spreads to `own` or `other`.
+    """
+    (own, other, carried), n = out, len(labels)
+    first = n - strip.shape[1]
+    for i in range(first, first + len(strip)):
+        line, total = strip[i - first], item(carried, i)
+        for j in range(i, n):
+            distance, label = item(line, j - first) if j > i else 0.0, item(labels, j)
+            put(carried, j, item(carried, j) + distance)
+            total += distance
+            if j == n - 1 or item(labels, j + 1) != label:
+                if label == labels[i]:
+                    own[i] = total
+                else:
+                    other[i] = np.minimum(other[i], total / sizes[label])
+                total = 0.0
+        if i < n - 1 and labels[i + 1] != labels[i]:
+            for j in range(i + 1, n):
+                other[j], carried[j] = np.minimum(other[j], carried[j] / sizes[labels[i]]), 0.0

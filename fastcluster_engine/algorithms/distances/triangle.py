@@ -1,0 +1,78 @@
+"""Distances as users give them: the upper triangle of a square matrix, or its condensed form."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from fastcluster_engine.algorithms.distances.argmin import extremes
+from fastcluster_engine.kernels.runtime.jit import anywhere, kernel
+from fastcluster_engine.kernels.runtime.loads import address_of, load_four_columns
+from fastcluster_engine.kernels.runtime.sharing import share_out
+from fastcluster_engine.kernels.runtime.simd import convert, iota, item, load, put, store
+from fastcluster_engine.kernels.runtime.target import DOUBLES
+
+_SPELL = 2**27
+"""Values read between chances for Ctrl-C."""
+
+
+class Triangle(NamedTuple):
+    """The distance between rows i < j is `values[origin_of(triangle, i) + j]`."""
+
+    values: np.ndarray
+    """Flat and contiguous, float32 or float64. It is never written."""
+    size: int
+    square: bool
+
+    def extremes(self) -> tuple[float, float]:
+        """The least and greatest of zero and the distances; NaN unless all are finite."""
+        if not self.square and len(self.values) <= _SPELL:
+            return extremes(self.values, 0, len(self.values))
+        found = np.array([extremes(self.values, *self.span(i)) for i in range(self.size - 1)])
+        return found.min(), found.max()
+
+    def span(self, i: int) -> tuple[int, int]:
+        """Where the distances from row i to the later rows start and stop."""
+        origin = origin_of(self, i)
+        return origin + i + 1, origin + self.size
+
+    def matrix(self, squared: bool, threads: int | None) -> np.ndarray:
+        """A new symmetric float64 matrix of the distances, or of their squares."""
+        out = np.empty((self.size, self.size))
+        share_out(partial(spread, self, squared, out), self.size, 4 * self.size, threads, DOUBLES)
+        return out
+
+
+@anywhere
+def origin_of(triangle: Triangle, row: int) -> int:
+    """Where a row's column 0 is, or would be."""
+    n = triangle.size
+    return row * n if triangle.square else ((2 * n - 3 - row) * row >> 1) - 1
+
+
+@kernel
+def spread(triangle: Triangle, squared: bool, out: np.ndarray, start: int, stop: int) -> None:
+    """Fill the rows `start:stop` of `out` from the diagonal on, and their mirror image."""
+    values, n, stride = triangle.values, triangle.size, out.shape[1]
+    for top in range(start, stop, DOUBLES):
+        bottom = min(top + DOUBLES, stop)
+        for i in range(top, bottom):
+            origin, short = origin_of(triangle, i), n - i <= DOUBLES
+            put(out, i * stride + i, 0.0)
+            for j in range(n if short else i + 1, n, DOUBLES):
+                at = min(j, n - DOUBLES)
+                run = convert(load(values, origin + at, DOUBLES), np.float64)
+                store(out, i * stride + at, run * run if squared else run)
+            for j in range(i + 1 if short else n, n):
+                one = np.float64(item(values, origin + j))
+                put(out, i * stride + j, one * one if squared else one)
+        whole = bottom + ((n - bottom) & -4) if bottom - top == DOUBLES else bottom
+        rows = (convert(iota(DOUBLES), np.int64) + top) * (8 * stride) + address_of(out, 0)
+        for j in range(bottom, whole, 4):
+            four = load_four_columns(out, rows, j)
+            for i in range(4):
+                store(out, (j + i) * stride + top, four[i])
+        for first, last in (top, bottom), (whole, n):
+            for j in range(first, last):
+                for i in range(top, min(j, bottom)):
+                    put(out, j * stride + i, item(out, i * stride + j))

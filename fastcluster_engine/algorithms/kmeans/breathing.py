@@ -1,0 +1,163 @@
+"""Breathing k-means (Fritzke, 2020): add centres where error is high, remove those of least use.
+
+A breath adds some centres, runs Lloyd's algorithm, removes as many, and runs it again. A breath
+that finds nothing better makes the next shallower, and one that does makes it deeper.
+"""
+
+import math
+import operator
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from fastcluster_engine.algorithms.kmeans.clusters import coarse, neighbours, sum_by_label
+from fastcluster_engine.algorithms.kmeans.hartigan import swap_randomly
+from fastcluster_engine.algorithms.kmeans.lloyd import Clustering, Kept, Lloyd, Step
+from fastcluster_engine.algorithms.kmeans.solver import CLEARLY_BETTER, Solver
+from fastcluster_engine.algorithms.kmeans.trimmed import TrimmedLloyd
+from fastcluster_engine.blocks.protocol import Block
+from fastcluster_engine.kernels.protocol import Kernels
+from fastcluster_engine.kernels.protocol.kmeans import Centres
+from fastcluster_engine.kernels.protocol.rows import Array, unit_rows
+
+# The first six were fitted to match bkmeans on uniform rows, digits, pixels and image patches.
+_LEVELS = 5
+"""The failures in a row that end the search, and the centres in the deepest breath for small k."""
+_DEEPEST_SHARE = 1 / 7
+_REWARD = 2
+"""The levels that a success restores."""
+_INHALING = 6
+"""Iterations with the added centres: enough to show which are of use."""
+_NOISE = 0.3
+"""The spread of the logarithm of the factors that vary which clusters are split."""
+_NEIGHBOURS = 6
+"""The nearest other centres, among which a row's second choice is looked for."""
+_WORTHWHILE = 1 - 1e-4
+"""A breath that gains less is kept, but counts as a failure."""
+_NUDGE = 0.01
+"""A new centre's distance from the old, as a share of the cluster's root mean square radius."""
+_FEW_ROWS = 64
+"""The mean size of a cluster up to which moving single rows gains."""
+_SWAP_WORK = 2**20
+"""The multiply-adds of one sweep, times the swaps that are tried."""
+
+
+@dataclass(frozen=True)
+class Tally:
+    """A run's centres, with the error and the weight of each one's rows at its last assignment."""
+
+    centres: np.ndarray
+    errors: np.ndarray
+    weights: np.ndarray
+
+    @classmethod
+    def of(cls, run: Lloyd, kernels: Kernels) -> "Tally":
+        return cls(kernels.to_host(run.centres), *run.summarise(_tally, operator.add))
+
+
+def refine(
+    solver: Solver, best: Clustering, tally: Tally, rng: np.random.Generator
+) -> Iterator[Clustering]:
+    """Yield the best clustering so far after each attempt to beat `best`, whose tally is given.
+
+    Rivals keep no labels, for which a run leaves no room. `labelled` gives them back.
+    """
+    (n, d), k = solver.blocks.shape, len(best.centres)
+    if k == 1:
+        return
+    swaps = 0 if solver.trim or n > _FEW_ROWS * k else _SWAP_WORK // (n * k * d)
+    level = 0 if swaps >= k * k else _LEVELS  # So many swaps find all that breathing would.
+    deepest = min(k, max(_LEVELS, k * _DEEPEST_SHARE))
+    while level > 0 and best.inertia > 0:
+        run = _breath(solver, tally, math.ceil(deepest * level / _LEVELS), rng)
+        tally = Tally.of(run, solver.blocks.kernels)
+        gained = tally.errors.sum() < best.inertia * _WORTHWHILE
+        before = best
+        if tally.errors.sum() < best.inertia * CLEARLY_BETTER:
+            best = _better(best, run.finish())
+        level = min(_LEVELS, level + _REWARD) if gained and best is not before else level - 1
+        del run  # Its bounds would otherwise outlive the next run.
+        yield best
+    if swaps and best.inertia > 0:
+        yield _better(best, _swapped(solver, best.centres, min(swaps, 3 * k * k + 20), rng))
+
+
+def unlabelled(result: Clustering) -> Clustering:
+    return replace(result, labels=None)
+
+
+def labelled(solver: Solver, result: Clustering) -> Clustering:
+    return replace(result, labels=solver.start(result.centres).finish().labels)
+
+
+def _better(best: Clustering, rival: Clustering) -> Clustering:
+    return unlabelled(rival) if rival.inertia < best.inertia * CLEARLY_BETTER else best
+
+
+def _breath(solver: Solver, tally: Tally, depth: int, rng: np.random.Generator) -> Lloyd:
+    brief = replace(solver, max_iter=min(solver.max_iter, _INHALING))
+    more = breathe_in(tally, depth, solver.blocks.unit, rng)
+    return solver.converge(_breathe_out(brief, more, depth))
+
+
+def breathe_in(tally: Tally, count: int, unit: bool, rng: np.random.Generator) -> np.ndarray:
+    """The centres, and a new one beside each of at most `count` that have much error."""
+    sizes = coarse(tally.errors)
+    split = np.argsort(-sizes * rng.lognormal(0, _NOISE, len(sizes)), kind="stable")[:count]
+    width, weights = tally.centres.shape[1], coarse(tally.weights[split])
+    steps = _NUDGE * np.sqrt(sizes[split] / np.where(weights > 0, weights, 1) / width)
+    added = tally.centres[split] + steps[:, None] * rng.standard_normal((len(split), width))
+    return np.concatenate((tally.centres, unit_rows(added) if unit else added))
+
+
+def _breathe_out(solver: Solver, start: np.ndarray, count: int) -> np.ndarray:
+    """The centres of a run from `start`, without the `count` that would be missed least."""
+    run, kernels = solver.converge(start), solver.blocks.kernels
+    centres, labels = kernels.to_host(run.centres), run.labels()
+    limit = run.limit if isinstance(run, TrimmedLloyd) else math.inf
+    del run  # The utilities need the room of its bounds.
+    nearest = neighbours(centres, np.arange(len(centres)), _NEIGHBOURS, kernels)[0]
+    step = partial(_utilities, centres=centres, nearest=nearest, limit=limit)
+    utilities = solver.blocks.beside(labels).summarise(step, operator.add)
+    removed: list[int] = []
+    frozen: set[int] = set()  # Of two close centres either is of little use, but not both.
+    for centre in np.argsort(coarse(utilities), kind="stable").tolist():
+        if centre not in frozen and len(removed) < count:
+            removed.append(centre)
+            frozen.add(int(nearest[0, centre]))
+    return np.delete(centres, removed, axis=0)
+
+
+def _tally(step: Step, block: Block, kept: Kept) -> np.ndarray:
+    labels, k = step.labels(block, kept), len(step.centres.values)
+    errors = sum_by_label(block, labels, step.squares(block, kept), k)
+    return np.stack((errors, sum_by_label(block, labels, None, k)))
+
+
+def _utilities(
+    block: Block, labels: Array, centres: np.ndarray, nearest: np.ndarray, limit: float
+) -> np.ndarray:
+    """How much the inertia would rise without each centre, if no row can cost over `limit`."""
+    kernels = block.kernels
+    own = labels if limit == math.inf else kernels.xp.maximum(labels, 0)
+    rises = kernels.xp.full(len(labels), limit)
+    for others in nearest:
+        choices = Centres(kernels.to_device(centres[others]))
+        kernels.xp.minimum(rises, kernels.rounded_distances(block.rows, choices, own), out=rises)
+    rises -= kernels.rounded_distances(block.rows, Centres(kernels.to_device(centres)), own)
+    return sum_by_label(block, labels, rises, nearest.shape[1])
+
+
+def _swapped(
+    solver: Solver, centres: np.ndarray, swaps: int, rng: np.random.Generator
+) -> Clustering:
+    """Random swaps (Fränti, 2018) under Hartigan's method: a thorough search for a few rows."""
+    rows, weights = solver.blocks.take(np.arange(solver.blocks.shape[0]))
+    rows, weights, best = rows[weights > 0], weights[weights > 0], centres.astype(np.float64)
+    draws = rng.integers((len(best), len(rows)), size=(swaps, 2))
+    scratch = np.empty(len(rows), np.int64), np.empty(best.shape), np.empty(best.shape[0])
+    swap_randomly(rows, weights, draws, scratch, best)
+    best = unit_rows(best) if solver.blocks.unit else best
+    return solver.converge(best if np.isfinite(best).all() else centres).finish()

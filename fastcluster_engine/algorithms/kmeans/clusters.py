@@ -1,0 +1,79 @@
+"""Small facts about clusters, computed so that every backend and source makes the same choices."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from fastcluster_engine.algorithms.kmeans.lloyd import no_sums
+from fastcluster_engine.blocks.protocol import Block
+from fastcluster_engine.kernels.fixed_point import FixedPoint
+from fastcluster_engine.kernels.protocol import Kernels
+from fastcluster_engine.kernels.protocol.kmeans import Sums
+from fastcluster_engine.kernels.protocol.rows import Array
+
+_MOST_PAIRS = 2**20
+"""Distances between centres held at a time."""
+_PIECES, _SHORTEST_PIECE = 32, 2**15
+
+
+def coarse(values: np.ndarray | float) -> np.ndarray:
+    """Rounded to 24 bits, so that no choice depends on the order in which they were summed."""
+    fractions, exponents = np.frexp(values)
+    return np.ldexp(fractions.astype(np.float32).astype(np.float64), exponents)
+
+
+def pieces(count: int, shortest: int = 0) -> list[slice]:
+    """Runs of so many rows, short enough that arrays made from one take no room worth counting."""
+    step = max(count // _PIECES, shortest, _SHORTEST_PIECE)
+    return [slice(start, start + step) for start in range(0, count, step)]
+
+
+def bincount(kernels: Kernels, places: Array, weights: Array | None, size: int) -> np.ndarray:
+    """`np.bincount`. The host adds the weights: a GPU's float atomics round in no fixed order."""
+    if weights is None:
+        return kernels.to_host(kernels.xp.bincount(places, minlength=size))
+    return np.bincount(kernels.to_host(places), kernels.to_host(weights), size)
+
+
+def sum_by_label(block: Block, labels: Array, values: Array | None, k: int) -> np.ndarray:
+    """The weighted float64 sum of the rows' values, or of ones, under each label but -1."""
+    kernels, sums = block.kernels, np.zeros(k + 1)
+    for span in pieces(len(labels), k):
+        terms = None if block.weights is None else block.weights[span]
+        if values is not None:
+            terms = values[span] if terms is None else values[span] * terms
+        sums += bincount(kernels, kernels.xp.add(labels[span], 1, dtype=np.intp), terms, k + 1)
+    return sums[1:]
+
+
+def sum_rows(block: Block, labels: Array, k: int, scale: FixedPoint) -> Sums:
+    """The exact sum of the rows under each label but -1."""
+    sums = no_sums(block.kernels, k, scale)
+    block.kernels.add_rows(block.rows, block.weights, labels, sums)
+    return sums
+
+
+def squared_gaps(
+    some: np.ndarray, centres: np.ndarray, kernels: Kernels
+) -> Iterator[tuple[slice, np.ndarray]]:
+    """Runs of `some` points, each with its squared distances to all of the centres."""
+    points, step = kernels.to_device(centres), max(1, _MOST_PAIRS // len(centres))
+    for start in range(0, len(some), step):
+        span = slice(start, start + step)
+        gaps = kernels.distance_matrix(kernels.prepare(some[span]), points, np.dtype(float), False)
+        yield span, kernels.to_host(gaps)
+
+
+def neighbours(
+    centres: np.ndarray, asked: np.ndarray, count: int, kernels: Kernels
+) -> tuple[np.ndarray, np.ndarray]:
+    """Row r holds each asked centre's r-th nearest other; and the squared gaps to the nearest."""
+    found = np.empty((min(count, len(centres) - 1), len(asked)), np.int32)
+    least = np.empty(len(asked))
+    for span, exact in squared_gaps(centres[asked], centres, kernels):
+        gaps, places, last = coarse(exact), np.arange(len(exact)), asked[span]
+        for rank in found:
+            gaps[places, last] = np.inf
+            rank[span] = last = gaps.argmin(axis=1)
+        least[span] = coarse(exact[places, found[0, span]])
+    return found, least

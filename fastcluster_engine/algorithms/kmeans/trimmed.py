@@ -1,0 +1,223 @@
+"""Trimmed k-means (Cuesta-Albertos, Gordaliza and Matrán): the farthest rows move no centre.
+
+Each iteration labels the rows, finds the *limit*, which is the least squared distance that has at
+most the trimmed share of the weight beyond it, and takes the means of the rows within it.
+"""
+
+import math
+import operator
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from fastcluster_engine.algorithms.kmeans.clusters import bincount, pieces, sum_rows
+from fastcluster_engine.algorithms.kmeans.lloyd import Clustering, Kept, Lloyd, Step
+from fastcluster_engine.algorithms.kmeans.tolerance import Tolerance
+from fastcluster_engine.algorithms.sampling import Sample, only_block
+from fastcluster_engine.blocks.protocol import Block, Blocks
+from fastcluster_engine.kernels.fixed_point import FixedPoint
+from fastcluster_engine.kernels.protocol.kmeans import Centres, Draw, LloydState, Sums
+from fastcluster_engine.kernels.protocol.rows import Array
+
+_SHIFT = 48
+"""The bits of a float64 below those that name its bin. A bin then spans at most 6%."""
+_BINS = 2 ** (63 - _SHIFT)
+_SLACK = 1 + 1e-11
+"""Lets 0.29 of 100 rows be 29, and keeps the order of a sum of weights from mattering."""
+_TRIALS = 12
+"""Rows tried for each starting centre: so many that they are not all outliers."""
+_CANDIDATES, _PER_CENTRE = 4096, 16
+
+
+@dataclass(frozen=True)
+class TrimmedClustering(Clustering):
+    """Rows whose squared distance is above `limit` have the label -1, and add to no total."""
+
+    limit: float
+
+
+class TrimmedLloyd(Lloyd):
+    """`Lloyd`, without the `share` of the weight that is farthest from the centres."""
+
+    _step: "_TrimmedStep"
+
+    def __init__(
+        self,
+        blocks: Blocks,
+        start: np.ndarray,
+        scale: FixedPoint,
+        tolerance: Tolerance,
+        share: float,
+    ) -> None:
+        super().__init__(blocks, start, scale, tolerance)
+        self._share = share
+        self._step = _TrimmedStep(self._step.centres, scale, 0, self._step.room - 8)
+
+    @property
+    def limit(self) -> float:
+        return self._step.limit
+
+    def converge(self, limit: int) -> None:
+        deque(islice(self.iterate(), limit), 0)
+
+    def finish(self) -> TrimmedClustering:
+        return TrimmedClustering(**vars(super().finish()), limit=self.limit)
+
+    def _assign(self, centres: Array) -> Sums:
+        sums = super()._assign(centres)
+        self._step = replace(self._step, limit=self._find_limit())
+        return sums.merge(self._states.summarise(self._step.beyond, Sums.merge))
+
+    def _is_small(self, shift: float, sums: Sums) -> bool:
+        """`tol` is a share of the limit for each column, since outliers inflate a variance."""
+        return shift <= self._tolerance.tol * self.limit / self._blocks.shape[1]
+
+    def _find_limit(self) -> float:
+        """One pass finds the limit's bin, and another fetches the distances in it."""
+        bins = self._states.summarise(self._step.histogram, operator.add)
+        allowed = self._share * bins.sum() * _SLACK
+        place = _last_needed(np.arange(_BINS), bins, allowed)
+        parts = self._states.summarise(partial(self._step.in_bin, place=place), operator.add)
+        squares, weights = map(np.concatenate, zip(*parts, strict=True))
+        order = np.argsort(squares)
+        limit = _last_needed(squares[order], weights[order], allowed - bins[place + 1 :].sum())
+        return limit if self._blocks.unit else squared_limit(math.sqrt(limit))
+
+
+def squared_limit(radius: float) -> float:
+    """The largest float64 whose root is within `radius`, so that the two tests always agree."""
+    limit = radius * radius
+    while math.sqrt(limit) > radius:
+        limit = math.nextafter(limit, 0)
+    while limit < math.inf and math.sqrt(above := math.nextafter(limit, math.inf)) <= radius:
+        limit = above
+    return limit
+
+
+def _last_needed(values: np.ndarray, weights: np.ndarray, allowed: float) -> Any:
+    """The least of the ascending `values` that has weight, and at most `allowed` after it."""
+    values, weights = values[weights > 0][::-1], weights[weights > 0][::-1]
+    return values[weights[:-1].cumsum().searchsorted(allowed, "right")].item()
+
+
+@dataclass
+class _Measured:
+    """A backend's state, and each row's squared distance from its centre."""
+
+    state: LloydState
+    squares: Array | None
+    """None once the next step has begun."""
+
+    @property
+    def labels(self) -> Array:
+        return self.state.labels
+
+
+@dataclass(frozen=True)
+class _TrimmedStep(Step):
+    """The squared distances leave no room for another such array, so they are read in pieces."""
+
+    limit: float = math.inf
+
+    def __call__(self, block: Block, kept: Any, sums: Sums | None) -> tuple[Kept, Sums]:
+        if kept is not None:
+            kept[1].squares, kept = None, (kept[0], kept[1].state)
+        after, sums = super().__call__(block, kept, sums)
+        assert after is not None
+        squares = block.kernels.distances(block.rows, self.centres, after[1].labels)
+        return (self.number, _Measured(after[1], squares)), sums
+
+    def squares(self, block: Block, kept: Any) -> Array:
+        if kept is not None and kept[0] == self.number and kept[1].squares is not None:
+            return kept[1].squares
+        return block.kernels.distances(block.rows, self.centres, super().labels(block, kept))
+
+    def labels(self, block: Block, kept: Kept) -> Array:
+        return self._labels(block, kept, operator.le)
+
+    def inertia(self, block: Block, kept: Kept) -> float:
+        return sum(float(costs.sum()) for _, costs in self._costs(block, kept))
+
+    def costliest(self, block: Block, kept: Kept, size: int) -> Draw:
+        draw, parts = block.kernels.draw, self._costs(block, kept)
+        return reduce(Draw.merge, (draw(costs, first, None, size) for first, costs in parts))
+
+    def histogram(self, block: Block, kept: Kept) -> np.ndarray:
+        """The weight in each bin. The bits of a float64 that is not negative rise with it."""
+        bins = np.zeros(_BINS)
+        for _, squares, weights in self._pieces(block, kept):
+            bins += bincount(block.kernels, squares.view(np.int64) >> _SHIFT, weights, _BINS)
+        return bins
+
+    def in_bin(self, block: Block, kept: Kept, place: int) -> list[tuple[np.ndarray, np.ndarray]]:
+        low, high = (np.array([place, place + 1]) << _SHIFT).view(np.float64).tolist()
+        found, to_host = [], block.kernels.to_host
+        for _, squares, weights in self._pieces(block, kept):
+            inside = block.kernels.xp.flatnonzero((squares >= low) & (squares < high))
+            own = np.ones(len(inside)) if weights is None else to_host(weights[inside])
+            found.append((to_host(squares[inside]), own))
+        return found
+
+    def beyond(self, block: Block, kept: Kept) -> Sums:
+        """Minus the sums of the rows beyond the limit."""
+        labels = self._labels(block, kept, operator.gt)
+        return Sums(
+            -sum_rows(block, labels, len(self.centres.values), self.scale).words, self.scale
+        )
+
+    def _pieces(self, block: Block, kept: Kept) -> Iterator[tuple[slice, Array, Array | None]]:
+        squares, weights = self.squares(block, kept), block.weights
+        for span in pieces(len(squares), _BINS):
+            yield span, squares[span], None if weights is None else weights[span]
+
+    def _labels(self, block: Block, kept: Kept, compare: Callable[[Array, float], Array]) -> Array:
+        """Those of the rows whose squared distance compares so with the limit; -1 for the rest."""
+        xp, labels = block.kernels.xp, super().labels(block, kept).copy()
+        for span, squares, _ in self._pieces(block, kept):
+            labels[span] = xp.where(compare(squares, self.limit), labels[span], np.int32(-1))
+        return labels
+
+    def _costs(self, block: Block, kept: Kept) -> Iterator[tuple[int, Array]]:
+        """Each piece's first row, and its rows' costs."""
+        for span, squares, weights in self._pieces(block, kept):
+            costs = block.kernels.xp.where(squares <= self.limit, squares, 0.0)
+            yield block.first + span.start, costs if weights is None else costs * weights
+
+
+def trimmed_plusplus(blocks: Blocks, k: int, share: float, rng: np.random.Generator) -> np.ndarray:
+    """Greedy k-means++ in which no row costs more than the limit, on rows drawn by weight alone.
+
+    However far an outlier is, it is then no likelier to be tried than a row at the limit, and a
+    centre on it gains one row's cost, where a centre in a cluster gains many.
+    """
+    sample, kernels = Sample.of(blocks, max(_CANDIDATES, _PER_CENTRE * k), rng), blocks.kernels
+    block, weights = only_block(sample.blocks), sample.weights
+    allowed = share * weights.sum() * _SLACK
+
+    def draw(scores: np.ndarray, count: int) -> Centres:
+        places = rng.choice(len(scores), count, p=scores / scores.sum())
+        return Centres(kernels.to_device(sample.blocks.take(places)[0]))
+
+    def capped(squares: np.ndarray) -> np.ndarray:
+        order = np.argsort(squares, kind="stable")
+        return np.minimum(squares, _last_needed(squares[order], weights[order], allowed))
+
+    # The first centre is tried like the rest: the distances from any row only set the first limit.
+    zeros = kernels.xp.zeros(len(weights), np.int32)
+    reach = capped(kernels.to_host(kernels.distances(block.rows, draw(weights, 1), zeros))).max()
+    nearest, centres = np.full(len(weights), reach), np.empty((k, blocks.shape[1]))
+    for count in range(k):
+        trials = draw(costs if (costs := weights * nearest).any() else weights, _TRIALS)
+        pairs = kernels.closer(block.rows, trials, nearest)
+        gains = weights[pairs.rows] * (nearest[pairs.rows] - pairs.distances)
+        owners = np.arange(_TRIALS).repeat(np.diff(pairs.starts))
+        best = int(np.bincount(owners, gains, _TRIALS).argmax())
+        won = slice(*pairs.starts[best : best + 2])
+        nearest[pairs.rows[won]] = pairs.distances[won]
+        nearest, centres[count] = capped(nearest), kernels.to_host(trials.values[best])
+    return centres

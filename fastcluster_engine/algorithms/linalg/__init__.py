@@ -1,0 +1,1 @@
+"""Eigensolvers for operators that are known only by their products."""

@@ -1,0 +1,232 @@
+"""Expectation-maximisation: share each row among the components, refit each to its shares."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+
+from fastcluster_engine.algorithms.mixture.model import MOST_REACH, Mixture, definite, widened
+from fastcluster_engine.algorithms.survey import Extent
+from fastcluster_engine.blocks.protocol import Block, Blocks
+from fastcluster_engine.cached import cached_property
+from fastcluster_engine.kernels.protocol.moments import (
+    DOUBLE,
+    SINGLE,
+    Expectation,
+    Gaussians,
+    Moments,
+    Tally,
+    diagonals,
+    outer,
+)
+from fastcluster_engine.kernels.protocol.rows import Array
+
+_PADDING = 10 * 2.0**-52
+"""The rows' worth of weight that scikit-learn adds to each component, so that none has zero."""
+_DYING = 2.0**40 * _PADDING
+"""The rows' worth of weight above which that padding changes nothing."""
+_ROUNDOFF = {SINGLE: 2.0**-24, DOUBLE: 2.0**-53}
+_SINGLE_WEIGHTS = 1e-6, 1e6
+"""The heaviest row's weight must be between these for float32 to hold its products."""
+_MOST_FOR_SINGLE_SCATTER = 2.0**12
+"""Times the root of d, the amplification under which a float32 scatter errs by less than a
+hundredth of the variance in any direction, even on repeated rows, whose errors do not average."""
+_MARGIN = 0.8
+"""The share of that limit beyond which the next step would too often have to be done again."""
+_MOST_FOR_A_MOVE = 2.0**20
+"""The squared Mahalanobis length of a mean's move at which cancellation leaves ten digits."""
+_MOST_SHRINKAGE = 2.0**6
+"""How far a component's weight may fall in one step before what its floor left out could matter."""
+_REDOS = 2
+"""One finds the means if float32 overflowed, and one more gathers about them."""
+
+
+@dataclass(frozen=True)
+class Family:
+    """The mixtures among which to search."""
+
+    covariance_type: str
+    floor: Array
+    """(d,): what is added to each column's variance."""
+    automatic: bool
+    """Whether to keep every covariance definite and the origin irrelevant, unlike scikit-learn."""
+
+    @property
+    def diagonal(self) -> bool:
+        return self.covariance_type in ("diag", "spherical")
+
+    @property
+    def spherical(self) -> bool:
+        return self.covariance_type == "spherical"
+
+    @property
+    def tied(self) -> bool:
+        return self.covariance_type == "tied"
+
+
+class EM:
+    """Fits mixtures of one family to one set of rows."""
+
+    def __init__(self, blocks: Blocks, extent: Extent, family: Family) -> None:
+        self.blocks, self.extent, self.family = blocks, extent, family
+        self._xp = blocks.kernels.xp
+        in_range = _SINGLE_WEIGHTS[0] < extent.heaviest < _SINGLE_WEIGHTS[1]
+        self._dtype = blocks.dtype if in_range else DOUBLE
+
+    def iterate(self, mixture: Mixture) -> Iterator[tuple[float, Mixture]]:
+        """Yield, for ever, a mixture's mean log-likelihood and the better mixture that follows."""
+        while True:
+            log_likelihood, mixture = self._step(mixture, mixture.gaussians(self._xp, self._dtype))
+            yield log_likelihood, defined(mixture)
+
+    def around(self, spheres: Mixture) -> Mixture:
+        """The mixture of the clusters of rows nearest to each of `mixture.spheres`."""
+        return self._step(spheres, spheres.nearest(self._xp, self._dtype), hard=True)[1]
+
+    @np.errstate(all="ignore")
+    def maximise(self, moments: Moments) -> Mixture:
+        """The likeliest mixture, given each component's moments. Its factors may not be finite."""
+        xp, family = self._xp, self.family
+        row = float(moments.weight.sum()) / self.extent.weighted_rows
+        padded, means, scatter = moments.weight + _PADDING * row, moments.mean, moments.scatter
+        if family.tied:
+            scatter = self._pooled(moments)
+        if not family.automatic and float(moments.weight.min()) < _DYING * row:
+            # In scikit-learn the padding draws such a component to the origin, and widens it.
+            pull = _PADDING * row / padded * (padded < _DYING * row)
+            widening = moments.weight * pull ** (2 if family.covariance_type == "full" else 1)
+            spread = _summed_outer if family.tied else partial(outer, diagonal=family.diagonal)
+            scatter = scatter + spread(means, widening)
+            means = means - means * pull[:, None]
+        if family.tied:
+            covariances = scatter / padded.sum()
+        elif family.spherical:
+            covariances = scatter.mean(axis=1, keepdims=True) / padded[:, None]
+        else:
+            covariances = scatter / padded.reshape(-1, *[1] * (scatter.ndim - 1))
+        if family.diagonal:
+            covariances += family.floor[: covariances.shape[1]]
+            factors = 1 / xp.sqrt(covariances)
+        else:
+            covariances += family.floor * xp.eye(means.shape[1])
+            if family.automatic:
+                covariances = definite(covariances)
+            factors = self.blocks.kernels.whiteners(covariances)
+        return Mixture(padded / padded.sum(), means, covariances, factors)
+
+    @cached_property
+    def _whole(self) -> Moments:
+        """The moments of all the rows together."""
+        return self.blocks.fold(_moments, Moments.merge)
+
+    def _pooled(self, moments: Moments) -> Array:
+        """The sum of the scatters. Given only diagonals, it is the whole less that of the means."""
+        if moments.scatter.ndim == 3:
+            return moments.scatter.sum(axis=0, keepdims=True)
+        return self._whole.scatter - _summed_outer(moments.mean - self._whole.mean, moments.weight)
+
+    def _can_pool(self, mixture: Mixture, arithmetic: np.dtype, margin: float = 1) -> bool:
+        """Whether subtracting the scatter of its means from the whole one leaves enough digits."""
+        whole, d, columns = self._whole, self.blocks.shape[1], self.extent.columns
+        variances = whole.squares / whole.weight[0]
+        # The means are rounded too, and rows of no weight move the point that `whole` is about.
+        unweighted = self.blocks.kernels.to_device(columns.scatter / columns.count)
+        stored = self._xp.maximum(abs(whole.mean) * variances**0.5, unweighted)
+        return (
+            mixture.amplification(variances) - d < margin * MOST_REACH[arithmetic]
+            and mixture.amplification(stored) < margin * MOST_REACH[DOUBLE]
+        )
+
+    def _step(
+        self, mixture: Mixture, gaussians: Gaussians, hard: bool = False
+    ) -> tuple[float, Mixture]:
+        """One iteration: in the cheapest way likely to do, and again if that did not."""
+        xp, roundoff, diagonal = self._xp, _ROUNDOFF[self._dtype], self.family.diagonal
+        easy = mixture.condition < _MARGIN * self._single_limit
+        arithmetic = gaussians.arithmetic if easy else DOUBLE
+        pooled = self.family.tied and mixture.is_tied and self._can_pool(mixture, DOUBLE, _MARGIN)
+        if pooled and not (arithmetic == SINGLE and self._can_pool(mixture, SINGLE, _MARGIN)):
+            # The subtraction needs responsibilities that sum to one as exactly as the rest.
+            gaussians = replace(gaussians, arithmetic=DOUBLE)
+            arithmetic, roundoff = DOUBLE, _ROUNDOFF[DOUBLE]
+        floors = roundoff * mixture.weights
+        tally = Tally(mixture.means, floors, diagonal or pooled, arithmetic, hard)
+        for _ in range(1 + _REDOS):
+            step = partial(_expect, gaussians=gaussians, tally=tally)
+            expectation = self.blocks.fold(step, Expectation.merge)
+            moments = expectation.moments
+            better = self.maximise(moments)
+            floors = roundoff * better.weights
+            if self._is_accurate(tally, moments, better, floors):
+                break
+            centres = xp.where(xp.isfinite(moments.mean), moments.mean, tally.centres)
+            tally = Tally(centres, floors, diagonal, DOUBLE, hard)
+        return expectation.log_likelihood / float(moments.weight.sum()), better
+
+    @property
+    def _single_limit(self) -> float:
+        d = self.blocks.shape[1]
+        return d + _MOST_FOR_SINGLE_SCATTER * math.sqrt(d)
+
+    @np.errstate(all="ignore")
+    def _is_accurate(self, tally: Tally, moments: Moments, better: Mixture, floors: Array) -> bool:
+        """Whether rounding, and the responsibilities left out, are small beside the result."""
+        if not (tally.hard or float((tally.floors / floors).max()) < _MOST_SHRINKAGE):
+            return False
+        if self.family.tied and tally.diagonal and not self._can_pool(better, tally.arithmetic):
+            return False
+        moves = (moments.mean - tally.centres) ** 2
+        if tally.arithmetic == DOUBLE:
+            return better.amplification(moves) < _MOST_FOR_A_MOVE
+        return better.amplification(moves + diagonals(better.covariances)) < self._single_limit
+
+
+@dataclass
+class Run:
+    """How far one start has got."""
+
+    mixture: Mixture
+    lower_bound: float = -math.inf
+    lower_bounds: list[float] = field(default_factory=list)
+    converged: bool = False
+
+    def iterate(self, em: EM, tolerance: float) -> Iterator[float]:
+        """Yield each iteration's change of the lower bound, until that is under `tolerance`."""
+        for lower_bound, self.mixture in em.iterate(self.mixture):  # noqa: B020
+            change, self.lower_bound = lower_bound - self.lower_bound, lower_bound
+            self.lower_bounds.append(lower_bound)
+            self.converged = abs(change) < tolerance
+            yield change
+            if self.converged:
+                return
+
+
+def defined(mixture: Mixture) -> Mixture:
+    """The mixture, if all of its covariances are positive definite. Raises ValueError if not."""
+    if not math.isfinite(diagonals(mixture.factors).sum()):
+        raise ValueError(
+            "Fitting the mixture model failed because some components have ill-defined empirical "
+            "covariance (for instance caused by singleton or collapsed samples). Try to decrease "
+            "the number of components, increase reg_covar, or scale the input data."
+        )
+    return mixture
+
+
+def _summed_outer(vectors: Array, weights: Array) -> Array:
+    """The (1, d, d) sum of what `outer` gives, also exactly symmetric."""
+    scaled = vectors * (weights**0.5)[:, None]
+    return np.einsum("ki,kj", scaled, scaled)[None]
+
+
+def _moments(block: Block) -> Moments:
+    return block.kernels.moments(block.rows, block.weights, DOUBLE)
+
+
+def _expect(block: Block, gaussians: Gaussians, tally: Tally) -> Expectation:
+    while True:
+        expectation = block.kernels.em(block.rows, block.weights, gaussians, tally)
+        if math.isfinite(expectation.log_likelihood):
+            return expectation
+        gaussians, tally = widened(gaussians, block), replace(tally, arithmetic=DOUBLE)

@@ -1,0 +1,28 @@
+"""Drawing many normal values on threads."""
+
+from typing import Any
+
+import numpy as np
+
+from fastcluster_engine.kernels.runtime import pool
+
+_RUN = 2**17
+"""Values from one generator: a millisecond's worth."""
+
+
+def standard_normals(
+    shape: tuple[int, int], rng: np.random.Generator, threads: int | None
+) -> np.ndarray:
+    """They depend on `rng` alone, not on the number of threads."""
+    values = np.empty(shape[0] * shape[1])
+    if len(values) <= _RUN:
+        return rng.standard_normal(shape)
+    key = int(rng.integers(2**63))
+
+    def draw(_: Any, start: int, stop: int) -> None:
+        own = np.random.Generator(np.random.SFC64((key, start)))
+        own.standard_normal(out=values[start:stop])
+
+    cuts = [(start, start + _RUN) for start in range(0, len(values), _RUN)]
+    pool.run(draw, cuts, threads or pool.default_threads())
+    return values.reshape(shape)

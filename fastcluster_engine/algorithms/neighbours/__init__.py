@@ -1,0 +1,1 @@
+"""Nearest neighbours, and the structures that graph methods share."""

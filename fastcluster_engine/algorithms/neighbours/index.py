@@ -1,0 +1,60 @@
+"""The nearest of many known rows to each new one; among equals, the first."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fastcluster_engine.algorithms.counting import number_rows
+from fastcluster_engine.algorithms.distances.metric_space import Embedding
+from fastcluster_engine.kernels.protocol import Kernels
+from fastcluster_engine.kernels.protocol.pairs import Metric, Points
+from fastcluster_engine.kernels.runtime.sharing import share_out
+
+_POWERS = {Metric.SQUARED: 2, Metric.MANHATTAN: 1, Metric.CHEBYSHEV: np.inf}
+_WORTH_A_TREE = 2000
+"""New rows that take as long to measure against all the known ones as a k-d tree does to build."""
+_PRUNING = 10
+"""A k-d tree is quicker from 2^(d + this) known rows."""
+_QUERY_CYCLES = 3000
+_CLEAR = 1 + 1e-9
+"""The tree's own rounding cannot make a second nearest seem so much farther than the first."""
+
+
+@dataclass(frozen=True)
+class Known:
+    """Rows to search. In few columns SciPy's k-d tree screens, and the backend settles ties."""
+
+    points: Points
+    metric: Metric
+    tree: Any
+    threads: int | None
+
+    @classmethod
+    def of(cls, space: Embedding, asked: int, threads: int | None) -> "Known":
+        """Ready for `asked` new rows in all."""
+        (n, d), points, tree = space.values.shape, Points.of(space.values), None
+        if asked >= _WORTH_A_TREE and n.bit_length() > d + _PRUNING:
+            from scipy.spatial import KDTree
+
+            points = points.only(number_rows(space.values)[1])  # Equal rows would always tie.
+            tree = KDTree(space.values[points.numbers], balanced_tree=False, compact_nodes=False)
+        return cls(points, space.ranking, tree, threads)
+
+    def nearest(self, kernels: Kernels, rows: np.ndarray) -> np.ndarray:
+        """The number of each row's nearest."""
+        found, doubtful = np.empty(len(rows), np.intp), np.ones(len(rows), bool)
+
+        def screen(start: int, stop: int) -> None:
+            gaps, places = self.tree.query(rows[start:stop], 2, p=_POWERS[self.metric])
+            found[start:stop] = self.points.numbers.take(places[:, 0], mode="clip")
+            doubtful[start:stop] = ~(gaps[:, 1] > _CLEAR * gaps[:, 0])
+
+        if self.tree is not None:
+            share_out(screen, len(rows), _QUERY_CYCLES, self.threads)
+        if len(asked := np.flatnonzero(doubtful)):
+            queries = replace(
+                Points.of(rows), numbers=asked, groups=np.full(len(rows), -1, np.int32)
+            )
+            found[asked] = kernels.neighbours(queries, self.points, self.metric, 1)[0][:, 0]
+        return found

@@ -1,0 +1,211 @@
+"""A summary in words and small tables, for the terminal and for the report alike."""
+
+import json
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import IO, Any
+
+import numpy as np
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from fastcluster_engine.cli.console import printable
+from fastcluster_engine.cli.summary import Summary
+from fastcluster_engine.cli.tables.table import counted
+from fastcluster_engine.model_selection.choice import TITLES
+
+MOST_ROWS = 20
+"""Of clusters or components. --json has them all."""
+_MOST_NAMES = 40
+_PIPED_WIDTH = 120
+_SCORES = {
+    "silhouette": ("silhouette", "above 0.5 is well separated"),
+    "calinski_harabasz": (TITLES["calinski_harabasz"], "higher is better"),
+    "davies_bouldin": (TITLES["davies_bouldin"], "lower is better"),
+    "signal_to_variance": ("signal to variance", "between clusters over within"),
+    "inertia": ("inertia", "squared distances to the means"),
+}
+_AGREEMENT = {
+    "nmi": "NMI",
+    "ami": "AMI",
+    "rand": "Rand",
+    "adjusted_rand": "adjusted Rand",
+    "pair_f": "pair F1",
+}
+
+
+@dataclass(frozen=True)
+class Section:
+    """A table of text."""
+
+    title: str
+    header: Sequence[str]
+    """Empty where the first cell of each row is its heading."""
+    align: str
+    """For each column, < or >."""
+    rows: Sequence[Sequence[str]]
+
+
+def figure(value: float, spread: float = 0) -> str:
+    """Four digits, or more where it takes more to tell apart values of this `spread`."""
+    if math.isnan(value):
+        return "-"
+    if value == 0 or not 1e-4 <= abs(value) < 1e12:
+        return f"{value:.4g}"
+    size = min(abs(value), 10 * spread) if spread > 0 else abs(value)
+    text = f"{value:,.{min(12, max(0, 3 - math.floor(math.log10(size))))}f}"
+    return text.rstrip("0").rstrip(".") if "." in text else text
+
+
+def headline(summary: Summary) -> str:
+    what = (
+        counted(summary["k"], "cluster")
+        if "k" in summary
+        else counted(len(summary["components"]), "component")
+    )
+    return f"{summary['method']}: {what} of {counted(summary['rows_used'], 'row')}"
+
+
+def sections(summary: Summary) -> Iterator[Section]:
+    yield Section("", (), "<<", list(_overview(summary)))
+    if "choice" in summary:
+        yield _choice(summary)
+    yield _clusters(summary) if "clusters" in summary else _components(summary)
+    if "scores" in summary:
+        scored = summary.get("scored_rows", summary["rows_used"])
+        where = f", on a sample of {scored:,} rows" * (scored < summary["rows_used"])
+        rows = [(_SCORES[n][0], figure(v), _SCORES[n][1]) for n, v in summary["scores"].items()]
+        yield Section(f"Quality{where}", (), "<><", rows)
+    if "agreement" in summary:
+        scores = summary["agreement"].items()
+        pairs = [(_AGREEMENT.get(n, n.replace("_", " ")), f"{v:.3f}") for n, v in scores]
+        yield Section(f"Agreement with {summary['truth']}, where 1 is perfect", (), "<>", pairs)
+
+
+def shown_clusters(summary: Summary) -> list[dict[str, Any]]:
+    """All of the clusters in order, or else the largest."""
+    clusters = summary["clusters"]
+    if len(clusters) <= MOST_ROWS:
+        return clusters
+    return sorted(clusters, key=lambda cluster: -cluster["size"])[:MOST_ROWS]
+
+
+def print_summary(summary: Summary, file: IO[str], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(_plain(summary), indent=2), file=file)
+        return
+    console = Console(file=file, width=None if file.isatty() else _PIPED_WIDTH)
+    lines = [Text(printable(headline(summary)), "bold")]
+    for section in sections(summary):
+        lines += [Text(), Text(printable(section.title), "bold")] * bool(section.title)
+        table = Table(box=None, show_header=bool(section.header), header_style="dim")
+        for column, side in enumerate(section.align):
+            name = Text(section.header[column] if section.header else "")
+            table.add_column(name, justify="left" if side == "<" else "right", overflow="fold")
+        for row in section.rows:
+            table.add_row(*(Text(printable(cell)) for cell in row))
+        for segments in console.render_lines(table, pad=False):
+            lines.append(line := Text.assemble(*((s.text, s.style or "") for s in segments)))
+            line.rstrip()
+    console.print(*lines, sep="\n", soft_wrap=True)
+
+
+def _plain(value: Any) -> Any:
+    """`value` as strict JSON can hold it."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _some(names: Sequence[str]) -> str:
+    if len(names) > 3 and list(names) == list(map(str, range(len(names)))):
+        return f"0 to {len(names) - 1}"
+    more = f" and {len(names) - _MOST_NAMES:,} more" * (len(names) > _MOST_NAMES)
+    return ", ".join(names[:_MOST_NAMES]) + more
+
+
+def _overview(summary: Summary) -> Iterator[tuple[str, str]]:
+    dropped = summary["rows"] - summary["rows_used"]
+    details = f", {dropped:,} dropped" * bool(dropped) + ", streamed" * summary["streamed"]
+    yield "Data", f"{summary['data']}: {counted(summary['rows'], 'row')}{details}"
+    columns, features = summary["columns"], summary["features"]
+    yield "Columns used", _some(columns) + f" ({features:,} features)" * (features != len(columns))
+    yield "Not used", _some([f"{n} ({why})" for n, why in summary["left_out"].items()]) or "none"
+    steps = {
+        "empty cells filled with medians": summary["missing"] == "median",
+        "standardized": summary["standardized"],
+        f"projected on {counted(summary['pca'] or 0, 'component')}": summary["pca"],
+    }
+    if any(steps.values()):
+        yield "Prepared", ", ".join(filter(steps.get, steps))
+    forms = {
+        "fitted_rows": lambda rows: f"on a sample of {rows:,} rows",
+        "iterations": lambda count: counted(count, "iteration"),
+        "inertia": lambda value: f"inertia {figure(value)}",
+        "log_likelihood": lambda value: f"mean log-likelihood {figure(value)}",
+        "trimmed": lambda count: f"{counted(count, 'row')} trimmed",
+        "backend": lambda name: f"{name} backend",
+        "seconds": lambda seconds: f"{seconds:.1f} s",
+    }
+    yield "Run", ", ".join(form(summary[name]) for name, form in forms.items() if summary.get(name))
+    if summary["written"]:
+        yield "Wrote", ", ".join(summary["written"])
+
+
+def _clusters(summary: Summary) -> Section:
+    shown, profiled = shown_clusters(summary), "means" in summary
+    indicators = {f"{n}={value}" for n, values in summary["categories"].items() for value in values}
+
+    def trait(name: str, mean: float) -> str:
+        overall, spread = summary["means"][name], summary["deviations"][name]
+        if name in indicators:
+            return f"{name} {mean:.0%} ({overall:.0%})"
+        label = f"column {name}" if name.isdecimal() else name
+        side = "high" if mean > overall else "low"
+        return f"{side} {label} {figure(mean, spread)} ({figure(overall, spread)})"
+
+    rows = []
+    for cluster in shown:
+        size = cluster["size"]
+        traits = (trait(name, cluster["means"][name]) for name in cluster.get("set_apart_by", ()))
+        apart = ", ".join(traits) or ("near the overall means" if size else "")
+        share = f"{size / summary['rows_used']:.1%}"
+        rows.append([str(cluster["cluster"]), f"{size:,}", share, *[apart] * profiled])
+    title = "Clusters"
+    if len(shown) < summary["k"]:
+        smallest = min(cluster["size"] for cluster in summary["clusters"])
+        title = f"The {len(shown)} largest clusters; the smallest has {counted(smallest, 'row')}"
+    header = ["cluster", "rows", "share", *["set apart by its mean (overall mean)"] * profiled]
+    return Section(title, header, ">>>" + "<" * profiled, rows)
+
+
+def _components(summary: Summary) -> Section:
+    components, rows, total = summary["components"], [], 0.0
+    loaded = "loadings" in components[0]
+    for each in components[:MOST_ROWS]:
+        total += each["share"]
+        loadings = ", ".join(f"{w:+.2f} {name}" for name, w in each.get("loadings", {}).items())
+        shares = f"{each['share']:.1%}", f"{total:.1%}"
+        rows.append([each["component"], figure(each["variance"]), *shares, *[loadings] * loaded])
+    title = f"Components, with {sum(each['share'] for each in components):.1%} of the variance"
+    header = ["component", "variance", "share", "so far", *["largest loadings"] * loaded]
+    return Section(title, header, "<>>>" + "<" * loaded, rows)
+
+
+def _choice(summary: Summary) -> Section:
+    table, criterion = summary["choice"]["table"], summary["choice"]["criterion"]
+    names = [name for name in TITLES if name in table]
+    rows = [
+        [str(k), *(figure(table[name][row]) for name in names), "chosen" * int(k == summary["k"])]
+        for row, k in enumerate(table["k"])
+    ]
+    title = f"k = {summary['k']}, by {TITLES[criterion]}"
+    return Section(
+        title, ["k", *map(TITLES.__getitem__, names), ""], ">" * (len(names) + 1) + "<", rows
+    )

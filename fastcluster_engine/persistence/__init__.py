@@ -1,0 +1,1 @@
+"""What is written to files beside a model, and how."""

@@ -1,0 +1,163 @@
+"""The register-tiled micro-kernels: a tile of rows times a panel of points.
+
+A tile is (width, LANES), so that a row has a lane. Points are plain rows of `width` values. The
+PANEL running totals stay in registers for the whole loop, which loads each tile column once.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from fastcluster_engine.kernels.runtime.emit import (
+    I64,
+    Vector,
+    broadcast,
+    call,
+    instruction,
+    join,
+    opaque,
+    pointer,
+    shuffle,
+    suffix,
+)
+from fastcluster_engine.kernels.runtime.target import FLOATS, PANEL, VNNI
+
+Step = Callable[[Any, Any, Any, Any], Any]
+"""Emits the new total from (builder, total, the rows' column, the point's value in every lane)."""
+
+
+def panel_kernel(step: Step, size: int = PANEL) -> Any:
+    """A micro-kernel that folds `step` over columns, on two registers' worth of rows.
+
+    `kernel(tile, points, first, begin, end, starts, at, out, to)` covers the columns `begin:end`
+    and the rows `first:first + PANEL` of `points`. The total for point p starts from `starts[at +
+    p]` in every lane, and is stored at `out[to + p * lanes]`. All four arrays have one type; a tile
+    has LANES lanes if that is 32 bits wide, and half as many if it is 64. Only the first `size`
+    totals move from their starts.
+    """
+
+    def typer(
+        tile: Any,
+        points: Any,
+        first: Any,
+        begin: Any,
+        end: Any,
+        starts: Any,
+        at: Any,
+        out: Any,
+        to: Any,
+    ) -> Any:
+        lanes = 64 * FLOATS // tile.dtype.bitwidth
+
+        def emit(context: Any, builder: Any, *values: Any) -> None:
+            tile_, points_, first_, begin_, end_, starts_, at_, out_, to_ = values
+            vector = context.get_value_type(Vector(tile.dtype, lanes)).as_pointer()
+            width = builder.extract_value(
+                context.make_array(points)(context, builder, points_).shape, 1
+            )
+
+            def spread(kind: Any, array: Any, offset: Any) -> Any:
+                where = pointer(context, builder, kind, array, offset)
+                return broadcast(builder, builder.load(where), lanes)
+
+            def column(kind: Any, array: Any, offset: Any) -> Any:
+                return builder.bitcast(
+                    pointer(context, builder, kind, array, offset, lanes), vector
+                )
+
+            panel = [I64(p) for p in range(PANEL)]
+            offsets = [builder.mul(builder.add(first_, p), width) for p in panel]
+            rows = [  # LLVM would derive each from its neighbour at every step.
+                opaque(builder, pointer(context, builder, points, points_, at))
+                for at in offsets[:size]
+            ]
+            totals = [
+                cgutils.alloca_once_value(builder, spread(starts, starts_, builder.add(at_, p)))
+                for p in panel
+            ]
+            with cgutils.for_range(builder, end_, start=begin_) as loop:
+                x = builder.load(column(tile, tile_, builder.mul(loop.index, I64(lanes))), align=1)
+                for total, row in zip(totals[:size], rows, strict=True):
+                    value = broadcast(builder, builder.load(builder.gep(row, [loop.index])), lanes)
+                    builder.store(step(builder, builder.load(total), x, value), total)
+            for p, total in enumerate(totals):
+                where = column(out, out_, builder.add(to_, I64(p * lanes)))
+                builder.store(builder.load(total), where, align=1)
+
+        return types.void, emit
+
+    return instruction(typer)
+
+
+def _multiply_add(builder: Any, total: Any, x: Any, value: Any) -> Any:
+    return call(builder, f"llvm.fmuladd.{suffix(x.type)}", x.type, x, value, total)
+
+
+dot_floats = panel_kernel(_multiply_add)
+"""Dot products of float32 or float64 values."""
+dot_few_floats = panel_kernel(_multiply_add, PANEL // 2)
+
+_BITS = 32 * FLOATS
+_BYTES, _SHORTS, _WORDS = (ir.VectorType(ir.IntType(size), _BITS // size) for size in (8, 16, 32))
+_X86 = "llvm.x86.avx512.{}.512" if _BITS == 512 else "llvm.x86.avx2.{}"
+_ADD_PAIRS = _X86.format("pmaddw.d" if _BITS == 512 else "pmadd.wd")
+
+
+def _by_register(builder: Any, emit: Callable[..., Any], *vectors: Any) -> Any:
+    parts = [
+        emit(*(shuffle(builder, v, v, range(at, at + FLOATS)) for v in vectors))
+        for at in range(0, vectors[0].type.count, FLOATS)
+    ]
+    return join(builder, parts)
+
+
+def _multiply_add_bytes(builder: Any, *vectors: Any) -> Any:
+    def emit(total: Any, unsigned: Any, signed: Any) -> Any:
+        operands = builder.bitcast(unsigned, _BYTES), builder.bitcast(signed, _BYTES)
+        if VNNI:
+            return call(builder, f"llvm.x86.avx512.vpdpbusd.{_BITS}", _WORDS, total, *operands)
+        name = _X86.format("pmaddubs.w" if _BITS == 512 else "pmadd.ub.sw")
+        pairs = call(builder, name, _SHORTS, *operands)
+        return builder.bitcast(builder.add(builder.bitcast(total, _SHORTS), pairs), _WORDS)
+
+    return _by_register(builder, emit, *vectors)
+
+
+dot_bytes = panel_kernel(_multiply_add_bytes)
+"""Dot products of int32 words that hold four bytes, unsigned in the tile and signed in the points.
+
+Needs AVX2. Without VNNI a total is two wrapping int16 sums, one for each pair of bytes in a word,
+and the two products of a pair must not sum past int16.
+"""
+
+
+@instruction
+def whole_total(total: Any) -> Any:
+    """The int32 value of a total of `dot_bytes`."""
+
+    def emit(_: Any, builder: Any, value: Any) -> Any:
+        def add_halves(part: Any) -> Any:
+            ones = ir.Constant(_SHORTS, [1] * _SHORTS.count)
+            return call(builder, _ADD_PAIRS, _WORDS, builder.bitcast(part, _SHORTS), ones)
+
+        return value if VNNI else _by_register(builder, add_halves, value)
+
+    return total, emit
+
+
+def _multiply_add_shorts(builder: Any, *vectors: Any) -> Any:
+    def emit(total: Any, *words: Any) -> Any:
+        operands = [builder.bitcast(part, _SHORTS) for part in words]
+        if VNNI:
+            return call(builder, f"llvm.x86.avx512.vpdpwssd.{_BITS}", _WORDS, total, *operands)
+        return builder.add(total, call(builder, _ADD_PAIRS, _WORDS, *operands))
+
+    return _by_register(builder, emit, *vectors)
+
+
+dot_shorts = panel_kernel(_multiply_add_shorts)
+"""Dot products of int32 words that hold two int16 values. Needs AVX2."""
+dot_few_shorts = panel_kernel(_multiply_add_shorts, PANEL // 2)

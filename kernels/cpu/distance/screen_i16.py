@@ -1,0 +1,136 @@
+"""The 16-bit screen: half the reading and half the products, where bytes are too coarse.
+
+A vector v becomes whole numbers of length _LENGTH, times a scale. That moves it by at most r|v|,
+with r = 0.51 sqrt(d) / _LENGTH, and so moves x.c by at most (2r + r^2)|x||c|. As in `codes`, this
+is split between e(x) and e(c). A cached row is its words and its scale, from which its length
+follows.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastcluster_engine.kernels.cpu.distance.microkernels import dot_few_shorts, dot_shorts
+from fastcluster_engine.kernels.cpu.distance.quantised_rows import fetch_tile, save_tile
+from fastcluster_engine.kernels.cpu.distance.scratch import SCALE
+from fastcluster_engine.kernels.cpu.distance.screen_f32 import (
+    FEW,
+    SCALES,
+    TINY,
+    Floats,
+    is_half_empty,
+    loosened,
+    read_next,
+    set_row_terms,
+)
+from fastcluster_engine.kernels.cpu.kmeans.plan import Layout
+from fastcluster_engine.kernels.runtime.jit import kernel
+from fastcluster_engine.kernels.runtime.simd import (
+    convert,
+    fma,
+    item,
+    load,
+    maximum,
+    put,
+    reinterpret,
+    splat,
+    sqrt,
+    store,
+    total,
+)
+from fastcluster_engine.kernels.runtime.target import FLOATS, LANES, PANEL
+
+_LENGTH = 32000.0
+"""No value passes int16, and no dot product int32."""
+_ROUNDER = 1.5 * 2.0**23
+"""Adding it rounds a float32 to an integer, which then stands in the low bits."""
+_LEAST_SCALE = 2.0**-62
+"""A shorter vector counts as having this scale's length, whose square TINY covers."""
+
+
+class Shorts(NamedTuple):
+    """Centres for the 16-bit screen."""
+
+    points: np.ndarray
+    """(places, words) int32."""
+    facts: np.ndarray
+    starts: np.ndarray
+    """Zeros."""
+    slack: float
+    square_weight: float
+
+
+def short_words(width: int) -> int:
+    """The int32 words of a cached row."""
+    return (width + 1) // 2 + 1
+
+
+def pack_shorts(layout: Layout, floats: Floats, width: int) -> Shorts:
+    places = len(floats.points)
+    codes, (squares, scales) = np.empty((places, (width + 1) // 2), np.int32), np.empty((2, places))
+    _round_centres(floats.points, codes.view(np.int16), squares, scales)
+    rounding = 0.51 * math.sqrt(width) / _LENGTH
+    share = (rounding + rounding**2 + FEW) * (1 + floats.slack) ** 2
+    facts = loosened(layout, floats, share / floats.ratio * squares, scales)
+    weight = share * floats.ratio + FEW
+    return Shorts(codes, facts, np.zeros(PANEL, np.int32), floats.slack, weight)
+
+
+@kernel
+def _round_centres(
+    points: np.ndarray, codes: np.ndarray, squares: np.ndarray, scales: np.ndarray
+) -> None:
+    stride, width = points.shape[1], codes.shape[1]
+    for place in range(len(points)):
+        sums = splat(0.0, FLOATS)
+        for j in range(0, stride, FLOATS):
+            values = convert(load(points, place * stride + j, FLOATS), np.float64)
+            sums = fma(values, values, sums)
+        scale = np.float32(max(math.sqrt(total(sums)) / _LENGTH, _LEAST_SCALE))
+        put(squares, place, total(sums))
+        put(scales, place, scale)
+        inverse = 1 / np.float64(scale)
+        for j in range(width):
+            put(
+                codes,
+                place * width + j,
+                np.int32(np.rint(item(points, place * stride + j) * inverse)),
+            )
+
+
+def load_shorts(
+    screen: Any, source: Any, layout: Any, cache: Any, cached: Any, work: Any, at: Any, end: Any
+) -> None:
+    words = screen.points.shape[1]
+    if cached:
+        fetch_tile(cache, work, at, words + 1, work.codes)
+    else:
+        length = sqrt(read_next(source, layout, work, at, end))
+        scale = maximum(splat(np.float32(_LEAST_SCALE), LANES), length / _LENGTH)  # Keeps NaN.
+        inverse = 1.0 / scale
+        for j in range(words):  # A wild row's words are arbitrary. Its scores are never trusted.
+            low = fma(load(work.tile, 2 * j * LANES, LANES), inverse, _ROUNDER)
+            high = fma(load(work.tile, (2 * j + 1) * LANES, LANES), inverse, _ROUNDER)
+            word = (reinterpret(low, np.int32) & 0xFFFF) | reinterpret(high, np.int32) << 16
+            store(work.codes, j * LANES, word)
+        store(work.codes, words * LANES, reinterpret(scale, np.int32))
+        if len(cache):
+            save_tile(work, at, cache)
+    scale = reinterpret(load(work.codes, words * LANES, LANES), np.float32)
+    store(work.lanes, SCALE, scale)
+    square = (scale * _LENGTH) * (scale * _LENGTH)
+    set_row_terms(work, square, fma(square, screen.square_weight, TINY), screen.slack)
+
+
+def score_shorts(screen: Any, layout: Any, place: Any, work: Any) -> None:
+    (places, words), scale = screen.points.shape, load(work.lanes, SCALE, LANES)
+    codes, points, starts = work.codes, screen.points, screen.starts
+    if is_half_empty(layout, place):
+        dot_few_shorts(codes, points, place, 0, words, starts, 0, work.words, LANES)
+    else:
+        dot_shorts(codes, points, place, 0, words, starts, 0, work.words, LANES)
+    for p in range(PANEL):
+        product = convert(load(work.words, (1 + p) * LANES, LANES), np.float32)
+        scaled = product * item(screen.facts, SCALES * places + place + p)
+        store(work.scores, (place + p) * LANES, fma(scaled, scale, item(screen.facts, place + p)))

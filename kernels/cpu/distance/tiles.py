@@ -1,0 +1,228 @@
+"""What every reduction over pairs shares: packing rows, and measuring a tile against a panel.
+
+Gaps are either folded *directly*, in float64 and exactly, or *expanded* as |x|^2 + |y|^2 - 2 x.y
+about a nearby origin. That is two to six times faster, but its error grows with the norms.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+
+from fastcluster_engine.kernels.cpu.distance.microkernels import dot_floats, panel_kernel
+from fastcluster_engine.kernels.generic.exact_distance import EUCLIDEAN, MANHATTAN
+from fastcluster_engine.kernels.runtime.arena import aligned
+from fastcluster_engine.kernels.runtime.emit import (
+    I32,
+    Vector,
+    broadcast,
+    call,
+    instruction,
+    pointer,
+    suffix,
+)
+from fastcluster_engine.kernels.runtime.jit import inlined, part
+from fastcluster_engine.kernels.runtime.simd import fma, item, load, put, splat, total
+from fastcluster_engine.kernels.runtime.target import DOUBLES, FLOATS, PANEL
+
+_NARROW = 4
+"""Up to this width, direct gaps are as fast as expanded ones and their checks."""
+_SAMPLE = 31
+"""Rows that place the origin."""
+_TRUSTED = {4: (2.0**-4, 2.0**-100), 8: (2.0**-8, 2.0**-900)}
+"""By item size: the least share of the two norms, and the least value, of an expanded gap that has
+lost only a few digits to cancellation and none to underflow."""
+_MILD = 2.0**40
+"""Numbers within this factor of one have squares that float32 holds with ease."""
+_ZEROS: dict[int, np.ndarray] = {4: np.zeros(PANEL, np.float32), 8: np.zeros(PANEL)}
+
+
+class Frame(NamedTuple):
+    """How rows are packed and measured: as (row - origin) * scale, in the type of `zeros`."""
+
+    metric: int
+    expanded: bool
+    origin: np.ndarray
+    scale: float
+    """A power of two."""
+    zeros: np.ndarray
+    share: float
+    floor: float
+
+    @classmethod
+    def direct(cls, metric: int, width: int) -> "Frame":
+        """Rows as they are."""
+        return cls(int(metric), False, np.zeros(width), 1.0, _ZEROS[8], 0.0, 0.0)
+
+    @classmethod
+    def around(cls, values: np.ndarray, numbers: np.ndarray, metric: int, dtype: Any) -> "Frame":
+        """The fastest frame for rows near `values[numbers]`, whatever outliers they have."""
+        if metric > EUCLIDEAN or values.shape[1] <= _NARROW:
+            return cls.direct(metric, values.shape[1])
+        sample = values[numbers[:: -(-len(numbers) // _SAMPLE)]]
+        sample.sort(axis=0)
+        quarter, size = len(sample) // 4, np.dtype(dtype).itemsize
+        origin = sample[quarter : len(sample) - quarter].mean(axis=0)
+        exponent = math.frexp((sample[-1 - quarter] - sample[quarter]).max())[1]
+        scale = 2.0 ** -min(max(exponent, -500), 500)
+        return cls(int(metric), True, origin, scale, _ZEROS[size], *_TRUSTED[size])
+
+    def if_within(self, reach: float) -> "Frame":
+        """This frame if it can hold the squares of differences up to `reach`, or a direct one."""
+        mild = 1 / _MILD < reach * self.scale < _MILD
+        return self if mild else Frame.direct(self.metric, len(self.origin))
+
+    def if_undoable(self) -> "Frame":
+        """This frame if its scale can be undone in its own type, or a direct one."""
+        return self.if_within(1.0)
+
+    @property
+    def lanes(self) -> int:
+        """Rows in a tile."""
+        return 8 * FLOATS // self.zeros.itemsize
+
+    @property
+    def cost(self) -> float:
+        """Roughly the cycles that a pair takes."""
+        return (len(self.origin) * (1 if self.expanded else 3) + 10) / self.lanes
+
+    def empty(self, *shape: int) -> np.ndarray:
+        """Scratch of the packed type."""
+        return aligned(shape, self.zeros.dtype)
+
+
+def _lanes(array: Any) -> int:
+    return 64 * FLOATS // array.dtype.bitwidth
+
+
+@instruction
+def across(array: Any, at: Any) -> Any:
+    """A tile's width of consecutive elements."""
+    vector = Vector(array.dtype, _lanes(array))
+
+    def emit(context: Any, builder: Any, values: Any, at: Any) -> Any:
+        where = pointer(context, builder, array, values, at, vector.lanes)
+        whole = context.get_value_type(vector).as_pointer()
+        return builder.load(builder.bitcast(where, whole), align=1)
+
+    return vector, emit
+
+
+@instruction
+def filled(array: Any, value: Any) -> Any:
+    """A value in each lane of a tile of the array's type."""
+    lanes = _lanes(array)
+    return Vector(array.dtype, lanes), lambda context, builder, _, x: broadcast(
+        builder, context.cast(builder, x, value, array.dtype), lanes
+    )
+
+
+@instruction
+def lanes_of(array: Any) -> Any:
+    """The rows in a tile of the array's type, as a constant."""
+    return types.IntegerLiteral(_lanes(array)), lambda *_: ir.IntType(64)(_lanes(array))
+
+
+@instruction
+def store_first(array: Any, at: Any, vector: Any, count: Any) -> Any:
+    """Store the first `count` lanes of a vector of floats, as the array's type."""
+
+    def emit(context: Any, builder: Any, values: Any, at: Any, value: Any, count: Any) -> None:
+        kind = context.get_value_type(Vector(array.dtype, vector.lanes))
+        if kind != value.type:
+            narrows = array.dtype.bitwidth < vector.dtype.bitwidth
+            value = (builder.fptrunc if narrows else builder.fpext)(value, kind)
+        where = builder.bitcast(pointer(context, builder, array, values, at), kind.as_pointer())
+        with builder.if_else(builder.icmp_signed(">=", count, count.type(kind.count))) as branches:
+            with branches[0]:
+                builder.store(value, where, align=1)
+            with branches[1]:
+                places = ir.Constant(ir.VectorType(I32, kind.count), list(range(kind.count)))
+                limit = broadcast(builder, builder.trunc(count, I32), kind.count)
+                mask = builder.icmp_signed("<", places, limit)
+                name = f"llvm.masked.store.{suffix(kind)}.p0"
+                call(builder, name, ir.VoidType(), value, where, I32(1), mask)
+
+    return types.void, emit
+
+
+def _magnitude(builder: Any, x: Any, value: Any) -> Any:
+    return call(builder, f"llvm.fabs.{suffix(x.type)}", x.type, builder.fsub(x, value))
+
+
+def _add_square(builder: Any, gap: Any, x: Any, value: Any) -> Any:
+    difference = builder.fsub(x, value)
+    return builder.fadd(gap, builder.fmul(difference, difference))
+
+
+def _keep_greatest(builder: Any, gap: Any, x: Any, value: Any) -> Any:
+    size = _magnitude(builder, x, value)
+    return builder.select(builder.fcmp_ordered(">", gap, size), gap, size)
+
+
+_squared, _chebyshev = panel_kernel(_add_square), panel_kernel(_keep_greatest)
+_manhattan = panel_kernel(lambda builder, gap, *pair: builder.fadd(gap, _magnitude(builder, *pair)))
+
+
+@inlined
+def measure(frame: Frame, tile: np.ndarray, points: np.ndarray, first: int, out: Any) -> None:
+    """Set `out[p, i]` for lane i and `points[first + p]`: x.y if expanded, or else their gap.
+
+    `out` is (PANEL, lanes). EUCLIDEAN gaps are left squared.
+    """
+    width = points.shape[1]
+    if lanes_of(tile) > FLOATS or frame.expanded:
+        dot_floats(tile, points, first, 0, width, frame.zeros, 0, out, 0)
+    elif frame.metric <= EUCLIDEAN:
+        _squared(tile, points, first, 0, width, frame.zeros, 0, out, 0)
+    elif frame.metric == MANHATTAN:
+        _manhattan(tile, points, first, 0, width, frame.zeros, 0, out, 0)
+    else:
+        _chebyshev(tile, points, first, 0, width, frame.zeros, 0, out, 0)
+
+
+@inlined
+def pack_row(frame: Frame, values: np.ndarray, row: int, out: np.ndarray, to: int) -> float:
+    """Pack `values[row]` as `out[to]`, and return its squared length before rounding."""
+    width, squares, rest = values.shape[1], splat(0.0, DOUBLES), 0.0
+    for j in range(0, width & -DOUBLES, DOUBLES):
+        x = (load(values, row * width + j, DOUBLES) - load(frame.origin, j, DOUBLES)) * frame.scale
+        store_first(out, to * width + j, x, DOUBLES)
+        squares = fma(x, x, squares)
+    for j in range(width & -DOUBLES, width):
+        value = (item(values, row * width + j) - item(frame.origin, j)) * frame.scale
+        put(out, to * width + j, value)
+        rest += value * value
+    return total(squares) + rest
+
+
+@inlined
+def pack_lane(frame: Frame, values: np.ndarray, row: int, tile: np.ndarray, lane: int) -> float:
+    """The same, into a lane of a (width, lanes) tile."""
+    width, squares = values.shape[1], 0.0
+    for j in range(width):
+        value = (item(values, row * width + j) - item(frame.origin, j)) * frame.scale
+        put(tile, j * lanes_of(tile) + lane, value)
+        squares += value * value
+    return squares
+
+
+@inlined
+def expand(frame: Frame, dots: Any, norms: Any) -> tuple[Any, Any]:
+    """Squared gaps from dot products and sums of two norms, and the mask of those to be trusted."""
+    squares = fma(dots, -2.0, norms)
+    return squares, squares > fma(norms, frame.share, frame.floor)
+
+
+@part
+def careful_square(x: np.ndarray, i: int, y: np.ndarray, k: int) -> float:
+    """The squared distance between float64 `x[i]` and `y[k]`, with nothing cancelled."""
+    width, squares, rest = x.shape[1], splat(0.0, FLOATS), 0.0
+    for j in range(0, width & -FLOATS, FLOATS):
+        difference = load(x, i * width + j, FLOATS) - load(y, k * width + j, FLOATS)
+        squares = fma(difference, difference, squares)
+    for j in range(width & -FLOATS, width):
+        rest += (item(x, i * width + j) - item(y, k * width + j)) ** 2
+    return total(squares) + rest

@@ -1,0 +1,152 @@
+"""The kernel that labels a run of rows: bounds, search and sums, fused a tile at a time."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastcluster_engine.kernels.cpu.distance.argmin import (
+    load_tile,
+    queue_doubts,
+    resolve,
+    screen_tile,
+)
+from fastcluster_engine.kernels.cpu.distance.scratch import CHUNK, QUEUED, open_work
+from fastcluster_engine.kernels.cpu.kmeans.bounds import (
+    Bounds,
+    list_survivors,
+    loosen,
+    sort_survivors,
+    tighten,
+    tighten_rechecked,
+    unite_needs,
+)
+from fastcluster_engine.kernels.cpu.kmeans.plan import Layout
+from fastcluster_engine.kernels.cpu.kmeans.sums import (
+    BATCH,
+    Books,
+    Ledger,
+    note_move,
+    open_ledger,
+    settle,
+)
+from fastcluster_engine.kernels.cpu.rows.row_reader import prefetch_row
+from fastcluster_engine.kernels.runtime import spin_scheduler
+from fastcluster_engine.kernels.runtime.atomics import add_to
+from fastcluster_engine.kernels.runtime.jit import inlined
+from fastcluster_engine.kernels.runtime.simd import (
+    bit_count,
+    bits,
+    gather,
+    item,
+    load,
+    lowest_bit,
+    put,
+    store,
+)
+from fastcluster_engine.kernels.runtime.target import LANES
+
+_SCATTERED, _CONSECUTIVE = 17.0, 8.0
+"""Cycles of bookkeeping for a row in a tile of survivors, and in a tile of consecutive rows."""
+_SCATTERED_GROUP = 1.5
+"""More, for each group that a survivor searches."""
+
+
+class Job(NamedTuple):
+    """What `sweep` is posted with. It keeps the bounds if there are any, and likewise the sums."""
+
+    source: np.ndarray
+    centres: np.ndarray
+    layout: Layout
+    screen: Any
+    drifts: np.ndarray
+    bounds: Bounds
+    cache: np.ndarray
+    """Filled by the sweep, unless it is `cached` already."""
+    cached: bool
+    fresh: bool
+    """Whether the rows have no labels or bounds yet."""
+    costs: tuple[float, float]
+    """Of reading a row, and of searching a group for it."""
+    books: Books
+    memory: np.ndarray
+    tally: np.ndarray
+    """int64 counts, in the order of a `Tally`."""
+
+
+@inlined
+def _relabel(bounds: Bounds, ledger: Ledger, waiting: int, row: int, label: int) -> int:
+    before = item(bounds.labels, row)
+    put(bounds.labels, row, label)
+    return note_move(ledger, waiting, row, before, label)
+
+
+def sweep(job: Any, seat: int, start: int, stop: int) -> None:
+    """Label the rows `start:stop`, where `start` begins a tile."""
+    given = spin_scheduler.opened(job)
+    source, centres, layout, screen, drifts, bounds, cache, cached, fresh, costs = given[:10]
+    groups, bounded = len(layout.edges) - 1, len(bounds.limits) > 0
+    work = open_work(given.memory, seat, len(layout.origin), len(layout.order), groups)
+    ledger = open_ledger(given.books, seat)
+    pruning, (read_cost, group_cost) = not fresh and (cached or len(cache) == 0), costs
+    summing = len(ledger.words) > 0
+    unpruned = screened = met = rechecked = moves = waiting = doubts = pairs = 0
+    for first in range(start, stop, CHUNK):
+        size = min(CHUNK, stop - first)
+        count, survivors, whole, keys = size, size, True, 0
+        if pruning:
+            survivors, needs = loosen(bounds, drifts, layout, work, first, first + size)
+            all_rows = size * (_CONSECUTIVE + read_cost + groups * group_cost)
+            fixed, each = survivors * (_SCATTERED + read_cost), group_cost + _SCATTERED_GROUP
+            if fixed + needs * each < all_rows:
+                survivors = list_survivors(source, bounds, layout, work, first, size)
+                keys = sort_survivors(work, survivors, groups)
+                # A tile searches every group that any of its rows needs.
+                if fixed + unite_needs(work, keys, survivors) * LANES * each < all_rows:
+                    count, whole = survivors, False
+        unpruned += survivors
+        for i in range(count):
+            put(work.numbers, i, first + (i if whole else item(work.keys, keys + i) & 0xFFFFFFFF))
+        for i in range(count, (count + LANES - 1) & -LANES):
+            put(work.numbers, i, item(work.numbers, count - 1))
+
+        for at in range(0, count, LANES):
+            rows = min(LANES, count - at)
+            present = (1 << rows) - 1
+            needed = (1 << groups) - 1 if whole else np.int64(item(work.needs, at // LANES))
+            load_tile(screen, source, layout, cache, cached, work, at, count)
+            doubtful = screen_tile(screen, layout, work, needed, present)
+            if doubtful:
+                pairs = queue_doubts(source, layout, work, at, needed, doubtful, doubts, pairs)
+                doubts += bit_count(doubtful)
+            screened, met = screened + rows, met + rows * bit_count(needed)
+            if bounded:
+                tighten(bounds, work, at, needed, whole, rows)
+
+            labels, moved = load(work.words, 0, LANES), present & ~doubtful
+            if fresh and not summing:
+                store(bounds.labels, first + at, labels)
+                moved = 0
+            elif whole and not fresh:
+                moved &= bits(labels != load(bounds.labels, first + at, LANES))
+            elif not fresh:
+                moved &= bits(labels != gather(bounds.labels, load(work.numbers, at, LANES)))
+            while moved:
+                lane, moved = lowest_bit(moved), moved & (moved - 1)
+                row, label = item(work.numbers, at + lane), item(work.words, lane)
+                if cached and summing:
+                    prefetch_row(source, row)
+                waiting = _relabel(bounds, ledger, waiting, row, label)
+
+            if doubts and (max(pairs, doubts) >= QUEUED or at + LANES >= count):
+                resolve(source, centres, work, doubts, pairs)
+                tighten_rechecked(bounds, layout, work, pairs if bounded else 0)
+                for slot in range(doubts):
+                    row, label = item(work.doubts, slot), item(work.winners, slot)
+                    waiting = _relabel(bounds, ledger, waiting, row, label)
+                rechecked, doubts, pairs = rechecked + pairs, 0, 0
+            if waiting >= BATCH or at + LANES >= count:
+                if summing:
+                    settle(source, ledger, waiting)
+                moves, waiting = moves + waiting, 0
+    for field, count in enumerate((unpruned, screened, met, rechecked, moves)):
+        add_to(given.tally, field, count)

@@ -1,0 +1,1 @@
+"""Users' rows, and the kernels that read each of them once."""

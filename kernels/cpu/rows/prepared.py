@@ -1,0 +1,149 @@
+"""Prepared rows, and the kernels that read each of them once."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastcluster_engine.cached import cached_property
+from fastcluster_engine.kernels.cpu.distance.shift_scale import Frame, frame_of
+from fastcluster_engine.kernels.cpu.rows.row_reader import (
+    ROW_BYTES,
+    decide,
+    make_source,
+    prefetch_row,
+)
+from fastcluster_engine.kernels.cpu.rows.survey import survey_rows
+from fastcluster_engine.kernels.protocol.rows import Columns, Survey, row_bytes
+from fastcluster_engine.kernels.runtime import pool, spin_scheduler
+from fastcluster_engine.kernels.runtime.arena import carve, memory_for, seat_address
+from fastcluster_engine.kernels.runtime.jit import anywhere
+from fastcluster_engine.kernels.runtime.simd import item, put
+from fastcluster_engine.kernels.runtime.target import DOUBLES
+
+_SAMPLE = 255
+"""The most rows from which a frame is set."""
+_BATCH = 32
+"""Narrow rows measured at a time."""
+_WIDE = 64
+"""Bytes from which rows that are read side by side defeat the hardware's own prefetching."""
+
+
+@dataclass(frozen=True)
+class DenseRows:
+    """A block, and the factor that scales each row to length one if it was asked for."""
+
+    block: np.ndarray | Columns
+    factors: np.ndarray | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.block.shape
+
+    @cached_property
+    def row_bytes(self) -> int:
+        return row_bytes(self.block)
+
+    @cached_property
+    def frame(self) -> Frame:
+        n = self.shape[0]
+        return frame_of(self.take(slice(None, None, n // min(_SAMPLE, n // 64 + 7) + 1)))
+
+    @cached_property
+    def source(self) -> np.ndarray:
+        """What kernels read the rows through, in float32 tiles. Valid while this object lives."""
+        return make_source(self.block, self.factors, np.float32)
+
+    @cached_property
+    def source64(self) -> np.ndarray:
+        """The same, for float64 tiles."""
+        return make_source(self.block, self.factors, np.float64)
+
+    def take(self, numbers: slice | np.ndarray) -> np.ndarray:
+        """Some of the rows, as a new float64 array."""
+        values = np.array(
+            self.block[numbers], np.float64, order="C", copy=isinstance(numbers, slice) or None
+        )
+        if self.factors is not None:
+            with np.errstate(all="ignore"):
+                values *= self.factors[numbers, None]
+        return values
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A source holds addresses, which mean nothing in another process.
+        return DenseRows, (self.block, self.factors)
+
+
+def read_cost(width: int) -> float:
+    """Roughly the cycles that it takes to read a row from memory and convert it."""
+    return 8.0 + width
+
+
+@anywhere
+def _lists(at: int) -> tuple[Any, Any, Any, int]:
+    numbers, at = carve(at, (_BATCH,), np.int64)
+    which, at = carve(at, (_BATCH,), np.int32)
+    found, at = carve(at, (_BATCH,), np.float64)
+    return numbers, which, found, at
+
+
+def _measure(job: Any, seat: int, start: int, stop: int) -> None:
+    """Set `out[start:stop]` to each row's distance from its point; with no labels, point 0."""
+    source, points, labels, roughly, memory, out = spin_scheduler.opened(job)
+    numbers, which, found, _ = _lists(seat_address(memory, seat))
+    wide = item(source, ROW_BYTES) >= _WIDE
+    for first in range(start, stop, DOUBLES if wide else _BATCH):
+        count = min(DOUBLES if wide else _BATCH, stop - first)
+        for i in range(count):
+            put(numbers, i, first + i)
+            put(which, i, item(labels, first + i) if len(labels) else 0)
+            if wide:
+                prefetch_row(source, first + i + 2 * DOUBLES)
+        decide(source, numbers, count, points, which, found, roughly)
+        for i in range(count):
+            put(out, first + i, item(found, i))
+
+
+class CpuRows:
+    """Implements `RowKernels`."""
+
+    name = "cpu"
+    xp = np
+
+    def __init__(self, threads: int | None = None) -> None:
+        self._threads = threads
+
+    @property
+    def threads(self) -> int:
+        self._threads = self._threads or pool.default_threads()
+        return self._threads
+
+    def to_device(self, array: np.ndarray) -> np.ndarray:
+        return array
+
+    def to_host(self, array: np.ndarray) -> np.ndarray:
+        return array
+
+    def prepare(self, block: Any, unit: bool = False) -> DenseRows:
+        rows = DenseRows(block)
+        if not unit:
+            return rows
+        factors = self.distances_from(rows, np.zeros((1, block.shape[1])), np.empty(0, np.int32))
+        with np.errstate(all="ignore"):
+            return DenseRows(block, np.divide(1, np.sqrt(factors, out=factors), out=factors))
+
+    def take(self, rows: DenseRows, numbers: np.ndarray) -> np.ndarray:
+        return rows.take(numbers)
+
+    def survey(self, rows: DenseRows) -> Survey:
+        return survey_rows(rows.source, rows.shape[0], self.threads)
+
+    def distances_from(
+        self, rows: DenseRows, points: np.ndarray, labels: np.ndarray, roughly: bool = False
+    ) -> np.ndarray:
+        """Each row's deciding distance from the point that its label names; see `decide`."""
+        n, cost = rows.shape[0], read_cost(rows.shape[1])
+        out, seats = np.empty(n), spin_scheduler.seats_for(n, cost, self.threads)
+        job = rows.source, points, labels, roughly, memory_for(seats, _lists), out
+        spin_scheduler.run(_measure, job, range(n), cost, seats, _BATCH)
+        return out

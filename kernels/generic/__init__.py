@@ -1,0 +1,1 @@
+"""What every backend shares: kernels composed from other kernels, and small steps on the host."""

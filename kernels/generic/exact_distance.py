@@ -1,0 +1,72 @@
+"""Exact gaps between float64 rows, as `Metric` defines them, and lists of the least."""
+
+from typing import Any
+
+import numpy as np
+
+from fastcluster_engine.kernels.protocol.pairs import Metric
+from fastcluster_engine.kernels.runtime.jit import inlined, part
+from fastcluster_engine.kernels.runtime.loads import address_of, load_column, load_four_columns
+from fastcluster_engine.kernels.runtime.simd import fabs, item, load, maximum, put, splat, store
+from fastcluster_engine.kernels.runtime.target import DOUBLES
+
+SQUARED, EUCLIDEAN, MANHATTAN, CHEBYSHEV = map(int, Metric)
+
+
+@inlined
+def widen(metric: int, gap: Any, difference: Any) -> Any:
+    """A vector of gaps after one more column. EUCLIDEAN's stay squared."""
+    if metric <= EUCLIDEAN:
+        return gap + difference * difference
+    if metric == MANHATTAN:
+        return gap + fabs(difference)
+    return maximum(gap, fabs(difference))
+
+
+@part
+def gaps_to(
+    metric: int,
+    table: np.ndarray,
+    row: int,
+    others: np.ndarray,
+    numbers: np.ndarray,
+    count: int,
+    out: np.ndarray,
+) -> None:
+    """Set `out[i]` to the gap between `table[row]` and `others[numbers[i]]`, for i below `count`.
+
+    The last of the int64 `numbers` is repeated up to a multiple of DOUBLES, so it and `out` need
+    that much room.
+    """
+    width = table.shape[1]
+    for i in range(count, -(-count // DOUBLES) * DOUBLES):
+        put(numbers, i, item(numbers, i - 1))
+    for first in range(0, count, DOUBLES):
+        addresses = load(numbers, first, DOUBLES) * (8 * width) + address_of(others, 0)
+        gap = splat(0.0, DOUBLES)
+        for j in range(0, width & -4, 4):
+            four = load_four_columns(others, addresses, j)
+            for i in range(4):
+                gap = widen(metric, gap, four[i] - item(table, row * width + j + i))
+        for j in range(width & -4, width):
+            column = load_column(others, addresses, j)
+            gap = widen(metric, gap, column - item(table, row * width + j))
+        store(out, first, gap)
+
+
+@inlined
+def enlist(keys: np.ndarray, found: np.ndarray, row: int, key: float, number: int) -> None:
+    """Put a pair into a row of two matrices, which is sorted by key and then number, if it fits."""
+    first = row * keys.shape[1]
+    at = first + keys.shape[1] - 1
+    if key > item(keys, at) or (key == item(keys, at) and number >= item(found, at)):
+        return
+    while at > first:
+        before = item(keys, at - 1)
+        if before < key or (before == key and item(found, at - 1) < number):
+            break
+        put(keys, at, before)
+        put(found, at, item(found, at - 1))
+        at -= 1
+    put(keys, at, key)
+    put(found, at, number)

@@ -1,0 +1,37 @@
+"""Mini-batch steps, composed from the k-means kernels."""
+
+from typing import Any
+
+import numpy as np
+
+from fastcluster_engine.kernels.generic.running_means import RunningMeans
+from fastcluster_engine.kernels.protocol.kmeans import Centres
+from fastcluster_engine.kernels.protocol.rows import Array, Rows
+
+
+class ComposedBatches:
+    """Implements `BatchKernels` in a class that has `KMeansKernels`."""
+
+    def absorb(
+        self: Any,
+        rows: Rows,
+        weights: Array | None,
+        numbers: np.ndarray | None,
+        emphasis: float,
+        means: RunningMeans,
+    ) -> float:
+        weights = self.xp.ones(rows.shape[0]) if weights is None else weights
+        if numbers is not None:
+            rows, weights = self.prepare(self.take(rows, numbers)), weights[self.to_device(numbers)]
+        centres = Centres(self.to_device(means.centres))
+        labels = self.nearest(rows, centres)
+        self._add_in_order(rows, weights * emphasis, self.to_host(labels), means)
+        means.known = None
+        return float((self.rounded_distances(rows, centres, labels) * weights).sum())
+
+    def _add_in_order(
+        self, rows: Rows, weights: Array, labels: np.ndarray, means: RunningMeans
+    ) -> None:
+        np.add.at(means.gained, labels, weights)
+        for span, x in rows.pieces():
+            np.add.at(means.sums, labels[span], (x - means.origin) * weights[span, None])

@@ -1,1 +1,0 @@
-"""Compiled sequential steps, which run on the host whatever the backend."""

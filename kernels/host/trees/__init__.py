@@ -1,1 +1,0 @@
-"""The sequential steps of hierarchical clustering: merging, splitting and numbering."""

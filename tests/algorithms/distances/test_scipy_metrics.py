@@ -1,0 +1,14 @@
+import numpy as np
+import pytest
+from scipy.spatial.distance import pdist
+
+from fastcluster_engine.algorithms.distances import scipy_metrics
+
+
+@pytest.mark.parametrize("metric", ["canberra", "jaccard", "seuclidean", "SE", "mahal"])
+def test_strips_of_distances_are_scipys(monkeypatch, metric):
+    rows = np.random.default_rng(0).integers(4, size=(123, 5)).astype(float)
+    monkeypatch.setattr(scipy_metrics, "_ONE_CALL", 0)
+    np.testing.assert_allclose(
+        scipy_metrics.condensed(rows, metric, 2), pdist(rows, metric), rtol=1e-12
+    )

@@ -1,0 +1,88 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import numba
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fastcluster_engine.kernels.runtime import spin_scheduler
+from fastcluster_engine.kernels.runtime.arena import carve
+from fastcluster_engine.kernels.runtime.atomics import add_to, exchange, latest
+from fastcluster_engine.kernels.runtime.jit import anywhere
+
+
+def visit(job, seat, start, stop):
+    visits, starts, busy, clashes = spin_scheduler.opened(job)
+    add_to(clashes, 0, np.int64(not exchange(busy, seat, 0, 1)))
+    starts[start] = True
+    for item in range(start, stop):
+        add_to(visits, item, 1)
+    add_to(busy, seat, -1)
+
+
+def covered(items, cost, seats, multiple):
+    visits, starts = np.zeros(items.stop + 99, np.int64), np.zeros(items.stop + 99, bool)
+    clashes = np.zeros(1, np.int64)
+    job = visits, starts, np.zeros(64, np.int64), clashes
+    spin_scheduler.run(
+        visit, job, items, cost, spin_scheduler.seats_for(len(items), cost, seats), multiple
+    )
+    return (
+        visits.tolist() == [item in items for item in range(len(visits))]
+        and not ((np.flatnonzero(starts) - items.start) % multiple).any()
+        and clashes[0] == 0
+    )
+
+
+@given(
+    st.integers(0, 50),
+    st.integers(0, 5000),
+    st.floats(0.1, 1e9),
+    st.integers(1, 8),
+    st.integers(1, 64),
+)
+def test_tasks_cover_every_item_once_in_whole_multiples(start, count, cost, seats, multiple):
+    assert covered(range(start, start + count), cost, seats, multiple)
+
+
+def test_callers_in_several_threads_do_not_disturb_each_other():
+    with ThreadPoolExecutor(4) as callers:
+        assert all(callers.map(lambda n: covered(range(n), 1e4, 4, 3), range(500, 900)))
+
+
+def meet(job, seat, start, stop):
+    arrived, met = spin_scheduler.opened(job)
+    add_to(arrived, 0, 1)
+    for _ in range(2**37):  # A minute or so.
+        if latest(arrived, 0) == 2:
+            met[seat] = True
+            break
+
+
+def test_two_seats_work_at_the_same_time():
+    met = np.zeros(2, bool)
+    with ThreadPoolExecutor(1) as caller:  # It has no helper yet that might be just leaving.
+        caller.submit(
+            spin_scheduler.run, meet, (np.zeros(1, np.int64), met), range(2), 1e6, 2
+        ).result()
+    assert met.all()
+
+
+@anywhere
+def lay_out(at, rows):
+    flags, at = carve(at, (3,), np.uint8)
+    table, at = carve(at, (rows, 5), np.float32)
+    return flags, table, at
+
+
+def test_python_measures_enough_bytes_for_what_a_kernel_carves():
+    @numba.njit
+    def ends(at):
+        flags, table, end = lay_out(at, 7)
+        return flags.ctypes.data, table.ctypes.data, table.strides[0], end
+
+    size = lay_out(1, 7)[-1]
+    for at in range(1000, 1130):
+        flags, table, stride, end = ends(at)
+        assert (flags % 64, table - flags, stride, end - table) == (0, 64, 20, 140)
+        assert at <= flags < end <= at + size
