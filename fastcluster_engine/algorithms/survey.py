@@ -11,7 +11,7 @@ from fastcluster_engine.blocks.protocol import Block, Blocks
 from fastcluster_engine.kernels.fixed_point import FixedPoint
 from fastcluster_engine.kernels.generic.means import means_of, with_huge_columns
 from fastcluster_engine.kernels.protocol.kmeans import Centres, Sums
-from fastcluster_engine.kernels.protocol.rows import Array, Survey
+from fastcluster_engine.kernels.protocol.rows import Array, ColumnStats
 from fastcluster_engine.memory import ALWAYS_FITS, COLUMN_BYTES, require_memory
 
 LARGEST, SMALLEST = 1e152, 1e-152
@@ -21,10 +21,10 @@ _SEARCHED = 2**18
 
 
 @dataclass(frozen=True)
-class Extent:
+class DataStats:
     """The columns' survey, and the range of the weights above zero."""
 
-    columns: Survey
+    columns: ColumnStats
     lightest: float
     heaviest: float
     weighted_rows: int
@@ -32,8 +32,8 @@ class Extent:
     weighted_scatter: float | None = None
     """The sum of those rows' squared distances from their own mean, if there are other rows."""
 
-    def merge(self, other: "Extent") -> "Extent":
-        return Extent(
+    def merge(self, other: "DataStats") -> "DataStats":
+        return DataStats(
             self.columns.merge(other.columns),
             min(self.lightest, other.lightest),
             max(self.heaviest, other.heaviest),
@@ -64,12 +64,12 @@ class Extent:
         return scale if precision == 24 or blocks.unit else with_huge_columns(scale, self.columns)
 
 
-def survey(blocks: Blocks) -> Extent:
+def survey(blocks: Blocks) -> DataStats:
     """Read every row once. Raises ValueError, naming a row and column, for a bad value."""
     if (size := COLUMN_BYTES * blocks.shape[1]) > ALWAYS_FITS:
         what = f"Surveying {blocks.shape[1]:,} columns"
         require_memory(size, what, "Drop the empty ones, or hash them to fewer.")
-    extent = blocks.fold(partial(_survey, unit=blocks.unit), Extent.merge)
+    extent = blocks.fold(partial(_survey, unit=blocks.unit), DataStats.merge)
     largest = float(extent.columns.largest.max())
     if 0 < largest < SMALLEST:
         raise ValueError(
@@ -86,7 +86,7 @@ def survey(blocks: Blocks) -> Extent:
     return extent
 
 
-def _weighted_scatter(blocks: Blocks, extent: Extent) -> float:
+def _weighted_scatter(blocks: Blocks, extent: DataStats) -> float:
     kernels, scale = blocks.kernels, replace(extent, lightest=1, heaviest=1).fixed_point(blocks)
     sums = blocks.fold(partial(_sum_weighted, scale=scale), Sums.merge)
     mean = means_of(kernels, sums, kernels.xp.zeros((1, blocks.shape[1])), False).centres
@@ -111,19 +111,19 @@ def _squares_of_weighted(block: Block, mean: Centres) -> float:
     )
 
 
-def _survey(block: Block, unit: bool) -> Extent:
+def _survey(block: Block, unit: bool) -> DataStats:
     columns, weights = block.kernels.survey(block.rows), block.weights
     largest = columns.largest.max()
     if not (largest <= LARGEST and np.isfinite(columns.mean).all()):
-        refuse(block, unit)
+        raise_bad_value(block, unit)
     if weights is None:
-        return Extent(columns, 1.0, 1.0, columns.count)
+        return DataStats(columns, 1.0, 1.0, columns.count)
     positive = weights > 0
     lightest = block.kernels.xp.where(positive, weights, np.inf).min()
-    return Extent(columns, float(lightest), float(weights.max()), int(positive.sum()))
+    return DataStats(columns, float(lightest), float(weights.max()), int(positive.sum()))
 
 
-def refuse(block: Block, unit: bool) -> NoReturn:
+def raise_bad_value(block: Block, unit: bool) -> NoReturn:
     """Raise the error for a block that a kernel found to hold a bad value."""
     (n, d), kernels = block.rows.shape, block.kernels
     origin, labels = Centres(kernels.xp.zeros((1, d))), kernels.xp.zeros(n, np.int32)

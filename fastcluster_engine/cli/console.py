@@ -24,7 +24,7 @@ def say(kind: str, message: str) -> None:
     print(f"{kind}: {printable(message)}", file=sys.stderr)
 
 
-class Voice(logging.Handler):
+class Reporter(logging.Handler):
     """Says each note and warning once and keeps it for the summary, and shows progress."""
 
     def __init__(self, quiet: bool) -> None:
@@ -51,7 +51,7 @@ class Voice(logging.Handler):
         self._show(title, most, done, f"at most {left} left")
 
     @contextmanager
-    def speaking(self) -> Iterator["Voice"]:
+    def speaking(self) -> Iterator["Reporter"]:
         log.addHandler(self)
         log.setLevel(logging.INFO)
         log.propagate = False

@@ -11,7 +11,7 @@ import numpy as np
 import fastcluster_engine as engine
 from fastcluster_engine.blocks.stream import Stream
 from fastcluster_engine.cli import rows
-from fastcluster_engine.cli.console import Voice
+from fastcluster_engine.cli.console import Reporter
 from fastcluster_engine.cli.dataset import Dataset
 from fastcluster_engine.cli.options import Options
 from fastcluster_engine.cli.rows import Rows
@@ -44,7 +44,7 @@ class Job:
     """What a fit is given."""
 
     data: Dataset
-    voice: Voice
+    voice: Reporter
     resumed: Any = None
     """The model of --init."""
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fastcluster_engine.cli import columns, features, outputs
-from fastcluster_engine.cli.console import Voice
+from fastcluster_engine.cli.console import Reporter
 from fastcluster_engine.cli.dataset import (
     Dataset,
     read_dataset,
@@ -25,7 +25,7 @@ class Opened:
 
     table: Table
     options: Options
-    voice: Voice
+    voice: Reporter
     truth: str | None
     labels: str | None
     """The column that `evaluate` judges."""
@@ -44,7 +44,7 @@ def opened(
     patterns: Sequence[str], options: Options, model: Path | None = None, labels: str | None = None
 ) -> Iterator[Opened]:
     """Check the destinations and read the table. `model` is that of `predict`."""
-    with Voice(options.quiet).speaking() as voice:
+    with Reporter(options.quiet).speaking() as voice:
         with importing("fastcluster_engine.cli.commands"):
             paths = data_files(patterns)
             outputs.check_destinations(options, [*paths, *(str(p) for p in (model, labels) if p)])

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastcluster_engine.algorithms.hierarchy.tree import crown
+from fastcluster_engine.algorithms.hierarchy.tree import truncate
 from fastcluster_engine.cli import charts
 from fastcluster_engine.cli.dataset import Dataset
 from fastcluster_engine.cli.fitting import Fitted, placement
@@ -148,10 +148,10 @@ def _dendrogram(tree: np.ndarray, labels: np.ndarray) -> str:
         rows, clusters = np.ones(len(labels), np.intp), labels
     else:  # A divisive tree ends at its clusters.
         rows, clusters = np.bincount(labels), np.arange(len(tree) + 1)
-    top, _, sizes = crown(tree, _BRANCHES, rows)
+    top, _, sizes = truncate(tree, _BRANCHES, rows)
     # A branch is of one cluster if its leaves' labels have no variance.
     leaves, sums, squares = (
-        crown(tree, _BRANCHES, clusters.astype(float) ** p)[2] for p in range(3)
+        truncate(tree, _BRANCHES, clusters.astype(float) ** p)[2] for p in range(3)
     )
     owners = sums // leaves
     return charts.dendrogram(top, sizes, np.where(owners**2 * leaves == squares, owners, -1))

@@ -11,7 +11,7 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from fastcluster_engine.algorithms.kmeans.bisecting.bisection import Bisection
 from fastcluster_engine.algorithms.kmeans.bisecting.splitting import Tree, look_up
 from fastcluster_engine.algorithms.kmeans.solver import Solver
-from fastcluster_engine.algorithms.survey import refuse
+from fastcluster_engine.algorithms.survey import raise_bad_value
 from fastcluster_engine.blocks.protocol import Block
 from fastcluster_engine.estimators.base import generator
 from fastcluster_engine.estimators.centroids import CentroidEstimator, KMeansState, require_bounded
@@ -162,6 +162,6 @@ def _descend(block: Block, tree: Tree, labels: np.ndarray, unit: bool) -> Array:
     zeros = kernels.xp.zeros(block.rows.shape[0], np.int32)
     squares = kernels.rounded_distances(block.rows, Centres(kernels.to_device(root)), zeros)
     if not squares.max() < np.inf:
-        refuse(block, unit)
+        raise_bad_value(block, unit)
     del zeros, squares
     return kernels.to_device(look_up(labels, tree.descend(block)))

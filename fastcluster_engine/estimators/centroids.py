@@ -17,7 +17,7 @@ from sklearn.utils._param_validation import Interval, StrOptions
 
 from fastcluster_engine.algorithms.kmeans import assignment, seeding
 from fastcluster_engine.algorithms.kmeans.solver import Solver
-from fastcluster_engine.algorithms.survey import LARGEST, refuse
+from fastcluster_engine.algorithms.survey import LARGEST, raise_bad_value
 from fastcluster_engine.blocks.arrays import numbers
 from fastcluster_engine.blocks.inputs import as_input
 from fastcluster_engine.blocks.outputs import on_host
@@ -343,7 +343,7 @@ def _assign(
 def _transform(block: Block, centres: Centres, dtype: np.dtype, unit: bool) -> Array:
     matrix = block.kernels.distance_matrix(block.rows, centres.values, dtype, root=not unit)
     if not block.kernels.xp.isfinite(matrix[:, 0]).all():
-        refuse(block, unit)
+        raise_bad_value(block, unit)
     if unit:
         matrix *= 0.5
     return matrix

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted
 
-from fastcluster_engine.algorithms.hierarchy.tree import crown, cut
+from fastcluster_engine.algorithms.hierarchy.tree import cut, truncate
 
 _UNCUT = "0.45"
 """The grey of links between clusters."""
@@ -47,7 +47,7 @@ def plot_dendrogram(
     if n_clusters is not None:
         check_scalar(n_clusters, "n_clusters", Integral, min_val=1, max_val=len(tree) + 1)
 
-    top, nodes, sizes = crown(tree, max_leaves, rows)
+    top, nodes, sizes = truncate(tree, max_leaves, rows)
     names = [
         str(node) if size == 1 and rows is None else f"({size:,})"
         for node, size in zip(nodes, sizes, strict=True)

@@ -16,8 +16,8 @@ from fastcluster_engine.algorithms.distances.metric_space import (
     standardised,
 )
 from fastcluster_engine.algorithms.hierarchy import matrices
-from fastcluster_engine.algorithms.neighbours.index import Known
-from fastcluster_engine.algorithms.survey import LARGEST, refuse
+from fastcluster_engine.algorithms.neighbours.index import NeighbourIndex
+from fastcluster_engine.algorithms.survey import LARGEST, raise_bad_value
 from fastcluster_engine.blocks.inputs import as_input
 from fastcluster_engine.blocks.outputs import on_host
 from fastcluster_engine.blocks.protocol import Block, PerRow
@@ -76,7 +76,7 @@ class HierarchyEstimator(ClusterMixin, Estimator):
             )
         if self.metric in EMBEDDED:
             space = embed(blocks.kernels, known, self.metric)
-            nearest: Any = Known.of(space, data.shape[0], self.n_threads).nearest
+            nearest: Any = NeighbourIndex.of(space, data.shape[0], self.n_threads).nearest
             width = data.shape[1]
         else:
             nearest = partial(_nearest_by_matrix, known=known, metric=self.metric)
@@ -132,7 +132,7 @@ def _predict(block: Block, nearest: Any, labels: np.ndarray, metric: Any, width:
     for start in range(0, n, step):
         rows = block.kernels.take(block.rows, np.arange(start, min(n, start + step)))
         if not np.abs(rows).max() <= LARGEST:
-            refuse(block, metric == "cosine")
+            raise_bad_value(block, metric == "cosine")
         if metric == "correlation":
             rows = standardised(rows, block.first + start)
         elif metric == "haversine":

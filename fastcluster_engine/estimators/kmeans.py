@@ -147,7 +147,7 @@ class KMeans(CentroidEstimator):
             result, tally = run.finish(), None
             if self.refine and not stopped:
                 result = breathing.unlabelled(result)
-                tally = breathing.Tally.of(run, blocks.kernels)
+                tally = breathing.ClusterErrors.of(run, blocks.kernels)
             del run  # Its bounds, and a loser's labels, would otherwise outlive the next seeding.
             if tally:
                 result, stopped = self._refine(solver, result, tally, rng, restart)
@@ -223,7 +223,7 @@ class KMeans(CentroidEstimator):
         self,
         solver: Solver,
         best: Clustering,
-        tally: breathing.Tally,
+        tally: breathing.ClusterErrors,
         rng: np.random.Generator,
         restart: int,
     ) -> tuple[Clustering, bool]:

@@ -11,7 +11,7 @@ from fastcluster_engine.algorithms.distances import scipy_metrics
 from fastcluster_engine.algorithms.distances.metric_space import (
     EMBEDDED,
     METRICS,
-    Embedding,
+    MetricSpace,
     checked_rows,
     embed,
 )
@@ -38,7 +38,7 @@ _KNOWN = METHODS + divisive.METHODS
 _NEARLY = 1e-5
 """Within this share of its greatest value, a matrix looks symmetric with a zero diagonal."""
 
-Source = Embedding | Triangle
+Source = MetricSpace | Triangle
 """What a tree is built from."""
 
 
@@ -109,7 +109,7 @@ def linkage(
     if not optimal_ordering:
         return build_tree(kernels, source, method, n_threads)
     spare = (
-        replace(source, values=source.values.copy()) if isinstance(source, Embedding) else source
+        replace(source, values=source.values.copy()) if isinstance(source, MetricSpace) else source
     )
     return optimally_ordered(
         kernels, build_tree(kernels, spare, method, n_threads), source, n_threads
@@ -164,9 +164,9 @@ def splitter(
     kernels: Kernels, source: Source, method: str, n_threads: int | None
 ) -> divisive.Splitter:
     """What splits clusters by `method`."""
-    if method == "diameter" and isinstance(source, Embedding):
+    if method == "diameter" and isinstance(source, MetricSpace):
         return divisive.RowSplitter(kernels, source)
-    if isinstance(source, Embedding):
+    if isinstance(source, MetricSpace):
         return divisive.MatrixSplitter(matrices.from_rows(kernels, source, method), method)
     return divisive.MatrixSplitter(source.matrix(False, n_threads), method)
 
@@ -176,7 +176,7 @@ def build_tree(kernels: Kernels, source: Source, method: str, n_threads: int | N
     if method in divisive.METHODS:
         splits = splitter(kernels, source, method, n_threads)
         return linkage_matrix(divisive.divide(splits, splits.count).merges, sort=False)
-    if isinstance(source, Embedding):
+    if isinstance(source, MetricSpace):
         return agglomerative.agglomerate_rows(kernels, source, method, n_threads)
     return agglomerative.agglomerate_given(source, method, n_threads)
 

@@ -22,7 +22,7 @@ from fastcluster_engine.algorithms.kmeans.minibatch import (
 )
 from fastcluster_engine.algorithms.kmeans.solver import CLEARLY_BETTER
 from fastcluster_engine.algorithms.sampling import Sample, host_weights
-from fastcluster_engine.algorithms.survey import Extent, survey
+from fastcluster_engine.algorithms.survey import DataStats, survey
 from fastcluster_engine.blocks.protocol import Blocks, PerRow
 from fastcluster_engine.estimators.base import generator
 from fastcluster_engine.estimators.centroids import CentroidEstimator, KMeansState, checked_centres
@@ -183,7 +183,7 @@ class MiniBatchKMeans(CentroidEstimator):
     def _run(
         self,
         blocks: Blocks,
-        extent: Extent,
+        extent: DataStats,
         weights: np.ndarray | None,
         rng: np.random.Generator,
         model: MiniBatch,
@@ -235,11 +235,11 @@ class MiniBatchKMeans(CentroidEstimator):
     def _job(self, k: int) -> cost.Job:
         return cost.minibatch(k, self.batch_size)
 
-    def _begin(self, start: np.ndarray, count: float, extent: Extent) -> MiniBatch:
+    def _begin(self, start: np.ndarray, count: float, extent: DataStats) -> MiniBatch:
         counts = np.full(len(start), count, np.float64)
         return MiniBatch.at(start, counts, extent.columns, self._unit, self.reassignment_ratio)
 
-    def _resume(self, extent: Extent) -> MiniBatch:
+    def _resume(self, extent: DataStats) -> MiniBatch:
         # Late moves are smaller than float32 can hold, so they are made to the exact centres.
         start, shown = self._centres, np.asarray(self.cluster_centers_)
         self._fitted_centres(self.n_features_in_)

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastcluster_engine.algorithms.mixture.model import Mixture
 from fastcluster_engine.blocks.outputs import on_host
-from fastcluster_engine.kernels.generic.moments import whiteners
+from fastcluster_engine.kernels.generic.moments import precision_cholesky
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.moments import DOUBLE, diagonals
 
@@ -91,7 +91,7 @@ class Layout:
             if values.min() <= 0:
                 raise ValueError(f"'{name}' should be positive")
             return values, values**-0.5
-        factors, roots = whiteners(values), np.sqrt(abs(diagonals(values)))
+        factors, roots = precision_cholesky(values), np.sqrt(abs(diagonals(values)))
         allowed = _ASYMMETRY * roots[:, :, None] * roots[:, None, :]
         if np.isnan(factors).any() or (abs(values - values.mT) > allowed).any():
             raise ValueError(f"'{name}' should be symmetric, positive-definite")

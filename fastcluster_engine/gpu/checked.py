@@ -19,7 +19,7 @@ from fastcluster_engine.kernels.cuda.card import Card, NoCardError, WrongResultE
 from fastcluster_engine.kernels.cuda.rows import DeviceRows
 from fastcluster_engine.kernels.cuda.upload import uploaded_type
 from fastcluster_engine.kernels.protocol.kmeans import Centres
-from fastcluster_engine.kernels.protocol.moments import Gaussians, Tally
+from fastcluster_engine.kernels.protocol.moments import Gaussians, MStepOptions
 from fastcluster_engine.kernels.reference import ReferenceKernels
 
 Trial = tuple[Any, ...]
@@ -122,16 +122,16 @@ class CheckedKernels(CudaKernels):
         yield (trials.sums,)
 
     @_after
-    def closer(self, rows: DeviceRows, centres: Centres, limits: Any) -> Iterator[Trial]:
-        yield trials.closer, *variants.of_search(*centres.values.shape)
+    def radius_neighbours(self, rows: DeviceRows, centres: Centres, limits: Any) -> Iterator[Trial]:
+        yield trials.radius_neighbours, *variants.of_search(*centres.values.shape)
 
     @_after
     def draw(self, *_: Any, **__: Any) -> Iterator[Trial]:
         yield (trials.draw,)
 
     @_after
-    def absorb(
-        self, rows: Any, weights: Any, numbers: Any, emphasis: float, means: Any
+    def minibatch_update(
+        self, rows: Any, weights: Any, numbers: Any, batch_weight: float, means: Any
     ) -> Iterator[Trial]:
         yield trials.minibatch, *variants.of_search(*means.start.shape)
 
@@ -140,7 +140,9 @@ class CheckedKernels(CudaKernels):
         yield (trials.halving,)
 
     @_after
-    def em(self, rows: Any, weights: Any, gaussians: Gaussians, tally: Tally) -> Iterator[Trial]:
+    def em(
+        self, rows: Any, weights: Any, gaussians: Gaussians, tally: MStepOptions
+    ) -> Iterator[Trial]:
         d, summed = variants.of_scatter(rows.shape[1]), np.dtype(tally.arithmetic)
         yield _posterior(gaussians)
         yield trials.moments, d, summed, tally.diagonal
@@ -151,8 +153,8 @@ class CheckedKernels(CudaKernels):
         yield _posterior(gaussians)
 
     @_after
-    def whiteners(self, covariances: Any) -> Iterator[Trial]:
-        yield (trials.whiteners,)
+    def precision_cholesky(self, covariances: Any) -> Iterator[Trial]:
+        yield (trials.precision_cholesky,)
 
     @_after
     def eigenpairs(self, matrix: Any, count: int) -> Iterator[Trial]:

@@ -13,7 +13,13 @@ from fastcluster_engine.kernels.fixed_point import FixedPoint
 from fastcluster_engine.kernels.generic.running_means import RunningMeans
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.kmeans import Centres, Sums
-from fastcluster_engine.kernels.protocol.moments import DOUBLE, SINGLE, Gaussians, Moments, Tally
+from fastcluster_engine.kernels.protocol.moments import (
+    DOUBLE,
+    SINGLE,
+    Gaussians,
+    Moments,
+    MStepOptions,
+)
 from fastcluster_engine.kernels.protocol.pairs import Metric, Points
 
 _ROWS = 530
@@ -116,13 +122,13 @@ def lloyd(kernels: Kernels, k: int, d: int, dtype: np.dtype, order: Any) -> Outc
     yield _fetched(kernels, "labels", kernels.nearest(kernels.prepare(x[:70]), Centres(values)))
 
 
-def closer(kernels: Kernels, k: int, d: int) -> Outcomes:
+def radius_neighbours(kernels: Kernels, k: int, d: int) -> Outcomes:
     """The pairs within each row's limit, as seeding asks for them."""
     x, centres, _ = _pairs_of_centres(k, d, SINGLE)
     placed, limits = Centres(kernels.to_device(centres)), np.resize([0, 0.02, 0.04, 0.3], _ROWS) * d
     # With no limit, the pairs overflow their list and are found again without a screen.
     for rows, within in ((x, limits), (x[:9], np.full(9, np.inf))):
-        pairs = kernels.closer(kernels.prepare(rows), placed, within)
+        pairs = kernels.radius_neighbours(kernels.prepare(rows), placed, within)
         yield from (Outcome("pairs", values) for values in vars(pairs).values())
 
 
@@ -140,9 +146,11 @@ def minibatch(kernels: Kernels, k: int, d: int) -> Outcomes:
     rng, rows = np.random.default_rng(0), kernels.prepare(x)
     weights = kernels.to_device(rng.uniform(0, 3, _ROWS))
     means = RunningMeans.at(centres, np.zeros(k), rng.normal(size=d), False)
-    for emphasis in (1.0, 2.0):
+    for batch_weight in (1.0, 2.0):
         means.known = centres
-        inertia = kernels.absorb(rows, weights, rng.integers(_ROWS, size=70), emphasis, means)
+        inertia = kernels.minibatch_update(
+            rows, weights, rng.integers(_ROWS, size=70), batch_weight, means
+        )
         yield Outcome("running sums", np.column_stack((means.sums, means.gained)))
         yield Outcome("inertia", inertia, _ROUNDING[DOUBLE])
 
@@ -205,7 +213,7 @@ def em(
     rows, gaussians = _mixture(kernels, 3, d, arithmetic, diagonal)
     weights = kernels.to_device(np.arange(rows.shape[0]) % 4 / 3)
     for hard in (False, True):
-        tally = Tally(gaussians.means, kernels.xp.full(3, 1e-14), diagonal, summed, hard)
+        tally = MStepOptions(gaussians.means, kernels.xp.full(3, 1e-14), diagonal, summed, hard)
         found = kernels.em(rows, weights, gaussians, tally)
         yield Outcome("likelihood", found.log_likelihood, _ROUNDING[arithmetic])
         yield from _moments(kernels, found.moments, arithmetic)
@@ -216,9 +224,9 @@ def _covariances(k: int, d: int) -> np.ndarray:
     return x.transpose(0, 2, 1) @ x
 
 
-def whiteners(kernels: Kernels) -> Outcomes:
+def precision_cholesky(kernels: Kernels) -> Outcomes:
     """Inverse Cholesky factors, of matrices wider than a warp."""
-    factors = kernels.whiteners(kernels.to_device(_covariances(3, 37)))
+    factors = kernels.precision_cholesky(kernels.to_device(_covariances(3, 37)))
     yield _fetched(kernels, "factors", factors, _ROUNDING[DOUBLE])
 
 
@@ -265,7 +273,7 @@ def distance_matrix(kernels: Kernels, d: int, dtype: np.dtype, root: bool) -> Ou
 def neighbours(kernels: Kernels, d: int, metric: Metric, farthest: bool) -> Outcomes:
     """The nearest or farthest among weighted points: for a few queries, and enough for a screen."""
     rng, points = np.random.default_rng(0), Points.of(_values(_ROWS, d))
-    points.softness[20:-20] = rng.uniform(0.4, 0.5, _ROWS - 40)
+    points.half_inverse_size[20:-20] = rng.uniform(0.4, 0.5, _ROWS - 40)
     points.spreads[20:-20] = rng.uniform(0, 0.5, _ROWS - 40)
     for count in (5, 230):
         found = kernels.neighbours(points.only(np.arange(count)), points, metric, 3, farthest)

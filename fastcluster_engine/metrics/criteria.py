@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from fastcluster_engine.algorithms.kmeans.k_path import summary, sweep
+from fastcluster_engine.algorithms.kmeans.k_path import coreset, k_path
 from fastcluster_engine.algorithms.kmeans.lloyd import Clustering
 from fastcluster_engine.algorithms.kmeans.solver import Solver
 from fastcluster_engine.algorithms.kmeans.trimmed import TrimmedClustering
@@ -33,7 +33,7 @@ class Fits:
     """A fit for each k, as far as there are different rows for it."""
 
     blocks: Blocks
-    summary: Blocks
+    coreset: Blocks
     """Rows in memory that stand for all."""
     starts: list[np.ndarray]
     """The centres from which Lloyd's algorithm gives each fit."""
@@ -49,12 +49,12 @@ class Fits:
     def of(cls, solver: Solver, tol: float, ks: list[int], rng: np.random.Generator) -> "Fits":
         """Refine on a summary of many rows, then converge on all."""
         blocks, d = solver.blocks, solver.blocks.shape[1]
-        rows = summary(blocks, max(ks), rng)
+        rows = coreset(blocks, max(ks), rng)
         rough = solver if rows is blocks else Solver.of(rows, tol, solver.max_iter, solver.trim)
         size = int(np.clip(math.sqrt(_SILHOUETTE_WORK / d), *_SILHOUETTE_ROWS))
         sample = Sample.of(blocks, size, rng).blocks
         starts, results, clusters = [], [], []
-        for start, _ in sweep(rough, ks, rng, refine=True):
+        for start, _ in k_path(rough, ks, rng, refine=True):
             result = solver.converge(start).finish()
             if not result.weights.all():
                 break
@@ -83,7 +83,7 @@ class Fits:
     def partition(self, place: int) -> Partition:
         """How the fit at this place divides the summary."""
         result = self.results[place]
-        return Partition(self.summary, _labels(self.summary, result), result.centres.astype(float))
+        return Partition(self.coreset, _labels(self.coreset, result), result.centres.astype(float))
 
     def table(self, threads: int | None) -> dict[str, np.ndarray]:
         several = self.ks > 1

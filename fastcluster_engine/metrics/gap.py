@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastcluster_engine.algorithms.kmeans.k_path import sweep
+from fastcluster_engine.algorithms.kmeans.k_path import k_path
 from fastcluster_engine.algorithms.kmeans.solver import Solver
 from fastcluster_engine.blocks.memory import MemoryBlocks
 from fastcluster_engine.kernels.protocol import Kernels
@@ -49,7 +49,7 @@ class Reference:
         drawn, rest = np.split(self.variances, [min(max(ks) + _AXES, self.rows - 1)])
         rows = _whitened(rng.random((self.rows, len(drawn)))) * np.sqrt(drawn)
         solver = Solver.of(MemoryBlocks(rows, self.kernels), _TOL, _MAX_ITER)
-        within = np.array([inertia for _, inertia in sweep(solver, ks, rng, refine)])
+        within = np.array([inertia for _, inertia in k_path(solver, ks, rng, refine)])
         return within + rest.sum() * (self.rows - np.array(ks)) / (self.rows - 1)
 
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastcluster_engine.kernels.runtime.jit import kernel, part
+from fastcluster_engine.kernels.runtime.jit import device_function, kernel
 from fastcluster_engine.kernels.runtime.simd import item, put
 
 _TRUSTED = 2.0**-8
@@ -47,7 +47,7 @@ class SparsePairs(NamedTuple):
         return 4 + 3 * float(np.square(shared).sum())
 
 
-@part
+@device_function
 def _careful_square(rows: Lines, i: int, j: int) -> float:
     """The squared distance between two rows, with nothing cancelled."""
     starts, places, values = rows

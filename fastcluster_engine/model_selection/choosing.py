@@ -192,7 +192,7 @@ def _one_peak(fits: Fits, best: int, criterion: str) -> tuple[int, list[str]] | 
 
     A skewed cluster is divided better than a box is, so the gap takes it for structure.
     """
-    if fits.ks[0] > 1 or best == 0 or fits.summary.shape[0] < _ROWS_FOR_VALLEYS:
+    if fits.ks[0] > 1 or best == 0 or fits.coreset.shape[0] < _ROWS_FOR_VALLEYS:
         return None
     places = dict.fromkeys([best, *np.flatnonzero(fits.ks <= _COARSE)[1:].tolist()])
     if not all(fits.partition(place).has_one_peak() for place in places):
@@ -212,7 +212,7 @@ def _uncut(fits: Fits, best: int, criterion: str) -> tuple[int, list[str]]:
     if groups == k:
         return best, []
     in_pieces = 2 * groups <= k
-    if fits.summary.shape[0] < _FEW_ROWS * k:
+    if fits.coreset.shape[0] < _FEW_ROWS * k:
         fewer = fits.ks < k
     else:  # Among many pieces, chance parts some, so the groups may still be too many.
         fewer = fits.ks <= groups if in_pieces else fits.ks == groups

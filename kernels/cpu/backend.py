@@ -12,7 +12,7 @@ from fastcluster_engine.kernels.cpu.moments import CpuMoments
 from fastcluster_engine.kernels.cpu.sparse import CpuSparse
 from fastcluster_engine.kernels.generic.halving import ComposedHalving
 from fastcluster_engine.kernels.generic.means import HugeScale
-from fastcluster_engine.kernels.protocol.halving import Rule, Splits
+from fastcluster_engine.kernels.protocol.halving import Splits, TwoMeansOptions
 from fastcluster_engine.kernels.protocol.rows import Rows
 
 
@@ -26,7 +26,7 @@ class CpuKernels(CpuSparse, CpuKMeans, CpuHalving, CpuBatches, CpuMoments, CpuPa
         groups: np.ndarray,
         starts: np.ndarray,
         totals: Sequence[np.ndarray | None],
-        rule: Rule,
+        rule: TwoMeansOptions,
         squares: np.ndarray,
     ) -> Splits:
         given = rows, weights, groups, starts, totals, rule, squares

@@ -11,7 +11,7 @@ from fastcluster_engine.cached import cached_property
 from fastcluster_engine.kernels.cuda.card import INSTALL, Card, NoCardError, load_cupy
 from fastcluster_engine.kernels.cuda.program import Program, blocks_for, record
 from fastcluster_engine.kernels.cuda.upload import Uploader
-from fastcluster_engine.kernels.protocol.rows import Array, Survey
+from fastcluster_engine.kernels.protocol.rows import Array, ColumnStats
 from fastcluster_engine.kernels.runtime.pool import default_threads
 
 _PROGRAM = Program("rows.cu")
@@ -107,7 +107,7 @@ class CudaRows:
     def take(self, rows: DeviceRows, numbers: np.ndarray) -> np.ndarray:
         return self.gather(rows, self.to_device(numbers.astype(np.int64, copy=False))).get()
 
-    def survey(self, rows: DeviceRows) -> Survey:
+    def survey(self, rows: DeviceRows) -> ColumnStats:
         n, d = rows.shape
         width = min(d, 32)
         across, block = blocks_for(d, width), (width, _THREADS // width)
@@ -115,7 +115,7 @@ class CudaRows:
         parts, out = self.xp.empty((down, d, 4)), self.xp.empty((4, d))
         _PROGRAM.kernel("survey")((across, down), block, rows.view, parts)
         _PROGRAM.kernel("finish_survey")(across, block, rows.view, parts, down, out)
-        return Survey(n, *out.get())
+        return ColumnStats(n, *out.get())
 
     @property
     def full_grid(self) -> int:

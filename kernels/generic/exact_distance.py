@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastcluster_engine.kernels.protocol.pairs import Metric
-from fastcluster_engine.kernels.runtime.jit import inlined, part
+from fastcluster_engine.kernels.runtime.jit import device_function, inlined
 from fastcluster_engine.kernels.runtime.loads import address_of, load_column, load_four_columns
 from fastcluster_engine.kernels.runtime.simd import fabs, item, load, maximum, put, splat, store
 from fastcluster_engine.kernels.runtime.target import DOUBLES
@@ -14,7 +14,7 @@ SQUARED, EUCLIDEAN, MANHATTAN, CHEBYSHEV = map(int, Metric)
 
 
 @inlined
-def widen(metric: int, gap: Any, difference: Any) -> Any:
+def accumulate_metric(metric: int, gap: Any, difference: Any) -> Any:
     """A vector of gaps after one more column. EUCLIDEAN's stay squared."""
     if metric <= EUCLIDEAN:
         return gap + difference * difference
@@ -23,8 +23,8 @@ def widen(metric: int, gap: Any, difference: Any) -> Any:
     return maximum(gap, fabs(difference))
 
 
-@part
-def gaps_to(
+@device_function
+def distances_to(
     metric: int,
     table: np.ndarray,
     row: int,
@@ -47,10 +47,10 @@ def gaps_to(
         for j in range(0, width & -4, 4):
             four = load_four_columns(others, addresses, j)
             for i in range(4):
-                gap = widen(metric, gap, four[i] - item(table, row * width + j + i))
+                gap = accumulate_metric(metric, gap, four[i] - item(table, row * width + j + i))
         for j in range(width & -4, width):
             column = load_column(others, addresses, j)
-            gap = widen(metric, gap, column - item(table, row * width + j))
+            gap = accumulate_metric(metric, gap, column - item(table, row * width + j))
         store(out, first, gap)
 
 

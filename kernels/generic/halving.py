@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastcluster_engine.kernels.generic.two_means import two_means, unsplit
-from fastcluster_engine.kernels.protocol.halving import Rule, Splits
+from fastcluster_engine.kernels.protocol.halving import Splits, TwoMeansOptions
 from fastcluster_engine.kernels.protocol.kmeans import Centres, Labels, LloydState, Sums
 from fastcluster_engine.kernels.protocol.rows import Array, Rows
 
@@ -42,7 +42,7 @@ class ComposedHalving:
         groups: np.ndarray,
         starts: np.ndarray,
         totals: Sequence[Array | None],
-        rule: Rule,
+        rule: TwoMeansOptions,
         squares: np.ndarray,
     ) -> Splits:
         placed, state = self.to_device(groups.copy()), None
@@ -73,7 +73,7 @@ class ComposedHalving:
         groups: np.ndarray,
         starts: np.ndarray,
         totals: Sequence[Array | None],
-        rule: Rule,
+        rule: TwoMeansOptions,
     ) -> tuple[np.ndarray, Sums]:
         """The arguments of `split` as new points, and sums with each row in its first half."""
         sums = unsplit(self, len(starts), () if totals[0] is None else totals, rule)

@@ -11,7 +11,7 @@ import numpy as np
 
 from fastcluster_engine.kernels.fixed_point import FixedPoint
 from fastcluster_engine.kernels.protocol.kmeans import KMeansKernels, Means, Sums
-from fastcluster_engine.kernels.protocol.rows import Array, Survey
+from fastcluster_engine.kernels.protocol.rows import Array, ColumnStats
 
 _HUGE = 2.0**42
 """A value is huge if it is this many times the data's fine detail: its ulp is then 0.1% of that."""
@@ -30,7 +30,7 @@ class HugeScale(FixedPoint):
     """The greatest magnitude in each of them."""
 
 
-def huge_columns(survey: Survey) -> np.ndarray:
+def huge_columns(survey: ColumnStats) -> np.ndarray:
     """The columns in which an ulp could matter beside the detail of the others.
 
     A column's detail is its least magnitude, or the range of its magnitudes if that is less. That
@@ -45,7 +45,7 @@ def huge_columns(survey: Survey) -> np.ndarray:
     return np.flatnonzero(survey.largest / _HUGE > detail)
 
 
-def with_huge_columns(scale: FixedPoint, survey: Survey) -> FixedPoint:
+def with_huge_columns(scale: FixedPoint, survey: ColumnStats) -> FixedPoint:
     """The same scale, knowing the columns that have huge values if there are any."""
     if not len(columns := huge_columns(survey)):
         return scale

@@ -12,12 +12,12 @@ from fastcluster_engine.kernels.protocol.rows import Array, Rows
 class ComposedBatches:
     """Implements `BatchKernels` in a class that has `KMeansKernels`."""
 
-    def absorb(
+    def minibatch_update(
         self: Any,
         rows: Rows,
         weights: Array | None,
         numbers: np.ndarray | None,
-        emphasis: float,
+        batch_weight: float,
         means: RunningMeans,
     ) -> float:
         weights = self.xp.ones(rows.shape[0]) if weights is None else weights
@@ -25,7 +25,7 @@ class ComposedBatches:
             rows, weights = self.prepare(self.take(rows, numbers)), weights[self.to_device(numbers)]
         centres = Centres(self.to_device(means.centres))
         labels = self.nearest(rows, centres)
-        self._add_in_order(rows, weights * emphasis, self.to_host(labels), means)
+        self._add_in_order(rows, weights * batch_weight, self.to_host(labels), means)
         means.known = None
         return float((self.rounded_distances(rows, centres, labels) * weights).sum())
 

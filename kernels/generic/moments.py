@@ -13,8 +13,8 @@ _SAMPLED = 251
 """A prime, so that the spacing seldom falls in step with a pattern in the rows."""
 
 
-def whiteners(covariances: np.ndarray) -> np.ndarray:
-    """Implements `MomentKernels.whiteners` with LAPACK."""
+def precision_cholesky(covariances: np.ndarray) -> np.ndarray:
+    """Implements `MomentKernels.precision_cholesky` with LAPACK."""
     factors = np.empty(covariances.shape)
     for factor, covariance in zip(factors, covariances, strict=True):
         lower, failed = lapack.dpotrf(covariance.T, lower=True)

@@ -6,7 +6,13 @@ from typing import Any
 import numpy as np
 
 from fastcluster_engine.kernels.generic.means import means_of
-from fastcluster_engine.kernels.protocol.halving import HASTY, MOMENTUM, SHORT, Rule, Splits
+from fastcluster_engine.kernels.protocol.halving import (
+    MAX_MOMENTUM_STEP,
+    MOMENTUM,
+    MOMENTUM_ITERATIONS,
+    Splits,
+    TwoMeansOptions,
+)
 from fastcluster_engine.kernels.protocol.kmeans import Centres, Sums
 from fastcluster_engine.kernels.protocol.rows import Array
 
@@ -16,7 +22,7 @@ def two_means(
     assign: Callable[[Centres, Sums], Sums],
     starts: np.ndarray,
     sums: Sums,
-    rule: Rule,
+    rule: TwoMeansOptions,
 ) -> Splits:
     """Lloyd's algorithm for each pair of centres. `assign` moves rows between the sums."""
     means = centres = starts
@@ -28,7 +34,9 @@ def two_means(
         )
         stride, gap = found - means, (found[::2] - found[1::2]).repeat(2, axis=0)
         going = (_squared(found - centres) > rule.tolerance) & (iteration < rule.limit)
-        hasty = (_squared(stride) < SHORT / 2 * _squared(gap)) & (iteration <= HASTY)
+        hasty = (_squared(stride) < MAX_MOMENTUM_STEP / 2 * _squared(gap)) & (
+            iteration <= MOMENTUM_ITERATIONS
+        )
         moved = np.where(going, found + MOMENTUM * hasty * stride, found.astype(rule.dtype))
         means, centres, live = found, np.where(live, moved, centres), live & going
         placed = Centres(kernels.to_device(centres), placed.values)
@@ -45,7 +53,7 @@ def _squared(moves: np.ndarray) -> np.ndarray:
     return np.einsum("ij,ij->i", pairs, pairs).repeat(2)[:, None]
 
 
-def unsplit(kernels: Any, count: int, totals: Sequence[Array], rule: Rule) -> Sums:
+def unsplit(kernels: Any, count: int, totals: Sequence[Array], rule: TwoMeansOptions) -> Sums:
     """The sums of `count` halves, with each group's total, if any, in the first of its two."""
     words = kernels.xp.zeros((count, rule.scale.words, len(rule.scale.factors)), np.int64)
     for group, total in enumerate(totals):

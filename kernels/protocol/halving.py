@@ -9,12 +9,12 @@ from fastcluster_engine.kernels.fixed_point import FixedPoint
 from fastcluster_engine.kernels.protocol.kmeans import Centres, LloydState, Sums
 from fastcluster_engine.kernels.protocol.rows import Array, RowKernels, Rows
 
-MOMENTUM, HASTY = 0.5, 50
+MOMENTUM, MOMENTUM_ITERATIONS = 0.5, 50
 """For so many iterations, centres go this share of their last stride beyond their means.
 
 That saves a third of the passes on Gaussians and image patches. Plain steps are sure to end.
 """
-SHORT = 0.0617
+MAX_MOMENTUM_STEP = 0.0617
 """Only a squared stride below this share of the squared gap between the means has momentum.
 
 That leaves each mean on its own side, so that neither side is emptied. No small fraction equals
@@ -22,7 +22,7 @@ it, so on whole numbers rounding does not decide.
 """
 
 
-class Rule(NamedTuple):
+class TwoMeansOptions(NamedTuple):
     """How a pair of centres moves, and when it stops."""
 
     scale: FixedPoint
@@ -71,7 +71,7 @@ class HalvingKernels(RowKernels, Protocol):
         groups: np.ndarray,
         starts: np.ndarray,
         totals: Sequence[Array | None],
-        rule: Rule,
+        rule: TwoMeansOptions,
         squares: np.ndarray,
     ) -> Splits:
         """The whole of 2-means, for groups that have all of their rows here.

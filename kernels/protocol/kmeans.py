@@ -113,7 +113,7 @@ class KMeansKernels(RowKernels, Protocol):
     def rounded_distances(self, rows: Rows, centres: Centres, labels: Array) -> Array:
         """`distances` to rounding, which for sparse rows saves a walk over all of the columns."""
 
-    def closer(self, rows: Rows, centres: Centres, limits: np.ndarray) -> Pairs:
+    def radius_neighbours(self, rows: Rows, centres: Centres, limits: np.ndarray) -> Pairs:
         """Every pair of a row and a centre whose distance is below the row's limit."""
 
     def add_rows(self, rows: Rows, weights: Array | None, labels: Array, sums: Sums) -> None:

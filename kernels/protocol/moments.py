@@ -82,7 +82,7 @@ class Gaussians:
 
 
 @dataclass(frozen=True)
-class Tally:
+class MStepOptions:
     """How an EM step is to gather each component's moments."""
 
     centres: Array
@@ -130,14 +130,14 @@ class MomentKernels(RowKernels, Protocol):
     """
 
     def em(
-        self, rows: Rows, weights: Array | None, gaussians: Gaussians, tally: Tally
+        self, rows: Rows, weights: Array | None, gaussians: Gaussians, tally: MStepOptions
     ) -> Expectation:
         """The moments of the rows under each component's responsibilities, in one pass."""
 
     def posterior(self, rows: Rows, gaussians: Gaussians, dtype: np.dtype | None) -> Posterior:
         """Label and score each row. With a `dtype`, give the responsibilities too, in that type."""
 
-    def whiteners(self, covariances: Array) -> Array:
+    def precision_cholesky(self, covariances: Array) -> Array:
         """For (k, d, d) covariances, the upper triangles U for which U @ U.T are their inverses.
 
         That of a covariance which is not positive definite has NaN on its diagonal.

@@ -34,7 +34,7 @@ class Points:
     """The int64 numbers of the rows that are meant."""
     groups: np.ndarray
     """(n,) int32. Rows of one group are not each other's neighbours."""
-    softness: np.ndarray
+    half_inverse_size: np.ndarray
     """(n,) float64. Half the reciprocal of a cluster's size gives the square of Ward's distance."""
     spreads: np.ndarray
     """(n,) float64. A cluster's variance gives the mean squared distance between members."""
@@ -52,7 +52,7 @@ class Points:
     @property
     def table(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """The arrays that have an entry for each row."""
-        return self.values, self.groups, self.softness, self.spreads
+        return self.values, self.groups, self.half_inverse_size, self.spreads
 
 
 class PairKernels(RowKernels, Protocol):

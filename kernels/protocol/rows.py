@@ -61,7 +61,7 @@ def unit_rows(x: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Survey:
+class ColumnStats:
     """What one pass learns about each column. `mean` is not finite if any value is not."""
 
     count: int
@@ -73,12 +73,12 @@ class Survey:
     scatter: np.ndarray
     """The sum of squared deviations from the mean."""
 
-    def merge(self, other: "Survey") -> "Survey":
+    def merge(self, other: "ColumnStats") -> "ColumnStats":
         """The survey of both sets of rows, by Chan's update."""
         count = self.count + other.count
         with np.errstate(all="ignore"):
             step, share = other.mean - self.mean, other.count / count
-            return Survey(
+            return ColumnStats(
                 count,
                 np.maximum(self.largest, other.largest),
                 np.minimum(self.smallest, other.smallest),
@@ -124,5 +124,5 @@ class RowKernels(Protocol):
     def take(self, rows: Rows, numbers: np.ndarray) -> np.ndarray:
         """The rows with these numbers, as float64."""
 
-    def survey(self, rows: Rows) -> Survey:
+    def survey(self, rows: Rows) -> ColumnStats:
         """The range, mean and scatter of each column; the last two to rounding."""

@@ -40,7 +40,7 @@ class ReferenceKMeans(ReferenceRows):
 
     rounded_distances = distances
 
-    def closer(self, rows: PlainRows, centres: Centres, limits: np.ndarray) -> Pairs:
+    def radius_neighbours(self, rows: PlainRows, centres: Centres, limits: np.ndarray) -> Pairs:
         found = []
         for span, x in rows.pieces(len(centres.values)):
             distances = deciding_distances(x[:, None], centres.values)

@@ -5,13 +5,13 @@ from functools import reduce
 import numpy as np
 
 from fastcluster_engine.kernels.generic.lapack import eigenpairs
-from fastcluster_engine.kernels.generic.moments import stacked_triangle, whiteners
+from fastcluster_engine.kernels.generic.moments import precision_cholesky, stacked_triangle
 from fastcluster_engine.kernels.protocol.moments import (
     Expectation,
     Gaussians,
     Moments,
+    MStepOptions,
     Posterior,
-    Tally,
 )
 from fastcluster_engine.kernels.protocol.rows import Array
 from fastcluster_engine.kernels.reference.rows import PlainRows, ReferenceRows
@@ -42,7 +42,7 @@ class ReferenceMoments(ReferenceRows):
 
     @np.errstate(all="ignore")
     def em(
-        self, rows: PlainRows, weights: np.ndarray | None, gaussians: Gaussians, tally: Tally
+        self, rows: PlainRows, weights: np.ndarray | None, gaussians: Gaussians, tally: MStepOptions
     ) -> Expectation:
         k = len(gaussians.means)
 
@@ -67,8 +67,8 @@ class ReferenceMoments(ReferenceRows):
                 responsibilities[span] = shares
         return Posterior(labels, log_densities, responsibilities)
 
-    def whiteners(self, covariances: np.ndarray) -> np.ndarray:
-        return whiteners(covariances)
+    def precision_cholesky(self, covariances: np.ndarray) -> np.ndarray:
+        return precision_cholesky(covariances)
 
     def eigenpairs(self, matrix: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
         return eigenpairs(matrix, count)

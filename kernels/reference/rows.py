@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fastcluster_engine.kernels.protocol.rows import Survey, unit_rows
+from fastcluster_engine.kernels.protocol.rows import ColumnStats, unit_rows
 
 _PIECE = 2**17
 """Values in a piece of rows, or in its distances."""
@@ -49,10 +49,10 @@ class PlainRows:
 
 
 @np.errstate(all="ignore")
-def _survey(x: np.ndarray) -> Survey:
+def _survey(x: np.ndarray) -> ColumnStats:
     sizes, mean = np.abs(x), x[0] + (x - x[0]).mean(axis=0)  # Exact in a constant column.
     smallest = sizes.min(axis=0, where=sizes > 0, initial=np.inf)
-    return Survey(len(x), sizes.max(axis=0), smallest, mean, ((x - mean) ** 2).sum(axis=0))
+    return ColumnStats(len(x), sizes.max(axis=0), smallest, mean, ((x - mean) ** 2).sum(axis=0))
 
 
 class ReferenceRows:
@@ -73,5 +73,5 @@ class ReferenceRows:
     def take(self, rows: PlainRows, numbers: np.ndarray) -> np.ndarray:
         return np.ascontiguousarray(rows[numbers])
 
-    def survey(self, rows: PlainRows) -> Survey:
-        return reduce(Survey.merge, (_survey(x) for _, x in rows.pieces()))
+    def survey(self, rows: PlainRows) -> ColumnStats:
+        return reduce(ColumnStats.merge, (_survey(x) for _, x in rows.pieces()))

@@ -11,7 +11,7 @@ from numba.core import cgutils
 from numba.extending import lower_builtin, type_callable
 from numba.np.arrayobj import populate_array
 
-from fastcluster_engine.kernels.runtime.jit import anywhere, inlined
+from fastcluster_engine.kernels.runtime.jit import inlined, jitable
 from fastcluster_engine.kernels.runtime.loads import address_of
 from fastcluster_engine.kernels.runtime.target import LINE
 
@@ -23,7 +23,7 @@ def aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     return np.ndarray(shape, dtype, memory, -memory.ctypes.data % LINE)
 
 
-def carve(address: int, shape: tuple[int, ...], dtype: Any) -> tuple[Any, int]:
+def arena_array(address: int, shape: tuple[int, ...], dtype: Any) -> tuple[Any, int]:
     """An array from the first cache line at `address`, and the address of its end.
 
     A kernel lays out its scratch with this in bytes that the caller passes in. Called from Python
@@ -32,14 +32,14 @@ def carve(address: int, shape: tuple[int, ...], dtype: Any) -> tuple[Any, int]:
     return None, round_up(address, LINE) + math.prod(shape) * np.dtype(dtype).itemsize
 
 
-@type_callable(carve)
+@type_callable(arena_array)
 def _(_: Any) -> Any:
     return lambda _, shape, dtype: types.Tuple(
         (types.Array(dtype.instance_type, len(shape), "C"), types.int64)
     )
 
 
-@lower_builtin(carve, types.Integer, types.BaseTuple, types.NumberClass)
+@lower_builtin(arena_array, types.Integer, types.BaseTuple, types.NumberClass)
 def _(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     kind, (address, shape, _), number = signature.return_type[0], values, cgutils.intp_t
     start = builder.and_(builder.add(address, number(LINE - 1)), number(-LINE))
@@ -53,9 +53,11 @@ def _(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return context.make_tuple(builder, signature.return_type, results)
 
 
-def memory_for(seats: int, lay_out: Callable[..., tuple[Any, ...]], *sizes: int) -> np.ndarray:
-    """Each seat's uncleared bytes for `lay_out(address, *sizes)`, which returns its end last."""
-    return np.empty((seats, _measure(lay_out, sizes)), np.uint8)
+def arena_per_worker(
+    workers: int, lay_out: Callable[..., tuple[Any, ...]], *sizes: int
+) -> np.ndarray:
+    """Each worker's uncleared bytes for `lay_out(address, *sizes)`, which returns its end last."""
+    return np.empty((workers, _measure(lay_out, sizes)), np.uint8)
 
 
 @lru_cache
@@ -64,12 +66,12 @@ def _measure(lay_out: Callable[..., tuple[Any, ...]], sizes: tuple[int, ...]) ->
 
 
 @inlined
-def seat_address(memory: np.ndarray, seat: int) -> int:
-    """Where a seat's bytes start, in what `memory_for` made."""
-    return address_of(memory, seat * memory.shape[1])
+def worker_arena(memory: np.ndarray, worker: int) -> int:
+    """Where a worker's bytes start, in what `arena_per_worker` made."""
+    return address_of(memory, worker * memory.shape[1])
 
 
-@anywhere
+@jitable
 def round_up(count: int, multiple: int) -> int:
     """The least `multiple` that is at least `count`."""
     return -(-count // multiple) * multiple

@@ -41,17 +41,17 @@ def _for_any_constant(compiled: Any) -> Any:
     return compiled
 
 
-def part(function: Callable[..., Any]) -> Any:
+def device_function(function: Callable[..., Any]) -> Any:
     """Compile a function that only compiled code calls."""
     return _for_any_constant(compiler.dispatcher(function, **_PART))
 
 
 def inlined(function: Callable[..., Any]) -> Any:
-    """A `part` that is always inlined, as one that takes or returns vectors must be."""
+    """A `device_function` that is always inlined, as one that takes or returns vectors must be."""
     return _for_any_constant(compiler.dispatcher(function, **_INLINED))
 
 
-def anywhere(function: Callable[..., Any]) -> Any:
+def jitable(function: Callable[..., Any]) -> Any:
     """A function that is `inlined` in compiled code, and stays plain Python elsewhere."""
     return register_jitable(**_INLINED)(function)
 

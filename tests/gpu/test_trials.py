@@ -21,7 +21,7 @@ SEARCHES = sorted({variants.of_search(*job) for job in JOBS})
 TRIALS = [
     *product([trials.reading], map(np.dtype, ("f2", "f4", "f8", "u1", "i8", "?")), BOTH),
     *((trials.lloyd, *shape, SINGLE, "C") for shape in SEARCHES),
-    *((trials.closer, *shape) for shape in SEARCHES),
+    *((trials.radius_neighbours, *shape) for shape in SEARCHES),
     *product([trials.lloyd], [31], [3], map(np.dtype, ("f2", "f8")), "CF"),
     (trials.minibatch, 31, 3),
     *((each,) for each in (trials.sums, trials.draw, trials.halving)),
@@ -29,7 +29,7 @@ TRIALS = [
     *((trials.posterior, 35, 21, dtype, True) for dtype in TYPES),
     *product([trials.moments], (4, 70), TYPES, BOTH),
     *((trials.em, d, dtype, dtype, d == 4) for d in (4, 16, 70) for dtype in TYPES),
-    *((each,) for each in (trials.whiteners, trials.triangle)),
+    *((each,) for each in (trials.precision_cholesky, trials.triangle)),
     (trials.eigenpairs, variants.of_eigenpairs(5000)),
     *product([trials.products], TYPES),
     *product([trials.distance_matrix], (3, 19), TYPES, [True]),

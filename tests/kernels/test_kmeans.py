@@ -28,7 +28,9 @@ def test_closer_lists_exactly_the_pairs_below_their_limit(kernels, problem):
     distances = brute_distances(x, points)
     limits = distances[:, 0].copy()
     limits[::2] = np.nextafter(limits[::2], np.inf)
-    pairs = kernels.closer(kernels.prepare(x), Centres(kernels.to_device(points)), limits)
+    pairs = kernels.radius_neighbours(
+        kernels.prepare(x), Centres(kernels.to_device(points)), limits
+    )
     centre, row = np.nonzero(limits > distances.T)
     assert_array_equal(pairs.starts, np.searchsorted(centre, np.arange(len(points) + 1)))
     assert_array_equal(pairs.rows, row)

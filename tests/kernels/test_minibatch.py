@@ -26,7 +26,7 @@ def test_a_centre_is_the_weighted_mean_of_its_start_and_its_rows(kernels):
     weights, prior, start = rng.random(200), np.array([0, 0, 2.5, 40]), X[:4] + np.eye(4, 10) * 0.1
     start[1, 0] = 1e3  # It gets no rows.
     means, numbers = running(kernels, rows := kernels.prepare(X), start, prior), np.arange(90) % 70
-    cost = kernels.absorb(rows, kernels.to_device(weights), numbers, 3.0, means)
+    cost = kernels.minibatch_update(rows, kernels.to_device(weights), numbers, 3.0, means)
     distances = deciding_distances(X[numbers, None], start)
     assert cost == pytest.approx(distances.min(axis=1) @ weights[numbers])
     shares = np.eye(4)[distances.argmin(axis=1)].T * weights[numbers] * 3
@@ -43,7 +43,7 @@ def test_every_backend_adds_batches_to_the_same_bits(kernels):
     for own in (kernels, ReferenceKernels()):
         means = running(own, rows := own.prepare(X), X[:5], np.zeros(5))
         for numbers in (None, np.arange(150)[::-1] % 90, None):
-            own.absorb(rows, own.to_device(abs(X[:, 1])), numbers, 3.0, means)
+            own.minibatch_update(rows, own.to_device(abs(X[:, 1])), numbers, 3.0, means)
         found.append((means.sums, means.gained))
     np.testing.assert_equal(*found)
 
@@ -72,7 +72,7 @@ def test_dense_and_sparse_batches_go_to_the_nearest_centres_and_leave_the_same_b
             distances = deciding_distances(exact[numbers, None], both[0].centres)
             gained = both[0].gained + step * np.bincount(distances.argmin(1), weights[numbers], k)
             for rows, means in zip(sources, both, strict=True):
-                cost = CPU.absorb(rows, weights, numbers, float(step), means)
+                cost = CPU.minibatch_update(rows, weights, numbers, float(step), means)
                 np.testing.assert_allclose(cost, distances.min(axis=1) @ weights[numbers], 1e-9)
                 assert np.array_equal(means.gained, gained)
             assert np.array_equal(both[0].sums, both[1].sums)
@@ -84,5 +84,5 @@ def test_sparse_batches_are_settled_without_working_out_the_centres(unit):
     rows = CPU.prepare(X, unit)
     means = running(CPU, rows, CPU.take(rows, np.arange(10)), np.zeros(10), unit)
     for numbers in np.arange(500).reshape(5, -1):
-        CPU.absorb(rows, None, numbers, 1.0, means)
+        CPU.minibatch_update(rows, None, numbers, 1.0, means)
     assert np.isfinite(screen(rows, np.arange(500, 600), means, 1)[1]).all()

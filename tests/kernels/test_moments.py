@@ -12,7 +12,7 @@ from fastcluster_engine.algorithms.mixture.model import Mixture
 from fastcluster_engine.backends import choose_kernels
 from fastcluster_engine.blocks.arrays import as_block
 from fastcluster_engine.kernels.generic.lapack import unthreaded_product
-from fastcluster_engine.kernels.protocol.moments import DOUBLE, SINGLE, Moments, Tally
+from fastcluster_engine.kernels.protocol.moments import DOUBLE, SINGLE, Moments, MStepOptions
 
 TOLERANCES = {SINGLE: 1e-4, DOUBLE: 1e-11}
 few = settings(max_examples=20)
@@ -89,7 +89,7 @@ def test_an_em_step_gathers_the_weighted_moments(
         kernels.prepare(layout(x)),
         kernels.to_device(weights) if seed % 2 else None,
         on(kernels, mixture, dtype),
-        Tally(kernels.to_device(mixture.means), floors, diagonal, sums, hard),
+        MStepOptions(kernels.to_device(mixture.means), floors, diagonal, sums, hard),
     )
     shares = np.eye(k)[logs.argmax(axis=1)] if hard else special.softmax(logs, 1)
     assert_moments(
@@ -102,7 +102,7 @@ def test_an_em_step_gathers_the_weighted_moments(
 @pytest.mark.parametrize("dtype", [SINGLE, DOUBLE])
 def test_rare_components_fill_their_queues_many_times(kernels, dtype):
     x, mixture, logs = problem(np.random.default_rng(0), 3000, 18, 9, dtype, spread=9)
-    tally = Tally(kernels.to_device(mixture.means), kernels.xp.full(9, 1e-17), False, dtype)
+    tally = MStepOptions(kernels.to_device(mixture.means), kernels.xp.full(9, 1e-17), False, dtype)
     found = kernels.em(kernels.prepare(x), None, on(kernels, mixture, dtype), tally)
     assert_moments(
         kernels, found.moments, x.astype(float), special.softmax(logs, 1), TOLERANCES[dtype]
@@ -113,7 +113,7 @@ def test_rare_components_fill_their_queues_many_times(kernels, dtype):
 def test_whiteners_are_triangles_that_invert_and_flag_what_is_not_definite(kernels, d):
     _, mixture, _ = problem(np.random.default_rng(d), 1, d, 3, DOUBLE)
     mixture.covariances[1, -1, -1] = 0
-    factors = kernels.to_host(kernels.whiteners(kernels.to_device(mixture.covariances)))
+    factors = kernels.to_host(kernels.precision_cholesky(kernels.to_device(mixture.covariances)))
     assert_allclose(factors[::2], mixture.factors[::2], 1e-12, 1e-15)
     assert np.isnan(factors[1].diagonal()).any()
     assert not np.tril(factors[::2], -1).any()

@@ -61,7 +61,7 @@ def test_neighbours_of_clusters_have_the_reference_bits(kernels, kind, farthest)
     clusters = replace(
         plain,
         groups=rng.integers(9, size=len(x), dtype=np.int32),
-        softness=0.5 / rng.integers(1, 4, len(x)),
+        half_inverse_size=0.5 / rng.integers(1, 4, len(x)),
         spreads=rng.integers(3, size=len(x)) * np.median(np.abs(x - x[0])) ** 2,
     )
     for points, count in (plain, 1), (clusters, 5):

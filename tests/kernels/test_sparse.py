@@ -84,7 +84,11 @@ def test_closer_lists_the_dense_pairs(problem):
     limits = REFERENCE.distances(REFERENCE.prepare(X), Centres(centres), labels)
     limits[::2] = np.nextafter(limits[::2], np.inf)
     found = [
-        vars(kernels.closer(rows, Centres(kernels.to_device(sparse.csr_array(centres))), limits))
+        vars(
+            kernels.radius_neighbours(
+                rows, Centres(kernels.to_device(sparse.csr_array(centres))), limits
+            )
+        )
         for kernels, rows in both(X, matrix)
     ]
     np.testing.assert_equal(*found)

@@ -28,7 +28,7 @@ _PLAIN = 1e-100, 1e100
 
 
 @dataclass(frozen=True)
-class Embedding:
+class MetricSpace:
     """Rows whose gaps under `metric`, times `factor`, are the distances that were asked for."""
 
     values: np.ndarray
@@ -93,10 +93,10 @@ def arcs_of(chords: Any) -> Any:
     return 2 * np.arcsin(np.minimum(chords / 2, 1))
 
 
-def embed(kernels: Kernels, block: Any, metric: str, copy: bool = True) -> Embedding:
+def embed(kernels: Kernels, block: Any, metric: str, copy: bool = True) -> MetricSpace:
     """A block's rows under one of `EMBEDDED`."""
     rows = checked_rows(kernels, block, metric == "cosine", copy)
     if metric == "haversine":
-        return Embedding(on_sphere(rows), Metric.EUCLIDEAN, arcs=True)
+        return MetricSpace(on_sphere(rows), Metric.EUCLIDEAN, arcs=True)
     rows = standardised(rows) if metric == "correlation" else rows
-    return Embedding(rows, METRICS[metric], 0.5 if metric in ANGULAR else 1.0)
+    return MetricSpace(rows, METRICS[metric], 0.5 if metric in ANGULAR else 1.0)

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from fastcluster_engine.kernels.generic.exact_distance import gaps_to
+from fastcluster_engine.kernels.generic.exact_distance import distances_to
 from fastcluster_engine.kernels.runtime.jit import kernel
 from fastcluster_engine.kernels.runtime.target import DOUBLES
 
 
 def _with_room(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The numbers, and a place for their gaps, padded as `gaps_to` needs."""
+    """The numbers, and a place for their gaps, padded as `distances_to` needs."""
     padded = np.empty(len(numbers) + DOUBLES, np.int64)
     padded[:-DOUBLES] = numbers
     return padded, np.empty(len(padded))
@@ -21,7 +21,7 @@ def _with_room(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _gaps(
     metric: int, point: np.ndarray, values: np.ndarray, numbers: np.ndarray, out: np.ndarray
 ) -> None:
-    gaps_to(metric, point, 0, values, numbers, len(numbers) - DOUBLES, out)
+    distances_to(metric, point, 0, values, numbers, len(numbers) - DOUBLES, out)
 
 
 def gaps_from(
@@ -100,7 +100,7 @@ def _widest(
     count = len(numbers) - DOUBLES
     best, first, second = 0.0, numbers[0], numbers[0]
     for i in range(count - 1):
-        gaps_to(metric, values, numbers[i], values, numbers[i + 1 :], count - i - 1, gaps)
+        distances_to(metric, values, numbers[i], values, numbers[i + 1 :], count - i - 1, gaps)
         for j in range(count - i - 1):
             if gaps[j] > best:
                 best, first, second = gaps[j], numbers[i], numbers[i + 1 + j]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastcluster_engine.algorithms.distances.argmin import extremes
-from fastcluster_engine.kernels.runtime.jit import anywhere, kernel
+from fastcluster_engine.kernels.runtime.jit import jitable, kernel
 from fastcluster_engine.kernels.runtime.loads import address_of, load_four_columns
 from fastcluster_engine.kernels.runtime.sharing import share_out
 from fastcluster_engine.kernels.runtime.simd import convert, iota, item, load, put, store
@@ -43,7 +43,7 @@ class Triangle(NamedTuple):
         return out
 
 
-@anywhere
+@jitable
 def origin_of(triangle: Triangle, row: int) -> int:
     """Where a row's column 0 is, or would be."""
     n = triangle.size

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from fastcluster_engine.algorithms.counting import number_rows
-from fastcluster_engine.algorithms.distances.metric_space import Embedding
+from fastcluster_engine.algorithms.distances.metric_space import MetricSpace
 from fastcluster_engine.algorithms.distances.triangle import Triangle
 from fastcluster_engine.algorithms.hierarchy import merging, mst
 from fastcluster_engine.algorithms.hierarchy.clusters import METHODS
@@ -32,7 +32,7 @@ _WIDE = 5
 
 
 def agglomerate_rows(
-    kernels: Kernels, space: Embedding, method: str, threads: int | None
+    kernels: Kernels, space: MetricSpace, method: str, threads: int | None
 ) -> np.ndarray:
     """SciPy's Z for rows, which are overwritten. `threads` is for work on the host."""
     (n, d), code = space.values.shape, METHODS.index(method)

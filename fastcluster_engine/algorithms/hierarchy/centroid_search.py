@@ -54,7 +54,7 @@ def _place(space: Tiles, cluster: int, place: int) -> None:
     width = centroids.values.shape[1]
     for j in range(width):
         space.tiles[tile, j, i] = centroids.values[cluster, j]
-    space.tiles[tile, width, i] = centroids.softness[cluster]
+    space.tiles[tile, width, i] = centroids.half_inverse_size[cluster]
     space.tiles[tile, width + 1, i] = centroids.spreads[cluster]
     space.clusters[place], space.places[cluster] = cluster, place
 
@@ -74,9 +74,11 @@ def nearest_in_tiles(space: Tiles, a: int, done: int) -> tuple[int, float]:
             column = load(space.tiles, at + j * LANES, LANES)
             difference = column - item(centroids.values, a * width + j)
             gap += difference * difference
-        softness = load(space.tiles, at + width * LANES, LANES) + item(centroids.softness, a)
+        half_inverse_size = load(space.tiles, at + width * LANES, LANES) + item(
+            centroids.half_inverse_size, a
+        )
         spread = load(space.tiles, at + (width + 1) * LANES, LANES) + item(centroids.spreads, a)
-        store(space.row, first, (gap + spread) / softness)
+        store(space.row, first, (gap + spread) / half_inverse_size)
     space.row[space.places[a]] = np.inf
     place, distance = least(space.row, 0, count)
     return space.clusters[place], distance

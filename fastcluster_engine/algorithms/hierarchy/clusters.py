@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastcluster_engine.kernels.generic.exact_distance import EUCLIDEAN, SQUARED, gaps_to
+from fastcluster_engine.kernels.generic.exact_distance import EUCLIDEAN, SQUARED, distances_to
 from fastcluster_engine.kernels.runtime.jit import by_type, inlined
 from fastcluster_engine.kernels.runtime.simd import item, maximum, put
 from fastcluster_engine.kernels.runtime.target import DOUBLES
@@ -26,7 +26,7 @@ class Centroids(NamedTuple):
     method: int
     sizes: np.ndarray
     values: np.ndarray
-    softness: np.ndarray
+    half_inverse_size: np.ndarray
     spreads: np.ndarray
 
 
@@ -87,11 +87,16 @@ def merged_distances(method: int, terms: Any, to_a: Any, to_b: Any, sizes: Any) 
 def _measure_centroids(
     space: Centroids, a: int, others: np.ndarray, count: int, out: np.ndarray
 ) -> None:
-    gaps_to(SQUARED, space.values, a, space.values, others, count, out)
+    distances_to(SQUARED, space.values, a, space.values, others, count, out)
     for i in range(count):
         b = item(others, i)
         spread = item(space.spreads, a) + item(space.spreads, b)
-        put(out, i, (item(out, i) + spread) / (item(space.softness, a) + item(space.softness, b)))
+        put(
+            out,
+            i,
+            (item(out, i) + spread)
+            / (item(space.half_inverse_size, a) + item(space.half_inverse_size, b)),
+        )
 
 
 def _measure_members(
@@ -105,7 +110,7 @@ def _measure_members(
             put(space.rows, total, row)
             row, total = item(space.following, row), total + 1
     while a >= 0:
-        gaps_to(space.metric, space.values, a, space.values, space.rows, total, space.gaps)
+        distances_to(space.metric, space.values, a, space.values, space.rows, total, space.gaps)
         for at in range(total if space.metric == EUCLIDEAN else 0):
             put(space.gaps, at, math.sqrt(item(space.gaps, at)))
         start = 0
@@ -131,7 +136,7 @@ def _join_centroids(space: Centroids, a: int, b: int) -> bool:
         gap += step * step
     space.sizes[a] += space.sizes[b]
     if space.method == WARD:
-        space.softness[a] = 0.5 / space.sizes[a]
+        space.half_inverse_size[a] = 0.5 / space.sizes[a]
     elif space.method <= WEIGHTED:
         spread = mine * space.spreads[a] + theirs * space.spreads[b]
         space.spreads[a] = spread + mine * theirs * gap
@@ -154,6 +159,6 @@ def _join_members(space: Members, a: int, b: int) -> bool:
 
 
 measure = by_type({Centroids: _measure_centroids, Members: _measure_members})
-"""`measure(space, a, others, count, out)` sets a's distances to others, padded as for `gaps_to`."""
+"""`measure(space, a, others, count, out)` sets a's distances to others, padded as for `distances_to`."""
 join = by_type({Centroids: _join_centroids, Members: _join_members})
 """`join(space, a, b)` makes a the union of both, or returns False if that would be too large."""

@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from fastcluster_engine.algorithms.distances.diameter import Diameter, diameter
-from fastcluster_engine.algorithms.distances.metric_space import Embedding
+from fastcluster_engine.algorithms.distances.metric_space import MetricSpace
 from fastcluster_engine.algorithms.distances.radii import gaps_from
 from fastcluster_engine.algorithms.hierarchy.splits import Tallies, splinter, widest_row
 from fastcluster_engine.algorithms.neighbours.union_find import Merges
@@ -35,7 +35,7 @@ class Splitter(Protocol):
 class RowSplitter:
     """The diameter method, with no matrix."""
 
-    def __init__(self, kernels: Kernels, space: Embedding) -> None:
+    def __init__(self, kernels: Kernels, space: MetricSpace) -> None:
         self._kernels, self._space, self._points = kernels, space, Points.of(space.values)
         self._metric, self.count = space.ranking, len(space.values)
 

@@ -10,8 +10,8 @@ from fastcluster_engine.algorithms.hierarchy.matrix_search import UNIT, Matrix, 
 from fastcluster_engine.algorithms.hierarchy.prim import grow
 from fastcluster_engine.algorithms.hierarchy.sequential import follow_chain, merge_closest
 from fastcluster_engine.algorithms.neighbours.union_find import Merges, number_merges
-from fastcluster_engine.kernels.generic.exact_distance import EUCLIDEAN, widen
-from fastcluster_engine.kernels.runtime.arena import carve, round_up
+from fastcluster_engine.kernels.generic.exact_distance import EUCLIDEAN, accumulate_metric
+from fastcluster_engine.kernels.runtime.arena import arena_array, round_up
 from fastcluster_engine.kernels.runtime.jit import inlined, kernel
 from fastcluster_engine.kernels.runtime.loads import address_of
 from fastcluster_engine.kernels.runtime.simd import item, load, put, splat, sqrt, store, where
@@ -36,7 +36,7 @@ def _measure(
             gap = splat(0.0, FLOATS)
             for j in range(d):
                 others = load(columns, j * stride + first, FLOATS)
-                gap = widen(metric, gap, others - item(values, i * d + j))
+                gap = accumulate_metric(metric, gap, others - item(values, i * d + j))
             store(out, origin + first - 1, (sqrt(gap) if metric == EUCLIDEAN else gap) * factor)
         origin += n - i - 2
 
@@ -51,8 +51,8 @@ def measure_few(values: np.ndarray, metric: int, factor: float) -> Triangle:
 
 @inlined
 def _zeros(at: int, count: int) -> tuple[np.ndarray, int]:
-    """`carve` for integers that start as zero."""
-    zeros, end = carve(at, (count,), np.int64)
+    """`arena_array` for integers that start as zero."""
+    zeros, end = arena_array(at, (count,), np.int64)
     for i in range(count):
         put(zeros, i, 0)
     return zeros, end
@@ -62,17 +62,17 @@ def _zeros(at: int, count: int) -> tuple[np.ndarray, int]:
 def _merge(triangle: Triangle, method: int, merges: Merges, at: int) -> None:
     """Make every merge, with scratch from the address `at`. Geometric heights stay squared."""
     n, width = triangle.size, round_up(triangle.size, DOUBLES)  # The padding is infinitely far.
-    keys, at = carve(at, (width,), np.float64)
+    keys, at = arena_array(at, (width,), np.float64)
     wholes, at = _zeros(at, 3 * n)
     state = keys, wholes[:n], wholes[n : 2 * n], wholes[2 * n :]
     if method == SINGLE:
         grow(triangle, state[:3], merges, 0, 0, n - 1)
         return
-    sizes, at = carve(at, (width,), np.float64)
-    starts, at = carve(at, (n,), np.int64)
+    sizes, at = arena_array(at, (width,), np.float64)
+    starts, at = arena_array(at, (n,), np.int64)
     seen, at = _zeros(at, n)
-    terms, at = carve(at, (n, 3), np.float64)
-    matrix, at = carve(at, (n, width), np.float64)
+    terms, at = arena_array(at, (n, 3), np.float64)
+    matrix, at = arena_array(at, (n, width), np.float64)
     for i in range(width):
         keys[i], sizes[i] = np.inf, UNIT
     for i in range(n):
@@ -91,7 +91,7 @@ def _merge(triangle: Triangle, method: int, merges: Merges, at: int) -> None:
 @inlined
 def _sort(heights: np.ndarray, count: int, at: int, out: np.ndarray) -> None:
     """A stable argsort by counting, which has no branch to mispredict. `heights` is padded."""
-    ranks, at = carve(at, (len(heights),), np.float64)
+    ranks, at = arena_array(at, (len(heights),), np.float64)
     ties, at = _zeros(at, count)
     for first in range(0, count, FLOATS):
         some, below = load(heights, first, FLOATS), splat(0.0, FLOATS)
@@ -108,9 +108,9 @@ def _sort(heights: np.ndarray, count: int, at: int, out: np.ndarray) -> None:
 def _link(
     values: np.ndarray, n: int, square: bool, method: int, scratch: np.ndarray, out: np.ndarray
 ) -> None:
-    heights, at = carve(address_of(scratch, 0), (n + FLOATS,), np.float64)
-    pairs, at = carve(at, (n - 1, 2), np.int32)
-    order, at = carve(at, (n - 1,), np.int64)
+    heights, at = arena_array(address_of(scratch, 0), (n + FLOATS,), np.float64)
+    pairs, at = arena_array(at, (n - 1, 2), np.int32)
+    order, at = arena_array(at, (n - 1,), np.int64)
     merges = Merges(pairs, heights[: n - 1])
     _merge(Triangle(values, n, square), method, merges, at)
     for i in range(n - 1):
@@ -118,7 +118,7 @@ def _link(
         put(heights, i, math.sqrt(item(heights, i)) if method >= CENTROID else item(heights, i))
     if not CENTROID <= method <= MEDIAN:
         _sort(heights, n - 1, at, order)
-    number_merges(merges, order, carve(at, (3, n), np.uint32)[0], out)
+    number_merges(merges, order, arena_array(at, (3, n), np.uint32)[0], out)
 
 
 def link_few(triangle: Triangle, method: int) -> np.ndarray:

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastcluster_engine.algorithms.hierarchy.components import Edges
-from fastcluster_engine.kernels.generic.exact_distance import widen
-from fastcluster_engine.kernels.runtime.jit import inlined, kernel, part
+from fastcluster_engine.kernels.generic.exact_distance import accumulate_metric
+from fastcluster_engine.kernels.runtime.jit import device_function, inlined, kernel
 from fastcluster_engine.kernels.runtime.simd import (
     bits,
     item,
@@ -58,7 +58,7 @@ def _extent(columns: np.ndarray, start: int, stop: int) -> tuple[float, float]:
     return low, high
 
 
-@part
+@device_function
 def _select(keys: np.ndarray, spare: np.ndarray, count: int, rank: int) -> tuple[float, int]:
     """The key of this rank, and how many of its equals rank below it. Both arrays are overwritten.
 
@@ -144,7 +144,7 @@ def _to_box(tree: Tree, metric: int, start: int, node: int) -> Any:
     for j in range(width):
         x, at = load(tree.columns, j * stride + start, LEAF), 2 * (node * width + j)
         outside = maximum(item(tree.boxes, at) - x, x - item(tree.boxes, at + 1))
-        gap = widen(metric, gap, maximum(outside, 0.0))
+        gap = accumulate_metric(metric, gap, maximum(outside, 0.0))
     return gap
 
 
@@ -209,7 +209,9 @@ def search_leaves(
                     gap = splat(0.0, LEAF)
                     for j in range(width):
                         x = load(tree.columns, j * stride + start, LEAF)
-                        gap = widen(metric, gap, x - item(tree.columns, j * stride + row))
+                        gap = accumulate_metric(
+                            metric, gap, x - item(tree.columns, j * stride + row)
+                        )
                     gap = where(own != item(edges.components, row), gap, np.inf)
                     listed = where(gap < limit, row, listed)
                     limit, beyond = minimum(gap, limit), minimum(gap, beyond)

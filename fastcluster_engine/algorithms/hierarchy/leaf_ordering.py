@@ -15,7 +15,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastcluster_engine.algorithms.distances.metric_space import Embedding
+from fastcluster_engine.algorithms.distances.metric_space import MetricSpace
 from fastcluster_engine.algorithms.distances.triangle import Triangle, origin_of
 from fastcluster_engine.algorithms.hierarchy.matrices import from_rows
 from fastcluster_engine.algorithms.hierarchy.min_plus import min_plus
@@ -33,7 +33,7 @@ def require_ordering_room(n: int) -> None:
 
 
 def optimally_ordered(
-    kernels: Kernels, tree: np.ndarray, source: Embedding | Triangle, threads: int | None
+    kernels: Kernels, tree: np.ndarray, source: MetricSpace | Triangle, threads: int | None
 ) -> np.ndarray:
     """A copy of SciPy's Z, with children swapped so that its leaves are in an optimal order."""
     n = len(tree) + 1
@@ -73,9 +73,9 @@ class _Nodes:
         return next(last for first, last in self.ends(node) if first.start <= leaf < first.stop)
 
 
-def _distances(kernels: Kernels, source: Embedding | Triangle, order: np.ndarray) -> np.ndarray:
+def _distances(kernels: Kernels, source: MetricSpace | Triangle, order: np.ndarray) -> np.ndarray:
     """A matrix with zeros on its diagonal, and above it the distances of rows in this order."""
-    if isinstance(source, Embedding):
+    if isinstance(source, MetricSpace):
         return from_rows(kernels, replace(source, values=source.values[order]), "optimal_ordering")
     matrix = np.zeros((len(order), len(order)))
     for place, row in enumerate(order[:-1]):

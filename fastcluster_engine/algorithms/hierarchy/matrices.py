@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fastcluster_engine.algorithms.distances.metric_space import Embedding, arcs_of
+from fastcluster_engine.algorithms.distances.metric_space import MetricSpace, arcs_of
 from fastcluster_engine.algorithms.distances.precomputed import is_rounding
 from fastcluster_engine.algorithms.distances.triangle import Triangle
 from fastcluster_engine.kernels.protocol import Kernels
@@ -100,7 +100,7 @@ def _refuse(triangle: Triangle, least: float, reason: str) -> None:
             )
 
 
-def from_rows(kernels: Kernels, space: Embedding, method: str) -> np.ndarray:
+def from_rows(kernels: Kernels, space: MetricSpace, method: str) -> np.ndarray:
     """The distance between every two rows."""
     n = len(space.values)
     require_room(n, method, n * n)

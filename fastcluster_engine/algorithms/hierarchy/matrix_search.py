@@ -7,7 +7,7 @@ import numpy as np
 
 from fastcluster_engine.algorithms.distances.argmin import least
 from fastcluster_engine.algorithms.hierarchy.clusters import merged_distances, terms_of
-from fastcluster_engine.kernels.runtime.jit import inlined, kernel, part
+from fastcluster_engine.kernels.runtime.jit import device_function, inlined, kernel
 from fastcluster_engine.kernels.runtime.loads import address_of, prefetch
 from fastcluster_engine.kernels.runtime.sharing import share_out
 from fastcluster_engine.kernels.runtime.simd import item, load, put, store
@@ -68,7 +68,7 @@ class Matrix(NamedTuple):
         return self._replace(sizes=self.sizes[living], starts=self.starts[living], seen=seen)
 
 
-@part
+@device_function
 def _replay(space: Matrix, row: int, done: int) -> None:
     matrix, start, width = space.distances, item(space.starts, row), len(space.sizes)
     if done - item(space.seen, row) > width // _WORTH_FETCHING:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastcluster_engine.algorithms.distances.metric_space import Embedding
+from fastcluster_engine.algorithms.distances.metric_space import MetricSpace
 from fastcluster_engine.algorithms.hierarchy.centroid_search import Tiles, scan_cycles
 from fastcluster_engine.algorithms.hierarchy.clusters import (
     CENTROID,
@@ -46,8 +46,8 @@ def merge_centroids(kernels: Kernels, values: np.ndarray, sizes: np.ndarray, met
     _move_to_origin(values)
     points = Points.of(values)
     if method == WARD:
-        points.softness[:] /= sizes
-    space = Centroids(method, sizes, values, points.softness, points.spreads)
+        points.half_inverse_size[:] /= sizes
+    space = Centroids(method, sizes, values, points.half_inverse_size, points.spreads)
     if method in (CENTROID, MEDIAN):
         found, gaps = kernels.neighbours(points, points, Metric.SQUARED, 1)
         return closest_first(Tiles.of(space), len(sizes) - 1, found[:, 0], gaps[:, 0])
@@ -58,7 +58,7 @@ def merge_centroids(kernels: Kernels, values: np.ndarray, sizes: np.ndarray, met
 
 
 def merge_members(
-    kernels: Kernels, embedding: Embedding, sizes: np.ndarray, method: int, threads: int | None
+    kernels: Kernels, embedding: MetricSpace, sizes: np.ndarray, method: int, threads: int | None
 ) -> Merges:
     """All merges for a method that needs a matrix, which is made only for what one round leaves."""
     values, n = embedding.values, len(sizes)

@@ -18,7 +18,7 @@ from fastcluster_engine.algorithms.hierarchy.clusters import (
 )
 from fastcluster_engine.algorithms.neighbours.union_find import Merges, record, root_of
 from fastcluster_engine.kernels.generic.exact_distance import enlist
-from fastcluster_engine.kernels.runtime.jit import inlined, kernel, part
+from fastcluster_engine.kernels.runtime.jit import device_function, inlined, kernel
 from fastcluster_engine.kernels.runtime.simd import item, lane, put, splat
 from fastcluster_engine.kernels.runtime.target import DOUBLES
 
@@ -54,7 +54,7 @@ class Lists(NamedTuple):
         self.floors[clusters], self.measured[clusters] = distances[:, -1], done
 
 
-@part
+@device_function
 def _relist(space: Any, lists: Lists, a: int, b: int, done: int) -> None:
     """Make a's list the best of its own and b's, as they are now. Those dropped lower its floor."""
     count, k = 0, lists.candidates.shape[1]

@@ -36,7 +36,7 @@ def cut(children: np.ndarray, n_clusters: int) -> np.ndarray:
     return _labels(children, np.negative(tops))
 
 
-def crown(
+def truncate(
     tree: np.ndarray, most: int, rows: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The last merges as a Z of at most `most` leaves, each leaf's node in `tree`, and its rows.

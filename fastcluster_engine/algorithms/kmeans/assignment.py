@@ -3,7 +3,7 @@
 import operator
 from functools import partial
 
-from fastcluster_engine.algorithms.survey import refuse
+from fastcluster_engine.algorithms.survey import raise_bad_value
 from fastcluster_engine.blocks.protocol import Block, Blocks
 from fastcluster_engine.kernels.protocol.kmeans import Centres
 from fastcluster_engine.kernels.protocol.rows import Array
@@ -13,7 +13,7 @@ def nearest(block: Block, centres: Centres, unit: bool) -> Array:
     """Each row's nearest centre. Raises ValueError for a row that has none."""
     labels = block.kernels.nearest(block.rows, centres)
     if labels.min() < 0:
-        refuse(block, unit)
+        raise_bad_value(block, unit)
     return labels
 
 

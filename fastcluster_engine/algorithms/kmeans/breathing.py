@@ -12,7 +12,7 @@ from functools import partial
 
 import numpy as np
 
-from fastcluster_engine.algorithms.kmeans.clusters import coarse, neighbours, sum_by_label
+from fastcluster_engine.algorithms.kmeans.clusters import neighbours, round_to_24_bits, sum_by_label
 from fastcluster_engine.algorithms.kmeans.hartigan import swap_randomly
 from fastcluster_engine.algorithms.kmeans.lloyd import Clustering, Kept, Lloyd, Step
 from fastcluster_engine.algorithms.kmeans.solver import CLEARLY_BETTER, Solver
@@ -45,7 +45,7 @@ _SWAP_WORK = 2**20
 
 
 @dataclass(frozen=True)
-class Tally:
+class ClusterErrors:
     """A run's centres, with the error and the weight of each one's rows at its last assignment."""
 
     centres: np.ndarray
@@ -53,12 +53,12 @@ class Tally:
     weights: np.ndarray
 
     @classmethod
-    def of(cls, run: Lloyd, kernels: Kernels) -> "Tally":
+    def of(cls, run: Lloyd, kernels: Kernels) -> "ClusterErrors":
         return cls(kernels.to_host(run.centres), *run.summarise(_tally, operator.add))
 
 
 def refine(
-    solver: Solver, best: Clustering, tally: Tally, rng: np.random.Generator
+    solver: Solver, best: Clustering, tally: ClusterErrors, rng: np.random.Generator
 ) -> Iterator[Clustering]:
     """Yield the best clustering so far after each attempt to beat `best`, whose tally is given.
 
@@ -72,7 +72,7 @@ def refine(
     deepest = min(k, max(_LEVELS, k * _DEEPEST_SHARE))
     while level > 0 and best.inertia > 0:
         run = _breath(solver, tally, math.ceil(deepest * level / _LEVELS), rng)
-        tally = Tally.of(run, solver.blocks.kernels)
+        tally = ClusterErrors.of(run, solver.blocks.kernels)
         gained = tally.errors.sum() < best.inertia * _WORTHWHILE
         before = best
         if tally.errors.sum() < best.inertia * CLEARLY_BETTER:
@@ -96,17 +96,19 @@ def _better(best: Clustering, rival: Clustering) -> Clustering:
     return unlabelled(rival) if rival.inertia < best.inertia * CLEARLY_BETTER else best
 
 
-def _breath(solver: Solver, tally: Tally, depth: int, rng: np.random.Generator) -> Lloyd:
+def _breath(solver: Solver, tally: ClusterErrors, depth: int, rng: np.random.Generator) -> Lloyd:
     brief = replace(solver, max_iter=min(solver.max_iter, _INHALING))
     more = breathe_in(tally, depth, solver.blocks.unit, rng)
     return solver.converge(_breathe_out(brief, more, depth))
 
 
-def breathe_in(tally: Tally, count: int, unit: bool, rng: np.random.Generator) -> np.ndarray:
+def breathe_in(
+    tally: ClusterErrors, count: int, unit: bool, rng: np.random.Generator
+) -> np.ndarray:
     """The centres, and a new one beside each of at most `count` that have much error."""
-    sizes = coarse(tally.errors)
+    sizes = round_to_24_bits(tally.errors)
     split = np.argsort(-sizes * rng.lognormal(0, _NOISE, len(sizes)), kind="stable")[:count]
-    width, weights = tally.centres.shape[1], coarse(tally.weights[split])
+    width, weights = tally.centres.shape[1], round_to_24_bits(tally.weights[split])
     steps = _NUDGE * np.sqrt(sizes[split] / np.where(weights > 0, weights, 1) / width)
     added = tally.centres[split] + steps[:, None] * rng.standard_normal((len(split), width))
     return np.concatenate((tally.centres, unit_rows(added) if unit else added))
@@ -123,7 +125,7 @@ def _breathe_out(solver: Solver, start: np.ndarray, count: int) -> np.ndarray:
     utilities = solver.blocks.beside(labels).summarise(step, operator.add)
     removed: list[int] = []
     frozen: set[int] = set()  # Of two close centres either is of little use, but not both.
-    for centre in np.argsort(coarse(utilities), kind="stable").tolist():
+    for centre in np.argsort(round_to_24_bits(utilities), kind="stable").tolist():
         if centre not in frozen and len(removed) < count:
             removed.append(centre)
             frozen.add(int(nearest[0, centre]))

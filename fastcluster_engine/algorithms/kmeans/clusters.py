@@ -16,7 +16,7 @@ _MOST_PAIRS = 2**20
 _PIECES, _SHORTEST_PIECE = 32, 2**15
 
 
-def coarse(values: np.ndarray | float) -> np.ndarray:
+def round_to_24_bits(values: np.ndarray | float) -> np.ndarray:
     """Rounded to 24 bits, so that no choice depends on the order in which they were summed."""
     fractions, exponents = np.frexp(values)
     return np.ldexp(fractions.astype(np.float32).astype(np.float64), exponents)
@@ -71,9 +71,9 @@ def neighbours(
     found = np.empty((min(count, len(centres) - 1), len(asked)), np.int32)
     least = np.empty(len(asked))
     for span, exact in squared_gaps(centres[asked], centres, kernels):
-        gaps, places, last = coarse(exact), np.arange(len(exact)), asked[span]
+        gaps, places, last = round_to_24_bits(exact), np.arange(len(exact)), asked[span]
         for rank in found:
             gaps[places, last] = np.inf
             rank[span] = last = gaps.argmin(axis=1)
-        least[span] = coarse(exact[places, found[0, span]])
+        least[span] = round_to_24_bits(exact[places, found[0, span]])
     return found, least

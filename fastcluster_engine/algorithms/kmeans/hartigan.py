@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastcluster_engine.kernels.runtime.jit import inlined, kernel, part
+from fastcluster_engine.kernels.runtime.jit import device_function, inlined, kernel
 
 _SWEEPS = 30
 _CLEARLY = 1 - 1e-9
@@ -21,7 +21,7 @@ def _gap(rows: np.ndarray, i: int, centres: np.ndarray, c: int) -> float:
     return total
 
 
-@part
+@device_function
 def _join(rows: np.ndarray, i: int, weight: float, partition: Partition, c: int) -> None:
     _, centres, sizes = partition
     sizes[c] += weight
@@ -29,7 +29,7 @@ def _join(rows: np.ndarray, i: int, weight: float, partition: Partition, c: int)
         centres[c, j] += (rows[i, j] - centres[c, j]) * (weight / sizes[c])
 
 
-@part
+@device_function
 def _assign(rows: np.ndarray, weights: np.ndarray, partition: Partition) -> None:
     labels, centres, sizes = partition
     for i in range(len(rows)):
@@ -45,7 +45,7 @@ def _assign(rows: np.ndarray, weights: np.ndarray, partition: Partition) -> None
         _join(rows, i, weights[i], partition, labels[i])
 
 
-@part
+@device_function
 def _transfer(rows: np.ndarray, weights: np.ndarray, partition: Partition) -> float:
     """Move each row to where it costs least, counting how both means move. Returns the inertia."""
     labels, centres, sizes = partition

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from fastcluster_engine.algorithms.kmeans import assignment, breathing, seeding
-from fastcluster_engine.algorithms.kmeans.clusters import coarse
+from fastcluster_engine.algorithms.kmeans.clusters import round_to_24_bits
 from fastcluster_engine.algorithms.kmeans.solver import Solver
 from fastcluster_engine.algorithms.kmeans.trimmed import trimmed_plusplus
 from fastcluster_engine.algorithms.sampling import Emphasis, Sample
@@ -16,17 +16,19 @@ _FEWEST, _PER_CENTRE = 2**14, 200
 """Rows in a summary: enough to rank optima as all of the rows would."""
 
 
-def summary(blocks: Blocks, k: int, rng: np.random.Generator) -> Blocks:
+def coreset(blocks: Blocks, k: int, rng: np.random.Generator) -> Blocks:
     """Weighted rows that stand for many more, for up to `k` centres, or the rows themselves."""
     size = max(_FEWEST, _PER_CENTRE * k)
     if blocks.shape[0] <= 2 * size:
         return blocks
     rough = Centres(blocks.kernels.to_device(seeding.plusplus(blocks, k, rng).centres))
-    mean_cost = float(coarse(np.array(assignment.inertia(blocks, rough)))) / blocks.shape[0]
+    mean_cost = (
+        float(round_to_24_bits(np.array(assignment.inertia(blocks, rough)))) / blocks.shape[0]
+    )
     return Sample.of(blocks, size, rng, Emphasis(rough, mean_cost or 1.0)).blocks
 
 
-def sweep(
+def k_path(
     solver: Solver, ks: Iterable[int], rng: np.random.Generator, refine: bool
 ) -> Iterator[tuple[np.ndarray, float]]:
     """Yield the centres and the inertia for each of the ascending `ks`."""
@@ -39,8 +41,8 @@ def sweep(
         else:
             start = seeding.plusplus(blocks, k, rng).centres
         run = solver.converge(start)
-        best, tally = run.finish(), breathing.Tally.of(run, blocks.kernels)
+        best, tally = run.finish(), breathing.ClusterErrors.of(run, blocks.kernels)
         if refine:
             *_, best = best, *breathing.refine(solver, best, tally, rng)
-            tally = breathing.Tally.of(solver.converge(best.centres), blocks.kernels)
+            tally = breathing.ClusterErrors.of(solver.converge(best.centres), blocks.kernels)
         yield best.centres.astype(np.float64), best.inertia

@@ -10,17 +10,17 @@ from itertools import count
 import numpy as np
 
 from fastcluster_engine.algorithms.kmeans import assignment
-from fastcluster_engine.algorithms.kmeans.clusters import coarse, neighbours, sum_by_label
+from fastcluster_engine.algorithms.kmeans.clusters import neighbours, round_to_24_bits, sum_by_label
 from fastcluster_engine.algorithms.kmeans.lloyd import Clustering, Lloyd
 from fastcluster_engine.algorithms.kmeans.tolerance import Tolerance
 from fastcluster_engine.algorithms.sampling import by_share, only_block
-from fastcluster_engine.algorithms.survey import Extent
+from fastcluster_engine.algorithms.survey import DataStats
 from fastcluster_engine.blocks.memory import MemoryBlocks
 from fastcluster_engine.blocks.protocol import Block, Blocks
 from fastcluster_engine.kernels.generic.means import huge_columns
 from fastcluster_engine.kernels.generic.running_means import RunningMeans
 from fastcluster_engine.kernels.protocol.kmeans import Centres, Draw
-from fastcluster_engine.kernels.protocol.rows import Array, Survey
+from fastcluster_engine.kernels.protocol.rows import Array, ColumnStats
 
 _ROWS_BETWEEN_CHECKS = 10
 """Rows for each centre between looks for starved ones, as in scikit-learn."""
@@ -62,16 +62,21 @@ class Batch:
             return self.blocks
         return self.blocks.subset(self.numbers[:count], np.ones(min(count, self.size)))
 
-    def give(self, means: RunningMeans, emphasis: float) -> float:
+    def give(self, means: RunningMeans, batch_weight: float) -> float:
         """Give each row to its nearest centre. Returns their inertia over their weight."""
         if self.numbers is not None:
             rows = only_block(self.blocks).rows
-            return self.blocks.kernels.absorb(rows, None, self.numbers, emphasis, means) / self.size
-        step = partial(_absorb, centres=means.centres, origin=means.origin, emphasis=emphasis)
+            return (
+                self.blocks.kernels.minibatch_update(rows, None, self.numbers, batch_weight, means)
+                / self.size
+            )
+        step = partial(
+            _absorb, centres=means.centres, origin=means.origin, batch_weight=batch_weight
+        )
         sums, gained, inertia = self.blocks.fold(step, _merge)
         means.sums = means.sums + sums if means.gained.any() else sums
         means.gained, means.known = means.gained + gained, None
-        return inertia * emphasis / gained.sum()
+        return inertia * batch_weight / gained.sum()
 
 
 @dataclass
@@ -88,18 +93,21 @@ class MiniBatch:
 
     @classmethod
     def at(
-        cls, start: np.ndarray, counts: np.ndarray, columns: Survey, unit: bool, ratio: float
+        cls, start: np.ndarray, counts: np.ndarray, columns: ColumnStats, unit: bool, ratio: float
     ) -> "MiniBatch":
         """Centres that have had `counts` rows, and are to get rows with these `columns`."""
         means = RunningMeans.at(start, counts, origin_of(columns), unit)
         return cls(means, ratio, not unit and len(huge_columns(columns)) > 0)
 
-    def update(self, batch: Batch, emphasis: float, rng: np.random.Generator) -> float:
-        """Give each row to its centre, `emphasis` times over, and restart starved centres.
+    def update(self, batch: Batch, batch_weight: float, rng: np.random.Generator) -> float:
+        """Give each row to its centre, `batch_weight` times over, and restart starved centres.
 
         Returns the batch's inertia before the move, over its weight.
         """
-        mean_cost, (k, d) = float(coarse(batch.give(self.means, emphasis))), self.means.start.shape
+        mean_cost, (k, d) = (
+            float(round_to_24_bits(batch.give(self.means, batch_weight))),
+            self.means.start.shape,
+        )
         if self.huge:
             self._drop_rounding(batch.size)
         self.unchecked += batch.size
@@ -107,7 +115,7 @@ class MiniBatch:
             self.unchecked = 0
             if len(starved := self._starved(batch, mean_cost)):
                 candidates = batch.some(_CANDIDATES + _PER_RESTART * len(starved))
-                self._restart(candidates, starved, emphasis, rng)
+                self._restart(candidates, starved, batch_weight, rng)
         return mean_cost
 
     def _drop_rounding(self, rows: int) -> None:
@@ -129,7 +137,9 @@ class MiniBatch:
             return small
         centres, allowed = self.means.centres, _USELESS * mean_cost * counts.mean()
         # The gap to any other centre bounds that to the nearest, which is dear to find.
-        gaps = coarse(np.array([((centres[c] - centres[largest]) ** 2).sum() for c in small]))
+        gaps = round_to_24_bits(
+            np.array([((centres[c] - centres[largest]) ** 2).sum() for c in small])
+        )
         far = (counts[small] * gaps > allowed) | (small == largest)
         if far.any() and len(counts) > 1:
             gaps[far] = neighbours(centres, small[far], 1, batch.blocks.kernels)[1]
@@ -138,7 +148,7 @@ class MiniBatch:
         return small[np.argsort(counts[small], kind="stable")[:most]]
 
     def _restart(
-        self, batch: Blocks, starved: np.ndarray, emphasis: float, rng: np.random.Generator
+        self, batch: Blocks, starved: np.ndarray, batch_weight: float, rng: np.random.Generator
     ) -> None:
         """Put those centres on rows drawn by cost."""
         centres, counts, key = self.means.centres, self.means.counts, int(rng.integers(2**63))
@@ -147,11 +157,11 @@ class MiniBatch:
         if len(drawn.rows):
             moved = starved[: len(drawn.rows)]
             centres[moved], weights = batch.take(drawn.rows)
-            counts[moved] = weights * emphasis
+            counts[moved] = weights * batch_weight
             self.means = RunningMeans.at(centres, counts, self.means.origin, self.means.unit)
 
 
-def origin_of(columns: Survey) -> np.ndarray:
+def origin_of(columns: ColumnStats) -> np.ndarray:
     """A value from each column that is far from zero beside its spread, and zero for the rest.
 
     One row of zero, or of the other sign, would add about the squared mean to the scatter. The
@@ -216,7 +226,7 @@ def label(blocks: Blocks, centres: np.ndarray) -> Clustering:
     return Clustering(centres, labels, float(totals[-1]), 0, totals[:-1])
 
 
-def without_empty(blocks: Blocks, result: Clustering, extent: Extent) -> Clustering:
+def without_empty(blocks: Blocks, result: Clustering, extent: DataStats) -> Clustering:
     """Give rows to the clusters that have none, by iterations of Lloyd's algorithm."""
     for _ in range(_REFILLS):
         if result.weights.all() or result.inertia == 0:
@@ -227,9 +237,11 @@ def without_empty(blocks: Blocks, result: Clustering, extent: Extent) -> Cluster
     return result
 
 
-def _absorb(block: Block, centres: np.ndarray, origin: np.ndarray, emphasis: float) -> _Absorbed:
+def _absorb(
+    block: Block, centres: np.ndarray, origin: np.ndarray, batch_weight: float
+) -> _Absorbed:
     means = RunningMeans.at(centres, np.zeros(len(centres)), origin, unit=False)
-    inertia = block.kernels.absorb(block.rows, block.weights, None, emphasis, means)
+    inertia = block.kernels.minibatch_update(block.rows, block.weights, None, batch_weight, means)
     return means.sums, means.gained, inertia
 
 

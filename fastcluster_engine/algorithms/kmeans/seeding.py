@@ -183,7 +183,9 @@ def _greedy(
         batch = min(per_step * (steps + (steps > 1)), max(per_step, _MAX_BATCH_TRIALS))
         trials, thresholds = by_share(running, rng.random(batch)), rng.random(batch)
         thresholds *= nearest[trials]
-        pairs = kernels.closer(prepared, Centres(kernels.to_device(rows[trials])), nearest)
+        pairs = kernels.radius_neighbours(
+            prepared, Centres(kernels.to_device(rows[trials])), nearest
+        )
         listed, weights = (pairs.starts, pairs.rows, pairs.distances), (importance, coreset.weights)
         count += choose_greedily(
             trials, thresholds, listed, weights, per_step, nearest, chosen[count:]

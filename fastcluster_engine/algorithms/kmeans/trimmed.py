@@ -213,7 +213,7 @@ def trimmed_plusplus(blocks: Blocks, k: int, share: float, rng: np.random.Genera
     nearest, centres = np.full(len(weights), reach), np.empty((k, blocks.shape[1]))
     for count in range(k):
         trials = draw(costs if (costs := weights * nearest).any() else weights, _TRIALS)
-        pairs = kernels.closer(block.rows, trials, nearest)
+        pairs = kernels.radius_neighbours(block.rows, trials, nearest)
         gains = weights[pairs.rows] * (nearest[pairs.rows] - pairs.distances)
         owners = np.arange(_TRIALS).repeat(np.diff(pairs.starts))
         best = int(np.bincount(owners, gains, _TRIALS).argmax())

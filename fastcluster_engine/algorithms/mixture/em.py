@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from fastcluster_engine.algorithms.mixture.model import MOST_REACH, Mixture, definite, widened
-from fastcluster_engine.algorithms.survey import Extent
+from fastcluster_engine.algorithms.survey import DataStats
 from fastcluster_engine.blocks.protocol import Block, Blocks
 from fastcluster_engine.cached import cached_property
 from fastcluster_engine.kernels.protocol.moments import (
@@ -17,7 +17,7 @@ from fastcluster_engine.kernels.protocol.moments import (
     Expectation,
     Gaussians,
     Moments,
-    Tally,
+    MStepOptions,
     diagonals,
     outer,
 )
@@ -69,7 +69,7 @@ class Family:
 class EM:
     """Fits mixtures of one family to one set of rows."""
 
-    def __init__(self, blocks: Blocks, extent: Extent, family: Family) -> None:
+    def __init__(self, blocks: Blocks, extent: DataStats, family: Family) -> None:
         self.blocks, self.extent, self.family = blocks, extent, family
         self._xp = blocks.kernels.xp
         in_range = _SINGLE_WEIGHTS[0] < extent.heaviest < _SINGLE_WEIGHTS[1]
@@ -113,7 +113,7 @@ class EM:
             covariances += family.floor * xp.eye(means.shape[1])
             if family.automatic:
                 covariances = definite(covariances)
-            factors = self.blocks.kernels.whiteners(covariances)
+            factors = self.blocks.kernels.precision_cholesky(covariances)
         return Mixture(padded / padded.sum(), means, covariances, factors)
 
     @cached_property
@@ -152,7 +152,7 @@ class EM:
             gaussians = replace(gaussians, arithmetic=DOUBLE)
             arithmetic, roundoff = DOUBLE, _ROUNDOFF[DOUBLE]
         floors = roundoff * mixture.weights
-        tally = Tally(mixture.means, floors, diagonal or pooled, arithmetic, hard)
+        tally = MStepOptions(mixture.means, floors, diagonal or pooled, arithmetic, hard)
         for _ in range(1 + _REDOS):
             step = partial(_expect, gaussians=gaussians, tally=tally)
             expectation = self.blocks.fold(step, Expectation.merge)
@@ -162,7 +162,7 @@ class EM:
             if self._is_accurate(tally, moments, better, floors):
                 break
             centres = xp.where(xp.isfinite(moments.mean), moments.mean, tally.centres)
-            tally = Tally(centres, floors, diagonal, DOUBLE, hard)
+            tally = MStepOptions(centres, floors, diagonal, DOUBLE, hard)
         return expectation.log_likelihood / float(moments.weight.sum()), better
 
     @property
@@ -171,7 +171,9 @@ class EM:
         return d + _MOST_FOR_SINGLE_SCATTER * math.sqrt(d)
 
     @np.errstate(all="ignore")
-    def _is_accurate(self, tally: Tally, moments: Moments, better: Mixture, floors: Array) -> bool:
+    def _is_accurate(
+        self, tally: MStepOptions, moments: Moments, better: Mixture, floors: Array
+    ) -> bool:
         """Whether rounding, and the responsibilities left out, are small beside the result."""
         if not (tally.hard or float((tally.floors / floors).max()) < _MOST_SHRINKAGE):
             return False
@@ -224,7 +226,7 @@ def _moments(block: Block) -> Moments:
     return block.kernels.moments(block.rows, block.weights, DOUBLE)
 
 
-def _expect(block: Block, gaussians: Gaussians, tally: Tally) -> Expectation:
+def _expect(block: Block, gaussians: Gaussians, tally: MStepOptions) -> Expectation:
     while True:
         expectation = block.kernels.em(block.rows, block.weights, gaussians, tally)
         if math.isfinite(expectation.log_likelihood):

@@ -121,7 +121,7 @@ def _deviations(blocks: Blocks, correlated: bool) -> np.ndarray:
     roots[roots == 0] = np.inf
     correlations = kernels.to_host(whole.scatter)[0] / roots / roots[:, None]
     np.fill_diagonal(correlations, 1 + d * _ROUNDING)
-    factor = kernels.to_host(kernels.whiteners(kernels.to_device(correlations[None])))[0]
+    factor = kernels.to_host(kernels.precision_cholesky(kernels.to_device(correlations[None])))[0]
     unexplained = 1 / (factor * factor).sum(axis=1)
     return deviations * np.sqrt(np.where(unexplained > 32 * d * _ROUNDING, unexplained, 1))
 

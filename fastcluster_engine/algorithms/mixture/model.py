@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fastcluster_engine.algorithms.mixture.normals import standard_normals
-from fastcluster_engine.algorithms.survey import refuse
+from fastcluster_engine.algorithms.survey import raise_bad_value
 from fastcluster_engine.blocks.protocol import Block, Blocks
 from fastcluster_engine.cached import cached_property
 from fastcluster_engine.kernels.protocol import Kernels
@@ -129,7 +129,7 @@ class Mixture:
 def spheres(kernels: Kernels, centres: np.ndarray, metric: np.ndarray) -> Mixture:
     """Equal components whose covariance is `metric`: (d,) variances, or a (d, d) matrix."""
     shared = kernels.to_device(metric[None])
-    factors = shared**-0.5 if metric.ndim == 1 else kernels.whiteners(shared)
+    factors = shared**-0.5 if metric.ndim == 1 else kernels.precision_cholesky(shared)
     return Mixture(kernels.xp.ones(len(centres)), kernels.to_device(centres), shared, factors)
 
 
@@ -148,7 +148,7 @@ def require_matrices(values: float, what: str, instead: str) -> None:
 def widened(gaussians: Gaussians, block: Block) -> Gaussians:
     """What to try once a block's densities were not finite. Raises ValueError if nothing."""
     if gaussians.arithmetic == DOUBLE:
-        refuse(block, unit=False)
+        raise_bad_value(block, unit=False)
     return replace(gaussians, arithmetic=DOUBLE, packed=None)
 
 

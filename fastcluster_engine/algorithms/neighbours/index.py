@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastcluster_engine.algorithms.counting import number_rows
-from fastcluster_engine.algorithms.distances.metric_space import Embedding
+from fastcluster_engine.algorithms.distances.metric_space import MetricSpace
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.pairs import Metric, Points
 from fastcluster_engine.kernels.runtime.sharing import share_out
@@ -22,7 +22,7 @@ _CLEAR = 1 + 1e-9
 
 
 @dataclass(frozen=True)
-class Known:
+class NeighbourIndex:
     """Rows to search. In few columns SciPy's k-d tree screens, and the backend settles ties."""
 
     points: Points
@@ -31,7 +31,7 @@ class Known:
     threads: int | None
 
     @classmethod
-    def of(cls, space: Embedding, asked: int, threads: int | None) -> "Known":
+    def of(cls, space: MetricSpace, asked: int, threads: int | None) -> "NeighbourIndex":
         """Ready for `asked` new rows in all."""
         (n, d), points, tree = space.values.shape, Points.of(space.values), None
         if asked >= _WORTH_A_TREE and n.bit_length() > d + _PRUNING:

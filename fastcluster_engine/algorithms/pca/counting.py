@@ -7,13 +7,13 @@ import math
 
 import numpy as np
 
-from fastcluster_engine.algorithms.pca.spectrum import Frame, Spectrum
+from fastcluster_engine.algorithms.pca.spectrum import Spectrum, Standardisation
 
 _TIED = 1e-6
 """Eigenvalues within this share of each other are taken as equal."""
 
 
-def needed(wanted: int | float | str, values: np.ndarray, frame: Frame) -> int:
+def needed(wanted: int | float | str, values: np.ndarray, frame: Standardisation) -> int:
     """The eigenpairs that a solver must resolve. For a share, it must give all the `values`."""
     if isinstance(wanted, int):
         return wanted

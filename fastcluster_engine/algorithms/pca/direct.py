@@ -10,7 +10,12 @@ from fastcluster_engine.algorithms.pca.matrices import eigenpairs, require_room
 from fastcluster_engine.algorithms.pca.passes import Centred, moments_of
 from fastcluster_engine.algorithms.pca.problem import Request, Solution
 from fastcluster_engine.algorithms.pca.refinement import Product, refine
-from fastcluster_engine.algorithms.pca.spectrum import DOUBLE_RANGE, SINGLE_RANGE, Frame, Spectrum
+from fastcluster_engine.algorithms.pca.spectrum import (
+    DOUBLE_RANGE,
+    SINGLE_RANGE,
+    Spectrum,
+    Standardisation,
+)
 from fastcluster_engine.blocks.protocol import Blocks
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.moments import SINGLE, Moments
@@ -29,7 +34,7 @@ def by_covariance(blocks: Blocks, request: Request) -> Solution:
     if blocks.dtype == SINGLE and request.svd_solver != "arpack" and n * d * d > _WORTH_SINGLE:
         moments = moments_of(blocks, SINGLE)
         with np.errstate(all="ignore"):
-            frame = Frame.of(n, moments.mean[0], moments.squares[0], request.standardize)
+            frame = Standardisation.of(n, moments.mean[0], moments.squares[0], request.standardize)
         if np.isfinite(moments.squares).all() and frame.suits_single:
             solution = from_moments(blocks.kernels, moments, request)
             if _single_sufficed(solution.spectrum):
@@ -55,7 +60,7 @@ def from_moments(
 ) -> Solution:
     """The eigenpairs of the scatter. The `blocks` are read again for any that it cannot resolve."""
     count, d, wanted = round(moments.weight[0]), moments.mean.shape[1], request.n_components
-    frame = Frame.of(count, moments.mean[0], moments.squares[0], request.standardize)
+    frame = Standardisation.of(count, moments.mean[0], moments.squares[0], request.standardize)
     matrix = moments.scatter[0]
     if request.standardize:
         matrix = matrix / frame.scale / frame.scale[:, None]

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from fastcluster_engine.algorithms.survey import refuse
+from fastcluster_engine.algorithms.survey import raise_bad_value
 from fastcluster_engine.blocks.protocol import Block, Blocks, PerRow
 from fastcluster_engine.kernels.protocol.moments import DOUBLE, SINGLE, SINGLE_VARIANCES
 from fastcluster_engine.kernels.protocol.rows import Array
@@ -76,5 +76,5 @@ def _project(
     if kernels.xp.isfinite(projected[:, :1]).all():
         return projected
     if arithmetic == DOUBLE:
-        refuse(block, unit=False)
+        raise_bad_value(block, unit=False)
     return _project(centre, matrix, shift, DOUBLE, dtype, block)

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from fastcluster_engine.algorithms.pca.spectrum import Frame
+from fastcluster_engine.algorithms.pca.spectrum import Standardisation
 from fastcluster_engine.algorithms.survey import SMALLEST, survey
 from fastcluster_engine.blocks.protocol import Block, Blocks
 from fastcluster_engine.kernels.protocol import Kernels
@@ -32,7 +32,7 @@ def moments_of(blocks: Blocks, arithmetic: np.dtype = DOUBLE) -> Moments:
 class Centred:
     """Products with Z = (rows - mean) / scale, which is never formed. Each takes one pass."""
 
-    def __init__(self, blocks: Blocks, frame: Frame) -> None:
+    def __init__(self, blocks: Blocks, frame: Standardisation) -> None:
         (n, d), (fewest, most), place = blocks.shape, _BATCH_VALUES, blocks.kernels.to_device
         self.blocks, self.frame = blocks, frame
         self.batch = max(1, min(max(n // 16, 16, fewest // d), most // d))
@@ -44,7 +44,9 @@ class Centred:
     def of(cls, blocks: Blocks, standardize: bool) -> "Centred":
         """After a pass for the columns' means and scales. Raises ValueError for a bad value."""
         columns = survey(blocks).columns
-        return cls(blocks, Frame.of(columns.count, columns.mean, columns.scatter, standardize))
+        return cls(
+            blocks, Standardisation.of(columns.count, columns.mean, columns.scatter, standardize)
+        )
 
     def times(self, matrix: Array, arithmetic: np.dtype = DOUBLE) -> Array:
         """Z @ matrix."""

@@ -10,7 +10,7 @@ import numpy as np
 from fastcluster_engine.algorithms.mixture.model import Mixture, log_densities, require_matrices
 from fastcluster_engine.algorithms.pca.bases import project_out, repeats_for
 from fastcluster_engine.algorithms.pca.spectrum import DOUBLE_RANGE, EPSILON, rounding
-from fastcluster_engine.algorithms.survey import refuse
+from fastcluster_engine.algorithms.survey import raise_bad_value
 from fastcluster_engine.blocks.protocol import Block, Blocks
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.moments import DOUBLE, Gaussians
@@ -89,7 +89,9 @@ class Gaussian:
 
     def _as_mixture(self, kernels: Kernels, dtype: np.dtype) -> Gaussians:
         covariance, mean = map(kernels.to_device, (self.covariance()[None], self.mean[None]))
-        mixture = Mixture(kernels.xp.ones(1), mean, covariance, kernels.whiteners(covariance))
+        mixture = Mixture(
+            kernels.xp.ones(1), mean, covariance, kernels.precision_cholesky(covariance)
+        )
         return mixture.gaussians(kernels.xp, dtype)
 
     def _require_room(self) -> None:
@@ -134,7 +136,7 @@ class Gaussian:
             distances = (1 / self.variances) @ (self.axes @ centred) ** 2
             across = (self._residuals(centred) ** 2).sum(axis=0) if self._free else 0.0
             if not np.isfinite(distances + across).all():
-                refuse(block, unit=False)
+                raise_bad_value(block, unit=False)
             if self._is_singular:
                 distances[across > slack * (1 + distances)] = np.inf
             elif self._free:

@@ -18,8 +18,8 @@ from fastcluster_engine.algorithms.pca.spectrum import (
     EPSILON,
     SAME_SCALE,
     UNDERFLOW,
-    Frame,
     Spectrum,
+    Standardisation,
     product_cut,
     rounding,
 )
@@ -87,7 +87,7 @@ class _Basis:
 
     def __init__(self, kernels: Kernels, first: Spectrum, done: int) -> None:
         self.kernels, self.done = kernels, done
-        self.frame: Frame = first.frame
+        self.frame: Standardisation = first.frame
         self.values, self.axes = first.values.copy(), np.array(first.axes, order="C")
         self.null_magnitudes = np.zeros(len(self.values))
 

@@ -23,7 +23,7 @@ _SURELY_CONSTANT = 1e-10
 
 
 @dataclass(frozen=True)
-class Frame:
+class Standardisation:
     """The columns, as PCA sees them: x is (x - mean) / scale."""
 
     count: int
@@ -33,7 +33,9 @@ class Frame:
     """Each column's sum of squares in this frame."""
 
     @classmethod
-    def of(cls, count: int, mean: np.ndarray, squares: np.ndarray, standardize: bool) -> "Frame":
+    def of(
+        cls, count: int, mean: np.ndarray, squares: np.ndarray, standardize: bool
+    ) -> "Standardisation":
         """From the columns' own scatters. A column that is constant to rounding is not scaled."""
         squares = np.maximum(squares, 0)
         if not standardize:
@@ -82,7 +84,7 @@ class Frame:
 class Spectrum:
     """The leading eigenpairs of the scatter in a frame."""
 
-    frame: Frame
+    frame: Standardisation
     values: np.ndarray
     """Falling. One that cannot be told from zero in float64 is zero."""
     axes: np.ndarray
@@ -91,7 +93,7 @@ class Spectrum:
     """The sum of the other eigenvalues."""
 
     @classmethod
-    def of(cls, frame: Frame, values: np.ndarray, axes: np.ndarray) -> "Spectrum":
+    def of(cls, frame: Standardisation, values: np.ndarray, axes: np.ndarray) -> "Spectrum":
         """From as many falling `values` as are known, which may be more than the `axes`."""
         values, count = np.maximum(values, 0), len(axes)
         values[frame.rank :] = 0

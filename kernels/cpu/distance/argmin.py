@@ -7,14 +7,22 @@ import numpy as np
 from fastcluster_engine.kernels.cpu.distance.scratch import ERROR, HIGH, SURE, UPPER, Work
 from fastcluster_engine.kernels.cpu.distance.screen_f32 import (
     ERRORS,
-    Floats,
+    Float32Points,
     load_floats,
     score_floats,
 )
-from fastcluster_engine.kernels.cpu.distance.screen_i8 import Bytes, load_bytes, score_bytes
-from fastcluster_engine.kernels.cpu.distance.screen_i16 import Shorts, load_shorts, score_shorts
+from fastcluster_engine.kernels.cpu.distance.screen_i8 import Int8Points, load_bytes, score_bytes
+from fastcluster_engine.kernels.cpu.distance.screen_i16 import (
+    Int16Points,
+    load_shorts,
+    score_shorts,
+)
 from fastcluster_engine.kernels.cpu.kmeans.plan import Layout
-from fastcluster_engine.kernels.cpu.rows.row_reader import WORTH_ROUGH_SUMS, decide, prefetch_row
+from fastcluster_engine.kernels.cpu.rows.row_reader import (
+    WORTH_ROUGH_SUMS,
+    exact_sqdist,
+    prefetch_row,
+)
 from fastcluster_engine.kernels.runtime.jit import by_type, inlined
 from fastcluster_engine.kernels.runtime.simd import (
     bit_count,
@@ -33,9 +41,11 @@ from fastcluster_engine.kernels.runtime.simd import (
 )
 from fastcluster_engine.kernels.runtime.target import DOUBLES, LANES, PANEL
 
-load_tile = by_type({Floats: load_floats, Shorts: load_shorts, Bytes: load_bytes})
+load_tile = by_type({Float32Points: load_floats, Int16Points: load_shorts, Int8Points: load_bytes})
 """Make the rows `work.numbers[at:at + LANES]` the tile, and set their LOW and ERROR."""
-score_panel = by_type({Floats: score_floats, Shorts: score_shorts, Bytes: score_bytes})
+score_panel = by_type(
+    {Float32Points: score_floats, Int16Points: score_shorts, Int8Points: score_bytes}
+)
 """Set the tile's scores for the panel at `place`."""
 
 
@@ -143,7 +153,7 @@ def resolve(source: np.ndarray, centres: np.ndarray, work: Work, rows: int, pair
     # Rough sums serve unless two of a row's are within their error of each other.
     roughly, margin = width >= WORTH_ROUGH_SUMS, 1 + (width + 2) * 2.0**-50
     while True:
-        decide(source, work.pair_rows, pairs, centres, work.pair_centres, distances, roughly)
+        exact_sqdist(source, work.pair_rows, pairs, centres, work.pair_centres, distances, roughly)
         for slot in range(0, rows, DOUBLES):
             store(work.winners, slot, splat(np.int32(-1), DOUBLES))
             store(work.least, slot, splat(np.inf, DOUBLES))

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastcluster_engine.kernels.cpu.distance.scratch import Work
-from fastcluster_engine.kernels.runtime.jit import inlined, part
+from fastcluster_engine.kernels.runtime.jit import device_function, inlined
 from fastcluster_engine.kernels.runtime.loads import (
     address_of,
     load_four_columns,
@@ -21,7 +21,7 @@ def make_cache(rows: int, words: int) -> np.ndarray:
     return np.empty((rows + 1, words), np.int32)[:rows]
 
 
-@part
+@device_function
 def save_tile(work: Work, at: int, cache: np.ndarray) -> None:
     """Write the lanes of `work.codes` to the tile's rows of `cache`, of four words or more."""
     words, codes = cache.shape[1], work.codes

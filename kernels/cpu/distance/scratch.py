@@ -4,8 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastcluster_engine.kernels.runtime.arena import carve, memory_for, round_up, seat_address
-from fastcluster_engine.kernels.runtime.jit import anywhere, inlined
+from fastcluster_engine.kernels.runtime.arena import (
+    arena_array,
+    arena_per_worker,
+    round_up,
+    worker_arena,
+)
+from fastcluster_engine.kernels.runtime.jit import inlined, jitable
 from fastcluster_engine.kernels.runtime.simd import put
 from fastcluster_engine.kernels.runtime.target import DOUBLES, LANES, PANEL
 
@@ -52,45 +57,45 @@ class Work(NamedTuple):
     pair_distances: np.ndarray
 
 
-@anywhere
+@jitable
 def code_words(width: int) -> int:
     """The int32 words that hold a row in bytes, in whole 4 x 4 transposes."""
     return round_up(width, 16) // 4
 
 
-def work_memory(seats: int, width: int, places: int, groups: int) -> np.ndarray:
-    """The bytes in which `open_work` lays out each seat's scratch."""
-    return memory_for(seats, _lay_out, width, places, groups)
+def work_memory(workers: int, width: int, places: int, groups: int) -> np.ndarray:
+    """The bytes in which `open_work` lays out each worker's scratch."""
+    return arena_per_worker(workers, _lay_out, width, places, groups)
 
 
 @inlined
-def open_work(memory: np.ndarray, seat: int, width: int, places: int, groups: int) -> Work:
-    work, _ = _lay_out(seat_address(memory, seat), width, places, groups)
+def open_work(memory: np.ndarray, worker: int, width: int, places: int, groups: int) -> Work:
+    work, _ = _lay_out(worker_arena(memory, worker), width, places, groups)
     for at in range(width * LANES, work.tile.size):
         put(work.tile, at, 0)
     return work
 
 
-@anywhere
+@jitable
 def _lay_out(at: int, width: int, places: int, groups: int) -> tuple[Work, int]:
     words, pairs = code_words(width), QUEUED + places * LANES + DOUBLES
-    tile, at = carve(at, (4 * words, LANES), np.float32)
-    codes, at = carve(at, (2 * words + 4, LANES), np.int32)
-    scores, at = carve(at, (places, LANES), np.float32)
-    lanes, at = carve(at, (6, LANES), np.float32)
-    found, at = carve(at, (1 + PANEL, LANES), np.int32)
-    lows, at = carve(at, (2 * groups + 2, LANES), np.float32)
-    hits, at = carve(at, (places + BINS,), np.int64)
-    doubts, at = carve(at, (QUEUED + LANES,), np.int64)
-    winners, at = carve(at, (QUEUED + LANES,), np.int32)
-    least, at = carve(at, (QUEUED + LANES,), np.float64)
-    numbers, at = carve(at, (CHUNK + LANES,), np.int64)
-    needs, at = carve(at, (CHUNK,), np.int32)
-    keys, at = carve(at, (2, CHUNK), np.int64)
-    rows, at = carve(at, (pairs,), np.int64)
-    centres, at = carve(at, (pairs,), np.int32)
-    slots, at = carve(at, (pairs,), np.uint8)
-    distances, at = carve(at, (pairs,), np.float64)
+    tile, at = arena_array(at, (4 * words, LANES), np.float32)
+    codes, at = arena_array(at, (2 * words + 4, LANES), np.int32)
+    scores, at = arena_array(at, (places, LANES), np.float32)
+    lanes, at = arena_array(at, (6, LANES), np.float32)
+    found, at = arena_array(at, (1 + PANEL, LANES), np.int32)
+    lows, at = arena_array(at, (2 * groups + 2, LANES), np.float32)
+    hits, at = arena_array(at, (places + BINS,), np.int64)
+    doubts, at = arena_array(at, (QUEUED + LANES,), np.int64)
+    winners, at = arena_array(at, (QUEUED + LANES,), np.int32)
+    least, at = arena_array(at, (QUEUED + LANES,), np.float64)
+    numbers, at = arena_array(at, (CHUNK + LANES,), np.int64)
+    needs, at = arena_array(at, (CHUNK,), np.int32)
+    keys, at = arena_array(at, (2, CHUNK), np.int64)
+    rows, at = arena_array(at, (pairs,), np.int64)
+    centres, at = arena_array(at, (pairs,), np.int32)
+    slots, at = arena_array(at, (pairs,), np.uint8)
+    distances, at = arena_array(at, (pairs,), np.float64)
     return Work(
         numbers, needs, keys, tile, codes, scores, lanes, found, lows, hits,
         doubts, winners, least, rows, centres, slots, distances,

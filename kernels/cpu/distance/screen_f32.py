@@ -10,9 +10,9 @@ Let u = 2^-24, and the slack be about (d + 16) u. The d steps of a score err by 
     slack * (|c|^2 / 2 + |x||c|), where |x||c| <= (t |x|^2 + |c|^2 / t) / 2
 
 for any t, which is set to a typical |c| / |x|. Rounding x and c to float32 moves half the squared
-distance by at most 2u (|x|^2 + |c|^2). FEW covers that, the operations that compare scores, and the
-deciding distance's own rounding. TINY covers underflow. Nothing overflows, because vectors beyond
-WILD are not screened.
+distance by at most 2u (|x|^2 + |c|^2). REL_ERROR covers that, the operations that compare scores, and the
+deciding distance's own rounding. UNDERFLOW_ERROR covers underflow. Nothing overflows, because vectors beyond
+MAX_SQNORM are not screened.
 """
 
 import math
@@ -29,12 +29,12 @@ from fastcluster_engine.kernels.runtime.jit import inlined, kernel
 from fastcluster_engine.kernels.runtime.simd import fma, item, load, put, splat, store, where
 from fastcluster_engine.kernels.runtime.target import LANES, PANEL
 
-FEW = 8 * 2.0**-24
-TINY = 2.0**-90
-WILD = 2.0**76
+REL_ERROR = 8 * 2.0**-24
+UNDERFLOW_ERROR = 2.0**-90
+MAX_SQNORM = 2.0**76
 """A row whose squared length is not below this has an infinite error: every centre is rechecked."""
-FAR = 16 * WILD
-"""A centre beyond this is so far from every other row that 2 * WILD is a lower bound for it."""
+MAX_POINT_SQNORM = 16 * MAX_SQNORM
+"""A centre beyond this is so far from every other row that 2 * MAX_SQNORM is a lower bound for it."""
 
 _LEAST_RATIO = 1 / 64
 _FOLLOWED = 4096
@@ -44,7 +44,7 @@ _FOLLOWED = 4096
 TERMS, ERRORS, SCALES = range(3)
 
 
-class Floats(NamedTuple):
+class Float32Points(NamedTuple):
     """Centres for the float32 screen."""
 
     points: np.ndarray
@@ -56,15 +56,17 @@ class Floats(NamedTuple):
     """A typical centre's length over a typical row's, within reason."""
 
 
-def pack_floats(layout: Layout, centres: np.ndarray) -> Floats:
+def pack_floats(layout: Layout, centres: np.ndarray) -> Float32Points:
     places, width = len(layout.order), centres.shape[1]
     points = np.zeros((places, 4 * code_words(width)), np.float32)
     facts, slack = np.zeros((3, places), np.float32), math.expm1((width + 16) * 2.0**-24)
     ratio = fill_floats(layout, centres, points, facts, slack)
-    return Floats(points, facts, slack, ratio)
+    return Float32Points(points, facts, slack, ratio)
 
 
-def loosened(layout: Layout, floats: Floats, extra: np.ndarray, scales: np.ndarray) -> np.ndarray:
+def loosened(
+    layout: Layout, floats: Float32Points, extra: np.ndarray, scales: np.ndarray
+) -> np.ndarray:
     """The facts of an integer screen, whose e(c) is greater by `extra` at each place."""
     facts, real = floats.facts.copy(), layout.order >= 0
     facts[TERMS] -= extra
@@ -81,7 +83,7 @@ def fill_floats(
     facts: np.ndarray,
     slack: float,
 ) -> float:
-    """Overwrite the arrays of a `Floats`, and return its ratio."""
+    """Overwrite the arrays of a `Float32Points`, and return its ratio."""
     (places, stride), (k, width), scale = points.shape, centres.shape, layout.scale
     ratio = _LEAST_RATIO
     for c in range(k):
@@ -93,12 +95,12 @@ def fill_floats(
             put(facts, place, np.inf)
             continue
         square = squared_gap(centres, c * width, layout.origin, 0, width) * scale * scale
-        error = (slack * (1 + 1 / ratio) / 2 + FEW) * square + TINY
+        error = (slack * (1 + 1 / ratio) / 2 + REL_ERROR) * square + UNDERFLOW_ERROR
         for j in range(width):
             moved = item(layout.origin, j) - item(centres, c * width + j)
-            put(points, place * stride + j, moved * scale if square < FAR else 0.0)
-        put(facts, place, square / 2 - error if square < FAR else 2 * WILD)
-        put(facts, ERRORS * places + c, error if square < FAR else np.inf)
+            put(points, place * stride + j, moved * scale if square < MAX_POINT_SQNORM else 0.0)
+        put(facts, place, square / 2 - error if square < MAX_POINT_SQNORM else 2 * MAX_SQNORM)
+        put(facts, ERRORS * places + c, error if square < MAX_POINT_SQNORM else np.inf)
     return ratio
 
 
@@ -119,16 +121,18 @@ def read_next(source: np.ndarray, layout: Layout, work: Work, at: int, end: int)
 @inlined
 def set_row_terms(work: Work, square: Any, error: Any, slack: float) -> None:
     """From the rows' squared lengths, which are within `slack` of the truth, and their e(x)."""
-    store(work.lanes, LOW, where(square < WILD, square * (0.5 - slack / 2) - error, -np.inf))
+    store(work.lanes, LOW, where(square < MAX_SQNORM, square * (0.5 - slack / 2) - error, -np.inf))
     store(work.lanes, HIGH, square * (0.5 + slack / 2) - error)
-    store(work.lanes, ERROR, where(square < WILD, error, np.inf))
+    store(work.lanes, ERROR, where(square < MAX_SQNORM, error, np.inf))
 
 
 def load_floats(
     screen: Any, source: Any, layout: Any, cache: Any, cached: Any, work: Any, at: Any, end: Any
 ) -> None:
     square = read_next(source, layout, work, at, end)
-    error = fma(square, screen.slack * screen.ratio / 2 * (1 + screen.slack) + FEW, TINY)
+    error = fma(
+        square, screen.slack * screen.ratio / 2 * (1 + screen.slack) + REL_ERROR, UNDERFLOW_ERROR
+    )
     set_row_terms(work, square, error, screen.slack)
 
 

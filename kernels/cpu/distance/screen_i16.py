@@ -15,10 +15,10 @@ from fastcluster_engine.kernels.cpu.distance.microkernels import dot_few_shorts,
 from fastcluster_engine.kernels.cpu.distance.quantised_rows import fetch_tile, save_tile
 from fastcluster_engine.kernels.cpu.distance.scratch import SCALE
 from fastcluster_engine.kernels.cpu.distance.screen_f32 import (
-    FEW,
+    REL_ERROR,
     SCALES,
-    TINY,
-    Floats,
+    UNDERFLOW_ERROR,
+    Float32Points,
     is_half_empty,
     loosened,
     read_next,
@@ -46,10 +46,10 @@ _LENGTH = 32000.0
 _ROUNDER = 1.5 * 2.0**23
 """Adding it rounds a float32 to an integer, which then stands in the low bits."""
 _LEAST_SCALE = 2.0**-62
-"""A shorter vector counts as having this scale's length, whose square TINY covers."""
+"""A shorter vector counts as having this scale's length, whose square UNDERFLOW_ERROR covers."""
 
 
-class Shorts(NamedTuple):
+class Int16Points(NamedTuple):
     """Centres for the 16-bit screen."""
 
     points: np.ndarray
@@ -66,15 +66,15 @@ def short_words(width: int) -> int:
     return (width + 1) // 2 + 1
 
 
-def pack_shorts(layout: Layout, floats: Floats, width: int) -> Shorts:
+def pack_shorts(layout: Layout, floats: Float32Points, width: int) -> Int16Points:
     places = len(floats.points)
     codes, (squares, scales) = np.empty((places, (width + 1) // 2), np.int32), np.empty((2, places))
     _round_centres(floats.points, codes.view(np.int16), squares, scales)
     rounding = 0.51 * math.sqrt(width) / _LENGTH
-    share = (rounding + rounding**2 + FEW) * (1 + floats.slack) ** 2
+    share = (rounding + rounding**2 + REL_ERROR) * (1 + floats.slack) ** 2
     facts = loosened(layout, floats, share / floats.ratio * squares, scales)
-    weight = share * floats.ratio + FEW
-    return Shorts(codes, facts, np.zeros(PANEL, np.int32), floats.slack, weight)
+    weight = share * floats.ratio + REL_ERROR
+    return Int16Points(codes, facts, np.zeros(PANEL, np.int32), floats.slack, weight)
 
 
 @kernel
@@ -120,7 +120,7 @@ def load_shorts(
     scale = reinterpret(load(work.codes, words * LANES, LANES), np.float32)
     store(work.lanes, SCALE, scale)
     square = (scale * _LENGTH) * (scale * _LENGTH)
-    set_row_terms(work, square, fma(square, screen.square_weight, TINY), screen.slack)
+    set_row_terms(work, square, fma(square, screen.square_weight, UNDERFLOW_ERROR), screen.slack)
 
 
 def score_shorts(screen: Any, layout: Any, place: Any, work: Any) -> None:

@@ -20,16 +20,16 @@ from fastcluster_engine.kernels.cpu.distance.scratch import (
     work_memory,
 )
 from fastcluster_engine.kernels.cpu.distance.screen_f32 import (
-    FEW,
+    REL_ERROR,
     SCALES,
-    TINY,
-    Floats,
+    UNDERFLOW_ERROR,
+    Float32Points,
     loosened,
     read_next,
     set_row_terms,
 )
 from fastcluster_engine.kernels.cpu.kmeans.plan import Layout
-from fastcluster_engine.kernels.runtime.jit import kernel, part
+from fastcluster_engine.kernels.runtime.jit import device_function, kernel
 from fastcluster_engine.kernels.runtime.simd import (
     convert,
     fabs,
@@ -60,13 +60,13 @@ _FACT_WORDS = 3
 """Words after a row's bytes: its scale, squared length and squared rounding error."""
 
 
-class Bytes(NamedTuple):
+class Int8Points(NamedTuple):
     """Centres for the 8-bit screen."""
 
     points: np.ndarray
     """(places, byte_words) int32."""
     facts: np.ndarray
-    """(3, places): as for `Floats`, then each place's scale."""
+    """(3, places): as for `Float32Points`, then each place's scale."""
     starts: np.ndarray
     """(segments, places) int32: what cancels the rows' offset."""
     slack: float
@@ -79,24 +79,24 @@ def byte_words(width: int) -> int:
     return code_words(width) + _FACT_WORDS
 
 
-def pack_bytes(layout: Layout, floats: Floats, width: int) -> Bytes:
+def pack_bytes(layout: Layout, floats: Float32Points, width: int) -> Int8Points:
     places, words = len(floats.points), code_words(width)
     points = np.empty((places, byte_words(width)), np.int32)
     starts = np.zeros((-(-words // _SEGMENT), places), np.int32)
     _encode_centres(floats.points.view(np.int32), points, starts, work_memory(1, width, 0, 0))
     scales, squares, residues = points[:, words:].view(np.float32).astype(float).T
-    relative = min(max(math.sqrt(residues.sum() / (squares.sum() + TINY)), 2.0**-9), 1.0)
+    relative = min(max(math.sqrt(residues.sum() / (squares.sum() + UNDERFLOW_ERROR)), 2.0**-9), 1.0)
     ratio = floats.ratio
     first, second = relative * (1.0 if VNNI else 1.3) / ratio, relative * ratio
 
     # Totals are exact, and each segment's takes three float32 operations to join the score.
-    half, few = 0.5 + 2 * floats.slack, FEW * (1 + len(starts))
+    half, few = 0.5 + 2 * floats.slack, REL_ERROR * (1 + len(starts))
     extra = (first * squares + residues / second) * half + 4 * few * squares
     facts = loosened(layout, floats, extra, scales)
-    return Bytes(points, facts, starts, floats.slack, half / first, half * second + few)
+    return Int8Points(points, facts, starts, floats.slack, half / first, half * second + few)
 
 
-@part
+@device_function
 def _encode(work: Work, peak: float, norm: float, offset: int) -> None:
     """Round the tile to bytes of at most `peak`, plus `offset`, followed by the rows' facts."""
     zero, words = splat(np.float32(0), LANES), len(work.tile) // 4
@@ -168,7 +168,7 @@ def load_bytes(
     square = reinterpret(load(work.codes, (words + 1) * LANES, LANES), np.float32)
     residue = reinterpret(load(work.codes, (words + 2) * LANES, LANES), np.float32)
     rounded = sqrt(square) + sqrt(residue)
-    error = fma(rounded * rounded, screen.square_weight, TINY)
+    error = fma(rounded * rounded, screen.square_weight, UNDERFLOW_ERROR)
     set_row_terms(work, square, fma(residue, screen.residue_weight, error), screen.slack)
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastcluster_engine.kernels.runtime.jit import kernel, part
+from fastcluster_engine.kernels.runtime.jit import device_function, kernel
 from fastcluster_engine.kernels.runtime.simd import fma, item, load, put, splat, total
 from fastcluster_engine.kernels.runtime.target import DOUBLES
 
@@ -15,7 +15,7 @@ _NEAR = 100
 """Rows beyond this multiple of the median squared distance are outliers."""
 
 
-class Frame(NamedTuple):
+class ShiftScale(NamedTuple):
     """A screen sees (x - origin) * scale. Only its speed depends on the choice."""
 
     origin: np.ndarray
@@ -25,15 +25,15 @@ class Frame(NamedTuple):
     """A typical row's length in the frame."""
 
 
-def frame_of(sample: np.ndarray) -> Frame:
+def shift_scale_of(sample: np.ndarray) -> ShiftScale:
     """Set by the mean of the rows near a middling one, so that outliers cannot spoil it."""
     origin = np.zeros(sample.shape[1])
     size = _find_origin(sample, np.empty(len(sample)), origin) or np.abs(origin).max()
     length, exponent = math.frexp(size or 1.0)
-    return Frame(origin, math.ldexp(1.0, min(-exponent, _LARGEST_SCALE)), length)
+    return ShiftScale(origin, math.ldexp(1.0, min(-exponent, _LARGEST_SCALE)), length)
 
 
-@part
+@device_function
 def squared_gap(a: np.ndarray, at: int, b: np.ndarray, to: int, width: int) -> float:
     """The squared distance of two runs of float64, to rounding."""
     sums, whole = splat(0.0, DOUBLES), width & -DOUBLES
@@ -47,7 +47,7 @@ def squared_gap(a: np.ndarray, at: int, b: np.ndarray, to: int, width: int) -> f
     return rest
 
 
-@part
+@device_function
 def _middling(sample: np.ndarray, pilot: int, squares: np.ndarray) -> int:
     """Set each row's squared distance from the pilot, and return a row that has the median."""
     n, width = sample.shape

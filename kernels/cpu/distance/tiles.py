@@ -23,7 +23,7 @@ from fastcluster_engine.kernels.runtime.emit import (
     pointer,
     suffix,
 )
-from fastcluster_engine.kernels.runtime.jit import inlined, part
+from fastcluster_engine.kernels.runtime.jit import device_function, inlined
 from fastcluster_engine.kernels.runtime.simd import fma, item, load, put, splat, total
 from fastcluster_engine.kernels.runtime.target import DOUBLES, FLOATS, PANEL
 
@@ -216,7 +216,7 @@ def expand(frame: Frame, dots: Any, norms: Any) -> tuple[Any, Any]:
     return squares, squares > fma(norms, frame.share, frame.floor)
 
 
-@part
+@device_function
 def careful_square(x: np.ndarray, i: int, y: np.ndarray, k: int) -> float:
     """The squared distance between float64 `x[i]` and `y[k]`, with nothing cancelled."""
     width, squares, rest = x.shape[1], splat(0.0, FLOATS), 0.0

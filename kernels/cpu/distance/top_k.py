@@ -23,7 +23,7 @@ from fastcluster_engine.kernels.cpu.distance.tiles import (
     pack_row,
 )
 from fastcluster_engine.kernels.cpu.rows.prepared import read_cost
-from fastcluster_engine.kernels.generic.exact_distance import enlist, gaps_to
+from fastcluster_engine.kernels.generic.exact_distance import distances_to, enlist
 from fastcluster_engine.kernels.protocol.pairs import Points
 from fastcluster_engine.kernels.runtime import pool
 from fastcluster_engine.kernels.runtime.arena import aligned, round_up
@@ -70,14 +70,14 @@ def _pack(
     frame: Frame, sign: float, table: Any, numbers: np.ndarray, start: int, stop: int, out: Any
 ) -> float:
     """Pack the points `numbers[start:stop]`, and return the greatest of their offsets."""
-    values, groups, softness, spreads = table
+    values, groups, half_inverse_size, spreads = table
     packed, offsets, packed_softness, packed_groups = out
     greatest = 0.0
     for p in range(start, stop):
         row = item(numbers, p)
         offset = offset_of(frame, sign, pack_row(frame, values, row, packed, p), item(spreads, row))
         put(offsets, p, offset)
-        put(packed_softness, p, item(softness, row))
+        put(packed_softness, p, item(half_inverse_size, row))
         put(packed_groups, p, item(groups, row))
         greatest = max(greatest, abs(offset))
     return greatest
@@ -107,7 +107,7 @@ def _scan(
     Most fail a first test, key <= last key, from which the division has been multiplied out.
     """
     tile, terms, groups, keys, found = own
-    packed, offsets, softness, point_groups, numbers = points
+    packed, offsets, half_inverse_size, point_groups, numbers = points
     lanes = lanes_of(tile)
     for first in range(start, stop, PANEL):
         measure(frame, tile, packed, first, panel)
@@ -116,14 +116,14 @@ def _scan(
         base = limit * soft - offset
         for p in range(PANEL):
             key = fma(across(panel, p * lanes), factor, item(offsets, first + p))
-            hits |= (bits(key <= fma(limit, item(softness, first + p), base)) != 0) << p
+            hits |= (bits(key <= fma(limit, item(half_inverse_size, first + p), base)) != 0) << p
         while hits:
             p = first + lowest_bit(hits)
             hits &= hits - 1
             foreign = load(groups, 0, lanes) != item(point_groups, p)
             if bits(foreign):
                 key = fma(across(panel, (p - first) * lanes), factor, offset + item(offsets, p))
-                key = where(foreign, key / (soft + item(softness, p)), np.inf)
+                key = where(foreign, key / (soft + item(half_inverse_size, p)), np.inf)
                 _insert(keys, found, key, item(numbers, p))
 
 
@@ -142,7 +142,7 @@ def _search(
     A key is sign * distance, or if expanded a scaled lower bound on that. The last is NaN for a
     query that is too large for float32.
     """
-    values, groups, softness, spreads = table
+    values, groups, half_inverse_size, spreads = table
     tiles, terms, own_groups, keys, found, panel = scratch
     packed, lanes, factor = points[0], lanes_of(tiles), -2 * sign if frame.expanded else sign
     chunk = (_CHUNK_BYTES // (packed.itemsize * packed.shape[1] * PANEL) + 1) * PANEL
@@ -154,7 +154,7 @@ def _search(
             norm = pack_lane(frame, values, row, tiles[t], lane)
             offset = offset_of(frame, sign, norm, spreads[row])
             terms[t, 0, lane] = np.nan if frame.expanded and abs(offset) > LARGEST_NORM else offset
-            terms[t, 1, lane], own_groups[t, lane] = softness[row], groups[row]
+            terms[t, 1, lane], own_groups[t, lane] = half_inverse_size[row], groups[row]
             for at in range(keys.shape[1]):
                 keys[t, at, lane], found[t, at, lane] = np.inf, -1
         for start in range(0, len(packed), chunk):
@@ -180,18 +180,18 @@ def _settle(
     out: tuple[np.ndarray, np.ndarray],
 ) -> None:
     """List in `out` the exact keys of screened points. The last is NaN if the list is in doubt."""
-    (values, _, softness, spreads), (others, _, other_softness, other_spreads) = tables
+    (values, _, half_inverse_size, spreads), (others, _, other_softness, other_spreads) = tables
     (bounds, listed), (numbers, gaps), (keys, found) = screened, scratch, out
     for i in range(len(queries)):
         row, count = queries[i], 0
         while count < listed.shape[1] - 1 and listed[i, count] >= 0:
             numbers[count] = listed[i, count]
             count += 1
-        gaps_to(frame.metric, values, row, others, numbers, count, gaps)
+        distances_to(frame.metric, values, row, others, numbers, count, gaps)
         for c in range(count):
             other = numbers[c]
             key = sign * (gaps[c] + (spreads[row] + other_spreads[other]))
-            enlist(keys, found, i, key / (softness[row] + other_softness[other]), other)
+            enlist(keys, found, i, key / (half_inverse_size[row] + other_softness[other]), other)
         bound = bounds[i, -1]
         if bound != np.inf and not keys[i, -1] * frame.scale**2 < bound - abs(bound) * SLACK:
             keys[i, -1] = np.nan

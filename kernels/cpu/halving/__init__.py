@@ -16,7 +16,7 @@ from fastcluster_engine.kernels.cpu.halving.plane import plain_values
 from fastcluster_engine.kernels.cpu.halving.sides import Halves, Job, carve_scratch, sweep, travel
 from fastcluster_engine.kernels.cpu.rows.prepared import CpuRows, DenseRows, read_cost
 from fastcluster_engine.kernels.generic.halving import ComposedHalving
-from fastcluster_engine.kernels.protocol.halving import Rule, Splits
+from fastcluster_engine.kernels.protocol.halving import Splits, TwoMeansOptions
 from fastcluster_engine.kernels.protocol.kmeans import Centres, LloydState, Sums
 from fastcluster_engine.kernels.runtime import spin_scheduler
 
@@ -59,7 +59,7 @@ class CpuHalving(CpuRows, ComposedHalving):
         groups: np.ndarray,
         starts: np.ndarray,
         totals: Sequence[np.ndarray | None],
-        rule: Rule,
+        rule: TwoMeansOptions,
         squares: np.ndarray,
     ) -> Splits:
         points, sums = self._begin(rows, weights, groups, starts, totals, rule)
@@ -81,8 +81,10 @@ class CpuHalving(CpuRows, ComposedHalving):
         return Splits(points.astype(rule.dtype, copy=False), weights_of(walk), sums.words)
 
     def _job(self, rows: DenseRows, points: np.ndarray, halves: Halves, books: Books) -> Job:
-        seats = spin_scheduler.seats_for(int(halves.starts[-1]), _cost(rows) * PASSES, self.threads)
-        memory = np.zeros((seats, carve_scratch(1, rows.shape[1], None, books)[1]), np.uint8)
+        workers = spin_scheduler.worker_count(
+            int(halves.starts[-1]), _cost(rows) * PASSES, self.threads
+        )
+        memory = np.zeros((workers, carve_scratch(1, rows.shape[1], None, books)[1]), np.uint8)
         given = rows.source, plain_values(rows), standing(points), halves, halves.starts[:0]
         return Job(*given, books, memory, np.zeros(1, np.int64), *_UNREPORTED)
 
@@ -99,6 +101,6 @@ def _run(job: Job, groups: np.ndarray, cost: float) -> float:
         if len(groups) + 1 == len(starts)
         else (starts[groups + 1] - starts[groups]).sum()
     )
-    job.read[0], seats = 0, spin_scheduler.seats_for(count, cost, len(job.memory))
-    spin_scheduler.run(sweep, job._replace(groups=groups), range(count), cost, seats)
+    job.read[0], workers = 0, spin_scheduler.worker_count(count, cost, len(job.memory))
+    spin_scheduler.run(sweep, job._replace(groups=groups), range(count), cost, workers)
     return int(job.read[0]) / max(count, 1)

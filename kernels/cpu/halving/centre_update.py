@@ -5,9 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastcluster_engine.kernels.protocol.halving import HASTY, MOMENTUM, SHORT, Rule
+from fastcluster_engine.kernels.protocol.halving import (
+    MAX_MOMENTUM_STEP,
+    MOMENTUM,
+    MOMENTUM_ITERATIONS,
+    TwoMeansOptions,
+)
 from fastcluster_engine.kernels.runtime import spin_scheduler
-from fastcluster_engine.kernels.runtime.jit import inlined, kernel, part
+from fastcluster_engine.kernels.runtime.jit import device_function, inlined, kernel
 from fastcluster_engine.kernels.runtime.simd import convert, fma, load, splat, store, total
 from fastcluster_engine.kernels.runtime.target import DOUBLES
 
@@ -20,7 +25,7 @@ _Squares = tuple[float, float, float, float]
 
 
 class Walk(NamedTuple):
-    """Pairs of centres on their way, under a `Rule`."""
+    """Pairs of centres on their way, under a `TwoMeansOptions`."""
 
     words: np.ndarray
     steps: np.ndarray
@@ -36,7 +41,11 @@ class Walk(NamedTuple):
 
 
 def make_walk(
-    rule: Rule, words: np.ndarray, factors: np.ndarray, means: np.ndarray, centres: np.ndarray
+    rule: TwoMeansOptions,
+    words: np.ndarray,
+    factors: np.ndarray,
+    means: np.ndarray,
+    centres: np.ndarray,
 ) -> Walk:
     ending = rule.unit, float(rule.tolerance), int(rule.limit), rule.dtype == np.float32
     return Walk(words, 1 / factors, 2.0**rule.scale.bits, means, centres, *ending)
@@ -111,7 +120,7 @@ def _passes(lanes: int) -> tuple[Any, Any, Any]:
 (_, _push, _settle), (_decode_one, _push_rest, _settle_rest) = _passes(DOUBLES), _passes(1)
 
 
-@part
+@device_function
 def _weight(walk: Walk, c: int) -> float:
     return total(_decode_one(walk, c, walk.means.shape[1]))
 
@@ -122,7 +131,7 @@ def _fill_weights(walk: Walk, out: np.ndarray) -> None:
         out[c] = _weight(walk, c)
 
 
-@part
+@device_function
 def _scaling(walk: Walk, c: int) -> tuple[float, float]:
     """Sum c's weight, and the factor for its mean. That is zero where the old mean stays."""
     weight, square = _weight(walk, c), 0.0 if walk.unit else 1.0
@@ -137,7 +146,7 @@ def _scalings(walk: Walk, g: int) -> _Scalings:
     return _scaling(walk, 2 * g), _scaling(walk, 2 * g + 1)
 
 
-@part
+@device_function
 def _push_columns(walk: Walk, g: int, scalings: _Scalings, start: int, stop: int) -> _Squares:
     whole = stop & -DOUBLES
     most, rest = _push(walk, g, scalings, start, whole), _push_rest(walk, g, scalings, whole, stop)
@@ -149,7 +158,7 @@ def _conclude(walk: Walk, g: int, iteration: int, squares: _Squares) -> tuple[fl
     """Take the momentum back unless it is allowed."""
     (gap, stride, shift, move), width = squares, walk.means.shape[1]
     going = shift > walk.tolerance and iteration < walk.limit
-    if going and stride < SHORT * gap and iteration <= HASTY:
+    if going and stride < MAX_MOMENTUM_STEP * gap and iteration <= MOMENTUM_ITERATIONS:
         return math.sqrt(2 * move), going
     first, single = 2 * g * width, walk.single and not going
     whole = first + (2 * width & -DOUBLES)
@@ -179,13 +188,13 @@ def advance_together(walk: Walk, iteration: int, threads: int) -> tuple[float, b
         job,
         range(strips),
         _STRIP_COST,
-        spin_scheduler.seats_for(strips, _STRIP_COST, threads),
+        spin_scheduler.worker_count(strips, _STRIP_COST, threads),
     )
     return _conclude(walk, 0, iteration, tuple(squares.sum(axis=0).tolist()))
 
 
 def _push_strips(job: Any, _: int, start: int, stop: int) -> None:
-    walk, scalings, out = spin_scheduler.opened(job)
+    walk, scalings, out = spin_scheduler.load_args(job)
     for strip in range(start, stop):
         end = min(walk.means.shape[1], (strip + 1) * _STRIP)
         squares = _push_columns(walk, 0, scalings, strip * _STRIP, end)

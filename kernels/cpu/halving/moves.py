@@ -7,8 +7,8 @@ import numpy as np
 from fastcluster_engine.kernels.cpu.kmeans.sums import ROUNDER, ROUNDER_BITS
 from fastcluster_engine.kernels.cpu.rows.row_reader import read_rows
 from fastcluster_engine.kernels.protocol.kmeans import Sums
-from fastcluster_engine.kernels.runtime.arena import carve, round_up
-from fastcluster_engine.kernels.runtime.jit import anywhere, inlined, part
+from fastcluster_engine.kernels.runtime.arena import arena_array, round_up
+from fastcluster_engine.kernels.runtime.jit import device_function, inlined, jitable
 from fastcluster_engine.kernels.runtime.locks import lock, unlock
 from fastcluster_engine.kernels.runtime.simd import (
     accumulate,
@@ -62,13 +62,13 @@ class Flips(NamedTuple):
     digits: np.ndarray
 
 
-@anywhere
+@jitable
 def carve_flips(at: int, books: Books) -> tuple[Flips, int]:
     """Flips in bytes that were zeros at first, and where they end."""
-    rows, at = carve(at, (_MOST,), np.int64)
-    signs, at = carve(at, (_MOST,), np.float64)
-    batch, at = carve(at, (_MOST, len(books.factors)), np.float64)
-    digits, at = carve(at, (round_up(books.words.shape[1], 2), len(books.factors)), np.int64)
+    rows, at = arena_array(at, (_MOST,), np.int64)
+    signs, at = arena_array(at, (_MOST,), np.float64)
+    batch, at = arena_array(at, (_MOST, len(books.factors)), np.float64)
+    digits, at = arena_array(at, (round_up(books.words.shape[1], 2), len(books.factors)), np.int64)
     return Flips(books, rows, signs, batch, digits), at
 
 
@@ -93,7 +93,7 @@ def _add_two_words(flips: Flips, count: int, word: int, last: bool) -> None:
         accumulate(flips.digits, (word + 1) * padded + j, lows)
 
 
-@part
+@device_function
 def add_flips(source: np.ndarray, flips: Flips, count: int) -> None:
     """Add the first `count` listed rows to `digits`."""
     batch, signs, depth = flips.batch, flips.signs, len(flips.digits)
@@ -109,7 +109,7 @@ def add_flips(source: np.ndarray, flips: Flips, count: int) -> None:
             _add_two_words(flips, count, word, False)
 
 
-@part
+@device_function
 def hand_over(flips: Flips, g: int) -> None:
     """Move `digits` from the sum 2g to 2g + 1, and clear them."""
     (_, depth, width), words, digits = flips.books.words.shape, flips.books.words, flips.digits

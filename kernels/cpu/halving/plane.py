@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastcluster_engine.kernels.cpu.rows.prepared import DenseRows
-from fastcluster_engine.kernels.cpu.rows.row_reader import decide, read_tile
-from fastcluster_engine.kernels.runtime.arena import carve, round_up
-from fastcluster_engine.kernels.runtime.jit import anywhere, inlined, part
+from fastcluster_engine.kernels.cpu.rows.row_reader import exact_sqdist, read_tile
+from fastcluster_engine.kernels.runtime.arena import arena_array, round_up
+from fastcluster_engine.kernels.runtime.jit import device_function, inlined, jitable
 from fastcluster_engine.kernels.runtime.loads import address_of, prefetch
 from fastcluster_engine.kernels.runtime.simd import (
     bits,
@@ -74,24 +74,24 @@ def plain_values(rows: DenseRows) -> np.ndarray:
     return _NO_VALUES
 
 
-@anywhere
+@jitable
 def carve_plane(at: int, width: int, values: Any) -> tuple[Plane, int]:
     """A plane in bytes that were zeros at first, and where they end."""
-    scale, at = carve(at, (1,), np.float64)
-    origin, at = carve(at, (width,), np.float64)
-    single_origin, at = carve(at, (width,), np.float32)
-    normal, at = carve(at, (round_up(width, 2),), np.float32)
-    facts, at = carve(at, (5,), np.float32)
-    tile, at = carve(at, (round_up(width, 2), FLOATS), np.float32)
-    found, at = carve(at, (2 * FLOATS,), np.float32)
-    numbers, at = carve(at, (AHEAD,), np.int64)
-    labels, at = carve(at, (AHEAD,), np.int32)
-    distances, at = carve(at, (AHEAD,), np.float64)
+    scale, at = arena_array(at, (1,), np.float64)
+    origin, at = arena_array(at, (width,), np.float64)
+    single_origin, at = arena_array(at, (width,), np.float32)
+    normal, at = arena_array(at, (round_up(width, 2),), np.float32)
+    facts, at = arena_array(at, (5,), np.float32)
+    tile, at = arena_array(at, (round_up(width, 2), FLOATS), np.float32)
+    found, at = arena_array(at, (2 * FLOATS,), np.float32)
+    numbers, at = arena_array(at, (AHEAD,), np.int64)
+    labels, at = arena_array(at, (AHEAD,), np.int32)
+    distances, at = arena_array(at, (AHEAD,), np.float64)
     pairs = numbers, labels, distances
     return Plane(values, scale, origin, single_origin, normal, facts, tile, found, pairs), at
 
 
-@part
+@device_function
 def aim(points: np.ndarray, g: int, scale: float, plane: Plane) -> None:
     """Set the plane between the points 2g and 2g + 1. `scale` is a power of two."""
     width = points.shape[1]
@@ -187,6 +187,6 @@ def find_margins(
         for side in range(2):
             put(twice, side, item(numbers, first + i))
             put(labels, side, 2 * g + side)
-        decide(source, twice, 2, points, labels, distances)
+        exact_sqdist(source, twice, 2, points, labels, distances)
         put(found, i, TINY * (-TINY if item(distances, 1) < item(distances, 0) else TINY))
     return load(found, 0, FLOATS)

@@ -27,11 +27,11 @@ from fastcluster_engine.kernels.cpu.halving.plane import (
     carve_plane,
     find_margins,
 )
-from fastcluster_engine.kernels.cpu.rows.row_reader import decide, prefetch_row
+from fastcluster_engine.kernels.cpu.rows.row_reader import exact_sqdist, prefetch_row
 from fastcluster_engine.kernels.runtime import spin_scheduler
-from fastcluster_engine.kernels.runtime.arena import carve, seat_address
+from fastcluster_engine.kernels.runtime.arena import arena_array, worker_arena
 from fastcluster_engine.kernels.runtime.atomics import add_to
-from fastcluster_engine.kernels.runtime.jit import anywhere, inlined, kernel, part
+from fastcluster_engine.kernels.runtime.jit import device_function, inlined, jitable, kernel
 from fastcluster_engine.kernels.runtime.simd import (
     bits,
     fabs,
@@ -112,7 +112,7 @@ class Job(NamedTuple):
     groups: np.ndarray
     books: Books
     memory: np.ndarray
-    """Each seat's bytes, which start as zeros."""
+    """Each worker's bytes, which start as zeros."""
     read: np.ndarray
     """Counts the rows that were read."""
     labels: np.ndarray
@@ -130,16 +130,16 @@ class Scratch(NamedTuple):
     flips: Flips
 
 
-@anywhere
+@jitable
 def carve_scratch(at: int, width: int, values: Any, books: Books) -> tuple[Scratch, int]:
-    places, at = carve(at, (_LISTED,), np.int64)
-    numbers, at = carve(at, (_LISTED,), np.int64)
+    places, at = arena_array(at, (_LISTED,), np.int64)
+    numbers, at = arena_array(at, (_LISTED,), np.int64)
     plane, at = carve_plane(at, width, values)
     flips, at = carve_flips(at, books)
     return Scratch(places, numbers, plane, flips), at
 
 
-@part
+@device_function
 def _recheck(
     source: np.ndarray, points: np.ndarray, halves: Halves, own: Scratch, count: int, g: int
 ) -> None:
@@ -206,16 +206,16 @@ def _report(job: Job, own: Scratch, g: int, first: int, end: int) -> None:
             put(numbers, i, item(halves.order, at + i))
             put(labels, i, 2 * g + (item(halves.limits, at + i) < 0))
             prefetch_row(job.source, item(halves.order, min(at + AHEAD + i, end - 1)))
-        decide(job.source, numbers, count, job.walk.centres, labels, squares, True)
+        exact_sqdist(job.source, numbers, count, job.walk.centres, labels, squares, True)
         for i in range(count):
             put(job.labels, item(numbers, i), item(labels, i))
             put(job.squares, item(numbers, i), item(squares, i))
 
 
-def sweep(posted: Any, seat: int, start: int, stop: int) -> None:
+def sweep(posted: Any, worker: int, start: int, stop: int) -> None:
     """A crew's task for a `Job`. A group whose centres move goes to the task of its first row."""
-    job = spin_scheduler.opened(posted)
-    at, offset, read = seat_address(job.memory, seat), 0, 0
+    job = spin_scheduler.load_args(posted)
+    at, offset, read = worker_arena(job.memory, worker), 0, 0
     own = carve_scratch(at, job.walk.centres.shape[1], job.values, job.books)[0]
     for slot in range(len(job.groups)):
         g, iteration, going = item(job.groups, slot), 0, job.walk.limit > 0

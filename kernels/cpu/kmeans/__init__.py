@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastcluster_engine.kernels.cpu.distance.scratch import work_memory
-from fastcluster_engine.kernels.cpu.distance.screen_f32 import Floats
+from fastcluster_engine.kernels.cpu.distance.screen_f32 import Float32Points
 from fastcluster_engine.kernels.cpu.kmeans.choice import make_plan, pair_cost
 from fastcluster_engine.kernels.cpu.kmeans.labelling import label
 from fastcluster_engine.kernels.cpu.kmeans.means import find_means
@@ -99,7 +99,7 @@ class CpuKMeans(CpuRows):
         shifts, empty = zip(*parts, strict=True)
         return Means(centres, sum(shifts), sum(empty))
 
-    def closer(self, rows: DenseRows, centres: Centres, limits: np.ndarray) -> Pairs:
+    def radius_neighbours(self, rows: DenseRows, centres: Centres, limits: np.ndarray) -> Pairs:
         (n, width), k = rows.shape, len(centres.values)
         pack = packed(centres, _plan_for(rows, centres))
         layout, room = pack.plan.layout, k * LANES + min(n * k, _PAIRS_AT_ONCE)
@@ -114,7 +114,7 @@ class CpuKMeans(CpuRows):
             return lists
 
         cuts = pool.spans(
-            n, 4 * read_cost(width) + k * pair_cost(Floats, width), self.threads, LANES
+            n, 4 * read_cost(width) + k * pair_cost(Float32Points, width), self.threads, LANES
         )
         parts = pool.run(
             task, cuts, self.threads, lambda: work_memory(1, width, len(layout.order), 0)

@@ -23,11 +23,11 @@ from fastcluster_engine.kernels.cpu.kmeans.bounds import (
 from fastcluster_engine.kernels.cpu.kmeans.plan import Layout
 from fastcluster_engine.kernels.cpu.kmeans.sums import (
     BATCH,
-    Books,
-    Ledger,
+    SharedSums,
+    WorkerSums,
+    apply_moves,
     note_move,
-    open_ledger,
-    settle,
+    open_worker_sums,
 )
 from fastcluster_engine.kernels.cpu.rows.row_reader import prefetch_row
 from fastcluster_engine.kernels.runtime import spin_scheduler
@@ -51,8 +51,8 @@ _SCATTERED_GROUP = 1.5
 """More, for each group that a survivor searches."""
 
 
-class Job(NamedTuple):
-    """What `sweep` is posted with. It keeps the bounds if there are any, and likewise the sums."""
+class AssignArgs(NamedTuple):
+    """What `assign` is posted with. It keeps the bounds if there are any, and likewise the sums."""
 
     source: np.ndarray
     centres: np.ndarray
@@ -67,28 +67,28 @@ class Job(NamedTuple):
     """Whether the rows have no labels or bounds yet."""
     costs: tuple[float, float]
     """Of reading a row, and of searching a group for it."""
-    books: Books
+    shared: SharedSums
     memory: np.ndarray
     tally: np.ndarray
-    """int64 counts, in the order of a `Tally`."""
+    """int64 counts, in the order of a `AssignCounters`."""
 
 
 @inlined
-def _relabel(bounds: Bounds, ledger: Ledger, waiting: int, row: int, label: int) -> int:
+def _relabel(bounds: Bounds, own_sums: WorkerSums, waiting: int, row: int, label: int) -> int:
     before = item(bounds.labels, row)
     put(bounds.labels, row, label)
-    return note_move(ledger, waiting, row, before, label)
+    return note_move(own_sums, waiting, row, before, label)
 
 
-def sweep(job: Any, seat: int, start: int, stop: int) -> None:
+def assign(job: Any, worker: int, start: int, stop: int) -> None:
     """Label the rows `start:stop`, where `start` begins a tile."""
-    given = spin_scheduler.opened(job)
+    given = spin_scheduler.load_args(job)
     source, centres, layout, screen, drifts, bounds, cache, cached, fresh, costs = given[:10]
     groups, bounded = len(layout.edges) - 1, len(bounds.limits) > 0
-    work = open_work(given.memory, seat, len(layout.origin), len(layout.order), groups)
-    ledger = open_ledger(given.books, seat)
+    work = open_work(given.memory, worker, len(layout.origin), len(layout.order), groups)
+    own_sums = open_worker_sums(given.shared, worker)
     pruning, (read_cost, group_cost) = not fresh and (cached or len(cache) == 0), costs
-    summing = len(ledger.words) > 0
+    summing = len(own_sums.words) > 0
     unpruned = screened = met = rechecked = moves = waiting = doubts = pairs = 0
     for first in range(start, stop, CHUNK):
         size = min(CHUNK, stop - first)
@@ -135,18 +135,18 @@ def sweep(job: Any, seat: int, start: int, stop: int) -> None:
                 row, label = item(work.numbers, at + lane), item(work.words, lane)
                 if cached and summing:
                     prefetch_row(source, row)
-                waiting = _relabel(bounds, ledger, waiting, row, label)
+                waiting = _relabel(bounds, own_sums, waiting, row, label)
 
             if doubts and (max(pairs, doubts) >= QUEUED or at + LANES >= count):
                 resolve(source, centres, work, doubts, pairs)
                 tighten_rechecked(bounds, layout, work, pairs if bounded else 0)
                 for slot in range(doubts):
                     row, label = item(work.doubts, slot), item(work.winners, slot)
-                    waiting = _relabel(bounds, ledger, waiting, row, label)
+                    waiting = _relabel(bounds, own_sums, waiting, row, label)
                 rechecked, doubts, pairs = rechecked + pairs, 0, 0
             if waiting >= BATCH or at + LANES >= count:
                 if summing:
-                    settle(source, ledger, waiting)
+                    apply_moves(source, own_sums, waiting)
                 moves, waiting = moves + waiting, 0
     for field, count in enumerate((unpruned, screened, met, rechecked, moves)):
         add_to(given.tally, field, count)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastcluster_engine.kernels.cpu.distance.scratch import BINS, LOW, UPPER, Work
-from fastcluster_engine.kernels.cpu.distance.screen_f32 import TINY, WILD
+from fastcluster_engine.kernels.cpu.distance.screen_f32 import MAX_SQNORM, UNDERFLOW_ERROR
 from fastcluster_engine.kernels.cpu.kmeans.drifts import (
     DRIFT,
     GAPS,
@@ -20,7 +20,7 @@ from fastcluster_engine.kernels.cpu.kmeans.drifts import (
 )
 from fastcluster_engine.kernels.cpu.kmeans.plan import Layout
 from fastcluster_engine.kernels.cpu.rows.row_reader import ROW_BYTES, plain_address
-from fastcluster_engine.kernels.runtime.jit import inlined, part
+from fastcluster_engine.kernels.runtime.jit import device_function, inlined
 from fastcluster_engine.kernels.runtime.loads import address_of, load_four_columns, prefetch
 from fastcluster_engine.kernels.runtime.simd import (
     bit_count,
@@ -54,7 +54,7 @@ class Bounds(NamedTuple):
     """(tiles, 1 + groups, LANES) float32: upper, then lower bounds. Empty for one pass."""
 
 
-@part
+@device_function
 def loosen(
     bounds: Bounds, drifts: np.ndarray, layout: Layout, work: Work, start: int, stop: int
 ) -> tuple[int, int]:
@@ -94,7 +94,7 @@ def loosen(
     return count, total(needs)
 
 
-@part
+@device_function
 def list_survivors(
     source: np.ndarray, bounds: Bounds, layout: Layout, work: Work, start: int, size: int
 ) -> int:
@@ -112,7 +112,7 @@ def list_survivors(
     return count
 
 
-@part
+@device_function
 def sort_survivors(work: Work, count: int, groups: int) -> int:
     """Bring rows that need the same groups together, and return the offset of the sorted keys.
 
@@ -140,7 +140,7 @@ def sort_survivors(work: Work, count: int, groups: int) -> int:
     return at
 
 
-@part
+@device_function
 def unite_needs(work: Work, at: int, count: int) -> int:
     """Overwrite `work.needs` with each tile's groups, and return how many those are in all."""
     searched = 0
@@ -170,7 +170,7 @@ def tighten(bounds: Bounds, work: Work, at: int, needed: int, whole: bool, count
             limit = sqrt(minimum(half + half, np.inf)) * _UP  # NaN becomes infinity.
         else:
             half = load(work.lows, (rows + row - 2) * LANES, LANES) + low
-            limit = sqrt(minimum(maximum(half + half, 0), WILD)) * _DOWN
+            limit = sqrt(minimum(maximum(half + half, 0), MAX_SQNORM)) * _DOWN
         if whole:
             store(bounds.limits, item(work.hits, 0) + row * LANES, limit)
         else:
@@ -189,7 +189,7 @@ def tighten_rechecked(bounds: Bounds, layout: Layout, work: Work, pairs: int) ->
         at = (row & -LANES) * rows + (row & (LANES - 1))
         at += (1 - won) * (1 + item(layout.group, centre)) * LANES
         square = item(work.pair_distances, i) * layout.scale * layout.scale
-        outwards = (won * 2 - 1) * (square * 2.0**-20 + TINY)
+        outwards = (won * 2 - 1) * (square * 2.0**-20 + UNDERFLOW_ERROR)
         limit = math.sqrt(square + outwards if square + outwards > 0 else 0.0)
         before = item(bounds.limits, at)
         put(bounds.limits, at, limit if limit < before else before)

@@ -3,18 +3,23 @@
 import numpy as np
 
 from fastcluster_engine.kernels.cpu.distance.quantised_rows import make_cache
-from fastcluster_engine.kernels.cpu.distance.screen_f32 import Floats
-from fastcluster_engine.kernels.cpu.distance.screen_i8 import WIDEST, Bytes, byte_words
-from fastcluster_engine.kernels.cpu.distance.screen_i16 import Shorts, short_words
-from fastcluster_engine.kernels.cpu.kmeans.plan import MOST_GROUPS, Plan, Tally, make_layout
+from fastcluster_engine.kernels.cpu.distance.screen_f32 import Float32Points
+from fastcluster_engine.kernels.cpu.distance.screen_i8 import WIDEST, Int8Points, byte_words
+from fastcluster_engine.kernels.cpu.distance.screen_i16 import Int16Points, short_words
+from fastcluster_engine.kernels.cpu.kmeans.plan import (
+    MOST_GROUPS,
+    AssignCounters,
+    Plan,
+    make_layout,
+)
 from fastcluster_engine.kernels.cpu.rows.prepared import DenseRows, read_cost
 from fastcluster_engine.kernels.runtime.target import AVX2, FLOATS, LANES, PANEL, VNNI
 
-_CACHED_WORDS = {Bytes: byte_words, Shorts: short_words}
-_SPEEDUP = {Floats: 1.0, Shorts: 2.0 if VNNI else 1.0, Bytes: 4.0 if VNNI else 2.5}
-_READING = {Floats: 6, Shorts: 10, Bytes: 18}
+_CACHED_WORDS = {Int8Points: byte_words, Int16Points: short_words}
+_SPEEDUP = {Float32Points: 1.0, Int16Points: 2.0 if VNNI else 1.0, Int8Points: 4.0 if VNNI else 2.5}
+_READING = {Float32Points: 6, Int16Points: 10, Int8Points: 18}
 """Cycles to make a register of values into a tile's."""
-_DOUBTFUL_WIDTH = {Shorts: 10_000, Bytes: 2000}
+_DOUBTFUL_WIDTH = {Int16Points: 10_000, Int8Points: 2000}
 """Columns that leave about one more pair in doubt for each row."""
 _LEAST_GAIN = 0.1
 """The share of a step that another screen must promise to save, to be worth compiling."""
@@ -22,7 +27,7 @@ _IN_CACHE = 2**24
 """Bytes of rows that are read again from the processor's cache rather than from memory."""
 _BYTES_A_CYCLE = 5
 """What one core gets from memory."""
-_PACKING = {Shorts: 100_000, Bytes: 500_000}
+_PACKING = {Int16Points: 100_000, Int8Points: 500_000}
 """Cycles that it takes to round even a few centres."""
 _NARROWEST = 12
 _FEW_CENTRES = 32
@@ -44,12 +49,12 @@ _LOOSENING = 4
 
 def pair_cost(screen: type, width: int) -> float:
     """To screen one row against one centre, at two vector products a cycle."""
-    return (width / _SPEEDUP[screen] + (4 if screen is Floats else 10)) / (2 * FLOATS)
+    return (width / _SPEEDUP[screen] + (4 if screen is Float32Points else 10)) / (2 * FLOATS)
 
 
 def full_cost(plan: Plan, width: int) -> float:
     """To label a row with no help from bounds or rounding."""
-    return read_cost(width) + len(plan.layout.order) * pair_cost(Floats, width)
+    return read_cost(width) + len(plan.layout.order) * pair_cost(Float32Points, width)
 
 
 def step_cost(plan: Plan, width: int, unpruned: float) -> float:
@@ -67,7 +72,7 @@ def row_cost(screen: type, rows: DenseRows, cached: bool) -> float:
     return width * _READING[screen] / FLOATS + rows.row_bytes * slowness
 
 
-def saving(plan: Plan, rows: DenseRows, tally: Tally) -> float:
+def saving(plan: Plan, rows: DenseRows, tally: AssignCounters) -> float:
     """What the plan's screen saved over its fallback, given a sweep's tally."""
     _, screened, met, rechecked, _ = tally
     pairs = met * len(plan.layout.order) / (len(plan.layout.edges) - 1)
@@ -79,8 +84,8 @@ def _saving(
     screen: type, rows: DenseRows, cached: bool, screened: float, pairs: float, rechecked: float
 ) -> float:
     """Over the float32 screen."""
-    width, reading = rows.shape[1], row_cost(Floats, rows, False)
-    products = pair_cost(Floats, width) - pair_cost(screen, width)
+    width, reading = rows.shape[1], row_cost(Float32Points, rows, False)
+    products = pair_cost(Float32Points, width) - pair_cost(screen, width)
     rounded = reading - row_cost(screen, rows, cached)
     return pairs * products + screened * rounded - rechecked * (35 + 0.7 * reading)
 
@@ -89,8 +94,10 @@ def _may_pay(screen: type, rows: DenseRows, k: int, cached: bool) -> bool:
     n, width = rows.shape
     if not (AVX2 and _NARROWEST <= width <= WIDEST and n * k * width > _PACKING[screen]):
         return False
-    rechecked = width / _DOUBTFUL_WIDTH[screen] + (screen is Bytes) * min(k / 64, 1)
-    least = _LEAST_GAIN * (row_cost(Floats, rows, False) + k * pair_cost(Floats, width))
+    rechecked = width / _DOUBTFUL_WIDTH[screen] + (screen is Int8Points) * min(k / 64, 1)
+    least = _LEAST_GAIN * (
+        row_cost(Float32Points, rows, False) + k * pair_cost(Float32Points, width)
+    )
     gain = _saving(screen, rows, cached, 1, k, rechecked) - least
     return n * gain > _PACKING[screen] + 8 * k * width
 
@@ -100,15 +107,15 @@ def make_plan(rows: DenseRows, centres: np.ndarray, room: int = 0) -> Plan:
     (n, width), k = rows.shape, len(centres)
     words = room // 4 - 2  # Beside the label and the upper bound.
     most_shorts = int(_MOST * short_words(width))
-    shorts = words > most_shorts and _may_pay(Shorts, rows, k, True)
-    plain = Shorts if _may_pay(Shorts, rows, k, False) else Floats
+    shorts = words > most_shorts and _may_pay(Int16Points, rows, k, True)
+    plain = Int16Points if _may_pay(Int16Points, rows, k, False) else Float32Points
     screen: type
     if shorts and k <= _FEW_CENTRES:
         screen, cached, words = plain, False, words - most_shorts
-    elif words > byte_words(width) + 3 and _may_pay(Bytes, rows, k, True):
-        screen, cached, words = Bytes, True, words - byte_words(width)
+    elif words > byte_words(width) + 3 and _may_pay(Int8Points, rows, k, True):
+        screen, cached, words = Int8Points, True, words - byte_words(width)
     else:
-        screen, cached = Bytes if _may_pay(Bytes, rows, k, False) else plain, False
+        screen, cached = Int8Points if _may_pay(Int8Points, rows, k, False) else plain, False
     cost = pair_cost(screen, width)
     most = min(k / max(_GROUP_COST / cost, 1.5 * PANEL), n * k * cost / _WORTH_A_GROUP)
     groups = max(1, min(MOST_GROUPS, int(most), words))
@@ -116,7 +123,7 @@ def make_plan(rows: DenseRows, centres: np.ndarray, room: int = 0) -> Plan:
     gaps = k * (width / 8 + 15) < _FOR_GAPS * n * cost
     layout, fallback = (
         make_layout(rows.frame, centres, groups),
-        plain if screen is Bytes else Floats,
+        plain if screen is Int8Points else Float32Points,
     )
     return Plan(layout, room, screen, fallback, cached, shorts, gaps)
 
@@ -130,16 +137,16 @@ def cache_for(plan: Plan, rows: DenseRows) -> np.ndarray:
 
 def drop(plan: Plan) -> None:
     """Give up the plan's screen for good."""
-    plan.shorts &= plan.screen is not Shorts
-    plan.screen, plan.fallback, plan.cached = plan.fallback, Floats, False
+    plan.shorts &= plan.screen is not Int16Points
+    plan.screen, plan.fallback, plan.cached = plan.fallback, Float32Points, False
 
 
 def unsettled(plan: Plan, unpruned: float) -> bool:
     """Whether `reconsider` may yet change the screen."""
-    return plan.shorts and plan.screen is not Bytes and unpruned > _UNPRUNED
+    return plan.shorts and plan.screen is not Int8Points and unpruned > _UNPRUNED
 
 
 def reconsider(plan: Plan, steps: int, unpruned: float, moved: int, before: int) -> None:
     """Keep the rows in 16 bits, if bounds are not sparing them a reading."""
     if unsettled(plan, unpruned) and steps >= _PATIENCE and moved > _STEADY * before:
-        plan.screen, plan.cached, plan.shorts = Shorts, True, False
+        plan.screen, plan.cached, plan.shorts = Int16Points, True, False

@@ -12,7 +12,7 @@ import math
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu.distance.screen_f32 import TINY, WILD
+from fastcluster_engine.kernels.cpu.distance.screen_f32 import MAX_SQNORM, UNDERFLOW_ERROR
 from fastcluster_engine.kernels.cpu.distance.shift_scale import squared_gap
 from fastcluster_engine.kernels.cpu.kmeans.plan import MOST_GROUPS, Layout, Plan
 from fastcluster_engine.kernels.runtime.jit import kernel
@@ -46,16 +46,19 @@ def fill_drifts(
         put(table, at, 0.0)
     for c in range(k):
         square = squared_gap(centres, c * width, previous, c * width, width) * scale
-        drift, at = math.sqrt(square + TINY) * (1 + 2.0**-22), k * columns + item(layout.group, c)
+        drift, at = (
+            math.sqrt(square + UNDERFLOW_ERROR) * (1 + 2.0**-22),
+            k * columns + item(layout.group, c),
+        )
         put(table, c * columns + DRIFT, drift)
         put(table, at, drift if drift > item(table, at) else item(table, at))
     for own in range(len(squares)):
-        row, least, drift, stranger = own * columns, WILD, 0.0, WILD
+        row, least, drift, stranger = own * columns, MAX_SQNORM, 0.0, MAX_SQNORM
         for at in range(row + GAPS, row + columns):
-            put(table, at, WILD)
+            put(table, at, MAX_SQNORM)
         for c in range(k):
             square = squared_gap(centres, own * width, centres, c * width, width) * scale
-            square = square * (1 - 2.0**-20) - TINY if c != own else np.inf
+            square = square * (1 - 2.0**-20) - UNDERFLOW_ERROR if c != own else np.inf
             put(squares, c, square)
             at, least = row + GAPS + item(layout.group, c), square if square < least else least
             put(table, at, square if square < item(table, at) else item(table, at))

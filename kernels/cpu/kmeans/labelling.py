@@ -1,11 +1,11 @@
-"""Running `sweep` over a block."""
+"""Running `assign` over a block."""
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu.distance.screen_f32 import Floats
-from fastcluster_engine.kernels.cpu.distance.screen_i8 import Bytes
-from fastcluster_engine.kernels.cpu.distance.shift_scale import Frame
-from fastcluster_engine.kernels.cpu.kmeans.assign import sweep
+from fastcluster_engine.kernels.cpu.distance.screen_f32 import Float32Points
+from fastcluster_engine.kernels.cpu.distance.screen_i8 import Int8Points
+from fastcluster_engine.kernels.cpu.distance.shift_scale import ShiftScale
+from fastcluster_engine.kernels.cpu.kmeans.assign import assign
 from fastcluster_engine.kernels.cpu.kmeans.choice import (
     cache_for,
     drop,
@@ -15,9 +15,14 @@ from fastcluster_engine.kernels.cpu.kmeans.choice import (
     step_cost,
     unsettled,
 )
-from fastcluster_engine.kernels.cpu.kmeans.plan import Plan, Tally, make_layout
+from fastcluster_engine.kernels.cpu.kmeans.plan import AssignCounters, Plan, make_layout
 from fastcluster_engine.kernels.cpu.kmeans.state import NO_CACHE, State, make_job
-from fastcluster_engine.kernels.cpu.kmeans.sums import Books, close_books, make_books, move_rows
+from fastcluster_engine.kernels.cpu.kmeans.sums import (
+    SharedSums,
+    gather_sums,
+    move_rows,
+    share_sums,
+)
 from fastcluster_engine.kernels.cpu.rows.prepared import DenseRows
 from fastcluster_engine.kernels.fixed_point import FixedPoint
 from fastcluster_engine.kernels.protocol.kmeans import Centres, Sums
@@ -46,14 +51,14 @@ def label(
         _regroup(plan, centres)
     if state.layout is not plan.layout:
         state.layout, state.bounds.limits[:, 1:] = plan.layout, 0
-    seats = spin_scheduler.seats_for(n, step_cost(plan, width, state.unpruned), threads)
-    books = make_books(sums, weights, n, seats)
-    if books.copies or seats == 1 or sums is _NO_SUMS:
-        unpruned, moved = _sweep_all(rows, centres, state, books)
-        close_books(books)
-    else:  # Seats cannot share sums, so these take a second pass.
+    workers = spin_scheduler.worker_count(n, step_cost(plan, width, state.unpruned), threads)
+    shared = share_sums(sums, weights, n, workers)
+    if shared.copies or workers == 1 or sums is _NO_SUMS:
+        unpruned, moved = _assign_all(rows, centres, state, shared)
+        gather_sums(shared)
+    else:  # Workers cannot share sums, so these take a second pass.
         before = state.labels[: n if state.steps else 0].copy()
-        unpruned, moved = _sweep_all(rows, centres, state, make_books(_NO_SUMS, None, n, seats))
+        unpruned, moved = _assign_all(rows, centres, state, share_sums(_NO_SUMS, None, n, workers))
         move_rows(rows, weights, before, state.labels, sums, threads)
     state.steps, state.unpruned = state.steps + 1, min(1.0, unpruned / n)
     reconsider(plan, state.steps, state.unpruned, moved, state.moved)
@@ -70,11 +75,13 @@ def _regroup(plan: Plan, centres: Centres) -> None:
     """Group the centres as they now lie, once for all blocks."""
     old = plan.layout
     if len(old.edges) > 2 and centres.packed is None:
-        frame = Frame(old.origin, old.scale, old.length)
+        frame = ShiftScale(old.origin, old.scale, old.length)
         plan.layout = make_layout(frame, centres.values, len(old.edges) - 1)
 
 
-def _sweep_all(rows: DenseRows, centres: Centres, state: State, books: Books) -> tuple[int, int]:
+def _assign_all(
+    rows: DenseRows, centres: Centres, state: State, shared: SharedSums
+) -> tuple[int, int]:
     """Return how many rows survived their bounds, and moved. Drop a screen that does not pay."""
     plan, (n, width), fresh = state.plan, rows.shape, state.steps == 0
     cost, filled = full_cost(plan, width), plan.cached and state.rounded_for is plan.screen
@@ -84,13 +91,13 @@ def _sweep_all(rows: DenseRows, centres: Centres, state: State, books: Books) ->
     start, unpruned, moved, saved = 0, 0, 0, _PROBE * cost / 2 if fresh else 0.0
     while start < n:
         cache = state.cache if start < len(state.cache) else NO_CACHE
-        job, stop = make_job(rows, centres, state, books, cache, filled), len(cache) or n
-        if fresh and plan.screen is Bytes:
+        job, stop = make_job(rows, centres, state, shared, cache, filled), len(cache) or n
+        if fresh and plan.screen is Int8Points:
             stop = min(stop, max(_PROBE, _GROWTH * start))
-        spin_scheduler.run(sweep, job, range(start, stop), cost, len(books.memory), LANES)
-        tally = Tally(*job.tally.tolist())
+        spin_scheduler.run(assign, job, range(start, stop), cost, len(shared.memory), LANES)
+        tally = AssignCounters(*job.tally.tolist())
         start, unpruned, moved = stop, unpruned + tally.unpruned, moved + tally.moved
-        if plan.screen is not Floats and (saved := saved + saving(plan, rows, tally)) < 0:
+        if plan.screen is not Float32Points and (saved := saved + saving(plan, rows, tally)) < 0:
             drop(plan)
             state.cache, saved = NO_CACHE, 0.0
     state.rounded_for = plan.screen if plan.cached else None

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu.distance.shift_scale import Frame
+from fastcluster_engine.kernels.cpu.distance.shift_scale import ShiftScale
 from fastcluster_engine.kernels.runtime.target import PANEL
 
 MOST_GROUPS = 16
@@ -16,7 +16,7 @@ _STANDING_OUT = 0.1
 
 
 class Layout(NamedTuple):
-    """A `Frame`, and the centres in places sorted by group."""
+    """A `ShiftScale`, and the centres in places sorted by group."""
 
     origin: np.ndarray
     scale: float
@@ -47,7 +47,7 @@ class Plan:
     """Whether each step measures the gaps between all centres."""
 
 
-class Tally(NamedTuple):
+class AssignCounters(NamedTuple):
     """What a sweep did."""
 
     unpruned: int
@@ -60,7 +60,7 @@ class Tally(NamedTuple):
     moved: int
 
 
-def make_layout(frame: Frame, centres: np.ndarray, groups: int) -> Layout:
+def make_layout(frame: ShiftScale, centres: np.ndarray, groups: int) -> Layout:
     """Sort the centres into at most so many groups of neighbours."""
     k, (origin, scale, length) = len(centres), frame
     order, edges = np.arange(-(-k // PANEL) * PANEL, dtype=np.int32), [0]

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu.distance.screen_f32 import Floats, fill_floats
-from fastcluster_engine.kernels.cpu.kmeans.assign import Job, sweep
+from fastcluster_engine.kernels.cpu.distance.screen_f32 import Float32Points, fill_floats
+from fastcluster_engine.kernels.cpu.kmeans.assign import AssignArgs, assign
 from fastcluster_engine.kernels.cpu.kmeans.choice import full_cost, step_cost
 from fastcluster_engine.kernels.cpu.kmeans.drifts import fill_drifts
 from fastcluster_engine.kernels.cpu.kmeans.labelling import may_change
 from fastcluster_engine.kernels.cpu.kmeans.means import find_means
 from fastcluster_engine.kernels.cpu.kmeans.state import State, make_job
-from fastcluster_engine.kernels.cpu.kmeans.sums import gather_copies, make_books
+from fastcluster_engine.kernels.cpu.kmeans.sums import gather_copies, share_sums
 from fastcluster_engine.kernels.cpu.rows.prepared import DenseRows
 from fastcluster_engine.kernels.protocol.kmeans import Centres, Rounds, Sums
 from fastcluster_engine.kernels.runtime import pool, spin_scheduler
@@ -18,7 +18,7 @@ from fastcluster_engine.kernels.runtime.simd import item, put
 from fastcluster_engine.kernels.runtime.target import LANES
 
 _SHORT = 600_000
-"""Cycles of a seat's step beside which Python's matter."""
+"""Cycles of a worker's step beside which Python's matter."""
 
 
 def run_rounds(
@@ -33,21 +33,21 @@ def run_rounds(
     """`KMeansKernels.repeat`, which is left to the caller unless steps are short and settled."""
     plan, (n, width), k = state.plan, rows.shape, len(centres.values)
     cost, expected = full_cost(plan, width), step_cost(plan, width, state.unpruned)
-    seats = spin_scheduler.seats_for(n, expected, threads)
-    if plan.screen is not Floats or may_change(state) or n * expected > _SHORT * seats:
+    workers = spin_scheduler.worker_count(n, expected, threads)
+    if plan.screen is not Float32Points or may_change(state) or n * expected > _SHORT * workers:
         return centres, 0
-    books = make_books(sums, weights, n, seats)
-    if seats > 1 and not books.copies:
+    shared = share_sums(sums, weights, n, workers)
+    if workers > 1 and not shared.copies:
         return centres, 0
     moving = Centres(centres.values.copy(), centres.values)
-    job = make_job(rows, moving, state, books)
-    teams = (
-        spin_scheduler.team_for(sweep, job, n, cost, seats, LANES),
-        spin_scheduler.team_for(gather_copies, books, k, 1.0, 1),
+    job = make_job(rows, moving, state, shared)
+    launches = (
+        spin_scheduler.launch_for(assign, job, n, cost, workers, LANES),
+        spin_scheduler.launch_for(gather_copies, shared, k, 1.0, 1),
     )
     scratch = np.empty_like(moving.values), np.empty(k * plan.gaps)
-    limit = min(rounds.limit, int(seats * pool.LONGEST_TASK / (n * cost)))
-    done = _rounds(teams, job, n, rounds.unit, float(rounds.tolerance), limit, *scratch)
+    limit = min(rounds.limit, int(workers * pool.LONGEST_TASK / (n * cost)))
+    done = _rounds(launches, job, n, rounds.unit, float(rounds.tolerance), limit, *scratch)
     if not done:
         return centres, 0
     state.steps, state.unpruned = state.steps + done, min(1.0, job.tally[0].item() / n)
@@ -56,8 +56,8 @@ def run_rounds(
 
 @kernel
 def _rounds(
-    teams: tuple[spin_scheduler.Team, spin_scheduler.Team],
-    job: Job,
+    launches: tuple[spin_scheduler.Launch, spin_scheduler.Launch],
+    job: AssignArgs,
     n: int,
     unit: bool,
     tolerance: float,
@@ -66,25 +66,27 @@ def _rounds(
     squares: np.ndarray,
 ) -> int:
     """Overwrite the job's centres and all that was made from them, and return the rounds done."""
-    centres, layout, books, (points, facts, slack, _) = (
+    centres, layout, shared, (points, facts, slack, _) = (
         job.centres,
         job.layout,
-        job.books,
+        job.shared,
         job.screen,
     )
     for done in range(limit):
         shift, empty = find_means(
-            books.words, books.factors, books.base, centres, unit, means, np.int64(0), len(means)
+            shared.words, shared.factors, shared.base, centres, unit, means, np.int64(0), len(means)
         )
         if empty or shift <= tolerance:
             return done
         fill_drifts(layout, means, centres, job.drifts, squares)
         for at in range(means.size):
             put(centres, at, item(means, at))
-        screen = Floats(points, facts, slack, fill_floats(layout, centres, points, facts, slack))
-        for seat in range(len(books.begun)):
-            put(books.begun, seat, 0)
+        screen = Float32Points(
+            points, facts, slack, fill_floats(layout, centres, points, facts, slack)
+        )
+        for worker in range(len(shared.begun)):
+            put(shared.begun, worker, 0)
         put(job.tally, 0, 0)
-        spin_scheduler.post(teams[0], (*job[:3], screen, *job[4:]), 0, n)
-        spin_scheduler.post(teams[1], books, 0, books.copies)
+        spin_scheduler.post(launches[0], (*job[:3], screen, *job[4:]), 0, n)
+        spin_scheduler.post(launches[1], shared, 0, shared.copies)
     return limit

@@ -4,9 +4,9 @@ import numpy as np
 
 from fastcluster_engine.kernels.cpu.distance.argmin import list_pairs, load_tile, score_panel
 from fastcluster_engine.kernels.cpu.distance.scratch import LOW, SURE, open_work
-from fastcluster_engine.kernels.cpu.distance.screen_f32 import TINY, Floats
+from fastcluster_engine.kernels.cpu.distance.screen_f32 import UNDERFLOW_ERROR, Float32Points
 from fastcluster_engine.kernels.cpu.kmeans.plan import Layout
-from fastcluster_engine.kernels.cpu.rows.row_reader import decide
+from fastcluster_engine.kernels.cpu.rows.row_reader import exact_sqdist
 from fastcluster_engine.kernels.draws import uniforms
 from fastcluster_engine.kernels.protocol.kmeans import Draw
 from fastcluster_engine.kernels.runtime.jit import inlined, kernel
@@ -26,7 +26,7 @@ def find_closer(
     source: np.ndarray,
     centres: np.ndarray,
     layout: Layout,
-    screen: Floats,
+    screen: Float32Points,
     limits: np.ndarray,
     memory: np.ndarray,
     found: Found,
@@ -46,11 +46,15 @@ def find_closer(
         load_tile(screen, source, layout, work.codes, False, work, 0, 2 * LANES)
         for i in range(rows):
             half = item(limits, start + i) * layout.scale * layout.scale / 2
-            put(work.lanes, SURE + i, half * (1 + 2.0**-22) + TINY - item(work.lanes, LOW + i))
+            put(
+                work.lanes,
+                SURE + i,
+                half * (1 + 2.0**-22) + UNDERFLOW_ERROR - item(work.lanes, LOW + i),
+            )
         for place in range(0, places, PANEL):
             score_panel(screen, layout, place, work)
         pairs = list_pairs(layout, work, 0, 0, places, (1 << rows) - 1, 0, 0)
-        decide(source, work.pair_rows, pairs, centres, work.pair_centres, work.pair_distances)
+        exact_sqdist(source, work.pair_rows, pairs, centres, work.pair_centres, work.pair_distances)
         for i in range(pairs):
             row, distance = item(work.pair_rows, i), item(work.pair_distances, i)
             put(found[0], count, item(work.pair_centres, i))

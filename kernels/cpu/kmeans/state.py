@@ -6,18 +6,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastcluster_engine.kernels.cpu.distance.scratch import work_memory
-from fastcluster_engine.kernels.cpu.distance.screen_f32 import Floats, pack_floats
-from fastcluster_engine.kernels.cpu.distance.screen_i8 import Bytes, pack_bytes
-from fastcluster_engine.kernels.cpu.distance.screen_i16 import Shorts, pack_shorts
-from fastcluster_engine.kernels.cpu.kmeans.assign import Job
+from fastcluster_engine.kernels.cpu.distance.screen_f32 import Float32Points, pack_floats
+from fastcluster_engine.kernels.cpu.distance.screen_i8 import Int8Points, pack_bytes
+from fastcluster_engine.kernels.cpu.distance.screen_i16 import Int16Points, pack_shorts
+from fastcluster_engine.kernels.cpu.kmeans.assign import AssignArgs
 from fastcluster_engine.kernels.cpu.kmeans.bounds import Bounds
 from fastcluster_engine.kernels.cpu.kmeans.choice import (
     pair_cost,
     row_cost,
 )
 from fastcluster_engine.kernels.cpu.kmeans.drifts import drift_table
-from fastcluster_engine.kernels.cpu.kmeans.plan import Layout, Plan, Tally
-from fastcluster_engine.kernels.cpu.kmeans.sums import Books
+from fastcluster_engine.kernels.cpu.kmeans.plan import AssignCounters, Layout, Plan
+from fastcluster_engine.kernels.cpu.kmeans.sums import SharedSums
 from fastcluster_engine.kernels.cpu.rows.prepared import DenseRows
 from fastcluster_engine.kernels.protocol.kmeans import Centres
 from fastcluster_engine.kernels.runtime.arena import aligned, round_up
@@ -25,7 +25,10 @@ from fastcluster_engine.kernels.runtime.target import LANES
 
 NO_CACHE = np.empty((0, 0), np.int32)
 _NO_LIMITS, _NO_DRIFTS = np.empty((0, 0, 0), np.float32), np.empty((0, 0), np.float32)
-_PACKERS: dict[type, Callable[..., Bytes | Shorts]] = {Bytes: pack_bytes, Shorts: pack_shorts}
+_PACKERS: dict[type, Callable[..., Int8Points | Int16Points]] = {
+    Int8Points: pack_bytes,
+    Int16Points: pack_shorts,
+}
 
 
 @dataclass(slots=True)
@@ -33,9 +36,9 @@ class Packed:
     """Centres in a plan's frame."""
 
     plan: Plan
-    floats: Floats
+    floats: Float32Points
     drifts: np.ndarray
-    rounded: Bytes | Shorts | None = None
+    rounded: Int8Points | Int16Points | None = None
 
 
 def packed(centres: Centres, plan: Plan) -> Packed:
@@ -76,21 +79,21 @@ def make_job(
     rows: DenseRows,
     centres: Centres,
     state: State,
-    books: Books,
+    shared: SharedSums,
     cache: np.ndarray = NO_CACHE,
     filled: bool = False,
-) -> Job:
-    """What `sweep` needs under the plan's screen. With a `cache`, only its rows may be swept."""
+) -> AssignArgs:
+    """What `assign` needs under the plan's screen. With a `cache`, only its rows may be swept."""
     screen, cached = state.plan.screen, filled and len(cache) > 0
     layout, pack, width = state.layout, packed(centres, state.plan), rows.shape[1]
     places, groups = len(layout.order), len(layout.edges) - 1
-    if screen is not Floats and not isinstance(pack.rounded, screen):
+    if screen is not Float32Points and not isinstance(pack.rounded, screen):
         pack.rounded = _PACKERS[screen](layout, pack.floats, width)
-    points = pack.floats if screen is Floats else pack.rounded
+    points = pack.floats if screen is Float32Points else pack.rounded
     costs = row_cost(screen, rows, cached), places / groups * pair_cost(screen, width)
     kept = pack.drifts, state.bounds, cache, cached, state.steps == 0
     scratch = (
-        work_memory(len(books.memory), width, places, groups),
-        np.zeros(len(Tally._fields), np.int64),
+        work_memory(len(shared.memory), width, places, groups),
+        np.zeros(len(AssignCounters._fields), np.int64),
     )
-    return Job(rows.source, centres.values, layout, points, *kept, costs, books, *scratch)
+    return AssignArgs(rows.source, centres.values, layout, points, *kept, costs, shared, *scratch)

@@ -1,7 +1,7 @@
 """Moving rows between fixed-point centroid sums.
 
-Where the sums are small beside the rows, each seat adds to a copy of its own, padded to whole
-vectors, and the copies are then gathered. Otherwise a seat owns some of the clusters.
+Where the sums are small beside the rows, each worker adds to a copy of its own, padded to whole
+vectors, and the copies are then gathered. Otherwise a worker owns some of the clusters.
 """
 
 from typing import Any, NamedTuple
@@ -19,8 +19,13 @@ from fastcluster_engine.kernels.cpu.rows.row_reader import (
 )
 from fastcluster_engine.kernels.protocol.kmeans import Sums
 from fastcluster_engine.kernels.runtime import pool, spin_scheduler
-from fastcluster_engine.kernels.runtime.arena import carve, memory_for, round_up, seat_address
-from fastcluster_engine.kernels.runtime.jit import anywhere, inlined, part
+from fastcluster_engine.kernels.runtime.arena import (
+    arena_array,
+    arena_per_worker,
+    round_up,
+    worker_arena,
+)
+from fastcluster_engine.kernels.runtime.jit import device_function, inlined, jitable
 from fastcluster_engine.kernels.runtime.loads import address_of, load_plain
 from fastcluster_engine.kernels.runtime.simd import (
     accumulate,
@@ -42,12 +47,12 @@ BATCH = LANES
 """Moves that wait before they are carried out."""
 _CAPACITY = BATCH + 2 * LANES + QUEUED + DOUBLES
 _MOST_COPIED, _ROWS_A_COPY = 2**21, 8
-"""Sums are copied up to so many bytes, if each seat has so many rows for each cluster."""
+"""Sums are copied up to so many bytes, if each worker has so many rows for each cluster."""
 _NO_WEIGHTS = np.empty(0)
 
 
-class Books(NamedTuple):
-    """The sums of one pass, and what its seats need to change them."""
+class SharedSums(NamedTuple):
+    """The sums of one pass, and what its workers need to change them."""
 
     words: np.ndarray
     factors: np.ndarray
@@ -55,15 +60,15 @@ class Books(NamedTuple):
     weights: np.ndarray
     """Empty for ones."""
     copies: int
-    """The clusters in a seat's copy: all or none."""
+    """The clusters in a worker's copy: all or none."""
     memory: np.ndarray
-    """Each seat's bytes."""
+    """Each worker's bytes."""
     begun: np.ndarray
-    """Whether each seat has cleared its copy."""
+    """Whether each worker has cleared its copy."""
 
 
-class Ledger(NamedTuple):
-    """Where a seat adds rows, and its list of those that are waiting to move."""
+class WorkerSums(NamedTuple):
+    """Where a worker adds rows, and its list of those that are waiting to move."""
 
     words: np.ndarray
     factors: np.ndarray
@@ -75,62 +80,62 @@ class Ledger(NamedTuple):
     """(DOUBLES, d) float64, for rows that cannot be read where they are."""
 
 
-def make_books(sums: Sums, weights: np.ndarray | None, n: int, seats: int) -> Books:
+def share_sums(sums: Sums, weights: np.ndarray | None, n: int, workers: int) -> SharedSums:
     words, scale = sums.words, sums.scale
     k, depth, columns = words.shape
-    copies = k if words.nbytes <= _MOST_COPIED and n >= _ROWS_A_COPY * seats * k else 0
-    memory = memory_for(seats, _lay_out, copies, depth, columns)
+    copies = k if words.nbytes <= _MOST_COPIED and n >= _ROWS_A_COPY * workers * k else 0
+    memory = arena_per_worker(workers, _lay_out, copies, depth, columns)
     weights = _NO_WEIGHTS if weights is None else weights
-    begun = np.zeros(seats, np.uint8)
-    return Books(words, scale.factors, 2.0**scale.bits, weights, copies, memory, begun)
+    begun = np.zeros(workers, np.uint8)
+    return SharedSums(words, scale.factors, 2.0**scale.bits, weights, copies, memory, begun)
 
 
-def close_books(books: Books) -> None:
-    """Add the seats' copies to the sums."""
-    seats, size = books.memory.shape
-    if k := books.copies:
-        cost = seats * size / (8 * k)
+def gather_sums(shared: SharedSums) -> None:
+    """Add the workers' copies to the sums."""
+    workers, size = shared.memory.shape
+    if k := shared.copies:
+        cost = workers * size / (8 * k)
         spin_scheduler.run(
-            gather_copies, books, range(k), cost, spin_scheduler.seats_for(k, cost, seats)
+            gather_copies, shared, range(k), cost, spin_scheduler.worker_count(k, cost, workers)
         )
 
 
-@anywhere
+@jitable
 def _lay_out(at: int, copies: int, depth: int, columns: int) -> tuple[Any, Any, Any, int]:
-    copy, at = carve(at, (copies, depth, round_up(columns, DOUBLES)), np.int64)
-    moves, at = carve(at, (3, _CAPACITY), np.int64)
-    batch, at = carve(at, (DOUBLES, columns - 1), np.float64)
+    copy, at = arena_array(at, (copies, depth, round_up(columns, DOUBLES)), np.int64)
+    moves, at = arena_array(at, (3, _CAPACITY), np.int64)
+    batch, at = arena_array(at, (DOUBLES, columns - 1), np.float64)
     return copy, moves, batch, at
 
 
 @inlined
-def _share(books: Books, seat: int) -> tuple[Any, Any, Any, int]:
-    at = seat_address(books.memory, seat)
-    return _lay_out(at, books.copies, books.words.shape[1], books.words.shape[2])
+def _share(shared: SharedSums, worker: int) -> tuple[Any, Any, Any, int]:
+    at = worker_arena(shared.memory, worker)
+    return _lay_out(at, shared.copies, shared.words.shape[1], shared.words.shape[2])
 
 
 @inlined
-def open_ledger(books: Books, seat: int) -> Ledger:
-    words, moves, batch, _ = _share(books, seat)
-    if not books.copies:
-        words = books.words
-    elif not item(books.begun, seat):
-        put(books.begun, seat, 1)
+def open_worker_sums(shared: SharedSums, worker: int) -> WorkerSums:
+    words, moves, batch, _ = _share(shared, worker)
+    if not shared.copies:
+        words = shared.words
+    elif not item(shared.begun, worker):
+        put(shared.begun, worker, 1)
         for at in range(words.size):
             put(words, at, 0)
-    return Ledger(words, books.factors, books.base, books.weights, moves, batch)
+    return WorkerSums(words, shared.factors, shared.base, shared.weights, moves, batch)
 
 
 def gather_copies(job: Any, _: int, start: int, stop: int) -> None:
-    """The task of `close_books`, whose items are clusters."""
-    books = spin_scheduler.opened(job)
-    depth, columns = books.words.shape[1], books.words.shape[2]
-    for seat in range(len(books.begun)):
-        copy = _share(books, seat)[0]
-        for row in range(start * depth, stop * depth if item(books.begun, seat) else 0):
+    """The task of `gather_sums`, whose items are clusters."""
+    shared = spin_scheduler.load_args(job)
+    depth, columns = shared.words.shape[1], shared.words.shape[2]
+    for worker in range(len(shared.begun)):
+        copy = _share(shared, worker)[0]
+        for row in range(start * depth, stop * depth if item(shared.begun, worker) else 0):
             for j in range(0, columns, DOUBLES):
                 digits = load(copy, row * copy.shape[2] + j, DOUBLES)
-                _add(books.words, row * columns + j, digits, columns - j)
+                _add(shared.words, row * columns + j, digits, columns - j)
 
 
 @inlined
@@ -142,26 +147,31 @@ def _add(words: np.ndarray, at: int, digits: Any, room: int) -> None:
 
 
 @inlined
-def _add_digits(ledger: Ledger, rest: Any, old: int, new: int, j: int, room: int) -> None:
-    _, depth, stride = ledger.words.shape
+def _add_digits(own_sums: WorkerSums, rest: Any, old: int, new: int, j: int, room: int) -> None:
+    _, depth, stride = own_sums.words.shape
     for _ in range(depth):
         rounded = rest + ROUNDER
         digits = reinterpret(rounded, np.int64) - ROUNDER_BITS
         if old >= 0:
-            _add(ledger.words, old + j, 0 - digits, room)
+            _add(own_sums.words, old + j, 0 - digits, room)
         if new >= 0:
-            _add(ledger.words, new + j, digits, room)
+            _add(own_sums.words, new + j, digits, room)
         rest = rest - (rounded - ROUNDER)
         if not bits(rest != 0):  # One word holds most float32 values.
             break
-        rest, j = rest * ledger.base, j + stride
+        rest, j = rest * own_sums.base, j + stride
 
 
-@part
-def settle(source: np.ndarray, ledger: Ledger, count: int) -> None:
+@device_function
+def apply_moves(source: np.ndarray, own_sums: WorkerSums, count: int) -> None:
     """Carry out the first `count` moves."""
-    batch, factors, moves, size = ledger.batch, ledger.factors, ledger.moves, item(source, IN_PLACE)
-    (_, depth, stride), width, single = ledger.words.shape, batch.shape[1], size == 4
+    batch, factors, moves, size = (
+        own_sums.batch,
+        own_sums.factors,
+        own_sums.moves,
+        item(source, IN_PLACE),
+    )
+    (_, depth, stride), width, single = own_sums.words.shape, batch.shape[1], size == 4
     last = width & -DOUBLES  # Its vector ends with a one, which sums the weights.
     last_factors = load_plain(False, address_of(factors, 0), last, width + 1 - last)
     for i in range(count, (count + DOUBLES - 1) & -DOUBLES):
@@ -172,43 +182,43 @@ def settle(source: np.ndarray, ledger: Ledger, count: int) -> None:
             read_rows(source, moves, i, min(DOUBLES, count - i), batch)
         address = plain_address(source, row) if size else address_of(batch, staged * width)
         factor = factor_of(source, row) if size else 1.0
-        weight = item(ledger.weights, row) if len(ledger.weights) else 1.0
+        weight = item(own_sums.weights, row) if len(own_sums.weights) else 1.0
         old = item(moves, _CAPACITY + i) * depth * stride
         new = item(moves, 2 * _CAPACITY + i) * depth * stride
         for j in range(0, last, DOUBLES):
             terms = load_plain(single, address, j, DOUBLES) * factor * weight
-            _add_digits(ledger, terms * load(factors, j, DOUBLES), old, new, j, DOUBLES)
+            _add_digits(own_sums, terms * load(factors, j, DOUBLES), old, new, j, DOUBLES)
         values = load_plain(single, address, last, width - last) * factor
         terms = where(iota(DOUBLES) == width - last, 1.0, values) * weight
-        _add_digits(ledger, terms * last_factors, old, new, last, stride - last)
+        _add_digits(own_sums, terms * last_factors, old, new, last, stride - last)
 
 
 @inlined
-def note_move(ledger: Ledger, waiting: int, row: int, before: int, after: int) -> int:
+def note_move(own_sums: WorkerSums, waiting: int, row: int, before: int, after: int) -> int:
     """List a row's move, if it is one, and return how many are now waiting."""
-    put(ledger.moves, waiting, row)
-    put(ledger.moves, _CAPACITY + waiting, before)
-    put(ledger.moves, 2 * _CAPACITY + waiting, after)
+    put(own_sums.moves, waiting, row)
+    put(own_sums.moves, _CAPACITY + waiting, before)
+    put(own_sums.moves, 2 * _CAPACITY + waiting, after)
     return waiting + (before != after)
 
 
-def _move(job: Any, seat: int, start: int, stop: int) -> None:
-    """The items are rows if the sums are copied, and otherwise each seat's share of clusters."""
-    source, before, after, books, first, end = spin_scheduler.opened(job)
-    ledger, waiting, low, high = open_ledger(books, seat), 0, 0, len(books.words)
-    if books.copies:
+def _move(job: Any, worker: int, start: int, stop: int) -> None:
+    """The items are rows if the sums are copied, and otherwise each worker's share of clusters."""
+    source, before, after, shared, first, end = spin_scheduler.load_args(job)
+    own_sums, waiting, low, high = open_worker_sums(shared, worker), 0, 0, len(shared.words)
+    if shared.copies:
         first, end = first + start, first + stop
     else:
-        low, high = high * start // len(books.begun), high * stop // len(books.begun)
+        low, high = high * start // len(shared.begun), high * stop // len(shared.begun)
     for row in range(first, end):
         old, new = item(before, row) if len(before) else -1, item(after, row)
         if old != new:
             old, new = old if low <= old < high else -1, new if low <= new < high else -1
             if old != new:
                 prefetch_row(source, row)
-                waiting = note_move(ledger, waiting, row, old, new)
+                waiting = note_move(own_sums, waiting, row, old, new)
         if waiting == BATCH or row == end - 1:
-            settle(source, ledger, waiting)
+            apply_moves(source, own_sums, waiting)
             waiting = 0
 
 
@@ -222,10 +232,10 @@ def move_rows(
 ) -> None:
     """Move rows between sums; from none if `before` is empty."""
     n, cost = rows.shape[0], 2 * read_cost(rows.shape[1])
-    seats = spin_scheduler.seats_for(n, cost, threads)
-    books = make_books(sums, weights, n, seats)
-    for first, end in pool.spans(n, cost / seats, 1):
-        count = end - first if books.copies else seats
-        job = rows.source, before, after, books, first, end
-        spin_scheduler.run(_move, job, range(count), cost * (end - first) / count, seats)
-    close_books(books)
+    workers = spin_scheduler.worker_count(n, cost, threads)
+    shared = share_sums(sums, weights, n, workers)
+    for first, end in pool.spans(n, cost / workers, 1):
+        count = end - first if shared.copies else workers
+        job = rows.source, before, after, shared, first, end
+        spin_scheduler.run(_move, job, range(count), cost * (end - first) / count, workers)
+    gather_sums(shared)

@@ -5,7 +5,12 @@ from typing import Any
 import numpy as np
 
 from fastcluster_engine.kernels.cpu.rows.prepared import CpuRows, DenseRows, read_cost
-from fastcluster_engine.kernels.cpu.rows.row_reader import PLAIN, decide, plain_address, read_rows
+from fastcluster_engine.kernels.cpu.rows.row_reader import (
+    PLAIN,
+    exact_sqdist,
+    plain_address,
+    read_rows,
+)
 from fastcluster_engine.kernels.generic.running_means import RunningMeans
 from fastcluster_engine.kernels.protocol.kmeans import Centres
 from fastcluster_engine.kernels.runtime import spin_scheduler
@@ -56,7 +61,7 @@ def _try_all(
         for c in range(len(centres)):
             for i in range(count):
                 put(tried, i, c)
-            decide(source, some, count, centres, tried, distances)
+            exact_sqdist(source, some, count, centres, tried, distances)
             for i in range(count):
                 distance, least = item(distances, i), item(distances, _TRIED + i)
                 nearer = (distance < least) | (c == 0)
@@ -84,12 +89,12 @@ def _add_row(
     return total(squares) + square
 
 
-def _add(job: Any, seat: int, first: int, last: int) -> None:
+def _add(job: Any, worker: int, first: int, last: int) -> None:
     """Add rows in order. An item is one share of the centres in one strip of the columns."""
-    source, numbers, weights, labels, emphasis, model, shares, strip, scratch = (
-        spin_scheduler.opened(job)
+    source, numbers, weights, labels, batch_weight, model, shares, strip, scratch = (
+        spin_scheduler.load_args(job)
     )
-    (_, origin, _, gained, costs), listed, staged = model, scratch[0][seat], scratch[1][seat]
+    (_, origin, _, gained, costs), listed, staged = model, scratch[0][worker], scratch[1][worker]
     plain, k, count = item(source, PLAIN), len(gained), 0
     for task in range(first, last):
         low, high = k * (task % shares) // shares, k * (task % shares + 1) // shares
@@ -111,16 +116,16 @@ def _add(job: Any, seat: int, first: int, last: int) -> None:
                 row, own = item(listed, i), item(listed, DOUBLES + i)
                 at = plain_address(source, row) if plain else address_of(staged, i * len(origin))
                 c, weight = item(labels, own), item(weights, own) if len(weights) else 1.0
-                square = _add_row(plain == 4, at, weight * emphasis, model, c, start, stop)
+                square = _add_row(plain == 4, at, weight * batch_weight, model, c, start, stop)
                 costs[task // shares, c] += weight * square
                 if start == 0:
-                    put(gained, c, item(gained, c) + weight * emphasis)
+                    put(gained, c, item(gained, c) + weight * batch_weight)
             count = 0
 
 
 def _copy(job: Any, _: int, start: int, stop: int) -> None:
     """Copy the bytes of the rows with these numbers."""
-    rows, numbers, out = spin_scheduler.opened(job)
+    rows, numbers, out = spin_scheduler.load_args(job)
     size = out.shape[1]
     for i in range(start, stop):
         ahead = item(numbers, min(i + _AHEAD, stop - 1)) * size
@@ -133,12 +138,12 @@ def _copy(job: Any, _: int, start: int, stop: int) -> None:
 class CpuBatches(CpuRows):
     """Implements `BatchKernels` in a class that has `KMeansKernels`."""
 
-    def absorb(
+    def minibatch_update(
         self: Any,
         rows: DenseRows,
         weights: np.ndarray | None,
         numbers: np.ndarray | None,
-        emphasis: float,
+        batch_weight: float,
         means: RunningMeans,
     ) -> float:
         centres, (k, width) = means.centres, means.start.shape
@@ -153,15 +158,15 @@ class CpuBatches(CpuRows):
             labels = self.nearest(rows, Centres(centres))
         strip = _STRIP if rows.source[PLAIN] else width
         strips, cost = -(-width // strip), 2 * read_cost(width)
-        seats = spin_scheduler.seats_for(
+        workers = spin_scheduler.worker_count(
             count, cost, self.threads if width >= _WORTH_SHARING else 1
         )
-        shares = 1 if seats == 1 else min(k, -(-2 * seats // strips))
+        shares = 1 if workers == 1 else min(k, -(-2 * workers // strips))
         model = centres, means.origin, means.sums, means.gained, (costs := np.zeros((strips, k)))
-        scratch = np.empty((seats, 4 * DOUBLES), np.int64), np.empty((seats, DOUBLES, width))
-        job = rows.source, numbers, weights, labels, emphasis, model, shares, strip, scratch
+        scratch = np.empty((workers, 4 * DOUBLES), np.int64), np.empty((workers, DOUBLES, width))
+        job = rows.source, numbers, weights, labels, batch_weight, model, shares, strip, scratch
         spin_scheduler.run(
-            _add, job, range(strips * shares), count * cost / (strips * shares), seats
+            _add, job, range(strips * shares), count * cost / (strips * shares), workers
         )
         means.known = None
         return float(costs.sum())
@@ -182,6 +187,6 @@ class CpuBatches(CpuRows):
             job,
             range(shape[0]),
             cost,
-            spin_scheduler.seats_for(shape[0], cost, self.threads),
+            spin_scheduler.worker_count(shape[0], cost, self.threads),
         )
         return DenseRows(means.packed, factors)

@@ -25,8 +25,8 @@ from fastcluster_engine.kernels.protocol.moments import (
     Expectation,
     Gaussians,
     Moments,
+    MStepOptions,
     Posterior,
-    Tally,
 )
 from fastcluster_engine.kernels.runtime import pool
 from fastcluster_engine.kernels.runtime.arena import aligned
@@ -58,7 +58,7 @@ class CpuMoments(CpuRows):
     """Implements `MomentKernels`."""
 
     def em(
-        self, rows: DenseRows, weights: np.ndarray | None, gaussians: Gaussians, tally: Tally
+        self, rows: DenseRows, weights: np.ndarray | None, gaussians: Gaussians, tally: MStepOptions
     ) -> Expectation:
         model, (n, d) = _model(gaussians), rows.shape
         plan, source = em.Plan.of(tally, model), _source(rows, gaussians.arithmetic)
@@ -96,8 +96,8 @@ class CpuMoments(CpuRows):
         )
         return Posterior(out[0], out[1], None if dtype is None else shares)
 
-    def whiteners(self, covariances: np.ndarray) -> np.ndarray:
-        return cholesky.whiteners(covariances, self._threads_for(covariances.size))
+    def precision_cholesky(self, covariances: np.ndarray) -> np.ndarray:
+        return cholesky.precision_cholesky(covariances, self._threads_for(covariances.size))
 
     def eigenpairs(self, matrix: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
         return eigenpairs(matrix, count)

@@ -13,7 +13,7 @@ import numpy as np
 
 from fastcluster_engine.kernels.runtime import pool
 from fastcluster_engine.kernels.runtime.arena import aligned, round_up
-from fastcluster_engine.kernels.runtime.jit import kernel, part
+from fastcluster_engine.kernels.runtime.jit import device_function, kernel
 from fastcluster_engine.kernels.runtime.simd import fma, item, load, put, splat, store
 from fastcluster_engine.kernels.runtime.target import DOUBLES
 
@@ -21,8 +21,8 @@ _BLOCK = max(2 * DOUBLES, 4)
 """The rows eliminated together, and the columns in a strip: two registers."""
 
 
-def whiteners(covariances: np.ndarray, threads: int) -> np.ndarray:
-    """Implements `MomentKernels.whiteners`."""
+def precision_cholesky(covariances: np.ndarray, threads: int) -> np.ndarray:
+    """Implements `MomentKernels.precision_cholesky`."""
     (k, d, _), given = covariances.shape, np.ascontiguousarray(covariances)
     factors, size = np.empty((k, d, d)), round_up(d, _BLOCK)
 
@@ -36,7 +36,7 @@ def whiteners(covariances: np.ndarray, threads: int) -> np.ndarray:
     return factors
 
 
-@part
+@device_function
 def _subtract_earlier(work: np.ndarray, strip: int, first: int, block: int) -> None:
     """In one strip, subtract from a block of rows their multiples of the rows from `first`."""
     size, top = work.shape[1], block * _BLOCK
@@ -55,7 +55,7 @@ def _subtract_earlier(work: np.ndarray, strip: int, first: int, block: int) -> N
             at += _BLOCK
 
 
-@part
+@device_function
 def _eliminate(work: np.ndarray, strip: int, block: int, roots: np.ndarray) -> None:
     """Finish a block of rows in one strip. That of their pivots comes first, and sets `roots`."""
     size, top = work.shape[1], block * _BLOCK

@@ -30,9 +30,9 @@ from fastcluster_engine.kernels.cpu.moments.staging import (
 )
 from fastcluster_engine.kernels.cpu.moments.totals import HEAD
 from fastcluster_engine.kernels.cpu.rows.row_reader import WIDTH
-from fastcluster_engine.kernels.protocol.moments import Tally
+from fastcluster_engine.kernels.protocol.moments import MStepOptions
 from fastcluster_engine.kernels.runtime.arena import aligned
-from fastcluster_engine.kernels.runtime.jit import kernel, part
+from fastcluster_engine.kernels.runtime.jit import device_function, kernel
 from fastcluster_engine.kernels.runtime.simd import (
     bit_count,
     bits,
@@ -50,7 +50,7 @@ _QUEUE = 128
 
 
 class Plan(NamedTuple):
-    """A `Tally`, as the kernel takes it."""
+    """A `MStepOptions`, as the kernel takes it."""
 
     centres: np.ndarray
     """Float64, but rounded to the tally's type, so that both ways of gathering agree on them."""
@@ -62,7 +62,7 @@ class Plan(NamedTuple):
 
     @classmethod
     @np.errstate(over="ignore")
-    def of(cls, tally: Tally, model: Model) -> "Plan":
+    def of(cls, tally: MStepOptions, model: Model) -> "Plan":
         d, lanes = tally.centres.shape[1], per_register(tally.arithmetic)
         fours = -(-d // 4)
         blocks = fours / 2 if tally.diagonal else fours * (fours + 1) / 2
@@ -72,7 +72,7 @@ class Plan(NamedTuple):
         return cls(centres, np.array(tally.floors), tally.diagonal, tally.hard, crowd)
 
 
-def queued_cost(tally: Tally) -> float:
+def queued_cost(tally: MStepOptions) -> float:
     """Roughly the cycles that a component takes for each row in its queue."""
     d = tally.centres.shape[1]
     products = 0 if tally.diagonal else d * (d + 24) / 4 / per_register(tally.arithmetic)
@@ -97,7 +97,7 @@ class Queues(NamedTuple):
     """A bit for each of the copy's rows that counts for a component."""
 
     @classmethod
-    def make(cls, source: np.ndarray, model: Model, tally: Tally) -> "Queues":
+    def make(cls, source: np.ndarray, model: Model, tally: MStepOptions) -> "Queues":
         shape = model.k, _QUEUE + DOUBLES
         weights, own = aligned((2, model.chunk_rows), model.means.dtype)
         return cls(
@@ -112,7 +112,7 @@ class Queues(NamedTuple):
         )
 
 
-@part
+@device_function
 def _add_queue(source: np.ndarray, c: int, plan: Any, queues: Any, totals: np.ndarray) -> None:
     count, staging = item(queues.lengths, c), queues.staging
     centre_rows(

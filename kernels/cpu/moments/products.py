@@ -20,7 +20,7 @@ from fastcluster_engine.kernels.cpu.moments.registers import (
 from fastcluster_engine.kernels.cpu.rows.prepared import read_cost
 from fastcluster_engine.kernels.cpu.rows.row_reader import ROW_BYTES, STRIDE, plain_address
 from fastcluster_engine.kernels.runtime.emit import I32, I64, Vector, call, instruction
-from fastcluster_engine.kernels.runtime.jit import inlined, part
+from fastcluster_engine.kernels.runtime.jit import device_function, inlined
 from fastcluster_engine.kernels.runtime.loads import address_of
 from fastcluster_engine.kernels.runtime.simd import item
 from fastcluster_engine.kernels.runtime.target import LINE, PANEL
@@ -92,7 +92,7 @@ def fetching(source: np.ndarray, first: int, count: int, steps: int) -> tuple[in
     return plain_address(source, first) if pace else address_of(source, 0), pace
 
 
-@part
+@device_function
 def add_scatter(
     source: np.ndarray,
     centred: np.ndarray,

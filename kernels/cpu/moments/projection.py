@@ -52,10 +52,13 @@ def project(
     if dtype != origin.dtype:
         starts += np.einsum("ij,j", columns, (origin - centre).astype(dtype))
     cost = 4 + (d + m) / 2 + columns.size / lanes
-    seats = spin_scheduler.seats_for(n, cost, threads)
-    scratch = np.empty((seats, 2 * lanes), np.int64), aligned((seats, d + _OUTPUTS, lanes), dtype)
+    workers = spin_scheduler.worker_count(n, cost, threads)
+    scratch = (
+        np.empty((workers, 2 * lanes), np.int64),
+        aligned((workers, d + _OUTPUTS, lanes), dtype),
+    )
     spin_scheduler.run(
-        _project, (source, origin, columns, starts, *scratch, out), range(n), cost, seats, lanes
+        _project, (source, origin, columns, starts, *scratch, out), range(n), cost, workers, lanes
     )
 
 
@@ -79,10 +82,10 @@ def _turn_out(sums: Any, out: Any, places: Any) -> Any:
     return types.void, emit
 
 
-def _project(job: Any, seat: int, start: int, stop: int) -> None:
+def _project(job: Any, worker: int, start: int, stop: int) -> None:
     """A tile's sums follow its d columns. While it is multiplied, the next is fetched."""
-    source, origin, columns, starts, lists, tiles, out = spin_scheduler.opened(job)
-    numbers, tile, m, d = lists[seat], tiles[seat], out.shape[1], columns.shape[1]
+    source, origin, columns, starts, lists, tiles, out = spin_scheduler.load_args(job)
+    numbers, tile, m, d = lists[worker], tiles[worker], out.shape[1], columns.shape[1]
     half = register_lanes(tile)
     lanes, size = 2 * half, item(source, ROW_BYTES)
     pace = lanes * size * PANEL // max(columns.size, 1) + 1

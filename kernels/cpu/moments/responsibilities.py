@@ -102,13 +102,13 @@ def expect(
     for i in range(0 if at else round_up(size, lanes) + lanes):
         put(chunk.numbers, i, first + min(i, size - 1))
     groups = (min(len(chunk.inverses), left) + lanes - 1) // lanes
-    job = spin_scheduler.pinned((source, model, screen, chunk))
+    job = spin_scheduler.args_address((source, model, screen, chunk))
     call_address(chunk.measure, (job, at, size, groups, np.int64(label)))
     return at, groups, item(chunk.live, model.k)
 
 
 def _measure_all(job: Any, at: int, size: int, groups: int, label: int) -> None:
-    source, model, screen, chunk = spin_scheduler.opened(job)
+    source, model, screen, chunk = spin_scheduler.load_args(job)
     tiles, tied = chunk.tiles, len(model.whitener) > 0
     for g in range(groups):
         read_tile(source, chunk.numbers, g * tiles.shape[2], chunk.origin, 1.0, tiles[g], False)
@@ -119,7 +119,7 @@ def _measure_all(job: Any, at: int, size: int, groups: int, label: int) -> None:
 
 
 def _measure_screened(job: Any, at: int, size: int, groups: int, label: int) -> None:
-    source, model, screen, chunk = spin_scheduler.opened(job)
+    source, model, screen, chunk = spin_scheduler.load_args(job)
     tiles = chunk.tiles
     if at == 0:
         sort_rows(source, size, screen.axis, chunk)

@@ -20,7 +20,7 @@ from fastcluster_engine.kernels.protocol.moments import DOUBLE, SINGLE
 from fastcluster_engine.kernels.protocol.rows import Columns
 from fastcluster_engine.kernels.runtime.arena import aligned
 from fastcluster_engine.kernels.runtime.emit import I64, Vector, instruction, pointer
-from fastcluster_engine.kernels.runtime.jit import inlined, part
+from fastcluster_engine.kernels.runtime.jit import device_function, inlined
 from fastcluster_engine.kernels.runtime.loads import prefetch
 from fastcluster_engine.kernels.runtime.simd import item, put
 from fastcluster_engine.kernels.runtime.target import DOUBLES, FLOATS, LINE
@@ -91,7 +91,7 @@ def _turning_kernel(stored: Any) -> Any:
 _turn_singles, _turn_doubles = map(_turning_kernel, (types.float32, types.float64))
 
 
-@part
+@device_function
 def _turn(run: Any, first: int, count: int, d: int) -> None:
     """Copy `count` rows from `first` into the chunk, and start fetching as many more."""
     chunk, columns, size = run.staging.centred, run.columns, run.itemsize

@@ -25,7 +25,7 @@ from fastcluster_engine.kernels.cpu.moments.elementary import least_exponent
 from fastcluster_engine.kernels.cpu.moments.registers import fill_group, load_group, register_lanes
 from fastcluster_engine.kernels.cpu.rows.row_reader import read_tile
 from fastcluster_engine.kernels.runtime.arena import aligned, round_up
-from fastcluster_engine.kernels.runtime.jit import inlined, part
+from fastcluster_engine.kernels.runtime.jit import device_function, inlined
 from fastcluster_engine.kernels.runtime.simd import (
     bit_count,
     bits,
@@ -180,7 +180,7 @@ def _moved(tiles: np.ndarray, at: int, axis: np.ndarray, j: int) -> Any:
     return load_group(tiles, at + j * 2 * register_lanes(tiles), tiles) - item(axis, j)
 
 
-@part
+@device_function
 def _place(tiles: np.ndarray, at: int, axis: np.ndarray, places: np.ndarray, to: int) -> None:
     """Set `places[:, to:]` to those of the group at `tiles[at]`."""
     width = axis.shape[1]
@@ -206,7 +206,7 @@ def _bins(values: Any, scale: float) -> Any:
     return convert(minimum((squashed + 1) * (_BINS // 2), _BINS - 1), np.int32)
 
 
-@part
+@device_function
 def sort_rows(source: np.ndarray, count: int, axis: np.ndarray, chunk: Any) -> None:
     """Reorder `count` consecutive `chunk.numbers`, so that neighbours have near places.
 
@@ -315,7 +315,7 @@ def _full(model: Any, screen: Any, chunk: Any, at: int, to: int) -> tuple[int, A
     return k, top
 
 
-@part
+@device_function
 def screened_log_densities(model: Any, screen: Any, groups: int, chunk: Any) -> int:
     """List in `chunk.live` the components that matter to any row, and return how many there are.
 

@@ -55,9 +55,9 @@ def _entries(
 def _tasks(lanes: int) -> tuple[spin_scheduler.Task, spin_scheduler.Task, spin_scheduler.Task]:
     """The tasks for dense matrices that are taken `lanes` columns at a time."""
 
-    def project(job: Any, seat: int, start: int, stop: int) -> None:
+    def project(job: Any, worker: int, start: int, stop: int) -> None:
         """Set rows of `out` to origin + csr @ table."""
-        (starts, columns, values), table, origin, out = spin_scheduler.opened(job)
+        (starts, columns, values), table, origin, out = spin_scheduler.load_args(job)
         step, m = table.shape[1], out.shape[1]
         for i in range(start, stop):
             begin, end = _entries(starts, columns, values, i)
@@ -74,9 +74,9 @@ def _tasks(lanes: int) -> tuple[spin_scheduler.Task, spin_scheduler.Task, spin_s
                     a = fma(row, item(values, at), a)
                 store_some(out, i * m + j, a + b + (c + d), m - j)
 
-    def combine(job: Any, seat: int, start: int, stop: int) -> None:
+    def combine(job: Any, worker: int, start: int, stop: int) -> None:
         """Set each of `sums` to csr.T @ coefficients for its rows, and then their sum."""
-        (starts, columns, values), coefficients, bounds, sums = spin_scheduler.opened(job)
+        (starts, columns, values), coefficients, bounds, sums = spin_scheduler.load_args(job)
         for piece in range(start, stop):
             out = sums[piece]
             for at in range(0, out.size, lanes):
@@ -89,9 +89,9 @@ def _tasks(lanes: int) -> tuple[spin_scheduler.Task, spin_scheduler.Task, spin_s
                     to = item(columns, at) * lanes
                     store(out, to, fma(row, item(values, at), load(out, to, lanes)))
 
-    def merge(job: Any, seat: int, start: int, stop: int) -> None:
+    def merge(job: Any, worker: int, start: int, stop: int) -> None:
         """Add each of `sums`, less the centre times its last row, to `out` from `column`."""
-        sums, centre, column, fresh, out = spin_scheduler.opened(job)
+        sums, centre, column, fresh, out = spin_scheduler.load_args(job)
         size, m = sums.shape[1] * lanes, out.shape[1]
         for piece in range(len(sums)):
             weights = 0 - load(sums, (piece + 1) * size - lanes, lanes)
@@ -198,7 +198,7 @@ def _project(
     origin[:m] += shift
     job = rows.stored[:3], table, origin, out
     spin_scheduler.run(
-        _tasks(lanes)[0], job, range(n), cost, spin_scheduler.seats_for(n, cost, threads)
+        _tasks(lanes)[0], job, range(n), cost, spin_scheduler.worker_count(n, cost, threads)
     )
 
 
@@ -221,18 +221,18 @@ def _combine(
     _, multiply, merge = _tasks(lanes)
     cuts = summing_spans(n, _cost(rows), d * lanes)
     bounds, cost = np.array([*(start for start, _ in cuts), n]), cuts[0][1] * _cost(rows)
-    seats = spin_scheduler.seats_for(len(cuts), cost, threads)
-    held = min(len(cuts), max(seats, _HELD_VALUES // (d * lanes)))
+    workers = spin_scheduler.worker_count(len(cuts), cost, threads)
+    held = min(len(cuts), max(workers, _HELD_VALUES // (d * lanes)))
     sums, out = _unset(held, d + 1, lanes), _unset(d, round_up(m, lanes))
     for j in range(0, m, lanes):
         strip = _padded(coefficients[:, j : j + lanes], lanes, np.float64)
         for first in range(0, len(cuts), held):
             count = min(held, len(cuts) - first)
             spin_scheduler.run(
-                multiply, (csr, strip, bounds[first:], sums), range(count), cost, seats
+                multiply, (csr, strip, bounds[first:], sums), range(count), cost, workers
             )
             spin_scheduler.run(
-                merge, (sums[:count], centre, j, first == 0, out), range(d), count * lanes, seats
+                merge, (sums[:count], centre, j, first == 0, out), range(d), count * lanes, workers
             )
     return out[:, :m]
 

@@ -28,7 +28,7 @@ from fastcluster_engine.kernels.cpu.rows.row_reader import (
 )
 from fastcluster_engine.kernels.runtime.arena import aligned, round_up
 from fastcluster_engine.kernels.runtime.emit import Vector, instruction, pointer
-from fastcluster_engine.kernels.runtime.jit import part
+from fastcluster_engine.kernels.runtime.jit import device_function
 from fastcluster_engine.kernels.runtime.loads import address_of
 from fastcluster_engine.kernels.runtime.simd import accumulate, item, load, put
 from fastcluster_engine.kernels.runtime.target import DOUBLES, FLOATS
@@ -108,7 +108,7 @@ def _centring_kernel(stored: Any) -> Any:
 _centre_singles, _centre_doubles = map(_centring_kernel, (types.float32, types.float64))
 
 
-@part
+@device_function
 def centre_rows(
     source: np.ndarray,
     numbers: np.ndarray,

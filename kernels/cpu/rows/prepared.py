@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 
 from fastcluster_engine.cached import cached_property
-from fastcluster_engine.kernels.cpu.distance.shift_scale import Frame, frame_of
+from fastcluster_engine.kernels.cpu.distance.shift_scale import ShiftScale, shift_scale_of
 from fastcluster_engine.kernels.cpu.rows.row_reader import (
     ROW_BYTES,
-    decide,
+    exact_sqdist,
     make_source,
     prefetch_row,
 )
 from fastcluster_engine.kernels.cpu.rows.survey import survey_rows
-from fastcluster_engine.kernels.protocol.rows import Columns, Survey, row_bytes
+from fastcluster_engine.kernels.protocol.rows import Columns, ColumnStats, row_bytes
 from fastcluster_engine.kernels.runtime import pool, spin_scheduler
-from fastcluster_engine.kernels.runtime.arena import carve, memory_for, seat_address
-from fastcluster_engine.kernels.runtime.jit import anywhere
+from fastcluster_engine.kernels.runtime.arena import arena_array, arena_per_worker, worker_arena
+from fastcluster_engine.kernels.runtime.jit import jitable
 from fastcluster_engine.kernels.runtime.simd import item, put
 from fastcluster_engine.kernels.runtime.target import DOUBLES
 
@@ -45,9 +45,9 @@ class DenseRows:
         return row_bytes(self.block)
 
     @cached_property
-    def frame(self) -> Frame:
+    def frame(self) -> ShiftScale:
         n = self.shape[0]
-        return frame_of(self.take(slice(None, None, n // min(_SAMPLE, n // 64 + 7) + 1)))
+        return shift_scale_of(self.take(slice(None, None, n // min(_SAMPLE, n // 64 + 7) + 1)))
 
     @cached_property
     def source(self) -> np.ndarray:
@@ -79,18 +79,18 @@ def read_cost(width: int) -> float:
     return 8.0 + width
 
 
-@anywhere
+@jitable
 def _lists(at: int) -> tuple[Any, Any, Any, int]:
-    numbers, at = carve(at, (_BATCH,), np.int64)
-    which, at = carve(at, (_BATCH,), np.int32)
-    found, at = carve(at, (_BATCH,), np.float64)
+    numbers, at = arena_array(at, (_BATCH,), np.int64)
+    which, at = arena_array(at, (_BATCH,), np.int32)
+    found, at = arena_array(at, (_BATCH,), np.float64)
     return numbers, which, found, at
 
 
-def _measure(job: Any, seat: int, start: int, stop: int) -> None:
+def _measure(job: Any, worker: int, start: int, stop: int) -> None:
     """Set `out[start:stop]` to each row's distance from its point; with no labels, point 0."""
-    source, points, labels, roughly, memory, out = spin_scheduler.opened(job)
-    numbers, which, found, _ = _lists(seat_address(memory, seat))
+    source, points, labels, roughly, memory, out = spin_scheduler.load_args(job)
+    numbers, which, found, _ = _lists(worker_arena(memory, worker))
     wide = item(source, ROW_BYTES) >= _WIDE
     for first in range(start, stop, DOUBLES if wide else _BATCH):
         count = min(DOUBLES if wide else _BATCH, stop - first)
@@ -99,7 +99,7 @@ def _measure(job: Any, seat: int, start: int, stop: int) -> None:
             put(which, i, item(labels, first + i) if len(labels) else 0)
             if wide:
                 prefetch_row(source, first + i + 2 * DOUBLES)
-        decide(source, numbers, count, points, which, found, roughly)
+        exact_sqdist(source, numbers, count, points, which, found, roughly)
         for i in range(count):
             put(out, first + i, item(found, i))
 
@@ -135,15 +135,15 @@ class CpuRows:
     def take(self, rows: DenseRows, numbers: np.ndarray) -> np.ndarray:
         return rows.take(numbers)
 
-    def survey(self, rows: DenseRows) -> Survey:
+    def survey(self, rows: DenseRows) -> ColumnStats:
         return survey_rows(rows.source, rows.shape[0], self.threads)
 
     def distances_from(
         self, rows: DenseRows, points: np.ndarray, labels: np.ndarray, roughly: bool = False
     ) -> np.ndarray:
-        """Each row's deciding distance from the point that its label names; see `decide`."""
+        """Each row's deciding distance from the point that its label names; see `exact_sqdist`."""
         n, cost = rows.shape[0], read_cost(rows.shape[1])
-        out, seats = np.empty(n), spin_scheduler.seats_for(n, cost, self.threads)
-        job = rows.source, points, labels, roughly, memory_for(seats, _lists), out
-        spin_scheduler.run(_measure, job, range(n), cost, seats, _BATCH)
+        out, workers = np.empty(n), spin_scheduler.worker_count(n, cost, self.threads)
+        job = rows.source, points, labels, roughly, arena_per_worker(workers, _lists), out
+        spin_scheduler.run(_measure, job, range(n), cost, workers, _BATCH)
         return out

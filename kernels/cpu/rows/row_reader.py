@@ -1,7 +1,7 @@
 """Reading users' rows from a kernel, whatever their type and layout.
 
 A *source* is an int64 array that says where the values are, and holds the addresses of four small
-readers compiled for them. Kernels call `read_tile`, `read_rows` and `decide`, so each big kernel is
+readers compiled for them. Kernels call `read_tile`, `read_rows` and `exact_sqdist`, so each big kernel is
 compiled once for all inputs. Rows are named by int64 `numbers`, from the offset `at`.
 """
 
@@ -142,7 +142,7 @@ def factor_of(source: np.ndarray, number: int) -> float:
 
 
 @inlined
-def decide(
+def exact_sqdist(
     source: np.ndarray,
     numbers: np.ndarray,
     count: int,

@@ -15,10 +15,15 @@ from fastcluster_engine.kernels.cpu.rows.row_reader import (
     plain_address,
     read_rows,
 )
-from fastcluster_engine.kernels.protocol.rows import Survey
+from fastcluster_engine.kernels.protocol.rows import ColumnStats
 from fastcluster_engine.kernels.runtime import pool, spin_scheduler
-from fastcluster_engine.kernels.runtime.arena import carve, memory_for, round_up, seat_address
-from fastcluster_engine.kernels.runtime.jit import anywhere, inlined
+from fastcluster_engine.kernels.runtime.arena import (
+    arena_array,
+    arena_per_worker,
+    round_up,
+    worker_arena,
+)
+from fastcluster_engine.kernels.runtime.jit import inlined, jitable
 from fastcluster_engine.kernels.runtime.loads import address_of, load_plain, prefetch
 from fastcluster_engine.kernels.runtime.simd import (
     fabs,
@@ -43,37 +48,38 @@ _FEWEST_ROWS = 256
 _ORIGIN, _LARGEST, _SMALLEST, _SUMS, _SQUARES = range(5)
 
 
-def survey_rows(source: np.ndarray, n: int, threads: int) -> Survey:
+def survey_rows(source: np.ndarray, n: int, threads: int) -> ColumnStats:
     """The same bits for any number of threads."""
     width = int(source[WIDTH])
     apart = source[IN_PLACE] and not (source[PLAIN] and source[STRIDE] == source[ROW_BYTES])
     rows, cost = 1 if apart else max(1, _RUN // width), 0.5 * width
     cuts = pool.even_spans(n, cost, _FEWEST_ROWS * rows)
     size, out = cuts[0][1], np.empty((len(cuts), 4, width))
-    seats = spin_scheduler.seats_for(len(cuts), size * cost, threads)
-    memory = memory_for(seats, _lay_out, rows, width)
+    workers = spin_scheduler.worker_count(len(cuts), size * cost, threads)
+    memory = arena_per_worker(workers, _lay_out, rows, width)
     spin_scheduler.run(
-        _survey, (source, n, size, rows, memory, out), range(len(cuts)), size * cost, seats
+        _survey, (source, n, size, rows, memory, out), range(len(cuts)), size * cost, workers
     )
     return reduce(
-        Survey.merge, (Survey(b - a, *part) for (a, b), part in zip(cuts, out, strict=True))
+        ColumnStats.merge,
+        (ColumnStats(b - a, *part) for (a, b), part in zip(cuts, out, strict=True)),
     )
 
 
-@anywhere
+@jitable
 def _lay_out(at: int, rows: int, width: int) -> tuple[Any, Any, Any, Any, int]:
-    numbers, at = carve(at, (_RUNS * rows,), np.int64)
-    factors, at = carve(at, (_RUNS,), np.float64)
-    batch, at = carve(at, (_RUNS * rows, width), np.float64)
-    totals, at = carve(at, (5, round_up(rows * width, DOUBLES)), np.float64)
+    numbers, at = arena_array(at, (_RUNS * rows,), np.int64)
+    factors, at = arena_array(at, (_RUNS,), np.float64)
+    batch, at = arena_array(at, (_RUNS * rows, width), np.float64)
+    totals, at = arena_array(at, (5, round_up(rows * width, DOUBLES)), np.float64)
     return numbers, factors, batch, totals, at
 
 
-def _survey(job: Any, seat: int, begin: int, end: int) -> None:
+def _survey(job: Any, worker: int, begin: int, end: int) -> None:
     """Fill `out[begin:end]` for pieces of `size` rows, of which a run has `rows`."""
-    source, n, size, rows, memory, out = spin_scheduler.opened(job)
+    source, n, size, rows, memory, out = spin_scheduler.load_args(job)
     width, itemsize = item(source, WIDTH), item(source, IN_PLACE)
-    numbers, factors, batch, totals, _ = _lay_out(seat_address(memory, seat), rows, width)
+    numbers, factors, batch, totals, _ = _lay_out(worker_arena(memory, worker), rows, width)
     for piece in range(begin, end):
         start, stop = piece * size, min(n, (piece + 1) * size)
         for first in range(start - len(batch), stop, len(batch)):
@@ -132,7 +138,7 @@ def _add_runs(
 
 @inlined
 def _conclude(totals: np.ndarray, rows: int, count: int, out: np.ndarray, piece: int) -> None:
-    """Unite a run's rows, into the last four fields of a `Survey`."""
+    """Unite a run's rows, into the last four fields of a `ColumnStats`."""
     period, width = totals.shape[1], out.shape[2]
     for j in range(width):
         largest, smallest, sums, squares = 0.0, np.inf, 0.0, 0.0

@@ -21,8 +21,12 @@ class CpuSparse:
     """Stands before the dense families, and sends sparse rows to their own kernels."""
 
     prepare, take, survey = _by_rows("prepare"), _by_rows("take"), _by_rows("survey")
-    nearest, closer = _by_rows("nearest"), _by_rows("closer")
+    nearest, radius_neighbours = _by_rows("nearest"), _by_rows("radius_neighbours")
     distances, rounded_distances = _by_rows("distances"), _by_rows("rounded_distances")
     lloyd, add_rows = _by_rows("lloyd"), _by_rows("add_rows")
-    halve, split, absorb = _by_rows("halve"), _by_rows("split"), _by_rows("absorb")
+    halve, split, minibatch_update = (
+        _by_rows("halve"),
+        _by_rows("split"),
+        _by_rows("minibatch_update"),
+    )
     distances_within, distance_matrix = _by_rows("distances_within"), _by_rows("distance_matrix")

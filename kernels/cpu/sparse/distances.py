@@ -16,7 +16,7 @@ from fastcluster_engine.kernels.cpu.sparse.rows import (
     value_at,
 )
 from fastcluster_engine.kernels.runtime import spin_scheduler
-from fastcluster_engine.kernels.runtime.jit import kernel, part
+from fastcluster_engine.kernels.runtime.jit import device_function, kernel
 from fastcluster_engine.kernels.runtime.simd import (
     convert,
     fma,
@@ -35,14 +35,14 @@ from fastcluster_engine.kernels.runtime.target import DOUBLES, LANES
 SPREAD = 128
 """Columns of a tile that are made dense at a time: they stay in the first-level cache."""
 MERGE_COST, SPREAD_COST = 7.0, 1 / 6
-"""Cycles for each stored value in `decide`, and for each column of a row in `decide_together`."""
+"""Cycles for each stored value in `exact_sqdist`, and for each column of a row in `decide_together`."""
 SCATTER_COST, _MEASURE_COST = 20.0, 3.0
 """And for each stored value in `decide_together`, and in `measure_rows`."""
 CANCELLED = 2.0**-8
 """A distance below this share of the squared lengths that it came from is measured with care."""
 
 
-@part
+@device_function
 def measure(stored: Stored, row: int, dense: Dense, c: int) -> float:
     """The sum of the deciding distance's terms, in another order, from the row's columns alone.
 
@@ -61,7 +61,7 @@ def measure(stored: Stored, row: int, dense: Dense, c: int) -> float:
     return inside if met == item(dense.counts, c) else inside + abs(high + low)
 
 
-@part
+@device_function
 def doubt(measured: float, dense: Dense, c: int) -> float:
     """How far the deciding distance can be from what `measure` gave.
 
@@ -72,8 +72,8 @@ def doubt(measured: float, dense: Dense, c: int) -> float:
     return share * (measured + share * item(dense.high, c))
 
 
-@part
-def decide(stored: Stored, row: int, listed: Stored, c: int) -> float:
+@device_function
+def exact_sqdist(stored: Stored, row: int, listed: Stored, c: int) -> float:
     """The deciding distance of a row from a listed point, both in order.
 
     A column that is zero in both adds exactly nothing, so merging the lists gives the same bits.
@@ -109,12 +109,12 @@ def measure_rows(
     n, cost = len(labels), _MEASURE_COST * (rows.row_length + DOUBLES)
     job = rows.stored, numbers, dense, labels, out
     spin_scheduler.run(
-        _measure_each, job, range(n), cost, spin_scheduler.seats_for(n, cost, threads)
+        _measure_each, job, range(n), cost, spin_scheduler.worker_count(n, cost, threads)
     )
 
 
 def _measure_each(job: Any, _: int, start: int, stop: int) -> None:
-    stored, numbers, dense, labels, out = spin_scheduler.opened(job)
+    stored, numbers, dense, labels, out = spin_scheduler.load_args(job)
     for i in range(start, stop):
         if len(numbers):
             near, far = min(i + ROWS_AHEAD, stop - 1), min(i + 2 * ROWS_AHEAD, stop - 1)
@@ -135,7 +135,7 @@ def _measure_each(job: Any, _: int, start: int, stop: int) -> None:
 @kernel
 def decide_each(stored: Stored, listed: Stored, labels: np.ndarray, out: np.ndarray) -> None:
     for row in range(len(out)):
-        put(out, row, decide(stored, row, listed, item(labels, row)))
+        put(out, row, exact_sqdist(stored, row, listed, item(labels, row)))
 
 
 @kernel

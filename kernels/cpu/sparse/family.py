@@ -14,9 +14,9 @@ from fastcluster_engine.kernels.cpu.sparse.rows import ALL, ONES, SparseRows, St
 from fastcluster_engine.kernels.cpu.sparse.sums import move_rows, survey
 from fastcluster_engine.kernels.generic.halving import ComposedHalving
 from fastcluster_engine.kernels.generic.running_means import RunningMeans
-from fastcluster_engine.kernels.protocol.halving import Rule, Splits
+from fastcluster_engine.kernels.protocol.halving import Splits, TwoMeansOptions
 from fastcluster_engine.kernels.protocol.kmeans import Centres, Labels, LloydState, Pairs, Sums
-from fastcluster_engine.kernels.protocol.rows import Survey
+from fastcluster_engine.kernels.protocol.rows import ColumnStats
 from fastcluster_engine.kernels.runtime import pool, spin_scheduler
 from fastcluster_engine.kernels.runtime.arena import aligned
 from fastcluster_engine.kernels.runtime.target import LANES
@@ -53,7 +53,7 @@ class SparseKernels(ComposedHalving):
     def take(self, rows: SparseRows, numbers: np.ndarray) -> np.ndarray:
         return rows.take(numbers)
 
-    def survey(self, rows: SparseRows) -> Survey:
+    def survey(self, rows: SparseRows) -> ColumnStats:
         return survey(rows, self.threads)
 
     def nearest(self, rows: SparseRows, centres: Centres) -> np.ndarray:
@@ -61,9 +61,16 @@ class SparseKernels(ComposedHalving):
         dense, screen = points.screen(rows.stored.columns)
 
         def find(stored: Stored, listed: Stored, cost: float, out: np.ndarray) -> np.ndarray:
-            seats = spin_scheduler.seats_for(len(out), cost, self.threads)
-            job = stored, dense, screen, listed, search.make_scratch(seats, len(screen.halves)), out
-            spin_scheduler.run(search.find_nearest, job, range(len(out)), cost, seats)
+            workers = spin_scheduler.worker_count(len(out), cost, self.threads)
+            job = (
+                stored,
+                dense,
+                screen,
+                listed,
+                search.make_scratch(workers, len(screen.halves)),
+                out,
+            )
+            spin_scheduler.run(search.find_nearest, job, range(len(out)), cost, workers)
             return out
 
         find(rows.stored, _UNLISTED, cost := search.screen_cost(rows, len(dense.high)), labels)
@@ -99,17 +106,17 @@ class SparseKernels(ComposedHalving):
         groups: np.ndarray,
         starts: np.ndarray,
         totals: Sequence[np.ndarray | None],
-        rule: Rule,
+        rule: TwoMeansOptions,
         squares: np.ndarray,
     ) -> Splits:
         return halving.split(rows, weights, groups, starts, totals, rule, squares, self.threads)
 
-    def absorb(
+    def minibatch_update(
         self,
         rows: SparseRows,
         weights: np.ndarray | None,
         numbers: np.ndarray | None,
-        emphasis: float,
+        batch_weight: float,
         means: RunningMeans,
     ) -> float:
         def measured(some: SparseRows) -> tuple[np.ndarray, np.ndarray]:
@@ -122,7 +129,7 @@ class SparseKernels(ComposedHalving):
             labels, costs = minibatch.screen(rows, numbers, means, self.threads)
             if len(doubtful := np.isnan(costs).nonzero()[0]):
                 labels[doubtful], costs[doubtful] = measured(rows.subset(numbers[doubtful]))
-        minibatch.add(rows, weights, numbers, labels, emphasis, means, self.threads)
+        minibatch.add(rows, weights, numbers, labels, batch_weight, means, self.threads)
         return float((costs if weights is None else costs * weights[numbers]).sum())
 
     def rounded_distances(
@@ -149,7 +156,7 @@ class SparseKernels(ComposedHalving):
     ) -> np.ndarray:
         return self._decide(rows, rows.copy(numbers), groups, rows.row_length)
 
-    def closer(self, rows: SparseRows, centres: Centres, limits: np.ndarray) -> Pairs:
+    def radius_neighbours(self, rows: SparseRows, centres: Centres, limits: np.ndarray) -> Pairs:
         k = centres.values.shape[0]
         found = [
             lists
@@ -165,7 +172,9 @@ class SparseKernels(ComposedHalving):
     ) -> np.ndarray:
         packed, n, k = Points(points, self.threads), rows.shape[0], len(points)
         out, cost = np.empty((n, k), dtype), search.screen_cost(rows, 2 * k) + 2 * k
-        scratch = search.seat_rows(spin_scheduler.seats_for(n, cost, self.threads), k, np.float64)
+        scratch = search.worker_rows(
+            spin_scheduler.worker_count(n, cost, self.threads), k, np.float64
+        )
         job = rows.stored, packed.dense, packed.table(), scratch, root, out
         spin_scheduler.run(search.fill_matrix, job, range(n), cost, len(scratch))
         return out

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu.sparse.distances import decide, doubt, measure
+from fastcluster_engine.kernels.cpu.sparse.distances import doubt, exact_sqdist, measure
 from fastcluster_engine.kernels.cpu.sparse.points import Dense, Points, unfilled
 from fastcluster_engine.kernels.cpu.sparse.rows import (
     ALL,
@@ -94,13 +94,13 @@ def _margin(stored: Stored, row: int, plane: Plane) -> tuple[float, bool]:
     return (abs(score) - error - _TINY * _TINY) / reach, score < 0
 
 
-def _choose(job: Any, seat: int, start: int, stop: int) -> None:
+def _choose(job: Any, worker: int, start: int, stop: int) -> None:
     """Renew the sides of the members `start:stop`, and the distances up to which they hold.
 
     The tally counts the rows that were read, those that changed, and those left UNDECIDED.
     """
-    stored, members, plane, limits, sides, queues, tally = spin_scheduler.opened(job)
-    queue = queues[seat]
+    stored, members, plane, limits, sides, queues, tally = spin_scheduler.load_args(job)
+    queue = queues[worker]
     travelled, count, read, changed, undecided = plane[4], 0, 0, 0, 0
     for first in range(start, stop, DOUBLES):
         doubtful = bits(load(limits, first, DOUBLES) <= travelled)
@@ -132,7 +132,7 @@ def _decide(stored: Stored, dense: Dense, listed: Stored, sides: np.ndarray) -> 
     for row in range(len(sides)):
         a, b = measure(stored, row, dense, 0), measure(stored, row, dense, 1)
         if not abs(a - b) > doubt(a, dense, 0) + doubt(b, dense, 1):
-            a, b = decide(stored, row, listed, 0), decide(stored, row, listed, 1)
+            a, b = exact_sqdist(stored, row, listed, 0), exact_sqdist(stored, row, listed, 1)
         put(sides, row, b < a)
 
 
@@ -199,7 +199,7 @@ class Group:
         cost, tally = 1 + self._cost * self._read, np.zeros(3, np.int64)
         job = self.rows.stored, self.members, plane, self._limits, self.sides, self._queues, tally
         spin_scheduler.run(
-            _choose, job, range(count), cost, spin_scheduler.seats_for(count, cost, self.threads)
+            _choose, job, range(count), cost, spin_scheduler.worker_count(count, cost, self.threads)
         )
         read, changed, undecided = tally.tolist()
         self._read = read / count

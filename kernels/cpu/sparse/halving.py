@@ -17,7 +17,7 @@ from fastcluster_engine.kernels.cpu.sparse.group import ROW_COST, VALUE_COST, Gr
 from fastcluster_engine.kernels.cpu.sparse.points import Points
 from fastcluster_engine.kernels.cpu.sparse.rows import SparseRows, entry_or
 from fastcluster_engine.kernels.cpu.sparse.sums import move_rows
-from fastcluster_engine.kernels.protocol.halving import Rule, Splits
+from fastcluster_engine.kernels.protocol.halving import Splits, TwoMeansOptions
 from fastcluster_engine.kernels.runtime import pool
 from fastcluster_engine.kernels.runtime.jit import kernel
 from fastcluster_engine.kernels.runtime.simd import item, put
@@ -107,7 +107,7 @@ def split(
     groups: np.ndarray,
     starts: np.ndarray,
     totals: Sequence[np.ndarray | None],
-    rule: Rule,
+    rule: TwoMeansOptions,
     squares: np.ndarray,
     threads: int,
 ) -> Splits:

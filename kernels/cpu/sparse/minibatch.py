@@ -22,10 +22,10 @@ from fastcluster_engine.kernels.cpu.sparse.rows import (
     prefetch_rows,
     value_at,
 )
-from fastcluster_engine.kernels.cpu.sparse.search import multiply_doubles, screen_cost, seat_rows
+from fastcluster_engine.kernels.cpu.sparse.search import multiply_doubles, screen_cost, worker_rows
 from fastcluster_engine.kernels.generic.running_means import RunningMeans
 from fastcluster_engine.kernels.runtime import spin_scheduler
-from fastcluster_engine.kernels.runtime.jit import inlined, part
+from fastcluster_engine.kernels.runtime.jit import device_function, inlined
 from fastcluster_engine.kernels.runtime.loads import address_of, prefetch
 from fastcluster_engine.kernels.runtime.simd import item, put
 
@@ -62,14 +62,14 @@ _Sums = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 """The `start`, `origin`, `sums` and `gained` of running means."""
 
 
-def _screen(job: Any, seat: int, first: int, last: int) -> None:
+def _screen(job: Any, worker: int, first: int, last: int) -> None:
     """Label the rows, and measure their distances to rounding; NaN for a row in doubt.
 
     `facts` has three rows: the centres' factors, squared lengths, and parts of a distance's error.
     The row's part is `share` of its squared length.
     """
-    stored, slots, table, facts, share, scratch, labels, costs = spin_scheduler.opened(job)
-    products, k = scratch[seat], facts.shape[1]
+    stored, slots, table, facts, share, scratch, labels, costs = spin_scheduler.load_args(job)
+    products, k = scratch[worker], facts.shape[1]
     for row in range(first, last):
         square = multiply_doubles(stored, slots, row, 1.0, table, products)
         best, least, rivals = 0, np.inf, 0
@@ -85,7 +85,7 @@ def _screen(job: Any, seat: int, first: int, last: int) -> None:
         put(costs, row, max(square + least, 0.0) if rivals == 1 and square < np.inf else np.nan)
 
 
-@part
+@device_function
 def _begin(start: np.ndarray, kept: Numerators, c: int, weight: float) -> None:
     """Take a centre's start out of the table."""
     for j in range(start.shape[1]):
@@ -96,7 +96,9 @@ def _begin(start: np.ndarray, kept: Numerators, c: int, weight: float) -> None:
 
 def _add(job: Any, _: int, first: int, last: int) -> None:
     """Add rows in order. An item is a share of the centres, either in the sums or in the table."""
-    stored, weights, numbers, labels, emphasis, model, kept, edges = spin_scheduler.opened(job)
+    stored, weights, numbers, labels, batch_weight, model, kept, edges = spin_scheduler.load_args(
+        job
+    )
     shares = len(edges) - 1
     for share in range(first, last):
         low, high = edges[share % shares], edges[share % shares + 1]
@@ -104,7 +106,7 @@ def _add(job: Any, _: int, first: int, last: int) -> None:
             near, far = min(place + 2, len(numbers) - 1), min(place + 4, len(numbers) - 1)
             prefetch_rows(stored, item(numbers, near), item(numbers, far))
             row, c = item(numbers, place), item(labels, place)
-            weight = entry_or(weights, row, 1.0) * emphasis
+            weight = entry_or(weights, row, 1.0) * batch_weight
             if low <= c < high and weight and share < shares:
                 _add_to_sums(stored, row, weight, model, c)
             elif low <= c < high and weight:
@@ -156,8 +158,8 @@ def screen(
     facts[1] = kept.squares * facts[0] ** 2
     facts[2] = share * kept.peaks * facts[0] ** 2
     cost = screen_cost(rows, 2 * kept.table.shape[1])
-    scratch = seat_rows(
-        spin_scheduler.seats_for(len(numbers), cost, threads), len(kept.units), np.float64
+    scratch = worker_rows(
+        spin_scheduler.worker_count(len(numbers), cost, threads), len(kept.units), np.float64
     )
     for span, run in rows.chosen(numbers, ordered=False):
         job = run, ALL, kept.table, facts, share, scratch, labels[span], costs[span]
@@ -172,7 +174,7 @@ def add(
     weights: np.ndarray | None,
     numbers: np.ndarray,
     labels: np.ndarray,
-    emphasis: float,
+    batch_weight: float,
     means: RunningMeans,
     threads: int,
 ) -> None:
@@ -181,10 +183,18 @@ def add(
     cost, tables = _ADDING * (rows.row_length + 2) * len(numbers), 1 + (kept is not _UNKEPT)
     # Centres that share a line of the table have one owner.
     lines = -(-k // NARROW)
-    shares = spin_scheduler.seats_for(lines, cost / lines, -(-threads // tables))
+    shares = spin_scheduler.worker_count(lines, cost / lines, -(-threads // tables))
     edges = np.array([lines * share // shares * NARROW for share in range(shares + 1)])
     model = means.start, means.origin, means.sums, means.gained
-    job = rows.stored, ONES if weights is None else weights, numbers, labels, emphasis, model, kept
-    seats = spin_scheduler.seats_for(shares * tables, cost / shares, threads)
-    spin_scheduler.run(_add, (*job, edges), range(shares * tables), cost / shares, seats)
+    job = (
+        rows.stored,
+        ONES if weights is None else weights,
+        numbers,
+        labels,
+        batch_weight,
+        model,
+        kept,
+    )
+    workers = spin_scheduler.worker_count(shares * tables, cost / shares, threads)
+    spin_scheduler.run(_add, (*job, edges), range(shares * tables), cost / shares, workers)
     means.known = None

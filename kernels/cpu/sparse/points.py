@@ -149,7 +149,7 @@ class Points:
             job,
             range(count),
             cost,
-            spin_scheduler.seats_for(count, cost, self._threads),
+            spin_scheduler.worker_count(count, cost, self._threads),
             multiple,
         )
 
@@ -182,7 +182,7 @@ def add_exactly(high: Any, low: Any, term: Any) -> tuple[Any, Any]:
 
 
 def _sum_squares(job: Any, _: int, start: int, stop: int) -> None:
-    dense = spin_scheduler.opened(job)
+    dense = spin_scheduler.load_args(job)
     values, width = dense.values, dense.values.shape[1]
     whole = width & -FLOATS
     for c in range(start, stop):
@@ -205,7 +205,7 @@ def _sum_squares(job: Any, _: int, start: int, stop: int) -> None:
 
 def _transpose(job: Any, _: int, start: int, stop: int) -> None:
     """Fill `table[start:stop]`. The padding repeats the last point."""
-    values, scale, table = spin_scheduler.opened(job)
+    values, scale, table = spin_scheduler.load_args(job)
     (k, width), places = values.shape, table.shape[1]
     for low in range(start, stop, _TURNED):
         high = min(low + _TURNED, stop)
@@ -225,7 +225,7 @@ def _transpose(job: Any, _: int, start: int, stop: int) -> None:
 
 
 def _list(job: Any, _: int, start: int, stop: int) -> None:
-    values, listed = spin_scheduler.opened(job)
+    values, listed = spin_scheduler.load_args(job)
     width = values.shape[1]
     for c in range(start, stop):
         at, end, j = item(listed.starts, c), item(listed.starts, c + 1), 0

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu.sparse.distances import CANCELLED, decide, doubt, measure
+from fastcluster_engine.kernels.cpu.sparse.distances import CANCELLED, doubt, exact_sqdist, measure
 from fastcluster_engine.kernels.cpu.sparse.points import NARROW, Dense, Screen
 from fastcluster_engine.kernels.cpu.sparse.rows import (
     SparseRows,
@@ -47,7 +47,7 @@ _LONGEST = 2**22
 """The most stored values in a row for which the bound on a product holds."""
 
 Scratch = tuple[np.ndarray, np.ndarray, np.ndarray]
-"""For each seat and place: a float32 score, an int32 candidate and a float64 bound."""
+"""For each worker and place: a float32 score, an int32 candidate and a float64 bound."""
 
 
 @inlined
@@ -149,13 +149,13 @@ def _candidates(
     return count if tame or count != 1 else -1
 
 
-def find_nearest(job: Any, seat: int, start: int, stop: int) -> None:
+def find_nearest(job: Any, worker: int, start: int, stop: int) -> None:
     """Label each row, with -1 if no distance is finite.
 
     If no points are `listed`, a row that needs them is left UNDECIDED; else rows are in order.
     """
-    stored, dense, screen, listed, scratch, labels = spin_scheduler.opened(job)
-    scores, found, lows = scratch[0][seat], scratch[1][seat], scratch[2][seat]
+    stored, dense, screen, listed, scratch, labels = spin_scheduler.load_args(job)
+    scores, found, lows = scratch[0][worker], scratch[1][worker], scratch[2][worker]
     for row in range(start, stop):
         count = _candidates(stored, row, dense, screen, np.nan, scores, found)
         best, label, left = np.inf, item(found, 0), 0
@@ -173,7 +173,7 @@ def find_nearest(job: Any, seat: int, start: int, stop: int) -> None:
         if label == UNDECIDED and len(listed.starts):
             best, label = np.inf, -1
             for i in range(left):
-                distance = decide(stored, row, listed, item(found, i))
+                distance = exact_sqdist(stored, row, listed, item(found, i))
                 if distance < best:
                     best, label = distance, item(found, i)
         put(labels, row, label)
@@ -198,7 +198,7 @@ def find_closer(
     while row < len(limits) and count + len(dense.values) <= len(pairs[0]):
         limit = item(limits, row)
         for i in range(abs(_candidates(stored, row, dense, screen, limit, scores, found))):
-            distance = decide(stored, row, listed, item(found, i))
+            distance = exact_sqdist(stored, row, listed, item(found, i))
             put(pairs[0], count, item(found, i))
             put(pairs[1], count, row)
             put(pairs[2], count, distance)
@@ -207,10 +207,10 @@ def find_closer(
     return row, count
 
 
-def fill_matrix(job: Any, seat: int, start: int, stop: int) -> None:
+def fill_matrix(job: Any, worker: int, start: int, stop: int) -> None:
     """Set `out` to each row's squared distance from every point, or its `root`, to rounding."""
-    stored, dense, table, scratch, root, out = spin_scheduler.opened(job)
-    k, squares = len(dense.values), scratch[seat]
+    stored, dense, table, scratch, root, out = spin_scheduler.load_args(job)
+    k, squares = len(dense.values), scratch[worker]
     for row in range(start, stop):
         square, doubtful = multiply_doubles(stored, dense.slots, row, 1.0, table, squares), False
         for c in range(k):
@@ -229,14 +229,14 @@ def screen_cost(rows: SparseRows, places: int) -> float:
     return 40 + 3 * (1 + places / FLOATS) * (rows.row_length + 1)
 
 
-def seat_rows(seats: int, places: int, kind: Any) -> np.ndarray:
-    """A row for each seat, with room for products that are stored four vectors at a time.
+def worker_rows(workers: int, places: int, kind: Any) -> np.ndarray:
+    """A row for each worker, with room for products that are stored four vectors at a time.
 
-    What is spare also keeps two seats from sharing a line of the cache.
+    What is spare also keeps two workers from sharing a line of the cache.
     """
-    return np.empty((seats, places + 6 * FLOATS), kind)
+    return np.empty((workers, places + 6 * FLOATS), kind)
 
 
-def make_scratch(seats: int, places: int) -> Scratch:
-    scores, found = seat_rows(seats, places, np.float32), seat_rows(seats, places, np.int32)
-    return scores, found, seat_rows(seats, places, np.float64)
+def make_scratch(workers: int, places: int) -> Scratch:
+    scores, found = worker_rows(workers, places, np.float32), worker_rows(workers, places, np.int32)
+    return scores, found, worker_rows(workers, places, np.float64)

@@ -20,10 +20,10 @@ from fastcluster_engine.kernels.cpu.sparse.rows import (
     prefetch_rows,
     value_at,
 )
-from fastcluster_engine.kernels.protocol.rows import Survey
+from fastcluster_engine.kernels.protocol.rows import ColumnStats
 from fastcluster_engine.kernels.runtime import pool, spin_scheduler
 from fastcluster_engine.kernels.runtime.emit import I32, instruction, pointer
-from fastcluster_engine.kernels.runtime.jit import inlined, kernel, part
+from fastcluster_engine.kernels.runtime.jit import device_function, inlined, kernel
 from fastcluster_engine.kernels.runtime.loads import address_of, prefetch
 from fastcluster_engine.kernels.runtime.simd import (
     bits,
@@ -94,7 +94,7 @@ def _scatter_add(array: Any, at: Any, offsets: Any, vector: Any) -> Any:
     return types.void, emit
 
 
-@part
+@device_function
 def _add_row(stored: Stored, row: int, weight: float, ledger: Ledger, label: int) -> None:
     (start, stop, factor), (_, slots, factors, _) = open_row(stored, row), ledger
     for at in range(start, stop, DOUBLES):
@@ -113,12 +113,12 @@ def _owned(labels: np.ndarray, at: int, low: int, high: int) -> int:
     return bits((own >= low) & (own < high))
 
 
-def _move(job: Any, seat: int, start: int, stop: int) -> None:
+def _move(job: Any, worker: int, start: int, stop: int) -> None:
     """The items are shares of the sums."""
-    moves, queues, shares = spin_scheduler.opened(job)
+    moves, queues, shares = spin_scheduler.load_args(job)
     k = len(moves.ledger[0])
     for share in range(start, stop):
-        _move_owned(moves, queues[seat], k * share // shares, k * (share + 1) // shares)
+        _move_owned(moves, queues[worker], k * share // shares, k * (share + 1) // shares)
 
 
 @inlined
@@ -162,13 +162,13 @@ def move_rows(
     """
     n, k = len(labels[1]), len(ledger[0])
     cost = 1 + _ADDING * (rows.row_length + 4) * moves / n
-    seats = min(k, spin_scheduler.seats_for(n, cost, threads))
-    shares = min(k, max(seats, int(cost / _SCANNING)))
-    queues = np.empty((seats, _QUEUE + FLOATS), np.int64)
+    workers = min(k, spin_scheduler.worker_count(n, cost, threads))
+    shares = min(k, max(workers, int(cost / _SCANNING)))
+    queues = np.empty((workers, _QUEUE + FLOATS), np.int64)
     given = rows.stored, ONES if weights is None else weights, numbers, *labels, ledger
     for start, stop in pool.spans(n, cost, 1, FLOATS):
         job = _Moves(*given, start, stop), queues, shares
-        spin_scheduler.run(_move, job, range(shares), cost * (stop - start) / shares, seats)
+        spin_scheduler.run(_move, job, range(shares), cost * (stop - start) / shares, workers)
 
 
 @kernel
@@ -200,7 +200,7 @@ def _tally(stored: Stored, facts: np.ndarray, start: int, stop: int) -> None:
 
 @kernel
 def _with_zeros(facts: np.ndarray, rows: int, out: np.ndarray) -> None:
-    """Fill `out` with the arrays of a `Survey`: Chan's update of the tallies with the zeros."""
+    """Fill `out` with the arrays of a `ColumnStats`: Chan's update of the tallies with the zeros."""
     for j in range(len(facts)):
         count, sums = facts[j, _COUNT], facts[j, _SUM]
         step, share = sums / max(count, 1), count / rows
@@ -210,16 +210,16 @@ def _with_zeros(facts: np.ndarray, rows: int, out: np.ndarray) -> None:
         out[3, j] = facts[j, _SQUARES] - sums * step + mean * mean * (rows - count) * share
 
 
-def survey(rows: SparseRows, threads: int) -> Survey:
-    def task(_: Any, start: int, stop: int) -> Survey:
+def survey(rows: SparseRows, threads: int) -> ColumnStats:
+    def task(_: Any, start: int, stop: int) -> ColumnStats:
         (facts := unfilled((width, _FACTS), np.float64)).fill(0)
         _tally(rows.stored, facts, start, stop)
         _with_zeros(facts, stop - start, out := np.empty((4, width)))
-        return Survey(stop - start, *out)
+        return ColumnStats(stop - start, *out)
 
     # Each tally costs some passes over the columns. Their number must not follow the threads.
     n, width = rows.shape
     worth = int(n * rows.row_length) // (6 * width + 2**15)
     tallies = min(2 ** (worth // 2).bit_length(), _MOST_TALLIES, n)
     cuts = list(pairwise(n * part // tallies for part in range(tallies + 1)))
-    return reduce(Survey.merge, pool.run(task, cuts, threads))
+    return reduce(ColumnStats.merge, pool.run(task, cuts, threads))

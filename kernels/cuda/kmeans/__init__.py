@@ -63,7 +63,7 @@ class CudaKMeans(CudaRows):
 
     rounded_distances = distances
 
-    def closer(self, rows: DeviceRows, centres: Centres, limits: np.ndarray) -> Pairs:
+    def radius_neighbours(self, rows: DeviceRows, centres: Centres, limits: np.ndarray) -> Pairs:
         closer = seeding.Closer(self, rows, centres.values, limits)
         if shape := screen_shape(*centres.values.shape):
             frame = self._frame(rows)

@@ -13,13 +13,17 @@ from fastcluster_engine.kernels.cuda.moments.densities import THREADS, Model, se
 from fastcluster_engine.kernels.cuda.program import Program, blocks_for
 from fastcluster_engine.kernels.cuda.rows import CudaRows, DeviceRows
 from fastcluster_engine.kernels.generic.lapack import eigenpairs
-from fastcluster_engine.kernels.generic.moments import rough_mean, stacked_triangle, whiteners
+from fastcluster_engine.kernels.generic.moments import (
+    precision_cholesky,
+    rough_mean,
+    stacked_triangle,
+)
 from fastcluster_engine.kernels.protocol.moments import (
     Expectation,
     Gaussians,
     Moments,
+    MStepOptions,
     Posterior,
-    Tally,
 )
 from fastcluster_engine.kernels.protocol.rows import Array
 
@@ -75,7 +79,7 @@ class CudaMoments(CudaRows):
     """Implements `MomentKernels`."""
 
     def em(
-        self, rows: DeviceRows, weights: Array | None, gaussians: Gaussians, tally: Tally
+        self, rows: DeviceRows, weights: Array | None, gaussians: Gaussians, tally: MStepOptions
     ) -> Expectation:
         xp, model, n, k = self.xp, self._model(gaussians), rows.shape[0], len(gaussians.means)
         totals = _Totals(self, n, tally.centres, tally.diagonal, tally.arithmetic)
@@ -110,10 +114,10 @@ class CudaMoments(CudaRows):
             del shares
         return Posterior(labels, log_densities, responsibilities)
 
-    def whiteners(self, covariances: Array) -> Array:
+    def precision_cholesky(self, covariances: Array) -> Array:
         k, d, _ = covariances.shape
         if d > _WIDEST_WHITENED:
-            return self.to_device(whiteners(covariances.get()))
+            return self.to_device(precision_cholesky(covariances.get()))
         work, factors = self.xp.array(covariances, order="C"), self.xp.empty((k, d, d))
         _WHITEN.kernel("whiten")(k, THREADS, work, d, factors, shared=8 * d)
         return factors

@@ -49,13 +49,15 @@ class _Side:
     def of(
         cls, cuda: CudaRows, points: Points, numbers: np.ndarray, frame: Frame, sign: float
     ) -> "_Side":
-        values, groups, softness, spreads = (cuda.to_device(part[numbers]) for part in points.table)
+        values, groups, half_inverse_size, spreads = (
+            cuda.to_device(part[numbers]) for part in points.table
+        )
         packed, real = Packed.of(cuda.xp, DeviceRows(values), frame), frame.zeros.dtype
         offsets = offset_of.py_func(frame, sign, packed.norms[: len(numbers)], spreads)
         usable = not frame.expanded or float(abs(offsets).max()) < LARGEST_NORM
-        rounded = (offsets.astype(real), softness.astype(real)) if usable else ()
+        rounded = (offsets.astype(real), half_inverse_size.astype(real)) if usable else ()
         names = groups, cuda.to_device(numbers.astype(np.int32))
-        return cls(packed, (values, softness, spreads, *rounded, *names), usable)
+        return cls(packed, (values, half_inverse_size, spreads, *rounded, *names), usable)
 
     @property
     def view(self) -> np.ndarray:

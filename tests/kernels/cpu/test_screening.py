@@ -17,7 +17,7 @@ from fastcluster_engine.kernels.cpu.moments import screening
 from fastcluster_engine.kernels.cpu.moments.densities import Model
 from fastcluster_engine.kernels.cpu.moments.responsibilities import Chunk, describe
 from fastcluster_engine.kernels.cpu.moments.screening import Screen
-from fastcluster_engine.kernels.protocol.moments import DOUBLE, SINGLE, Tally
+from fastcluster_engine.kernels.protocol.moments import DOUBLE, SINGLE, MStepOptions
 
 CPU, REFERENCE = choose_kernels("cpu", 2), choose_kernels("reference", 1)
 TOLERANCES = {SINGLE: 2e-4, DOUBLE: 1e-10}
@@ -48,7 +48,7 @@ def strung_out(kind, dtype, n=4321, d=27, length=60.0):
     if kind != "diag":
         roots = scales[:, None] * (np.eye(d) + rng.normal(0, 0.03, (k, d, d)))
         covariances = (roots.mT @ roots)[: 1 if kind == "tied" else k]
-        factors = REFERENCE.whiteners(covariances)
+        factors = REFERENCE.precision_cholesky(covariances)
     mixture = Mixture(rng.dirichlet(np.ones(k)), means, covariances, factors)
     gaussians = mixture.gaussians(np, dtype)
     # Without a centre, tied components are measured one by one, as they are if very far apart.
@@ -125,7 +125,7 @@ def test_a_screened_step_is_the_references_on_any_threads(kind, d, dtype, sums, 
     assert len(screen_for(gaussians, len(x))[1].axis)
     weights = np.random.default_rng(0).integers(0, 3, len(x)) * 0.7
     floors = np.finfo(dtype).epsneg * mixture.weights
-    tally = Tally(mixture.means, floors, kind == "diag", sums, hard)
+    tally = MStepOptions(mixture.means, floors, kind == "diag", sums, hard)
     found, again = (
         kernels.em(kernels.prepare(layout(x)), weights, gaussians, tally)
         for kernels in (choose_kernels("cpu", 1), choose_kernels("cpu", 3))

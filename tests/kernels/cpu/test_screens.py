@@ -13,18 +13,18 @@ from numpy.testing import assert_array_equal
 
 from fastcluster_engine import KMeans
 from fastcluster_engine.kernels.cpu.backend import CpuKernels
-from fastcluster_engine.kernels.cpu.distance.screen_f32 import Floats
-from fastcluster_engine.kernels.cpu.distance.screen_i8 import Bytes
-from fastcluster_engine.kernels.cpu.distance.screen_i16 import Shorts
+from fastcluster_engine.kernels.cpu.distance.screen_f32 import Float32Points
+from fastcluster_engine.kernels.cpu.distance.screen_i8 import Int8Points
+from fastcluster_engine.kernels.cpu.distance.screen_i16 import Int16Points
 from fastcluster_engine.kernels.cpu.kmeans import labelling
-from fastcluster_engine.kernels.cpu.kmeans.assign import sweep
+from fastcluster_engine.kernels.cpu.kmeans.assign import assign
 from fastcluster_engine.kernels.cpu.kmeans.plan import Plan, make_layout
 from fastcluster_engine.kernels.cpu.kmeans.state import State
 from fastcluster_engine.kernels.protocol.kmeans import Centres
 from fastcluster_engine.kernels.runtime import spin_scheduler, target
 from tests.kernels.awkward import brute_distances, brute_labels, problems
 
-SCREENS = [Floats, Shorts, Bytes] if target.AVX2 else [Floats]
+SCREENS = [Float32Points, Int16Points, Int8Points] if target.AVX2 else [Float32Points]
 EXAMPLES = int(os.environ.get("EXAMPLES", "60"))
 
 
@@ -33,7 +33,9 @@ def start(x, points, screen, groups, gaps=True, cached=True):
     layout = make_layout(rows.frame, points, groups)
     room = 4 * (groups + 2) + 3 * x.shape[1] // 2  # Often for only some of the rows.
     return rows, State.new(
-        Plan(layout, room, screen, Floats, cached and screen is not Floats, False, gaps),
+        Plan(
+            layout, room, screen, Float32Points, cached and screen is not Float32Points, False, gaps
+        ),
         len(x),
         bounded=True,
     )
@@ -79,7 +81,7 @@ def tally(monkeypatch):
 
     def counted(task, job, *arguments):
         run(task, job, *arguments)
-        if task is sweep:
+        if task is assign:
             calls.append((type(job.screen), job.tally[1], job.tally[3]))
 
     monkeypatch.setattr(spin_scheduler, "run", counted)
@@ -110,9 +112,9 @@ def test_bounds_spare_most_rows_once_centres_settle(tally):
 @pytest.mark.parametrize(
     ("n", "d", "k", "spread", "used"),
     [
-        (130_000, 33, 3, 0, [Floats, Shorts]),
-        (3000, 200, 300, 0, [Bytes]),
-        (3000, 200, 300, 1e3, [Bytes, Shorts, Floats]),
+        (130_000, 33, 3, 0, [Float32Points, Int16Points]),
+        (3000, 200, 300, 0, [Int8Points]),
+        (3000, 200, 300, 1e3, [Int8Points, Int16Points, Float32Points]),
     ],
 )
 def test_the_screen_follows_the_data_and_never_changes_a_label(tally, n, d, k, spread, used):

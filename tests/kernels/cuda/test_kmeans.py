@@ -185,8 +185,10 @@ def test_closer_lists_the_pairs_of_the_reference(cuda, d, k):
     exact = REFERENCE.distance_matrix(REFERENCE.prepare(X), centres.values, np.float64, False)
     third = np.sort(exact)[:, 2]
     for limits in (third, np.nextafter(third, np.inf), 0 * third, np.inf * np.ones(260)):
-        expected = REFERENCE.closer(REFERENCE.prepare(X), centres, limits)
-        found = cuda.closer(cuda.prepare(X), Centres(cuda.to_device(centres.values)), limits)
+        expected = REFERENCE.radius_neighbours(REFERENCE.prepare(X), centres, limits)
+        found = cuda.radius_neighbours(
+            cuda.prepare(X), Centres(cuda.to_device(centres.values)), limits
+        )
         np.testing.assert_equal(vars(found), vars(expected))
 
 

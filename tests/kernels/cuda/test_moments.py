@@ -7,7 +7,7 @@ from scipy import special
 
 from fastcluster_engine.kernels.cuda import moments
 from fastcluster_engine.kernels.cuda.moments.screen import Screen
-from fastcluster_engine.kernels.protocol.moments import SINGLE, Tally
+from fastcluster_engine.kernels.protocol.moments import SINGLE, MStepOptions
 from tests.kernels.test_moments import assert_moments, assert_products, on, problem
 
 pytestmark = pytest.mark.cuda
@@ -44,7 +44,7 @@ def test_many_slabs_give_the_results_of_one(cuda, monkeypatch):
     rng = np.random.default_rng(0)
     x, mixture, logs = problem(rng, 350, 20, 8, SINGLE)
     rows, gaussians, weights = cuda.prepare(x), on(cuda, mixture, SINGLE), rng.random(350)
-    tally = Tally(gaussians.means, cuda.xp.full(8, 1e-9), False, SINGLE)
+    tally = MStepOptions(gaussians.means, cuda.xp.full(8, 1e-9), False, SINGLE)
     found, shares = (
         cuda.em(rows, cuda.to_device(weights), gaussians, tally),
         special.softmax(logs, 1),

@@ -6,26 +6,26 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fastcluster_engine.kernels.runtime import spin_scheduler
-from fastcluster_engine.kernels.runtime.arena import carve
+from fastcluster_engine.kernels.runtime.arena import arena_array
 from fastcluster_engine.kernels.runtime.atomics import add_to, exchange, latest
-from fastcluster_engine.kernels.runtime.jit import anywhere
+from fastcluster_engine.kernels.runtime.jit import jitable
 
 
-def visit(job, seat, start, stop):
-    visits, starts, busy, clashes = spin_scheduler.opened(job)
-    add_to(clashes, 0, np.int64(not exchange(busy, seat, 0, 1)))
+def visit(job, worker, start, stop):
+    visits, starts, busy, clashes = spin_scheduler.load_args(job)
+    add_to(clashes, 0, np.int64(not exchange(busy, worker, 0, 1)))
     starts[start] = True
     for item in range(start, stop):
         add_to(visits, item, 1)
-    add_to(busy, seat, -1)
+    add_to(busy, worker, -1)
 
 
-def covered(items, cost, seats, multiple):
+def covered(items, cost, workers, multiple):
     visits, starts = np.zeros(items.stop + 99, np.int64), np.zeros(items.stop + 99, bool)
     clashes = np.zeros(1, np.int64)
     job = visits, starts, np.zeros(64, np.int64), clashes
     spin_scheduler.run(
-        visit, job, items, cost, spin_scheduler.seats_for(len(items), cost, seats), multiple
+        visit, job, items, cost, spin_scheduler.worker_count(len(items), cost, workers), multiple
     )
     return (
         visits.tolist() == [item in items for item in range(len(visits))]
@@ -41,8 +41,8 @@ def covered(items, cost, seats, multiple):
     st.integers(1, 8),
     st.integers(1, 64),
 )
-def test_tasks_cover_every_item_once_in_whole_multiples(start, count, cost, seats, multiple):
-    assert covered(range(start, start + count), cost, seats, multiple)
+def test_tasks_cover_every_item_once_in_whole_multiples(start, count, cost, workers, multiple):
+    assert covered(range(start, start + count), cost, workers, multiple)
 
 
 def test_callers_in_several_threads_do_not_disturb_each_other():
@@ -50,12 +50,12 @@ def test_callers_in_several_threads_do_not_disturb_each_other():
         assert all(callers.map(lambda n: covered(range(n), 1e4, 4, 3), range(500, 900)))
 
 
-def meet(job, seat, start, stop):
-    arrived, met = spin_scheduler.opened(job)
+def meet(job, worker, start, stop):
+    arrived, met = spin_scheduler.load_args(job)
     add_to(arrived, 0, 1)
     for _ in range(2**37):  # A minute or so.
         if latest(arrived, 0) == 2:
-            met[seat] = True
+            met[worker] = True
             break
 
 
@@ -68,10 +68,10 @@ def test_two_seats_work_at_the_same_time():
     assert met.all()
 
 
-@anywhere
+@jitable
 def lay_out(at, rows):
-    flags, at = carve(at, (3,), np.uint8)
-    table, at = carve(at, (rows, 5), np.float32)
+    flags, at = arena_array(at, (3,), np.uint8)
+    table, at = arena_array(at, (rows, 5), np.float32)
     return flags, table, at
 
 

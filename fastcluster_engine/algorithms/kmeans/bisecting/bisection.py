@@ -22,13 +22,13 @@ from fastcluster_engine.algorithms.kmeans.bisecting.splitting import (
     measured,
     place_in,
 )
-from fastcluster_engine.algorithms.kmeans.clusters import coarse, sum_rows
+from fastcluster_engine.algorithms.kmeans.clusters import round_to_24_bits, sum_rows
 from fastcluster_engine.algorithms.kmeans.lloyd import Clustering
 from fastcluster_engine.algorithms.kmeans.solver import Solver
 from fastcluster_engine.blocks.protocol import Block
 from fastcluster_engine.kernels.fixed_point import FixedPoint
 from fastcluster_engine.kernels.generic.means import means_of
-from fastcluster_engine.kernels.protocol.halving import Rule, Splits
+from fastcluster_engine.kernels.protocol.halving import Splits, TwoMeansOptions
 from fastcluster_engine.kernels.protocol.kmeans import Sums
 from fastcluster_engine.kernels.protocol.rows import Array
 
@@ -53,7 +53,7 @@ class Bisection:
         self._words: dict[int, Array] = {}
         """Each leaf's entry in `Splits.totals`."""
         self._totals = np.empty((0, 2))
-        """Each node's weight, and its inertia rounded by `coarse`."""
+        """Each node's weight, and its inertia rounded by `round_to_24_bits`."""
         self._errors: list[float] = []
         self._scores: list[float] = []
         """Zero for a node that cannot be split."""
@@ -109,7 +109,7 @@ class Bisection:
         best, least = np.zeros((1, 1)), np.array(math.inf)
         for start in starts:
             centres = run.split(start, self._rule).centres
-            errors = coarse(self._measure(run.tree)[:, 0].reshape(-1, 2).sum(axis=1))
+            errors = round_to_24_bits(self._measure(run.tree)[:, 0].reshape(-1, 2).sum(axis=1))
             best = np.where((errors < least).repeat(2)[:, None], centres, best)
             least = np.minimum(errors, least)
         return best
@@ -117,7 +117,7 @@ class Bisection:
     def _add_nodes(self, splits: Splits, tallies: np.ndarray) -> None:
         self._words.update(enumerate(splits.totals, len(self._errors)))
         totals = np.empty(tallies.shape)
-        totals[:, 0], totals[:, 1] = splits.weights, (errors := coarse(tallies[:, 0]))
+        totals[:, 0], totals[:, 1] = splits.weights, (errors := round_to_24_bits(tallies[:, 0]))
         self._totals = np.concatenate((self._totals, totals))
         self._errors += tallies[:, 0].tolist()
         self._scores += (tallies[:, 1] * (errors > 0) if self._by_size else errors).tolist()
@@ -155,9 +155,11 @@ class Bisection:
         return tallies[len(self._errors) :]
 
 
-def rule_of(solver: Solver) -> Rule:
+def rule_of(solver: Solver) -> TwoMeansOptions:
     blocks = solver.blocks
-    return Rule(solver.scale, blocks.unit, solver.tolerance.shift, solver.max_iter, blocks.dtype)
+    return TwoMeansOptions(
+        solver.scale, blocks.unit, solver.tolerance.shift, solver.max_iter, blocks.dtype
+    )
 
 
 def _sum_all(block: Block, scale: FixedPoint) -> Sums:

@@ -14,10 +14,10 @@ import numpy as np
 
 from fastcluster_engine.algorithms.kmeans.bisecting.leaves import race, sample
 from fastcluster_engine.algorithms.kmeans.bisecting.splitting import Place, Tree, measured
-from fastcluster_engine.algorithms.kmeans.clusters import coarse
+from fastcluster_engine.algorithms.kmeans.clusters import round_to_24_bits
 from fastcluster_engine.algorithms.sampling import only_block
 from fastcluster_engine.blocks.protocol import Block, Blocks, States
-from fastcluster_engine.kernels.protocol.halving import Rule
+from fastcluster_engine.kernels.protocol.halving import TwoMeansOptions
 
 Seeding: TypeAlias = str | Callable[[Any], np.ndarray]
 """Either "random" or "k-means++", or a function from some of a leaf's rows to its two centres."""
@@ -55,10 +55,10 @@ class LeafSample:
         leaves: np.ndarray,
         totals: np.ndarray,
         seeding: Seeding,
-        rule: Rule,
+        rule: TwoMeansOptions,
         rng: np.random.Generator,
     ) -> "LeafSample":
-        """`totals` has a row for each node: its weight, and its inertia rounded by `coarse`."""
+        """`totals` has a row for each node: its weight, and its inertia rounded by `round_to_24_bits`."""
         count, amounts = len(leaves), np.maximum(totals[leaves], _LEAST)
         rows = int(blocks.shape[0] * (amounts[:, 0].sum() / totals[0, 0]))
         size = max(min(_SAMPLE, rows // _SHARE), _FEWEST * count)
@@ -74,10 +74,12 @@ class LeafSample:
             groups[trial * len(groups) // trials :] += count
         # The rule's sums have room for weights up to this, and for as many rows as there are.
         heaviest = 2.0 ** (rule.scale.bits - 1) / rule.scale.factors[-1]
-        weights = coarse(weights * (heaviest / weights.max()))
+        weights = round_to_24_bits(weights * (heaviest / weights.max()))
         return cls(blocks.subset(numbers, weights), numbers, groups, weights, count, trials)
 
-    def starts(self, seeding: Seeding, rule: Rule, rng: np.random.Generator) -> np.ndarray:
+    def starts(
+        self, seeding: Seeding, rule: TwoMeansOptions, rng: np.random.Generator
+    ) -> np.ndarray:
         """Two points for each leaf, or two rows' numbers. They differ if any of its rows do."""
         block, picked = only_block(self.blocks), np.zeros((2, self.trials * self.leaves), np.int64)
         self._pick(self.weights, rng, picked[0])
@@ -96,7 +98,7 @@ class LeafSample:
         given = labels, starts, [None] * (len(starts) // 2), brief, squares
         tried = block.kernels.split(block.rows, block.weights, *given)
         sizes = tried.weights.reshape(-1, 2)
-        errors = coarse(np.bincount(self.groups, squares * self.weights, len(sizes)))
+        errors = round_to_24_bits(np.bincount(self.groups, squares * self.weights, len(sizes)))
         if callable(seeding):  # The other trial only stands in for a start that splits nothing.
             errors[: self.leaves][sizes[: self.leaves].all(axis=1)] = -1
         best = errors.reshape(self.trials, -1).argmin(axis=0) * self.leaves + np.arange(self.leaves)

@@ -12,7 +12,7 @@ from fastcluster_engine.blocks.memory import MemoryBlocks
 from fastcluster_engine.blocks.protocol import Block, Blocks, States
 from fastcluster_engine.kernels.fixed_point import FixedPoint
 from fastcluster_engine.kernels.generic.two_means import two_means, unsplit
-from fastcluster_engine.kernels.protocol.halving import Rule, Splits
+from fastcluster_engine.kernels.protocol.halving import Splits, TwoMeansOptions
 from fastcluster_engine.kernels.protocol.kmeans import Centres, LloydState, Sums
 from fastcluster_engine.kernels.protocol.rows import Array
 
@@ -124,7 +124,7 @@ class Halving:
         self.tree = tree
         """The tree that the rows are in."""
 
-    def split(self, starts: np.ndarray, rule: Rule) -> Splits:
+    def split(self, starts: np.ndarray, rule: TwoMeansOptions) -> Splits:
         """Run 2-means from these points or rows, in place of any earlier run."""
         step = _Step(self.tree, self._groups, len(self._stem.centres), rule.scale, Centres(None))
         if isinstance(self._blocks, MemoryBlocks):
@@ -136,7 +136,7 @@ class Halving:
         self.tree = Tree(centres, self._parents, self.tree.version + 1)
         return splits
 
-    def _pass_by_pass(self, step: "_Step", starts: np.ndarray, rule: Rule) -> Splits:
+    def _pass_by_pass(self, step: "_Step", starts: np.ndarray, rule: TwoMeansOptions) -> Splits:
         def assign(centres: Centres, sums: Sums) -> Sums:
             nonlocal step
             step = replace(step, centres=centres, number=step.number + 1)
@@ -168,7 +168,7 @@ class _Step:
         total: Splits | None,
         starts: np.ndarray,
         totals: Sequence[Array | None],
-        rule: Rule,
+        rule: TwoMeansOptions,
     ) -> tuple[Place, Splits]:
         """All of the iterations at once, for the only block."""
         nodes, squares, _ = measured(self.tree, block, kept)
