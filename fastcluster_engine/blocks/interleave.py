@@ -6,6 +6,7 @@ from fastcluster_engine.kernels.protocol.rows import Columns
 from fastcluster_engine.kernels.runtime import pool
 from fastcluster_engine.kernels.runtime.jit import kernel
 from fastcluster_engine.kernels.runtime.loads import load_four_columns
+from fastcluster_engine.kernels.runtime.parallel import parallel_reduce
 from fastcluster_engine.kernels.runtime.simd import load, store
 from fastcluster_engine.kernels.runtime.target import FLOATS
 
@@ -44,5 +45,5 @@ def by_rows(block: np.ndarray | Columns, threads: int) -> np.ndarray | Columns:
         return block
     addresses, out = np.array([c.ctypes.data for c in columns]), np.empty((n, d), _MOVED_AS[dtype])
     cuts = pool.spans(n, d, threads, _RUN)
-    pool.run(lambda _, start, stop: _interleave(addresses, start, stop, out), cuts, threads)
+    parallel_reduce(lambda _, start, stop: _interleave(addresses, start, stop, out), cuts, threads)
     return out.view(dtype)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from fastcluster_engine.kernels.protocol.rows import Array, Columns
-from fastcluster_engine.kernels.runtime import pool
+from fastcluster_engine.kernels.runtime.parallel import parallel_reduce
 
 _STAGE = 2**26
 """Bytes in each pinned buffer: about a millisecond of PCIe 5, so that calls cost little."""
@@ -92,7 +92,7 @@ class Uploader:
             buffer = np.frombuffer(self._cupy.cuda.alloc_pinned_memory(out.nbytes), np.uint8)
         staged, n = buffer[: out.nbytes].view(out.dtype).reshape(out.shape), len(out)
         step = max(1, _SLICE * n // out.nbytes)
-        pool.run(
+        parallel_reduce(
             lambda _, start, stop: _pack(block[first + start : first + stop], staged[start:stop]),
             [(start, min(n, start + step)) for start in range(0, n, step)],
             self._threads,

@@ -1,8 +1,4 @@
-"""Merging the results of tasks in one order, whatever the threads, without holding them all."""
-
-import threading
-from collections.abc import Callable
-from typing import Any
+"""Cutting work into tasks whose results are large sums."""
 
 import numpy as np
 
@@ -33,40 +29,3 @@ def add_in_place(total: np.ndarray, more: np.ndarray) -> np.ndarray:
     """Merge two arrays of sums."""
     with np.errstate(all="ignore"):
         return np.add(total, more, out=total)
-
-
-def fold(
-    task: Callable[[Any, int, int], Any],
-    cuts: list[tuple[int, int]],
-    threads: int,
-    scratch: Callable[[], Any] = tuple,
-    merge: Callable[[Any, Any], Any] = add_in_place,
-) -> Any:
-    """Like `pool.run`, but merge the results from first to last, as soon as each one's turn comes.
-
-    A thread that gets far ahead waits, so at most two results for each thread exist at once.
-    """
-    if len(cuts) == 1:
-        return task(scratch(), *cuts[0])
-    turn, early = threading.Condition(), dict[int, tuple[int, Any]]()
-    total, due, failed = None, cuts[0][0], False
-
-    def finish(own: Any, start: int, stop: int) -> None:
-        nonlocal total, due, failed
-        try:
-            result = task(own, start, stop)
-            with turn:
-                early[start] = stop, result
-                while due in early:
-                    due, result = early.pop(due)
-                    total = result if total is None else merge(total, result)
-                turn.notify_all()
-                turn.wait_for(lambda: len(early) <= threads or failed)
-        except BaseException:
-            with turn:
-                failed = True
-                turn.notify_all()
-            raise
-
-    pool.run(finish, cuts, threads, scratch)
-    return total

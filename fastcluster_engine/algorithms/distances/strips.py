@@ -12,7 +12,7 @@ from functools import partial
 import numpy as np
 
 from fastcluster_engine.kernels.runtime.jit import kernel
-from fastcluster_engine.kernels.runtime.sharing import share_out
+from fastcluster_engine.kernels.runtime.parallel import parallel_for
 from fastcluster_engine.kernels.runtime.simd import item, put
 
 _STRIP = 2**20
@@ -27,7 +27,7 @@ def upper_strips(
     """Each strip, once `fill(strip, start, stop)` has set its lines at `cost` cycles a distance."""
     for first in range(0, n, step := max(_SHORTEST, min(n // _STRIPS, _STRIP // n))):
         strip = np.empty((min(step, n - first), n - first))
-        share_out(partial(fill, strip), len(strip), (n - first) * cost, threads)
+        parallel_for(partial(fill, strip), range(len(strip)), (n - first) * cost, threads)
         yield strip
 
 

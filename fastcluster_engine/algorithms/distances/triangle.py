@@ -8,7 +8,7 @@ import numpy as np
 from fastcluster_engine.algorithms.distances.argmin import extremes
 from fastcluster_engine.kernels.runtime.jit import jitable, kernel
 from fastcluster_engine.kernels.runtime.loads import address_of, load_four_columns
-from fastcluster_engine.kernels.runtime.sharing import share_out
+from fastcluster_engine.kernels.runtime.parallel import parallel_for
 from fastcluster_engine.kernels.runtime.simd import convert, iota, item, load, put, store
 from fastcluster_engine.kernels.runtime.target import DOUBLES
 
@@ -39,7 +39,9 @@ class Triangle(NamedTuple):
     def matrix(self, squared: bool, threads: int | None) -> np.ndarray:
         """A new symmetric float64 matrix of the distances, or of their squares."""
         out = np.empty((self.size, self.size))
-        share_out(partial(spread, self, squared, out), self.size, 4 * self.size, threads, DOUBLES)
+        parallel_for(
+            partial(spread, self, squared, out), range(self.size), 4 * self.size, threads, DOUBLES
+        )
         return out
 
 

@@ -14,7 +14,7 @@ from fastcluster_engine.algorithms.hierarchy.kdtree import (
     split_nodes,
 )
 from fastcluster_engine.kernels.runtime import pool
-from fastcluster_engine.kernels.runtime.sharing import share_out
+from fastcluster_engine.kernels.runtime.parallel import parallel_for, parallel_reduce
 
 _DEEPEST = 64
 
@@ -40,7 +40,9 @@ class Nearby:
         scratch = np.empty(n), np.empty(n), np.empty(n, np.int32)
         for level in range(depth + 1):
             span, split = LEAF << (depth - level), partial(split_nodes, level, boxes, given, out)
-            share_out(partial(split, scratch), -(-n // span), span * (16 + 3 * d), threads)
+            parallel_for(
+                partial(split, scratch), range(-(-n // span)), span * (16 + 3 * d), threads
+            )
             given, out = out, given
         lists = np.full((n + LEAF, 1), -1, np.int32), np.zeros((n + LEAF, 1))
         tree = Tree(int(metric), n, out[0], boxes, np.full(len(boxes), -1, np.int32))
@@ -55,7 +57,7 @@ class Nearby:
         """Renew the lists that could beat their component's `shortest`. It never declines."""
         mark_owners(self.tree, self.padded.components)
         cost = LEAF * 50.0 * 2 ** len(self.tree.columns)
-        pool.run(
+        parallel_reduce(
             lambda own, *cut: search_leaves(self.tree, self.padded, shortest, *cut, own),
             pool.even_spans(-(-self.tree.size // LEAF), cost),
             self.threads,

@@ -9,7 +9,7 @@ from fastcluster_engine.algorithms.distances.argmin import least
 from fastcluster_engine.algorithms.hierarchy.clusters import merged_distances, terms_of
 from fastcluster_engine.kernels.runtime.jit import device_function, inlined, kernel
 from fastcluster_engine.kernels.runtime.loads import address_of, prefetch
-from fastcluster_engine.kernels.runtime.sharing import share_out
+from fastcluster_engine.kernels.runtime.parallel import parallel_for
 from fastcluster_engine.kernels.runtime.simd import item, load, put, store
 from fastcluster_engine.kernels.runtime.target import DOUBLES
 
@@ -58,12 +58,14 @@ class Matrix(NamedTuple):
         """Each cluster's nearest and its distance, before any merge."""
         n = len(self.sizes)
         found = np.empty(n, np.int64), np.empty(n)
-        share_out(partial(look, self, *found), n, n, threads)
+        parallel_for(partial(look, self, *found), range(n), n, threads)
         return found
 
     def only(self, living: np.ndarray, done: int, threads: int | None) -> "Matrix":
         """The same memory, with only the `living` rows and columns, after `done` merges."""
-        share_out(partial(_compact, self, living, done), len(living), 4 * len(self.sizes), threads)
+        parallel_for(
+            partial(_compact, self, living, done), range(len(living)), 4 * len(self.sizes), threads
+        )
         seen = np.zeros(len(living), np.int64)
         return self._replace(sizes=self.sizes[living], starts=self.starts[living], seen=seen)
 

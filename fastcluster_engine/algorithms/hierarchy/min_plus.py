@@ -7,7 +7,7 @@ import numpy as np
 from numba import float64
 
 from fastcluster_engine.kernels.runtime.jit import entry_point, inlined
-from fastcluster_engine.kernels.runtime.sharing import share_out
+from fastcluster_engine.kernels.runtime.parallel import parallel_for
 from fastcluster_engine.kernels.runtime.simd import item, load, minimum, put, splat, store
 from fastcluster_engine.kernels.runtime.target import DOUBLES
 
@@ -21,7 +21,9 @@ def min_plus(left: np.ndarray, right: np.ndarray, out: np.ndarray, threads: int 
     """Set `out[i, j]` to the least `left[i, p] + right[p, j]`. All are float64, of any strides."""
     (m, q), depth = out.shape, len(right)
     cycles = min(m, _SIDE) * depth * (2 + min(q, _SIDE) // DOUBLES)
-    share_out(partial(_task, left, right, out), -(-m // _SIDE) * -(-q // _SIDE), cycles, threads)
+    parallel_for(
+        partial(_task, left, right, out), range(-(-m // _SIDE) * -(-q // _SIDE)), cycles, threads
+    )
 
 
 def _task(left: np.ndarray, right: np.ndarray, out: np.ndarray, start: int, stop: int) -> None:

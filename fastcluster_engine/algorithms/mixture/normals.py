@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastcluster_engine.kernels.runtime import pool
+from fastcluster_engine.kernels.runtime.parallel import parallel_reduce
 
 _RUN = 2**17
 """Values from one generator: a millisecond's worth."""
@@ -24,5 +25,5 @@ def standard_normals(
         own.standard_normal(out=values[start:stop])
 
     cuts = [(start, start + _RUN) for start in range(0, len(values), _RUN)]
-    pool.run(draw, cuts, threads or pool.default_threads())
+    parallel_reduce(draw, cuts, threads or pool.default_threads())
     return values.reshape(shape)

@@ -9,7 +9,7 @@ from fastcluster_engine.algorithms.counting import number_rows
 from fastcluster_engine.algorithms.distances.metric_space import MetricSpace
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.pairs import Metric, Points
-from fastcluster_engine.kernels.runtime.sharing import share_out
+from fastcluster_engine.kernels.runtime.parallel import parallel_for
 
 _POWERS = {Metric.SQUARED: 2, Metric.MANHATTAN: 1, Metric.CHEBYSHEV: np.inf}
 _WORTH_A_TREE = 2000
@@ -51,7 +51,7 @@ class NeighbourIndex:
             doubtful[start:stop] = ~(gaps[:, 1] > _CLEAR * gaps[:, 0])
 
         if self.tree is not None:
-            share_out(screen, len(rows), _QUERY_CYCLES, self.threads)
+            parallel_for(screen, range(len(rows)), _QUERY_CYCLES, self.threads)
         if len(asked := np.flatnonzero(doubtful)):
             queries = replace(
                 Points.of(rows), numbers=asked, groups=np.full(len(rows), -1, np.int32)

@@ -12,9 +12,9 @@ import numpy as np
 
 from fastcluster_engine.kernels.cpu.distance.store import distance_matrix
 from fastcluster_engine.kernels.cpu.rows.prepared import DenseRows
-from fastcluster_engine.kernels.runtime import pool
 from fastcluster_engine.kernels.runtime.arena import aligned, round_up
 from fastcluster_engine.kernels.runtime.jit import inlined, kernel
+from fastcluster_engine.kernels.runtime.parallel import parallel_reduce
 from fastcluster_engine.kernels.runtime.simd import accumulate, fma, item, load, put, splat
 from fastcluster_engine.kernels.runtime.target import FLOATS
 
@@ -48,7 +48,7 @@ def find_rivals(values: np.ndarray, sizes: np.ndarray, threads: int) -> list[np.
         return None
     cuts = list(pairwise([0, *sizes.cumsum()]))
     sharing = threads if values.size >= k * _SHARED_VALUES else 1
-    shapes = pool.run(lambda _, start, stop: _shape(values[start:stop], n), cuts, sharing)
+    shapes = parallel_reduce(lambda _, start, stop: _shape(values[start:stop], n), cuts, sharing)
     centres, *spreads = map(np.array, zip(*shapes, strict=True))
     owners, costs = np.arange(k).repeat(sizes), sizes + FLOATS / 2
     found, count, work, pieces = [], 0, 0.0, -(-n * k // _PIECE)

@@ -22,6 +22,7 @@ from fastcluster_engine.kernels.generic.exact_distance import EUCLIDEAN, SQUARED
 from fastcluster_engine.kernels.runtime import pool
 from fastcluster_engine.kernels.runtime.arena import aligned
 from fastcluster_engine.kernels.runtime.jit import kernel
+from fastcluster_engine.kernels.runtime.parallel import parallel_reduce
 from fastcluster_engine.kernels.runtime.simd import bits, item, lowest_bit, put, sqrt
 from fastcluster_engine.kernels.runtime.target import DOUBLES, PANEL
 
@@ -95,7 +96,7 @@ def distance_matrix(
         panel = frame.empty(PANEL, frame.lanes)
         return np.empty(_BATCH, np.int64), batch, packed, frame.empty(_BATCH), panel
 
-    pool.run(
+    parallel_reduce(
         lambda own, *cut: _store(frame, source, *cut, (points, tiles, norms), own, out),
         pool.spans(n, read_cost(d) + len(norms) * (frame.cost + 1), threads, _BATCH),
         threads,

@@ -19,6 +19,7 @@ from fastcluster_engine.kernels.cpu.distance.tiles import (
 from fastcluster_engine.kernels.generic.exact_distance import EUCLIDEAN
 from fastcluster_engine.kernels.runtime import pool
 from fastcluster_engine.kernels.runtime.jit import kernel
+from fastcluster_engine.kernels.runtime.parallel import parallel_reduce
 from fastcluster_engine.kernels.runtime.simd import fma, item, maximum, put, sqrt, store
 from fastcluster_engine.kernels.runtime.target import FLOATS, PANEL
 
@@ -103,7 +104,7 @@ def group_distances(
     stacked = stacks, frame.empty(stacks[-1], d, FLOATS), frame.empty(stacks[-1], FLOATS)
     _stack(frame, groups, *stacked)
     out, tallest = np.empty((m, m)), int(np.add.reduceat(sizes, np.arange(0, m, _BAND)).max())
-    pool.run(
+    parallel_reduce(
         lambda own, start, stop: _fill(
             frame, groups, stacked, shares is None, start, stop, own, out
         ),

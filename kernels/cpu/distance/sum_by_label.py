@@ -26,9 +26,9 @@ from fastcluster_engine.kernels.cpu.distance.tiles import (
     pack_row,
 )
 from fastcluster_engine.kernels.generic.exact_distance import EUCLIDEAN
-from fastcluster_engine.kernels.runtime import pool
 from fastcluster_engine.kernels.runtime.arena import round_up
 from fastcluster_engine.kernels.runtime.jit import inlined, kernel
+from fastcluster_engine.kernels.runtime.parallel import parallel_reduce
 from fastcluster_engine.kernels.runtime.simd import (
     bits,
     fma,
@@ -197,7 +197,7 @@ def mean_distances(
     earlier, outside, carried = np.zeros(n), np.full(n, np.inf), 0.0
     for first in range(0, len(strips), wave := 16 * threads):
         cuts = [(index, index) for index in range(len(strips))[first : first + wave]]
-        for (index, _), columns in zip(cuts, pool.run(task, cuts, threads), strict=True):
+        for (index, _), columns in zip(cuts, parallel_reduce(task, cuts, threads), strict=True):
             if (strip := strips[index]).cluster < large:
                 start, stop, _, end, cluster = strip
                 earlier[stop:end] += columns[stop - start : end - start]

@@ -28,6 +28,7 @@ from fastcluster_engine.kernels.protocol.pairs import Points
 from fastcluster_engine.kernels.runtime import pool
 from fastcluster_engine.kernels.runtime.arena import aligned, round_up
 from fastcluster_engine.kernels.runtime.jit import inlined, kernel
+from fastcluster_engine.kernels.runtime.parallel import parallel_reduce
 from fastcluster_engine.kernels.runtime.simd import (
     bits,
     fabs,
@@ -219,7 +220,7 @@ def find(
     rows = np.empty((m, d), frame.zeros.dtype)
     packed = rows, np.full(m, np.nan, rows.dtype), np.ones(m, rows.dtype), np.empty(m, np.int32)
     rows[len(numbers) :] = 0
-    offsets = pool.run(
+    offsets = parallel_reduce(
         lambda _, *cut: _pack(frame, sign, points.table, numbers, *cut, packed),
         pool.spans(len(numbers), 2 * read_cost(d), threads),
         threads,
@@ -242,7 +243,7 @@ def find(
             _settle(frame, sign, (queries.table, points.table), asked, listed, room, out)
 
     cost = m * frame.cost + 150 * length
-    pool.run(task, pool.spans(len(keys), cost, threads, lanes), threads, scratch)
+    parallel_reduce(task, pool.spans(len(keys), cost, threads, lanes), threads, scratch)
     return keys, found
 
 

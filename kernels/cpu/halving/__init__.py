@@ -18,7 +18,8 @@ from fastcluster_engine.kernels.cpu.rows.prepared import CpuRows, DenseRows, rea
 from fastcluster_engine.kernels.generic.halving import ComposedHalving
 from fastcluster_engine.kernels.protocol.halving import Splits, TwoMeansOptions
 from fastcluster_engine.kernels.protocol.kmeans import Centres, LloydState, Sums
-from fastcluster_engine.kernels.runtime import spin_scheduler
+from fastcluster_engine.kernels.runtime.parallel import parallel_for
+from fastcluster_engine.kernels.runtime.spin_scheduler import worker_count
 
 _READING = 1.5
 """The cost of renewing a row's side, over that of reading it."""
@@ -81,9 +82,7 @@ class CpuHalving(CpuRows, ComposedHalving):
         return Splits(points.astype(rule.dtype, copy=False), weights_of(walk), sums.words)
 
     def _job(self, rows: DenseRows, points: np.ndarray, halves: Halves, books: Books) -> Job:
-        workers = spin_scheduler.worker_count(
-            int(halves.starts[-1]), _cost(rows) * PASSES, self.threads
-        )
+        workers = worker_count(int(halves.starts[-1]), _cost(rows) * PASSES, self.threads)
         memory = np.zeros((workers, carve_scratch(1, rows.shape[1], None, books)[1]), np.uint8)
         given = rows.source, plain_values(rows), standing(points), halves, halves.starts[:0]
         return Job(*given, books, memory, np.zeros(1, np.int64), *_UNREPORTED)
@@ -101,6 +100,6 @@ def _run(job: Job, groups: np.ndarray, cost: float) -> float:
         if len(groups) + 1 == len(starts)
         else (starts[groups + 1] - starts[groups]).sum()
     )
-    job.read[0], workers = 0, spin_scheduler.worker_count(count, cost, len(job.memory))
-    spin_scheduler.run(sweep, job._replace(groups=groups), range(count), cost, workers)
+    job.read[0], workers = 0, worker_count(count, cost, len(job.memory))
+    parallel_for(sweep, range(count), cost, workers, args=job._replace(groups=groups))
     return int(job.read[0]) / max(count, 1)

@@ -11,9 +11,10 @@ from fastcluster_engine.kernels.protocol.halving import (
     MOMENTUM_ITERATIONS,
     TwoMeansOptions,
 )
-from fastcluster_engine.kernels.runtime import spin_scheduler
 from fastcluster_engine.kernels.runtime.jit import device_function, inlined, kernel
+from fastcluster_engine.kernels.runtime.parallel import parallel_for
 from fastcluster_engine.kernels.runtime.simd import convert, fma, load, splat, store, total
+from fastcluster_engine.kernels.runtime.spin_scheduler import load_args, worker_count
 from fastcluster_engine.kernels.runtime.target import DOUBLES
 
 _STRIP, _STRIP_COST, _FEWEST_STRIPS = 4096, 20_000, 6
@@ -183,18 +184,18 @@ def advance_together(walk: Walk, iteration: int, threads: int) -> tuple[float, b
     if strips < _FEWEST_STRIPS:
         return advance(walk, 0, iteration)
     job = walk, _scalings(walk, 0), (squares := np.empty((strips, 4)))
-    spin_scheduler.run(
+    parallel_for(
         _push_strips,
-        job,
         range(strips),
         _STRIP_COST,
-        spin_scheduler.worker_count(strips, _STRIP_COST, threads),
+        worker_count(strips, _STRIP_COST, threads),
+        args=job,
     )
     return _conclude(walk, 0, iteration, tuple(squares.sum(axis=0).tolist()))
 
 
 def _push_strips(job: Any, _: int, start: int, stop: int) -> None:
-    walk, scalings, out = spin_scheduler.load_args(job)
+    walk, scalings, out = load_args(job)
     for strip in range(start, stop):
         end = min(walk.means.shape[1], (strip + 1) * _STRIP)
         squares = _push_columns(walk, 0, scalings, strip * _STRIP, end)

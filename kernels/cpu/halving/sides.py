@@ -28,7 +28,6 @@ from fastcluster_engine.kernels.cpu.halving.plane import (
     find_margins,
 )
 from fastcluster_engine.kernels.cpu.rows.row_reader import exact_sqdist, prefetch_row
-from fastcluster_engine.kernels.runtime import spin_scheduler
 from fastcluster_engine.kernels.runtime.arena import arena_array, worker_arena
 from fastcluster_engine.kernels.runtime.atomics import add_to
 from fastcluster_engine.kernels.runtime.jit import device_function, inlined, jitable, kernel
@@ -43,6 +42,7 @@ from fastcluster_engine.kernels.runtime.simd import (
     store,
     where,
 )
+from fastcluster_engine.kernels.runtime.spin_scheduler import load_args
 from fastcluster_engine.kernels.runtime.target import FLOATS
 
 _QUEUE = 1024
@@ -214,7 +214,7 @@ def _report(job: Job, own: Scratch, g: int, first: int, end: int) -> None:
 
 def sweep(posted: Any, worker: int, start: int, stop: int) -> None:
     """A crew's task for a `Job`. A group whose centres move goes to the task of its first row."""
-    job = spin_scheduler.load_args(posted)
+    job = load_args(posted)
     at, offset, read = worker_arena(job.memory, worker), 0, 0
     own = carve_scratch(at, job.walk.centres.shape[1], job.values, job.books)[0]
     for slot in range(len(job.groups)):

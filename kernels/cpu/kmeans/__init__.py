@@ -27,6 +27,7 @@ from fastcluster_engine.kernels.protocol.kmeans import (
     Sums,
 )
 from fastcluster_engine.kernels.runtime import pool
+from fastcluster_engine.kernels.runtime.parallel import parallel_reduce
 from fastcluster_engine.kernels.runtime.target import LANES
 
 _WORTH_DRAWING = 2**17
@@ -95,7 +96,9 @@ class CpuKMeans(CpuRows):
         cuts = pool.even_spans(k, 2 * read_cost(width))
         if len(cuts) == 1:
             return Means(centres, *find_means(*given, 0, k))
-        parts = pool.run(lambda _, start, stop: find_means(*given, start, stop), cuts, self.threads)
+        parts = parallel_reduce(
+            lambda _, start, stop: find_means(*given, start, stop), cuts, self.threads
+        )
         shifts, empty = zip(*parts, strict=True)
         return Means(centres, sum(shifts), sum(empty))
 
@@ -116,7 +119,7 @@ class CpuKMeans(CpuRows):
         cuts = pool.spans(
             n, 4 * read_cost(width) + k * pair_cost(Float32Points, width), self.threads, LANES
         )
-        parts = pool.run(
+        parts = parallel_reduce(
             task, cuts, self.threads, lambda: work_memory(1, width, len(layout.order), 0)
         )
         lists, starts = [found for part in parts for found in part], np.zeros(k + 1, np.int64)
@@ -134,4 +137,4 @@ class CpuKMeans(CpuRows):
 
         parts = max(1, min(self.threads, len(scores) // max(_WORTH_DRAWING, 8 * size)))
         edges = [len(scores) * part // parts for part in range(parts + 1)]
-        return reduce(Draw.merge, pool.run(task, list(pairwise(edges)), self.threads))
+        return reduce(Draw.merge, parallel_reduce(task, list(pairwise(edges)), self.threads))

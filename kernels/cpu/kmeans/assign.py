@@ -30,7 +30,6 @@ from fastcluster_engine.kernels.cpu.kmeans.sums import (
     open_worker_sums,
 )
 from fastcluster_engine.kernels.cpu.rows.row_reader import prefetch_row
-from fastcluster_engine.kernels.runtime import spin_scheduler
 from fastcluster_engine.kernels.runtime.atomics import add_to
 from fastcluster_engine.kernels.runtime.jit import inlined
 from fastcluster_engine.kernels.runtime.simd import (
@@ -43,6 +42,7 @@ from fastcluster_engine.kernels.runtime.simd import (
     put,
     store,
 )
+from fastcluster_engine.kernels.runtime.spin_scheduler import load_args
 from fastcluster_engine.kernels.runtime.target import LANES
 
 _SCATTERED, _CONSECUTIVE = 17.0, 8.0
@@ -82,7 +82,7 @@ def _relabel(bounds: Bounds, own_sums: WorkerSums, waiting: int, row: int, label
 
 def assign(job: Any, worker: int, start: int, stop: int) -> None:
     """Label the rows `start:stop`, where `start` begins a tile."""
-    given = spin_scheduler.load_args(job)
+    given = load_args(job)
     source, centres, layout, screen, drifts, bounds, cache, cached, fresh, costs = given[:10]
     groups, bounded = len(layout.edges) - 1, len(bounds.limits) > 0
     work = open_work(given.memory, worker, len(layout.origin), len(layout.order), groups)

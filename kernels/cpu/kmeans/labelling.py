@@ -26,7 +26,8 @@ from fastcluster_engine.kernels.cpu.kmeans.sums import (
 from fastcluster_engine.kernels.cpu.rows.prepared import DenseRows
 from fastcluster_engine.kernels.fixed_point import FixedPoint
 from fastcluster_engine.kernels.protocol.kmeans import Centres, Sums
-from fastcluster_engine.kernels.runtime import spin_scheduler
+from fastcluster_engine.kernels.runtime.parallel import parallel_for
+from fastcluster_engine.kernels.runtime.spin_scheduler import worker_count
 from fastcluster_engine.kernels.runtime.target import LANES
 
 _PROBE, _GROWTH = 8 * LANES, 16
@@ -51,7 +52,7 @@ def label(
         _regroup(plan, centres)
     if state.layout is not plan.layout:
         state.layout, state.bounds.limits[:, 1:] = plan.layout, 0
-    workers = spin_scheduler.worker_count(n, step_cost(plan, width, state.unpruned), threads)
+    workers = worker_count(n, step_cost(plan, width, state.unpruned), threads)
     shared = share_sums(sums, weights, n, workers)
     if shared.copies or workers == 1 or sums is _NO_SUMS:
         unpruned, moved = _assign_all(rows, centres, state, shared)
@@ -94,7 +95,7 @@ def _assign_all(
         job, stop = make_job(rows, centres, state, shared, cache, filled), len(cache) or n
         if fresh and plan.screen is Int8Points:
             stop = min(stop, max(_PROBE, _GROWTH * start))
-        spin_scheduler.run(assign, job, range(start, stop), cost, len(shared.memory), LANES)
+        parallel_for(assign, range(start, stop), cost, len(shared.memory), LANES, args=job)
         tally = AssignCounters(*job.tally.tolist())
         start, unpruned, moved = stop, unpruned + tally.unpruned, moved + tally.moved
         if plan.screen is not Float32Points and (saved := saved + saving(plan, rows, tally)) < 0:

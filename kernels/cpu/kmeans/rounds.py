@@ -15,6 +15,7 @@ from fastcluster_engine.kernels.protocol.kmeans import Centres, Rounds, Sums
 from fastcluster_engine.kernels.runtime import pool, spin_scheduler
 from fastcluster_engine.kernels.runtime.jit import kernel
 from fastcluster_engine.kernels.runtime.simd import item, put
+from fastcluster_engine.kernels.runtime.spin_scheduler import worker_count
 from fastcluster_engine.kernels.runtime.target import LANES
 
 _SHORT = 600_000
@@ -33,7 +34,7 @@ def run_rounds(
     """`KMeansKernels.repeat`, which is left to the caller unless steps are short and settled."""
     plan, (n, width), k = state.plan, rows.shape, len(centres.values)
     cost, expected = full_cost(plan, width), step_cost(plan, width, state.unpruned)
-    workers = spin_scheduler.worker_count(n, expected, threads)
+    workers = worker_count(n, expected, threads)
     if plan.screen is not Float32Points or may_change(state) or n * expected > _SHORT * workers:
         return centres, 0
     shared = share_sums(sums, weights, n, workers)

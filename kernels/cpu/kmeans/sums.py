@@ -18,7 +18,7 @@ from fastcluster_engine.kernels.cpu.rows.row_reader import (
     read_rows,
 )
 from fastcluster_engine.kernels.protocol.kmeans import Sums
-from fastcluster_engine.kernels.runtime import pool, spin_scheduler
+from fastcluster_engine.kernels.runtime import pool
 from fastcluster_engine.kernels.runtime.arena import (
     arena_array,
     arena_per_worker,
@@ -27,6 +27,7 @@ from fastcluster_engine.kernels.runtime.arena import (
 )
 from fastcluster_engine.kernels.runtime.jit import device_function, inlined, jitable
 from fastcluster_engine.kernels.runtime.loads import address_of, load_plain
+from fastcluster_engine.kernels.runtime.parallel import parallel_for
 from fastcluster_engine.kernels.runtime.simd import (
     accumulate,
     accumulate_first,
@@ -38,6 +39,7 @@ from fastcluster_engine.kernels.runtime.simd import (
     reinterpret,
     where,
 )
+from fastcluster_engine.kernels.runtime.spin_scheduler import load_args, worker_count
 from fastcluster_engine.kernels.runtime.target import DOUBLES, LANES
 
 ROUNDER = 1.5 * 2.0**52
@@ -95,9 +97,7 @@ def gather_sums(shared: SharedSums) -> None:
     workers, size = shared.memory.shape
     if k := shared.copies:
         cost = workers * size / (8 * k)
-        spin_scheduler.run(
-            gather_copies, shared, range(k), cost, spin_scheduler.worker_count(k, cost, workers)
-        )
+        parallel_for(gather_copies, range(k), cost, worker_count(k, cost, workers), args=shared)
 
 
 @jitable
@@ -128,7 +128,7 @@ def open_worker_sums(shared: SharedSums, worker: int) -> WorkerSums:
 
 def gather_copies(job: Any, _: int, start: int, stop: int) -> None:
     """The task of `gather_sums`, whose items are clusters."""
-    shared = spin_scheduler.load_args(job)
+    shared = load_args(job)
     depth, columns = shared.words.shape[1], shared.words.shape[2]
     for worker in range(len(shared.begun)):
         copy = _share(shared, worker)[0]
@@ -204,7 +204,7 @@ def note_move(own_sums: WorkerSums, waiting: int, row: int, before: int, after: 
 
 def _move(job: Any, worker: int, start: int, stop: int) -> None:
     """The items are rows if the sums are copied, and otherwise each worker's share of clusters."""
-    source, before, after, shared, first, end = spin_scheduler.load_args(job)
+    source, before, after, shared, first, end = load_args(job)
     own_sums, waiting, low, high = open_worker_sums(shared, worker), 0, 0, len(shared.words)
     if shared.copies:
         first, end = first + start, first + stop
@@ -232,10 +232,10 @@ def move_rows(
 ) -> None:
     """Move rows between sums; from none if `before` is empty."""
     n, cost = rows.shape[0], 2 * read_cost(rows.shape[1])
-    workers = spin_scheduler.worker_count(n, cost, threads)
+    workers = worker_count(n, cost, threads)
     shared = share_sums(sums, weights, n, workers)
     for first, end in pool.spans(n, cost / workers, 1):
         count = end - first if shared.copies else workers
         job = rows.source, before, after, shared, first, end
-        spin_scheduler.run(_move, job, range(count), cost * (end - first) / count, workers)
+        parallel_for(_move, range(count), cost * (end - first) / count, workers, args=job)
     gather_sums(shared)

@@ -13,9 +13,9 @@ from fastcluster_engine.kernels.cpu.rows.row_reader import (
 )
 from fastcluster_engine.kernels.generic.running_means import RunningMeans
 from fastcluster_engine.kernels.protocol.kmeans import Centres
-from fastcluster_engine.kernels.runtime import spin_scheduler
 from fastcluster_engine.kernels.runtime.jit import inlined, kernel
 from fastcluster_engine.kernels.runtime.loads import address_of, load_plain, prefetch_bytes
+from fastcluster_engine.kernels.runtime.parallel import parallel_for
 from fastcluster_engine.kernels.runtime.simd import (
     accumulate,
     fma,
@@ -26,6 +26,7 @@ from fastcluster_engine.kernels.runtime.simd import (
     splat,
     total,
 )
+from fastcluster_engine.kernels.runtime.spin_scheduler import load_args, worker_count
 from fastcluster_engine.kernels.runtime.target import DOUBLES, LINE
 
 _WORTH_SCREENING = 150_000
@@ -91,9 +92,7 @@ def _add_row(
 
 def _add(job: Any, worker: int, first: int, last: int) -> None:
     """Add rows in order. An item is one share of the centres in one strip of the columns."""
-    source, numbers, weights, labels, batch_weight, model, shares, strip, scratch = (
-        spin_scheduler.load_args(job)
-    )
+    source, numbers, weights, labels, batch_weight, model, shares, strip, scratch = load_args(job)
     (_, origin, _, gained, costs), listed, staged = model, scratch[0][worker], scratch[1][worker]
     plain, k, count = item(source, PLAIN), len(gained), 0
     for task in range(first, last):
@@ -125,7 +124,7 @@ def _add(job: Any, worker: int, first: int, last: int) -> None:
 
 def _copy(job: Any, _: int, start: int, stop: int) -> None:
     """Copy the bytes of the rows with these numbers."""
-    rows, numbers, out = spin_scheduler.load_args(job)
+    rows, numbers, out = load_args(job)
     size = out.shape[1]
     for i in range(start, stop):
         ahead = item(numbers, min(i + _AHEAD, stop - 1)) * size
@@ -158,15 +157,13 @@ class CpuBatches(CpuRows):
             labels = self.nearest(rows, Centres(centres))
         strip = _STRIP if rows.source[PLAIN] else width
         strips, cost = -(-width // strip), 2 * read_cost(width)
-        workers = spin_scheduler.worker_count(
-            count, cost, self.threads if width >= _WORTH_SHARING else 1
-        )
+        workers = worker_count(count, cost, self.threads if width >= _WORTH_SHARING else 1)
         shares = 1 if workers == 1 else min(k, -(-2 * workers // strips))
         model = centres, means.origin, means.sums, means.gained, (costs := np.zeros((strips, k)))
         scratch = np.empty((workers, 4 * DOUBLES), np.int64), np.empty((workers, DOUBLES, width))
         job = rows.source, numbers, weights, labels, batch_weight, model, shares, strip, scratch
-        spin_scheduler.run(
-            _add, job, range(strips * shares), count * cost / (strips * shares), workers
+        parallel_for(
+            _add, range(strips * shares), count * cost / (strips * shares), workers, args=job
         )
         means.known = None
         return float(costs.sum())
@@ -182,11 +179,7 @@ class CpuBatches(CpuRows):
         if means.packed is None or (means.packed.shape, means.packed.dtype) != (shape, block.dtype):
             means.packed = np.empty(shape, block.dtype)
         job = np.frombuffer(block.data.toreadonly(), np.uint8), numbers, means.packed.view(np.uint8)
-        spin_scheduler.run(
-            _copy,
-            job,
-            range(shape[0]),
-            cost,
-            spin_scheduler.worker_count(shape[0], cost, self.threads),
+        parallel_for(
+            _copy, range(shape[0]), cost, worker_count(shape[0], cost, self.threads), args=job
         )
         return DenseRows(means.packed, factors)

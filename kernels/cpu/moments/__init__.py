@@ -30,7 +30,8 @@ from fastcluster_engine.kernels.protocol.moments import (
 )
 from fastcluster_engine.kernels.runtime import pool
 from fastcluster_engine.kernels.runtime.arena import aligned
-from fastcluster_engine.kernels.runtime.reduction import fold, longer_spans, summing_spans
+from fastcluster_engine.kernels.runtime.parallel import parallel_reduce
+from fastcluster_engine.kernels.runtime.reduction import add_in_place, longer_spans, summing_spans
 
 _NO_WEIGHTS = np.empty(0)
 _WORTH_ASKING = 50_000
@@ -73,11 +74,12 @@ class CpuMoments(CpuRows):
             return totals
 
         cost = screen.cost(model) + em.queued_cost(tally)
-        totals = fold(
+        totals = parallel_reduce(
             task,
             summing_spans(n, cost, shape[0] * shape[1] * shape[2], model.chunk_rows),
             self._threads_for(n * cost),
             lambda: (Chunk.make(model, screen), em.Queues.make(source, model, tally)),
+            merge=add_in_place,
         )
         return Expectation(float(totals[0, 0, -1]), as_moments(totals, plan.centres, d))
 
@@ -88,7 +90,7 @@ class CpuMoments(CpuRows):
         screen = Screen.of(model, n, _unseen(model) if dtype is None else np.zeros(model.k))
         cost = screen.cost(model)
         threads = self._threads_for(n * cost)
-        pool.run(
+        parallel_reduce(
             lambda chunk, *span: describe(source, span, model, screen, chunk, out),
             pool.spans(n, cost, threads, model.chunk_rows),
             threads,
@@ -136,7 +138,9 @@ class CpuMoments(CpuRows):
             return stacked_triangle(np, pieces)
 
         cuts = longer_spans(n, d * (8 + d / 4), 2 * step) if n > step else [(0, n)]
-        return fold(task, cuts, self.threads, merge=lambda *both: stacked_triangle(np, both))
+        return parallel_reduce(
+            task, cuts, self.threads, merge=lambda *both: stacked_triangle(np, both)
+        )
 
     def _threads_for(self, work: float) -> int:
         """Asking how many threads there are would take much of a small call."""

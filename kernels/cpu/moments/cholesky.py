@@ -14,6 +14,7 @@ import numpy as np
 from fastcluster_engine.kernels.runtime import pool
 from fastcluster_engine.kernels.runtime.arena import aligned, round_up
 from fastcluster_engine.kernels.runtime.jit import device_function, kernel
+from fastcluster_engine.kernels.runtime.parallel import parallel_reduce
 from fastcluster_engine.kernels.runtime.simd import fma, item, load, put, splat, store
 from fastcluster_engine.kernels.runtime.target import DOUBLES
 
@@ -32,7 +33,7 @@ def precision_cholesky(covariances: np.ndarray, threads: int) -> np.ndarray:
     def task(own: Any, start: int, stop: int) -> None:
         _whiten(given[start:stop], *own, factors[start:stop])
 
-    pool.run(task, pool.spans(k, d * d * (4 + d / 32), threads), threads, scratch)
+    parallel_reduce(task, pool.spans(k, d * d * (4 + d / 32), threads), threads, scratch)
     return factors
 
 

@@ -17,10 +17,10 @@ from fastcluster_engine.kernels.cpu.moments.staging import padded_centres
 from fastcluster_engine.kernels.cpu.rows.prepared import DenseRows
 from fastcluster_engine.kernels.cpu.rows.row_reader import WIDTH
 from fastcluster_engine.kernels.protocol.rows import Columns
-from fastcluster_engine.kernels.runtime import pool
 from fastcluster_engine.kernels.runtime.arena import aligned, round_up
 from fastcluster_engine.kernels.runtime.jit import kernel
-from fastcluster_engine.kernels.runtime.reduction import fold, summing_spans
+from fastcluster_engine.kernels.runtime.parallel import parallel_reduce
+from fastcluster_engine.kernels.runtime.reduction import add_in_place, summing_spans
 from fastcluster_engine.kernels.runtime.simd import item
 from fastcluster_engine.kernels.runtime.target import PANEL
 
@@ -40,7 +40,7 @@ def combine(
     def task(_: Any, begin: int, end: int) -> None:
         out[begin:end] = _by_rows(_columns(rows, begin, end), centre[begin:end], coefficients, 1)
 
-    pool.run(task, [(at, min(d, at + step)) for at in range(0, d, step)], threads)
+    parallel_reduce(task, [(at, min(d, at + step)) for at in range(0, d, step)], threads)
     return out
 
 
@@ -64,7 +64,7 @@ def _by_rows(
 
     cuts = summing_spans(n, product_cost(d, m, dtype), shape[0] * shape[1])
     scratch = partial(Run.make, source, plain_columns(rows), min(n, SUMMED_ROWS), dtype)
-    return fold(task, cuts, threads, scratch)[:d, :m]
+    return parallel_reduce(task, cuts, threads, scratch, merge=add_in_place)[:d, :m]
 
 
 @kernel

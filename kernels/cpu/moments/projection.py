@@ -20,11 +20,12 @@ from fastcluster_engine.kernels.cpu.rows.row_reader import (
     plain_address,
     read_tile,
 )
-from fastcluster_engine.kernels.runtime import spin_scheduler
 from fastcluster_engine.kernels.runtime.arena import aligned, round_up
 from fastcluster_engine.kernels.runtime.emit import I64, Vector, instruction
 from fastcluster_engine.kernels.runtime.loads import address_of
+from fastcluster_engine.kernels.runtime.parallel import parallel_for
 from fastcluster_engine.kernels.runtime.simd import item, put, store
+from fastcluster_engine.kernels.runtime.spin_scheduler import load_args, worker_count
 from fastcluster_engine.kernels.runtime.target import LINE, PANEL
 
 _DEPTH = 256
@@ -52,13 +53,18 @@ def project(
     if dtype != origin.dtype:
         starts += np.einsum("ij,j", columns, (origin - centre).astype(dtype))
     cost = 4 + (d + m) / 2 + columns.size / lanes
-    workers = spin_scheduler.worker_count(n, cost, threads)
+    workers = worker_count(n, cost, threads)
     scratch = (
         np.empty((workers, 2 * lanes), np.int64),
         aligned((workers, d + _OUTPUTS, lanes), dtype),
     )
-    spin_scheduler.run(
-        _project, (source, origin, columns, starts, *scratch, out), range(n), cost, workers, lanes
+    parallel_for(
+        _project,
+        range(n),
+        cost,
+        workers,
+        lanes,
+        args=(source, origin, columns, starts, *scratch, out),
     )
 
 
@@ -84,7 +90,7 @@ def _turn_out(sums: Any, out: Any, places: Any) -> Any:
 
 def _project(job: Any, worker: int, start: int, stop: int) -> None:
     """A tile's sums follow its d columns. While it is multiplied, the next is fetched."""
-    source, origin, columns, starts, lists, tiles, out = spin_scheduler.load_args(job)
+    source, origin, columns, starts, lists, tiles, out = load_args(job)
     numbers, tile, m, d = lists[worker], tiles[worker], out.shape[1], columns.shape[1]
     half = register_lanes(tile)
     lanes, size = 2 * half, item(source, ROW_BYTES)

@@ -22,10 +22,10 @@ from fastcluster_engine.kernels.cpu.moments.screening import (
     sort_rows,
 )
 from fastcluster_engine.kernels.cpu.rows.row_reader import read_tile
-from fastcluster_engine.kernels.runtime import spin_scheduler
 from fastcluster_engine.kernels.runtime.arena import aligned, round_up
 from fastcluster_engine.kernels.runtime.jit import callback, inlined, kernel
 from fastcluster_engine.kernels.runtime.simd import call_address, item, maximum, put, store, where
+from fastcluster_engine.kernels.runtime.spin_scheduler import args_address, load_args
 
 _addresses: dict[tuple[Any, np.dtype], int] = {}
 
@@ -102,13 +102,13 @@ def expect(
     for i in range(0 if at else round_up(size, lanes) + lanes):
         put(chunk.numbers, i, first + min(i, size - 1))
     groups = (min(len(chunk.inverses), left) + lanes - 1) // lanes
-    job = spin_scheduler.args_address((source, model, screen, chunk))
+    job = args_address((source, model, screen, chunk))
     call_address(chunk.measure, (job, at, size, groups, np.int64(label)))
     return at, groups, item(chunk.live, model.k)
 
 
 def _measure_all(job: Any, at: int, size: int, groups: int, label: int) -> None:
-    source, model, screen, chunk = spin_scheduler.load_args(job)
+    source, model, screen, chunk = load_args(job)
     tiles, tied = chunk.tiles, len(model.whitener) > 0
     for g in range(groups):
         read_tile(source, chunk.numbers, g * tiles.shape[2], chunk.origin, 1.0, tiles[g], False)
@@ -119,7 +119,7 @@ def _measure_all(job: Any, at: int, size: int, groups: int, label: int) -> None:
 
 
 def _measure_screened(job: Any, at: int, size: int, groups: int, label: int) -> None:
-    source, model, screen, chunk = spin_scheduler.load_args(job)
+    source, model, screen, chunk = load_args(job)
     tiles = chunk.tiles
     if at == 0:
         sort_rows(source, size, screen.axis, chunk)

@@ -16,7 +16,8 @@ from fastcluster_engine.kernels.protocol.moments import Moments
 from fastcluster_engine.kernels.runtime import pool
 from fastcluster_engine.kernels.runtime.arena import aligned
 from fastcluster_engine.kernels.runtime.jit import kernel
-from fastcluster_engine.kernels.runtime.reduction import fold, summing_spans
+from fastcluster_engine.kernels.runtime.parallel import parallel_reduce
+from fastcluster_engine.kernels.runtime.reduction import add_in_place, summing_spans
 
 _SHARED_FROM = 768
 """The width from which threads share out one scatter's columns, and do not each hold a scatter."""
@@ -51,14 +52,18 @@ def moments(
         _scatter(source, span, (begin, end), weights, centre, runs[begin], totals[HEAD:])
 
     if diagonal or d < _SHARED_FROM:
-        totals = fold(
-            all_columns, summing_spans(n, cost, shape[0] * shape[1], SUMMED_ROWS), threads, scratch
+        totals = parallel_reduce(
+            all_columns,
+            summing_spans(n, cost, shape[0] * shape[1], SUMMED_ROWS),
+            threads,
+            scratch,
+            merge=add_in_place,
         )
     else:
         totals, ranges = aligned(shape, np.float64), _equal_areas(d, arithmetic, threads)
         runs = {begin: scratch() for begin, _ in ranges}
         for span in pool.even_spans(n, cost / _SHARING_THREADS, SUMMED_ROWS):
-            pool.run(partial(some_columns, span), ranges, threads)
+            parallel_reduce(partial(some_columns, span), ranges, threads)
         totals[:HEAD] = runs[0].head
     return as_moments(totals[None], centre[None], d)
 

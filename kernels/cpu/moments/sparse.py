@@ -18,7 +18,8 @@ from fastcluster_engine.kernels.runtime import spin_scheduler
 from fastcluster_engine.kernels.runtime.arena import aligned, round_up
 from fastcluster_engine.kernels.runtime.jit import inlined, kernel
 from fastcluster_engine.kernels.runtime.loads import address_of, prefetch
-from fastcluster_engine.kernels.runtime.reduction import fold, summing_spans
+from fastcluster_engine.kernels.runtime.parallel import parallel_for, parallel_reduce
+from fastcluster_engine.kernels.runtime.reduction import add_in_place, summing_spans
 from fastcluster_engine.kernels.runtime.simd import (
     accumulate,
     fma,
@@ -29,6 +30,7 @@ from fastcluster_engine.kernels.runtime.simd import (
     splat,
     store,
 )
+from fastcluster_engine.kernels.runtime.spin_scheduler import load_args, worker_count
 from fastcluster_engine.kernels.runtime.target import LINE
 
 _HELD_VALUES = 2**18
@@ -57,7 +59,7 @@ def _tasks(lanes: int) -> tuple[spin_scheduler.Task, spin_scheduler.Task, spin_s
 
     def project(job: Any, worker: int, start: int, stop: int) -> None:
         """Set rows of `out` to origin + csr @ table."""
-        (starts, columns, values), table, origin, out = spin_scheduler.load_args(job)
+        (starts, columns, values), table, origin, out = load_args(job)
         step, m = table.shape[1], out.shape[1]
         for i in range(start, stop):
             begin, end = _entries(starts, columns, values, i)
@@ -76,7 +78,7 @@ def _tasks(lanes: int) -> tuple[spin_scheduler.Task, spin_scheduler.Task, spin_s
 
     def combine(job: Any, worker: int, start: int, stop: int) -> None:
         """Set each of `sums` to csr.T @ coefficients for its rows, and then their sum."""
-        (starts, columns, values), coefficients, bounds, sums = spin_scheduler.load_args(job)
+        (starts, columns, values), coefficients, bounds, sums = load_args(job)
         for piece in range(start, stop):
             out = sums[piece]
             for at in range(0, out.size, lanes):
@@ -91,7 +93,7 @@ def _tasks(lanes: int) -> tuple[spin_scheduler.Task, spin_scheduler.Task, spin_s
 
     def merge(job: Any, worker: int, start: int, stop: int) -> None:
         """Add each of `sums`, less the centre times its last row, to `out` from `column`."""
-        sums, centre, column, fresh, out = spin_scheduler.load_args(job)
+        sums, centre, column, fresh, out = load_args(job)
         size, m = sums.shape[1] * lanes, out.shape[1]
         for piece in range(len(sums)):
             weights = 0 - load(sums, (piece + 1) * size - lanes, lanes)
@@ -197,9 +199,7 @@ def _project(
     cost = _cost(rows) * max(table.shape[1] // lanes, 1)
     origin[:m] += shift
     job = rows.stored[:3], table, origin, out
-    spin_scheduler.run(
-        _tasks(lanes)[0], job, range(n), cost, spin_scheduler.worker_count(n, cost, threads)
-    )
+    parallel_for(_tasks(lanes)[0], range(n), cost, worker_count(n, cost, threads), args=job)
 
 
 def combine(
@@ -221,18 +221,22 @@ def _combine(
     _, multiply, merge = _tasks(lanes)
     cuts = summing_spans(n, _cost(rows), d * lanes)
     bounds, cost = np.array([*(start for start, _ in cuts), n]), cuts[0][1] * _cost(rows)
-    workers = spin_scheduler.worker_count(len(cuts), cost, threads)
+    workers = worker_count(len(cuts), cost, threads)
     held = min(len(cuts), max(workers, _HELD_VALUES // (d * lanes)))
     sums, out = _unset(held, d + 1, lanes), _unset(d, round_up(m, lanes))
     for j in range(0, m, lanes):
         strip = _padded(coefficients[:, j : j + lanes], lanes, np.float64)
         for first in range(0, len(cuts), held):
             count = min(held, len(cuts) - first)
-            spin_scheduler.run(
-                multiply, (csr, strip, bounds[first:], sums), range(count), cost, workers
+            parallel_for(
+                multiply, range(count), cost, workers, args=(csr, strip, bounds[first:], sums)
             )
-            spin_scheduler.run(
-                merge, (sums[:count], centre, j, first == 0, out), range(d), count * lanes, workers
+            parallel_for(
+                merge,
+                range(d),
+                count * lanes,
+                workers,
+                args=(sums[:count], centre, j, first == 0, out),
             )
     return out[:, :m]
 
@@ -247,7 +251,9 @@ def moments(rows: SparseRows, threads: int) -> Moments:
         _scatter(rows.stored[:3], start, stop, out)
         return out
 
-    sums = fold(task, summing_spans(n, (3 + rows.row_length) ** 2, d * d), threads)
+    sums = parallel_reduce(
+        task, summing_spans(n, (3 + rows.row_length) ** 2, d * d), threads, merge=add_in_place
+    )
     products = sums[:d] + sums[:d].T
     np.fill_diagonal(products, sums.diagonal())
     mean, about = sums[d] / n, np.zeros(d)

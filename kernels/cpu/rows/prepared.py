@@ -15,10 +15,12 @@ from fastcluster_engine.kernels.cpu.rows.row_reader import (
 )
 from fastcluster_engine.kernels.cpu.rows.survey import survey_rows
 from fastcluster_engine.kernels.protocol.rows import Columns, ColumnStats, row_bytes
-from fastcluster_engine.kernels.runtime import pool, spin_scheduler
+from fastcluster_engine.kernels.runtime import pool
 from fastcluster_engine.kernels.runtime.arena import arena_array, arena_per_worker, worker_arena
 from fastcluster_engine.kernels.runtime.jit import jitable
+from fastcluster_engine.kernels.runtime.parallel import parallel_for
 from fastcluster_engine.kernels.runtime.simd import item, put
+from fastcluster_engine.kernels.runtime.spin_scheduler import load_args, worker_count
 from fastcluster_engine.kernels.runtime.target import DOUBLES
 
 _SAMPLE = 255
@@ -89,7 +91,7 @@ def _lists(at: int) -> tuple[Any, Any, Any, int]:
 
 def _measure(job: Any, worker: int, start: int, stop: int) -> None:
     """Set `out[start:stop]` to each row's distance from its point; with no labels, point 0."""
-    source, points, labels, roughly, memory, out = spin_scheduler.load_args(job)
+    source, points, labels, roughly, memory, out = load_args(job)
     numbers, which, found, _ = _lists(worker_arena(memory, worker))
     wide = item(source, ROW_BYTES) >= _WIDE
     for first in range(start, stop, DOUBLES if wide else _BATCH):
@@ -143,7 +145,7 @@ class CpuRows:
     ) -> np.ndarray:
         """Each row's deciding distance from the point that its label names; see `exact_sqdist`."""
         n, cost = rows.shape[0], read_cost(rows.shape[1])
-        out, workers = np.empty(n), spin_scheduler.worker_count(n, cost, self.threads)
+        out, workers = np.empty(n), worker_count(n, cost, self.threads)
         job = rows.source, points, labels, roughly, arena_per_worker(workers, _lists), out
-        spin_scheduler.run(_measure, job, range(n), cost, workers, _BATCH)
+        parallel_for(_measure, range(n), cost, workers, _BATCH, args=job)
         return out

@@ -16,7 +16,7 @@ from fastcluster_engine.kernels.cpu.rows.row_reader import (
     read_rows,
 )
 from fastcluster_engine.kernels.protocol.rows import ColumnStats
-from fastcluster_engine.kernels.runtime import pool, spin_scheduler
+from fastcluster_engine.kernels.runtime import pool
 from fastcluster_engine.kernels.runtime.arena import (
     arena_array,
     arena_per_worker,
@@ -25,6 +25,7 @@ from fastcluster_engine.kernels.runtime.arena import (
 )
 from fastcluster_engine.kernels.runtime.jit import inlined, jitable
 from fastcluster_engine.kernels.runtime.loads import address_of, load_plain, prefetch
+from fastcluster_engine.kernels.runtime.parallel import parallel_for
 from fastcluster_engine.kernels.runtime.simd import (
     fabs,
     fma,
@@ -37,6 +38,7 @@ from fastcluster_engine.kernels.runtime.simd import (
     store,
     where,
 )
+from fastcluster_engine.kernels.runtime.spin_scheduler import load_args, worker_count
 from fastcluster_engine.kernels.runtime.target import DOUBLES
 
 _RUN = 128
@@ -55,10 +57,10 @@ def survey_rows(source: np.ndarray, n: int, threads: int) -> ColumnStats:
     rows, cost = 1 if apart else max(1, _RUN // width), 0.5 * width
     cuts = pool.even_spans(n, cost, _FEWEST_ROWS * rows)
     size, out = cuts[0][1], np.empty((len(cuts), 4, width))
-    workers = spin_scheduler.worker_count(len(cuts), size * cost, threads)
+    workers = worker_count(len(cuts), size * cost, threads)
     memory = arena_per_worker(workers, _lay_out, rows, width)
-    spin_scheduler.run(
-        _survey, (source, n, size, rows, memory, out), range(len(cuts)), size * cost, workers
+    parallel_for(
+        _survey, range(len(cuts)), size * cost, workers, args=(source, n, size, rows, memory, out)
     )
     return reduce(
         ColumnStats.merge,
@@ -77,7 +79,7 @@ def _lay_out(at: int, rows: int, width: int) -> tuple[Any, Any, Any, Any, int]:
 
 def _survey(job: Any, worker: int, begin: int, end: int) -> None:
     """Fill `out[begin:end]` for pieces of `size` rows, of which a run has `rows`."""
-    source, n, size, rows, memory, out = spin_scheduler.load_args(job)
+    source, n, size, rows, memory, out = load_args(job)
     width, itemsize = item(source, WIDTH), item(source, IN_PLACE)
     numbers, factors, batch, totals, _ = _lay_out(worker_arena(memory, worker), rows, width)
     for piece in range(begin, end):

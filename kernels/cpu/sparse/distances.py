@@ -15,8 +15,8 @@ from fastcluster_engine.kernels.cpu.sparse.rows import (
     prefetch_rows,
     value_at,
 )
-from fastcluster_engine.kernels.runtime import spin_scheduler
 from fastcluster_engine.kernels.runtime.jit import device_function, kernel
+from fastcluster_engine.kernels.runtime.parallel import parallel_for
 from fastcluster_engine.kernels.runtime.simd import (
     convert,
     fma,
@@ -30,6 +30,7 @@ from fastcluster_engine.kernels.runtime.simd import (
     total,
     where,
 )
+from fastcluster_engine.kernels.runtime.spin_scheduler import load_args, worker_count
 from fastcluster_engine.kernels.runtime.target import DOUBLES, LANES
 
 SPREAD = 128
@@ -108,13 +109,11 @@ def measure_rows(
     """
     n, cost = len(labels), _MEASURE_COST * (rows.row_length + DOUBLES)
     job = rows.stored, numbers, dense, labels, out
-    spin_scheduler.run(
-        _measure_each, job, range(n), cost, spin_scheduler.worker_count(n, cost, threads)
-    )
+    parallel_for(_measure_each, range(n), cost, worker_count(n, cost, threads), args=job)
 
 
 def _measure_each(job: Any, _: int, start: int, stop: int) -> None:
-    stored, numbers, dense, labels, out = spin_scheduler.load_args(job)
+    stored, numbers, dense, labels, out = load_args(job)
     for i in range(start, stop):
         if len(numbers):
             near, far = min(i + ROWS_AHEAD, stop - 1), min(i + 2 * ROWS_AHEAD, stop - 1)

@@ -17,8 +17,10 @@ from fastcluster_engine.kernels.generic.running_means import RunningMeans
 from fastcluster_engine.kernels.protocol.halving import Splits, TwoMeansOptions
 from fastcluster_engine.kernels.protocol.kmeans import Centres, Labels, LloydState, Pairs, Sums
 from fastcluster_engine.kernels.protocol.rows import ColumnStats
-from fastcluster_engine.kernels.runtime import pool, spin_scheduler
+from fastcluster_engine.kernels.runtime import pool
 from fastcluster_engine.kernels.runtime.arena import aligned
+from fastcluster_engine.kernels.runtime.parallel import parallel_for, parallel_reduce
+from fastcluster_engine.kernels.runtime.spin_scheduler import worker_count
 from fastcluster_engine.kernels.runtime.target import LANES
 
 _TRIALS_AT_ONCE = 128
@@ -61,7 +63,7 @@ class SparseKernels(ComposedHalving):
         dense, screen = points.screen(rows.stored.columns)
 
         def find(stored: Stored, listed: Stored, cost: float, out: np.ndarray) -> np.ndarray:
-            workers = spin_scheduler.worker_count(len(out), cost, self.threads)
+            workers = worker_count(len(out), cost, self.threads)
             job = (
                 stored,
                 dense,
@@ -70,7 +72,7 @@ class SparseKernels(ComposedHalving):
                 search.make_scratch(workers, len(screen.halves)),
                 out,
             )
-            spin_scheduler.run(search.find_nearest, job, range(len(out)), cost, workers)
+            parallel_for(search.find_nearest, range(len(out)), cost, workers, args=job)
             return out
 
         find(rows.stored, _UNLISTED, cost := search.screen_cost(rows, len(dense.high)), labels)
@@ -172,11 +174,9 @@ class SparseKernels(ComposedHalving):
     ) -> np.ndarray:
         packed, n, k = Points(points, self.threads), rows.shape[0], len(points)
         out, cost = np.empty((n, k), dtype), search.screen_cost(rows, 2 * k) + 2 * k
-        scratch = search.worker_rows(
-            spin_scheduler.worker_count(n, cost, self.threads), k, np.float64
-        )
+        scratch = search.worker_rows(worker_count(n, cost, self.threads), k, np.float64)
         job = rows.stored, packed.dense, packed.table(), scratch, root, out
-        spin_scheduler.run(search.fill_matrix, job, range(n), cost, len(scratch))
+        parallel_for(search.fill_matrix, range(n), cost, len(scratch), args=job)
         return out
 
     def _points(self, centres: Centres) -> Points:
@@ -191,7 +191,7 @@ class SparseKernels(ComposedHalving):
         self, rows: SparseRows, cost: float, task: Callable[[slice, Stored], Any]
     ) -> list[Any]:
         """`task(span, run)` for runs of all rows, of `cost` cycles each."""
-        parts = pool.run(
+        parts = parallel_reduce(
             lambda _, start, stop: [task(*run) for run in rows.in_order(start, stop)],
             pool.spans(rows.shape[0], cost, self.threads),
             self.threads,
@@ -256,7 +256,7 @@ class SparseKernels(ComposedHalving):
                     distances.decide_together(some, centres[own[low]], scratch, found[low:high])
                 out[numbers] = found
 
-        pool.run(
+        parallel_reduce(
             task,
             pool.spans(len(order), cost + LANES, self.threads, LANES),
             self.threads,

@@ -26,10 +26,11 @@ from fastcluster_engine.kernels.cpu.sparse.rows import (
     spread_rows,
 )
 from fastcluster_engine.kernels.cpu.sparse.search import UNDECIDED
-from fastcluster_engine.kernels.runtime import pool, spin_scheduler
+from fastcluster_engine.kernels.runtime import pool
 from fastcluster_engine.kernels.runtime.arena import round_up
 from fastcluster_engine.kernels.runtime.atomics import add_to
 from fastcluster_engine.kernels.runtime.jit import inlined, kernel
+from fastcluster_engine.kernels.runtime.parallel import parallel_for, parallel_reduce
 from fastcluster_engine.kernels.runtime.simd import (
     bits,
     convert,
@@ -44,6 +45,7 @@ from fastcluster_engine.kernels.runtime.simd import (
     total,
     where,
 )
+from fastcluster_engine.kernels.runtime.spin_scheduler import load_args, worker_count
 from fastcluster_engine.kernels.runtime.target import DOUBLES
 
 _TINY = 1e-150
@@ -99,7 +101,7 @@ def _choose(job: Any, worker: int, start: int, stop: int) -> None:
 
     The tally counts the rows that were read, those that changed, and those left UNDECIDED.
     """
-    stored, members, plane, limits, sides, queues, tally = spin_scheduler.load_args(job)
+    stored, members, plane, limits, sides, queues, tally = load_args(job)
     queue = queues[worker]
     travelled, count, read, changed, undecided = plane[4], 0, 0, 0, 0
     for first in range(start, stop, DOUBLES):
@@ -198,9 +200,7 @@ class Group:
         plane = normal, *_aim(centres, self.columns, normal), share, self._travelled
         cost, tally = 1 + self._cost * self._read, np.zeros(3, np.int64)
         job = self.rows.stored, self.members, plane, self._limits, self.sides, self._queues, tally
-        spin_scheduler.run(
-            _choose, job, range(count), cost, spin_scheduler.worker_count(count, cost, self.threads)
-        )
+        parallel_for(_choose, range(count), cost, worker_count(count, cost, self.threads), args=job)
         read, changed, undecided = tally.tolist()
         self._read = read / count
         if undecided:
@@ -218,7 +218,9 @@ class Group:
         dense, listed = points.dense._replace(slots=self.slots), points.listed()
         if len(self.columns):
             listed = listed._replace(columns=self.columns.take(listed.columns))
-        pool.run(task, pool.spans(len(places), _DECIDING * self._cost, self.threads), self.threads)
+        parallel_reduce(
+            task, pool.spans(len(places), _DECIDING * self._cost, self.threads), self.threads
+        )
 
     def narrow(self, starts: np.ndarray) -> np.ndarray:
         """Keep to the columns of the rows and of two starts. Returns two copies of the starts."""

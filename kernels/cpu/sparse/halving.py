@@ -20,6 +20,7 @@ from fastcluster_engine.kernels.cpu.sparse.sums import move_rows
 from fastcluster_engine.kernels.protocol.halving import Splits, TwoMeansOptions
 from fastcluster_engine.kernels.runtime import pool
 from fastcluster_engine.kernels.runtime.jit import kernel
+from fastcluster_engine.kernels.runtime.parallel import parallel_reduce
 from fastcluster_engine.kernels.runtime.simd import item, put
 
 _UNEVEN = 0.6
@@ -86,7 +87,7 @@ def _each_group(
     # Threads that mostly run Python would only wait for each other.
     busy = (costs[rest] + depth * rows.shape[1]) * PASSES > pool.WORTH_SHARING
     cuts = [*((place, place + 1) for place in range(busy.sum())), (busy.sum(), len(rest))]
-    pool.run(lambda _, start, stop: run(rest[start:stop].tolist(), 1), cuts, threads)
+    parallel_reduce(lambda _, start, stop: run(rest[start:stop].tolist(), 1), cuts, threads)
 
 
 def sides(rows: SparseRows, groups: np.ndarray, centres: np.ndarray, threads: int) -> np.ndarray:

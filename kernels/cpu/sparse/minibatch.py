@@ -24,10 +24,11 @@ from fastcluster_engine.kernels.cpu.sparse.rows import (
 )
 from fastcluster_engine.kernels.cpu.sparse.search import multiply_doubles, screen_cost, worker_rows
 from fastcluster_engine.kernels.generic.running_means import RunningMeans
-from fastcluster_engine.kernels.runtime import spin_scheduler
 from fastcluster_engine.kernels.runtime.jit import device_function, inlined
 from fastcluster_engine.kernels.runtime.loads import address_of, prefetch
+from fastcluster_engine.kernels.runtime.parallel import parallel_for
 from fastcluster_engine.kernels.runtime.simd import item, put
+from fastcluster_engine.kernels.runtime.spin_scheduler import load_args, worker_count
 
 _TINY = 1e-290
 """Covers squares that have underflowed."""
@@ -68,7 +69,7 @@ def _screen(job: Any, worker: int, first: int, last: int) -> None:
     `facts` has three rows: the centres' factors, squared lengths, and parts of a distance's error.
     The row's part is `share` of its squared length.
     """
-    stored, slots, table, facts, share, scratch, labels, costs = spin_scheduler.load_args(job)
+    stored, slots, table, facts, share, scratch, labels, costs = load_args(job)
     products, k = scratch[worker], facts.shape[1]
     for row in range(first, last):
         square = multiply_doubles(stored, slots, row, 1.0, table, products)
@@ -96,9 +97,7 @@ def _begin(start: np.ndarray, kept: Numerators, c: int, weight: float) -> None:
 
 def _add(job: Any, _: int, first: int, last: int) -> None:
     """Add rows in order. An item is a share of the centres, either in the sums or in the table."""
-    stored, weights, numbers, labels, batch_weight, model, kept, edges = spin_scheduler.load_args(
-        job
-    )
+    stored, weights, numbers, labels, batch_weight, model, kept, edges = load_args(job)
     shares = len(edges) - 1
     for share in range(first, last):
         low, high = edges[share % shares], edges[share % shares + 1]
@@ -158,12 +157,10 @@ def screen(
     facts[1] = kept.squares * facts[0] ** 2
     facts[2] = share * kept.peaks * facts[0] ** 2
     cost = screen_cost(rows, 2 * kept.table.shape[1])
-    scratch = worker_rows(
-        spin_scheduler.worker_count(len(numbers), cost, threads), len(kept.units), np.float64
-    )
+    scratch = worker_rows(worker_count(len(numbers), cost, threads), len(kept.units), np.float64)
     for span, run in rows.chosen(numbers, ordered=False):
         job = run, ALL, kept.table, facts, share, scratch, labels[span], costs[span]
-        spin_scheduler.run(_screen, job, range(span.stop - span.start), cost, len(scratch))
+        parallel_for(_screen, range(span.stop - span.start), cost, len(scratch), args=job)
     if np.nansum(costs) < CANCELLED * facts[1].take(labels).sum():
         costs[:] = np.nan  # The lengths have cancelled, and left too few digits.
     return labels, costs
@@ -183,7 +180,7 @@ def add(
     cost, tables = _ADDING * (rows.row_length + 2) * len(numbers), 1 + (kept is not _UNKEPT)
     # Centres that share a line of the table have one owner.
     lines = -(-k // NARROW)
-    shares = spin_scheduler.worker_count(lines, cost / lines, -(-threads // tables))
+    shares = worker_count(lines, cost / lines, -(-threads // tables))
     edges = np.array([lines * share // shares * NARROW for share in range(shares + 1)])
     model = means.start, means.origin, means.sums, means.gained
     job = (
@@ -195,6 +192,6 @@ def add(
         model,
         kept,
     )
-    workers = spin_scheduler.worker_count(shares * tables, cost / shares, threads)
-    spin_scheduler.run(_add, (*job, edges), range(shares * tables), cost / shares, workers)
+    workers = worker_count(shares * tables, cost / shares, threads)
+    parallel_for(_add, range(shares * tables), cost / shares, workers, args=(*job, edges))
     means.known = None

@@ -11,6 +11,7 @@ from fastcluster_engine.kernels.runtime import spin_scheduler
 from fastcluster_engine.kernels.runtime.arena import round_up
 from fastcluster_engine.kernels.runtime.jit import inlined, kernel
 from fastcluster_engine.kernels.runtime.loads import address_of, load_column, load_four_columns
+from fastcluster_engine.kernels.runtime.parallel import parallel_for
 from fastcluster_engine.kernels.runtime.simd import (
     bit_count,
     bits,
@@ -24,6 +25,7 @@ from fastcluster_engine.kernels.runtime.simd import (
     splat,
     store,
 )
+from fastcluster_engine.kernels.runtime.spin_scheduler import load_args, worker_count
 from fastcluster_engine.kernels.runtime.target import DOUBLES, FLOATS, LINE
 
 _WILD = 1e30
@@ -144,13 +146,8 @@ class Points:
     def _run(
         self, task: spin_scheduler.Task, job: Any, count: int, cost: float, multiple: int = 1
     ) -> None:
-        spin_scheduler.run(
-            task,
-            job,
-            range(count),
-            cost,
-            spin_scheduler.worker_count(count, cost, self._threads),
-            multiple,
+        parallel_for(
+            task, range(count), cost, worker_count(count, cost, self._threads), multiple, args=job
         )
 
 
@@ -182,7 +179,7 @@ def add_exactly(high: Any, low: Any, term: Any) -> tuple[Any, Any]:
 
 
 def _sum_squares(job: Any, _: int, start: int, stop: int) -> None:
-    dense = spin_scheduler.load_args(job)
+    dense = load_args(job)
     values, width = dense.values, dense.values.shape[1]
     whole = width & -FLOATS
     for c in range(start, stop):
@@ -205,7 +202,7 @@ def _sum_squares(job: Any, _: int, start: int, stop: int) -> None:
 
 def _transpose(job: Any, _: int, start: int, stop: int) -> None:
     """Fill `table[start:stop]`. The padding repeats the last point."""
-    values, scale, table = spin_scheduler.load_args(job)
+    values, scale, table = load_args(job)
     (k, width), places = values.shape, table.shape[1]
     for low in range(start, stop, _TURNED):
         high = min(low + _TURNED, stop)
@@ -225,7 +222,7 @@ def _transpose(job: Any, _: int, start: int, stop: int) -> None:
 
 
 def _list(job: Any, _: int, start: int, stop: int) -> None:
-    values, listed = spin_scheduler.load_args(job)
+    values, listed = load_args(job)
     width = values.shape[1]
     for c in range(start, stop):
         at, end, j = item(listed.starts, c), item(listed.starts, c + 1), 0

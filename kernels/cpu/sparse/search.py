@@ -21,7 +21,6 @@ from fastcluster_engine.kernels.cpu.sparse.rows import (
     open_row,
     value_at,
 )
-from fastcluster_engine.kernels.runtime import spin_scheduler
 from fastcluster_engine.kernels.runtime.jit import inlined, kernel
 from fastcluster_engine.kernels.runtime.loads import address_of, prefetch
 from fastcluster_engine.kernels.runtime.simd import (
@@ -36,6 +35,7 @@ from fastcluster_engine.kernels.runtime.simd import (
     splat,
     store,
 )
+from fastcluster_engine.kernels.runtime.spin_scheduler import load_args
 from fastcluster_engine.kernels.runtime.target import DOUBLES, FLOATS
 
 UNDECIDED = -2
@@ -154,7 +154,7 @@ def find_nearest(job: Any, worker: int, start: int, stop: int) -> None:
 
     If no points are `listed`, a row that needs them is left UNDECIDED; else rows are in order.
     """
-    stored, dense, screen, listed, scratch, labels = spin_scheduler.load_args(job)
+    stored, dense, screen, listed, scratch, labels = load_args(job)
     scores, found, lows = scratch[0][worker], scratch[1][worker], scratch[2][worker]
     for row in range(start, stop):
         count = _candidates(stored, row, dense, screen, np.nan, scores, found)
@@ -209,7 +209,7 @@ def find_closer(
 
 def fill_matrix(job: Any, worker: int, start: int, stop: int) -> None:
     """Set `out` to each row's squared distance from every point, or its `root`, to rounding."""
-    stored, dense, table, scratch, root, out = spin_scheduler.load_args(job)
+    stored, dense, table, scratch, root, out = load_args(job)
     k, squares = len(dense.values), scratch[worker]
     for row in range(start, stop):
         square, doubtful = multiply_doubles(stored, dense.slots, row, 1.0, table, squares), False

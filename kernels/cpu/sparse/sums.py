@@ -21,10 +21,11 @@ from fastcluster_engine.kernels.cpu.sparse.rows import (
     value_at,
 )
 from fastcluster_engine.kernels.protocol.rows import ColumnStats
-from fastcluster_engine.kernels.runtime import pool, spin_scheduler
+from fastcluster_engine.kernels.runtime import pool
 from fastcluster_engine.kernels.runtime.emit import I32, instruction, pointer
 from fastcluster_engine.kernels.runtime.jit import device_function, inlined, kernel
 from fastcluster_engine.kernels.runtime.loads import address_of, prefetch
+from fastcluster_engine.kernels.runtime.parallel import parallel_for, parallel_reduce
 from fastcluster_engine.kernels.runtime.simd import (
     bits,
     convert,
@@ -36,6 +37,7 @@ from fastcluster_engine.kernels.runtime.simd import (
     reinterpret,
     splat,
 )
+from fastcluster_engine.kernels.runtime.spin_scheduler import load_args, worker_count
 from fastcluster_engine.kernels.runtime.target import DOUBLES, FLOATS
 
 _COUNT, _ORIGIN, _SUM, _SQUARES, _LARGEST, _SMALLEST = range(6)
@@ -115,7 +117,7 @@ def _owned(labels: np.ndarray, at: int, low: int, high: int) -> int:
 
 def _move(job: Any, worker: int, start: int, stop: int) -> None:
     """The items are shares of the sums."""
-    moves, queues, shares = spin_scheduler.load_args(job)
+    moves, queues, shares = load_args(job)
     k = len(moves.ledger[0])
     for share in range(start, stop):
         _move_owned(moves, queues[worker], k * share // shares, k * (share + 1) // shares)
@@ -162,13 +164,13 @@ def move_rows(
     """
     n, k = len(labels[1]), len(ledger[0])
     cost = 1 + _ADDING * (rows.row_length + 4) * moves / n
-    workers = min(k, spin_scheduler.worker_count(n, cost, threads))
+    workers = min(k, worker_count(n, cost, threads))
     shares = min(k, max(workers, int(cost / _SCANNING)))
     queues = np.empty((workers, _QUEUE + FLOATS), np.int64)
     given = rows.stored, ONES if weights is None else weights, numbers, *labels, ledger
     for start, stop in pool.spans(n, cost, 1, FLOATS):
         job = _Moves(*given, start, stop), queues, shares
-        spin_scheduler.run(_move, job, range(shares), cost * (stop - start) / shares, workers)
+        parallel_for(_move, range(shares), cost * (stop - start) / shares, workers, args=job)
 
 
 @kernel
@@ -222,4 +224,4 @@ def survey(rows: SparseRows, threads: int) -> ColumnStats:
     worth = int(n * rows.row_length) // (6 * width + 2**15)
     tallies = min(2 ** (worth // 2).bit_length(), _MOST_TALLIES, n)
     cuts = list(pairwise(n * part // tallies for part in range(tallies + 1)))
-    return reduce(ColumnStats.merge, pool.run(task, cuts, threads))
+    return reduce(ColumnStats.merge, parallel_reduce(task, cuts, threads))

@@ -11,7 +11,8 @@ from fastcluster_engine import GaussianMixture
 from fastcluster_engine.backends import choose_kernels
 from fastcluster_engine.kernels.cpu.moments.elementary import exp, log
 from fastcluster_engine.kernels.runtime.jit import kernel
-from fastcluster_engine.kernels.runtime.reduction import fold
+from fastcluster_engine.kernels.runtime.parallel import parallel_reduce
+from fastcluster_engine.kernels.runtime.reduction import add_in_place
 from fastcluster_engine.kernels.runtime.simd import load, store
 
 
@@ -39,7 +40,7 @@ def test_results_are_merged_in_order_while_few_wait():
         time.sleep(0.05 * (start == 0))
         return [(start, len(started))]
 
-    merged = fold(task, [(i, i + 1) for i in range(40)], 2, merge=list.__add__)
+    merged = parallel_reduce(task, [(i, i + 1) for i in range(40)], 2, merge=list.__add__)
     assert [start for start, _ in merged] == list(range(40))
     assert merged[0][1] <= 4
 
@@ -53,7 +54,7 @@ def test_a_task_that_fails_releases_those_that_wait_for_it():
 
     before = threading.active_count()
     with pytest.raises(KeyboardInterrupt):
-        fold(task, [(i, i + 1) for i in range(40)], 2)
+        parallel_reduce(task, [(i, i + 1) for i in range(40)], 2, merge=add_in_place)
     assert threading.active_count() <= before + 1
 
 
