@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu.distance import CpuPairs
+from fastcluster_engine.kernels.cpu.distance.family import CpuPairs
 from fastcluster_engine.kernels.cpu.halving import CpuHalving
 from fastcluster_engine.kernels.cpu.kmeans import CpuKMeans
 from fastcluster_engine.kernels.cpu.minibatch import CpuBatches

@@ -24,7 +24,7 @@ class BatchKernels(RowKernels, Protocol):
         """Give each of these finite rows to its nearest centre, and return their inertia.
 
         `numbers` is int64 and may repeat rows, or is None for all. The nearest centre is by the
-        deciding distance from `means.centres`. A row then counts for `batch_weight` times its weight.
-        Rows are added one after another, as (row - origin) * (weight * emphasis) with no FMA, so
-        every backend gives the same sums. The inertia is right to rounding.
+        deciding distance from `means.centres`. A row then counts for `batch_weight` times its
+        weight. Rows are added one after another, as (row - origin) * (weight * emphasis) with no
+        FMA, so every backend gives the same sums. The inertia is right to rounding.
         """

@@ -145,7 +145,7 @@ def args_address(job: Any) -> Any:
 
 @inlined
 def _work(job_slot: np.ndarray, worker: int) -> bool:
-    """Do one run of the job if there is one for this worker. Runs shrink, so workers end together."""
+    """Do one run of the job if this worker has one. Runs shrink, so workers end together."""
     ticket = latest(job_slot, _TICKET)
     workers, left = ticket >> _WORKERS, ticket & ((1 << _WORKERS) - 1)
     if left == 0 or worker >= workers:

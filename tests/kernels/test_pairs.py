@@ -6,8 +6,8 @@ from scipy.spatial.distance import cdist
 
 from fastcluster_engine.backends import choose_kernels
 from fastcluster_engine.kernels.cpu.distance import silhouette_pruning, sum_by_label
-from fastcluster_engine.kernels.cpu.distance.tiles import Frame
 from fastcluster_engine.kernels.cuda import pairs as cuda_pairs
+from fastcluster_engine.kernels.generic.pair_frame import Frame
 from fastcluster_engine.kernels.protocol.pairs import Metric, Points
 from fastcluster_engine.kernels.reference import ReferenceKernels
 
@@ -133,14 +133,12 @@ def test_threads_change_no_bit_of_the_mean_distances():
 
 
 @pytest.mark.parametrize("kind", ["normal", "far from the origin", "huge", "tiny"])
-@pytest.mark.parametrize(
-    "backend", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)], indirect=True
-)
-def test_the_screen_settles_nearly_every_query(kernels, kind, monkeypatch):
+@pytest.mark.cuda
+def test_the_gpus_screen_settles_nearly_every_query(cuda, kind, monkeypatch):
     doubtful, only = [], Points.only
     monkeypatch.setattr(Points, "only", lambda *given: doubtful.extend(given[1]) or only(*given))
     points = Points.of(rows(kind, 400, 21))
-    kernels.neighbours(points, points, Metric.SQUARED, 4)
+    cuda.neighbours(points, points, Metric.SQUARED, 4)
     assert len(doubtful) <= 2
     assert Frame.around(points.values, points.numbers, Metric.SQUARED, np.float32).expanded
 

@@ -159,6 +159,6 @@ def _join_members(space: Members, a: int, b: int) -> bool:
 
 
 measure = by_type({Centroids: _measure_centroids, Members: _measure_members})
-"""`measure(space, a, others, count, out)` sets a's distances to others, padded as for `distances_to`."""
+"""`measure(space, a, others, count, out)` sets a's distances, padded as for `distances_to`."""
 join = by_type({Centroids: _join_centroids, Members: _join_members})
 """`join(space, a, b)` makes a the union of both, or returns False if that would be too large."""

@@ -4,26 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu.distance.scratch import ERROR, HIGH, SURE, UPPER, Work
-from fastcluster_engine.kernels.cpu.distance.screen_f32 import (
-    ERRORS,
-    Float32Points,
-    load_floats,
-    score_floats,
-)
-from fastcluster_engine.kernels.cpu.distance.screen_i8 import Int8Points, load_bytes, score_bytes
-from fastcluster_engine.kernels.cpu.distance.screen_i16 import (
-    Int16Points,
-    load_shorts,
-    score_shorts,
-)
-from fastcluster_engine.kernels.cpu.kmeans.plan import Layout
+from fastcluster_engine.kernels.cpu.distance.layout import PointLayout
+from fastcluster_engine.kernels.cpu.distance.scratch import Work
+from fastcluster_engine.kernels.cpu.distance.screens import score_panel
+from fastcluster_engine.kernels.cpu.distance.tile import CUTOFF, ERROR, HIGH, UPPER
 from fastcluster_engine.kernels.cpu.rows.row_reader import (
     WORTH_ROUGH_SUMS,
     exact_sqdist,
     prefetch_row,
 )
-from fastcluster_engine.kernels.runtime.jit import by_type, inlined
+from fastcluster_engine.kernels.runtime.jit import inlined
 from fastcluster_engine.kernels.runtime.simd import (
     bit_count,
     bits,
@@ -41,19 +31,12 @@ from fastcluster_engine.kernels.runtime.simd import (
 )
 from fastcluster_engine.kernels.runtime.target import DOUBLES, LANES, PANEL
 
-load_tile = by_type({Float32Points: load_floats, Int16Points: load_shorts, Int8Points: load_bytes})
-"""Make the rows `work.numbers[at:at + LANES]` the tile, and set their LOW and ERROR."""
-score_panel = by_type(
-    {Float32Points: score_floats, Int16Points: score_shorts, Int8Points: score_bytes}
-)
-"""Set the tile's scores for the panel at `place`."""
-
 
 @inlined
-def screen_tile(screen: Any, layout: Layout, work: Work, needed: int, present: int) -> int:
+def screen_tile(screen: Any, layout: PointLayout, work: Work, needed: int, present: int) -> int:
     """Score the `needed` groups, and return the lanes among `present` whose winner is in doubt.
 
-    Sets the labels found, `lows`, and SURE: a score above it loses to the winner.
+    Sets the labels found, `lows`, and CUTOFF: a score above it loses to the winner.
     """
     groups, nothing = len(layout.edges) - 1, splat(np.float32(np.inf), LANES)
     best, runner_up = nothing, nothing
@@ -63,9 +46,9 @@ def screen_tile(screen: Any, layout: Layout, work: Work, needed: int, present: i
         g, left = lowest_bit(left), left & (left - 1)
         first, second, which = nothing, nothing, label
         for place in range(item(layout.edges, g), item(layout.edges, g + 1), PANEL):
-            score_panel(screen, layout, place, work)
+            score_panel(screen, layout, place, work.tile, place)
             for p in range(PANEL):
-                score = load(work.scores, (place + p) * LANES, LANES)
+                score = load(work.tile.scores, (place + p) * LANES, LANES)
                 which = where(score < first, item(layout.order, place + p), which)
                 first, second = minimum(score, first), minimum(maximum(score, first), second)
         store(work.lows, g * LANES, first)
@@ -79,25 +62,25 @@ def screen_tile(screen: Any, layout: Layout, work: Work, needed: int, present: i
         low = where(home == g, runner_up, load(work.lows, g * LANES, LANES))
         store(work.lows, (groups + g) * LANES, low)
         others = minimum(low, others)
-    errors = gather(screen.facts, label + ERRORS * len(layout.order))
-    sure = best + (load(work.lanes, ERROR, LANES) + errors) * 2
-    store(work.words, 0, label)
-    store(work.lanes, SURE, sure)
-    store(work.lanes, UPPER, sure + load(work.lanes, HIGH, LANES))
+    errors = gather(screen.error_bound, label)
+    sure = best + (load(work.tile.lanes, ERROR, LANES) + errors) * 2
+    store(work.tile.words, 0, label)
+    store(work.tile.lanes, CUTOFF, sure)
+    store(work.tile.lanes, UPPER, sure + load(work.tile.lanes, HIGH, LANES))
     return present & ~bits(others > sure)
 
 
 @inlined
 def list_pairs(
-    layout: Layout, work: Work, at: int, begin: int, end: int, lanes: int, slot: int, n: int
+    layout: PointLayout, work: Work, at: int, begin: int, end: int, lanes: int, slot: int, n: int
 ) -> int:
-    """Append the places `begin:end` whose score is not above SURE, in these lanes, to `n` pairs.
+    """Append the places `begin:end` whose score is not above CUTOFF, in these lanes, to `n` pairs.
 
     The lanes have consecutive slots from `slot`. Returns the new number of pairs.
     """
-    sure, hits = load(work.lanes, SURE, LANES), 0
+    sure, hits = load(work.tile.lanes, CUTOFF, LANES), 0
     for place in range(begin, end):  # Without a branch: most places have no hit, unpredictably.
-        found = lanes & ~bits(load(work.scores, place * LANES, LANES) > sure)
+        found = lanes & ~bits(load(work.tile.scores, place * LANES, LANES) > sure)
         put(work.hits, hits, place << 32 | found)
         hits += found != 0
     for i in range(hits):
@@ -105,7 +88,7 @@ def list_pairs(
         centre, found = item(layout.order, hit >> 32), hit & 0xFFFFFFFF
         while found and centre >= 0:
             lane, found = lowest_bit(found), found & (found - 1)
-            put(work.pair_rows, n, item(work.numbers, at + lane))
+            put(work.pair_rows, n, item(work.tile.numbers, at + lane))
             put(work.pair_centres, n, centre)
             put(work.pair_slots, n, slot + bit_count(lanes & ((1 << lane) - 1)))
             n += 1
@@ -115,7 +98,7 @@ def list_pairs(
 @inlined
 def queue_doubts(
     source: np.ndarray,
-    layout: Layout,
+    layout: PointLayout,
     work: Work,
     at: int,
     needed: int,
@@ -130,11 +113,11 @@ def queue_doubts(
     """
     groups, left, to = len(layout.edges) - 1, doubtful, slot
     while left:
-        row, left = item(work.numbers, at + lowest_bit(left)), left & (left - 1)
+        row, left = item(work.tile.numbers, at + lowest_bit(left)), left & (left - 1)
         prefetch_row(source, row)
         put(work.doubts, to, row)
         to += 1
-    sure = load(work.lanes, SURE, LANES)
+    sure = load(work.tile.lanes, CUTOFF, LANES)
     in_doubt = (splat(np.int32(doubtful), LANES) >> iota(LANES) & 1) > 0
     while needed:
         g, needed = lowest_bit(needed), needed & (needed - 1)

@@ -11,12 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastcluster_engine.kernels.cpu.distance.layout import PointLayout
 from fastcluster_engine.kernels.cpu.distance.microkernels import dot_few_shorts, dot_shorts
 from fastcluster_engine.kernels.cpu.distance.quantised_rows import fetch_tile, save_tile
-from fastcluster_engine.kernels.cpu.distance.scratch import SCALE
 from fastcluster_engine.kernels.cpu.distance.screen_f32 import (
     REL_ERROR,
-    SCALES,
     UNDERFLOW_ERROR,
     Float32Points,
     is_half_empty,
@@ -24,7 +23,7 @@ from fastcluster_engine.kernels.cpu.distance.screen_f32 import (
     read_next,
     set_row_terms,
 )
-from fastcluster_engine.kernels.cpu.kmeans.plan import Layout
+from fastcluster_engine.kernels.cpu.distance.tile import SCALE
 from fastcluster_engine.kernels.runtime.jit import kernel
 from fastcluster_engine.kernels.runtime.simd import (
     convert,
@@ -54,7 +53,10 @@ class Int16Points(NamedTuple):
 
     points: np.ndarray
     """(places, words) int32."""
-    facts: np.ndarray
+    bias: np.ndarray
+    error_bound: np.ndarray
+    scale: np.ndarray
+    """By place."""
     starts: np.ndarray
     """Zeros."""
     slack: float
@@ -66,15 +68,23 @@ def short_words(width: int) -> int:
     return (width + 1) // 2 + 1
 
 
-def pack_shorts(layout: Layout, floats: Float32Points, width: int) -> Int16Points:
+def pack_shorts(layout: PointLayout, floats: Float32Points, width: int) -> Int16Points:
     places = len(floats.points)
     codes, (squares, scales) = np.empty((places, (width + 1) // 2), np.int32), np.empty((2, places))
     _round_centres(floats.points, codes.view(np.int16), squares, scales)
     rounding = 0.51 * math.sqrt(width) / _LENGTH
     share = (rounding + rounding**2 + REL_ERROR) * (1 + floats.slack) ** 2
-    facts = loosened(layout, floats, share / floats.ratio * squares, scales)
+    bias, error_bound = loosened(layout, floats, share / floats.ratio * squares)
     weight = share * floats.ratio + REL_ERROR
-    return Int16Points(codes, facts, np.zeros(PANEL, np.int32), floats.slack, weight)
+    return Int16Points(
+        points=codes,
+        bias=bias,
+        error_bound=error_bound,
+        scale=scales.astype(np.float32),
+        starts=np.zeros(PANEL, np.int32),
+        slack=floats.slack,
+        square_weight=weight,
+    )
 
 
 @kernel
@@ -100,37 +110,37 @@ def _round_centres(
 
 
 def load_shorts(
-    screen: Any, source: Any, layout: Any, cache: Any, cached: Any, work: Any, at: Any, end: Any
+    screen: Any, source: Any, layout: Any, cache: Any, cached: Any, tile: Any, at: Any, end: Any
 ) -> None:
     words = screen.points.shape[1]
     if cached:
-        fetch_tile(cache, work, at, words + 1, work.codes)
+        fetch_tile(cache, tile, at, words + 1, tile.codes)
     else:
-        length = sqrt(read_next(source, layout, work, at, end))
+        length = sqrt(read_next(source, layout, tile, at, end))
         scale = maximum(splat(np.float32(_LEAST_SCALE), LANES), length / _LENGTH)  # Keeps NaN.
         inverse = 1.0 / scale
         for j in range(words):  # A wild row's words are arbitrary. Its scores are never trusted.
-            low = fma(load(work.tile, 2 * j * LANES, LANES), inverse, _ROUNDER)
-            high = fma(load(work.tile, (2 * j + 1) * LANES, LANES), inverse, _ROUNDER)
+            low = fma(load(tile.values, 2 * j * LANES, LANES), inverse, _ROUNDER)
+            high = fma(load(tile.values, (2 * j + 1) * LANES, LANES), inverse, _ROUNDER)
             word = (reinterpret(low, np.int32) & 0xFFFF) | reinterpret(high, np.int32) << 16
-            store(work.codes, j * LANES, word)
-        store(work.codes, words * LANES, reinterpret(scale, np.int32))
+            store(tile.codes, j * LANES, word)
+        store(tile.codes, words * LANES, reinterpret(scale, np.int32))
         if len(cache):
-            save_tile(work, at, cache)
-    scale = reinterpret(load(work.codes, words * LANES, LANES), np.float32)
-    store(work.lanes, SCALE, scale)
+            save_tile(tile, at, cache)
+    scale = reinterpret(load(tile.codes, words * LANES, LANES), np.float32)
+    store(tile.lanes, SCALE, scale)
     square = (scale * _LENGTH) * (scale * _LENGTH)
-    set_row_terms(work, square, fma(square, screen.square_weight, UNDERFLOW_ERROR), screen.slack)
+    set_row_terms(tile, square, fma(square, screen.square_weight, UNDERFLOW_ERROR), screen.slack)
 
 
-def score_shorts(screen: Any, layout: Any, place: Any, work: Any) -> None:
-    (places, words), scale = screen.points.shape, load(work.lanes, SCALE, LANES)
-    codes, points, starts = work.codes, screen.points, screen.starts
+def score_shorts(screen: Any, layout: Any, place: Any, tile: Any, to: Any) -> None:
+    words, scale = screen.points.shape[1], load(tile.lanes, SCALE, LANES)
+    codes, points, starts = tile.codes, screen.points, screen.starts
     if is_half_empty(layout, place):
-        dot_few_shorts(codes, points, place, 0, words, starts, 0, work.words, LANES)
+        dot_few_shorts(codes, points, place, 0, words, starts, 0, tile.words, LANES)
     else:
-        dot_shorts(codes, points, place, 0, words, starts, 0, work.words, LANES)
+        dot_shorts(codes, points, place, 0, words, starts, 0, tile.words, LANES)
     for p in range(PANEL):
-        product = convert(load(work.words, (1 + p) * LANES, LANES), np.float32)
-        scaled = product * item(screen.facts, SCALES * places + place + p)
-        store(work.scores, (place + p) * LANES, fma(scaled, scale, item(screen.facts, place + p)))
+        product = convert(load(tile.words, (1 + p) * LANES, LANES), np.float32)
+        scaled = product * item(screen.scale, place + p)
+        store(tile.scores, (to + p) * LANES, fma(scaled, scale, item(screen.bias, place + p)))

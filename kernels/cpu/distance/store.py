@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu.distance.tiles import (
-    Frame,
+from fastcluster_engine.kernels.cpu.distance.measure import (
     across,
     careful_square,
     expand,
@@ -19,6 +18,7 @@ from fastcluster_engine.kernels.cpu.distance.tiles import (
 from fastcluster_engine.kernels.cpu.rows.prepared import DenseRows, read_cost
 from fastcluster_engine.kernels.cpu.rows.row_reader import read_rows
 from fastcluster_engine.kernels.generic.exact_distance import EUCLIDEAN, SQUARED
+from fastcluster_engine.kernels.generic.pair_frame import Frame
 from fastcluster_engine.kernels.runtime import pool
 from fastcluster_engine.kernels.runtime.arena import aligned
 from fastcluster_engine.kernels.runtime.jit import kernel

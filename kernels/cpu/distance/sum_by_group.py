@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu.distance.tiles import (
-    Frame,
+from fastcluster_engine.kernels.cpu.distance.measure import (
     across,
     filled,
     measure,
@@ -17,6 +16,7 @@ from fastcluster_engine.kernels.cpu.distance.tiles import (
     store_first,
 )
 from fastcluster_engine.kernels.generic.exact_distance import EUCLIDEAN
+from fastcluster_engine.kernels.generic.pair_frame import Frame
 from fastcluster_engine.kernels.runtime import pool
 from fastcluster_engine.kernels.runtime.jit import kernel
 from fastcluster_engine.kernels.runtime.parallel import parallel_reduce

@@ -13,9 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu.distance.silhouette_pruning import find_rivals
-from fastcluster_engine.kernels.cpu.distance.tiles import (
-    Frame,
+from fastcluster_engine.kernels.cpu.distance.measure import (
     across,
     careful_square,
     expand,
@@ -25,7 +23,9 @@ from fastcluster_engine.kernels.cpu.distance.tiles import (
     pack_lane,
     pack_row,
 )
+from fastcluster_engine.kernels.cpu.distance.silhouette_pruning import find_rivals
 from fastcluster_engine.kernels.generic.exact_distance import EUCLIDEAN
+from fastcluster_engine.kernels.generic.pair_frame import Frame
 from fastcluster_engine.kernels.runtime.arena import round_up
 from fastcluster_engine.kernels.runtime.jit import inlined, kernel
 from fastcluster_engine.kernels.runtime.parallel import parallel_reduce

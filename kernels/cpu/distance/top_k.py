@@ -1,33 +1,44 @@
-"""The argmin and argmax reductions: each query's nearest or farthest points, exactly.
+"""The top-k reducer: each query's k nearest or farthest points, behind a screen.
 
-A float32 screen lists the points of least *lower bound*. If the exact distances of enough of them
-are below the last bound listed, nothing unlisted can matter; other queries are measured directly.
+A pair's *key* is sign * (squared distance + both spreads) / (both half inverse sizes), as in
+`Points`, with the sign -1 for the farthest. The screen bounds each key from below and above. A
+query's *threshold* is the k-th least upper bound so far. Points whose lower bound is within it wait
+in the query's reservoir, as in faiss's `ReservoirTopN`. Those still within it at the end are
+rechecked, and so are all that remain in a reservoir that pruning leaves half full.
 
-The bound: rounding x and y to float32 and summing d products errs in 2 x.y by at most
-(d + 2) u (|x|^2 + |y|^2) to first order, for u = 2^-24. The few operations after it add less than
-14 u of the same norms and of the spreads, and `SLACK` covers what is relative to the distance.
+Bounds are float32, in the screen's units: half the shifted and scaled square. A NaN bound rules
+nothing out. Each is a few sums of a score, the row's terms and the point's, none greater than
+|x|^2 + |c|^2, so widening them by _SUM_ERROR of those squares covers the sums. _KEY_ERROR covers
+what is relative to the key or the spreads.
 """
 
-import math
-from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu.distance.tiles import (
-    Frame,
-    across,
-    lanes_of,
-    measure,
-    pack_lane,
-    pack_row,
+from fastcluster_engine.kernels.cpu.distance.layout import PointLayout
+from fastcluster_engine.kernels.cpu.distance.quantised_rows import NO_CACHE
+from fastcluster_engine.kernels.cpu.distance.screens import (
+    ScreenPoints,
+    load_tile,
+    pair_cost,
+    score_panel,
 )
-from fastcluster_engine.kernels.cpu.rows.prepared import read_cost
-from fastcluster_engine.kernels.generic.exact_distance import distances_to, enlist
+from fastcluster_engine.kernels.cpu.distance.tile import (
+    ERROR,
+    HIGH,
+    LOW,
+    Tile,
+    clear_padding,
+    lay_out_tile,
+)
+from fastcluster_engine.kernels.cpu.rows.prepared import DenseRows
+from fastcluster_engine.kernels.cpu.rows.row_reader import exact_sqdist
+from fastcluster_engine.kernels.generic.exact_distance import enlist
 from fastcluster_engine.kernels.protocol.pairs import Points
 from fastcluster_engine.kernels.runtime import pool
-from fastcluster_engine.kernels.runtime.arena import aligned, round_up
-from fastcluster_engine.kernels.runtime.jit import inlined, kernel
+from fastcluster_engine.kernels.runtime.arena import arena_array, arena_per_worker, worker_arena
+from fastcluster_engine.kernels.runtime.jit import device_function, inlined, jitable, kernel
 from fastcluster_engine.kernels.runtime.parallel import parallel_reduce
 from fastcluster_engine.kernels.runtime.simd import (
     bits,
@@ -36,232 +47,316 @@ from fastcluster_engine.kernels.runtime.simd import (
     item,
     load,
     lowest_bit,
+    maximum,
+    minimum,
     put,
     splat,
     store,
     where,
 )
-from fastcluster_engine.kernels.runtime.target import DOUBLES, FLOATS, LANES, PANEL
+from fastcluster_engine.kernels.runtime.target import DOUBLES, LANES, PANEL
 
-SPARE = 2
-"""Extra points that the screen lists, so that a near tie seldom leaves a query in doubt."""
-SLACK = 2.0**-20
-LARGEST_NORM = 2.0**80
-"""Well short of overflow in float32, even after division by the softness."""
-_WORTH_A_SCREEN = 2**21
-"""Multiply-adds that repay its setting up."""
-_BAND = 4 * LANES
-"""Queries that meet each chunk of points while it is in the cache."""
-_CHUNK_BYTES = 2**17
-_GOLDEN = (math.sqrt(5) - 1) / 2
+_SUM_ERROR = 2.0**-20
+_KEY_ERROR = 2.0**-20
 
+_BAND_TILES = 4
+"""Tiles of queries that meet each block of points while it is in the cache."""
+_BLOCK_BYTES = 2**17
+_RESERVOIR_PER_NEIGHBOUR, _RESERVOIR_SPARE = 4, 64
+ADMISSION_CYCLES = 40
+"""To put one point into a reservoir and prune it again."""
 
-@inlined
-def offset_of(frame: Frame, sign: float, norm: float, spread: float) -> float:
-    """A row's own part of sign * (gap + spreads); if expanded, less its part of the error."""
-    if not frame.expanded:
-        return sign * spread
-    error = (len(frame.origin) + 16) * 2.0**-24
-    size = norm + spread * frame.scale**2
-    return sign * size - error * (1 + 2 * error) * size - frame.floor
+# Offsets into `Reservoirs.terms`.
+_TERM, _SPAN, _HALF_INVERSE_SIZE, _LOWER = range(0, 4 * LANES, LANES)
+_ALL_LANES = (1 << LANES) - 1
 
 
-@kernel
-def _pack(
-    frame: Frame, sign: float, table: Any, numbers: np.ndarray, start: int, stop: int, out: Any
-) -> float:
-    """Pack the points `numbers[start:stop]`, and return the greatest of their offsets."""
-    values, groups, half_inverse_size, spreads = table
-    packed, offsets, packed_softness, packed_groups = out
-    greatest = 0.0
-    for p in range(start, stop):
-        row = item(numbers, p)
-        offset = offset_of(frame, sign, pack_row(frame, values, row, packed, p), item(spreads, row))
-        put(offsets, p, offset)
-        put(packed_softness, p, item(half_inverse_size, row))
-        put(packed_groups, p, item(groups, row))
-        greatest = max(greatest, abs(offset))
-    return greatest
+class Table(NamedTuple):
+    """The fields of `Points` that have an entry for each row."""
+
+    values: np.ndarray
+    groups: np.ndarray
+    half_inverse_size: np.ndarray
+    spreads: np.ndarray
 
 
-@inlined
-def _insert(keys: np.ndarray, found: np.ndarray, key: Any, number: int) -> None:
-    """`enlist` in every lane of two (length, lanes) matrices, with no branch."""
-    lanes = lanes_of(keys)
-    moved, moved_number = key, splat(np.int32(number), lanes)
-    for at in range(0, keys.size, lanes):
-        old, old_number = across(keys, at), load(found, at, lanes)
-        ahead = key < old
-        if lanes == FLOATS:  # Exact keys, so ties matter.
-            ahead = ahead | ((key == old) & (old_number > number))
-        store(keys, at, where(ahead, moved, old))
-        store(found, at, where(ahead, moved_number, old_number))
-        moved, moved_number = where(ahead, old, moved), where(ahead, old_number, moved_number)
+class PointTerms(NamedTuple):
+    """What each place adds to a bound on a key: float32, but for the int32 `groups`."""
+
+    term: np.ndarray
+    """To the numerator of the lower bound."""
+    span: np.ndarray
+    """More, to that of the upper bound."""
+    half_inverse_size: np.ndarray
+    groups: np.ndarray
 
 
-@inlined
-def _scan(
-    frame: Frame, factor: float, own: Any, points: Any, start: int, stop: int, panel: np.ndarray
-) -> None:
-    """Offer the points `start:stop` to the lists of one tile of queries.
+class Search(NamedTuple):
+    """Everything about a search that is the same for every screen."""
 
-    Most fail a first test, key <= last key, from which the division has been multiplied out.
+    source: np.ndarray
+    queries: Table
+    points: Table
+    layout: PointLayout
+    terms: PointTerms
+    sign: float
+    numbers: np.ndarray
+    """Those of the queries."""
+    keys: np.ndarray
+    """(queries, k): the result, with `found`."""
+    found: np.ndarray
+
+
+class Reservoirs(NamedTuple):
+    """Those of one tile of queries."""
+
+    terms: np.ndarray
+    groups: np.ndarray
+    uppers: np.ndarray
+    """(k, LANES): each query's least upper bounds, ascending."""
+    sizes: np.ndarray
+    lowers: np.ndarray
+    """(LANES, capacity): the lower bounds of the waiting `points`."""
+    points: np.ndarray
+    pair_rows: np.ndarray
+    pair_distances: np.ndarray
+
+
+class Effort(NamedTuple):
+    """The pairs that a screen could not rule out."""
+
+    admitted: int
+    rechecked: int
+
+
+def top_k(
+    rows: DenseRows,
+    queries: Points,
+    points: Points,
+    layout: PointLayout,
+    screen: ScreenPoints,
+    sign: float,
+    out: tuple[np.ndarray, np.ndarray],
+    threads: int,
+) -> Effort:
+    """Enter the queries' least keys, and their points' numbers, in sorted lists that start empty.
+
+    `rows` is the queries' table, and `screen` holds the points in the places of `layout`.
     """
-    tile, terms, groups, keys, found = own
-    packed, offsets, half_inverse_size, point_groups, numbers = points
-    lanes = lanes_of(tile)
-    for first in range(start, stop, PANEL):
-        measure(frame, tile, packed, first, panel)
-        last, offset, soft = across(keys, keys.size - lanes), across(terms, 0), across(terms, lanes)
-        limit, hits = fma(fabs(last), SLACK, last), 0
-        base = limit * soft - offset
-        for p in range(PANEL):
-            key = fma(across(panel, p * lanes), factor, item(offsets, first + p))
-            hits |= (bits(key <= fma(limit, item(half_inverse_size, first + p), base)) != 0) << p
-        while hits:
-            p = first + lowest_bit(hits)
-            hits &= hits - 1
-            foreign = load(groups, 0, lanes) != item(point_groups, p)
-            if bits(foreign):
-                key = fma(across(panel, (p - first) * lanes), factor, offset + item(offsets, p))
-                key = where(foreign, key / (soft + item(half_inverse_size, p)), np.inf)
-                _insert(keys, found, key, item(numbers, p))
+    (keys, found), width = out, rows.shape[1]
+    search = Search(
+        source=rows.source,
+        queries=Table(*queries.table),
+        points=Table(*points.table),
+        layout=layout,
+        terms=_point_terms(points, layout, screen, sign),
+        sign=sign,
+        numbers=queries.numbers,
+        keys=keys,
+        found=found,
+    )
+    cost = len(layout.order) * pair_cost(type(screen), width) + 300 * keys.shape[1]
+    efforts = parallel_reduce(
+        lambda arena, start, stop: _search(search, screen, NO_CACHE, arena, start, stop),
+        pool.spans(len(keys), cost, threads, LANES),
+        threads,
+        lambda: arena_per_worker(_BAND_TILES, _lay_out, width, keys.shape[1]),
+    )
+    return Effort(*map(sum, zip(*efforts, strict=True)))
+
+
+@np.errstate(all="ignore")
+def _point_terms(
+    points: Points, layout: PointLayout, screen: ScreenPoints, sign: float
+) -> PointTerms:
+    real = layout.order >= 0
+    numbers = np.where(real, layout.order, layout.order[0])
+    errors = screen.error_bound[numbers].astype(np.float64)
+    spreads = points.spreads[numbers] * layout.scale * (layout.scale / 2)
+    margin = 2 * _SUM_ERROR * (abs(screen.bias) + errors) + _KEY_ERROR * spreads
+    term = (spreads if sign > 0 else -(spreads + 2 * errors)) - margin
+    return PointTerms(
+        term=np.where(real, term, np.inf).astype(np.float32),
+        span=(2 * (errors + margin)).astype(np.float32),
+        half_inverse_size=points.half_inverse_size[numbers].astype(np.float32),
+        groups=points.groups[numbers],
+    )
+
+
+@jitable
+def _lay_out(at: int, width: int, k: int) -> tuple[Tile, Reservoirs, int]:
+    capacity = _RESERVOIR_PER_NEIGHBOUR * k + _RESERVOIR_SPARE
+    tile, at = lay_out_tile(at, width, PANEL, LANES)
+    terms, at = arena_array(at, (4, LANES), np.float32)
+    groups, at = arena_array(at, (LANES,), np.int32)
+    uppers, at = arena_array(at, (k, LANES), np.float32)
+    sizes, at = arena_array(at, (LANES,), np.int32)
+    lowers, at = arena_array(at, (LANES, capacity), np.float32)
+    points, at = arena_array(at, (LANES, capacity), np.int32)
+    pair_rows, at = arena_array(at, (capacity + DOUBLES,), np.int64)
+    pair_distances, at = arena_array(at, (capacity + DOUBLES,), np.float64)
+    reservoirs = Reservoirs(
+        terms=terms,
+        groups=groups,
+        uppers=uppers,
+        sizes=sizes,
+        lowers=lowers,
+        points=points,
+        pair_rows=pair_rows,
+        pair_distances=pair_distances,
+    )
+    return tile, reservoirs, at
 
 
 @kernel
 def _search(
-    frame: Frame,
-    sign: float,
-    table: Any,
-    queries: np.ndarray,
-    points: Any,
-    scratch: Any,
-    out: tuple[np.ndarray, np.ndarray],
-) -> None:
-    """List in `out` the least keys of each query, and their points' numbers.
-
-    A key is sign * distance, or if expanded a scaled lower bound on that. The last is NaN for a
-    query that is too large for float32.
-    """
-    values, groups, half_inverse_size, spreads = table
-    tiles, terms, own_groups, keys, found, panel = scratch
-    packed, lanes, factor = points[0], lanes_of(tiles), -2 * sign if frame.expanded else sign
-    chunk = (_CHUNK_BYTES // (packed.itemsize * packed.shape[1] * PANEL) + 1) * PANEL
-    for band in range(0, len(queries), _BAND):
-        height = min(_BAND, len(queries) - band)
-        used = -(-height // lanes)
-        for i in range(used * lanes):
-            row, t, lane = queries[band + min(i, height - 1)], i // lanes, i % lanes
-            norm = pack_lane(frame, values, row, tiles[t], lane)
-            offset = offset_of(frame, sign, norm, spreads[row])
-            terms[t, 0, lane] = np.nan if frame.expanded and abs(offset) > LARGEST_NORM else offset
-            terms[t, 1, lane], own_groups[t, lane] = half_inverse_size[row], groups[row]
-            for at in range(keys.shape[1]):
-                keys[t, at, lane], found[t, at, lane] = np.inf, -1
-        for start in range(0, len(packed), chunk):
-            for t in range(used):
-                own = tiles[t], terms[t], own_groups[t], keys[t], found[t]
-                _scan(frame, factor, own, points, start, min(start + chunk, len(packed)), panel)
-        for i in range(height):
-            t, lane = i // lanes, i % lanes
-            for at in range(keys.shape[1]):
-                out[0][band + i, at], out[1][band + i, at] = keys[t, at, lane], found[t, at, lane]
-            if math.isnan(terms[t, 0, lane]):
-                out[0][band + i, -1] = np.nan
-
-
-@kernel
-def _settle(
-    frame: Frame,
-    sign: float,
-    tables: tuple[Any, Any],
-    queries: np.ndarray,
-    screened: tuple[np.ndarray, np.ndarray],
-    scratch: tuple[np.ndarray, np.ndarray],
-    out: tuple[np.ndarray, np.ndarray],
-) -> None:
-    """List in `out` the exact keys of screened points. The last is NaN if the list is in doubt."""
-    (values, _, half_inverse_size, spreads), (others, _, other_softness, other_spreads) = tables
-    (bounds, listed), (numbers, gaps), (keys, found) = screened, scratch, out
-    for i in range(len(queries)):
-        row, count = queries[i], 0
-        while count < listed.shape[1] - 1 and listed[i, count] >= 0:
-            numbers[count] = listed[i, count]
-            count += 1
-        distances_to(frame.metric, values, row, others, numbers, count, gaps)
-        for c in range(count):
-            other = numbers[c]
-            key = sign * (gaps[c] + (spreads[row] + other_spreads[other]))
-            enlist(keys, found, i, key / (half_inverse_size[row] + other_softness[other]), other)
-        bound = bounds[i, -1]
-        if bound != np.inf and not keys[i, -1] * frame.scale**2 < bound - abs(bound) * SLACK:
-            keys[i, -1] = np.nan
-
-
-def _lists(rows: int, count: int) -> tuple[np.ndarray, np.ndarray]:
-    return np.full((rows, count), np.inf), np.full((rows, count), -1, np.int32)
-
-
-def scattered(numbers: np.ndarray) -> np.ndarray:
-    """An order in which a query's list seldom improves, even if the rows were sorted."""
-    step = int(len(numbers) * _GOLDEN)
-    while math.gcd(step, len(numbers)) != 1:
-        step += 1
-    return numbers[np.arange(len(numbers)) * step % len(numbers)]
-
-
-def find(
-    threads: int, frame: Frame, queries: Points, points: Points, count: int, sign: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each query's keys and points. The last key is NaN where the screen leaves a doubt."""
-    numbers, d, lanes = scattered(points.numbers), points.values.shape[1], frame.lanes
-    m, (keys, found) = round_up(len(numbers), PANEL), _lists(len(queries.numbers), count)
-    length = count + SPARE * frame.expanded
-    rows = np.empty((m, d), frame.zeros.dtype)
-    packed = rows, np.full(m, np.nan, rows.dtype), np.ones(m, rows.dtype), np.empty(m, np.int32)
-    rows[len(numbers) :] = 0
-    offsets = parallel_reduce(
-        lambda _, *cut: _pack(frame, sign, points.table, numbers, *cut, packed),
-        pool.spans(len(numbers), 2 * read_cost(d), threads),
-        threads,
+    search: Search, screen: Any, no_cache: np.ndarray, arena: np.ndarray, start: int, stop: int
+) -> tuple[int, int]:
+    """Search for the queries `start:stop`, and return the fields of an `Effort`."""
+    layout, terms, k, sign = (
+        search.layout,
+        search.terms,
+        search.keys.shape[1],
+        np.float32(search.sign),
     )
-    if frame.expanded and not max(offsets) < LARGEST_NORM:
-        return keys * np.nan, found
+    width, places = len(layout.origin), len(layout.order)
+    block = (_BLOCK_BYTES // (4 * screen.points.shape[1] * PANEL) + 1) * PANEL
+    admitted = rechecked = 0
+    for band in range(start, stop, _BAND_TILES * LANES):
+        for begin in range(0, places, block):
+            end = min(places, begin + block)
+            for first in range(band, min(stop, band + _BAND_TILES * LANES), LANES):
+                tile, own, _ = _lay_out(worker_arena(arena, (first - band) // LANES), width, k)
+                present = min(LANES, stop - first)
+                if begin == 0:
+                    for i in range(2 * LANES):
+                        put(tile.numbers, i, item(search.numbers, first + min(i, present - 1)))
+                    clear_padding(tile, width)
+                    load_tile(screen, search.source, layout, no_cache, False, tile, 0, LANES)
+                    _begin(search, tile, own)
+                for place in range(begin, end, PANEL):
+                    score_panel(screen, layout, place, tile, 0)
+                    hits = _may_enter(terms, sign, place, tile.scores, own)
+                    if hits:
+                        count, full = _admit(
+                            terms, layout.order, sign, place, hits, tile.scores, own
+                        )
+                        admitted += count
+                        if full:
+                            rechecked += _drain(search, own, first, present, False)
+                if end == places:
+                    rechecked += _drain(search, own, first, present, True)
+    return admitted, rechecked
 
-    def scratch() -> tuple[np.ndarray, ...]:
-        tiles = _BAND // lanes
-        own = frame.empty(tiles, d, lanes), frame.empty(tiles, 2, lanes)
-        lists = frame.empty(tiles, length, lanes), aligned((tiles, length, lanes), np.int32)
-        return *own, aligned((tiles, lanes), np.int32), *lists, frame.empty(PANEL, lanes)
 
-    def task(own: Any, start: int, stop: int) -> None:
-        asked, out = queries.numbers[start:stop], (keys[start:stop], found[start:stop])
-        listed = _lists(len(asked), length) if frame.expanded else out
-        _search(frame, sign, queries.table, asked, (*packed, numbers), own, listed)
-        if frame.expanded:
-            room = np.empty(length + DOUBLES, np.int64), np.empty(length + DOUBLES)
-            _settle(frame, sign, (queries.table, points.table), asked, listed, room, out)
+@device_function
+def _begin(search: Search, tile: Tile, own: Reservoirs) -> None:
+    """Empty the reservoirs of a tile that has just been loaded, and set its queries' terms."""
+    queries, scale = search.queries, search.layout.scale
+    for i in range(LANES):
+        row, error = item(tile.numbers, i), np.float64(item(tile.lanes, ERROR + i))
+        low, high = np.float64(item(tile.lanes, LOW + i)), item(tile.lanes, HIGH + i) + 2 * error
+        spread = item(queries.spreads, row) * scale * (scale / 2)
+        margin = 2 * _SUM_ERROR * abs(high) + _KEY_ERROR * spread
+        put(own.terms, _TERM + i, (low + spread if search.sign > 0 else -(high + spread)) - margin)
+        put(own.terms, _SPAN + i, high - low + 2 * margin)
+        put(own.terms, _HALF_INVERSE_SIZE + i, item(queries.half_inverse_size, row))
+        put(own.groups, i, item(queries.groups, row))
+        put(own.sizes, i, 0)
+    for at in range(0, own.uppers.size, LANES):
+        store(own.uppers, at, splat(np.float32(np.inf), LANES))
 
-    cost = m * frame.cost + 150 * length
-    parallel_reduce(task, pool.spans(len(keys), cost, threads, lanes), threads, scratch)
-    return keys, found
+
+@inlined
+def _thresholds(own: Reservoirs) -> Any:
+    last = load(own.uppers, own.uppers.size - LANES, LANES)
+    return fma(fabs(last), _KEY_ERROR, last)
 
 
-def screen_then_decide(
-    finder: Callable[..., Any],
-    queries: Points,
-    points: Points,
-    metric: int,
-    count: int,
-    farthest: bool,
-) -> tuple[np.ndarray, np.ndarray]:
-    """`PairKernels.neighbours`, given a backend's `find` with its first argument bound."""
-    sign, d = -1.0 if farthest else 1.0, points.values.shape[1]
-    frame = direct = Frame.direct(metric, d)
-    if len(queries.numbers) * len(points.numbers) * d >= _WORTH_A_SCREEN:
-        frame = Frame.around(points.values, points.numbers, metric, np.float32)
-    keys, found = finder(frame, queries, points, count, sign)
-    if len(doubtful := np.flatnonzero(np.isnan(keys[:, -1]))):
-        again = queries.only(queries.numbers[doubtful])
-        keys[doubtful], found[doubtful] = finder(direct, again, points, count, sign)
-    return found, np.negative(keys, out=keys) if farthest else keys
+@inlined
+def _may_enter(
+    terms: PointTerms, sign: float, place: int, scores: np.ndarray, own: Reservoirs
+) -> int:
+    """A bit for each point of the panel whose lower bound is within some query's threshold.
+
+    Most are not, so the division is multiplied out.
+    """
+    threshold, hits = _thresholds(own), 0
+    base = threshold * load(own.terms, _HALF_INVERSE_SIZE, LANES) - load(own.terms, _TERM, LANES)
+    for p in range(PANEL):
+        lower = fma(load(scores, p * LANES, LANES), sign, item(terms.term, place + p))
+        beyond = lower > fma(threshold, item(terms.half_inverse_size, place + p), base)
+        hits |= (bits(beyond) != _ALL_LANES) << p
+    return hits
+
+
+@inlined
+def _admit(
+    terms: PointTerms,
+    order: np.ndarray,
+    sign: float,
+    place: int,
+    hits: int,
+    scores: np.ndarray,
+    own: Reservoirs,
+) -> tuple[int, bool]:
+    """Lower the thresholds by these points of a panel, and admit those that are within them.
+
+    Returns how many pairs were admitted, and whether a reservoir has no room for another panel.
+    """
+    capacity, count = own.lowers.shape[1], 0
+    while hits:
+        p, hits = lowest_bit(hits), hits & (hits - 1)
+        at, point = place + p, item(order, place + p)
+        foreign = load(own.groups, 0, LANES) != item(terms.groups, at)
+        if point < 0 or not bits(foreign):
+            continue
+        top = fma(load(scores, p * LANES, LANES), sign, item(terms.term, at))
+        top += load(own.terms, _TERM, LANES)
+        inverse = 1.0 / (
+            load(own.terms, _HALF_INVERSE_SIZE, LANES) + item(terms.half_inverse_size, at)
+        )
+        upper = (top + (load(own.terms, _SPAN, LANES) + item(terms.span, at))) * inverse
+        upper = where(foreign, minimum(upper, np.inf), np.inf)  # NaN becomes infinity.
+        for rank in range(0, own.uppers.size, LANES):
+            old = load(own.uppers, rank, LANES)
+            store(own.uppers, rank, minimum(upper, old))
+            upper = maximum(upper, old)
+        store(own.terms, _LOWER, top * inverse)
+        lanes = bits(foreign) & ~bits(top * inverse > _thresholds(own))
+        while lanes:
+            lane, lanes = lowest_bit(lanes), lanes & (lanes - 1)
+            size = item(own.sizes, lane)
+            put(own.lowers, lane * capacity + size, item(own.terms, _LOWER + lane))
+            put(own.points, lane * capacity + size, point)
+            put(own.sizes, lane, size + 1)
+            count += 1
+    return count, bits(load(own.sizes, 0, LANES) > capacity - DOUBLES - PANEL) != 0
+
+
+@device_function
+def _drain(search: Search, own: Reservoirs, first: int, present: int, last: bool) -> int:
+    """Prune the reservoirs, and recheck those left half full, or if `last` all. Count the pairs."""
+    queries, points, capacity, rechecked = search.queries, search.points, own.lowers.shape[1], 0
+    store(own.terms, _LOWER, _thresholds(own))
+    for lane in range(LANES):
+        lowers, waiting, size = own.lowers[lane], own.points[lane], 0
+        for i in range(item(own.sizes, lane) if lane < present else 0):
+            put(lowers, size, item(lowers, i))
+            put(waiting, size, item(waiting, i))
+            size += not item(lowers, i) > item(own.terms, _LOWER + lane)
+        if size and (last or 2 * size > capacity):
+            row = item(search.numbers, first + lane)
+            for i in range(size):
+                put(own.pair_rows, i, row)
+            exact_sqdist(
+                search.source, own.pair_rows, size, points.values, waiting, own.pair_distances
+            )
+            for i in range(size):
+                point = item(waiting, i)
+                top = item(own.pair_distances, i) + (queries.spreads[row] + points.spreads[point])
+                bottom = queries.half_inverse_size[row] + points.half_inverse_size[point]
+                enlist(search.keys, search.found, first + lane, search.sign * top / bottom, point)
+            rechecked, size = rechecked + size, 0
+        put(own.sizes, lane, size)
+    return rechecked

@@ -6,14 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from fastcluster_engine.kernels.cpu.distance.radius import Found, deal, find_closer
 from fastcluster_engine.kernels.cpu.distance.scratch import work_memory
 from fastcluster_engine.kernels.cpu.distance.screen_f32 import Float32Points
-from fastcluster_engine.kernels.cpu.kmeans.choice import make_plan, pair_cost
+from fastcluster_engine.kernels.cpu.distance.screens import pair_cost
+from fastcluster_engine.kernels.cpu.kmeans.choice import make_plan
+from fastcluster_engine.kernels.cpu.kmeans.draw import draw_run
 from fastcluster_engine.kernels.cpu.kmeans.labelling import label
 from fastcluster_engine.kernels.cpu.kmeans.means import find_means
 from fastcluster_engine.kernels.cpu.kmeans.plan import Plan
 from fastcluster_engine.kernels.cpu.kmeans.rounds import run_rounds
-from fastcluster_engine.kernels.cpu.kmeans.seeding import Found, deal, draw_run, find_closer
 from fastcluster_engine.kernels.cpu.kmeans.state import Packed, State, packed
 from fastcluster_engine.kernels.cpu.kmeans.sums import move_rows
 from fastcluster_engine.kernels.cpu.rows.prepared import CpuRows, DenseRows, read_cost

@@ -4,13 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu.distance.argmin import (
-    load_tile,
-    queue_doubts,
-    resolve,
-    screen_tile,
-)
+from fastcluster_engine.kernels.cpu.distance.argmin import queue_doubts, resolve, screen_tile
+from fastcluster_engine.kernels.cpu.distance.layout import PointLayout
 from fastcluster_engine.kernels.cpu.distance.scratch import CHUNK, QUEUED, open_work
+from fastcluster_engine.kernels.cpu.distance.screens import load_tile
 from fastcluster_engine.kernels.cpu.kmeans.bounds import (
     Bounds,
     list_survivors,
@@ -20,7 +17,6 @@ from fastcluster_engine.kernels.cpu.kmeans.bounds import (
     tighten_rechecked,
     unite_needs,
 )
-from fastcluster_engine.kernels.cpu.kmeans.plan import Layout
 from fastcluster_engine.kernels.cpu.kmeans.sums import (
     BATCH,
     SharedSums,
@@ -56,7 +52,7 @@ class AssignArgs(NamedTuple):
 
     source: np.ndarray
     centres: np.ndarray
-    layout: Layout
+    layout: PointLayout
     screen: Any
     drifts: np.ndarray
     bounds: Bounds
@@ -105,15 +101,19 @@ def assign(job: Any, worker: int, start: int, stop: int) -> None:
                     count, whole = survivors, False
         unpruned += survivors
         for i in range(count):
-            put(work.numbers, i, first + (i if whole else item(work.keys, keys + i) & 0xFFFFFFFF))
+            put(
+                work.tile.numbers,
+                i,
+                first + (i if whole else item(work.keys, keys + i) & 0xFFFFFFFF),
+            )
         for i in range(count, (count + LANES - 1) & -LANES):
-            put(work.numbers, i, item(work.numbers, count - 1))
+            put(work.tile.numbers, i, item(work.tile.numbers, count - 1))
 
         for at in range(0, count, LANES):
             rows = min(LANES, count - at)
             present = (1 << rows) - 1
             needed = (1 << groups) - 1 if whole else np.int64(item(work.needs, at // LANES))
-            load_tile(screen, source, layout, cache, cached, work, at, count)
+            load_tile(screen, source, layout, cache, cached, work.tile, at, count)
             doubtful = screen_tile(screen, layout, work, needed, present)
             if doubtful:
                 pairs = queue_doubts(source, layout, work, at, needed, doubtful, doubts, pairs)
@@ -122,17 +122,17 @@ def assign(job: Any, worker: int, start: int, stop: int) -> None:
             if bounded:
                 tighten(bounds, work, at, needed, whole, rows)
 
-            labels, moved = load(work.words, 0, LANES), present & ~doubtful
+            labels, moved = load(work.tile.words, 0, LANES), present & ~doubtful
             if fresh and not summing:
                 store(bounds.labels, first + at, labels)
                 moved = 0
             elif whole and not fresh:
                 moved &= bits(labels != load(bounds.labels, first + at, LANES))
             elif not fresh:
-                moved &= bits(labels != gather(bounds.labels, load(work.numbers, at, LANES)))
+                moved &= bits(labels != gather(bounds.labels, load(work.tile.numbers, at, LANES)))
             while moved:
                 lane, moved = lowest_bit(moved), moved & (moved - 1)
-                row, label = item(work.numbers, at + lane), item(work.words, lane)
+                row, label = item(work.tile.numbers, at + lane), item(work.tile.words, lane)
                 if cached and summing:
                     prefetch_row(source, row)
                 waiting = _relabel(bounds, own_sums, waiting, row, label)

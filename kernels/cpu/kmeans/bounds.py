@@ -10,15 +10,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu.distance.scratch import BINS, LOW, UPPER, Work
+from fastcluster_engine.kernels.cpu.distance.layout import PointLayout
+from fastcluster_engine.kernels.cpu.distance.scratch import BINS, Work
 from fastcluster_engine.kernels.cpu.distance.screen_f32 import MAX_SQNORM, UNDERFLOW_ERROR
+from fastcluster_engine.kernels.cpu.distance.tile import LOW, UPPER
 from fastcluster_engine.kernels.cpu.kmeans.drifts import (
     DRIFT,
     GAPS,
     NEIGHBOURS_DRIFT,
     STRANGERS_GAP,
 )
-from fastcluster_engine.kernels.cpu.kmeans.plan import Layout
 from fastcluster_engine.kernels.cpu.rows.row_reader import ROW_BYTES, plain_address
 from fastcluster_engine.kernels.runtime.jit import device_function, inlined
 from fastcluster_engine.kernels.runtime.loads import address_of, load_four_columns, prefetch
@@ -56,7 +57,7 @@ class Bounds(NamedTuple):
 
 @device_function
 def loosen(
-    bounds: Bounds, drifts: np.ndarray, layout: Layout, work: Work, start: int, stop: int
+    bounds: Bounds, drifts: np.ndarray, layout: PointLayout, work: Work, start: int, stop: int
 ) -> tuple[int, int]:
     """Loosen the bounds of a chunk, and set `work.needs`.
 
@@ -70,7 +71,7 @@ def loosen(
         labels = convert(load(bounds.labels, first, FLOATS), np.int64)
         rows = labels * (4 * columns) + address_of(drifts, 0)
         for j in range(0, columns, 4):
-            four = load_four_columns(work.words, rows, j)
+            four = load_four_columns(work.tile.words, rows, j)
             for i in range(4):
                 store(work.lows, (j + i) * FLOATS, reinterpret(four[i], np.float32))
         upper = (load(bounds.limits, at, FLOATS) + load(work.lows, DRIFT * FLOATS, FLOATS)) * _UP
@@ -96,7 +97,7 @@ def loosen(
 
 @device_function
 def list_survivors(
-    source: np.ndarray, bounds: Bounds, layout: Layout, work: Work, start: int, size: int
+    source: np.ndarray, bounds: Bounds, layout: PointLayout, work: Work, start: int, size: int
 ) -> int:
     """List a loosened chunk's survivors in `work.keys`, and return how many there are."""
     count, narrow = 0, item(source, ROW_BYTES) <= _NARROW
@@ -159,14 +160,14 @@ def tighten(bounds: Bounds, work: Work, at: int, needed: int, whole: bool, count
 
     `whole` says that its rows are consecutive, and so are one tile of `limits`.
     """
-    rows, low = bounds.limits.shape[1], load(work.lanes, LOW, LANES)
-    numbers = load(work.numbers, at, LANES)
+    rows, low = bounds.limits.shape[1], load(work.tile.lanes, LOW, LANES)
+    numbers = load(work.tile.numbers, at, LANES)
     store(work.hits, 0, (numbers & -LANES) * rows + (numbers & (LANES - 1)))
     left = needed << 1 | 1
     while left:
         row, left = lowest_bit(left), left & (left - 1)
         if row == 0:
-            half = load(work.lanes, UPPER, LANES)
+            half = load(work.tile.lanes, UPPER, LANES)
             limit = sqrt(minimum(half + half, np.inf)) * _UP  # NaN becomes infinity.
         else:
             half = load(work.lows, (rows + row - 2) * LANES, LANES) + low
@@ -174,13 +175,17 @@ def tighten(bounds: Bounds, work: Work, at: int, needed: int, whole: bool, count
         if whole:
             store(bounds.limits, item(work.hits, 0) + row * LANES, limit)
         else:
-            store(work.lanes, UPPER, limit)
+            store(work.tile.lanes, UPPER, limit)
             for i in range(count):
-                put(bounds.limits, item(work.hits, i) + row * LANES, item(work.lanes, UPPER + i))
+                put(
+                    bounds.limits,
+                    item(work.hits, i) + row * LANES,
+                    item(work.tile.lanes, UPPER + i),
+                )
 
 
 @inlined
-def tighten_rechecked(bounds: Bounds, layout: Layout, work: Work, pairs: int) -> None:
+def tighten_rechecked(bounds: Bounds, layout: PointLayout, work: Work, pairs: int) -> None:
     """Give resolved rows their true upper bound, and bring their losers under the lower ones."""
     rows = bounds.limits.shape[1]
     for i in range(pairs):

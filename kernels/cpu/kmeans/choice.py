@@ -4,8 +4,14 @@ import numpy as np
 
 from fastcluster_engine.kernels.cpu.distance.quantised_rows import make_cache
 from fastcluster_engine.kernels.cpu.distance.screen_f32 import Float32Points
-from fastcluster_engine.kernels.cpu.distance.screen_i8 import WIDEST, Int8Points, byte_words
+from fastcluster_engine.kernels.cpu.distance.screen_i8 import Int8Points, byte_words
 from fastcluster_engine.kernels.cpu.distance.screen_i16 import Int16Points, short_words
+from fastcluster_engine.kernels.cpu.distance.screens import (
+    CACHED_WORDS,
+    may_pay,
+    pair_cost,
+    saving_over_float32,
+)
 from fastcluster_engine.kernels.cpu.kmeans.plan import (
     MOST_GROUPS,
     AssignCounters,
@@ -13,23 +19,8 @@ from fastcluster_engine.kernels.cpu.kmeans.plan import (
     make_layout,
 )
 from fastcluster_engine.kernels.cpu.rows.prepared import DenseRows, read_cost
-from fastcluster_engine.kernels.runtime.target import AVX2, FLOATS, LANES, PANEL, VNNI
+from fastcluster_engine.kernels.runtime.target import LANES, PANEL
 
-_CACHED_WORDS = {Int8Points: byte_words, Int16Points: short_words}
-_SPEEDUP = {Float32Points: 1.0, Int16Points: 2.0 if VNNI else 1.0, Int8Points: 4.0 if VNNI else 2.5}
-_READING = {Float32Points: 6, Int16Points: 10, Int8Points: 18}
-"""Cycles to make a register of values into a tile's."""
-_DOUBTFUL_WIDTH = {Int16Points: 10_000, Int8Points: 2000}
-"""Columns that leave about one more pair in doubt for each row."""
-_LEAST_GAIN = 0.1
-"""The share of a step that another screen must promise to save, to be worth compiling."""
-_IN_CACHE = 2**24
-"""Bytes of rows that are read again from the processor's cache rather than from memory."""
-_BYTES_A_CYCLE = 5
-"""What one core gets from memory."""
-_PACKING = {Int16Points: 100_000, Int8Points: 500_000}
-"""Cycles that it takes to round even a few centres."""
-_NARROWEST = 12
 _FEW_CENTRES = 32
 """Up to here bytes leave too many rows in doubt, and groups save less than 16-bit rows do."""
 _MOST = 0.85
@@ -47,11 +38,6 @@ _LOOSENING = 4
 """Cycles that a row takes when its bounds hold."""
 
 
-def pair_cost(screen: type, width: int) -> float:
-    """To screen one row against one centre, at two vector products a cycle."""
-    return (width / _SPEEDUP[screen] + (4 if screen is Float32Points else 10)) / (2 * FLOATS)
-
-
 def full_cost(plan: Plan, width: int) -> float:
     """To label a row with no help from bounds or rounding."""
     return read_cost(width) + len(plan.layout.order) * pair_cost(Float32Points, width)
@@ -62,44 +48,12 @@ def step_cost(plan: Plan, width: int, unpruned: float) -> float:
     return _LOOSENING + unpruned * full_cost(plan, width)
 
 
-def row_cost(screen: type, rows: DenseRows, cached: bool) -> float:
-    """To bring one row into a tile."""
-    n, width = rows.shape
-    slowness = (n * rows.row_bytes > _IN_CACHE) / _BYTES_A_CYCLE
-    if cached:
-        words = _CACHED_WORDS[screen](width)
-        return words * (4 / FLOATS + 4 * slowness)
-    return width * _READING[screen] / FLOATS + rows.row_bytes * slowness
-
-
 def saving(plan: Plan, rows: DenseRows, tally: AssignCounters) -> float:
     """What the plan's screen saved over its fallback, given a sweep's tally."""
     _, screened, met, rechecked, _ = tally
     pairs = met * len(plan.layout.order) / (len(plan.layout.edges) - 1)
-    saved = _saving(plan.screen, rows, plan.cached, screened, pairs, rechecked)
-    return saved - _saving(plan.fallback, rows, False, screened, pairs, 0)
-
-
-def _saving(
-    screen: type, rows: DenseRows, cached: bool, screened: float, pairs: float, rechecked: float
-) -> float:
-    """Over the float32 screen."""
-    width, reading = rows.shape[1], row_cost(Float32Points, rows, False)
-    products = pair_cost(Float32Points, width) - pair_cost(screen, width)
-    rounded = reading - row_cost(screen, rows, cached)
-    return pairs * products + screened * rounded - rechecked * (35 + 0.7 * reading)
-
-
-def _may_pay(screen: type, rows: DenseRows, k: int, cached: bool) -> bool:
-    n, width = rows.shape
-    if not (AVX2 and _NARROWEST <= width <= WIDEST and n * k * width > _PACKING[screen]):
-        return False
-    rechecked = width / _DOUBTFUL_WIDTH[screen] + (screen is Int8Points) * min(k / 64, 1)
-    least = _LEAST_GAIN * (
-        row_cost(Float32Points, rows, False) + k * pair_cost(Float32Points, width)
-    )
-    gain = _saving(screen, rows, cached, 1, k, rechecked) - least
-    return n * gain > _PACKING[screen] + 8 * k * width
+    saved = saving_over_float32(plan.screen, rows, plan.cached, screened, pairs, rechecked)
+    return saved - saving_over_float32(plan.fallback, rows, False, screened, pairs, 0)
 
 
 def make_plan(rows: DenseRows, centres: np.ndarray, room: int = 0) -> Plan:
@@ -107,15 +61,15 @@ def make_plan(rows: DenseRows, centres: np.ndarray, room: int = 0) -> Plan:
     (n, width), k = rows.shape, len(centres)
     words = room // 4 - 2  # Beside the label and the upper bound.
     most_shorts = int(_MOST * short_words(width))
-    shorts = words > most_shorts and _may_pay(Int16Points, rows, k, True)
-    plain = Int16Points if _may_pay(Int16Points, rows, k, False) else Float32Points
+    shorts = words > most_shorts and may_pay(Int16Points, rows, n, k, True)
+    plain = Int16Points if may_pay(Int16Points, rows, n, k, False) else Float32Points
     screen: type
     if shorts and k <= _FEW_CENTRES:
         screen, cached, words = plain, False, words - most_shorts
-    elif words > byte_words(width) + 3 and _may_pay(Int8Points, rows, k, True):
+    elif words > byte_words(width) + 3 and may_pay(Int8Points, rows, n, k, True):
         screen, cached, words = Int8Points, True, words - byte_words(width)
     else:
-        screen, cached = Int8Points if _may_pay(Int8Points, rows, k, False) else plain, False
+        screen, cached = Int8Points if may_pay(Int8Points, rows, n, k, False) else plain, False
     cost = pair_cost(screen, width)
     most = min(k / max(_GROUP_COST / cost, 1.5 * PANEL), n * k * cost / _WORTH_A_GROUP)
     groups = max(1, min(MOST_GROUPS, int(most), words))
@@ -131,7 +85,7 @@ def make_plan(rows: DenseRows, centres: np.ndarray, room: int = 0) -> Plan:
 def cache_for(plan: Plan, rows: DenseRows) -> np.ndarray:
     """Room for as many of the first rows as the plan allows, rounded for its screen."""
     (n, width), spare = rows.shape, plan.room // 4 - 1 - len(plan.layout.edges)
-    words = _CACHED_WORDS[plan.screen](width)
+    words = CACHED_WORDS[plan.screen](width)
     return make_cache(n if spare >= words else n * spare // words & -LANES, words)
 
 

@@ -12,9 +12,10 @@ import math
 
 import numpy as np
 
+from fastcluster_engine.kernels.cpu.distance.layout import PointLayout
 from fastcluster_engine.kernels.cpu.distance.screen_f32 import MAX_SQNORM, UNDERFLOW_ERROR
 from fastcluster_engine.kernels.cpu.distance.shift_scale import squared_gap
-from fastcluster_engine.kernels.cpu.kmeans.plan import MOST_GROUPS, Layout, Plan
+from fastcluster_engine.kernels.cpu.kmeans.plan import MOST_GROUPS, Plan
 from fastcluster_engine.kernels.runtime.jit import kernel
 from fastcluster_engine.kernels.runtime.simd import item, put
 
@@ -34,7 +35,7 @@ def drift_table(plan: Plan, centres: np.ndarray, previous: np.ndarray) -> np.nda
 
 @kernel
 def fill_drifts(
-    layout: Layout,
+    layout: PointLayout,
     centres: np.ndarray,
     previous: np.ndarray,
     table: np.ndarray,

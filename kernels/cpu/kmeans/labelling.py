@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fastcluster_engine.kernels.cpu.distance.quantised_rows import NO_CACHE
 from fastcluster_engine.kernels.cpu.distance.screen_f32 import Float32Points
 from fastcluster_engine.kernels.cpu.distance.screen_i8 import Int8Points
 from fastcluster_engine.kernels.cpu.distance.shift_scale import ShiftScale
@@ -16,7 +17,7 @@ from fastcluster_engine.kernels.cpu.kmeans.choice import (
     unsettled,
 )
 from fastcluster_engine.kernels.cpu.kmeans.plan import AssignCounters, Plan, make_layout
-from fastcluster_engine.kernels.cpu.kmeans.state import NO_CACHE, State, make_job
+from fastcluster_engine.kernels.cpu.kmeans.state import State, make_job
 from fastcluster_engine.kernels.cpu.kmeans.sums import (
     SharedSums,
     gather_sums,

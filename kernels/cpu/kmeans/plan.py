@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastcluster_engine.kernels.cpu.distance.layout import PointLayout
 from fastcluster_engine.kernels.cpu.distance.shift_scale import ShiftScale
 from fastcluster_engine.kernels.runtime.target import PANEL
 
@@ -15,25 +16,11 @@ _STANDING_OUT = 0.1
 """The share of the variance that an axis needs."""
 
 
-class Layout(NamedTuple):
-    """A `ShiftScale`, and the centres in places sorted by group."""
-
-    origin: np.ndarray
-    scale: float
-    length: float
-    order: np.ndarray
-    """int32: the centre at each place, then -1 up to a multiple of PANEL."""
-    edges: np.ndarray
-    """Group g has the places `edges[g]:edges[g + 1]`, whole panels."""
-    group: np.ndarray
-    """int32: each centre's group."""
-
-
 @dataclass(eq=False, slots=True)
 class Plan:
     """A layout, and the screen that has paid so far. No result depends on either."""
 
-    layout: Layout
+    layout: PointLayout
     room: int
     """The bytes that a row may keep between steps."""
     screen: type
@@ -60,19 +47,19 @@ class AssignCounters(NamedTuple):
     moved: int
 
 
-def make_layout(frame: ShiftScale, centres: np.ndarray, groups: int) -> Layout:
+def make_layout(frame: ShiftScale, centres: np.ndarray, groups: int) -> PointLayout:
     """Sort the centres into at most so many groups of neighbours."""
-    k, (origin, scale, length) = len(centres), frame
-    order, edges = np.arange(-(-k // PANEL) * PANEL, dtype=np.int32), [0]
-    order[k:] = -1
-    group = np.zeros(k, np.int32)
-    if groups > 1:
-        points = np.clip((centres - origin) * scale, -1e6, 1e6).astype(np.float32)
-        for number, members in enumerate(_split(points, np.arange(k), groups)):
-            order[edges[-1] : edges[-1] + len(members)], group[members] = members, number
-            edges.append(edges[-1] + len(members))
-        edges.pop()
-    return Layout(origin, scale, length, order, np.array([*edges, len(order)]), group)
+    layout = PointLayout.of(frame, np.arange(k := len(centres)), k)
+    if groups <= 1:
+        return layout
+    points, edges = (
+        np.clip((centres - frame.origin) * frame.scale, -1e6, 1e6).astype(np.float32),
+        [0],
+    )
+    for number, members in enumerate(_split(points, np.arange(k), groups)):
+        layout.order[edges[-1] : edges[-1] + len(members)], layout.group[members] = members, number
+        edges.append(edges[-1] + len(members))
+    return layout._replace(edges=np.array([*edges[:-1], len(layout.order)]))
 
 
 def _split(points: np.ndarray, members: np.ndarray, groups: int) -> list[np.ndarray]:

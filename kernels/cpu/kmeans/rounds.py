@@ -67,12 +67,7 @@ def _rounds(
     squares: np.ndarray,
 ) -> int:
     """Overwrite the job's centres and all that was made from them, and return the rounds done."""
-    centres, layout, shared, (points, facts, slack, _) = (
-        job.centres,
-        job.layout,
-        job.shared,
-        job.screen,
-    )
+    centres, layout, shared = job.centres, job.layout, job.shared
     for done in range(limit):
         shift, empty = find_means(
             shared.words, shared.factors, shared.base, centres, unit, means, np.int64(0), len(means)
@@ -82,12 +77,10 @@ def _rounds(
         fill_drifts(layout, means, centres, job.drifts, squares)
         for at in range(means.size):
             put(centres, at, item(means, at))
-        screen = Float32Points(
-            points, facts, slack, fill_floats(layout, centres, points, facts, slack)
-        )
+        fill_floats(layout, centres, job.screen, np.int64(0), len(layout.order))
         for worker in range(len(shared.begun)):
             put(shared.begun, worker, 0)
         put(job.tally, 0, 0)
-        spin_scheduler.post(launches[0], (*job[:3], screen, *job[4:]), 0, n)
+        spin_scheduler.post(launches[0], job, 0, n)
         spin_scheduler.post(launches[1], shared, 0, shared.copies)
     return limit

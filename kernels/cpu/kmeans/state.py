@@ -1,34 +1,30 @@
 """What a block keeps between steps, and the centres in the forms that a sweep reads."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
+from fastcluster_engine.kernels.cpu.distance.layout import PointLayout
+from fastcluster_engine.kernels.cpu.distance.quantised_rows import NO_CACHE
 from fastcluster_engine.kernels.cpu.distance.scratch import work_memory
 from fastcluster_engine.kernels.cpu.distance.screen_f32 import Float32Points, pack_floats
-from fastcluster_engine.kernels.cpu.distance.screen_i8 import Int8Points, pack_bytes
-from fastcluster_engine.kernels.cpu.distance.screen_i16 import Int16Points, pack_shorts
-from fastcluster_engine.kernels.cpu.kmeans.assign import AssignArgs
-from fastcluster_engine.kernels.cpu.kmeans.bounds import Bounds
-from fastcluster_engine.kernels.cpu.kmeans.choice import (
+from fastcluster_engine.kernels.cpu.distance.screens import (
+    ScreenPoints,
     pair_cost,
+    quantised,
     row_cost,
 )
+from fastcluster_engine.kernels.cpu.kmeans.assign import AssignArgs
+from fastcluster_engine.kernels.cpu.kmeans.bounds import Bounds
 from fastcluster_engine.kernels.cpu.kmeans.drifts import drift_table
-from fastcluster_engine.kernels.cpu.kmeans.plan import AssignCounters, Layout, Plan
+from fastcluster_engine.kernels.cpu.kmeans.plan import AssignCounters, Plan
 from fastcluster_engine.kernels.cpu.kmeans.sums import SharedSums
 from fastcluster_engine.kernels.cpu.rows.prepared import DenseRows
 from fastcluster_engine.kernels.protocol.kmeans import Centres
 from fastcluster_engine.kernels.runtime.arena import aligned, round_up
 from fastcluster_engine.kernels.runtime.target import LANES
 
-NO_CACHE = np.empty((0, 0), np.int32)
 _NO_LIMITS, _NO_DRIFTS = np.empty((0, 0, 0), np.float32), np.empty((0, 0), np.float32)
-_PACKERS: dict[type, Callable[..., Int8Points | Int16Points]] = {
-    Int8Points: pack_bytes,
-    Int16Points: pack_shorts,
-}
 
 
 @dataclass(slots=True)
@@ -38,7 +34,7 @@ class Packed:
     plan: Plan
     floats: Float32Points
     drifts: np.ndarray
-    rounded: Int8Points | Int16Points | None = None
+    rounded: ScreenPoints | None = None
 
 
 def packed(centres: Centres, plan: Plan) -> Packed:
@@ -54,7 +50,7 @@ class State:
     """Implements `LloydState`."""
 
     plan: Plan
-    layout: Layout
+    layout: PointLayout
     """The one whose groups the bounds are for."""
     labels: np.ndarray
     bounds: Bounds
@@ -88,7 +84,7 @@ def make_job(
     layout, pack, width = state.layout, packed(centres, state.plan), rows.shape[1]
     places, groups = len(layout.order), len(layout.edges) - 1
     if screen is not Float32Points and not isinstance(pack.rounded, screen):
-        pack.rounded = _PACKERS[screen](layout, pack.floats, width)
+        pack.rounded = quantised(screen, layout, pack.floats)
     points = pack.floats if screen is Float32Points else pack.rounded
     costs = row_cost(screen, rows, cached), places / groups * pair_cost(screen, width)
     kept = pack.drifts, state.bounds, cache, cached, state.steps == 0

@@ -1,8 +1,8 @@
 """Reading users' rows from a kernel, whatever their type and layout.
 
 A *source* is an int64 array that says where the values are, and holds the addresses of four small
-readers compiled for them. Kernels call `read_tile`, `read_rows` and `exact_sqdist`, so each big kernel is
-compiled once for all inputs. Rows are named by int64 `numbers`, from the offset `at`.
+readers compiled for them. Kernels call `read_tile`, `read_rows` and `exact_sqdist`, so each big
+kernel is compiled once for all inputs. Rows are named by int64 `numbers`, from the offset `at`.
 """
 
 from functools import cache

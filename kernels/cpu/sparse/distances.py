@@ -36,7 +36,7 @@ from fastcluster_engine.kernels.runtime.target import DOUBLES, LANES
 SPREAD = 128
 """Columns of a tile that are made dense at a time: they stay in the first-level cache."""
 MERGE_COST, SPREAD_COST = 7.0, 1 / 6
-"""Cycles for each stored value in `exact_sqdist`, and for each column of a row in `decide_together`."""
+"""Cycles for each stored value in `exact_sqdist`, and each column of a row in `decide_together`."""
 SCATTER_COST, _MEASURE_COST = 20.0, 3.0
 """And for each stored value in `decide_together`, and in `measure_rows`."""
 CANCELLED = 2.0**-8

@@ -202,7 +202,7 @@ def _tally(stored: Stored, facts: np.ndarray, start: int, stop: int) -> None:
 
 @kernel
 def _with_zeros(facts: np.ndarray, rows: int, out: np.ndarray) -> None:
-    """Fill `out` with the arrays of a `ColumnStats`: Chan's update of the tallies with the zeros."""
+    """Fill `out` with `ColumnStats`'s arrays: Chan's update of the tallies with the zeros."""
     for j in range(len(facts)):
         count, sums = facts[j, _COUNT], facts[j, _SUM]
         step, share = sums / max(count, 1), count / rows

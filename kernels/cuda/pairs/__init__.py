@@ -1,12 +1,8 @@
 """All pairs of rows on the GPU."""
 
-from functools import partial
-
 import numpy as np
 
-from fastcluster_engine.kernels.cpu.distance.tiles import Frame
-from fastcluster_engine.kernels.cpu.distance.top_k import screen_then_decide
-from fastcluster_engine.kernels.cuda.pairs.neighbours import find
+from fastcluster_engine.kernels.cuda.pairs.neighbours import find_neighbours
 from fastcluster_engine.kernels.cuda.pairs.tiles import (
     LAUNCH_WORK,
     PANEL,
@@ -20,6 +16,7 @@ from fastcluster_engine.kernels.cuda.pairs.tiles import (
 )
 from fastcluster_engine.kernels.cuda.program import blocks_for
 from fastcluster_engine.kernels.cuda.rows import CudaRows, DeviceRows
+from fastcluster_engine.kernels.generic.pair_frame import Frame
 from fastcluster_engine.kernels.protocol.pairs import Metric, Points
 from fastcluster_engine.kernels.protocol.rows import Array
 
@@ -50,7 +47,7 @@ class CudaPairs(CudaRows):
     def neighbours(
         self, queries: Points, points: Points, metric: Metric, count: int, farthest: bool = False
     ) -> tuple[np.ndarray, np.ndarray]:
-        return screen_then_decide(partial(find, self), queries, points, metric, count, farthest)
+        return find_neighbours(self, queries, points, metric, count, farthest)
 
     def mean_distances(
         self, values: np.ndarray, labels: np.ndarray, metric: Metric, dtype: np.dtype

@@ -1,17 +1,17 @@
-"""Nearest and farthest points on the device, by the same screen and proof as on the CPU."""
+"""Each query's nearest or farthest points on a GPU, exactly.
+
+A float32 screen lists the points of least *lower bound*. If the exact distances of enough of them
+are below the last bound listed, nothing unlisted can matter; other queries are measured directly.
+
+The bound: rounding x and y to float32 and summing d products errs in 2 x.y by at most
+(d + 2) u (|x|^2 + |y|^2) to first order, for u = 2^-24. The few operations after it add less than
+14 u of the same norms and of the spreads, and `SLACK` covers what is relative to the distance.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu.distance.tiles import Frame
-from fastcluster_engine.kernels.cpu.distance.top_k import (
-    LARGEST_NORM,
-    SLACK,
-    SPARE,
-    offset_of,
-    scattered,
-)
 from fastcluster_engine.kernels.cuda.pairs.tiles import (
     LAUNCH_WORK,
     PANEL,
@@ -25,14 +25,31 @@ from fastcluster_engine.kernels.cuda.pairs.tiles import (
 )
 from fastcluster_engine.kernels.cuda.program import blocks_for
 from fastcluster_engine.kernels.cuda.rows import CudaRows, DeviceRows
+from fastcluster_engine.kernels.generic.pair_frame import Frame, scattered
 from fastcluster_engine.kernels.protocol.pairs import Points
 from fastcluster_engine.kernels.protocol.rows import Array
 from fastcluster_engine.kernels.runtime.arena import round_up
 
+SPARE = 2
+"""Extra points that the screen lists, so that a near tie seldom leaves a query in doubt."""
+SLACK = 2.0**-20
+LARGEST_NORM = 2.0**80
+"""Well short of overflow in float32, even after division by the half inverse sizes."""
+_WORTH_A_SCREEN = 2**21
+"""Multiply-adds that repay its setting up."""
 _SHORTEST_SLICE = 8 * PANEL
 """Points that are worth a list of their own."""
 _MOST_QUERIES = 2**18
 """In one launch, which bounds the memory of their lists."""
+
+
+def _offset_of(frame: Frame, sign: float, norm: Array, spread: Array) -> Array:
+    """A row's own part of sign * (gap + spreads); if expanded, less its part of the error."""
+    if not frame.expanded:
+        return sign * spread
+    error = (len(frame.origin) + 16) * 2.0**-24
+    size = norm + spread * frame.scale**2
+    return sign * size - error * (1 + 2 * error) * size - frame.floor
 
 
 @dataclass(frozen=True)
@@ -53,7 +70,7 @@ class _Side:
             cuda.to_device(part[numbers]) for part in points.table
         )
         packed, real = Packed.of(cuda.xp, DeviceRows(values), frame), frame.zeros.dtype
-        offsets = offset_of.py_func(frame, sign, packed.norms[: len(numbers)], spreads)
+        offsets = _offset_of(frame, sign, packed.norms[: len(numbers)], spreads)
         usable = not frame.expanded or float(abs(offsets).max()) < LARGEST_NORM
         rounded = (offsets.astype(real), half_inverse_size.astype(real)) if usable else ()
         names = groups, cuda.to_device(numbers.astype(np.int32))
@@ -64,7 +81,7 @@ class _Side:
         return record([array.data.ptr for array in self.arrays])
 
 
-def find(
+def _find(
     cuda: CudaRows, frame: Frame, queries: Points, points: Points, count: int, sign: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each query's keys and points. The last key is NaN where the screen leaves a doubt."""
@@ -94,3 +111,23 @@ def find(
         kernel("settle", frame)(blocks_for(q, THREADS), THREADS, *arguments)
         keys[span], found[span] = best.get(), chosen.get()
     return keys, found
+
+
+def find_neighbours(
+    cuda: CudaRows,
+    queries: Points,
+    points: Points,
+    metric: int,
+    count: int,
+    farthest: bool,
+) -> tuple[np.ndarray, np.ndarray]:
+    """`PairKernels.neighbours`."""
+    sign, d = -1.0 if farthest else 1.0, points.values.shape[1]
+    frame = direct = Frame.direct(metric, d)
+    if len(queries.numbers) * len(points.numbers) * d >= _WORTH_A_SCREEN:
+        frame = Frame.around(points.values, points.numbers, metric, np.float32)
+    keys, found = _find(cuda, frame, queries, points, count, sign)
+    if len(doubtful := np.flatnonzero(np.isnan(keys[:, -1]))):
+        again = queries.only(queries.numbers[doubtful])
+        keys[doubtful], found[doubtful] = _find(cuda, direct, again, points, count, sign)
+    return found, np.negative(keys, out=keys) if farthest else keys

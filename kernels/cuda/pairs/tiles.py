@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu.distance.tiles import Frame
 from fastcluster_engine.kernels.cuda.program import Kernel, Program, blocks_for
 from fastcluster_engine.kernels.cuda.rows import DeviceRows
+from fastcluster_engine.kernels.generic.pair_frame import Frame
 from fastcluster_engine.kernels.protocol.rows import Array
 from fastcluster_engine.kernels.runtime.arena import round_up
 

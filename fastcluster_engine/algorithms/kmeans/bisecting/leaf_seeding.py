@@ -58,7 +58,7 @@ class LeafSample:
         rule: TwoMeansOptions,
         rng: np.random.Generator,
     ) -> "LeafSample":
-        """`totals` has a row for each node: its weight, and its inertia rounded by `round_to_24_bits`."""
+        """`totals` has a row for each node: its weight, and its inertia to 24 bits."""
         count, amounts = len(leaves), np.maximum(totals[leaves], _LEAST)
         rows = int(blocks.shape[0] * (amounts[:, 0].sum() / totals[0, 0]))
         size = max(min(_SAMPLE, rows // _SHARE), _FEWEST * count)

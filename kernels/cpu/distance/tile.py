@@ -1,0 +1,58 @@
+"""A tile: LANES query rows as a screen reads them, one in each vector lane."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastcluster_engine.kernels.runtime.arena import arena_array, round_up
+from fastcluster_engine.kernels.runtime.jit import inlined, jitable
+from fastcluster_engine.kernels.runtime.simd import put
+from fastcluster_engine.kernels.runtime.target import LANES, PANEL
+
+# Offsets into `Tile.lanes`. A screen sets LOW, HIGH and ERROR, which `screen_f32` defines, and the
+# SCALE of a quantised row. CUTOFF and UPPER belong to the reducer.
+LOW, HIGH, ERROR, SCALE, CUTOFF, UPPER = range(0, 6 * LANES, LANES)
+
+
+class Tile(NamedTuple):
+    """Scratch. The last axis of every array but `numbers` has a lane for each row."""
+
+    numbers: np.ndarray
+    """int64: the rows of this tile and of those that follow it, padded to whole tiles."""
+    values: np.ndarray
+    """(padded width, LANES) float32: the rows, shifted and scaled."""
+    codes: np.ndarray
+    """The same, quantised to int32 words of four int8 or two int16; then each row's scale."""
+    scores: np.ndarray
+    """(points, LANES) float32: lower bounds on half the squared distance, less the row's LOW."""
+    lanes: np.ndarray
+    words: np.ndarray
+    """int32: one row for the reducer, then PANEL rows of integer dot products."""
+
+
+@jitable
+def code_words(width: int) -> int:
+    """The int32 words that hold a row in int8, in whole 4 x 4 transposes."""
+    return round_up(width, 16) // 4
+
+
+@jitable
+def lay_out_tile(at: int, width: int, points: int, rows: int) -> tuple[Tile, int]:
+    """A tile in an arena, with room for the scores of `points` and the numbers of `rows`."""
+    values, at = arena_array(at, (4 * code_words(width), LANES), np.float32)
+    codes, at = arena_array(at, (2 * code_words(width) + 4, LANES), np.int32)
+    scores, at = arena_array(at, (points, LANES), np.float32)
+    lanes, at = arena_array(at, (6, LANES), np.float32)
+    words, at = arena_array(at, (1 + PANEL, LANES), np.int32)
+    numbers, at = arena_array(at, (rows + LANES,), np.int64)
+    tile = Tile(
+        numbers=numbers, values=values, codes=codes, scores=scores, lanes=lanes, words=words
+    )
+    return tile, at
+
+
+@inlined
+def clear_padding(tile: Tile, width: int) -> None:
+    """Zero the columns beyond `width`, as must be done once before rows are loaded."""
+    for at in range(width * LANES, tile.values.size):
+        put(tile.values, at, 0)

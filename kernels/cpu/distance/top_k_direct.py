@@ -1,0 +1,174 @@
+"""The top-k reducer with no screen: every pair is measured exactly, in float64.
+
+It serves the Manhattan and Chebyshev metrics, rows of a few columns, and rows that defeat the
+screens.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastcluster_engine.kernels.cpu.distance.measure import measure, pack_lane
+from fastcluster_engine.kernels.cpu.distance.top_k import Table
+from fastcluster_engine.kernels.generic.pair_frame import Frame
+from fastcluster_engine.kernels.protocol.pairs import Points
+from fastcluster_engine.kernels.runtime import pool
+from fastcluster_engine.kernels.runtime.arena import aligned, round_up
+from fastcluster_engine.kernels.runtime.jit import inlined, kernel
+from fastcluster_engine.kernels.runtime.parallel import parallel_reduce
+from fastcluster_engine.kernels.runtime.simd import (
+    bits,
+    fabs,
+    fma,
+    item,
+    load,
+    lowest_bit,
+    splat,
+    store,
+    where,
+)
+from fastcluster_engine.kernels.runtime.target import FLOATS, PANEL
+
+_LANES = FLOATS
+"""Two registers of float64."""
+_BAND_TILES = 8
+"""Tiles of queries that meet each block of points while it is in the cache."""
+_BLOCK_BYTES = 2**17
+_KEY_ERROR = 2.0**-20
+"""Far above the rounding of the first test, from which the division is multiplied out."""
+
+
+class _Tiles(NamedTuple):
+    """A band of queries. The first axis is the tile, and the last the lane."""
+
+    values: np.ndarray
+    groups: np.ndarray
+    half_inverse_size: np.ndarray
+    spreads: np.ndarray
+    keys: np.ndarray
+    """(tiles, k, lanes): the lists so far, with `found`."""
+    found: np.ndarray
+    panel: np.ndarray
+    """(PANEL, lanes): the distances just measured."""
+
+
+def top_k_direct(
+    queries: Points,
+    points: Points,
+    metric: int,
+    sign: float,
+    out: tuple[np.ndarray, np.ndarray],
+    threads: int,
+) -> None:
+    """Fill `out` with each query's least keys (see `top_k`), and their points' numbers."""
+    (keys, found), m, width = out, len(points.numbers), points.values.shape[1]
+    numbers, frame = np.resize(points.numbers, round_up(m, PANEL)), Frame.direct(metric, width)
+    packed, asking = Table(*(array[numbers] for array in points.table)), Table(*queries.table)
+    packed.spreads[m:] = np.nan  # No test of the padding's keys is true.
+
+    def scratch() -> _Tiles:
+        each, lists = (_BAND_TILES, _LANES), (_BAND_TILES, keys.shape[1], _LANES)
+        return _Tiles(
+            values=aligned((_BAND_TILES, width, _LANES), np.float64),
+            groups=aligned(each, np.int32),
+            half_inverse_size=aligned(each, np.float64),
+            spreads=aligned(each, np.float64),
+            keys=aligned(lists, np.float64),
+            found=aligned(lists, np.int32),
+            panel=aligned((PANEL, _LANES), np.float64),
+        )
+
+    def task(tiles: _Tiles, start: int, stop: int) -> None:
+        asked, lists = queries.numbers[start:stop], (keys[start:stop], found[start:stop])
+        _search(frame, sign, asking, asked, packed, numbers, tiles, *lists)
+
+    cost = len(numbers) * frame.cost + 150 * keys.shape[1]
+    parallel_reduce(task, pool.spans(len(keys), cost, threads, _LANES), threads, scratch)
+
+
+@kernel
+def _search(
+    frame: Frame,
+    sign: float,
+    queries: Table,
+    asked: np.ndarray,
+    points: Table,
+    numbers: np.ndarray,
+    tiles: _Tiles,
+    keys: np.ndarray,
+    found: np.ndarray,
+) -> None:
+    block = (_BLOCK_BYTES // (8 * points.values.shape[1] * PANEL) + 1) * PANEL
+    for band in range(0, len(asked), _BAND_TILES * _LANES):
+        height = min(_BAND_TILES * _LANES, len(asked) - band)
+        used = -(-height // _LANES)
+        for i in range(used * _LANES):
+            row, t, lane = asked[band + min(i, height - 1)], i // _LANES, i % _LANES
+            pack_lane(frame, queries.values, row, tiles.values[t], lane)
+            tiles.groups[t, lane], tiles.spreads[t, lane] = (
+                queries.groups[row],
+                queries.spreads[row],
+            )
+            tiles.half_inverse_size[t, lane] = queries.half_inverse_size[row]
+            for rank in range(keys.shape[1]):
+                tiles.keys[t, rank, lane], tiles.found[t, rank, lane] = np.inf, -1
+        for start in range(0, len(numbers), block):
+            for t in range(used):
+                _scan(
+                    frame, sign, tiles, t, points, numbers, start, min(start + block, len(numbers))
+                )
+        for i in range(height):
+            for rank in range(keys.shape[1]):
+                keys[band + i, rank] = tiles.keys[i // _LANES, rank, i % _LANES]
+                found[band + i, rank] = tiles.found[i // _LANES, rank, i % _LANES]
+
+
+@inlined
+def _scan(
+    frame: Frame,
+    sign: float,
+    tiles: _Tiles,
+    t: int,
+    points: Table,
+    numbers: np.ndarray,
+    start: int,
+    stop: int,
+) -> None:
+    """Offer the points `start:stop` to the lists of tile t."""
+    values, keys, found, panel, at = (
+        tiles.values[t],
+        tiles.keys[t],
+        tiles.found[t],
+        tiles.panel,
+        t * _LANES,
+    )
+    for first in range(start, stop, PANEL):
+        measure(frame, values, points.values, first, panel)
+        spread, share = load(tiles.spreads, at, _LANES), load(tiles.half_inverse_size, at, _LANES)
+        last = load(keys, keys.size - _LANES, _LANES)
+        limit, hits = fma(fabs(last), _KEY_ERROR, last), 0
+        base = limit * share - spread * sign
+        for p in range(PANEL):
+            key = fma(load(panel, p * _LANES, _LANES), sign, sign * item(points.spreads, first + p))
+            hits |= (
+                bits(key <= fma(limit, item(points.half_inverse_size, first + p), base)) != 0
+            ) << p
+        while hits:
+            p, hits = first + lowest_bit(hits), hits & (hits - 1)
+            foreign = load(tiles.groups, at, _LANES) != item(points.groups, p)
+            if bits(foreign):
+                top = load(panel, (p - first) * _LANES, _LANES) + (spread + item(points.spreads, p))
+                key = top * sign / (share + item(points.half_inverse_size, p))
+                _insert(keys, found, where(foreign, key, np.inf), item(numbers, p))
+
+
+@inlined
+def _insert(keys: np.ndarray, found: np.ndarray, key: Any, number: int) -> None:
+    """Insertion sort by key and then number, in every lane of two (k, lanes) matrices."""
+    moved, moved_number = key, splat(np.int32(number), _LANES)
+    for at in range(0, keys.size, _LANES):
+        old, old_number = load(keys, at, _LANES), load(found, at, _LANES)
+        ahead = (key < old) | ((key == old) & (old_number > number))
+        store(keys, at, where(ahead, moved, old))
+        store(found, at, where(ahead, moved_number, old_number))
+        moved, moved_number = where(ahead, old, moved), where(ahead, old_number, moved_number)

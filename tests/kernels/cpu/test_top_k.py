@@ -1,0 +1,77 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fastcluster_engine.kernels.cpu.distance import knn
+from fastcluster_engine.kernels.cpu.distance.layout import PointLayout
+from fastcluster_engine.kernels.cpu.distance.screen_f32 import Float32Points, pack_floats
+from fastcluster_engine.kernels.cpu.distance.screen_i8 import Int8Points
+from fastcluster_engine.kernels.cpu.distance.screens import quantised
+from fastcluster_engine.kernels.cpu.distance.top_k import top_k
+from fastcluster_engine.kernels.cpu.rows.prepared import DenseRows
+from fastcluster_engine.kernels.protocol.pairs import Metric, Points
+from fastcluster_engine.kernels.reference import ReferenceKernels
+from fastcluster_engine.kernels.runtime import target
+from tests.kernels.awkward import problems
+
+SCREENS = [Float32Points, Int8Points] if target.AVX2 else [Float32Points]
+
+
+def search(queries, points, screen, k, sign=1.0):
+    rows, n = DenseRows(points.values), len(queries.numbers)
+    layout = PointLayout.of(rows.frame, points.numbers, len(points.values))
+    packed = quantised(screen, layout, pack_floats(layout, points.values))
+    keys, found = out = np.full((n, k), np.inf), np.full((n, k), -1, np.int32)
+    effort = top_k(DenseRows(queries.values), queries, points, layout, packed, sign, out, 2)
+    return (found, sign * keys), effort
+
+
+@pytest.mark.parametrize("screen", SCREENS)
+@settings(max_examples=150)
+@given(problems(widths=(6, 17, 37, 130)), st.integers(1, 9), st.booleans(), st.booleans())
+def test_every_screen_gives_the_reference_bits(screen, problem, k, farthest, clusters):
+    rng, x = np.random.default_rng(k), np.ascontiguousarray(np.vstack(problem), np.float64)
+    table = Points.of(x)
+    if clusters:
+        table = replace(
+            table,
+            groups=rng.integers(7, size=len(x), dtype=np.int32),
+            half_inverse_size=0.5 / rng.choice([1, 3, 10**6], len(x)),
+            spreads=rng.integers(3, size=len(x)) * np.median(abs(x - x[0])) ** 2,
+        )
+    queries, points = table, table.only(rng.permutation(len(x))[len(x) // 4 :])
+    found, _ = search(queries, points, screen, k, -1.0 if farthest else 1.0)
+    wanted = ReferenceKernels().neighbours(queries, points, Metric.SQUARED, k, farthest)
+    np.testing.assert_equal(found, wanted)
+
+
+@pytest.mark.parametrize("screen", SCREENS)
+def test_more_ties_than_a_reservoir_holds_go_to_the_lowest_numbers(screen):
+    table = Points.of(np.eye(20)[np.arange(3000) % 2])
+    (found, _), _ = search(table.only([0, 1]), table.only(np.arange(2999, 1, -1)), screen, 3)
+    assert found.tolist() == [[2, 4, 6], [3, 5, 7]]
+
+
+@pytest.mark.parametrize(("screen", "most"), list(zip(SCREENS, [4.1, 12], strict=False)))
+@pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1, 4e6), (1e30, 0), (1e-30, 0)])
+def test_a_screen_leaves_few_pairs_to_recheck(screen, most, scale, offset):
+    points = Points.of(np.random.default_rng(0).normal(size=(1000, 40)) * scale + offset)
+    assert search(points, points, screen, 4)[1].rechecked < most * 1000
+
+
+@pytest.mark.skipif(not target.AVX2, reason="needs the int8 screen")
+@pytest.mark.parametrize(
+    ("apart", "wanted"), [(0, Int8Points), (100, Float32Points), (1e7, type(None))]
+)
+def test_a_screen_that_the_rows_defeat_gives_way_to_the_next(monkeypatch, apart, wanted):
+    x = np.random.default_rng(0).normal(size=(3000, 64)) + apart * (np.arange(3000) % 2)[:, None]
+    used, direct = [], knn.top_k_direct
+    monkeypatch.setattr(knn, "top_k", lambda *given: used.append(given[4]) or top_k(*given))
+    monkeypatch.setattr(knn, "top_k_direct", lambda *given: used.append(None) or direct(*given))
+    keys, found = knn.knn(points := Points.of(x), points, Metric.SQUARED, 2, 1.0, 2)
+    assert type(used[-1]) is wanted
+    right = ReferenceKernels().neighbours(points.only(np.arange(40)), points, Metric.SQUARED, 2)
+    np.testing.assert_equal((found[:40], keys[:40]), right)
