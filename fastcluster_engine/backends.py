@@ -162,7 +162,7 @@ def card_named(backend: str) -> Card:
 
 
 def choose_kernels(
-    backend: str, n_threads: int | None, data: Any = None, job: cost.Job = cost.ON_HOST
+    backend: str, n_threads: int | None, data: Any = None, job: cost.Workload = cost.ON_HOST
 ) -> Kernels:
     """The backend that a user named, or for "auto" the one that should be faster for this job."""
     if backend == "auto" and ((call := current.get()) is None or not call.cpu_only):
@@ -187,12 +187,12 @@ def choose_kernels(
     raise ValueError(f"backend must be 'auto', 'cpu', 'cuda' or 'reference', not {backend!r}.")
 
 
-def _gains_from_gpu(job: cost.Job, data: Any, n_threads: int | None) -> bool:
+def _gains_from_gpu(job: cost.Workload, data: Any, n_threads: int | None) -> bool:
     """For host rows and the current card. Sparse rows never do: it would hold them as dense."""
     if not job.passes or sparse.issparse(data):
         return False
     n, d = data.shape
-    rows = cost.Rows(n, d, common_type(data), streamed=not getattr(data, "cache", True))
+    rows = cost.InputSize(n, d, common_type(data), streamed=not getattr(data, "cache", True))
     # One thread is tried first, since counting the threads would slow a small call.
     if not cost.is_long(job, rows, 1):
         return False

@@ -23,7 +23,7 @@ from fastcluster_engine.blocks.sparse import SparseBlocks, as_csr
 from fastcluster_engine.blocks.stream import Stream
 from fastcluster_engine.blocks.streamed import StreamBlocks
 from fastcluster_engine.cached import cached_property
-from fastcluster_engine.gpu.cost import Job
+from fastcluster_engine.gpu.cost import Workload
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.rows import Columns
 
@@ -59,7 +59,7 @@ class Input:
         self,
         backend: str,
         n_threads: int | None,
-        job: Job,
+        job: Workload,
         sample_weight: Any = None,
         unit: bool = False,
     ) -> Blocks:
@@ -126,7 +126,7 @@ class _DaskInput(Input):
         self,
         backend: str,
         n_threads: int | None,
-        job: Job,
+        job: Workload,
         sample_weight: Any = None,
         unit: bool = False,
     ) -> Blocks:

@@ -24,7 +24,7 @@ from fastcluster_engine.blocks.inputs import Input, as_input, is_sparse
 from fastcluster_engine.blocks.outputs import on_host
 from fastcluster_engine.blocks.protocol import Blocks
 from fastcluster_engine.gpu.call import rewindable
-from fastcluster_engine.gpu.cost import Job
+from fastcluster_engine.gpu.cost import Workload
 
 BACKEND_CONSTRAINTS: dict[str, Any] = {
     "backend": [str],
@@ -142,7 +142,7 @@ class Estimator(BaseEstimator):
                 )
 
     def _blocks(
-        self, data: Input, job: Job, sample_weight: Any = None, unit: bool = False
+        self, data: Input, job: Workload, sample_weight: Any = None, unit: bool = False
     ) -> Blocks:
         """The rows on the backend that suits the job."""
         return data.open(self.backend, self.n_threads, job, sample_weight, unit)

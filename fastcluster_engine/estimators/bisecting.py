@@ -140,7 +140,7 @@ class BisectingKMeans(CentroidEstimator):
         model._bisecting_tree = nodes[0]
         return model
 
-    def _job(self, k: int) -> cost.Job:
+    def _job(self, k: int) -> cost.Workload:
         return cost.bisecting(k, self.max_iter)
 
     def _labeller(self, centres: Centres) -> Callable[[Block], Array]:

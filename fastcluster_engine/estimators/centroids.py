@@ -171,7 +171,7 @@ class CentroidEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
         return inertia / 2 if self._unit else inertia
 
     def _open_fitted(
-        self, X: Any, sample_weight: Any = None, job: Callable[[int], cost.Job] = cost.nearest
+        self, X: Any, sample_weight: Any = None, job: Callable[[int], cost.Workload] = cost.nearest
     ) -> tuple[Blocks, Centres]:
         data = self._input(X, reset=False)
         blocks = self._blocks(data, job(len(self.cluster_centers_)), sample_weight, self._unit)
@@ -200,7 +200,7 @@ class CentroidEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
         require_centres(self.n_clusters, data.shape[1], self._centre_copies)
         return self._blocks(data, self._job(work or self.n_clusters), sample_weight, self._unit)
 
-    def _job(self, k: int) -> cost.Job:
+    def _job(self, k: int) -> cost.Workload:
         """What a fit of `k` centres costs."""
         raise NotImplementedError
 

@@ -191,7 +191,7 @@ class KMeans(CentroidEstimator):
             raise ValueError(f"The model's trim_radius_ is {radius}: it cannot be NaN or negative.")
         return 2 * radius if self._unit else squared_limit(radius)
 
-    def _job(self, k: int) -> cost.Job:
+    def _job(self, k: int) -> cost.Workload:
         return (cost.trimmed if self.trim else cost.lloyd)(k, self.max_iter)
 
     def _adopt(self, result: Clustering, blocks: Blocks) -> Self:

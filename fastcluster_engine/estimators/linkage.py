@@ -123,7 +123,7 @@ def kernels_for(
     return choose_kernels(backend, n_threads, data.data, pairs_job(method, metric, *data.shape))
 
 
-def pairs_job(method: str, metric: Any, n: int, d: int) -> cost.Job:
+def pairs_job(method: str, metric: Any, n: int, d: int) -> cost.Workload:
     """What measuring rows against `n` others costs a backend."""
     if metric not in METRICS or (method == "single" and mst.suits_tree(n, d)):
         return cost.ON_HOST

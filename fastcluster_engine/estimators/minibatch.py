@@ -232,7 +232,7 @@ class MiniBatchKMeans(CentroidEstimator):
             self.inertia_ = inertia(self._centres)
         return self.compute_labels and not stopped and self.inertia_ > _SURPRISE * expected
 
-    def _job(self, k: int) -> cost.Job:
+    def _job(self, k: int) -> cost.Workload:
         return cost.minibatch(k, self.batch_size)
 
     def _begin(self, start: np.ndarray, count: float, extent: DataStats) -> MiniBatch:

@@ -89,7 +89,12 @@ def _lloyd(rows: DeviceRows, centres: Centres) -> Trial:
 
 def _posterior(gaussians: Gaussians) -> Trial:
     shape = variants.of_densities(gaussians)
-    return trials.posterior, *shape, np.dtype(gaussians.arithmetic), gaussians.factors.ndim == 2
+    return (
+        trials.posterior,
+        *shape,
+        np.dtype(gaussians.arithmetic),
+        gaussians.precision_cholesky.ndim == 2,
+    )
 
 
 class CheckedKernels(CudaKernels):
@@ -157,10 +162,6 @@ class CheckedKernels(CudaKernels):
         yield (trials.precision_cholesky,)
 
     @_after
-    def eigenpairs(self, matrix: Any, count: int) -> Iterator[Trial]:
-        yield trials.eigenpairs, variants.of_eigenpairs(len(matrix))
-
-    @_after
     def moments(
         self, rows: Any, weights: Any, arithmetic: np.dtype, diagonal: bool = False
     ) -> Iterator[Trial]:
@@ -171,12 +172,12 @@ class CheckedKernels(CudaKernels):
         yield trials.products, matrix.dtype
 
     @_after
-    def combine(self, rows: Any, centre: Any, coefficients: Any) -> Iterator[Trial]:
+    def rmatmul(self, rows: Any, centre: Any, coefficients: Any) -> Iterator[Trial]:
         yield trials.products, coefficients.dtype
 
     @_after
-    def triangle(self, rows: Any, centre: Any) -> Iterator[Trial]:
-        yield (trials.triangle,)
+    def qr_r(self, rows: Any, centre: Any) -> Iterator[Trial]:
+        yield (trials.qr_r,)
 
     @_after
     def distance_matrix(self, rows: Any, points: Any, dtype: Any, root: bool) -> Iterator[Trial]:

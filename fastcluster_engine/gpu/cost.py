@@ -48,7 +48,7 @@ _ITERATIONS, _BATCHES, _ITERATIONS_OF_A_SPLIT = 30, 200, 10
 """What a fit is taken to need."""
 
 
-class Job(NamedTuple):
+class Workload(NamedTuple):
     """What a call does, in proportion to its rows."""
 
     products: float
@@ -66,32 +66,32 @@ class Job(NamedTuple):
     """The same for each column."""
 
 
-ON_HOST = Job(0, passes=0)
+ON_HOST = Workload(0, passes=0)
 """Work that no backend's kernels do, such as a k-d tree's or that of a metric of SciPy's."""
 
 
-def nearest(k: float) -> Job:
+def nearest(k: float) -> Workload:
     """Each row's nearest of `k` centres."""
-    return Job(k, "half", card_doubles=3)
+    return Workload(k, "half", card_doubles=3)
 
 
-def products(count: float, results: float = 1) -> Job:
+def products(count: float, results: float = 1) -> Workload:
     """`count` multiply-adds for each value, in the rows' type, and `results` numbers a row."""
-    return Job(count, row_traffic=8 * results)
+    return Workload(count, row_traffic=8 * results)
 
 
-def transform(k: float) -> Job:
+def transform(k: float) -> Workload:
     """Each row's distances from `k` centres, or its products with `k` components."""
     return products(k, results=k)
 
 
-def lloyd(k: float, limit: float) -> Job:
+def lloyd(k: float, limit: float) -> Workload:
     """k-means, for at most `limit` iterations."""
     passes = min(limit, _ITERATIONS) + 1
-    return Job(k * passes, "half", passes, card_doubles=20, waits=50 + 2 * passes)
+    return Workload(k * passes, "half", passes, card_doubles=20, waits=50 + 2 * passes)
 
 
-def trimmed(k: float, limit: float) -> Job:
+def trimmed(k: float, limit: float) -> Workload:
     """Each iteration also measures every row in float64, and searches for the limit in pieces."""
     job = lloyd(k, limit)
     return job._replace(
@@ -99,35 +99,35 @@ def trimmed(k: float, limit: float) -> Job:
     )
 
 
-def minibatch(k: float, size: float) -> Job:
+def minibatch(k: float, size: float) -> Workload:
     """One pass for the labels, after batches that visit the host with the centres and sums."""
     traffic = _BATCHES * 8 * (2 * size + 3 * k)
-    return Job(k, "half", 2, card_doubles=10, waits=6 * _BATCHES, column_traffic=traffic)
+    return Workload(k, "half", 2, card_doubles=10, waits=6 * _BATCHES, column_traffic=traffic)
 
 
-def bisecting(k: float, limit: float) -> Job:
+def bisecting(k: float, limit: float) -> Workload:
     """A CPU's bounds spare about half of the rows. A card measures all twice, in float64."""
     passes = math.log2(k) * min(limit, _ITERATIONS_OF_A_SPLIT)
-    return Job(passes, "single", passes / 2, 6 * passes, 10 * passes, row_traffic=4 * passes)
+    return Workload(passes, "single", passes / 2, 6 * passes, 10 * passes, row_traffic=4 * passes)
 
 
-def em(count: float, limit: float) -> Job:
+def em(count: float, limit: float) -> Workload:
     """A mixture with `count` multiply-adds for each value, for at most `limit` iterations."""
     passes = min(limit, _ITERATIONS) + 1
-    return Job(count * passes, None, passes, waits=50 + 30 * passes)
+    return Workload(count * passes, None, passes, waits=50 + 30 * passes)
 
 
-def neighbours(count: float, screened: bool) -> Job:
+def neighbours(count: float, screened: bool) -> Workload:
     """Each row's nearest among `count` points, whose lists are settled in float64."""
-    return Job(count, "single" if screened else "double", waits=200, row_traffic=1000)
+    return Workload(count, "single" if screened else "double", waits=200, row_traffic=1000)
 
 
-def matrix(count: float) -> Job:
+def matrix(count: float) -> Workload:
     """Each row's float64 distances from `count` others, for the host."""
-    return Job(count, "double", row_traffic=8 * count)
+    return Workload(count, "double", row_traffic=8 * count)
 
 
-class Rows(NamedTuple):
+class InputSize(NamedTuple):
     """What the estimates need to know of X."""
 
     n: int
@@ -142,27 +142,27 @@ class Rows(NamedTuple):
         return float(self.n) * self.d * self.dtype.itemsize
 
 
-def is_long(job: Job, rows: Rows, threads: int) -> bool:
+def is_long(job: Workload, rows: InputSize, threads: int) -> bool:
     """Whether any card could gain. If not, there is no need to look for one."""
     return _cpu_seconds(job, rows, threads) > _MARGIN * _START_SECONDS
 
 
-def gains(job: Job, rows: Rows, threads: int, card: Card) -> bool:
+def gains(job: Workload, rows: InputSize, threads: int, card: Card) -> bool:
     """Whether `card` should beat the CPU backend on `threads` threads."""
     return _cpu_seconds(job, rows, threads) > _MARGIN * _card_seconds(job, rows, card)
 
 
-def _arithmetic(job: Job, rows: Rows) -> Arithmetic:
+def _arithmetic(job: Workload, rows: InputSize) -> Arithmetic:
     return job.arithmetic or ("single" if rows.dtype.type is np.float32 else "double")
 
 
-def _cpu_seconds(job: Job, rows: Rows, threads: int) -> float:
+def _cpu_seconds(job: Workload, rows: InputSize, threads: int) -> float:
     computing = job.products * rows.n * rows.d / _THREAD_PRODUCTS[_arithmetic(job, rows)] / threads
     reading = job.passes * rows.size / _THREAD_BYTES / min(threads, _THREADS_TO_FILL_MEMORY)
     return max(computing, reading)
 
 
-def _card_seconds(job: Job, rows: Rows, card: Card) -> float:
+def _card_seconds(job: Workload, rows: InputSize, card: Card) -> float:
     each = _DATA_CENTRE.get(card.capability, _TURING if card.capability == 75 else _OTHERS)
     cycles = job.products / each[_arithmetic(job, rows)] + job.card_doubles / each["double"]
     computing = cycles * rows.n * rows.d / (card.processors * _CYCLES * _SHARE_OF_PEAK)

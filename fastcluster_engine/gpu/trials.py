@@ -230,12 +230,6 @@ def precision_cholesky(kernels: Kernels) -> Outcomes:
     yield _fetched(kernels, "factors", factors, _ROUNDING[DOUBLE])
 
 
-def eigenpairs(kernels: Kernels, size: int) -> Outcomes:
-    """The part of a matrix that its leading eigenpairs span."""
-    values, vectors = kernels.eigenpairs(kernels.to_device(_covariances(1, size)[0]), 2)
-    yield Outcome("eigenpairs", vectors.T * values @ vectors, _ROUNDING[DOUBLE])
-
-
 def products(kernels: Kernels, arithmetic: np.dtype) -> Outcomes:
     """Products of centred rows with a matrix, on each side."""
     rng, tolerance = np.random.default_rng(0), _ROUNDING[arithmetic]
@@ -244,15 +238,15 @@ def products(kernels: Kernels, arithmetic: np.dtype) -> Outcomes:
     right, left = (rng.normal(size=(size, 5)).astype(arithmetic) for size in (37, _ROWS))
     projected = kernels.project(rows, centre, kernels.to_device(right), arithmetic, 1.0)
     yield _fetched(kernels, "projections", projected, tolerance)
-    combined = kernels.combine(rows, centre, kernels.to_device(left))
+    combined = kernels.rmatmul(rows, centre, kernels.to_device(left))
     yield _fetched(kernels, "combinations", combined, tolerance)
 
 
-def triangle(kernels: Kernels) -> Outcomes:
+def qr_r(kernels: Kernels) -> Outcomes:
     """The R of a QR factorisation, whose rows' signs are free."""
     rows = kernels.prepare(np.random.default_rng(0).normal(3, 1, (_ROWS, 37)))
-    found = kernels.to_host(kernels.triangle(rows, kernels.to_device(np.full(37, 3.0))))
-    yield Outcome("triangles", found.T @ found, _ROUNDING[DOUBLE])
+    found = kernels.to_host(kernels.qr_r(rows, kernels.to_device(np.full(37, 3.0))))
+    yield Outcome("R factors", found.T @ found, _ROUNDING[DOUBLE])
 
 
 def _values(n: int, d: int) -> np.ndarray:

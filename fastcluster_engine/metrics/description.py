@@ -87,7 +87,7 @@ def describe_clusters(
     }
 
 
-def _job(threshold: float | None, n: int, k: int) -> cost.Job:
+def _job(threshold: float | None, n: int, k: int) -> cost.Workload:
     """A threshold needs all pairs within each cluster."""
     return cost.ON_HOST if threshold is None else cost.products(n / k)
 

@@ -44,7 +44,7 @@ def labelled(
     n_threads: int | None,
     *,
     sample_weight: Any = None,
-    job: Callable[[int, int], cost.Job] = lambda n, k: cost.ON_HOST,
+    job: Callable[[int, int], cost.Workload] = lambda n, k: cost.ON_HOST,
 ) -> Labelled:
     """Open both on the backend that suits `job(rows, clusters)`."""
     if n_threads is not None and not (isinstance(n_threads, Integral) and n_threads >= 1):

@@ -83,7 +83,7 @@ def silhouette_score(
     return float(silhouettes(data.blocks, numbers, codes, metric, kwds, n_threads).mean())
 
 
-def _job(metric: Any, options: dict[str, Any], sample: int | None, n: int, k: int) -> cost.Job:
+def _job(metric: Any, options: dict[str, Any], sample: int | None, n: int, k: int) -> cost.Workload:
     """Angular metrics measure rows against the clusters' centres, and the rest against rows."""
     if metric not in METRICS or options.keys() - {"n_jobs"}:
         return cost.ON_HOST

@@ -16,6 +16,8 @@ INSTALL = (
 _FULL = re.compile("out of memory|MemoryAllocation|OUT_OF_MEMORY|ALLOC_FAILED", re.IGNORECASE)
 _BUSY = re.compile("DevicesUnavailable|DEVICE_UNAVAILABLE|AlreadyInUse|ALREADY_IN_USE")
 """What CuPy, the CUDA runtime, the driver and NVIDIA's libraries call these two troubles."""
+_LAZY_LIBRARIES = re.compile("cublas|cusolver")
+"""What CuPy loads at the first product or factorisation, which may be in the middle of a fit."""
 _opened_by: list[int] = []
 """The process that first reached the driver. Its forks inherit a driver that no longer works."""
 
@@ -51,7 +53,9 @@ class Card:
 
 
 def is_cuda_error(error: BaseException) -> bool:
-    """Whether its class is one of CuPy's, which have no base in common."""
+    """Whether its class is one of CuPy's, which have no base in common, or CuPy lacks a library."""
+    if isinstance(error, ImportError) and _LAZY_LIBRARIES.search(str(error)):
+        return True
     return type(error).__module__.partition(".")[0] in ("cupy", "cupy_backends")
 
 

@@ -3,7 +3,6 @@
 import numpy as np
 
 from fastcluster_engine.kernels.cuda.kmeans.packing import DEPTHS, PLAIN_WIDTHS, screen_shape
-from fastcluster_engine.kernels.cuda.moments import SMALL_MATRIX
 from fastcluster_engine.kernels.cuda.moments.densities import NARROW, screen_width
 from fastcluster_engine.kernels.cuda.rows import DeviceRows
 from fastcluster_engine.kernels.protocol.moments import Gaussians
@@ -33,7 +32,7 @@ def of_search(k: int, d: int) -> tuple[int, int]:
 
 def of_densities(gaussians: Gaussians) -> tuple[int, int]:
     """Components and columns. Kernels take 32 diagonal components at a time, or 8 narrow ones."""
-    if gaussians.factors.ndim == 2:
+    if gaussians.precision_cholesky.ndim == 2:
         return 35, 21
     if width := screen_width(gaussians):
         return 9, width - 3
@@ -44,11 +43,6 @@ def of_densities(gaussians: Gaussians) -> tuple[int, int]:
 def of_scatter(d: int) -> int:
     """Columns."""
     return next((width for width in NARROW if d <= width), _WIDE)
-
-
-def of_eigenpairs(size: int) -> int:
-    """A matrix's size."""
-    return SMALL_MATRIX + 1 if size > SMALL_MATRIX else 5
 
 
 def of_pairs(d: int) -> int:

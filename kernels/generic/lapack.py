@@ -19,6 +19,8 @@ _BANDED = 512
 """The size up to which some of the pairs come from Givens rotations (dsbevx), with no threads."""
 _FEW = 6
 """Up to one pair in 6 is found sooner by inverse iteration than with all the others."""
+_MAX_HOST_SIZE = 256
+"""A matrix on a GPU is fetched up to this size, where LAPACK should end before cuSOLVER starts."""
 _ORTHONORMAL = 1e-13
 _TILE = 450_000
 """Multiply-adds up to which OpenBLAS takes one thread, for a matrix or a vector."""
@@ -48,9 +50,17 @@ def unthreaded_product(left: Any, right: Any) -> Any:
     return out
 
 
-def eigenpairs(matrix: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Implements `MomentKernels.eigenpairs`."""
+def eigenpairs(matrix: Any, count: int, xp: Any = np) -> tuple[np.ndarray, np.ndarray]:
+    """A symmetric matrix's largest `count` eigenvalues, falling, and eigenvectors as rows.
+
+    The matrix is an array of `xp`, which is NumPy or CuPy. The results are on the host.
+    """
     size = len(matrix)
+    if xp is not np:
+        if size <= _MAX_HOST_SIZE:
+            return eigenpairs(matrix.get(), count)
+        values, vectors = xp.linalg.eigh(matrix)
+        return values[-count:].get()[::-1], vectors[:, -count:].get().T[::-1]
     # Among equal eigenvalues, bisection can return too few, and inverse iteration can fail.
     with suppress(linalg.LinAlgError):
         if size <= _SMALL:

@@ -32,7 +32,7 @@ def rough_mean(kernels: RowKernels, rows: Rows) -> np.ndarray:
     return first + sample.sum(axis=0) / len(sample)
 
 
-def stacked_triangle(xp: Any, pieces: Iterable[Array]) -> Array:
+def stacked_qr_r(xp: Any, pieces: Iterable[Array]) -> Array:
     """The R of the pieces stacked, holding no more rows at once than about thrice their width."""
     held: list[Array] = []
     for piece in pieces:

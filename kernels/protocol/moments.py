@@ -62,13 +62,16 @@ def diagonals(matrices: Array) -> Array:
 
 @dataclass(slots=True)
 class Gaussians:
-    """Weighted densities, exp(log_scales[c] - |(x - means[c]) @ factors[c]|^2 / 2), in float64."""
+    """Weighted densities in float64.
+
+    That of component c is exp(log_scales[c] - |(x - means[c]) @ precision_cholesky[c]|^2 / 2).
+    """
 
     log_scales: Array
     """(k,), minus infinity for a component of no weight."""
     means: Array
     """(k, d)."""
-    factors: Array
+    precision_cholesky: Array
     """(k, d, d) upper triangles, or (k, d) diagonals. May be a broadcast view."""
     arithmetic: np.dtype
     """The narrowest type to compute in. It is float32 only for rows that float32 holds exactly.
@@ -76,7 +79,7 @@ class Gaussians:
     Rounding is relative to x - means[c], never to x.
     """
     centre: Array | None = None
-    """(d,). If given, the factors are all equal, and rounding may be relative to x - centre."""
+    """(d,). If given, the covariance is tied, and rounding may be relative to x - centre."""
     packed: Any = None
     """A backend's own form of them, made on first use and shared by all blocks."""
 
@@ -126,7 +129,7 @@ class MomentKernels(RowKernels, Protocol):
 
     A bad value in a row, or overflow, gives results that are not finite. The type of a `matrix` or
     of `coefficients` is the narrowest to compute in; such a type is float32 only for float32 rows.
-    Only `moments` (unweighted and whole), `project`, `combine` and `triangle` take sparse rows.
+    Only `moments` (unweighted and whole), `project`, `rmatmul` and `qr_r` take sparse rows.
     """
 
     def em(
@@ -143,9 +146,6 @@ class MomentKernels(RowKernels, Protocol):
         That of a covariance which is not positive definite has NaN on its diagonal.
         """
 
-    def eigenpairs(self, matrix: Array, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """A symmetric matrix's largest `count` eigenvalues, falling, and eigenvectors as rows."""
-
     def moments(
         self, rows: Rows, weights: Array | None, arithmetic: np.dtype, diagonal: bool = False
     ) -> Moments:
@@ -156,8 +156,8 @@ class MomentKernels(RowKernels, Protocol):
     ) -> Array:
         """(rows - centre) @ matrix + shift, for a float64 centre and a (d, m) matrix."""
 
-    def combine(self, rows: Rows, centre: Array, coefficients: Array) -> Array:
+    def rmatmul(self, rows: Rows, centre: Array, coefficients: Array) -> Array:
         """(rows - centre).T @ coefficients, for (n, m) coefficients, as float64."""
 
-    def triangle(self, rows: Rows, centre: Array) -> Array:
+    def qr_r(self, rows: Rows, centre: Array) -> Array:
         """The float64 R, of min(n, d) rows, of a Householder QR factorisation of rows - centre."""

@@ -4,8 +4,7 @@ from functools import reduce
 
 import numpy as np
 
-from fastcluster_engine.kernels.generic.lapack import eigenpairs
-from fastcluster_engine.kernels.generic.moments import precision_cholesky, stacked_triangle
+from fastcluster_engine.kernels.generic.moments import precision_cholesky, stacked_qr_r
 from fastcluster_engine.kernels.protocol.moments import (
     Expectation,
     Gaussians,
@@ -19,7 +18,9 @@ from fastcluster_engine.kernels.reference.rows import PlainRows, ReferenceRows
 
 def _posterior(x: np.ndarray, gaussians: Gaussians) -> tuple[np.ndarray, ...]:
     logs = np.empty((len(x), len(gaussians.means)))
-    for c, (mean, factor) in enumerate(zip(gaussians.means, gaussians.factors, strict=True)):
+    for c, (mean, factor) in enumerate(
+        zip(gaussians.means, gaussians.precision_cholesky, strict=True)
+    ):
         whitened = (x - mean) * factor if factor.ndim == 1 else (x - mean) @ factor
         logs[:, c] = gaussians.log_scales[c] - (whitened**2).sum(axis=1) / 2
     top = logs.max(axis=1)
@@ -70,9 +71,6 @@ class ReferenceMoments(ReferenceRows):
     def precision_cholesky(self, covariances: np.ndarray) -> np.ndarray:
         return precision_cholesky(covariances)
 
-    def eigenpairs(self, matrix: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-        return eigenpairs(matrix, count)
-
     @np.errstate(all="ignore")
     def moments(
         self,
@@ -98,8 +96,8 @@ class ReferenceMoments(ReferenceRows):
         return projected
 
     @np.errstate(all="ignore")
-    def combine(self, rows: PlainRows, centre: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+    def rmatmul(self, rows: PlainRows, centre: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
         return reduce(np.add, ((x - centre).T @ coefficients[span] for span, x in rows.pieces()))
 
-    def triangle(self, rows: PlainRows, centre: np.ndarray) -> np.ndarray:
-        return stacked_triangle(np, (x - centre for _, x in rows.pieces()))
+    def qr_r(self, rows: PlainRows, centre: np.ndarray) -> np.ndarray:
+        return stacked_qr_r(np, (x - centre for _, x in rows.pieces()))

@@ -200,3 +200,7 @@ def test_a_library_that_cupy_cannot_load_leaves_auto_on_the_cpu(eager, cupy, mon
     monkeypatch.setattr(cupy.linalg, "qr", missing)
     with pytest.warns(FallbackWarning, match="libcusolver"):
         assert fit(PCA, 5, "backend_", "auto", svd_solver="full") == "cpu"
+    monkeypatch.setattr(cupy.linalg, "eigh", missing)  # No trial calls it.
+    wide_rows = np.random.default_rng(0).normal(size=(300, 260))
+    with pytest.warns(FallbackWarning, match="libcusolver"):
+        assert PCA(2, svd_solver="covariance_eigh").fit(wide_rows).backend_ == "cpu"

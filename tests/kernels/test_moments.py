@@ -11,7 +11,7 @@ from scipy import sparse, special, stats
 from fastcluster_engine.algorithms.mixture.model import Mixture
 from fastcluster_engine.backends import choose_kernels
 from fastcluster_engine.blocks.arrays import as_block
-from fastcluster_engine.kernels.generic.lapack import unthreaded_product
+from fastcluster_engine.kernels.generic.lapack import eigenpairs, unthreaded_product
 from fastcluster_engine.kernels.protocol.moments import DOUBLE, SINGLE, Moments, MStepOptions
 
 TOLERANCES = {SINGLE: 1e-4, DOUBLE: 1e-11}
@@ -110,7 +110,7 @@ def test_rare_components_fill_their_queues_many_times(kernels, dtype):
 
 
 @pytest.mark.parametrize("d", [1, 7, 16, 17, 40, 300])
-def test_whiteners_are_triangles_that_invert_and_flag_what_is_not_definite(kernels, d):
+def test_precision_choleskys_are_triangles_that_invert_and_flag_what_is_not_definite(kernels, d):
     _, mixture, _ = problem(np.random.default_rng(d), 1, d, 3, DOUBLE)
     mixture.covariances[1, -1, -1] = 0
     factors = kernels.to_host(kernels.precision_cholesky(kernels.to_device(mixture.covariances)))
@@ -124,7 +124,7 @@ def test_eigenpairs_are_the_largest_even_among_equals(kernels, size, count):
     axes = np.linalg.qr(np.random.default_rng(0).normal(size=(size, size)))[0]
     spectrum = np.r_[3.0, np.full(size, 2.0)][:size]
     matrix = axes * spectrum @ axes.T
-    values, vectors = kernels.eigenpairs(kernels.to_device(matrix), count)
+    values, vectors = eigenpairs(kernels.to_device(matrix), count, kernels.xp)
     assert_allclose(values, spectrum[:count])
     assert_allclose(vectors @ matrix @ vectors.T, np.diag(values), atol=1e-12)
 
@@ -132,7 +132,7 @@ def test_eigenpairs_are_the_largest_even_among_equals(kernels, size, count):
 @pytest.mark.parametrize("scale", [1e-300, 1, 1e300])
 @pytest.mark.parametrize(("size", "count"), [(48, 1), (67, 13), (101, 101), (300, 290), (520, 9)])
 @pytest.mark.parametrize("kind", ["flat", "graded", "low rank", "blocks", "diagonal", "zero"])
-def test_the_cpus_eigenpairs_are_lapacks_on_awkward_matrices(kind, size, count, scale):
+def test_eigenpairs_on_the_host_are_lapacks_on_awkward_matrices(kind, size, count, scale):
     x, numbers = np.random.default_rng(size).normal(size=(size, size)), np.arange(size)
     roots = {
         "flat": x,
@@ -143,7 +143,7 @@ def test_the_cpus_eigenpairs_are_lapacks_on_awkward_matrices(kind, size, count, 
         "zero": 0 * x,
     }[kind]
     matrix = roots.T @ roots / size
-    values, vectors = choose_kernels("cpu", 2).eigenpairs(matrix * scale, count)
+    values, vectors = eigenpairs(matrix * scale, count)
     wanted = np.linalg.eigvalsh(matrix)[::-1][:count]
     assert_allclose(values / scale, wanted, 0, 1e-14 * wanted[0] + 1e-17)
     assert_allclose(vectors @ matrix, wanted[:, None] * vectors, 0, 1e-14 * wanted[0])
@@ -197,8 +197,8 @@ def assert_products(kernels, rows, x, centre, m, dtype):
     projected = kernels.project(
         rows, placed, kernels.to_device(matrix), dtype, kernels.to_device(shift)
     )
-    combined = kernels.combine(rows, placed, kernels.to_device(coefficients))
-    triangle = kernels.to_host(kernels.triangle(rows, placed))
+    combined = kernels.rmatmul(rows, placed, kernels.to_device(coefficients))
+    triangle = kernels.to_host(kernels.qr_r(rows, placed))
     for found, wanted in (
         (kernels.to_host(projected), centred @ matrix + shift),
         (kernels.to_host(combined), centred.T @ coefficients),

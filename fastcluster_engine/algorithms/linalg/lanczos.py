@@ -164,7 +164,7 @@ def _mixed(kernels: Kernels, mixes: np.ndarray, basis: Array) -> Array:
 
 def _ritz_pairs(kernels: Kernels, upper: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     symmetric = np.where(np.tri(len(upper), dtype=bool), upper.T, upper)
-    return kernels.eigenpairs(kernels.to_device(symmetric), count)
+    return eigenpairs(kernels.to_device(symmetric), count, kernels.xp)
 
 
 def _remove(kernels: Kernels, basis: Array, block: Array) -> np.ndarray:

@@ -7,6 +7,7 @@ import numpy as np
 from fastcluster_engine.algorithms.linalg.lanczos import Search, largest_eigenpairs
 from fastcluster_engine.algorithms.mixture.model import require_matrices
 from fastcluster_engine.algorithms.pca.bases import orthonormalise
+from fastcluster_engine.kernels.generic import lapack
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.moments import DOUBLE
 from fastcluster_engine.kernels.protocol.rows import Array
@@ -29,7 +30,7 @@ def eigenpairs(kernels: Kernels, matrix: Array, count: int) -> tuple[np.ndarray,
         values, found = largest_eigenpairs(kernels, apply, len(matrix), search, rng)
         orthonormalise(vectors := kernels.to_host(found))
         return values, vectors
-    values, vectors = kernels.eigenpairs(matrix, max(count, 1))
+    values, vectors = lapack.eigenpairs(matrix, max(count, 1), kernels.xp)
     return values, np.ascontiguousarray(vectors)
 
 

@@ -107,12 +107,12 @@ def _projected(block: Block, centre: Array, matrix: Array) -> list[Array]:
 
 def _combined(block: Block, centre: Array, coefficients: Array) -> Array:
     own = coefficients[block.first : block.first + block.rows.shape[0]]
-    return block.kernels.combine(block.rows, centre, own)
+    return block.kernels.rmatmul(block.rows, centre, own)
 
 
 def _scattered(block: Block, centre: Array, matrix: Array) -> Array:
     projected = block.kernels.project(block.rows, centre, matrix, matrix.dtype)
-    return block.kernels.combine(block.rows, centre, projected)
+    return block.kernels.rmatmul(block.rows, centre, projected)
 
 
 def _strips(block: Block, matrix: Array) -> list[Array]:
@@ -132,7 +132,7 @@ def _squared(block: Block, centre: Array, matrix: Array) -> float:
 
 
 def _triangle(block: Block, centre: Array) -> Array:
-    return block.kernels.triangle(block.rows, centre)
+    return block.kernels.qr_r(block.rows, centre)
 
 
 def _stack(kernels: Kernels, upper: Array, lower: Array) -> Array:

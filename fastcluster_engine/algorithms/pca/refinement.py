@@ -23,6 +23,7 @@ from fastcluster_engine.algorithms.pca.spectrum import (
     product_cut,
     rounding,
 )
+from fastcluster_engine.kernels.generic.lapack import eigenpairs
 from fastcluster_engine.kernels.protocol import Kernels
 
 _SCATTER_ROUNDING = 2.0**-42
@@ -121,7 +122,7 @@ class _Basis:
 
     def _rotate(self, restricted: np.ndarray) -> np.ndarray:
         symmetric = self.kernels.to_device(restricted / 2 + restricted.T / 2)
-        values, mixes = self.kernels.eigenpairs(symmetric, len(restricted))
+        values, mixes = eigenpairs(symmetric, len(restricted), self.kernels.xp)
         self.axes[self.done :] = np.ascontiguousarray(mixes) @ self.axes[self.done :]
         return values
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from fastcluster_engine.kernels.cpu.moments import (
     cholesky,
-    combination,
     em,
     projection,
+    rmatmul,
     scatter,
     sparse,
 )
@@ -19,8 +19,7 @@ from fastcluster_engine.kernels.cpu.moments.screening import Screen
 from fastcluster_engine.kernels.cpu.moments.totals import as_moments, totals_shape
 from fastcluster_engine.kernels.cpu.rows.prepared import CpuRows, DenseRows
 from fastcluster_engine.kernels.cpu.sparse.rows import SparseRows
-from fastcluster_engine.kernels.generic.lapack import eigenpairs
-from fastcluster_engine.kernels.generic.moments import rough_mean, stacked_triangle
+from fastcluster_engine.kernels.generic.moments import rough_mean, stacked_qr_r
 from fastcluster_engine.kernels.protocol.moments import (
     Expectation,
     Gaussians,
@@ -101,9 +100,6 @@ class CpuMoments(CpuRows):
     def precision_cholesky(self, covariances: np.ndarray) -> np.ndarray:
         return cholesky.precision_cholesky(covariances, self._threads_for(covariances.size))
 
-    def eigenpairs(self, matrix: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-        return eigenpairs(matrix, count)
-
     def moments(
         self, rows: Any, weights: np.ndarray | None, arithmetic: np.dtype, diagonal: bool = False
     ) -> Moments:
@@ -124,23 +120,21 @@ class CpuMoments(CpuRows):
             projection.project(_source(rows, matrix.dtype), centre, matrix, shift, out, threads)
         return out
 
-    def combine(self, rows: Any, centre: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
-        combine = sparse.combine if isinstance(rows, SparseRows) else combination.combine
-        return combine(rows, centre, coefficients, self.threads)
+    def rmatmul(self, rows: Any, centre: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+        multiply = sparse.rmatmul if isinstance(rows, SparseRows) else rmatmul.rmatmul
+        return multiply(rows, centre, coefficients, self.threads)
 
-    def triangle(self, rows: Any, centre: np.ndarray) -> np.ndarray:
+    def qr_r(self, rows: Any, centre: np.ndarray) -> np.ndarray:
         n, d = rows.shape
         step = max(4 * d, _FACTORED_VALUES // d)
 
         def task(_: Any, start: int, stop: int) -> np.ndarray:
             firsts = range(start, stop, step)
             pieces = (rows.take(np.arange(at, min(stop, at + step))) - centre for at in firsts)
-            return stacked_triangle(np, pieces)
+            return stacked_qr_r(np, pieces)
 
         cuts = longer_spans(n, d * (8 + d / 4), 2 * step) if n > step else [(0, n)]
-        return parallel_reduce(
-            task, cuts, self.threads, merge=lambda *both: stacked_triangle(np, both)
-        )
+        return parallel_reduce(task, cuts, self.threads, merge=lambda *both: stacked_qr_r(np, both))
 
     def _threads_for(self, work: float) -> int:
         """Asking how many threads there are would take much of a small call."""

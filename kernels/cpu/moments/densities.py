@@ -52,7 +52,7 @@ class Model(NamedTuple):
     @classmethod
     @np.errstate(over="ignore", invalid="ignore")
     def of(cls, gaussians: Gaussians) -> "Model":
-        exact, dtype, factors = gaussians.means, gaussians.arithmetic, gaussians.factors
+        exact, dtype, factors = gaussians.means, gaussians.arithmetic, gaussians.precision_cholesky
         k, d = exact.shape
         whitener, origin = np.empty((0, d), dtype), np.zeros(d + PANEL, dtype)
         if gaussians.centre is not None:

@@ -76,7 +76,7 @@ def _tasks(lanes: int) -> tuple[spin_scheduler.Task, spin_scheduler.Task, spin_s
                     a = fma(row, item(values, at), a)
                 store_some(out, i * m + j, a + b + (c + d), m - j)
 
-    def combine(job: Any, worker: int, start: int, stop: int) -> None:
+    def rmatmul(job: Any, worker: int, start: int, stop: int) -> None:
         """Set each of `sums` to csr.T @ coefficients for its rows, and then their sum."""
         (starts, columns, values), coefficients, bounds, sums = load_args(job)
         for piece in range(start, stop):
@@ -103,7 +103,7 @@ def _tasks(lanes: int) -> tuple[spin_scheduler.Task, spin_scheduler.Task, spin_s
                     row += load(out, i * m + column, lanes)
                 store(out, i * m + column, row)
 
-    return project, combine, merge
+    return project, rmatmul, merge
 
 
 @kernel
@@ -202,17 +202,17 @@ def _project(
     parallel_for(_tasks(lanes)[0], range(n), cost, worker_count(n, cost, threads), args=job)
 
 
-def combine(
+def rmatmul(
     rows: SparseRows, centre: np.ndarray, coefficients: np.ndarray, threads: int
 ) -> np.ndarray:
-    """Implements `MomentKernels.combine`."""
-    out = _combine(rows, centre, coefficients, threads)
+    """Implements `MomentKernels.rmatmul`."""
+    out = _rmatmul(rows, centre, coefficients, threads)
     if len(far := _far_columns(rows, centre)):
         out[far] = unthreaded_product(_centred_columns(rows, centre, far, threads).T, coefficients)
     return out
 
 
-def _combine(
+def _rmatmul(
     rows: SparseRows, centre: np.ndarray, coefficients: np.ndarray, threads: int
 ) -> np.ndarray:
     """Pieces of rows are summed apart, and merged in order."""
@@ -262,7 +262,7 @@ def moments(rows: SparseRows, threads: int) -> Moments:
         about[far] = rows.take(np.array([n // 2]))[0, far]
         about[far] += _centred_columns(rows, about, far, threads).mean(axis=0)
         centred = _centred_columns(rows, about, far, threads)
-        across = _combine(rows, about, centred, threads)
+        across = _rmatmul(rows, about, centred, threads)
         across[far] = centred.T @ centred
         products[:, far], products[far], sums[d, far] = across, across.T, centred.sum(axis=0)
     return Moments.about(about[None], np.array([float(n)]), sums[d:], products[None])

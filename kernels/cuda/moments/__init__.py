@@ -12,11 +12,10 @@ import numpy as np
 from fastcluster_engine.kernels.cuda.moments.densities import THREADS, Model, segments
 from fastcluster_engine.kernels.cuda.program import Program, blocks_for
 from fastcluster_engine.kernels.cuda.rows import CudaRows, DeviceRows
-from fastcluster_engine.kernels.generic.lapack import eigenpairs
 from fastcluster_engine.kernels.generic.moments import (
     precision_cholesky,
     rough_mean,
-    stacked_triangle,
+    stacked_qr_r,
 )
 from fastcluster_engine.kernels.protocol.moments import (
     Expectation,
@@ -36,8 +35,6 @@ _MOST_ROWS = 2**30
 _MOST_TILE_BLOCKS = 2**15
 _WIDEST_WHITENED = 768
 """Beyond it, LAPACK on the host is faster than one multiprocessor for each matrix."""
-SMALL_MATRIX = 256
-"""The size up to which LAPACK takes no longer than cuSOLVER does to start."""
 _NEGLIGIBLE, _VANISHING = 2.0**-24, -88.0
 """A share of a row's density that float32 cannot see, and the log of one that it cannot hold."""
 
@@ -122,12 +119,6 @@ class CudaMoments(CudaRows):
         _WHITEN.kernel("whiten")(k, THREADS, work, d, factors, shared=8 * d)
         return factors
 
-    def eigenpairs(self, matrix: Array, count: int) -> tuple[np.ndarray, np.ndarray]:
-        if len(matrix) <= SMALL_MATRIX:
-            return eigenpairs(matrix.get(), count)
-        values, vectors = self.xp.linalg.eigh(matrix)
-        return values[-count:].get()[::-1], vectors[:, -count:].get().T[::-1]
-
     def moments(
         self, rows: DeviceRows, weights: Array | None, arithmetic: np.dtype, diagonal: bool = False
     ) -> Moments:
@@ -148,15 +139,15 @@ class CudaMoments(CudaRows):
             projected[span] = part
         return projected
 
-    def combine(self, rows: DeviceRows, centre: Array, coefficients: Array) -> Array:
+    def rmatmul(self, rows: DeviceRows, centre: Array, coefficients: Array) -> Array:
         total = self.xp.zeros((rows.shape[1], coefficients.shape[1]))
         for span, slab in _slabs(rows, rows.shape[1]):
             total += self._centred(slab, centre, coefficients.dtype).T @ coefficients[span]
         return total
 
-    def triangle(self, rows: DeviceRows, centre: Array) -> Array:
+    def qr_r(self, rows: DeviceRows, centre: Array) -> Array:
         slabs = _slabs(rows, 8 * rows.shape[1])  # Factoring holds several copies, in float64.
-        return stacked_triangle(
+        return stacked_qr_r(
             self.xp, (self._centred(slab, centre, np.dtype(np.float64)) for _, slab in slabs)
         )
 

@@ -26,7 +26,11 @@ def segments(kernels: CudaRows, n: int, others: int) -> int:
 def screen_width(gaussians: Gaussians) -> int | None:
     """The variant of the tensor-core screen, if that gains."""
     k, d = gaussians.means.shape
-    gains = gaussians.factors.ndim == 3 and k >= _FEWEST_SCREENED and NARROW[-1] < d <= WIDTHS[-1]
+    gains = (
+        gaussians.precision_cholesky.ndim == 3
+        and k >= _FEWEST_SCREENED
+        and NARROW[-1] < d <= WIDTHS[-1]
+    )
     if not (gains and gaussians.arithmetic == np.float32):
         return None
     return next(width for width in WIDTHS if width >= d)
@@ -42,7 +46,7 @@ class Model:
 
     @classmethod
     def of(cls, kernels: CudaRows, gaussians: Gaussians) -> "Model":
-        scales, means, factors = gaussians.log_scales, gaussians.means, gaussians.factors
+        scales, means, factors = gaussians.log_scales, gaussians.means, gaussians.precision_cholesky
         arrays = kernels.in_order(scales), kernels.in_order(means), kernels.in_order(factors)
         screen = Screen.of(kernels, gaussians) if screen_width(gaussians) else None
         return cls(arrays, gaussians.arithmetic, screen)

@@ -24,7 +24,7 @@ class Screen:
 
     @classmethod
     def of(cls, kernels: CudaRows, gaussians: Gaussians) -> "Screen":
-        xp, (k, d), factors = kernels.xp, gaussians.means.shape, gaussians.factors
+        xp, (k, d), factors = kernels.xp, gaussians.means.shape, gaussians.precision_cholesky
         width = next(width for width in WIDTHS if width >= d)
         origin = gaussians.means.mean(axis=0).astype(np.float32)
         precisions = (factors * factors).sum(axis=2)

@@ -28,10 +28,10 @@ _SLAB = 1024
 """The most columns in a task, where they outnumber the rows."""
 
 
-def combine(
+def rmatmul(
     rows: DenseRows, centre: np.ndarray, coefficients: np.ndarray, threads: int
 ) -> np.ndarray:
-    """Implements `MomentKernels.combine`. Threads share out the rows, or the columns if more."""
+    """Implements `MomentKernels.rmatmul`. Threads share out the rows, or the columns if more."""
     (n, d), m = rows.shape, coefficients.shape[1]
     if d <= max(n, _SLAB):
         return _by_rows(rows, centre, coefficients, threads)
@@ -59,7 +59,7 @@ def _by_rows(
 
     def task(run: Run, start: int, stop: int) -> np.ndarray:
         out = aligned(shape, np.float64)
-        _combine(source, start, origin, _in_strips(coefficients[start:stop]), run, out)
+        _rmatmul(source, start, origin, _in_strips(coefficients[start:stop]), run, out)
         return out
 
     cuts = summing_spans(n, product_cost(d, m, dtype), shape[0] * shape[1])
@@ -68,7 +68,7 @@ def _by_rows(
 
 
 @kernel
-def _combine(
+def _rmatmul(
     source: np.ndarray,
     start: int,
     centre: np.ndarray,
