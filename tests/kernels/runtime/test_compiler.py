@@ -24,7 +24,7 @@ pytestmark = [
 
 TOY = """
 from typing import NamedTuple
-from fastcluster_engine.kernels.jit import by_type, kernel
+from fastcluster_engine.kernels.runtime.jit import by_type, kernel
 from fastcluster_engine.kernels.protocol.factor import FACTOR
 from fastcluster_engine.kernels.twin import Pair as Twin
 
@@ -60,7 +60,7 @@ class Copy:
         self.factor, self.cache = kernels / "protocol" / "factor.py", root / "cache"
         home, skipped = Path(fastcluster_engine.__file__).parent, shutil.ignore_patterns("__pyc*")
         shutil.copytree(home / "kernels" / "runtime", kernels / "runtime", ignore=skipped)
-        for name in "__init__.py", "kernels/__init__.py", "kernels/runtime/jit.py":
+        for name in "__init__.py", "kernels/__init__.py":
             shutil.copy(home / name, kernels.parent / name)
         self.factor.parent.mkdir()
         self.factor.write_text("FACTOR = 2")

@@ -155,7 +155,7 @@ def test_a_limit_is_seen_whenever_its_libraries_were_loaded(tmp_path):
     code = """
         import sys, numpy, fastcluster_engine as fe
         from threadpoolctl import threadpool_limits
-        from fastcluster_engine.kernels.cpu.pool import default_threads
+        from fastcluster_engine.kernels.runtime.pool import default_threads
 
         usual = default_threads()
         with threadpool_limits(1):
