@@ -12,7 +12,9 @@ from hypothesis import strategies as st
 from pyarrow import csv as arrow_csv
 from pyarrow import parquet
 
+from fastcluster_engine.cli.options import Options
 from fastcluster_engine.cli.tables import numbers, text
+from fastcluster_engine.cli.tables.opening import open_table
 
 CLEAN = """\
 customer_id,name,signup,age,income,score
@@ -278,3 +280,29 @@ def test_formatted_amounts_parse_to_their_values(cents, marks):
 def test_the_quick_look_at_bare_numbers_finds_the_mark_that_the_patterns_do(spelled):
     cells = pa.array(spelled)
     assert numbers.shown_spelling(cells)[0] == numbers.read_each_way(cells).decimal
+
+
+@pytest.mark.parametrize("edit", ["same size", "longer", "ragged", "not text"])
+def test_text_that_changes_between_two_passes_is_refused(sh, people, monkeypatch, edit):
+    header, *lines = Path("people.csv").read_bytes().splitlines(keepends=True)
+    more = {"same size": b"", "longer": lines[0], "ragged": b"1,2\n", "not text": b"\xff\n"}[edit]
+
+    def open_then_edit(*arguments):
+        table = open_table(*arguments)
+        Path("people.csv").write_bytes(b"".join([header, *lines[::-1], more]))
+        return table
+
+    monkeypatch.setattr("fastcluster_engine.cli.reading.open_table", open_then_edit)
+    assert "people.csv has changed" in sh.error("kmeans people.csv -k 3 --memory 1K -o out.csv")
+    assert not Path("out.csv").exists()
+
+
+def test_text_that_changes_during_a_pass_is_refused(sh, monkeypatch):
+    monkeypatch.setattr("fastcluster_engine.cli.tables.text._BLOCK_BYTES", 1000)
+    monkeypatch.setattr("fastcluster_engine.cli.tables.text._BATCH_BYTES", 1)
+    sh.write("t.csv", "a,b\n" + "1,2\n" * 2000)
+    batches = open_table(["t.csv"], Options(memory=0)).batches(["a"])
+    next(batches)
+    sh.write("t.csv", "a,b\n" + "3,4\n" * 2001)
+    with pytest.raises(ValueError, match="has changed"):
+        next(batches)

@@ -30,18 +30,27 @@ class File:
             raise ValueError(f"{self.path} has changed since it was scanned. Scan it again.")
 
     @contextmanager
-    def reading(self, *faults: type[Exception]) -> Iterator[None]:
-        """Refuse a file that changes before or during a read, and name it in a reader's errors."""
+    def unchanged(self) -> Iterator[None]:
+        """Refuse a file that changes before or during a read, whatever else the read raises."""
         self.require_unchanged()
-        caught: tuple[type[Exception], ...] = (ValueError, OSError, *faults)
         try:
             yield
-        except PermissionError:
-            raise
-        except caught as error:
+        except Exception:
             self.require_unchanged()
-            raise ValueError(f"Cannot read {self.path}: {error}") from error
+            raise
         self.require_unchanged()
+
+    @contextmanager
+    def reading(self, *faults: type[Exception]) -> Iterator[None]:
+        """`unchanged`, which also names the file in a reader's errors."""
+        caught: tuple[type[Exception], ...] = (ValueError, OSError, *faults)
+        with self.unchanged():
+            try:
+                yield
+            except PermissionError:
+                raise
+            except caught as error:
+                raise ValueError(f"Cannot read {self.path}: {error}") from error
 
 
 def _stamp(path: str) -> tuple[int, ...]:

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute, csv
 
+from fastcluster_engine.blocks.files.shard import File
 from fastcluster_engine.cached import cached_property
 from fastcluster_engine.cli.options import Options
 from fastcluster_engine.cli.tables.layout import Record, find_layout, narrow, records
@@ -39,11 +40,14 @@ class _Contents:
 
 
 class TextFile:
-    """A `TableFile` whose cells are all strings, and null where they are empty."""
+    """A `TableFile` whose cells are all strings, and null where they are empty.
+
+    It is read more than once, so each read refuses a file that has changed since it was opened.
+    """
 
     def __init__(self, path: str, options: Options, room: int, keep_blank: bool = False) -> None:
         """`room` is the memory in which to hold it. `keep_blank` keeps rows of bare separators."""
-        self.path, self._encoding = path, options.encoding
+        self.path, self._file, self._encoding = path, File.at(path), options.encoding
         self._room, self._keep_blank, self._blank_rows = room, keep_blank, 0
         with self._lines() as lines:
             head = list(islice(lines, options.skip_rows))
@@ -93,7 +97,10 @@ class TextFile:
     @contextmanager
     def _lines(self) -> Iterator[Iterator[str]]:
         try:
-            with io.TextIOWrapper(pa.input_stream(self.path), self._encoding, newline="") as file:
+            with (
+                self._file.unchanged(),
+                io.TextIOWrapper(pa.input_stream(self.path), self._encoding, newline="") as file,
+            ):
                 yield chain([file.readline().removeprefix("\N{BYTE ORDER MARK}")], file)
         except UnicodeError:
             raise self._undecodable() from None
@@ -136,8 +143,13 @@ class TextFile:
             column_types=self.schema, null_values=[""], strings_can_be_null=True
         )
         try:
-            with csv.open_csv(self.path, reading, parsing, converting) as reader:
-                yield from reader
+            with (
+                self._file.unchanged(),
+                csv.open_csv(self.path, reading, parsing, converting) as reader,
+            ):
+                for block in reader:
+                    self._file.require_unchanged()  # The caller may stop before the end.
+                    yield block
         except (pa.ArrowInvalid, UnicodeError) as error:
             self._refuse_ragged_rows()
             raise ValueError(f"cannot read {self.path}: {error}") from None
