@@ -25,9 +25,10 @@ if TYPE_CHECKING:
     from fastcluster_engine.estimators.mixture import GaussianMixture as GaussianMixture
     from fastcluster_engine.estimators.pca import PCA as PCA
     from fastcluster_engine.estimators.plusplus import kmeans_plusplus as kmeans_plusplus
-    from fastcluster_engine.estimators.saving import load as load
-    from fastcluster_engine.estimators.saving import save as save
+    from fastcluster_engine.gpu.call import FallbackWarning as FallbackWarning
     from fastcluster_engine.model_selection.choosing import choose_k as choose_k
+    from fastcluster_engine.persistence.saving import load as load
+    from fastcluster_engine.persistence.saving import save as save
 
 _HOMES = {
     "AgglomerativeClustering": "estimators.agglomerative",
@@ -35,15 +36,16 @@ _HOMES = {
     "BisectingKMeans": "estimators.bisecting",
     "KMeans": "estimators.kmeans",
     "MiniBatchKMeans": "estimators.minibatch",
+    "FallbackWarning": "gpu.call",
     "GaussianMixture": "estimators.mixture",
     "PCA": "estimators.pca",
     "available_backends": "backends",
-    "choose_k": "estimators.choosing",
+    "choose_k": "model_selection.choosing",
     "kmeans_plusplus": "estimators.plusplus",
     "linkage": "estimators.linkage",
-    "load": "estimators.saving",
+    "load": "persistence.saving",
     "plot_dendrogram": "estimators.dendrogram",
-    "save": "estimators.saving",
+    "save": "persistence.saving",
     "scan": "blocks.files.scan",
 }
 __all__ = [*_HOMES, "metrics"]

@@ -13,8 +13,8 @@ from fastcluster_engine.cli.dataset import Dataset, read_dataset, scaled_in_plac
 from fastcluster_engine.cli.options import Options
 from fastcluster_engine.cli.tables.table import Table, counted, listed
 from fastcluster_engine.estimators.prepared import PreparedModel
-from fastcluster_engine.estimators.saving import load, save
 from fastcluster_engine.persistence.preprocessing import Recipe
+from fastcluster_engine.persistence.saving import load, save
 
 log = logging.getLogger(__name__)
 

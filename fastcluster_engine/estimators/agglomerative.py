@@ -3,13 +3,14 @@
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.utils._param_validation import HasMethods, StrOptions
 
 from fastcluster_engine.algorithms.hierarchy.clusters import METHODS
 from fastcluster_engine.algorithms.hierarchy.tree import cut
 from fastcluster_engine.blocks.device import beside_input
+from fastcluster_engine.estimators.base import fitting
 from fastcluster_engine.estimators.hierarchy import HierarchyEstimator
 from fastcluster_engine.estimators.linkage import build_tree
+from fastcluster_engine.estimators.sklearn_private import HasMethods, StrOptions
 
 
 class AgglomerativeClustering(HierarchyEstimator):
@@ -89,6 +90,7 @@ class AgglomerativeClustering(HierarchyEstimator):
         self.backend = backend
         self.n_threads = n_threads
 
+    @fitting
     def fit(self, X: Any, y: Any = None) -> Self:
         """Build the tree of the rows of `X`, and cut it."""
         if self.connectivity is not None:

@@ -1,39 +1,37 @@
-"""What every front end shares: opening the input on a backend, and seeds."""
+"""What every estimator shares: opening its input on a backend, seeds, and method decorators.
 
+Each public method that takes `X` has one decorator: `fitting` on `fit` and `partial_fit`,
+`all_or_nothing` on those that call a fit, and `backends.dispatching` on the rest.
+"""
+
+from collections import Counter
 from collections.abc import Callable
 from copy import copy
-from functools import cache, lru_cache, wraps
-from inspect import isfunction, signature
+from functools import wraps
 from numbers import Integral
-from types import NoneType
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
-from sklearn.utils._param_validation import Interval, validate_parameter_constraints
-from sklearn.utils.validation import (
-    _check_n_features,
-    _get_feature_names,
-    check_is_fitted,
-    validate_data,
-)
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fastcluster_engine.backends import dispatching, plain, usable_here
 from fastcluster_engine.blocks.inputs import Input, as_input, is_sparse
 from fastcluster_engine.blocks.outputs import on_host
 from fastcluster_engine.blocks.protocol import Blocks
+from fastcluster_engine.estimators.checks import column_labels, differences
+from fastcluster_engine.estimators.sklearn_private import Interval
 from fastcluster_engine.gpu.call import rewindable
 from fastcluster_engine.gpu.cost import Workload
+
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 BACKEND_CONSTRAINTS: dict[str, Any] = {
     "backend": [str],
     "n_threads": [Interval(Integral, 1, None, closed="left"), None],
 }
 PROGRESS_CONSTRAINTS: dict[str, Any] = {"callback": [callable, None], "verbose": ["verbose"]}
-_NAMES_SHOWN = 10
-_PACKAGE = "fastcluster_engine."
-_SCALARS = {int, float, str, bool, NoneType}
 
 
 def generator(random_state: Any) -> np.random.Generator:
@@ -47,36 +45,40 @@ def generator(random_state: Any) -> np.random.Generator:
     return np.random.default_rng([state.randint(2**31) for _ in range(4)])
 
 
-def _fitting(fit: Callable[..., Any]) -> Callable[..., Any]:
-    """Make a fit all or nothing: half of one would hold new columns beside old centres."""
-    # A user's subclass may fit other rows than it is given.
-    rechecks = fit.__name__ in ("fit", "partial_fit") and fit.__module__.startswith(_PACKAGE)
+def all_or_nothing(method: Method) -> Method:
+    """`dispatching`, for a method that changes the model. If it fails, the model is as it was.
 
-    @wraps(fit)
+    Half of a fit would hold new columns beside old centres.
+    """
+
+    @wraps(method)
     def call(self: Any, *arguments: Any, **options: Any) -> Any:
         before = vars(self).copy()
-        for name in self._get_param_names():
-            if isinstance(before[name], np.generic):
-                setattr(self, name, plain(before[name]))
+        for name, value in self.get_params(deep=False).items():
+            if isinstance(value, np.generic):
+                setattr(self, name, plain(value))
         try:
-            result = fit(self, *arguments, **options)
-            if rechecks and getattr(self, "backend_", "").startswith("cuda"):
-                from fastcluster_engine.estimators.recheck import recheck_labels
-
-                recheck_labels(self, arguments[0] if arguments else options["X"])
-            return result
+            return method(self, *arguments, **options)
         except BaseException:
             self.__dict__ = before
             raise
 
-    return call
+    return cast(Method, dispatching(call))
 
 
-def _require_valid(kind: Any, name: str, value: Any) -> None:
-    validate_parameter_constraints(kind._parameter_constraints, {name: value}, kind.__name__)
+def fitting(fit: Method) -> Method:
+    """`all_or_nothing`, and after a fit on a GPU a recheck of some labels on the host."""
 
+    @wraps(fit)
+    def call(self: Any, X: Any, *arguments: Any, **options: Any) -> Any:
+        result = fit(self, X, *arguments, **options)
+        if getattr(self, "backend_", "").startswith("cuda"):
+            from fastcluster_engine.estimators.recheck import recheck_labels
 
-_require_valid_once = lru_cache(256, typed=True)(_require_valid)
+            recheck_labels(self, X)
+        return result
+
+    return cast(Method, all_or_nothing(call))
 
 
 class Estimator(BaseEstimator):
@@ -86,23 +88,6 @@ class Estimator(BaseEstimator):
     backend: str
     n_threads: int | None
 
-    def __init_subclass__(cls, **options: Any) -> None:
-        for name, method in list(vars(cls).items()):
-            if isfunction(method) and name[0] != "_" and "X" in signature(method).parameters:
-                setattr(cls, name, dispatching(_fitting(method) if "fit" in name else method))
-        super().__init_subclass__(**options)
-
-    @classmethod
-    @cache
-    def _get_param_names(cls) -> list[str]:
-        return super()._get_param_names()  # Inspecting the signature costs much of a small fit.
-
-    def _validate_params(self) -> None:
-        for name in self._get_param_names():
-            value = getattr(self, name)
-            check: Any = _require_valid_once if type(value) in _SCALARS else _require_valid
-            check(type(self), name, value)
-
     def __getstate__(self) -> dict[str, Any]:
         return {name: on_host(value) for name, value in super().__getstate__().items()}
 
@@ -111,35 +96,44 @@ class Estimator(BaseEstimator):
         if "n_features_in_" in state:  # An unfitted estimator keeps the backend that it names.
             self.backend = usable_here(self.backend)
 
+    @property
+    def _fitted_columns(self) -> list[Any] | None:
+        """The `column_labels` of the frame that was fitted on. None if it was no frame."""
+        if hasattr(self, "feature_names_in_"):
+            return list(self.feature_names_in_)
+        return getattr(self, "_column_labels", None)
+
     def _input(self, X: Any, *, reset: bool) -> Input:
         """Check the shape of `X`, and record its columns or hold it to the recorded ones."""
         width = None if reset else getattr(self, "n_features_in_", None)
         if not reset and width is None:
             check_is_fitted(self)
-        if type(X) is np.ndarray and not hasattr(self, "feature_names_in_"):
-            # Looking for names costs more than a small predict.
-            if (data := as_input(X)).shape[1] != width:
-                _check_n_features(self, X, reset)
-            return data
+        unnamed = type(X) is np.ndarray and not hasattr(self, "feature_names_in_")
+        if unnamed and X.shape[1:] == (width,):
+            return as_input(X)  # scikit-learn's checks cost more than predicting one row.
         data = as_input(X, is_sparse(X) and self.__sklearn_tags__().input_tags.sparse)
         described = data.described(X)
+        labels = column_labels(described)
         if not reset:
-            self._require_order(described)
+            self._require_order(labels)
         validate_data(self, described, reset=reset, skip_check_array=True)
+        if reset:
+            self.__dict__.pop("_column_labels", None)
+            if labels is not None and not hasattr(self, "feature_names_in_"):
+                self._column_labels = labels  # scikit-learn records only strings.
         return data
 
-    def _require_order(self, X: Any) -> None:
-        """scikit-learn refuses reordered columns too, but without naming them."""
-        if hasattr(self, "feature_names_in_") and (names := _get_feature_names(X)) is not None:
-            fitted, given = self.feature_names_in_.tolist(), names.tolist()
-            if fitted != given and sorted(fitted) == sorted(given):
-                moved = [pair for pair in zip(fitted, given, strict=True) if pair[0] != pair[1]]
-                expected, found = map(list, zip(*moved[:_NAMES_SHOWN], strict=True))
-                raise ValueError(
-                    "The feature names should match those that were passed during fit.\n"
-                    "Feature names must be in the same order as they were in fit.\n"
-                    f"Where the fit had {expected}, X has {found}."
-                )
+    def _require_order(self, given: list[Any] | None) -> None:
+        """Refuse the fit's columns in another order, naming those that moved."""
+        if given is None or (fitted := self._fitted_columns) is None:
+            return
+        if fitted != given and Counter(fitted) == Counter(given):
+            expected, found = differences(fitted, given)
+            raise ValueError(
+                "The feature names should match those that were passed during fit.\n"
+                "Feature names must be in the same order as they were in fit.\n"
+                f"Where the fit had {expected}, X has {found}."
+            )
 
     def _blocks(
         self, data: Input, job: Workload, sample_weight: Any = None, unit: bool = False

@@ -6,16 +6,16 @@ from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.utils._param_validation import Interval, StrOptions
 
 from fastcluster_engine.algorithms.kmeans.bisecting.bisection import Bisection
 from fastcluster_engine.algorithms.kmeans.bisecting.splitting import Tree, look_up
 from fastcluster_engine.algorithms.kmeans.solver import Solver
 from fastcluster_engine.algorithms.survey import raise_bad_value
 from fastcluster_engine.blocks.protocol import Block
-from fastcluster_engine.estimators.base import generator
+from fastcluster_engine.estimators.base import fitting, generator
 from fastcluster_engine.estimators.centroids import CentroidEstimator, KMeansState, require_bounded
 from fastcluster_engine.estimators.progress import follow
+from fastcluster_engine.estimators.sklearn_private import Interval, StrOptions, tree_node
 from fastcluster_engine.gpu import cost
 from fastcluster_engine.kernels.protocol.kmeans import Centres
 from fastcluster_engine.kernels.protocol.rows import Array
@@ -102,6 +102,7 @@ class BisectingKMeans(CentroidEstimator):
         self.backend = backend
         self.n_threads = n_threads
 
+    @fitting
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of `X`, of shape (n_samples, n_features)."""
         blocks, rng = self._open_to_fit(X, sample_weight), generator(self.random_state)
@@ -128,11 +129,10 @@ class BisectingKMeans(CentroidEstimator):
     def to_sklearn(self) -> Any:
         """The same fitted model as a `sklearn.cluster.BisectingKMeans`."""
         from sklearn import cluster
-        from sklearn.cluster._bisect_k_means import _BisectingTree
 
         model = self._as_sklearn(cluster.BisectingKMeans)
         centres = self._node_centres.astype(self.cluster_centers_.dtype)
-        nodes = [_BisectingTree(centre, None, 0) for centre in centres]
+        nodes = [tree_node(centre) for centre in centres]
         for node, label in zip(nodes, self._node_labels.tolist(), strict=True):
             node.label = label
         for split, parent in enumerate(self._parents):

@@ -13,11 +13,11 @@ from scipy import sparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
-from sklearn.utils._param_validation import Interval, StrOptions
 
 from fastcluster_engine.algorithms.kmeans import assignment, seeding
 from fastcluster_engine.algorithms.kmeans.solver import Solver
 from fastcluster_engine.algorithms.survey import LARGEST, raise_bad_value
+from fastcluster_engine.backends import dispatching
 from fastcluster_engine.blocks.arrays import numbers
 from fastcluster_engine.blocks.inputs import as_input
 from fastcluster_engine.blocks.outputs import on_host
@@ -28,13 +28,14 @@ from fastcluster_engine.estimators.base import (
     BACKEND_CONSTRAINTS,
     PROGRESS_CONSTRAINTS,
     Estimator,
+    all_or_nothing,
 )
 from fastcluster_engine.estimators.checks import (
-    column_names,
     require_columns,
     require_result_room,
     require_starts,
 )
+from fastcluster_engine.estimators.sklearn_private import Interval, StrOptions
 from fastcluster_engine.gpu import cost
 from fastcluster_engine.kernels.protocol.kmeans import Centres
 from fastcluster_engine.kernels.protocol.rows import Array, Columns, unit_rows
@@ -93,28 +94,34 @@ class CentroidEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
     cluster_centers_: np.ndarray
     labels_: PerRow
 
+    @all_or_nothing
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> PerRow:
         """Fit, and return `labels_`."""
         return self.fit(X, sample_weight=sample_weight).labels_
 
+    @all_or_nothing
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> PerRow:
         """Fit, and return the distance of each row from every centre."""
         self.fit(X, sample_weight=sample_weight)
         return self._distances(X, sample_weight) if self._unit else self.transform(X)
 
+    @dispatching
     def predict(self, X: Any) -> PerRow:
         """The int32 index of each row's nearest centre."""
         return self._predict(X)
 
+    @dispatching
     def assign(self, X: Any) -> tuple[PerRow, PerRow]:
         """Each row's label, and its float64 distance from that centre, in one pass."""
         blocks, centres = self._open_fitted(X)
         return blocks.map(partial(_assign, measure=self._measurer(centres), unit=blocks.unit))
 
+    @dispatching
     def transform(self, X: Any) -> PerRow:
         """The distance of each row from every centre, of shape (n_samples, n_clusters)."""
         return self._distances(X)
 
+    @dispatching
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of `X` against the nearest centres, without rows that are trimmed."""
         blocks, centres = self._open_fitted(X, sample_weight)
@@ -180,7 +187,7 @@ class CentroidEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
     def _fitted_centres(self, width: int) -> np.ndarray:
         """A float64 copy of `cluster_centers_`, checked, since users assign their own."""
         if type(shown := self.cluster_centers_) is not np.ndarray:
-            require_columns(shown, getattr(self, "feature_names_in_", None), "cluster_centers_")
+            require_columns(shown, self._fitted_columns, "cluster_centers_")
         values = np.array(shown, np.float64, order="C")
         if values.shape[1:] != (width,) or not len(values):
             raise ValueError(
@@ -226,8 +233,7 @@ class CentroidEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
         if callable(start):
             random_state = check_random_state(int(rng.integers(2**32)))
             start = start(_as_array(X, blocks.dtype), k, random_state=random_state)
-        names = self.feature_names_in_ if hasattr(self, "feature_names_in_") else column_names(X)
-        require_columns(start, names, "init")
+        require_columns(start, self._fitted_columns, "init")
         centres = checked_centres(start, self._unit)
         for size, wanted, what in zip(
             centres.shape, (k, blocks.shape[1]), ("clusters", "features of the data"), strict=True

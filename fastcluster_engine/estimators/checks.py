@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastcluster_engine.backends import gpu_of
+from fastcluster_engine.backends import gpu_of, plain
 from fastcluster_engine.blocks.outputs import is_lazy
 from fastcluster_engine.blocks.protocol import Blocks
 from fastcluster_engine.memory import ALWAYS_FITS, require_memory
@@ -22,6 +22,24 @@ def column_names(table: Any) -> list[Any] | None:
     return None if names is None else list(names)
 
 
+def column_labels(table: Any) -> list[Any] | None:
+    """`column_names`, in types that a saved model can hold. A date, say, becomes its text."""
+    return None if (names := column_names(table)) is None else list(map(_storable, names))
+
+
+def _storable(name: Any) -> Any:
+    if isinstance(name, tuple):
+        return tuple(map(_storable, name))
+    name = plain(name)
+    return name if isinstance(name, int | float) and name == name else str(name)
+
+
+def differences(wanted: list[Any], given: list[Any]) -> tuple[list[Any], list[Any]]:
+    """The first few labels of each list, at the places where the two differ."""
+    places = [i for i in range(len(wanted)) if wanted[i] != given[i]][:_NAMES_SHOWN]
+    return [wanted[i] for i in places], [given[i] for i in places]
+
+
 def require_columns(table: Any, expected: Any, what: str) -> None:
     """Refuse a frame whose columns are not those `expected`, in order. An array has no names.
 
@@ -34,9 +52,9 @@ def require_columns(table: Any, expected: Any, what: str) -> None:
         return
     wanted = list(expected)
     named = all(any(isinstance(name, str) for name in names) for names in (given, wanted))
+    given, wanted = list(map(_storable, given)), list(map(_storable, wanted))
     if len(given) == len(wanted) and given != wanted and (named or set(given) == set(wanted)):
-        moved = [pair for pair in zip(wanted, given, strict=True) if pair[0] != pair[1]]
-        ours, theirs = map(list, zip(*moved[:_NAMES_SHOWN], strict=True))
+        ours, theirs = differences(wanted, given)
         raise ValueError(
             f"The feature names of {what} should match those of the model's columns, in the same "
             f"order. Where those are {ours}, {what} has {theirs}."

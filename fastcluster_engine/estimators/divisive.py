@@ -3,13 +3,14 @@
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.utils._param_validation import StrOptions
 
 from fastcluster_engine.algorithms.hierarchy.divisive import METHODS, divide
 from fastcluster_engine.algorithms.hierarchy.tree import linkage_matrix
 from fastcluster_engine.blocks.device import beside_input
+from fastcluster_engine.estimators.base import fitting
 from fastcluster_engine.estimators.hierarchy import HierarchyEstimator
 from fastcluster_engine.estimators.linkage import splitter
+from fastcluster_engine.estimators.sklearn_private import StrOptions
 
 
 class DivisiveClustering(HierarchyEstimator):
@@ -77,6 +78,7 @@ class DivisiveClustering(HierarchyEstimator):
         self.backend = backend
         self.n_threads = n_threads
 
+    @fitting
     def fit(self, X: Any, y: Any = None) -> Self:
         """Split the rows of `X`."""
         splits = splitter(*self._measured(X, self.method), self.method, self.n_threads)

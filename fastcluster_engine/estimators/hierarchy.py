@@ -6,7 +6,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import ClusterMixin
-from sklearn.utils._param_validation import Interval
 
 from fastcluster_engine.algorithms.distances import scipy_metrics
 from fastcluster_engine.algorithms.distances.metric_space import (
@@ -18,6 +17,7 @@ from fastcluster_engine.algorithms.distances.metric_space import (
 from fastcluster_engine.algorithms.hierarchy import matrices
 from fastcluster_engine.algorithms.neighbours.index import NeighbourIndex
 from fastcluster_engine.algorithms.survey import LARGEST, raise_bad_value
+from fastcluster_engine.backends import dispatching
 from fastcluster_engine.blocks.inputs import as_input
 from fastcluster_engine.blocks.outputs import on_host
 from fastcluster_engine.blocks.protocol import Block, PerRow
@@ -30,6 +30,7 @@ from fastcluster_engine.estimators.linkage import (
     measured,
     pairs_job,
 )
+from fastcluster_engine.estimators.sklearn_private import Interval
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.rows import Array
 
@@ -53,6 +54,7 @@ class HierarchyEstimator(ClusterMixin, Estimator):
     labels_: PerRow
     training_rows_: np.ndarray
 
+    @dispatching
     def predict(self, X: Any) -> PerRow:
         """The label of each row's nearest training row; among equals, of the first.
 

@@ -8,7 +8,6 @@ from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.utils._param_validation import Interval, StrOptions
 
 from fastcluster_engine.algorithms.kmeans import breathing
 from fastcluster_engine.algorithms.kmeans.lloyd import Clustering, Lloyd
@@ -19,10 +18,11 @@ from fastcluster_engine.algorithms.kmeans.trimmed import (
     trimmed_plusplus,
 )
 from fastcluster_engine.blocks.protocol import Blocks
-from fastcluster_engine.estimators.base import generator
+from fastcluster_engine.estimators.base import fitting, generator
 from fastcluster_engine.estimators.centroids import CentroidEstimator, KMeansState, checked_centres
 from fastcluster_engine.estimators.checks import column_names
 from fastcluster_engine.estimators.progress import follow
+from fastcluster_engine.estimators.sklearn_private import Interval, StrOptions
 from fastcluster_engine.gpu import cost
 
 
@@ -135,6 +135,7 @@ class KMeans(CentroidEstimator):
         self.backend = backend
         self.n_threads = n_threads
 
+    @fitting
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of `X`, of shape (n_samples, n_features)."""
         blocks = self._open_to_fit(X, sample_weight)

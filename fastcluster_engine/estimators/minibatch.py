@@ -8,7 +8,6 @@ from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.utils._param_validation import Interval
 
 from fastcluster_engine.algorithms.kmeans import assignment, seeding
 from fastcluster_engine.algorithms.kmeans.lloyd import Clustering
@@ -24,10 +23,11 @@ from fastcluster_engine.algorithms.kmeans.solver import CLEARLY_BETTER
 from fastcluster_engine.algorithms.sampling import Sample, host_weights
 from fastcluster_engine.algorithms.survey import DataStats, survey
 from fastcluster_engine.blocks.protocol import Blocks, PerRow
-from fastcluster_engine.estimators.base import generator
+from fastcluster_engine.estimators.base import all_or_nothing, fitting, generator
 from fastcluster_engine.estimators.centroids import CentroidEstimator, KMeansState, checked_centres
 from fastcluster_engine.estimators.checks import require_finite
 from fastcluster_engine.estimators.progress import follow
+from fastcluster_engine.estimators.sklearn_private import Interval
 from fastcluster_engine.gpu import cost
 from fastcluster_engine.kernels.protocol.kmeans import Centres
 from fastcluster_engine.warning import warn
@@ -128,6 +128,7 @@ class MiniBatchKMeans(CentroidEstimator):
         self.backend = backend
         self.n_threads = n_threads
 
+    @fitting
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of `X`, of shape (n_samples, n_features)."""
         blocks = self._open_to_fit(X, sample_weight)
@@ -145,6 +146,7 @@ class MiniBatchKMeans(CentroidEstimator):
                 self.__dict__ = first
         return self
 
+    @fitting
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Move the centres by one batch: all of `X`. The first call also chooses the start."""
         started = hasattr(self, "cluster_centers_")
@@ -166,6 +168,7 @@ class MiniBatchKMeans(CentroidEstimator):
             self._store_labels(label(blocks, self.cluster_centers_))
         return self
 
+    @all_or_nothing
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> PerRow:
         """Fit, and return each row's label."""
         self.fit(X, sample_weight=sample_weight)

@@ -11,7 +11,6 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, DensityMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from fastcluster_engine.algorithms.mixture import model as measure
@@ -20,11 +19,14 @@ from fastcluster_engine.algorithms.mixture.floor import Scales
 from fastcluster_engine.algorithms.mixture.model import Mixture
 from fastcluster_engine.algorithms.mixture.starts import STARTS
 from fastcluster_engine.algorithms.survey import survey
+from fastcluster_engine.backends import dispatching
 from fastcluster_engine.blocks.protocol import Blocks, PerRow
 from fastcluster_engine.estimators.base import (
     BACKEND_CONSTRAINTS,
     PROGRESS_CONSTRAINTS,
     Estimator,
+    all_or_nothing,
+    fitting,
     generator,
 )
 from fastcluster_engine.estimators.checks import (
@@ -35,6 +37,7 @@ from fastcluster_engine.estimators.checks import (
 )
 from fastcluster_engine.estimators.mixture_parameters import Layout, precisions_of
 from fastcluster_engine.estimators.progress import follow
+from fastcluster_engine.estimators.sklearn_private import Interval, StrOptions
 from fastcluster_engine.gpu import cost
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.moments import Gaussians
@@ -180,6 +183,7 @@ class GaussianMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Density
         self.backend = backend
         self.n_threads = n_threads
 
+    @fitting
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit to the rows of `X`, of shape (n_samples, n_features)."""
         self._validate_params()
@@ -236,15 +240,18 @@ class GaussianMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Density
         self.reg_covar_, self.backend_ = floor, blocks.kernels.name
         return self
 
+    @all_or_nothing
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> PerRow:
         """Fit, and return `labels_`."""
         return self.fit(X, sample_weight=sample_weight).labels_
 
+    @dispatching
     def predict(self, X: Any) -> PerRow:
         """The index of each row's likeliest component."""
         blocks, gaussians = self._open_fitted(X)
         return blocks.map(partial(measure.labels, gaussians=gaussians))
 
+    @dispatching
     def predict_proba(self, X: Any) -> PerRow:
         """The responsibilities, of shape (n_samples, n_components); float32 for float32 rows."""
         blocks, gaussians = self._open_fitted(X)
@@ -253,25 +260,30 @@ class GaussianMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Density
             partial(measure.responsibilities, gaussians=gaussians, dtype=blocks.dtype)
         )
 
+    @dispatching
     def transform(self, X: Any) -> PerRow:
         """`predict_proba`, as features for the next step of a pipeline."""
         return self.predict_proba(X)
 
+    @dispatching
     def score_samples(self, X: Any) -> PerRow:
         """The float64 log of the density at each row."""
         blocks, gaussians = self._open_fitted(X)
         return blocks.map(partial(measure.log_densities, gaussians=gaussians))
 
+    @dispatching
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The mean log-likelihood of the rows."""
         total, weight = self._log_likelihood(X, sample_weight)
         return total / weight
 
+    @dispatching
     def bic(self, X: Any, sample_weight: Any = None) -> float:
         """The Bayesian information criterion, where lower is better. Weights count as repeats."""
         total, weight = self._log_likelihood(X, sample_weight)
         return -2 * total + self._n_parameters() * math.log(weight)
 
+    @dispatching
     def aic(self, X: Any, sample_weight: Any = None) -> float:
         """Akaike's information criterion, where lower is better. Weights count as repeats."""
         total, _ = self._log_likelihood(X, sample_weight)
@@ -371,7 +383,7 @@ class GaussianMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Density
         data = self._input(X, reset=False)
         layout = Layout(self.covariance_type, len(self.means_), data.shape[1])
         blocks = self._blocks(data, cost.products(layout.work, layout.k), sample_weight)
-        require_columns(self.means_, getattr(self, "feature_names_in_", None), "means_")
+        require_columns(self.means_, self._fitted_columns, "means_")
         mixture = layout.mixture(self).moved(blocks.kernels.to_device)
         return blocks, mixture.gaussians(blocks.kernels.xp, blocks.dtype)
 

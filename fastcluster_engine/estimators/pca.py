@@ -7,7 +7,6 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy import sparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils._param_validation import Interval, RealNotInt, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from fastcluster_engine.algorithms.mixture.model import log_likelihood
@@ -20,15 +19,23 @@ from fastcluster_engine.algorithms.pca.model import Model
 from fastcluster_engine.algorithms.pca.passes import moments_of
 from fastcluster_engine.algorithms.pca.probabilistic import Gaussian
 from fastcluster_engine.algorithms.pca.problem import Request, Solution
+from fastcluster_engine.backends import dispatching
 from fastcluster_engine.blocks.inputs import as_input
 from fastcluster_engine.blocks.protocol import Blocks, PerRow
-from fastcluster_engine.estimators.base import BACKEND_CONSTRAINTS, Estimator, generator
+from fastcluster_engine.estimators.base import (
+    BACKEND_CONSTRAINTS,
+    Estimator,
+    all_or_nothing,
+    fitting,
+    generator,
+)
 from fastcluster_engine.estimators.checks import (
     column_names,
     require_columns,
     require_finite,
     require_result_room,
 )
+from fastcluster_engine.estimators.sklearn_private import Interval, RealNotInt, StrOptions
 from fastcluster_engine.gpu import cost
 from fastcluster_engine.kernels.protocol.moments import Moments
 from fastcluster_engine.kernels.runtime.blas import uses_blas
@@ -140,17 +147,20 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         self.backend = backend
         self.n_threads = n_threads
 
+    @fitting
     def fit(self, X: Any, y: Any = None) -> Self:
         """Find the components of the rows of `X`, of shape (n_samples, n_features)."""
         self._fit(X)
         return self
 
+    @all_or_nothing
     def fit_transform(self, X: Any, y: Any = None) -> PerRow:
         """Fit, and return the rows' scores."""
         blocks = self._fit(X)
         require_result_room(X, blocks, self._n_features_out)
         return self._model.scores(blocks)
 
+    @fitting
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Add rows. The result is that of `fit` on all rows so far, by "covariance_eigh".
 
@@ -179,6 +189,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             request = replace(request, n_components=min(request.n_components, n))
         return self._store(from_moments(blocks.kernels, moments, request), blocks)
 
+    @dispatching
     def transform(self, X: Any) -> PerRow:
         """The rows' scores, of shape (n_samples, n_components); float32 for float32 rows."""
         blocks = self._blocks(self._input(X, reset=False), cost.transform(self._n_features_out))
@@ -186,6 +197,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         require_result_room(X, blocks, self._n_features_out)
         return self._model.scores(blocks)
 
+    @dispatching
     def inverse_transform(self, X: Any) -> PerRow:
         """The rows, in the span of the components, whose scores are `X`."""
         check_is_fitted(self)
@@ -198,6 +210,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         require_result_room(X, blocks := self._blocks(data, cost.transform(d)), d)
         return self._model.restored(blocks)
 
+    @dispatching
     def score_samples(self, X: Any) -> PerRow:
         """Each row's float64 log density under probabilistic PCA (Tipping and Bishop).
 
@@ -206,6 +219,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         blocks = self._dense_blocks(X)
         return blocks.map(self._gaussian.log_density(blocks))
 
+    @dispatching
     def score(self, X: Any, y: Any = None) -> float:
         """The mean of `score_samples`."""
         blocks = self._dense_blocks(X)

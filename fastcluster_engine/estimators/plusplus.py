@@ -4,7 +4,6 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn.utils._param_validation import Interval, validate_params
 
 from fastcluster_engine.algorithms.kmeans import seeding
 from fastcluster_engine.algorithms.survey import survey
@@ -12,6 +11,7 @@ from fastcluster_engine.backends import dispatching
 from fastcluster_engine.blocks.inputs import as_input
 from fastcluster_engine.estimators.base import BACKEND_CONSTRAINTS, generator
 from fastcluster_engine.estimators.centroids import require_rows
+from fastcluster_engine.estimators.sklearn_private import Interval, validate_params
 from fastcluster_engine.gpu import cost
 from fastcluster_engine.memory import require_centres, require_memory
 

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from fastcluster_engine.blocks.arrays import as_block
-from fastcluster_engine.estimators.checks import require_finite
+from fastcluster_engine.estimators.checks import require_columns, require_finite
 
 if TYPE_CHECKING:
     from fastcluster_engine.persistence.preprocessing import Recipe
@@ -51,6 +51,8 @@ class PreparedModel(BaseEstimator):
             if absent := [name for name in recipe.columns if name not in found]:
                 raise ValueError(f"X lacks the columns {absent}, which the model was fitted on.")
             return recipe.apply(recipe.encode(pyarrow.table({n: X[n] for n in recipe.columns})))
+        if not recipe.named and not any(isinstance(n, str) for n in getattr(X, "columns", ())):
+            require_columns(X, [int(n) for n in recipe.columns if n.isdecimal()], "X")
         rows = np.asarray(as_block(X))
         if recipe.categories or rows.shape[1:] != (len(recipe.names),):
             raise ValueError(

@@ -8,11 +8,11 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from sklearn.utils._param_validation import Interval, validate_params
 
 from fastcluster_engine.algorithms.distances.diameter import diameter
 from fastcluster_engine.backends import dispatching
 from fastcluster_engine.blocks.arrays import dense
+from fastcluster_engine.estimators.sklearn_private import Interval, validate_params
 from fastcluster_engine.gpu import cost
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.pairs import Metric, Points

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array, csr_matrix
-from sklearn.utils._param_validation import Interval, StrOptions, validate_params
 
+from fastcluster_engine.estimators.sklearn_private import Interval, StrOptions, validate_params
 from fastcluster_engine.memory import require_memory
 from fastcluster_engine.metrics.contingency import Contingency
 from fastcluster_engine.metrics.hypergeometric import expected_information

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 from sklearn.utils import check_random_state
-from sklearn.utils._param_validation import Interval, validate_params
 
 from fastcluster_engine.algorithms.distances.metric_space import ANGULAR, METRICS
 from fastcluster_engine.algorithms.survey import survey
 from fastcluster_engine.backends import dispatching
 from fastcluster_engine.blocks.device import beside_input
 from fastcluster_engine.blocks.protocol import Blocks
+from fastcluster_engine.estimators.sklearn_private import Interval, validate_params
 from fastcluster_engine.gpu import cost
 from fastcluster_engine.gpu.call import rewindable
 from fastcluster_engine.kernels.protocol.pairs import Metric

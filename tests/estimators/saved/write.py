@@ -13,7 +13,7 @@ import pandas as pd
 from sklearn.base import clone
 
 import fastcluster_engine as fe
-from fastcluster_engine.estimators.saving import VERSION
+from fastcluster_engine.persistence.saving import VERSION
 
 ESTIMATORS = {
     "KMeans": fe.KMeans(3, random_state=0),

@@ -1,10 +1,12 @@
 """Saved models: an .npz of plain arrays, with a JSON manifest that says how they fit together.
 
 The manifest is `{"format": ..., "version": 1, "model": value}`. A value is a JSON scalar, a list of
-values, or an object whose one key names its kind. What version 1 wrote must load for ever.
+values, or an object with a key that names its kind. An "array" that was a frame or a series also
+has its "labels". What version 1 wrote must load for ever.
 """
 
 import importlib
+import importlib.util
 import json
 import os
 import tokenize
@@ -19,7 +21,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastcluster_engine.blocks.arrays import as_block
 from fastcluster_engine.blocks.outputs import on_host
-from fastcluster_engine.estimators.checks import column_names
+from fastcluster_engine.estimators.checks import column_labels
 from fastcluster_engine.persistence.atomic import replacing
 
 FORMAT, VERSION = "fastcluster-engine model", 1
@@ -127,7 +129,11 @@ def _encode(value: Any, arrays: dict[str, Any]) -> Any:
         return {"dict": [_encode(list(pair), arrays) for pair in value.items()]}
     if _is_loadable(value):
         return {"estimator": _encode_estimator(value, arrays)}
-    value = value if column_names(value) is None else as_block(value)
+    if (labels := column_labels(value)) is not None:
+        return _encode(as_block(value), arrays) | {"labels": _encode(labels, arrays)}
+    if hasattr(value, "iloc") and value.dtype.kind in "biuf":  # A series, as a row of `init` is.
+        labels = column_labels(value.to_frame().T)
+        return _encode(np.asarray(value), arrays) | {"labels": _encode(labels, arrays)}
     array = np.asarray(value.toarray() if hasattr(value, "toarray") else value)
     if array.dtype.kind in _PLAIN_KINDS:
         arrays[name := f"array{len(arrays)}"] = array
@@ -157,6 +163,8 @@ def _decode(value: Any, archive: zipfile.ZipFile) -> Any:
             return tuple(_decode(items, archive))
         case {"dict": pairs}:
             return dict(_decode(pairs, archive))
+        case {"array": name, "labels": labels}:
+            return _labelled(_read(archive, name), _decode(labels, archive))
         case {"array": name}:
             return _read(archive, name)
         case {"scalar": array}:
@@ -171,6 +179,21 @@ def _decode(value: Any, archive: zipfile.ZipFile) -> Any:
             _check_shapes(model, _LOADABLE[name].shapes)
             return model
     raise ValueError("its manifest has a value of no known kind")
+
+
+def _labelled(values: np.ndarray, labels: list[Any]) -> Any:
+    """A frame or series again, so that a refit can hold its labels to the columns of X."""
+    if importlib.util.find_spec("pandas"):
+        import pandas
+
+        if values.ndim == 1:
+            return pandas.Series(values, index=labels)
+        return pandas.DataFrame(values, columns=labels)
+    if values.ndim == 2 and all(isinstance(label, str) for label in labels):
+        import pyarrow
+
+        return pyarrow.table(list(values.T), names=labels)
+    return values
 
 
 def _read(archive: zipfile.ZipFile, name: str) -> np.ndarray:
