@@ -12,7 +12,8 @@ from typing import Protocol
 import numpy as np
 
 from fastcluster_engine.blocks.protocol import Block, Blocks
-from fastcluster_engine.kernels.protocol.kmeans import Centres, Draw
+from fastcluster_engine.kernels.protocol.distance import Centres
+from fastcluster_engine.kernels.protocol.kmeans import Draw
 from fastcluster_engine.kernels.protocol.rows import Array
 
 

@@ -10,7 +10,8 @@ import numpy as np
 from fastcluster_engine.blocks.protocol import Block, Blocks
 from fastcluster_engine.kernels.fixed_point import FixedPoint
 from fastcluster_engine.kernels.generic.means import means_of, with_huge_columns
-from fastcluster_engine.kernels.protocol.kmeans import Centres, Sums
+from fastcluster_engine.kernels.protocol.distance import Centres
+from fastcluster_engine.kernels.protocol.kmeans import Sums
 from fastcluster_engine.kernels.protocol.rows import Array, ColumnStats
 from fastcluster_engine.memory import ALWAYS_FITS, COLUMN_BYTES, require_memory
 

@@ -17,7 +17,7 @@ from fastcluster_engine.estimators.centroids import CentroidEstimator, KMeansSta
 from fastcluster_engine.estimators.progress import follow
 from fastcluster_engine.estimators.sklearn_private import Interval, StrOptions, tree_node
 from fastcluster_engine.gpu import cost
-from fastcluster_engine.kernels.protocol.kmeans import Centres
+from fastcluster_engine.kernels.protocol.distance import Centres
 from fastcluster_engine.kernels.protocol.rows import Array
 
 
@@ -160,7 +160,7 @@ class BisectingKMeans(CentroidEstimator):
 def _descend(block: Block, tree: Tree, labels: np.ndarray, unit: bool) -> Array:
     kernels, root = block.kernels, np.array(tree.centres[:1], np.float64)
     zeros = kernels.xp.zeros(block.rows.shape[0], np.int32)
-    squares = kernels.rounded_distances(block.rows, Centres(kernels.to_device(root)), zeros)
+    squares = kernels.rounded_distances(block.rows, kernels.prepare_points(root), zeros)
     if not squares.max() < np.inf:
         raise_bad_value(block, unit)
     del zeros, squares

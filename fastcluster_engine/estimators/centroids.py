@@ -37,7 +37,7 @@ from fastcluster_engine.estimators.checks import (
 )
 from fastcluster_engine.estimators.sklearn_private import Interval, StrOptions
 from fastcluster_engine.gpu import cost
-from fastcluster_engine.kernels.protocol.kmeans import Centres
+from fastcluster_engine.kernels.protocol.distance import Centres
 from fastcluster_engine.kernels.protocol.rows import Array, Columns, unit_rows
 from fastcluster_engine.memory import require_centres
 from fastcluster_engine.warning import warn
@@ -170,7 +170,7 @@ class CentroidEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
         """The inertia of float64 centres during a fit."""
         if solver.trim:
             return self._reported(solver.start(centres).finish().inertia)
-        placed = Centres(solver.blocks.kernels.to_device(centres))
+        placed = solver.blocks.kernels.prepare_points(centres)
         return self._reported(assignment.inertia(solver.blocks, placed))
 
     def _reported(self, inertia: float) -> float:
@@ -182,7 +182,7 @@ class CentroidEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
     ) -> tuple[Blocks, Centres]:
         data = self._input(X, reset=False)
         blocks = self._blocks(data, job(len(self.cluster_centers_)), sample_weight, self._unit)
-        return blocks, Centres(blocks.kernels.to_device(self._fitted_centres(data.shape[1])))
+        return blocks, blocks.kernels.prepare_points(self._fitted_centres(data.shape[1]))
 
     def _fitted_centres(self, width: int) -> np.ndarray:
         """A float64 copy of `cluster_centers_`, checked, since users assign their own."""

@@ -29,7 +29,7 @@ from fastcluster_engine.blocks.inputs import Input, as_input
 from fastcluster_engine.blocks.outputs import on_host
 from fastcluster_engine.gpu import cost
 from fastcluster_engine.kernels.protocol import Kernels
-from fastcluster_engine.kernels.protocol.pairs import Metric
+from fastcluster_engine.kernels.protocol.distance import Metric
 from fastcluster_engine.warning import warn
 
 NEEDED_BY = "Hierarchical clustering"

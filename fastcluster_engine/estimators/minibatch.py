@@ -29,7 +29,6 @@ from fastcluster_engine.estimators.checks import require_finite
 from fastcluster_engine.estimators.progress import follow
 from fastcluster_engine.estimators.sklearn_private import Interval
 from fastcluster_engine.gpu import cost
-from fastcluster_engine.kernels.protocol.kmeans import Centres
 from fastcluster_engine.warning import warn
 
 _SURPRISE = 4
@@ -212,7 +211,7 @@ class MiniBatchKMeans(CentroidEstimator):
                         return
 
         def inertia(centres: np.ndarray) -> float:
-            placed = Centres(blocks.kernels.to_device(centres))
+            placed = blocks.kernels.prepare_points(centres)
             return self._reported(assignment.inertia(blocks, placed))
 
         def state(shift: float) -> KMeansState:
@@ -274,7 +273,7 @@ class MiniBatchKMeans(CentroidEstimator):
         best, least = self._start(rows, sample, k, rng), math.inf
         for restart in range(restarts if restarts > 1 else 0):
             start = self._start(rows, sample, k, rng) if restart else best
-            inertia = assignment.inertia(sample, Centres(sample.kernels.to_device(start)))
+            inertia = assignment.inertia(sample, sample.kernels.prepare_points(start))
             if inertia < least * CLEARLY_BETTER:
                 best, least = start, inertia
         return best

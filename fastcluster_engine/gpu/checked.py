@@ -18,7 +18,7 @@ from fastcluster_engine.kernels.cuda.backend import CudaKernels
 from fastcluster_engine.kernels.cuda.card import Card, NoCardError, WrongResultError, is_cuda_error
 from fastcluster_engine.kernels.cuda.rows import DeviceRows
 from fastcluster_engine.kernels.cuda.upload import uploaded_type
-from fastcluster_engine.kernels.protocol.kmeans import Centres
+from fastcluster_engine.kernels.protocol.distance import Centres
 from fastcluster_engine.kernels.protocol.moments import Gaussians, MStepOptions
 from fastcluster_engine.kernels.reference import ReferenceKernels
 
@@ -127,8 +127,8 @@ class CheckedKernels(CudaKernels):
         yield (trials.sums,)
 
     @_after
-    def radius_neighbours(self, rows: DeviceRows, centres: Centres, limits: Any) -> Iterator[Trial]:
-        yield trials.radius_neighbours, *variants.of_search(*centres.values.shape)
+    def radius(self, rows: DeviceRows, centres: Centres, limits: Any) -> Iterator[Trial]:
+        yield trials.radius, *variants.of_search(*centres.values.shape)
 
     @_after
     def draw(self, *_: Any, **__: Any) -> Iterator[Trial]:
@@ -182,6 +182,10 @@ class CheckedKernels(CudaKernels):
     @_after
     def distance_matrix(self, rows: Any, points: Any, dtype: Any, root: bool) -> Iterator[Trial]:
         yield trials.distance_matrix, variants.of_pairs(rows.shape[1]), np.dtype(dtype), root
+
+    @_after
+    def knn(self, rows: DeviceRows, points: Centres, k: int, metric: Any) -> Iterator[Trial]:
+        yield trials.neighbours, variants.of_pairs(rows.shape[1]), metric, False
 
     @_after
     def neighbours(

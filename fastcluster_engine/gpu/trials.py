@@ -12,7 +12,8 @@ import numpy as np
 from fastcluster_engine.kernels.fixed_point import FixedPoint
 from fastcluster_engine.kernels.generic.running_means import RunningMeans
 from fastcluster_engine.kernels.protocol import Kernels
-from fastcluster_engine.kernels.protocol.kmeans import Centres, Sums
+from fastcluster_engine.kernels.protocol.distance import Centres, Metric, Points
+from fastcluster_engine.kernels.protocol.kmeans import Sums
 from fastcluster_engine.kernels.protocol.moments import (
     DOUBLE,
     SINGLE,
@@ -20,7 +21,6 @@ from fastcluster_engine.kernels.protocol.moments import (
     Moments,
     MStepOptions,
 )
-from fastcluster_engine.kernels.protocol.pairs import Metric, Points
 
 _ROWS = 530
 """Three blocks or more, for every kernel that gives a block at most 256 rows."""
@@ -65,7 +65,7 @@ def reading(kernels: Kernels, dtype: np.dtype, unit: bool) -> Outcomes:
     yield Outcome("ranges", [survey.largest, survey.smallest])
     yield Outcome("means", survey.mean, _ROUNDING[DOUBLE])
     yield Outcome("scatters", survey.scatter + 1, _ROUNDING[DOUBLE])
-    centres = Centres(kernels.to_device(rng.normal(size=(5, d))))
+    centres = kernels.prepare_points(rng.normal(size=(5, d)))
     labels = kernels.to_device(rng.integers(5, size=_ROWS, dtype=np.int32))
     yield _fetched(kernels, "distances", kernels.distances(rows, centres, labels))
 
@@ -122,13 +122,13 @@ def lloyd(kernels: Kernels, k: int, d: int, dtype: np.dtype, order: Any) -> Outc
     yield _fetched(kernels, "labels", kernels.nearest(kernels.prepare(x[:70]), Centres(values)))
 
 
-def radius_neighbours(kernels: Kernels, k: int, d: int) -> Outcomes:
+def radius(kernels: Kernels, k: int, d: int) -> Outcomes:
     """The pairs within each row's limit, as seeding asks for them."""
     x, centres, _ = _pairs_of_centres(k, d, SINGLE)
-    placed, limits = Centres(kernels.to_device(centres)), np.resize([0, 0.02, 0.04, 0.3], _ROWS) * d
+    placed, limits = kernels.prepare_points(centres), np.resize([0, 0.02, 0.04, 0.3], _ROWS) * d
     # With no limit, the pairs overflow their list and are found again without a screen.
     for rows, within in ((x, limits), (x[:9], np.full(9, np.inf))):
-        pairs = kernels.radius_neighbours(kernels.prepare(rows), placed, within)
+        pairs = kernels.radius(kernels.prepare(rows), placed, within)
         yield from (Outcome("pairs", values) for values in vars(pairs).values())
 
 
@@ -161,7 +161,7 @@ def halving(kernels: Kernels) -> Outcomes:
     rows, total = kernels.prepare(rng.normal(size=(_ROWS, d))), _no_sums(kernels, 6, d)
     groups, state = kernels.to_device(rng.integers(-1, 3, _ROWS, np.int32)), None
     for _ in range(3):
-        centres = Centres(kernels.to_device(rng.normal(size=(6, d))))
+        centres = kernels.prepare_points(rng.normal(size=(6, d)))
         state = kernels.halve(rows, None, groups, centres, total, state)
         yield _fetched(kernels, "halves", state.labels)
         yield _fetched(kernels, "sums", total.words)

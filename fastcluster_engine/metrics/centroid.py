@@ -14,7 +14,8 @@ from fastcluster_engine.blocks.protocol import Block, Blocks, PerRow
 from fastcluster_engine.kernels.fixed_point import FixedPoint
 from fastcluster_engine.kernels.generic.means import means_of
 from fastcluster_engine.kernels.protocol import Kernels
-from fastcluster_engine.kernels.protocol.kmeans import Centres, Sums
+from fastcluster_engine.kernels.protocol.distance import Centres
+from fastcluster_engine.kernels.protocol.kmeans import Sums
 from fastcluster_engine.kernels.protocol.rows import Array
 from fastcluster_engine.memory import require_centres
 from fastcluster_engine.metrics.labelled import Labelled, labelled

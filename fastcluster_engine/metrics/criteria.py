@@ -14,7 +14,6 @@ from fastcluster_engine.algorithms.sampling import Sample, only_block
 from fastcluster_engine.blocks.arrays import dense
 from fastcluster_engine.blocks.protocol import Blocks
 from fastcluster_engine.kernels.protocol import Kernels
-from fastcluster_engine.kernels.protocol.kmeans import Centres
 from fastcluster_engine.metrics.centroid import Clusters
 from fastcluster_engine.metrics.gap import Gap, Reference
 from fastcluster_engine.metrics.separation import Partition
@@ -121,7 +120,7 @@ def _bic(clusters: Clusters) -> float:
 
 def _labels(sample: Blocks, result: Clustering) -> np.ndarray:
     """The labels that `result` gives to rows in memory."""
-    centres = Centres(sample.kernels.to_device(result.centres.astype(np.float64)))
+    centres = sample.kernels.prepare_points(result.centres.astype(np.float64))
     limit = result.limit if isinstance(result, TrimmedClustering) else math.inf
     block = only_block(sample)
     labels = block.kernels.nearest(block.rows, centres)

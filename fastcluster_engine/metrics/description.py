@@ -15,7 +15,7 @@ from fastcluster_engine.blocks.arrays import dense
 from fastcluster_engine.estimators.sklearn_private import Interval, validate_params
 from fastcluster_engine.gpu import cost
 from fastcluster_engine.kernels.protocol import Kernels
-from fastcluster_engine.kernels.protocol.pairs import Metric, Points
+from fastcluster_engine.kernels.protocol.distance import Metric, Points
 from fastcluster_engine.memory import require_memory
 from fastcluster_engine.metrics.centroid import clusters_of
 from fastcluster_engine.metrics.labelled import Labelled, labelled

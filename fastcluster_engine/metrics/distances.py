@@ -18,7 +18,7 @@ from fastcluster_engine.blocks.arrays import dense
 from fastcluster_engine.blocks.protocol import Blocks
 from fastcluster_engine.blocks.sparse import SparseBlocks
 from fastcluster_engine.kernels.protocol import Kernels
-from fastcluster_engine.kernels.protocol.pairs import Metric, Points
+from fastcluster_engine.kernels.protocol.distance import Metric, Points
 from fastcluster_engine.metrics.sparse_pairs import SparsePairs, fill_sparse_strip
 from fastcluster_engine.warning import warn
 

@@ -15,7 +15,7 @@ from fastcluster_engine.blocks.protocol import Blocks
 from fastcluster_engine.estimators.sklearn_private import Interval, validate_params
 from fastcluster_engine.gpu import cost
 from fastcluster_engine.gpu.call import rewindable
-from fastcluster_engine.kernels.protocol.pairs import Metric
+from fastcluster_engine.kernels.protocol.distance import Metric
 from fastcluster_engine.metrics.distances import mean_distances
 from fastcluster_engine.metrics.labelled import labelled, require_clusters
 

@@ -11,6 +11,7 @@ from fastcluster_engine.cached import cached_property
 from fastcluster_engine.kernels.cuda.card import INSTALL, Card, NoCardError, load_cupy
 from fastcluster_engine.kernels.cuda.program import Program, blocks_for, record
 from fastcluster_engine.kernels.cuda.upload import Uploader
+from fastcluster_engine.kernels.generic.points import PreparesPoints
 from fastcluster_engine.kernels.protocol.rows import Array, ColumnStats
 from fastcluster_engine.kernels.runtime.pool import default_threads
 
@@ -64,7 +65,7 @@ class DeviceRows:
         return DeviceRows(self.values[start:stop], factors)
 
 
-class CudaRows:
+class CudaRows(PreparesPoints):
     """Implements `RowKernels`. Its card must be the current one: see `backends.dispatching`."""
 
     def __init__(self, card: Card, threads: int | None = None) -> None:

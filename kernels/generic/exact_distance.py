@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastcluster_engine.kernels.protocol.pairs import Metric
+from fastcluster_engine.kernels.protocol.distance import Metric
 from fastcluster_engine.kernels.runtime.jit import device_function, inlined
 from fastcluster_engine.kernels.runtime.loads import address_of, load_column, load_four_columns
 from fastcluster_engine.kernels.runtime.simd import fabs, item, load, maximum, put, splat, store

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from fastcluster_engine.kernels.generic.two_means import two_means, unsplit
+from fastcluster_engine.kernels.protocol.distance import Centres
 from fastcluster_engine.kernels.protocol.halving import Splits, TwoMeansOptions
-from fastcluster_engine.kernels.protocol.kmeans import Centres, Labels, LloydState, Sums
+from fastcluster_engine.kernels.protocol.kmeans import Labels, LloydState, Sums
 from fastcluster_engine.kernels.protocol.rows import Array, Rows
 
 _ROUNDING = 1e-9
@@ -56,14 +57,14 @@ class ComposedHalving:
         splits = two_means(self, assign, points, sums, rule)
         assert state is not None
         groups[:], centres = self.to_host(state.labels), splits.centres.astype(np.float64)
-        own = Centres(self.to_device(centres)), self.to_device(np.maximum(groups, 0))
+        own = self.prepare_points(centres), self.to_device(np.maximum(groups, 0))
         np.copyto(squares, self.to_host(self.rounded_distances(rows, *own)), where=groups >= 0)
         return splits
 
     def distances_within(
         self: Any, rows: Rows, numbers: np.ndarray, groups: np.ndarray
     ) -> np.ndarray:
-        centres = Centres(self.to_device(self.take(rows, numbers)))
+        centres = self.prepare_points(self.take(rows, numbers))
         return self.to_host(self.distances(rows, centres, self.to_device(groups)))
 
     def _begin(

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from fastcluster_engine.kernels.generic.running_means import RunningMeans
-from fastcluster_engine.kernels.protocol.kmeans import Centres
 from fastcluster_engine.kernels.protocol.rows import Array, Rows
 
 
@@ -23,7 +22,7 @@ class ComposedBatches:
         weights = self.xp.ones(rows.shape[0]) if weights is None else weights
         if numbers is not None:
             rows, weights = self.prepare(self.take(rows, numbers)), weights[self.to_device(numbers)]
-        centres = Centres(self.to_device(means.centres))
+        centres = self.prepare_points(means.centres)
         labels = self.nearest(rows, centres)
         self._add_in_order(rows, weights * batch_weight, self.to_host(labels), means)
         means.known = None

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastcluster_engine.kernels.generic.means import means_of
+from fastcluster_engine.kernels.protocol.distance import Centres
 from fastcluster_engine.kernels.protocol.halving import (
     MAX_MOMENTUM_STEP,
     MOMENTUM,
@@ -13,7 +14,7 @@ from fastcluster_engine.kernels.protocol.halving import (
     Splits,
     TwoMeansOptions,
 )
-from fastcluster_engine.kernels.protocol.kmeans import Centres, Sums
+from fastcluster_engine.kernels.protocol.kmeans import Sums
 from fastcluster_engine.kernels.protocol.rows import Array
 
 
@@ -26,7 +27,7 @@ def two_means(
 ) -> Splits:
     """Lloyd's algorithm for each pair of centres. `assign` moves rows between the sums."""
     means = centres = starts
-    placed, live = Centres(kernels.to_device(centres)), np.ones((len(starts), 1), bool)
+    placed, live = kernels.prepare_points(centres), np.ones((len(starts), 1), bool)
     sums = assign(placed, sums)
     for iteration in range(1, rule.limit + 1):
         found = kernels.to_host(

@@ -2,11 +2,11 @@
 
 from typing import Protocol
 
+from fastcluster_engine.kernels.protocol.distance import PairKernels
 from fastcluster_engine.kernels.protocol.halving import HalvingKernels
 from fastcluster_engine.kernels.protocol.kmeans import KMeansKernels
 from fastcluster_engine.kernels.protocol.minibatch import BatchKernels
 from fastcluster_engine.kernels.protocol.moments import MomentKernels
-from fastcluster_engine.kernels.protocol.pairs import PairKernels
 
 
 class Kernels(KMeansKernels, HalvingKernels, BatchKernels, MomentKernels, PairKernels, Protocol):

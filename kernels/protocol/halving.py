@@ -6,7 +6,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from fastcluster_engine.kernels.fixed_point import FixedPoint
-from fastcluster_engine.kernels.protocol.kmeans import Centres, LloydState, Sums
+from fastcluster_engine.kernels.protocol.distance import Centres
+from fastcluster_engine.kernels.protocol.kmeans import LloydState, Sums
 from fastcluster_engine.kernels.protocol.rows import Array, RowKernels, Rows
 
 MOMENTUM, MOMENTUM_ITERATIONS = 0.5, 50

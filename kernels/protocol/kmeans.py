@@ -1,24 +1,13 @@
 """The kernels of k-means and its seeding. Every backend gives the same bits from each."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from fastcluster_engine.kernels.fixed_point import FixedPoint
-from fastcluster_engine.kernels.protocol.rows import Array, RowKernels, Rows
-
-
-@dataclass(slots=True)
-class Centres:
-    """Finite points to measure rows against."""
-
-    values: Array
-    """(k, d) float64, C order; against sparse rows, also what `to_device` makes of CSR."""
-    previous: Array | None = None
-    """The `values` of the last `lloyd` step, from which its bounds are carried over."""
-    packed: Any = None
-    """A backend's own form of them, made on first use and shared by all blocks."""
+from fastcluster_engine.kernels.protocol.distance import Centres, DistanceKernels
+from fastcluster_engine.kernels.protocol.rows import Array, Rows
 
 
 class LloydState(Protocol):
@@ -67,16 +56,6 @@ class Rounds(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Pairs:
-    """Rows listed by centre: those of centre c are at `starts[c]:starts[c + 1]`, ascending."""
-
-    starts: np.ndarray
-    rows: np.ndarray
-    """int32."""
-    distances: np.ndarray
-
-
-@dataclass(frozen=True)
 class Draw:
     """Rows by falling priority, and by rising number among equals. Priorities are above zero."""
 
@@ -101,20 +80,8 @@ class Draw:
         return Draw.of(rows, np.concatenate((self.priorities, other.priorities)), self.size)
 
 
-class KMeansKernels(RowKernels, Protocol):
+class KMeansKernels(DistanceKernels, Protocol):
     """All distances here are deciding distances. `weights` is (n,) float64, or None for ones."""
-
-    def nearest(self, rows: Rows, centres: Centres) -> Array:
-        """Each row's nearest centre as int32, or -1 where no distance is finite."""
-
-    def distances(self, rows: Rows, centres: Centres, labels: Array) -> Array:
-        """Each row's distance from the centre that its int32 label names, in a new array."""
-
-    def rounded_distances(self, rows: Rows, centres: Centres, labels: Array) -> Array:
-        """`distances` to rounding, which for sparse rows saves a walk over all of the columns."""
-
-    def radius_neighbours(self, rows: Rows, centres: Centres, limits: np.ndarray) -> Pairs:
-        """Every pair of a row and a centre whose distance is below the row's limit."""
 
     def add_rows(self, rows: Rows, weights: Array | None, labels: Array, sums: Sums) -> None:
         """Add each row to the sum that its int32 label names; -1 names none.

@@ -2,9 +2,9 @@
 
 from fastcluster_engine.kernels.generic.halving import ComposedHalving
 from fastcluster_engine.kernels.generic.minibatch import ComposedBatches
+from fastcluster_engine.kernels.reference.distance import ReferencePairs
 from fastcluster_engine.kernels.reference.kmeans import ReferenceKMeans
 from fastcluster_engine.kernels.reference.moments import ReferenceMoments
-from fastcluster_engine.kernels.reference.pairs import ReferencePairs
 
 
 class ReferenceKernels(

@@ -3,53 +3,17 @@
 import numpy as np
 
 from fastcluster_engine.kernels.draws import uniforms
-from fastcluster_engine.kernels.protocol.kmeans import (
-    Centres,
-    Draw,
-    Labels,
-    LloydState,
-    Means,
-    Pairs,
-    Rounds,
-    Sums,
-)
+from fastcluster_engine.kernels.protocol.distance import Centres
+from fastcluster_engine.kernels.protocol.kmeans import Draw, Labels, LloydState, Means, Rounds, Sums
 from fastcluster_engine.kernels.protocol.rows import unit_rows
+from fastcluster_engine.kernels.reference.distance import ReferencePairs
 from fastcluster_engine.kernels.reference.rows import (
     PlainRows,
-    ReferenceRows,
-    deciding_distances,
 )
 
 
-class ReferenceKMeans(ReferenceRows):
+class ReferenceKMeans(ReferencePairs):
     """Implements `KMeansKernels`."""
-
-    def nearest(self, rows: PlainRows, centres: Centres) -> np.ndarray:
-        labels = np.empty(rows.shape[0], np.int32)
-        for span, x in rows.pieces(len(centres.values)):
-            distances = deciding_distances(x[:, None], centres.values)
-            finite = np.isfinite(distances.min(axis=1))
-            labels[span] = np.where(finite, distances.argmin(axis=1), -1)
-        return labels
-
-    def distances(self, rows: PlainRows, centres: Centres, labels: np.ndarray) -> np.ndarray:
-        distances = np.empty(rows.shape[0])
-        for span, x in rows.pieces():
-            distances[span] = deciding_distances(x, centres.values[labels[span]])
-        return distances
-
-    rounded_distances = distances
-
-    def radius_neighbours(self, rows: PlainRows, centres: Centres, limits: np.ndarray) -> Pairs:
-        found = []
-        for span, x in rows.pieces(len(centres.values)):
-            distances = deciding_distances(x[:, None], centres.values)
-            row, centre = np.nonzero(distances < limits[span, None])
-            found.append((centre, row + span.start, distances[row, centre]))
-        centre, row, distance = map(np.concatenate, zip(*found, strict=True))
-        order = np.argsort(centre, kind="stable")
-        starts = np.searchsorted(centre[order], np.arange(len(centres.values) + 1))
-        return Pairs(starts, row[order].astype(np.int32), distance[order])
 
     def add_rows(
         self, rows: PlainRows, weights: np.ndarray | None, labels: np.ndarray, sums: Sums

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from fastcluster_engine.kernels.generic.points import PreparesPoints
 from fastcluster_engine.kernels.protocol.rows import ColumnStats, unit_rows
 
 _PIECE = 2**17
@@ -55,7 +56,7 @@ def _survey(x: np.ndarray) -> ColumnStats:
     return ColumnStats(len(x), sizes.max(axis=0), smallest, mean, ((x - mean) ** 2).sum(axis=0))
 
 
-class ReferenceRows:
+class ReferenceRows(PreparesPoints):
     """Implements `RowKernels`."""
 
     name = "reference"

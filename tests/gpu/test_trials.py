@@ -10,8 +10,8 @@ from fastcluster_engine.gpu import checked, trials
 from fastcluster_engine.kernels.cuda import variants
 from fastcluster_engine.kernels.cuda.kmeans.packing import PackedCentres, screen_shape
 from fastcluster_engine.kernels.protocol import Kernels
+from fastcluster_engine.kernels.protocol.distance import Metric
 from fastcluster_engine.kernels.protocol.moments import DOUBLE, SINGLE
-from fastcluster_engine.kernels.protocol.pairs import Metric
 from fastcluster_engine.kernels.reference import ReferenceKernels
 
 pytestmark = pytest.mark.cuda
@@ -21,7 +21,7 @@ SEARCHES = sorted({variants.of_search(*job) for job in JOBS})
 TRIALS = [
     *product([trials.reading], map(np.dtype, ("f2", "f4", "f8", "u1", "i8", "?")), BOTH),
     *((trials.lloyd, *shape, SINGLE, "C") for shape in SEARCHES),
-    *((trials.radius_neighbours, *shape) for shape in SEARCHES),
+    *((trials.radius, *shape) for shape in SEARCHES),
     *product([trials.lloyd], [31], [3], map(np.dtype, ("f2", "f8")), "CF"),
     (trials.minibatch, 31, 3),
     *((each,) for each in (trials.sums, trials.draw, trials.halving)),
@@ -69,7 +69,14 @@ def test_no_hard_responsibility_of_a_trial_depends_on_rounding(d, diagonal):
 
 def test_every_kernel_of_the_protocol_has_a_trial_before_it():
     tried_with_prepare = {"take", "survey", "distances", "rounded_distances"}
-    launch_nothing_new = {"to_device", "to_host", "repeat", "split", "distances_within"}
+    launch_nothing_new = {
+        "to_device",
+        "prepare_points",
+        "to_host",
+        "repeat",
+        "split",
+        "distances_within",
+    }
     methods = {
         name for name, _ in inspect.getmembers(Kernels, inspect.isfunction) if name[0] != "_"
     }

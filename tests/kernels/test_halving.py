@@ -16,7 +16,7 @@ from fastcluster_engine.kernels.cpu.halving import groups as listing
 from fastcluster_engine.kernels.cpu.halving.plane import TINY
 from fastcluster_engine.kernels.cpu.sparse import group
 from fastcluster_engine.kernels.fixed_point import FixedPoint
-from fastcluster_engine.kernels.protocol.kmeans import Centres
+from fastcluster_engine.kernels.protocol.distance import Centres
 from fastcluster_engine.kernels.reference import ReferenceKernels
 from fastcluster_engine.kernels.reference.rows import deciding_distances
 from fastcluster_engine.kernels.runtime import spin_scheduler

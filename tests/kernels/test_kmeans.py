@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from fastcluster_engine.algorithms.kmeans.lloyd import no_sums
 from fastcluster_engine.kernels.draws import uniforms
 from fastcluster_engine.kernels.fixed_point import FixedPoint
-from fastcluster_engine.kernels.protocol.kmeans import Centres
+from fastcluster_engine.kernels.protocol.distance import Centres
 from tests.kernels.awkward import brute_distances, brute_labels, problems
 
 
@@ -28,9 +28,7 @@ def test_closer_lists_exactly_the_pairs_below_their_limit(kernels, problem):
     distances = brute_distances(x, points)
     limits = distances[:, 0].copy()
     limits[::2] = np.nextafter(limits[::2], np.inf)
-    pairs = kernels.radius_neighbours(
-        kernels.prepare(x), Centres(kernels.to_device(points)), limits
-    )
+    pairs = kernels.radius(kernels.prepare(x), Centres(kernels.to_device(points)), limits)
     centre, row = np.nonzero(limits > distances.T)
     assert_array_equal(pairs.starts, np.searchsorted(centre, np.arange(len(points) + 1)))
     assert_array_equal(pairs.rows, row)

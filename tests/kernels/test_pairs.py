@@ -8,7 +8,7 @@ from fastcluster_engine.backends import choose_kernels
 from fastcluster_engine.kernels.cpu.distance import silhouette_pruning, sum_by_label
 from fastcluster_engine.kernels.cuda import pairs as cuda_pairs
 from fastcluster_engine.kernels.generic.pair_frame import Frame
-from fastcluster_engine.kernels.protocol.pairs import Metric, Points
+from fastcluster_engine.kernels.protocol.distance import Metric, Points
 from fastcluster_engine.kernels.reference import ReferenceKernels
 
 NAMES = dict(zip(Metric, ("sqeuclidean", "euclidean", "cityblock", "chebyshev"), strict=True))
@@ -135,11 +135,13 @@ def test_threads_change_no_bit_of_the_mean_distances():
 @pytest.mark.parametrize("kind", ["normal", "far from the origin", "huge", "tiny"])
 @pytest.mark.cuda
 def test_the_gpus_screen_settles_nearly_every_query(cuda, kind, monkeypatch):
-    doubtful, only = [], Points.only
-    monkeypatch.setattr(Points, "only", lambda *given: doubtful.extend(given[1]) or only(*given))
-    points = Points.of(rows(kind, 400, 21))
+    points, asked, find = Points.of(rows(kind, 400, 21)), [], cuda_pairs.neighbours._find
+    cuda.neighbours(points, points, Metric.SQUARED, 4)  # The self-check comes first.
+    monkeypatch.setattr(
+        cuda_pairs.neighbours, "_find", lambda *given: asked.extend(given[3]) or find(*given)
+    )
     cuda.neighbours(points, points, Metric.SQUARED, 4)
-    assert len(doubtful) <= 2
+    assert 400 <= len(asked) <= 402
     assert Frame.around(points.values, points.numbers, Metric.SQUARED, np.float32).expanded
 
 

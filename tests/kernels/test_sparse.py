@@ -11,7 +11,8 @@ from fastcluster_engine.kernels.cpu.sparse import family, search
 from fastcluster_engine.kernels.cpu.sparse import rows as sparse_rows
 from fastcluster_engine.kernels.cpu.sparse.points import Points
 from fastcluster_engine.kernels.fixed_point import FixedPoint
-from fastcluster_engine.kernels.protocol.kmeans import Centres, Sums
+from fastcluster_engine.kernels.protocol.distance import Centres
+from fastcluster_engine.kernels.protocol.kmeans import Sums
 from fastcluster_engine.kernels.reference import ReferenceKernels
 from fastcluster_engine.kernels.runtime import pool, spin_scheduler
 
@@ -84,11 +85,7 @@ def test_closer_lists_the_dense_pairs(problem):
     limits = REFERENCE.distances(REFERENCE.prepare(X), Centres(centres), labels)
     limits[::2] = np.nextafter(limits[::2], np.inf)
     found = [
-        vars(
-            kernels.radius_neighbours(
-                rows, Centres(kernels.to_device(sparse.csr_array(centres))), limits
-            )
-        )
+        vars(kernels.radius(rows, Centres(kernels.to_device(sparse.csr_array(centres))), limits))
         for kernels, rows in both(X, matrix)
     ]
     np.testing.assert_equal(*found)

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastcluster_engine.algorithms.distances.radii import gaps_from, mean_of, widest_pair
 from fastcluster_engine.kernels.protocol import Kernels
-from fastcluster_engine.kernels.protocol.pairs import Metric, Points
+from fastcluster_engine.kernels.protocol.distance import Metric, Points
 
 _TOO_FEW_TO_PRUNE = 10**6
 """Pairs times their width that take no longer than one call of a backend."""

@@ -10,7 +10,7 @@ from fastcluster_engine.algorithms.distances.radii import row_lengths
 from fastcluster_engine.algorithms.survey import survey
 from fastcluster_engine.blocks.memory import MemoryBlocks
 from fastcluster_engine.kernels.protocol import Kernels
-from fastcluster_engine.kernels.protocol.pairs import Metric
+from fastcluster_engine.kernels.protocol.distance import Metric
 
 METRICS = {
     **dict.fromkeys(("euclidean", "l2"), Metric.EUCLIDEAN),

@@ -15,7 +15,7 @@ from fastcluster_engine.algorithms.hierarchy.prim import span_triangle
 from fastcluster_engine.algorithms.hierarchy.tree import linkage_matrix
 from fastcluster_engine.algorithms.neighbours.union_find import Merges
 from fastcluster_engine.kernels.protocol import Kernels
-from fastcluster_engine.kernels.protocol.pairs import Metric
+from fastcluster_engine.kernels.protocol.distance import Metric
 
 GEOMETRIC = ("centroid", "median", "ward")
 """Methods that are defined only for Euclidean distances, and work on their squares."""

@@ -12,7 +12,7 @@ from fastcluster_engine.algorithms.distances.radii import gaps_from
 from fastcluster_engine.algorithms.hierarchy.splits import Tallies, splinter, widest_row
 from fastcluster_engine.algorithms.neighbours.union_find import Merges
 from fastcluster_engine.kernels.protocol import Kernels
-from fastcluster_engine.kernels.protocol.pairs import Points
+from fastcluster_engine.kernels.protocol.distance import Points
 
 METHODS = ("diameter", "diana")
 _SPELL = 2**26

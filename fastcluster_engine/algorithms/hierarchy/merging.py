@@ -19,7 +19,7 @@ from fastcluster_engine.algorithms.hierarchy.reciprocal import Lists, sweep
 from fastcluster_engine.algorithms.hierarchy.sequential import by_chain, closest_first
 from fastcluster_engine.algorithms.neighbours.union_find import Merges
 from fastcluster_engine.kernels.protocol import Kernels
-from fastcluster_engine.kernels.protocol.pairs import Metric, Points
+from fastcluster_engine.kernels.protocol.distance import Metric, Points
 
 _LISTED = 6
 """Candidates for a centroid: more would cost the host what they save the backend."""

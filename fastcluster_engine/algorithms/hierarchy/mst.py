@@ -11,7 +11,7 @@ from fastcluster_engine.algorithms.hierarchy.components import Edges, Offers, co
 from fastcluster_engine.algorithms.hierarchy.kdtree_search import Nearby
 from fastcluster_engine.algorithms.neighbours.union_find import Merges
 from fastcluster_engine.kernels.protocol import Kernels
-from fastcluster_engine.kernels.protocol.pairs import Metric, Points
+from fastcluster_engine.kernels.protocol.distance import Metric, Points
 
 _LISTED = 6
 """Neighbours that a row lists at first: enough that the early rounds need no other search."""

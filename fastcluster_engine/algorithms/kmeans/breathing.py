@@ -19,7 +19,6 @@ from fastcluster_engine.algorithms.kmeans.solver import CLEARLY_BETTER, Solver
 from fastcluster_engine.algorithms.kmeans.trimmed import TrimmedLloyd
 from fastcluster_engine.blocks.protocol import Block
 from fastcluster_engine.kernels.protocol import Kernels
-from fastcluster_engine.kernels.protocol.kmeans import Centres
 from fastcluster_engine.kernels.protocol.rows import Array, unit_rows
 
 # The first six were fitted to match bkmeans on uniform rows, digits, pixels and image patches.
@@ -146,9 +145,9 @@ def _utilities(
     own = labels if limit == math.inf else kernels.xp.maximum(labels, 0)
     rises = kernels.xp.full(len(labels), limit)
     for others in nearest:
-        choices = Centres(kernels.to_device(centres[others]))
+        choices = kernels.prepare_points(centres[others])
         kernels.xp.minimum(rises, kernels.rounded_distances(block.rows, choices, own), out=rises)
-    rises -= kernels.rounded_distances(block.rows, Centres(kernels.to_device(centres)), own)
+    rises -= kernels.rounded_distances(block.rows, kernels.prepare_points(centres), own)
     return sum_by_label(block, labels, rises, nearest.shape[1])
 
 

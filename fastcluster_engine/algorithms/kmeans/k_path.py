@@ -10,7 +10,6 @@ from fastcluster_engine.algorithms.kmeans.solver import Solver
 from fastcluster_engine.algorithms.kmeans.trimmed import trimmed_plusplus
 from fastcluster_engine.algorithms.sampling import Emphasis, Sample
 from fastcluster_engine.blocks.protocol import Blocks
-from fastcluster_engine.kernels.protocol.kmeans import Centres
 
 _FEWEST, _PER_CENTRE = 2**14, 200
 """Rows in a summary: enough to rank optima as all of the rows would."""
@@ -21,7 +20,7 @@ def coreset(blocks: Blocks, k: int, rng: np.random.Generator) -> Blocks:
     size = max(_FEWEST, _PER_CENTRE * k)
     if blocks.shape[0] <= 2 * size:
         return blocks
-    rough = Centres(blocks.kernels.to_device(seeding.plusplus(blocks, k, rng).centres))
+    rough = blocks.kernels.prepare_points(seeding.plusplus(blocks, k, rng).centres)
     mean_cost = (
         float(round_to_24_bits(np.array(assignment.inertia(blocks, rough)))) / blocks.shape[0]
     )

@@ -15,14 +15,8 @@ from fastcluster_engine.blocks.protocol import Block, Blocks, PerRow, Summary
 from fastcluster_engine.kernels.fixed_point import FixedPoint
 from fastcluster_engine.kernels.generic.means import HugeScale, means_of
 from fastcluster_engine.kernels.protocol import Kernels
-from fastcluster_engine.kernels.protocol.kmeans import (
-    Centres,
-    Draw,
-    LloydState,
-    Means,
-    Rounds,
-    Sums,
-)
+from fastcluster_engine.kernels.protocol.distance import Centres
+from fastcluster_engine.kernels.protocol.kmeans import Draw, LloydState, Means, Rounds, Sums
 from fastcluster_engine.kernels.protocol.rows import Array
 
 _ROOM = 20

@@ -19,7 +19,8 @@ from fastcluster_engine.blocks.memory import MemoryBlocks
 from fastcluster_engine.blocks.protocol import Block, Blocks
 from fastcluster_engine.kernels.generic.means import huge_columns
 from fastcluster_engine.kernels.generic.running_means import RunningMeans
-from fastcluster_engine.kernels.protocol.kmeans import Centres, Draw
+from fastcluster_engine.kernels.protocol.distance import Centres
+from fastcluster_engine.kernels.protocol.kmeans import Draw
 from fastcluster_engine.kernels.protocol.rows import Array, ColumnStats
 
 _ROWS_BETWEEN_CHECKS = 10
@@ -152,7 +153,7 @@ class MiniBatch:
     ) -> None:
         """Put those centres on rows drawn by cost."""
         centres, counts, key = self.means.centres, self.means.counts, int(rng.integers(2**63))
-        placed = Centres(batch.kernels.to_device(centres))
+        placed = batch.kernels.prepare_points(centres)
         drawn = batch.fold(partial(_draw, centres=placed, key=key, size=len(starved)), Draw.merge)
         if len(drawn.rows):
             moved = starved[: len(drawn.rows)]
@@ -220,7 +221,7 @@ class Progress:
 
 def label(blocks: Blocks, centres: np.ndarray) -> Clustering:
     """Label the rows against centres of their own type."""
-    placed = Centres(blocks.kernels.to_device(centres.astype(np.float64, copy=False)))
+    placed = blocks.kernels.prepare_points(centres.astype(np.float64, copy=False))
     labels = blocks.map(partial(assignment.nearest, centres=placed, unit=blocks.unit))
     totals = blocks.beside(labels).summarise(partial(_totals, centres=placed), operator.add)
     return Clustering(centres, labels, float(totals[-1]), 0, totals[:-1])

@@ -23,7 +23,8 @@ from fastcluster_engine.algorithms.sampling import by_share, draw_by_weight, new
 from fastcluster_engine.blocks.arrays import dense
 from fastcluster_engine.blocks.protocol import Block, Blocks
 from fastcluster_engine.kernels.protocol import Kernels
-from fastcluster_engine.kernels.protocol.kmeans import Centres, Draw
+from fastcluster_engine.kernels.protocol.distance import Centres
+from fastcluster_engine.kernels.protocol.kmeans import Draw
 from fastcluster_engine.kernels.protocol.rows import Array
 
 _MIN_ROWS_PER_CENTRE, _MAX_ROWS_PER_CENTRE, _AMPLE_ROWS = 32, 128, 8192
@@ -121,7 +122,7 @@ def _clusters_of(
     kernels: Kernels, coreset: _Coreset, chosen: np.ndarray
 ) -> tuple[Centres, np.ndarray]:
     """The chosen rows as centres, and the weight of the lightest's cluster over that of each."""
-    centres = Centres(kernels.to_device(coreset.rows[chosen]))
+    centres = kernels.prepare_points(coreset.rows[chosen])
     labels = kernels.to_host(kernels.nearest(kernels.prepare(coreset.rows), centres))
     weights = np.bincount(labels, coreset.importance, len(chosen))
     lightest = weights[weights > 0].min()
@@ -175,7 +176,7 @@ def _greedy(
     """
     rows, importance, chosen = coreset.rows, coreset.importance, np.empty(k, np.int64)
     chosen[:1] = by_share(importance.cumsum(), rng.random(1))
-    prepared, first = kernels.prepare(rows), Centres(kernels.to_device(rows[chosen[:1]]))
+    prepared, first = kernels.prepare(rows), kernels.prepare_points(rows[chosen[:1]])
     labels = kernels.xp.zeros(len(importance), np.int32)
     nearest, count = kernels.to_host(kernels.distances(prepared, first, labels)), 1
     while (running := (importance * nearest).cumsum())[-1] > 0 and count < k:
@@ -183,9 +184,7 @@ def _greedy(
         batch = min(per_step * (steps + (steps > 1)), max(per_step, _MAX_BATCH_TRIALS))
         trials, thresholds = by_share(running, rng.random(batch)), rng.random(batch)
         thresholds *= nearest[trials]
-        pairs = kernels.radius_neighbours(
-            prepared, Centres(kernels.to_device(rows[trials])), nearest
-        )
+        pairs = kernels.radius(prepared, kernels.prepare_points(rows[trials]), nearest)
         listed, weights = (pairs.starts, pairs.rows, pairs.distances), (importance, coreset.weights)
         count += choose_greedily(
             trials, thresholds, listed, weights, per_step, nearest, chosen[count:]

@@ -21,7 +21,8 @@ from fastcluster_engine.algorithms.kmeans.tolerance import Tolerance
 from fastcluster_engine.algorithms.sampling import Sample, only_block
 from fastcluster_engine.blocks.protocol import Block, Blocks
 from fastcluster_engine.kernels.fixed_point import FixedPoint
-from fastcluster_engine.kernels.protocol.kmeans import Centres, Draw, LloydState, Sums
+from fastcluster_engine.kernels.protocol.distance import Centres
+from fastcluster_engine.kernels.protocol.kmeans import Draw, LloydState, Sums
 from fastcluster_engine.kernels.protocol.rows import Array
 
 _SHIFT = 48
@@ -201,7 +202,7 @@ def trimmed_plusplus(blocks: Blocks, k: int, share: float, rng: np.random.Genera
 
     def draw(scores: np.ndarray, count: int) -> Centres:
         places = rng.choice(len(scores), count, p=scores / scores.sum())
-        return Centres(kernels.to_device(sample.blocks.take(places)[0]))
+        return kernels.prepare_points(sample.blocks.take(places)[0])
 
     def capped(squares: np.ndarray) -> np.ndarray:
         order = np.argsort(squares, kind="stable")
@@ -213,7 +214,7 @@ def trimmed_plusplus(blocks: Blocks, k: int, share: float, rng: np.random.Genera
     nearest, centres = np.full(len(weights), reach), np.empty((k, blocks.shape[1]))
     for count in range(k):
         trials = draw(costs if (costs := weights * nearest).any() else weights, _TRIALS)
-        pairs = kernels.radius_neighbours(block.rows, trials, nearest)
+        pairs = kernels.radius(block.rows, trials, nearest)
         gains = weights[pairs.rows] * (nearest[pairs.rows] - pairs.distances)
         owners = np.arange(_TRIALS).repeat(np.diff(pairs.starts))
         best = int(np.bincount(owners, gains, _TRIALS).argmax())

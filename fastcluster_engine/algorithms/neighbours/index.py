@@ -8,7 +8,7 @@ import numpy as np
 from fastcluster_engine.algorithms.counting import number_rows
 from fastcluster_engine.algorithms.distances.metric_space import MetricSpace
 from fastcluster_engine.kernels.protocol import Kernels
-from fastcluster_engine.kernels.protocol.pairs import Metric, Points
+from fastcluster_engine.kernels.protocol.distance import Metric, Points
 from fastcluster_engine.kernels.runtime.parallel import parallel_for
 
 _POWERS = {Metric.SQUARED: 2, Metric.MANHATTAN: 1, Metric.CHEBYSHEV: np.inf}

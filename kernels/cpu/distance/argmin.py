@@ -7,7 +7,7 @@ import numpy as np
 from fastcluster_engine.kernels.cpu.distance.layout import PointLayout
 from fastcluster_engine.kernels.cpu.distance.scratch import Work
 from fastcluster_engine.kernels.cpu.distance.screens import score_panel
-from fastcluster_engine.kernels.cpu.distance.tile import CUTOFF, ERROR, HIGH, UPPER
+from fastcluster_engine.kernels.cpu.distance.tile import CUTOFF, ERROR, HIGH, UPPER, list_hits
 from fastcluster_engine.kernels.cpu.rows.row_reader import (
     WORTH_ROUGH_SUMS,
     exact_sqdist,
@@ -63,27 +63,22 @@ def screen_tile(screen: Any, layout: PointLayout, work: Work, needed: int, prese
         store(work.lows, (groups + g) * LANES, low)
         others = minimum(low, others)
     errors = gather(screen.error_bound, label)
-    sure = best + (load(work.tile.lanes, ERROR, LANES) + errors) * 2
+    cutoff = best + (load(work.tile.lanes, ERROR, LANES) + errors) * 2
     store(work.tile.words, 0, label)
-    store(work.tile.lanes, CUTOFF, sure)
-    store(work.tile.lanes, UPPER, sure + load(work.tile.lanes, HIGH, LANES))
-    return present & ~bits(others > sure)
+    store(work.tile.lanes, CUTOFF, cutoff)
+    store(work.tile.lanes, UPPER, cutoff + load(work.tile.lanes, HIGH, LANES))
+    return present & ~bits(others > cutoff)
 
 
 @inlined
-def list_pairs(
+def _list_pairs(
     layout: PointLayout, work: Work, at: int, begin: int, end: int, lanes: int, slot: int, n: int
 ) -> int:
     """Append the places `begin:end` whose score is not above CUTOFF, in these lanes, to `n` pairs.
 
     The lanes have consecutive slots from `slot`. Returns the new number of pairs.
     """
-    sure, hits = load(work.tile.lanes, CUTOFF, LANES), 0
-    for place in range(begin, end):  # Without a branch: most places have no hit, unpredictably.
-        found = lanes & ~bits(load(work.tile.scores, place * LANES, LANES) > sure)
-        put(work.hits, hits, place << 32 | found)
-        hits += found != 0
-    for i in range(hits):
+    for i in range(list_hits(work.tile, begin, end, lanes, work.hits)):
         hit = item(work.hits, i)
         centre, found = item(layout.order, hit >> 32), hit & 0xFFFFFFFF
         while found and centre >= 0:
@@ -117,15 +112,15 @@ def queue_doubts(
         prefetch_row(source, row)
         put(work.doubts, to, row)
         to += 1
-    sure = load(work.tile.lanes, CUTOFF, LANES)
+    cutoff = load(work.tile.lanes, CUTOFF, LANES)
     in_doubt = (splat(np.int32(doubtful), LANES) >> iota(LANES) & 1) > 0
     while needed:
         g, needed = lowest_bit(needed), needed & (needed - 1)
         first, to = load(work.lows, g * LANES, LANES), (groups + g) * LANES
-        if doubtful & ~bits(first > sure):
+        if doubtful & ~bits(first > cutoff):
             begin, end = item(layout.edges, g), item(layout.edges, g + 1)
-            pairs = list_pairs(layout, work, at, begin, end, doubtful, slot, pairs)
-        store(work.lows, to, where(in_doubt, maximum(first, sure), load(work.lows, to, LANES)))
+            pairs = _list_pairs(layout, work, at, begin, end, doubtful, slot, pairs)
+        store(work.lows, to, where(in_doubt, maximum(first, cutoff), load(work.lows, to, LANES)))
     return pairs
 
 

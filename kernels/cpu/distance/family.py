@@ -1,17 +1,42 @@
-"""All pairs of rows on the CPU: one way to measure tiles, and a file for each reduction."""
+"""The distance core's kernels, as members of the `cpu` backend."""
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu.distance.knn import knn
+from fastcluster_engine.kernels.cpu.distance.knn import PackedPoints, knn
+from fastcluster_engine.kernels.cpu.distance.layout import PointLayout
+from fastcluster_engine.kernels.cpu.distance.radius import radius
+from fastcluster_engine.kernels.cpu.distance.screen_f32 import pack_floats
 from fastcluster_engine.kernels.cpu.distance.store import distance_matrix
 from fastcluster_engine.kernels.cpu.distance.sum_by_group import group_distances
 from fastcluster_engine.kernels.cpu.distance.sum_by_label import mean_distances
+from fastcluster_engine.kernels.cpu.distance.top_k import Members
 from fastcluster_engine.kernels.cpu.rows.prepared import CpuRows, DenseRows
-from fastcluster_engine.kernels.protocol.pairs import Metric, Points
+from fastcluster_engine.kernels.protocol.distance import Centres, Metric, Pairs, Points
+from fastcluster_engine.kernels.protocol.rows import Rows
+
+_DENSE_VALUES = 2**21
 
 
 class CpuPairs(CpuRows):
-    """Implements `PairKernels`."""
+    """Implements `PairKernels`, and `knn` and `radius` of `DistanceKernels`."""
+
+    def knn(
+        self, rows: Rows, points: Centres, k: int, metric: Metric
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if not isinstance(rows, DenseRows):  # Sparse rows are made dense, a few at a time.
+            n, width = rows.shape
+            runs = np.array_split(np.arange(n), min(n, n * width // _DENSE_VALUES + 1))
+            parts = (self.knn(DenseRows(self.take(rows, run)), points, k, metric) for run in runs)
+            found, distances = map(np.concatenate, zip(*parts, strict=True))
+            return found, distances
+        queries = Members.plain(rows.shape[0], group=-1)
+        distances, found = knn(rows, queries, self._packed(points), metric, k, self.threads)
+        return found, distances
+
+    def radius(self, rows: DenseRows, points: Centres, limits: np.ndarray) -> Pairs:
+        layout = PointLayout.of(rows.frame, np.arange(m := len(points.values)), m)
+        screen = pack_floats(layout, points.values, self.threads)
+        return radius(rows, points.values, layout, screen, limits, self.threads)
 
     def distance_matrix(
         self, rows: DenseRows, points: np.ndarray, dtype: np.dtype, root: bool
@@ -21,7 +46,12 @@ class CpuPairs(CpuRows):
     def neighbours(
         self, queries: Points, points: Points, metric: Metric, count: int, farthest: bool = False
     ) -> tuple[np.ndarray, np.ndarray]:
-        keys, found = knn(queries, points, metric, count, -1.0 if farthest else 1.0, self.threads)
+        packed = PackedPoints(
+            points.values, Members.of(points), -1.0 if farthest else 1.0, self.threads
+        )
+        keys, found = knn(
+            DenseRows(queries.values), Members.of(queries), packed, metric, count, self.threads
+        )
         return found, np.negative(keys, out=keys) if farthest else keys
 
     def mean_distances(
@@ -33,3 +63,9 @@ class CpuPairs(CpuRows):
         self, values: np.ndarray, starts: np.ndarray, shares: np.ndarray | None, metric: Metric
     ) -> np.ndarray:
         return group_distances(values, starts, shares, metric, self.threads)
+
+    def _packed(self, points: Centres) -> PackedPoints:
+        if not isinstance(points.packed, PackedPoints):
+            members = Members.plain(len(points.values), group=0)
+            points.packed = PackedPoints(points.values, members, 1.0, self.threads)
+        return points.packed

@@ -4,62 +4,98 @@ import math
 
 import numpy as np
 
+from fastcluster_engine.cached import cached_property
 from fastcluster_engine.kernels.cpu.distance.layout import PointLayout
 from fastcluster_engine.kernels.cpu.distance.screen_f32 import Float32Points, pack_floats
 from fastcluster_engine.kernels.cpu.distance.screen_i8 import Int8Points
 from fastcluster_engine.kernels.cpu.distance.screens import (
-    ScreenPoints,
     may_pay,
     pair_cost,
     quantised,
     recheck_cost,
 )
-from fastcluster_engine.kernels.cpu.distance.top_k import ADMISSION_CYCLES, Effort, top_k
+from fastcluster_engine.kernels.cpu.distance.top_k import (
+    ADMISSION_CYCLES,
+    Effort,
+    Members,
+    ScreenedPoints,
+    top_k,
+)
 from fastcluster_engine.kernels.cpu.distance.top_k_direct import top_k_direct
 from fastcluster_engine.kernels.cpu.rows.prepared import DenseRows
 from fastcluster_engine.kernels.generic.pair_frame import DIRECT_MAX_WIDTH, Frame, scattered
-from fastcluster_engine.kernels.protocol.pairs import Metric, Points
+from fastcluster_engine.kernels.protocol.distance import Metric
 from fastcluster_engine.kernels.runtime.target import LANES
 
 _PROBE_QUERIES = 4 * LANES
 """A screen is first tried on this many queries, spread over all of them."""
 
 
+class PackedPoints:
+    """Some rows of a float64 table, packed for each screen when it is first needed."""
+
+    def __init__(self, table: np.ndarray, members: Members, sign: float, threads: int) -> None:
+        """`sign` is -1 to search for the farthest."""
+        self.table, self.sign, self._threads = table, sign, threads
+        self.members = members._replace(numbers=scattered(members.numbers))
+        self._screened: dict[type, ScreenedPoints] = {}
+
+    @cached_property
+    def layout(self) -> PointLayout:
+        return PointLayout.of(DenseRows(self.table).frame, self.members.numbers, len(self.table))
+
+    @cached_property
+    def floats(self) -> Float32Points:
+        return pack_floats(self.layout, self.table, self._threads)
+
+    def for_screen(self, kind: type) -> ScreenedPoints:
+        if kind not in self._screened:
+            screen = quantised(kind, self.layout, self.floats)
+            self._screened[kind] = ScreenedPoints(
+                self.table, self.members, self.layout, screen, self.sign
+            )
+        return self._screened[kind]
+
+
 def knn(
-    queries: Points, points: Points, metric: Metric, k: int, sign: float, threads: int
+    rows: DenseRows, queries: Members, points: PackedPoints, metric: Metric, k: int, threads: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each query's `k` least keys (see `top_k`), and the numbers of their points."""
-    n, m, width = len(queries.numbers), len(points.numbers), queries.values.shape[1]
-    points, (keys, found) = points.only(scattered(points.numbers)), _empty_lists(n, k)
-    if metric != Metric.SQUARED or width <= DIRECT_MAX_WIDTH or not n:
-        top_k_direct(queries, points, metric, sign, (keys, found), threads)
-        return keys, found
-    rows = DenseRows(queries.values)
-    layout = PointLayout.of(DenseRows(points.values).frame, points.numbers, len(points.values))
-    floats = pack_floats(layout, points.values, threads)
+    n, m, width = len(queries.numbers), len(points.members.numbers), rows.shape[1]
+    keys, found = _empty_lists(n, k)
 
-    def search(chosen: np.ndarray, screen: ScreenPoints) -> Effort:
-        asked, out = queries.only(queries.numbers[chosen]), _empty_lists(chosen.sum(), k)
-        effort = top_k(rows, asked, points, layout, screen, sign, out, threads)
+    def search(chosen: np.ndarray, kind: type) -> Effort:
+        asked = queries._replace(numbers=queries.numbers[chosen])
+        out = _empty_lists(len(asked.numbers), k)
+        effort = top_k(rows, asked, points.for_screen(kind), out, threads)
         keys[chosen], found[chosen] = out
         return effort
 
     probe = np.zeros(n, bool)
-    probe[:: -(-n // _PROBE_QUERIES)] = True
-    # Each screen, with what a pair would cost under the next choice.
-    ladder: list[tuple[type, float]] = [(Float32Points, Frame.direct(metric, width).cost)]
-    if may_pay(Int8Points, rows, n, m, False):
-        ladder.insert(0, (Int8Points, pair_cost(Float32Points, width)))
-    for kind, next_cost in ladder:
-        effort = search(probe, screen := quantised(kind, layout, floats))
+    probe[scattered(np.arange(n))[:_PROBE_QUERIES]] = True
+    for kind, next_cost in _ladder(rows, metric, n, m):
+        effort = search(probe, kind)
         if probe.all():
             return keys, found
         saving = m * (next_cost - pair_cost(kind, width))
         if _cost_of_doubts(effort, int(probe.sum()), m, k, rows) < saving:
-            search(~probe, screen)
+            search(~probe, kind)
             return keys, found
-    top_k_direct(queries, points, metric, sign, (keys, found), threads)
+    top_k_direct(
+        rows, queries, points.table, points.members, metric, points.sign, (keys, found), threads
+    )
     return keys, found
+
+
+def _ladder(rows: DenseRows, metric: Metric, n: int, m: int) -> list[tuple[type, float]]:
+    """The screens to try in turn, each with what a pair would cost under the next choice."""
+    width = rows.shape[1]
+    if metric != Metric.SQUARED or width <= DIRECT_MAX_WIDTH or not n:
+        return []
+    floats = Float32Points, Frame.direct(metric, width).cost
+    if may_pay(Int8Points, rows, n, m, False):
+        return [(Int8Points, pair_cost(Float32Points, width)), floats]
+    return [floats]
 
 
 def _cost_of_doubts(effort: Effort, n: int, m: int, k: int, rows: DenseRows) -> float:

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastcluster_engine.kernels.runtime.arena import arena_array, round_up
 from fastcluster_engine.kernels.runtime.jit import inlined, jitable
-from fastcluster_engine.kernels.runtime.simd import put
+from fastcluster_engine.kernels.runtime.simd import bits, load, put
 from fastcluster_engine.kernels.runtime.target import LANES, PANEL
 
 # Offsets into `Tile.lanes`. A screen sets LOW, HIGH and ERROR, which `screen_f32` defines, and the
@@ -56,3 +56,17 @@ def clear_padding(tile: Tile, width: int) -> None:
     """Zero the columns beyond `width`, as must be done once before rows are loaded."""
     for at in range(width * LANES, tile.values.size):
         put(tile.values, at, 0)
+
+
+@inlined
+def list_hits(tile: Tile, begin: int, end: int, lanes: int, hits: np.ndarray) -> int:
+    """List the rows `begin:end` of `tile.scores` that are not above CUTOFF in any of these lanes.
+
+    A hit is that row's number above bit 32, and a mask of such lanes below. Returns their count.
+    """
+    cutoff, count = load(tile.lanes, CUTOFF, LANES), 0
+    for at in range(begin, end):  # Without a branch: most have no hit, unpredictably.
+        found = lanes & ~bits(load(tile.scores, at * LANES, LANES) > cutoff)
+        put(hits, count, at << 32 | found)
+        count += found != 0
+    return count

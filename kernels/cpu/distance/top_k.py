@@ -12,10 +12,12 @@ nothing out. Each is a few sums of a score, the row's terms and the point's, non
 what is relative to the key or the spreads.
 """
 
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastcluster_engine.cached import cached_property
 from fastcluster_engine.kernels.cpu.distance.layout import PointLayout
 from fastcluster_engine.kernels.cpu.distance.quantised_rows import NO_CACHE
 from fastcluster_engine.kernels.cpu.distance.screens import (
@@ -35,7 +37,7 @@ from fastcluster_engine.kernels.cpu.distance.tile import (
 from fastcluster_engine.kernels.cpu.rows.prepared import DenseRows
 from fastcluster_engine.kernels.cpu.rows.row_reader import exact_sqdist
 from fastcluster_engine.kernels.generic.exact_distance import enlist
-from fastcluster_engine.kernels.protocol.pairs import Points
+from fastcluster_engine.kernels.protocol.distance import Points
 from fastcluster_engine.kernels.runtime import pool
 from fastcluster_engine.kernels.runtime.arena import arena_array, arena_per_worker, worker_arena
 from fastcluster_engine.kernels.runtime.jit import device_function, inlined, jitable, kernel
@@ -71,13 +73,27 @@ _TERM, _SPAN, _HALF_INVERSE_SIZE, _LOWER = range(0, 4 * LANES, LANES)
 _ALL_LANES = (1 << LANES) - 1
 
 
-class Table(NamedTuple):
-    """The fields of `Points` that have an entry for each row."""
+class Members(NamedTuple):
+    """`Points` without their values: the rows that are meant, and each row's terms of a key."""
 
-    values: np.ndarray
+    numbers: np.ndarray
     groups: np.ndarray
     half_inverse_size: np.ndarray
     spreads: np.ndarray
+
+    @classmethod
+    def of(cls, points: Points) -> "Members":
+        return cls(*(getattr(points, name) for name in cls._fields))
+
+    @classmethod
+    def plain(cls, n: int, group: int) -> "Members":
+        """All of `n` rows, in one group, with keys that are their distances."""
+        return cls(
+            numbers=np.arange(n),
+            groups=np.full(n, group, np.int32),
+            half_inverse_size=np.full(n, 0.5),
+            spreads=np.zeros(n),
+        )
 
 
 class PointTerms(NamedTuple):
@@ -91,17 +107,32 @@ class PointTerms(NamedTuple):
     groups: np.ndarray
 
 
+@dataclass(frozen=True)
+class ScreenedPoints:
+    """Points, packed for one screen and one sign."""
+
+    table: np.ndarray
+    members: Members
+    layout: PointLayout
+    screen: ScreenPoints
+    sign: float
+
+    @cached_property
+    def terms(self) -> PointTerms:
+        return _point_terms(self.members, self.layout, self.screen, self.sign)
+
+
 class Search(NamedTuple):
     """Everything about a search that is the same for every screen."""
 
     source: np.ndarray
-    queries: Table
-    points: Table
+    queries: Members
+    table: np.ndarray
+    """The points' float64 values."""
+    points: Members
     layout: PointLayout
     terms: PointTerms
     sign: float
-    numbers: np.ndarray
-    """Those of the queries."""
     keys: np.ndarray
     """(queries, k): the result, with `found`."""
     found: np.ndarray
@@ -131,27 +162,21 @@ class Effort(NamedTuple):
 
 def top_k(
     rows: DenseRows,
-    queries: Points,
-    points: Points,
-    layout: PointLayout,
-    screen: ScreenPoints,
-    sign: float,
+    queries: Members,
+    screened: ScreenedPoints,
     out: tuple[np.ndarray, np.ndarray],
     threads: int,
 ) -> Effort:
-    """Enter the queries' least keys, and their points' numbers, in sorted lists that start empty.
-
-    `rows` is the queries' table, and `screen` holds the points in the places of `layout`.
-    """
-    (keys, found), width = out, rows.shape[1]
+    """Enter the queries' least keys, and their points' numbers, in lists that start empty."""
+    (keys, found), width, layout, screen = out, rows.shape[1], screened.layout, screened.screen
     search = Search(
         source=rows.source,
-        queries=Table(*queries.table),
-        points=Table(*points.table),
+        queries=queries,
+        table=screened.table,
+        points=screened.members,
         layout=layout,
-        terms=_point_terms(points, layout, screen, sign),
-        sign=sign,
-        numbers=queries.numbers,
+        terms=screened.terms,
+        sign=screened.sign,
         keys=keys,
         found=found,
     )
@@ -167,7 +192,7 @@ def top_k(
 
 @np.errstate(all="ignore")
 def _point_terms(
-    points: Points, layout: PointLayout, screen: ScreenPoints, sign: float
+    points: Members, layout: PointLayout, screen: ScreenPoints, sign: float
 ) -> PointTerms:
     real = layout.order >= 0
     numbers = np.where(real, layout.order, layout.order[0])
@@ -230,7 +255,11 @@ def _search(
                 present = min(LANES, stop - first)
                 if begin == 0:
                     for i in range(2 * LANES):
-                        put(tile.numbers, i, item(search.numbers, first + min(i, present - 1)))
+                        put(
+                            tile.numbers,
+                            i,
+                            item(search.queries.numbers, first + min(i, present - 1)),
+                        )
                     clear_padding(tile, width)
                     load_tile(screen, search.source, layout, no_cache, False, tile, 0, LANES)
                     _begin(search, tile, own)
@@ -346,11 +375,11 @@ def _drain(search: Search, own: Reservoirs, first: int, present: int, last: bool
             put(waiting, size, item(waiting, i))
             size += not item(lowers, i) > item(own.terms, _LOWER + lane)
         if size and (last or 2 * size > capacity):
-            row = item(search.numbers, first + lane)
+            row = item(search.queries.numbers, first + lane)
             for i in range(size):
                 put(own.pair_rows, i, row)
             exact_sqdist(
-                search.source, own.pair_rows, size, points.values, waiting, own.pair_distances
+                search.source, own.pair_rows, size, search.table, waiting, own.pair_distances
             )
             for i in range(size):
                 point = item(waiting, i)

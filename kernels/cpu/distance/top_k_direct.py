@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastcluster_engine.kernels.cpu.distance.measure import measure, pack_lane
-from fastcluster_engine.kernels.cpu.distance.top_k import Table
+from fastcluster_engine.kernels.cpu.distance.top_k import Members
+from fastcluster_engine.kernels.cpu.rows.prepared import DenseRows, read_cost
 from fastcluster_engine.kernels.generic.pair_frame import Frame
-from fastcluster_engine.kernels.protocol.pairs import Points
 from fastcluster_engine.kernels.runtime import pool
 from fastcluster_engine.kernels.runtime.arena import aligned, round_up
 from fastcluster_engine.kernels.runtime.jit import inlined, kernel
@@ -53,17 +53,19 @@ class _Tiles(NamedTuple):
 
 
 def top_k_direct(
-    queries: Points,
-    points: Points,
+    rows: DenseRows,
+    queries: Members,
+    table: np.ndarray,
+    points: Members,
     metric: int,
     sign: float,
     out: tuple[np.ndarray, np.ndarray],
     threads: int,
 ) -> None:
     """Fill `out` with each query's least keys (see `top_k`), and their points' numbers."""
-    (keys, found), m, width = out, len(points.numbers), points.values.shape[1]
+    (keys, found), m, width = out, len(points.numbers), table.shape[1]
     numbers, frame = np.resize(points.numbers, round_up(m, PANEL)), Frame.direct(metric, width)
-    packed, asking = Table(*(array[numbers] for array in points.table)), Table(*queries.table)
+    values, packed = table.take(numbers, axis=0), _gathered(points, numbers)
     packed.spreads[m:] = np.nan  # No test of the padding's keys is true.
 
     def scratch() -> _Tiles:
@@ -79,32 +81,40 @@ def top_k_direct(
         )
 
     def task(tiles: _Tiles, start: int, stop: int) -> None:
-        asked, lists = queries.numbers[start:stop], (keys[start:stop], found[start:stop])
-        _search(frame, sign, asking, asked, packed, numbers, tiles, *lists)
+        asked, lists = (
+            _gathered(queries, queries.numbers[start:stop]),
+            (keys[start:stop], found[start:stop]),
+        )
+        _search(frame, sign, rows.take(asked.numbers), asked, values, packed, tiles, *lists)
 
-    cost = len(numbers) * frame.cost + 150 * keys.shape[1]
+    cost = m * frame.cost + read_cost(width) + 150 * keys.shape[1]
     parallel_reduce(task, pool.spans(len(keys), cost, threads, _LANES), threads, scratch)
+
+
+def _gathered(members: Members, numbers: np.ndarray) -> Members:
+    """Members whose terms are in the order of these numbers, and no longer by row."""
+    return Members(numbers, *(terms.take(numbers) for terms in members[1:]))
 
 
 @kernel
 def _search(
     frame: Frame,
     sign: float,
-    queries: Table,
-    asked: np.ndarray,
-    points: Table,
-    numbers: np.ndarray,
+    rows: np.ndarray,
+    queries: Members,
+    table: np.ndarray,
+    points: Members,
     tiles: _Tiles,
     keys: np.ndarray,
     found: np.ndarray,
 ) -> None:
-    block = (_BLOCK_BYTES // (8 * points.values.shape[1] * PANEL) + 1) * PANEL
-    for band in range(0, len(asked), _BAND_TILES * _LANES):
-        height = min(_BAND_TILES * _LANES, len(asked) - band)
+    block = (_BLOCK_BYTES // (8 * table.shape[1] * PANEL) + 1) * PANEL
+    for band in range(0, len(rows), _BAND_TILES * _LANES):
+        height = min(_BAND_TILES * _LANES, len(rows) - band)
         used = -(-height // _LANES)
         for i in range(used * _LANES):
-            row, t, lane = asked[band + min(i, height - 1)], i // _LANES, i % _LANES
-            pack_lane(frame, queries.values, row, tiles.values[t], lane)
+            row, t, lane = band + min(i, height - 1), i // _LANES, i % _LANES
+            pack_lane(frame, rows, row, tiles.values[t], lane)
             tiles.groups[t, lane], tiles.spreads[t, lane] = (
                 queries.groups[row],
                 queries.spreads[row],
@@ -112,11 +122,9 @@ def _search(
             tiles.half_inverse_size[t, lane] = queries.half_inverse_size[row]
             for rank in range(keys.shape[1]):
                 tiles.keys[t, rank, lane], tiles.found[t, rank, lane] = np.inf, -1
-        for start in range(0, len(numbers), block):
+        for start in range(0, len(table), block):
             for t in range(used):
-                _scan(
-                    frame, sign, tiles, t, points, numbers, start, min(start + block, len(numbers))
-                )
+                _scan(frame, sign, tiles, t, table, points, start, min(start + block, len(table)))
         for i in range(height):
             for rank in range(keys.shape[1]):
                 keys[band + i, rank] = tiles.keys[i // _LANES, rank, i % _LANES]
@@ -129,8 +137,8 @@ def _scan(
     sign: float,
     tiles: _Tiles,
     t: int,
-    points: Table,
-    numbers: np.ndarray,
+    table: np.ndarray,
+    points: Members,
     start: int,
     stop: int,
 ) -> None:
@@ -143,7 +151,7 @@ def _scan(
         t * _LANES,
     )
     for first in range(start, stop, PANEL):
-        measure(frame, values, points.values, first, panel)
+        measure(frame, values, table, first, panel)
         spread, share = load(tiles.spreads, at, _LANES), load(tiles.half_inverse_size, at, _LANES)
         last = load(keys, keys.size - _LANES, _LANES)
         limit, hits = fma(fabs(last), _KEY_ERROR, last), 0
@@ -159,7 +167,7 @@ def _scan(
             if bits(foreign):
                 top = load(panel, (p - first) * _LANES, _LANES) + (spread + item(points.spreads, p))
                 key = top * sign / (share + item(points.half_inverse_size, p))
-                _insert(keys, found, where(foreign, key, np.inf), item(numbers, p))
+                _insert(keys, found, where(foreign, key, np.inf), item(points.numbers, p))
 
 
 @inlined

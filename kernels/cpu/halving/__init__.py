@@ -16,8 +16,9 @@ from fastcluster_engine.kernels.cpu.halving.plane import plain_values
 from fastcluster_engine.kernels.cpu.halving.sides import Halves, Job, carve_scratch, sweep, travel
 from fastcluster_engine.kernels.cpu.rows.prepared import CpuRows, DenseRows, read_cost
 from fastcluster_engine.kernels.generic.halving import ComposedHalving
+from fastcluster_engine.kernels.protocol.distance import Centres
 from fastcluster_engine.kernels.protocol.halving import Splits, TwoMeansOptions
-from fastcluster_engine.kernels.protocol.kmeans import Centres, LloydState, Sums
+from fastcluster_engine.kernels.protocol.kmeans import LloydState, Sums
 from fastcluster_engine.kernels.runtime.parallel import parallel_for
 from fastcluster_engine.kernels.runtime.spin_scheduler import worker_count
 

@@ -6,35 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu.distance.radius import Found, deal, find_closer
-from fastcluster_engine.kernels.cpu.distance.scratch import work_memory
-from fastcluster_engine.kernels.cpu.distance.screen_f32 import Float32Points
-from fastcluster_engine.kernels.cpu.distance.screens import pair_cost
 from fastcluster_engine.kernels.cpu.kmeans.choice import make_plan
 from fastcluster_engine.kernels.cpu.kmeans.draw import draw_run
 from fastcluster_engine.kernels.cpu.kmeans.labelling import label
 from fastcluster_engine.kernels.cpu.kmeans.means import find_means
 from fastcluster_engine.kernels.cpu.kmeans.plan import Plan
 from fastcluster_engine.kernels.cpu.kmeans.rounds import run_rounds
-from fastcluster_engine.kernels.cpu.kmeans.state import Packed, State, packed
+from fastcluster_engine.kernels.cpu.kmeans.state import Packed, State
 from fastcluster_engine.kernels.cpu.kmeans.sums import move_rows
 from fastcluster_engine.kernels.cpu.rows.prepared import CpuRows, DenseRows, read_cost
-from fastcluster_engine.kernels.protocol.kmeans import (
-    Centres,
-    Draw,
-    LloydState,
-    Means,
-    Pairs,
-    Rounds,
-    Sums,
-)
+from fastcluster_engine.kernels.protocol.distance import Centres
+from fastcluster_engine.kernels.protocol.kmeans import Draw, LloydState, Means, Rounds, Sums
 from fastcluster_engine.kernels.runtime import pool
 from fastcluster_engine.kernels.runtime.parallel import parallel_reduce
-from fastcluster_engine.kernels.runtime.target import LANES
 
 _WORTH_DRAWING = 2**17
 """Rows that are worth a thread."""
-_PAIRS_AT_ONCE = 2**15
 
 
 def _plan_for(rows: DenseRows, centres: Centres, room: int = 0) -> Plan:
@@ -45,7 +32,7 @@ def _plan_for(rows: DenseRows, centres: Centres, room: int = 0) -> Plan:
 
 
 class CpuKMeans(CpuRows):
-    """Implements `KMeansKernels`."""
+    """Implements `KMeansKernels`, with `nearest` as the first step of Lloyd's algorithm."""
 
     def nearest(self, rows: DenseRows, centres: Centres) -> np.ndarray:
         state = State.new(_plan_for(rows, centres), rows.shape[0], bounded=False)
@@ -103,35 +90,6 @@ class CpuKMeans(CpuRows):
         )
         shifts, empty = zip(*parts, strict=True)
         return Means(centres, sum(shifts), sum(empty))
-
-    def radius_neighbours(self, rows: DenseRows, centres: Centres, limits: np.ndarray) -> Pairs:
-        (n, width), k = rows.shape, len(centres.values)
-        pack = packed(centres, _plan_for(rows, centres))
-        layout, room = pack.plan.layout, k * LANES + min(n * k, _PAIRS_AT_ONCE)
-        given = rows.source, centres.values, layout, pack.floats, limits
-
-        def task(memory: np.ndarray, start: int, stop: int) -> list[tuple[Found, int]]:
-            lists = []
-            while start < stop:
-                found = np.empty(room, np.int32), np.empty(room, np.int32), np.empty(room)
-                start, count = find_closer(*given, memory, found, start, stop)
-                lists.append((found, count))
-            return lists
-
-        cuts = pool.spans(
-            n, 4 * read_cost(width) + k * pair_cost(Float32Points, width), self.threads, LANES
-        )
-        parts = parallel_reduce(
-            task, cuts, self.threads, lambda: work_memory(1, width, len(layout.order), 0)
-        )
-        lists, starts = [found for part in parts for found in part], np.zeros(k + 1, np.int64)
-        for found, count in lists:
-            deal(found, count, starts[1:], found[1][:0], found[2])
-        ends = np.cumsum(starts, out=starts).copy()
-        numbers, distances = np.empty(starts[-1], np.int32), np.empty(starts[-1])
-        for found, count in lists:
-            deal(found, count, ends, numbers, distances)
-        return Pairs(starts, numbers, distances)
 
     def draw(self, scores: np.ndarray, first: int, key: int | None, size: int) -> Draw:
         def task(_: Any, start: int, stop: int) -> Draw:

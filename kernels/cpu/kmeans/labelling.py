@@ -26,7 +26,8 @@ from fastcluster_engine.kernels.cpu.kmeans.sums import (
 )
 from fastcluster_engine.kernels.cpu.rows.prepared import DenseRows
 from fastcluster_engine.kernels.fixed_point import FixedPoint
-from fastcluster_engine.kernels.protocol.kmeans import Centres, Sums
+from fastcluster_engine.kernels.protocol.distance import Centres
+from fastcluster_engine.kernels.protocol.kmeans import Sums
 from fastcluster_engine.kernels.runtime.parallel import parallel_for
 from fastcluster_engine.kernels.runtime.spin_scheduler import worker_count
 from fastcluster_engine.kernels.runtime.target import LANES

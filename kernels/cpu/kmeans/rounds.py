@@ -11,7 +11,8 @@ from fastcluster_engine.kernels.cpu.kmeans.means import find_means
 from fastcluster_engine.kernels.cpu.kmeans.state import State, make_job
 from fastcluster_engine.kernels.cpu.kmeans.sums import gather_copies, share_sums
 from fastcluster_engine.kernels.cpu.rows.prepared import DenseRows
-from fastcluster_engine.kernels.protocol.kmeans import Centres, Rounds, Sums
+from fastcluster_engine.kernels.protocol.distance import Centres
+from fastcluster_engine.kernels.protocol.kmeans import Rounds, Sums
 from fastcluster_engine.kernels.runtime import pool, spin_scheduler
 from fastcluster_engine.kernels.runtime.jit import kernel
 from fastcluster_engine.kernels.runtime.simd import item, put

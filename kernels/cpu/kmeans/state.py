@@ -20,7 +20,7 @@ from fastcluster_engine.kernels.cpu.kmeans.drifts import drift_table
 from fastcluster_engine.kernels.cpu.kmeans.plan import AssignCounters, Plan
 from fastcluster_engine.kernels.cpu.kmeans.sums import SharedSums
 from fastcluster_engine.kernels.cpu.rows.prepared import DenseRows
-from fastcluster_engine.kernels.protocol.kmeans import Centres
+from fastcluster_engine.kernels.protocol.distance import Centres
 from fastcluster_engine.kernels.runtime.arena import aligned, round_up
 from fastcluster_engine.kernels.runtime.target import LANES
 

@@ -12,7 +12,7 @@ from fastcluster_engine.kernels.cpu.rows.row_reader import (
     read_rows,
 )
 from fastcluster_engine.kernels.generic.running_means import RunningMeans
-from fastcluster_engine.kernels.protocol.kmeans import Centres
+from fastcluster_engine.kernels.protocol.distance import Centres
 from fastcluster_engine.kernels.runtime.jit import inlined, kernel
 from fastcluster_engine.kernels.runtime.loads import address_of, load_plain, prefetch_bytes
 from fastcluster_engine.kernels.runtime.parallel import parallel_for

@@ -14,6 +14,7 @@ from fastcluster_engine.kernels.cpu.rows.row_reader import (
     prefetch_row,
 )
 from fastcluster_engine.kernels.cpu.rows.survey import survey_rows
+from fastcluster_engine.kernels.generic.points import PreparesPoints
 from fastcluster_engine.kernels.protocol.rows import Columns, ColumnStats, row_bytes
 from fastcluster_engine.kernels.runtime import pool
 from fastcluster_engine.kernels.runtime.arena import arena_array, arena_per_worker, worker_arena
@@ -106,7 +107,7 @@ def _measure(job: Any, worker: int, start: int, stop: int) -> None:
             put(out, first + i, item(found, i))
 
 
-class CpuRows:
+class CpuRows(PreparesPoints):
     """Implements `RowKernels`."""
 
     name = "cpu"

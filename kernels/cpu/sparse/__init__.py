@@ -21,7 +21,7 @@ class CpuSparse:
     """Stands before the dense families, and sends sparse rows to their own kernels."""
 
     prepare, take, survey = _by_rows("prepare"), _by_rows("take"), _by_rows("survey")
-    nearest, radius_neighbours = _by_rows("nearest"), _by_rows("radius_neighbours")
+    nearest, radius = _by_rows("nearest"), _by_rows("radius")
     distances, rounded_distances = _by_rows("distances"), _by_rows("rounded_distances")
     lloyd, add_rows = _by_rows("lloyd"), _by_rows("add_rows")
     halve, split, minibatch_update = (

@@ -14,8 +14,9 @@ from fastcluster_engine.kernels.cpu.sparse.rows import ALL, ONES, SparseRows, St
 from fastcluster_engine.kernels.cpu.sparse.sums import move_rows, survey
 from fastcluster_engine.kernels.generic.halving import ComposedHalving
 from fastcluster_engine.kernels.generic.running_means import RunningMeans
+from fastcluster_engine.kernels.protocol.distance import Centres, Pairs
 from fastcluster_engine.kernels.protocol.halving import Splits, TwoMeansOptions
-from fastcluster_engine.kernels.protocol.kmeans import Centres, Labels, LloydState, Pairs, Sums
+from fastcluster_engine.kernels.protocol.kmeans import Labels, LloydState, Sums
 from fastcluster_engine.kernels.protocol.rows import ColumnStats
 from fastcluster_engine.kernels.runtime import pool
 from fastcluster_engine.kernels.runtime.arena import aligned
@@ -158,7 +159,7 @@ class SparseKernels(ComposedHalving):
     ) -> np.ndarray:
         return self._decide(rows, rows.copy(numbers), groups, rows.row_length)
 
-    def radius_neighbours(self, rows: SparseRows, centres: Centres, limits: np.ndarray) -> Pairs:
+    def radius(self, rows: SparseRows, centres: Centres, limits: np.ndarray) -> Pairs:
         k = centres.values.shape[0]
         found = [
             lists

@@ -18,15 +18,8 @@ from fastcluster_engine.kernels.cuda.kmeans.packing import (
 from fastcluster_engine.kernels.cuda.kmeans.sums import DeviceSums
 from fastcluster_engine.kernels.cuda.rows import CudaRows, DeviceRows
 from fastcluster_engine.kernels.fixed_point import FixedPoint
-from fastcluster_engine.kernels.protocol.kmeans import (
-    Centres,
-    Draw,
-    LloydState,
-    Means,
-    Pairs,
-    Rounds,
-    Sums,
-)
+from fastcluster_engine.kernels.protocol.distance import Centres, Pairs
+from fastcluster_engine.kernels.protocol.kmeans import Draw, LloydState, Means, Rounds, Sums
 from fastcluster_engine.kernels.protocol.rows import Array
 
 _STATE_BYTES = 8
@@ -63,7 +56,7 @@ class CudaKMeans(CudaRows):
 
     rounded_distances = distances
 
-    def radius_neighbours(self, rows: DeviceRows, centres: Centres, limits: np.ndarray) -> Pairs:
+    def radius(self, rows: DeviceRows, centres: Centres, limits: np.ndarray) -> Pairs:
         closer = seeding.Closer(self, rows, centres.values, limits)
         if shape := screen_shape(*centres.values.shape):
             frame = self._frame(rows)

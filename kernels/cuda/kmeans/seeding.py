@@ -6,7 +6,8 @@ from fastcluster_engine.kernels.cuda.kmeans.labelling import SCREEN
 from fastcluster_engine.kernels.cuda.kmeans.packing import Frame, HalfRows, PackedCentres, Shape
 from fastcluster_engine.kernels.cuda.program import Program, blocks_for, record
 from fastcluster_engine.kernels.cuda.rows import CudaRows, DeviceRows
-from fastcluster_engine.kernels.protocol.kmeans import Draw, Pairs
+from fastcluster_engine.kernels.protocol.distance import Pairs
+from fastcluster_engine.kernels.protocol.kmeans import Draw
 from fastcluster_engine.kernels.protocol.rows import Array
 
 _PROGRAM = Program("kmeans/seeding.cu")

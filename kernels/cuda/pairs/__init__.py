@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastcluster_engine.kernels.cuda.pairs.neighbours import find_neighbours
+from fastcluster_engine.kernels.cuda.pairs.neighbours import find_knn, find_neighbours
 from fastcluster_engine.kernels.cuda.pairs.tiles import (
     LAUNCH_WORK,
     PANEL,
@@ -17,7 +17,7 @@ from fastcluster_engine.kernels.cuda.pairs.tiles import (
 from fastcluster_engine.kernels.cuda.program import blocks_for
 from fastcluster_engine.kernels.cuda.rows import CudaRows, DeviceRows
 from fastcluster_engine.kernels.generic.pair_frame import Frame
-from fastcluster_engine.kernels.protocol.pairs import Metric, Points
+from fastcluster_engine.kernels.protocol.distance import Centres, Metric, Points
 from fastcluster_engine.kernels.protocol.rows import Array
 
 _PIECE = 2**24
@@ -25,7 +25,7 @@ _PIECE = 2**24
 
 
 class CudaPairs(CudaRows):
-    """Implements `PairKernels`."""
+    """Implements `PairKernels`, and `DistanceKernels.knn`."""
 
     def distance_matrix(
         self, rows: DeviceRows, points: Array, dtype: np.dtype, root: bool
@@ -43,6 +43,9 @@ class CudaPairs(CudaRows):
             )
             self._store(frame, piece, points, packed, out[span])
         return out
+
+    def knn(self, rows: DeviceRows, points: Centres, k: int, metric: Metric) -> tuple[Array, Array]:
+        return find_knn(self, rows, points, k, metric)
 
     def neighbours(
         self, queries: Points, points: Points, metric: Metric, count: int, farthest: bool = False

@@ -8,7 +8,10 @@ The bound: rounding x and y to float32 and summing d products errs in 2 x.y by a
 14 u of the same norms and of the spreads, and `SLACK` covers what is relative to the distance.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,7 +29,7 @@ from fastcluster_engine.kernels.cuda.pairs.tiles import (
 from fastcluster_engine.kernels.cuda.program import blocks_for
 from fastcluster_engine.kernels.cuda.rows import CudaRows, DeviceRows
 from fastcluster_engine.kernels.generic.pair_frame import Frame, scattered
-from fastcluster_engine.kernels.protocol.pairs import Points
+from fastcluster_engine.kernels.protocol.distance import Centres, Points
 from fastcluster_engine.kernels.protocol.rows import Array
 from fastcluster_engine.kernels.runtime.arena import round_up
 
@@ -37,6 +40,7 @@ LARGEST_NORM = 2.0**80
 """Well short of overflow in float32, even after division by the half inverse sizes."""
 _WORTH_A_SCREEN = 2**21
 """Multiply-adds that repay its setting up."""
+_SAMPLED_POINTS = 64
 _SHORTEST_SLICE = 8 * PANEL
 """Points that are worth a list of their own."""
 _MOST_QUERIES = 2**18
@@ -44,12 +48,40 @@ _MOST_QUERIES = 2**18
 
 
 def _offset_of(frame: Frame, sign: float, norm: Array, spread: Array) -> Array:
-    """A row's own part of sign * (gap + spreads); if expanded, less its part of the error."""
+    """A row's own part of sign * (distance + spreads); if expanded, less its part of the error."""
     if not frame.expanded:
         return sign * spread
     error = (len(frame.origin) + 16) * 2.0**-24
     size = norm + spread * frame.scale**2
     return sign * size - error * (1 + 2 * error) * size - frame.floor
+
+
+class _Table(NamedTuple):
+    """Some `Points` on the device, gathered: each array has an entry for each of the `numbers`."""
+
+    values: Array
+    groups: Array
+    half_inverse_size: Array
+    spreads: Array
+    numbers: Array
+
+    @classmethod
+    def of_points(cls, cuda: CudaRows, points: Points, numbers: np.ndarray) -> "_Table":
+        gathered = (*(part[numbers] for part in points.table), numbers.astype(np.int32))
+        return cls(*map(cuda.to_device, gathered))
+
+    @classmethod
+    def of_rows(cls, cuda: CudaRows, rows: DeviceRows, numbers: np.ndarray, group: int) -> "_Table":
+        """Plain rows, all in one group."""
+        xp, n, chosen = cuda.xp, len(numbers), cuda.to_device(numbers)
+        values = xp.ascontiguousarray(rows.values[chosen].astype(np.float64))
+        if rows.factors is not None:
+            values *= rows.factors[chosen][:, None]
+        terms = xp.full(n, group, np.int32), xp.full(n, 0.5), xp.zeros(n)
+        return cls(values, *terms, chosen.astype(np.int32))
+
+
+_Gather = Callable[[np.ndarray], _Table]
 
 
 @dataclass(frozen=True)
@@ -63,18 +95,13 @@ class _Side:
     """Whether the frame's type can hold them."""
 
     @classmethod
-    def of(
-        cls, cuda: CudaRows, points: Points, numbers: np.ndarray, frame: Frame, sign: float
-    ) -> "_Side":
-        values, groups, half_inverse_size, spreads = (
-            cuda.to_device(part[numbers]) for part in points.table
-        )
+    def of(cls, cuda: CudaRows, table: _Table, frame: Frame, sign: float) -> "_Side":
+        values, groups, half_inverse_size, spreads, numbers = table
         packed, real = Packed.of(cuda.xp, DeviceRows(values), frame), frame.zeros.dtype
         offsets = _offset_of(frame, sign, packed.norms[: len(numbers)], spreads)
         usable = not frame.expanded or float(abs(offsets).max()) < LARGEST_NORM
         rounded = (offsets.astype(real), half_inverse_size.astype(real)) if usable else ()
-        names = groups, cuda.to_device(numbers.astype(np.int32))
-        return cls(packed, (values, half_inverse_size, spreads, *rounded, *names), usable)
+        return cls(packed, (values, half_inverse_size, spreads, *rounded, groups, numbers), usable)
 
     @property
     def view(self) -> np.ndarray:
@@ -82,17 +109,23 @@ class _Side:
 
 
 def _find(
-    cuda: CudaRows, frame: Frame, queries: Points, points: Points, count: int, sign: float
+    cuda: CudaRows,
+    frame: Frame,
+    gather: _Gather,
+    queries: np.ndarray,
+    points: _Table,
+    count: int,
+    sign: float,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each query's keys and points. The last key is NaN where the screen leaves a doubt."""
     xp, m, length = cuda.xp, len(points.numbers), count + SPARE * frame.expanded
-    keys = np.full((len(queries.numbers), count), np.nan)
+    keys = np.full((len(queries), count), np.nan)
     found, head = np.empty(keys.shape, np.int32), (frame_view(frame), sign, SLACK)
-    asked = _Side.of(cuda, points, scattered(points.numbers), frame, sign)
+    asked = _Side.of(cuda, points, frame, sign)
     step = min(_MOST_QUERIES, round_up(LAUNCH_WORK // asked.packed.columns.size + 1, THREADS))
     for start in range(0, len(keys) if asked.usable else 0, step):
         span = slice(start, start + step)
-        asking = _Side.of(cuda, queries, queries.numbers[span], frame, sign)
+        asking = _Side.of(cuda, gather(queries[span]), frame, sign)
         if not asking.usable:
             continue
         # Few queries would leave the card idle, so their warps share out the points.
@@ -122,12 +155,54 @@ def find_neighbours(
     farthest: bool,
 ) -> tuple[np.ndarray, np.ndarray]:
     """`PairKernels.neighbours`."""
-    sign, d = -1.0 if farthest else 1.0, points.values.shape[1]
-    frame = direct = Frame.direct(metric, d)
-    if len(queries.numbers) * len(points.numbers) * d >= _WORTH_A_SCREEN:
-        frame = Frame.around(points.values, points.numbers, metric, np.float32)
-    keys, found = _find(cuda, frame, queries, points, count, sign)
-    if len(doubtful := np.flatnonzero(np.isnan(keys[:, -1]))):
-        again = queries.only(queries.numbers[doubtful])
-        keys[doubtful], found[doubtful] = _find(cuda, direct, again, points, count, sign)
+    sign, table = (
+        -1.0 if farthest else 1.0,
+        _Table.of_points(cuda, points, scattered(points.numbers)),
+    )
+    frame = Frame.around(points.values, points.numbers, metric, np.float32)
+    gather = partial(_Table.of_points, cuda, queries)
+    keys, found = _screen_then_decide(cuda, frame, gather, queries.numbers, table, count, sign)
     return found, np.negative(keys, out=keys) if farthest else keys
+
+
+class _KnnPoints(NamedTuple):
+    """What `find_knn` keeps in `Centres.packed`."""
+
+    table: _Table
+    sample: np.ndarray
+    """A few of the points, on the host."""
+
+
+def find_knn(
+    cuda: CudaRows, rows: DeviceRows, points: Centres, k: int, metric: int
+) -> tuple[Array, Array]:
+    """`DistanceKernels.knn`."""
+    if not isinstance(points.packed, _KnnPoints):
+        order = scattered(np.arange(len(points.values)))
+        table = _Table.of_rows(cuda, DeviceRows(points.values), order, group=0)
+        points.packed = _KnnPoints(table, table.values[:_SAMPLED_POINTS].get())
+    table, sample = points.packed
+    frame = Frame.around(sample, np.arange(len(sample)), metric, np.float32)
+    gather = partial(_Table.of_rows, cuda, rows, group=-1)
+    keys, found = _screen_then_decide(cuda, frame, gather, np.arange(rows.shape[0]), table, k, 1.0)
+    return cuda.to_device(found), cuda.to_device(keys)
+
+
+def _screen_then_decide(
+    cuda: CudaRows,
+    frame: Frame,
+    gather: _Gather,
+    queries: np.ndarray,
+    points: _Table,
+    count: int,
+    sign: float,
+) -> tuple[np.ndarray, np.ndarray]:
+    """`_find` in this frame if the job repays it, and directly for the queries left in doubt."""
+    direct = Frame.direct(frame.metric, len(frame.origin))
+    first = frame if len(queries) * points.values.size >= _WORTH_A_SCREEN else direct
+    keys, found = _find(cuda, first, gather, queries, points, count, sign)
+    if len(doubtful := np.flatnonzero(np.isnan(keys[:, -1]))):
+        keys[doubtful], found[doubtful] = _find(
+            cuda, direct, gather, queries[doubtful], points, count, sign
+        )
+    return keys, found

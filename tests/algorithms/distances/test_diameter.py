@@ -3,7 +3,7 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from fastcluster_engine.algorithms.distances.diameter import diameter
-from fastcluster_engine.kernels.protocol.pairs import Metric, Points
+from fastcluster_engine.kernels.protocol.distance import Metric, Points
 
 
 @pytest.mark.parametrize(

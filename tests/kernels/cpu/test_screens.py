@@ -20,7 +20,7 @@ from fastcluster_engine.kernels.cpu.kmeans import labelling
 from fastcluster_engine.kernels.cpu.kmeans.assign import assign
 from fastcluster_engine.kernels.cpu.kmeans.plan import Plan, make_layout
 from fastcluster_engine.kernels.cpu.kmeans.state import State
-from fastcluster_engine.kernels.protocol.kmeans import Centres
+from fastcluster_engine.kernels.protocol.distance import Centres
 from fastcluster_engine.kernels.runtime import spin_scheduler, target
 from tests.kernels.awkward import brute_distances, brute_labels, problems
 

@@ -5,14 +5,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from fastcluster_engine.kernels.cpu.backend import CpuKernels
 from fastcluster_engine.kernels.cpu.distance import knn
-from fastcluster_engine.kernels.cpu.distance.layout import PointLayout
-from fastcluster_engine.kernels.cpu.distance.screen_f32 import Float32Points, pack_floats
+from fastcluster_engine.kernels.cpu.distance.screen_f32 import Float32Points
 from fastcluster_engine.kernels.cpu.distance.screen_i8 import Int8Points
-from fastcluster_engine.kernels.cpu.distance.screens import quantised
-from fastcluster_engine.kernels.cpu.distance.top_k import top_k
+from fastcluster_engine.kernels.cpu.distance.top_k import Members, top_k
 from fastcluster_engine.kernels.cpu.rows.prepared import DenseRows
-from fastcluster_engine.kernels.protocol.pairs import Metric, Points
+from fastcluster_engine.kernels.protocol.distance import Metric, Points
 from fastcluster_engine.kernels.reference import ReferenceKernels
 from fastcluster_engine.kernels.runtime import target
 from tests.kernels.awkward import problems
@@ -21,11 +20,11 @@ SCREENS = [Float32Points, Int8Points] if target.AVX2 else [Float32Points]
 
 
 def search(queries, points, screen, k, sign=1.0):
-    rows, n = DenseRows(points.values), len(queries.numbers)
-    layout = PointLayout.of(rows.frame, points.numbers, len(points.values))
-    packed = quantised(screen, layout, pack_floats(layout, points.values))
+    packed, n = knn.PackedPoints(points.values, Members.of(points), sign, 2), len(queries.numbers)
     keys, found = out = np.full((n, k), np.inf), np.full((n, k), -1, np.int32)
-    effort = top_k(DenseRows(queries.values), queries, points, layout, packed, sign, out, 2)
+    effort = top_k(
+        DenseRows(queries.values), Members.of(queries), packed.for_screen(screen), out, 2
+    )
     return (found, sign * keys), effort
 
 
@@ -69,9 +68,9 @@ def test_a_screen_leaves_few_pairs_to_recheck(screen, most, scale, offset):
 def test_a_screen_that_the_rows_defeat_gives_way_to_the_next(monkeypatch, apart, wanted):
     x = np.random.default_rng(0).normal(size=(3000, 64)) + apart * (np.arange(3000) % 2)[:, None]
     used, direct = [], knn.top_k_direct
-    monkeypatch.setattr(knn, "top_k", lambda *given: used.append(given[4]) or top_k(*given))
+    monkeypatch.setattr(knn, "top_k", lambda *given: used.append(given[2].screen) or top_k(*given))
     monkeypatch.setattr(knn, "top_k_direct", lambda *given: used.append(None) or direct(*given))
-    keys, found = knn.knn(points := Points.of(x), points, Metric.SQUARED, 2, 1.0, 2)
+    found, keys = CpuKernels(2).neighbours(points := Points.of(x), points, Metric.SQUARED, 2)
     assert type(used[-1]) is wanted
     right = ReferenceKernels().neighbours(points.only(np.arange(40)), points, Metric.SQUARED, 2)
     np.testing.assert_equal((found[:40], keys[:40]), right)

@@ -9,7 +9,7 @@ from fastcluster_engine.kernels.cuda.kmeans import labelling, seeding, sums
 from fastcluster_engine.kernels.cuda.kmeans.labelling import Counts, label
 from fastcluster_engine.kernels.cuda.kmeans.packing import Frame, Shape
 from fastcluster_engine.kernels.fixed_point import FixedPoint
-from fastcluster_engine.kernels.protocol.kmeans import Centres
+from fastcluster_engine.kernels.protocol.distance import Centres
 from fastcluster_engine.kernels.reference import ReferenceKernels
 
 pytestmark = pytest.mark.cuda
@@ -185,10 +185,8 @@ def test_closer_lists_the_pairs_of_the_reference(cuda, d, k):
     exact = REFERENCE.distance_matrix(REFERENCE.prepare(X), centres.values, np.float64, False)
     third = np.sort(exact)[:, 2]
     for limits in (third, np.nextafter(third, np.inf), 0 * third, np.inf * np.ones(260)):
-        expected = REFERENCE.radius_neighbours(REFERENCE.prepare(X), centres, limits)
-        found = cuda.radius_neighbours(
-            cuda.prepare(X), Centres(cuda.to_device(centres.values)), limits
-        )
+        expected = REFERENCE.radius(REFERENCE.prepare(X), centres, limits)
+        found = cuda.radius(cuda.prepare(X), Centres(cuda.to_device(centres.values)), limits)
         np.testing.assert_equal(vars(found), vars(expected))
 
 

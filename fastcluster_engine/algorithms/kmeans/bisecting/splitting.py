@@ -12,8 +12,9 @@ from fastcluster_engine.blocks.memory import MemoryBlocks
 from fastcluster_engine.blocks.protocol import Block, Blocks, States
 from fastcluster_engine.kernels.fixed_point import FixedPoint
 from fastcluster_engine.kernels.generic.two_means import two_means, unsplit
+from fastcluster_engine.kernels.protocol.distance import Centres
 from fastcluster_engine.kernels.protocol.halving import Splits, TwoMeansOptions
-from fastcluster_engine.kernels.protocol.kmeans import Centres, LloydState, Sums
+from fastcluster_engine.kernels.protocol.kmeans import LloydState, Sums
 from fastcluster_engine.kernels.protocol.rows import Array
 
 _NO_WEIGHTS = np.empty(0)
@@ -56,7 +57,7 @@ class Tree:
         if not len(self.parents):
             return nodes
         kernels, splits = block.kernels, self.places(self.parents)
-        children = Centres(kernels.to_device(np.array(self.centres[1:], np.float64, order="C")))
+        children = kernels.prepare_points(np.array(self.centres[1:], np.float64, order="C"))
         while (groups := look_up(splits, nodes)).max() >= 0:
             given = block.rows, None, kernels.to_device(groups), children, None, None
             go_down(nodes, 1, labels := kernels.to_host(kernels.halve(*given).labels))
@@ -96,7 +97,7 @@ def measured(tree: Tree, block: Block, kept: Place | None) -> tuple[np.ndarray, 
     kernels, place = block.kernels, place_in(tree, block, kept)
     squares = place.squares
     if squares is None:
-        centres = Centres(kernels.to_device(np.array(tree.centres, np.float64)))
+        centres = kernels.prepare_points(np.array(tree.centres, np.float64))
         nodes = kernels.to_device(place.nodes)
         squares = kernels.to_host(kernels.rounded_distances(block.rows, centres, nodes))
     weights = _NO_WEIGHTS if block.weights is None else kernels.to_host(block.weights)

@@ -1,8 +1,8 @@
-"""The kernels over all pairs of two sets of rows."""
+"""The distance core: rows against points, and what is kept of their distances."""
 
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from fastcluster_engine.kernels.protocol.rows import Array, RowKernels, Rows
 
 
 class Metric(IntEnum):
-    """A *gap* between two rows: float64, folded in column order with no FMA."""
+    """A distance between two rows: float64, folded in column order with no FMA."""
 
     SQUARED = 0
     """The deciding distance."""
@@ -18,6 +18,28 @@ class Metric(IntEnum):
     """Its root."""
     MANHATTAN = 2
     CHEBYSHEV = 3
+
+
+@dataclass(slots=True)
+class Centres:
+    """Prepared points to measure rows against: finite centres, or any other rows."""
+
+    values: Array
+    """(k, d) float64, C order; against sparse rows, also what `to_device` makes of CSR."""
+    previous: Array | None = None
+    """The `values` of the last `lloyd` step, from which its bounds are carried over."""
+    packed: Any = None
+    """A backend's own form of them, made on first use and shared by all blocks."""
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Rows listed by centre: those of centre c are at `starts[c]:starts[c + 1]`, ascending."""
+
+    starts: np.ndarray
+    rows: np.ndarray
+    """int32."""
+    distances: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -53,6 +75,38 @@ class Points:
     def table(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """The arrays that have an entry for each row."""
         return self.values, self.groups, self.half_inverse_size, self.spreads
+
+
+class DistanceKernels(RowKernels, Protocol):
+    """A block of rows against prepared points, by deciding distances unless a metric is named.
+
+    Every backend gives the same bits. Only `nearest` and `distances` take rows that are not finite.
+    """
+
+    def prepare_points(self, values: Any) -> Centres:
+        """Points from a float64 matrix in C order on the host, or from a few CSR rows.
+
+        Each search packs them as it needs on first use, and all later blocks share that.
+        """
+
+    def nearest(self, rows: Rows, centres: Centres) -> Array:
+        """Each row's nearest centre as int32, or -1 where no distance is finite."""
+
+    def distances(self, rows: Rows, centres: Centres, labels: Array) -> Array:
+        """Each row's distance from the centre that its int32 label names, in a new array."""
+
+    def rounded_distances(self, rows: Rows, centres: Centres, labels: Array) -> Array:
+        """`distances` to rounding, which for sparse rows saves a walk over all of the columns."""
+
+    def knn(self, rows: Rows, points: Centres, k: int, metric: Metric) -> tuple[Array, Array]:
+        """Each row's `k` nearest dense points, in order: (n, k) int32 numbers, and distances.
+
+        The lowest number wins a tie. Where points run out the number is -1 and the distance is
+        infinite. `metric` is not EUCLIDEAN: rank by SQUARED.
+        """
+
+    def radius(self, rows: Rows, points: Centres, limits: np.ndarray) -> Pairs:
+        """Every pair of a row and a point whose squared distance is below the row's limit."""
 
 
 class PairKernels(RowKernels, Protocol):

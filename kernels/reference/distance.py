@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fastcluster_engine.kernels.protocol.pairs import Metric, Points
+from fastcluster_engine.kernels.protocol.distance import Centres, Metric, Pairs, Points
 from fastcluster_engine.kernels.reference.rows import PlainRows, ReferenceRows, deciding_distances
 
 
-def gaps(x: np.ndarray, y: np.ndarray, metric: Metric) -> np.ndarray:
-    """The gap along the last axis; the other axes broadcast."""
+def metric_distances(x: np.ndarray, y: np.ndarray, metric: Metric) -> np.ndarray:
+    """The distance along the last axis; the other axes broadcast."""
     if metric in (Metric.SQUARED, Metric.EUCLIDEAN):
         squares = deciding_distances(x, y)
         return np.sqrt(squares) if metric == Metric.EUCLIDEAN else squares
@@ -22,18 +22,58 @@ def gaps(x: np.ndarray, y: np.ndarray, metric: Metric) -> np.ndarray:
 
 def _strips(x: np.ndarray, y: np.ndarray, metric: Metric) -> Iterator[tuple[slice, np.ndarray]]:
     for span, piece in PlainRows(x, unit=False).pieces(len(y)):
-        yield span, gaps(piece[:, None], y, metric)
+        yield span, metric_distances(piece[:, None], y, metric)
 
 
 class ReferencePairs(ReferenceRows):
-    """Implements `PairKernels`."""
+    """Implements `DistanceKernels` and `PairKernels`."""
+
+    def nearest(self, rows: PlainRows, centres: Centres) -> np.ndarray:
+        labels = np.empty(rows.shape[0], np.int32)
+        for span, x in rows.pieces(len(centres.values)):
+            distances = deciding_distances(x[:, None], centres.values)
+            finite = np.isfinite(distances.min(axis=1))
+            labels[span] = np.where(finite, distances.argmin(axis=1), -1)
+        return labels
+
+    def distances(self, rows: PlainRows, centres: Centres, labels: np.ndarray) -> np.ndarray:
+        distances = np.empty(rows.shape[0])
+        for span, x in rows.pieces():
+            distances[span] = deciding_distances(x, centres.values[labels[span]])
+        return distances
+
+    rounded_distances = distances
+
+    def radius(self, rows: PlainRows, points: Centres, limits: np.ndarray) -> Pairs:
+        found = []
+        for span, x in rows.pieces(len(points.values)):
+            distances = deciding_distances(x[:, None], points.values)
+            row, centre = np.nonzero(distances < limits[span, None])
+            found.append((centre, row + span.start, distances[row, centre]))
+        centre, row, distance = map(np.concatenate, zip(*found, strict=True))
+        order = np.argsort(centre, kind="stable")
+        starts = np.searchsorted(centre[order], np.arange(len(points.values) + 1))
+        return Pairs(starts, row[order].astype(np.int32), distance[order])
+
+    def knn(
+        self, rows: PlainRows, points: Centres, k: int, metric: Metric
+    ) -> tuple[np.ndarray, np.ndarray]:
+        found, m = np.full((rows.shape[0], k), -1, np.int32), len(points.values)
+        distances = np.full(found.shape, np.inf)
+        for span, x in rows.pieces(m):
+            strip = metric_distances(x[:, None], points.values, metric)
+            found[span, :m] = best = np.argsort(strip, axis=1, kind="stable")[:, :k]
+            distances[span, :m] = np.take_along_axis(strip, best, 1)
+        return found, distances
 
     def distance_matrix(
         self, rows: PlainRows, points: np.ndarray, dtype: np.dtype, root: bool
     ) -> np.ndarray:
         matrix = np.empty((rows.shape[0], len(points)), dtype)
         for span, x in rows.pieces(len(points)):
-            matrix[span] = gaps(x[:, None], points, Metric.EUCLIDEAN if root else Metric.SQUARED)
+            matrix[span] = metric_distances(
+                x[:, None], points, Metric.EUCLIDEAN if root else Metric.SQUARED
+            )
         return matrix
 
     def neighbours(
