@@ -101,9 +101,10 @@ def _ladder(rows: DenseRows, metric: Metric, n: int, m: int) -> list[tuple[type,
 def _cost_of_doubts(effort: Effort, n: int, m: int, k: int, rows: DenseRows) -> float:
     """The cycles that each of `n` queries lost beside a screen with no error.
 
-    That would admit about k (1 + ln(m / k)) of `m` points in random order, and recheck k.
+    With that, of `m` points in random order a tile would admit about c (1 + ln(m / c)), where c is
+    LANES k, and a query would recheck k.
     """
-    admitted = effort.admitted / n - k * (1 + math.log(max(1, m / k)))
+    admitted = effort.admitted / n - k * (1 + math.log(max(1, m / (LANES * k))))
     rechecked = effort.rechecked / n - k
     return max(0, admitted) * ADMISSION_CYCLES + max(0, rechecked) * recheck_cost(rows)
 

@@ -2,9 +2,10 @@
 
 A pair's *key* is sign * (squared distance + both spreads) / (both half inverse sizes), as in
 `Points`, with the sign -1 for the farthest. The screen bounds each key from below and above. A
-query's *threshold* is the k-th least upper bound so far. Points whose lower bound is within it wait
-in the query's reservoir, as in faiss's `ReservoirTopN`. Those still within it at the end are
-rechecked, and so are all that remain in a reservoir that pruning leaves half full.
+query's *threshold* is the k-th least upper bound so far. A point that is within the threshold of
+any query of a tile waits in the tile's reservoir, as in faiss's `ReservoirTopN`. The pairs still
+within their thresholds at the end are rechecked, and so are those of a reservoir that stays half
+full.
 
 Bounds are float32, in the screen's units: half the shifted and scaled square. A NaN bound rules
 nothing out. Each is a few sums of a score, the row's terms and the point's, none greater than
@@ -64,12 +65,13 @@ _KEY_ERROR = 2.0**-20
 _BAND_TILES = 4
 """Tiles of queries that meet each block of points while it is in the cache."""
 _BLOCK_BYTES = 2**17
-_RESERVOIR_PER_NEIGHBOUR, _RESERVOIR_SPARE = 4, 64
-ADMISSION_CYCLES = 40
+_RESERVOIR_PER_NEIGHBOUR, _RESERVOIR_SPARE = 3 * LANES, 128
+_RECHECKED_AT_ONCE = 256
+ADMISSION_CYCLES = 80
 """To put one point into a reservoir and prune it again."""
 
-# Offsets into `Reservoirs.terms`.
-_TERM, _SPAN, _HALF_INVERSE_SIZE, _LOWER = range(0, 4 * LANES, LANES)
+# Offsets into `Reservoir.terms`.
+_TERM, _SPAN, _HALF_INVERSE_SIZE = range(0, 3 * LANES, LANES)
 _ALL_LANES = (1 << LANES) - 1
 
 
@@ -119,7 +121,12 @@ class ScreenedPoints:
 
     @cached_property
     def terms(self) -> PointTerms:
-        return _point_terms(self.members, self.layout, self.screen, self.sign)
+        term, span, half_inverse_size = np.empty((3, places := len(self.layout.order)), np.float32)
+        terms = PointTerms(term, span, half_inverse_size, groups=np.empty(places, np.int32))
+        _fill_terms(
+            self.members, self.layout, self.screen.bias, self.screen.error_bound, self.sign, terms
+        )
+        return terms
 
 
 class Search(NamedTuple):
@@ -138,23 +145,26 @@ class Search(NamedTuple):
     found: np.ndarray
 
 
-class Reservoirs(NamedTuple):
-    """Those of one tile of queries."""
+class Reservoir(NamedTuple):
+    """That of one tile of queries."""
 
     terms: np.ndarray
     groups: np.ndarray
     uppers: np.ndarray
     """(k, LANES): each query's least upper bounds, ascending."""
-    sizes: np.ndarray
+    size: np.ndarray
+    """(1,): the number of waiting points."""
+    places: np.ndarray
     lowers: np.ndarray
-    """(LANES, capacity): the lower bounds of the waiting `points`."""
-    points: np.ndarray
+    """(capacity, LANES): the lower bounds of the points at those `places`."""
+    pair_lanes: np.ndarray
     pair_rows: np.ndarray
+    pair_points: np.ndarray
     pair_distances: np.ndarray
 
 
 class Effort(NamedTuple):
-    """The pairs that a screen could not rule out."""
+    """What a screen could not rule out: points that entered a tile's reservoir, and pairs."""
 
     admitted: int
     rechecked: int
@@ -190,47 +200,55 @@ def top_k(
     return Effort(*map(sum, zip(*efforts, strict=True)))
 
 
-@np.errstate(all="ignore")
-def _point_terms(
-    points: Members, layout: PointLayout, screen: ScreenPoints, sign: float
-) -> PointTerms:
-    real = layout.order >= 0
-    numbers = np.where(real, layout.order, layout.order[0])
-    errors = screen.error_bound[numbers].astype(np.float64)
-    spreads = points.spreads[numbers] * layout.scale * (layout.scale / 2)
-    margin = 2 * _SUM_ERROR * (abs(screen.bias) + errors) + _KEY_ERROR * spreads
-    term = (spreads if sign > 0 else -(spreads + 2 * errors)) - margin
-    return PointTerms(
-        term=np.where(real, term, np.inf).astype(np.float32),
-        span=(2 * (errors + margin)).astype(np.float32),
-        half_inverse_size=points.half_inverse_size[numbers].astype(np.float32),
-        groups=points.groups[numbers],
-    )
+@kernel
+def _fill_terms(
+    points: Members,
+    layout: PointLayout,
+    bias: np.ndarray,
+    error_bound: np.ndarray,
+    sign: float,
+    out: PointTerms,
+) -> None:
+    for place in range(len(layout.order)):
+        point = max(item(layout.order, place), 0)
+        error = np.float64(item(error_bound, point))
+        spread = item(points.spreads, point) * layout.scale * (layout.scale / 2)
+        margin = 2 * _SUM_ERROR * (abs(item(bias, place)) + error) + _KEY_ERROR * spread
+        term = (spread if sign > 0 else -(spread + 2 * error)) - margin
+        put(out.term, place, term if item(layout.order, place) >= 0 else np.inf)
+        put(out.span, place, 2 * (error + margin))
+        put(out.half_inverse_size, place, item(points.half_inverse_size, point))
+        put(out.groups, place, item(points.groups, point))
 
 
 @jitable
-def _lay_out(at: int, width: int, k: int) -> tuple[Tile, Reservoirs, int]:
+def _lay_out(at: int, width: int, k: int) -> tuple[Tile, Reservoir, int]:
     capacity = _RESERVOIR_PER_NEIGHBOUR * k + _RESERVOIR_SPARE
+    pairs = _RECHECKED_AT_ONCE + LANES + DOUBLES
     tile, at = lay_out_tile(at, width, PANEL, LANES)
-    terms, at = arena_array(at, (4, LANES), np.float32)
+    terms, at = arena_array(at, (3, LANES), np.float32)
     groups, at = arena_array(at, (LANES,), np.int32)
     uppers, at = arena_array(at, (k, LANES), np.float32)
-    sizes, at = arena_array(at, (LANES,), np.int32)
-    lowers, at = arena_array(at, (LANES, capacity), np.float32)
-    points, at = arena_array(at, (LANES, capacity), np.int32)
-    pair_rows, at = arena_array(at, (capacity + DOUBLES,), np.int64)
-    pair_distances, at = arena_array(at, (capacity + DOUBLES,), np.float64)
-    reservoirs = Reservoirs(
+    size, at = arena_array(at, (1,), np.int64)
+    places, at = arena_array(at, (capacity,), np.int32)
+    lowers, at = arena_array(at, (capacity, LANES), np.float32)
+    pair_lanes, at = arena_array(at, (pairs,), np.int32)
+    pair_rows, at = arena_array(at, (pairs,), np.int64)
+    pair_points, at = arena_array(at, (pairs,), np.int32)
+    pair_distances, at = arena_array(at, (pairs,), np.float64)
+    reservoir = Reservoir(
         terms=terms,
         groups=groups,
         uppers=uppers,
-        sizes=sizes,
+        size=size,
+        places=places,
         lowers=lowers,
-        points=points,
+        pair_lanes=pair_lanes,
         pair_rows=pair_rows,
+        pair_points=pair_points,
         pair_distances=pair_distances,
     )
-    return tile, reservoirs, at
+    return tile, reservoir, at
 
 
 @kernel
@@ -238,13 +256,8 @@ def _search(
     search: Search, screen: Any, no_cache: np.ndarray, arena: np.ndarray, start: int, stop: int
 ) -> tuple[int, int]:
     """Search for the queries `start:stop`, and return the fields of an `Effort`."""
-    layout, terms, k, sign = (
-        search.layout,
-        search.terms,
-        search.keys.shape[1],
-        np.float32(search.sign),
-    )
-    width, places = len(layout.origin), len(layout.order)
+    layout, terms, sign = search.layout, search.terms, np.float32(search.sign)
+    width, places, k = len(layout.origin), len(layout.order), search.keys.shape[1]
     block = (_BLOCK_BYTES // (4 * screen.points.shape[1] * PANEL) + 1) * PANEL
     admitted = rechecked = 0
     for band in range(start, stop, _BAND_TILES * LANES):
@@ -255,11 +268,8 @@ def _search(
                 present = min(LANES, stop - first)
                 if begin == 0:
                     for i in range(2 * LANES):
-                        put(
-                            tile.numbers,
-                            i,
-                            item(search.queries.numbers, first + min(i, present - 1)),
-                        )
+                        row = item(search.queries.numbers, first + min(i, present - 1))
+                        put(tile.numbers, i, row)
                     clear_padding(tile, width)
                     load_tile(screen, search.source, layout, no_cache, False, tile, 0, LANES)
                     _begin(search, tile, own)
@@ -267,11 +277,8 @@ def _search(
                     score_panel(screen, layout, place, tile, 0)
                     hits = _may_enter(terms, sign, place, tile.scores, own)
                     if hits:
-                        count, full = _admit(
-                            terms, layout.order, sign, place, hits, tile.scores, own
-                        )
-                        admitted += count
-                        if full:
+                        admitted += _admit(terms, layout.order, sign, place, hits, tile.scores, own)
+                        if item(own.size, 0) > len(own.places) - PANEL:
                             rechecked += _drain(search, own, first, present, False)
                 if end == places:
                     rechecked += _drain(search, own, first, present, True)
@@ -279,8 +286,8 @@ def _search(
 
 
 @device_function
-def _begin(search: Search, tile: Tile, own: Reservoirs) -> None:
-    """Empty the reservoirs of a tile that has just been loaded, and set its queries' terms."""
+def _begin(search: Search, tile: Tile, own: Reservoir) -> None:
+    """Empty the reservoir of a tile that has just been loaded, and set its queries' terms."""
     queries, scale = search.queries, search.layout.scale
     for i in range(LANES):
         row, error = item(tile.numbers, i), np.float64(item(tile.lanes, ERROR + i))
@@ -291,20 +298,20 @@ def _begin(search: Search, tile: Tile, own: Reservoirs) -> None:
         put(own.terms, _SPAN + i, high - low + 2 * margin)
         put(own.terms, _HALF_INVERSE_SIZE + i, item(queries.half_inverse_size, row))
         put(own.groups, i, item(queries.groups, row))
-        put(own.sizes, i, 0)
+    put(own.size, 0, 0)
     for at in range(0, own.uppers.size, LANES):
         store(own.uppers, at, splat(np.float32(np.inf), LANES))
 
 
 @inlined
-def _thresholds(own: Reservoirs) -> Any:
+def _thresholds(own: Reservoir) -> Any:
     last = load(own.uppers, own.uppers.size - LANES, LANES)
     return fma(fabs(last), _KEY_ERROR, last)
 
 
 @inlined
 def _may_enter(
-    terms: PointTerms, sign: float, place: int, scores: np.ndarray, own: Reservoirs
+    terms: PointTerms, sign: float, place: int, scores: np.ndarray, own: Reservoir
 ) -> int:
     """A bit for each point of the panel whose lower bound is within some query's threshold.
 
@@ -327,65 +334,82 @@ def _admit(
     place: int,
     hits: int,
     scores: np.ndarray,
-    own: Reservoirs,
-) -> tuple[int, bool]:
-    """Lower the thresholds by these points of a panel, and admit those that are within them.
-
-    Returns how many pairs were admitted, and whether a reservoir has no room for another panel.
-    """
-    capacity, count = own.lowers.shape[1], 0
+    own: Reservoir,
+) -> int:
+    """Put these points of a panel in the reservoir, lower the thresholds, and count them."""
+    size = item(own.size, 0)
     while hits:
         p, hits = lowest_bit(hits), hits & (hits - 1)
-        at, point = place + p, item(order, place + p)
+        at = place + p
         foreign = load(own.groups, 0, LANES) != item(terms.groups, at)
-        if point < 0 or not bits(foreign):
+        if item(order, at) < 0 or not bits(foreign):
             continue
         top = fma(load(scores, p * LANES, LANES), sign, item(terms.term, at))
         top += load(own.terms, _TERM, LANES)
-        inverse = 1.0 / (
-            load(own.terms, _HALF_INVERSE_SIZE, LANES) + item(terms.half_inverse_size, at)
-        )
+        bottom = load(own.terms, _HALF_INVERSE_SIZE, LANES) + item(terms.half_inverse_size, at)
+        inverse = 1.0 / bottom
+        store(own.lowers, size * LANES, top * inverse)
+        put(own.places, size, at)
+        size += 1
         upper = (top + (load(own.terms, _SPAN, LANES) + item(terms.span, at))) * inverse
         upper = where(foreign, minimum(upper, np.inf), np.inf)  # NaN becomes infinity.
         for rank in range(0, own.uppers.size, LANES):
             old = load(own.uppers, rank, LANES)
             store(own.uppers, rank, minimum(upper, old))
             upper = maximum(upper, old)
-        store(own.terms, _LOWER, top * inverse)
-        lanes = bits(foreign) & ~bits(top * inverse > _thresholds(own))
-        while lanes:
-            lane, lanes = lowest_bit(lanes), lanes & (lanes - 1)
-            size = item(own.sizes, lane)
-            put(own.lowers, lane * capacity + size, item(own.terms, _LOWER + lane))
-            put(own.points, lane * capacity + size, point)
-            put(own.sizes, lane, size + 1)
-            count += 1
-    return count, bits(load(own.sizes, 0, LANES) > capacity - DOUBLES - PANEL) != 0
+    count = size - item(own.size, 0)
+    put(own.size, 0, size)
+    return count
+
+
+@inlined
+def _lanes_in_doubt(terms: PointTerms, own: Reservoir, entry: int, present: int) -> int:
+    """The queries for which a waiting point is still a candidate."""
+    foreign = load(own.groups, 0, LANES) != item(terms.groups, item(own.places, entry))
+    beyond = load(own.lowers, entry * LANES, LANES) > _thresholds(own)
+    return bits(foreign) & ~bits(beyond) & ((1 << present) - 1)
 
 
 @device_function
-def _drain(search: Search, own: Reservoirs, first: int, present: int, last: bool) -> int:
-    """Prune the reservoirs, and recheck those left half full, or if `last` all. Count the pairs."""
-    queries, points, capacity, rechecked = search.queries, search.points, own.lowers.shape[1], 0
-    store(own.terms, _LOWER, _thresholds(own))
-    for lane in range(LANES):
-        lowers, waiting, size = own.lowers[lane], own.points[lane], 0
-        for i in range(item(own.sizes, lane) if lane < present else 0):
-            put(lowers, size, item(lowers, i))
-            put(waiting, size, item(waiting, i))
-            size += not item(lowers, i) > item(own.terms, _LOWER + lane)
-        if size and (last or 2 * size > capacity):
-            row = item(search.queries.numbers, first + lane)
-            for i in range(size):
-                put(own.pair_rows, i, row)
-            exact_sqdist(
-                search.source, own.pair_rows, size, search.table, waiting, own.pair_distances
-            )
-            for i in range(size):
-                point = item(waiting, i)
-                top = item(own.pair_distances, i) + (queries.spreads[row] + points.spreads[point])
-                bottom = queries.half_inverse_size[row] + points.half_inverse_size[point]
-                enlist(search.keys, search.found, first + lane, search.sign * top / bottom, point)
-            rechecked, size = rechecked + size, 0
-        put(own.sizes, lane, size)
+def _drain(search: Search, own: Reservoir, first: int, present: int, last: bool) -> int:
+    """Prune the reservoir. If it stays half full, or if `last`, recheck it and count the pairs."""
+    size = 0
+    for entry in range(item(own.size, 0)):
+        wanted = _lanes_in_doubt(search.terms, own, entry, present) != 0
+        store(own.lowers, size * LANES, load(own.lowers, entry * LANES, LANES))
+        put(own.places, size, item(own.places, entry))
+        size += wanted
+    if not last and 2 * size <= len(own.places):
+        put(own.size, 0, size)
+        return 0
+    put(own.size, 0, 0)
+    rechecked = pairs = 0
+    for entry in range(size):
+        lanes = _lanes_in_doubt(search.terms, own, entry, present)
+        while lanes:
+            lane, lanes = lowest_bit(lanes), lanes & (lanes - 1)
+            put(own.pair_lanes, pairs, lane)
+            put(own.pair_rows, pairs, item(search.queries.numbers, first + lane))
+            put(own.pair_points, pairs, item(search.layout.order, item(own.places, entry)))
+            pairs += 1
+        if pairs >= _RECHECKED_AT_ONCE or entry == size - 1:
+            _recheck(search, own, first, pairs)
+            rechecked, pairs = rechecked + pairs, 0
     return rechecked
+
+
+@inlined
+def _recheck(search: Search, own: Reservoir, first: int, pairs: int) -> None:
+    """Enter the exact keys of the listed pairs in the result."""
+    queries, points = search.queries, search.points
+    exact_sqdist(
+        search.source, own.pair_rows, pairs, search.table, own.pair_points, own.pair_distances
+    )
+    for i in range(pairs):
+        row, point = item(own.pair_rows, i), item(own.pair_points, i)
+        top = item(own.pair_distances, i) + (
+            item(queries.spreads, row) + item(points.spreads, point)
+        )
+        bottom = item(queries.half_inverse_size, row) + item(points.half_inverse_size, point)
+        key = search.sign * top / bottom
+        enlist(search.keys, search.found, first + item(own.pair_lanes, i), key, point)
