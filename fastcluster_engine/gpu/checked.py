@@ -146,12 +146,12 @@ class CheckedKernels(CudaKernels):
 
     @_after
     def em(
-        self, rows: Any, weights: Any, gaussians: Gaussians, tally: MStepOptions
+        self, rows: Any, weights: Any, gaussians: Gaussians, options: MStepOptions
     ) -> Iterator[Trial]:
-        d, summed = variants.of_scatter(rows.shape[1]), np.dtype(tally.arithmetic)
+        d, summed = variants.of_scatter(rows.shape[1]), np.dtype(options.arithmetic)
         yield _posterior(gaussians)
-        yield trials.moments, d, summed, tally.diagonal
-        yield trials.em, d, np.dtype(gaussians.arithmetic), summed, tally.diagonal
+        yield trials.moments, d, summed, options.diagonal
+        yield trials.em, d, np.dtype(gaussians.arithmetic), summed, options.diagonal
 
     @_after
     def posterior(self, rows: Any, gaussians: Gaussians, dtype: Any) -> Iterator[Trial]:

@@ -1,7 +1,7 @@
 """Whether a job on host rows gains from a GPU: a roofline model (Williams and others, 2009).
 
 Every figure is an estimate. Those for the CPU are rounded from the races in docs/performance.md and
-the topic pages. Those for cards are NVIDIA's peak rates times a guessed share, and none has been
+the topic pages. Those for cards are NVIDIA's peak rates times a guessed fraction, and none has been
 measured. They choose a backend, so they change no result of k-means or of a tree.
 """
 
@@ -17,7 +17,7 @@ Arithmetic = Literal["half", "single", "double"]
 
 _THREAD_PRODUCTS = {"half": 3e11, "single": 1e11, "double": 5e10}
 """Multiply-adds a second, for one thread of the CPU backend."""
-_THREAD_BYTES, _THREADS_TO_FILL_MEMORY = 1e10, 8
+_THREAD_BANDWIDTH, _THREADS_TO_FILL_MEMORY = 1e10, 8
 """Bytes a second that one thread reads, and the threads beyond which memory gives no more."""
 
 _DATA_CENTRE = {
@@ -28,20 +28,20 @@ _DATA_CENTRE = {
 _TURING = {"half": 256, "single": 64, "double": 2}
 _OTHERS = {"half": 256, "single": 128, "double": 2}
 """Multiply-adds a cycle for one multiprocessor, by compute capability."""
-_CYCLES, _SHARE_OF_PEAK = 1.5e9, 0.25
-_PROCESSOR_BYTES = 8e9
+_CLOCK_HZ, _FRACTION_OF_PEAK = 1.5e9, 0.25
+_PROCESSOR_BANDWIDTH = 8e9
 """Bytes a second of a card's memory, for each of its multiprocessors."""
-_LINK_BYTES = 1e10
+_LINK_BANDWIDTH = 1e10
 """Bytes a second between host and card, packing included."""
 _WAIT_SECONDS = 1e-4
 """One round trip to the card, with the launches before it."""
 _START_SECONDS = 1.5
 """Importing CuPy, making a context and the self-check. Always counted, so that choices repeat."""
-_ROOM = 0.8
-"""The share of a card's memory beyond which rows are taken to be sent again on each pass."""
-_BLOCK_BYTES = 2**28
+_MAX_MEMORY_FRACTION = 0.8
+"""The fraction of a card's memory beyond which rows are taken to be sent again on each pass."""
+_MAX_BLOCK_BYTES = 2**28
 """The largest block of rows that are sent on each pass. Each block has waits of its own."""
-_MARGIN = 1.5
+_MIN_SPEEDUP = 1.5
 """How many times faster the card must seem, since the estimates are rough."""
 
 _ITERATIONS, _BATCHES, _ITERATIONS_OF_A_SPLIT = 30, 200, 10
@@ -60,24 +60,25 @@ class Workload(NamedTuple):
     card_doubles: float = 0
     """Float64 operations for each value, which a card does besides."""
     waits: float = 10
+    """How many times the host waits for the card."""
     row_traffic: float = 8
     """Bytes for each row that cross the link, apart from X."""
     column_traffic: float = 0
     """The same for each column."""
 
 
-ON_HOST = Workload(0, passes=0)
+ON_HOST = Workload(products=0, passes=0)
 """Work that no backend's kernels do, such as a k-d tree's or that of a metric of SciPy's."""
 
 
 def nearest(k: float) -> Workload:
     """Each row's nearest of `k` centres."""
-    return Workload(k, "half", card_doubles=3)
+    return Workload(products=k, arithmetic="half", card_doubles=3)
 
 
 def products(count: float, results: float = 1) -> Workload:
     """`count` multiply-adds for each value, in the rows' type, and `results` numbers a row."""
-    return Workload(count, row_traffic=8 * results)
+    return Workload(products=count, row_traffic=8 * results)
 
 
 def transform(k: float) -> Workload:
@@ -88,43 +89,64 @@ def transform(k: float) -> Workload:
 def lloyd(k: float, limit: float) -> Workload:
     """k-means, for at most `limit` iterations."""
     passes = min(limit, _ITERATIONS) + 1
-    return Workload(k * passes, "half", passes, card_doubles=20, waits=50 + 2 * passes)
+    return Workload(
+        products=k * passes,
+        arithmetic="half",
+        passes=passes,
+        card_doubles=20,
+        waits=50 + 2 * passes,
+    )
 
 
 def trimmed(k: float, limit: float) -> Workload:
     """Each iteration also measures every row in float64, and searches for the limit in pieces."""
-    job = lloyd(k, limit)
-    return job._replace(
-        card_doubles=3 * job.passes, waits=130 * job.passes, row_traffic=16 * job.passes
+    work = lloyd(k, limit)
+    return work._replace(
+        card_doubles=3 * work.passes, waits=130 * work.passes, row_traffic=16 * work.passes
     )
 
 
-def minibatch(k: float, size: float) -> Workload:
+def minibatch(k: float, batch_size: float) -> Workload:
     """One pass for the labels, after batches that visit the host with the centres and sums."""
-    traffic = _BATCHES * 8 * (2 * size + 3 * k)
-    return Workload(k, "half", 2, card_doubles=10, waits=6 * _BATCHES, column_traffic=traffic)
+    traffic = _BATCHES * 8 * (2 * batch_size + 3 * k)
+    return Workload(
+        products=k,
+        arithmetic="half",
+        passes=2,
+        card_doubles=10,
+        waits=6 * _BATCHES,
+        column_traffic=traffic,
+    )
 
 
 def bisecting(k: float, limit: float) -> Workload:
     """A CPU's bounds spare about half of the rows. A card measures all twice, in float64."""
     passes = math.log2(k) * min(limit, _ITERATIONS_OF_A_SPLIT)
-    return Workload(passes, "single", passes / 2, 6 * passes, 10 * passes, row_traffic=4 * passes)
+    return Workload(
+        products=passes,
+        arithmetic="single",
+        passes=passes / 2,
+        card_doubles=6 * passes,
+        waits=10 * passes,
+        row_traffic=4 * passes,
+    )
 
 
 def em(count: float, limit: float) -> Workload:
     """A mixture with `count` multiply-adds for each value, for at most `limit` iterations."""
     passes = min(limit, _ITERATIONS) + 1
-    return Workload(count * passes, None, passes, waits=50 + 30 * passes)
+    return Workload(products=count * passes, passes=passes, waits=50 + 30 * passes)
 
 
 def neighbours(count: float, screened: bool) -> Workload:
     """Each row's nearest among `count` points, whose lists are settled in float64."""
-    return Workload(count, "single" if screened else "double", waits=200, row_traffic=1000)
+    arithmetic: Arithmetic = "single" if screened else "double"
+    return Workload(products=count, arithmetic=arithmetic, waits=200, row_traffic=1000)
 
 
 def matrix(count: float) -> Workload:
     """Each row's float64 distances from `count` others, for the host."""
-    return Workload(count, "double", row_traffic=8 * count)
+    return Workload(products=count, arithmetic="double", row_traffic=8 * count)
 
 
 class InputSize(NamedTuple):
@@ -137,39 +159,40 @@ class InputSize(NamedTuple):
     """Whether it is read anew on each pass, whatever the card could hold."""
 
     @property
-    def size(self) -> float:
-        """Its bytes."""
+    def nbytes(self) -> float:
         return float(self.n) * self.d * self.dtype.itemsize
 
 
-def is_long(job: Workload, rows: InputSize, threads: int) -> bool:
+def is_long(work: Workload, rows: InputSize, threads: int) -> bool:
     """Whether any card could gain. If not, there is no need to look for one."""
-    return _cpu_seconds(job, rows, threads) > _MARGIN * _START_SECONDS
+    return _cpu_seconds(work, rows, threads) > _MIN_SPEEDUP * _START_SECONDS
 
 
-def gains(job: Workload, rows: InputSize, threads: int, card: Card) -> bool:
+def gains(work: Workload, rows: InputSize, threads: int, card: Card) -> bool:
     """Whether `card` should beat the CPU backend on `threads` threads."""
-    return _cpu_seconds(job, rows, threads) > _MARGIN * _card_seconds(job, rows, card)
+    return _cpu_seconds(work, rows, threads) > _MIN_SPEEDUP * _card_seconds(work, rows, card)
 
 
-def _arithmetic(job: Workload, rows: InputSize) -> Arithmetic:
-    return job.arithmetic or ("single" if rows.dtype.type is np.float32 else "double")
+def _arithmetic(work: Workload, rows: InputSize) -> Arithmetic:
+    return work.arithmetic or ("single" if rows.dtype.type is np.float32 else "double")
 
 
-def _cpu_seconds(job: Workload, rows: InputSize, threads: int) -> float:
-    computing = job.products * rows.n * rows.d / _THREAD_PRODUCTS[_arithmetic(job, rows)] / threads
-    reading = job.passes * rows.size / _THREAD_BYTES / min(threads, _THREADS_TO_FILL_MEMORY)
+def _cpu_seconds(work: Workload, rows: InputSize, threads: int) -> float:
+    computing = (
+        work.products * rows.n * rows.d / _THREAD_PRODUCTS[_arithmetic(work, rows)] / threads
+    )
+    reading = work.passes * rows.nbytes / _THREAD_BANDWIDTH / min(threads, _THREADS_TO_FILL_MEMORY)
     return max(computing, reading)
 
 
-def _card_seconds(job: Workload, rows: InputSize, card: Card) -> float:
+def _card_seconds(work: Workload, rows: InputSize, card: Card) -> float:
     each = _DATA_CENTRE.get(card.capability, _TURING if card.capability == 75 else _OTHERS)
-    cycles = job.products / each[_arithmetic(job, rows)] + job.card_doubles / each["double"]
-    computing = cycles * rows.n * rows.d / (card.processors * _CYCLES * _SHARE_OF_PEAK)
-    reading = job.passes * rows.size / (card.processors * _PROCESSOR_BYTES)
+    cycles = work.products / each[_arithmetic(work, rows)] + work.card_doubles / each["double"]
+    computing = cycles * rows.n * rows.d / (card.processors * _CLOCK_HZ * _FRACTION_OF_PEAK)
+    reading = work.passes * rows.nbytes / (card.processors * _PROCESSOR_BANDWIDTH)
     uploads, blocks = 1.0, 1.0
-    if rows.streamed or rows.size > _ROOM * card.memory:
-        uploads, blocks = job.passes, 1 + rows.size / min(_BLOCK_BYTES, 1 + card.memory / 4)
-    traffic = uploads * rows.size + job.row_traffic * rows.n + job.column_traffic * rows.d
-    waiting = _START_SECONDS + job.waits * blocks * _WAIT_SECONDS
-    return waiting + traffic / _LINK_BYTES + max(computing, reading)
+    if rows.streamed or rows.nbytes > _MAX_MEMORY_FRACTION * card.memory:
+        uploads, blocks = work.passes, 1 + rows.nbytes / min(_MAX_BLOCK_BYTES, 1 + card.memory / 4)
+    traffic = uploads * rows.nbytes + work.row_traffic * rows.n + work.column_traffic * rows.d
+    waiting = _START_SECONDS + work.waits * blocks * _WAIT_SECONDS
+    return waiting + traffic / _LINK_BANDWIDTH + max(computing, reading)

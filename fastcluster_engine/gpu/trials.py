@@ -26,12 +26,12 @@ _ROWS = 530
 """Three blocks or more, for every kernel that gives a block at most 256 rows."""
 _MANY_ROWS = 2100
 """Three segments of a scatter, and more than one turn of a kernel that loops over its grid."""
-_ROUNDING = {SINGLE: 2e-4, DOUBLE: 1e-10}
+_TOLERANCES = {SINGLE: 2e-4, DOUBLE: 1e-10}
 """Tolerances: far above what these well-conditioned rows lose, and far below a lost term."""
-_CROWD = 16
+_CROWDED_CENTRES = 16
 """Centres that float16 cannot tell apart: more than a shortlist holds."""
-_CREEP = 0.01
-"""How far a pair of centres moves in a step, as a share of the gap between them."""
+_DRIFT = 0.01
+"""How far a pair of centres moves in a step, as a fraction of the distance between them."""
 
 
 class Outcome(NamedTuple):
@@ -40,7 +40,7 @@ class Outcome(NamedTuple):
     name: str
     values: Any
     tolerance: float = 0.0
-    """The error allowed, as a share of the largest magnitude."""
+    """The error allowed, as a fraction of the largest magnitude."""
 
 
 Outcomes = Iterator[Outcome]
@@ -63,8 +63,8 @@ def reading(kernels: Kernels, dtype: np.dtype, unit: bool) -> Outcomes:
     yield Outcome("rows", kernels.take(rows, rng.permutation(_ROWS)[:99]))
     survey = kernels.survey(rows)
     yield Outcome("ranges", [survey.largest, survey.smallest])
-    yield Outcome("means", survey.mean, _ROUNDING[DOUBLE])
-    yield Outcome("scatters", survey.scatter + 1, _ROUNDING[DOUBLE])
+    yield Outcome("means", survey.mean, _TOLERANCES[DOUBLE])
+    yield Outcome("scatters", survey.scatter + 1, _TOLERANCES[DOUBLE])
     centres = kernels.prepare_points(rng.normal(size=(5, d)))
     labels = kernels.to_device(rng.integers(5, size=_ROWS, dtype=np.int32))
     yield _fetched(kernels, "distances", kernels.distances(rows, centres, labels))
@@ -81,23 +81,23 @@ def sums(kernels: Kernels) -> Outcomes:
         yield _fetched(kernels, "sums", total.words)
         means = kernels.means(total, kernels.to_device(np.ones((k, d))), unit=weighted)
         yield _fetched(kernels, "means", means.centres)
-        yield Outcome("shifts", [means.shift, means.empty], _ROUNDING[DOUBLE])
+        yield Outcome("shifts", [means.shift, means.empty], _TOLERANCES[DOUBLE])
 
 
 def _pairs_of_centres(k: int, d: int, dtype: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Rows, centres in pairs, and for each centre the vector from its pair's first to its second.
 
     Rows lie between a pair's centres, from half way to well off the middle, so that every stage of
-    a screen has some to settle. Most are on the pair's line, where its creeping along that line
+    a screen has some to settle. Most are on the pair's line, where its drift along that line
     leaves the bounds no slack. One pair's centres are equal, as are some in a tight crowd.
     """
-    rng, count = np.random.default_rng(0), (k - _CROWD) // 2
+    rng, count = np.random.default_rng(0), (k - _CROWDED_CENTRES) // 2
     middles, axes = rng.normal(size=(count, d)), rng.normal(0, 0.3, (count, d))
     crowd = rng.normal(size=d) + rng.normal(0, 1e-3, (k - 2 * count, d))
     crowd[1:8:2], directions = crowd[:8:2], axes / np.linalg.norm(axes, axis=1, keepdims=True)
     axes[0] = 0
     centres = np.vstack((middles - axes / 2, middles + axes / 2, crowd))
-    sizes = [0, 1e-9, 1e-5, _CREEP, 3 * _CREEP, 4 * _CREEP, 0.5]
+    sizes = [0, 1e-9, 1e-5, _DRIFT, 3 * _DRIFT, 4 * _DRIFT, 0.5]
     offsets = rng.choice(sizes, (_ROWS, 1)) * rng.uniform(-1, 1, (_ROWS, 1))
     owners = np.arange(_ROWS) % count
     x = middles[owners] + offsets * axes[owners]
@@ -114,7 +114,7 @@ def lloyd(kernels: Kernels, k: int, d: int, dtype: np.dtype, order: Any) -> Outc
     rows, total = kernels.prepare(kernels.xp.asarray(x, order=order)), _no_sums(kernels, k, d)
     weights, previous, state = kernels.to_device(np.arange(_ROWS) % 4 / 3), None, None
     for step in range(3):
-        values = kernels.to_device(start + step * _CREEP * axes)
+        values = kernels.to_device(start + step * _DRIFT * axes)
         state = kernels.lloyd(rows, weights, Centres(values, previous), total, state, 0)
         yield _fetched(kernels, "labels", state.labels)
         yield _fetched(kernels, "sums", total.words)
@@ -152,7 +152,7 @@ def minibatch(kernels: Kernels, k: int, d: int) -> Outcomes:
             rows, weights, rng.integers(_ROWS, size=70), batch_weight, means
         )
         yield Outcome("running sums", np.column_stack((means.sums, means.gained)))
-        yield Outcome("inertia", inertia, _ROUNDING[DOUBLE])
+        yield Outcome("inertia", inertia, _TOLERANCES[DOUBLE])
 
 
 def halving(kernels: Kernels) -> Outcomes:
@@ -169,7 +169,7 @@ def halving(kernels: Kernels) -> Outcomes:
 
 def _moments(kernels: Kernels, found: Moments, arithmetic: np.dtype) -> Outcomes:
     for name, values in vars(found).items():
-        yield _fetched(kernels, name, values, _ROUNDING[arithmetic])
+        yield _fetched(kernels, name, values, _TOLERANCES[arithmetic])
 
 
 def moments(kernels: Kernels, d: int, arithmetic: np.dtype, diagonal: bool) -> Outcomes:
@@ -187,23 +187,23 @@ def _mixture(
     """Rows and components, of which pairs overlap and the pairs lie apart."""
     rng, n = np.random.default_rng(0), _ROWS // 2
     means = rng.normal(0, 3, (k, d))[np.arange(k) // 2] + rng.normal(0, d**-0.5, (k, d))
-    factors = rng.uniform(0.7, 1.3, d) + rng.normal(0, 0.1 / d, (k, d))
+    upper = rng.uniform(0.7, 1.3, d) + rng.normal(0, 0.1 / d, (k, d))
     if not diagonal:
-        factors = factors[:, None] * np.eye(d) + np.triu(rng.normal(0, 0.5 / d, (k, d, d)), 1)
+        upper = upper[:, None] * np.eye(d) + np.triu(rng.normal(0, 0.5 / d, (k, d, d)), 1)
     x = means[np.arange(n) % k] + rng.normal(size=(n, d))
-    scales, means, factors = map(kernels.to_device, (rng.normal(0, 0.3, k), means, factors))
-    return kernels.prepare(x.astype(arithmetic)), Gaussians(scales, means, factors, arithmetic)
+    scales, means, upper = map(kernels.to_device, (rng.normal(0, 0.3, k), means, upper))
+    return kernels.prepare(x.astype(arithmetic)), Gaussians(scales, means, upper, arithmetic)
 
 
 def posterior(kernels: Kernels, k: int, d: int, arithmetic: np.dtype, diagonal: bool) -> Outcomes:
     """Densities and responsibilities."""
     found = kernels.posterior(*_mixture(kernels, k, d, arithmetic, diagonal), arithmetic)
-    shares = kernels.to_host(found.responsibilities)
-    yield _fetched(kernels, "densities", found.log_densities, _ROUNDING[arithmetic])
-    yield Outcome("responsibilities", shares, 10 * _ROUNDING[arithmetic])
-    # Rounding may decide between two components, so labels are compared by their shares.
-    chosen = shares[np.arange(len(shares)), kernels.to_host(found.labels)]
-    yield Outcome("labels", chosen, 10 * _ROUNDING[arithmetic])
+    responsibilities = kernels.to_host(found.responsibilities)
+    yield _fetched(kernels, "densities", found.log_densities, _TOLERANCES[arithmetic])
+    yield Outcome("responsibilities", responsibilities, 10 * _TOLERANCES[arithmetic])
+    # Rounding may decide between two components, so labels are compared by responsibility.
+    chosen = np.take_along_axis(responsibilities, kernels.to_host(found.labels)[:, None], axis=1)
+    yield Outcome("labels", chosen, 10 * _TOLERANCES[arithmetic])
 
 
 def em(
@@ -213,9 +213,9 @@ def em(
     rows, gaussians = _mixture(kernels, 3, d, arithmetic, diagonal)
     weights = kernels.to_device(np.arange(rows.shape[0]) % 4 / 3)
     for hard in (False, True):
-        tally = MStepOptions(gaussians.means, kernels.xp.full(3, 1e-14), diagonal, summed, hard)
-        found = kernels.em(rows, weights, gaussians, tally)
-        yield Outcome("likelihood", found.log_likelihood, _ROUNDING[arithmetic])
+        options = MStepOptions(gaussians.means, kernels.xp.full(3, 1e-14), diagonal, summed, hard)
+        found = kernels.em(rows, weights, gaussians, options)
+        yield Outcome("likelihood", found.log_likelihood, _TOLERANCES[arithmetic])
         yield from _moments(kernels, found.moments, arithmetic)
 
 
@@ -226,27 +226,27 @@ def _covariances(k: int, d: int) -> np.ndarray:
 
 def precision_cholesky(kernels: Kernels) -> Outcomes:
     """Inverse Cholesky factors, of matrices wider than a warp."""
-    factors = kernels.precision_cholesky(kernels.to_device(_covariances(3, 37)))
-    yield _fetched(kernels, "factors", factors, _ROUNDING[DOUBLE])
+    upper = kernels.precision_cholesky(kernels.to_device(_covariances(3, 37)))
+    yield _fetched(kernels, "Cholesky factors", upper, _TOLERANCES[DOUBLE])
 
 
 def products(kernels: Kernels, arithmetic: np.dtype) -> Outcomes:
     """Products of centred rows with a matrix, on each side."""
-    rng, tolerance = np.random.default_rng(0), _ROUNDING[arithmetic]
+    rng, tolerance = np.random.default_rng(0), _TOLERANCES[arithmetic]
     rows = kernels.prepare(rng.normal(3, 1, (_ROWS, 37)).astype(arithmetic))
     centre = kernels.to_device(rng.normal(3, 0.1, 37))
     right, left = (rng.normal(size=(size, 5)).astype(arithmetic) for size in (37, _ROWS))
     projected = kernels.project(rows, centre, kernels.to_device(right), arithmetic, 1.0)
     yield _fetched(kernels, "projections", projected, tolerance)
-    combined = kernels.rmatmul(rows, centre, kernels.to_device(left))
-    yield _fetched(kernels, "combinations", combined, tolerance)
+    product = kernels.rmatmul(rows, centre, kernels.to_device(left))
+    yield _fetched(kernels, "transposed products", product, tolerance)
 
 
 def qr_r(kernels: Kernels) -> Outcomes:
     """The R of a QR factorisation, whose rows' signs are free."""
     rows = kernels.prepare(np.random.default_rng(0).normal(3, 1, (_ROWS, 37)))
     found = kernels.to_host(kernels.qr_r(rows, kernels.to_device(np.full(37, 3.0))))
-    yield Outcome("R factors", found.T @ found, _ROUNDING[DOUBLE])
+    yield Outcome("R factors", found.T @ found, _TOLERANCES[DOUBLE])
 
 
 def _values(n: int, d: int) -> np.ndarray:
@@ -261,7 +261,7 @@ def distance_matrix(kernels: Kernels, d: int, dtype: np.dtype, root: bool) -> Ou
     values = _values(_ROWS // 2, d)
     rows, points = kernels.prepare(values), kernels.to_device(values[:137].copy())
     found = kernels.distance_matrix(rows, points, dtype, root)
-    yield _fetched(kernels, "distances", found, _ROUNDING[dtype])
+    yield _fetched(kernels, "distances", found, _TOLERANCES[dtype])
 
 
 def neighbours(kernels: Kernels, d: int, metric: Metric, farthest: bool) -> Outcomes:
@@ -278,7 +278,7 @@ def mean_distances(kernels: Kernels, d: int, metric: Metric, dtype: np.dtype) ->
     """The two means of the silhouette."""
     labels = np.resize(np.array([0, 1, 0, 2, 0, 1, 3], np.int32), _ROWS)
     for values in kernels.mean_distances(_values(_ROWS, d), labels, metric, dtype):
-        yield Outcome("mean distances", values, _ROUNDING[dtype])
+        yield Outcome("mean distances", values, _TOLERANCES[dtype])
 
 
 def group_distances(kernels: Kernels, metric: Metric, averaged: bool) -> Outcomes:
@@ -286,4 +286,4 @@ def group_distances(kernels: Kernels, metric: Metric, averaged: bool) -> Outcome
     starts = np.cumsum([0, *np.repeat([1, 2, 3], 25)])
     shares = np.linspace(0.2, 1, starts[-1]) if averaged else None
     found = kernels.group_distances(_values(starts[-1], 5), starts, shares, metric)
-    yield Outcome("distances", found[~np.eye(len(found), dtype=bool)], _ROUNDING[DOUBLE])
+    yield Outcome("distances", found[~np.eye(len(found), dtype=bool)], _TOLERANCES[DOUBLE])

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-OLDEST = 75
+MIN_CAPABILITY = 75
 """The least compute capability that the kernels are built for."""
-_OLDEST_CUPY = 14
+_MIN_CUPY_VERSION = 14
 INSTALL = (
     "Install it with: pip install 'cupy-cuda13x[ctk]', or 'cupy-cuda12x[ctk]' if nvidia-smi shows "
     "CUDA 12."
@@ -81,8 +81,8 @@ def load_cupy() -> Any:
         absent = isinstance(error, ModuleNotFoundError) and error.name == "cupy"
         problem = "is not installed" if absent else f"cannot be loaded ({error})"
         raise NoCardError(f"CuPy {problem}. {INSTALL}") from error
-    if major < _OLDEST_CUPY:
-        raise NoCardError(f"CuPy {cupy.__version__} is older than {_OLDEST_CUPY}. {INSTALL}")
+    if major < _MIN_CUPY_VERSION:
+        raise NoCardError(f"CuPy {cupy.__version__} is older than {_MIN_CUPY_VERSION}. {INSTALL}")
     return cupy
 
 
@@ -110,16 +110,16 @@ def usable_card(number: int | None) -> Card:
         raise explained(error, None) from error
     if number >= len(found):
         raise NoCardError(f"There is no GPU {number}: {len(found)} can be seen, numbered from 0.")
-    if found[number].capability < OLDEST:
-        raise NoCardError(f"{found[number]} is too old: {OLDEST / 10} is needed.")
+    if found[number].capability < MIN_CAPABILITY:
+        raise NoCardError(f"{found[number]} is too old: {MIN_CAPABILITY / 10} is needed.")
     return found[number]
 
 
 def free_bytes(cupy: Any) -> int:
     """What CuPy's pool could still hand out on the current card."""
     pool = cupy.get_default_memory_pool()
-    room = cupy.cuda.Device().mem_info[0] + pool.free_bytes()
-    return min(room, max(0, pool.get_limit() - pool.used_bytes())) if pool.get_limit() else room
+    free = cupy.cuda.Device().mem_info[0] + pool.free_bytes()
+    return min(free, max(0, pool.get_limit() - pool.used_bytes())) if pool.get_limit() else free
 
 
 @cache

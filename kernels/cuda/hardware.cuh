@@ -60,7 +60,7 @@ template <int LEFT> __device__ inline void await_copies() {
 #endif
 }
 
-// c += a b for 16 x 16 halves by 16 x 8. Products are exact, and sums are cut off, not rounded.
+// c += a b for 16 x 16 halves by 16 x 8. Products are exact, and sums are truncated.
 //   a: the pairs at (g, 2t), (g + 8, 2t), (g, 2t + 8), (g + 8, 2t + 8)
 //   b0, b1: the pairs at (2t, g) and (2t + 8, g)
 //   c: (g, 2t), (g, 2t + 1), (g + 8, 2t), (g + 8, 2t + 1)

@@ -41,48 +41,48 @@ struct Rows {
   }
 };
 
-__device__ inline double squared_gap(double x, double c) {
-  const double gap = __dsub_rn(x, c);
-  return __dmul_rn(gap, gap);
+__device__ inline double squared_diff(double x, double c) {
+  const double diff = __dsub_rn(x, c);
+  return __dmul_rn(diff, diff);
 }
 
 // The deciding distance of row i from a point, by one thread. A null point is the origin.
-__device__ inline double deciding(const Rows& rows, i64 i, const double* point) {
+__device__ inline double exact_sqdist(const Rows& rows, i64 i, const double* point) {
   double total = 0;
   for (i64 j = 0; j < rows.d; ++j)
-    total = __dadd_rn(total, squared_gap(rows(i, j), point ? point[j] : 0.0));
+    total = __dadd_rn(total, squared_diff(rows(i, j), point ? point[j] : 0.0));
   return total;
 }
 
-// Shared memory for one warp's `warp_deciding`. The odd stride avoids bank conflicts.
-struct DecidingSpace {
+// Shared memory for one warp's `warp_exact_sqdist`. The odd stride avoids bank conflicts.
+struct SqdistScratch {
   double squares[32][17];
   i64 row[32];
   const double* point[32];
 };
-static_assert(sizeof(DecidingSpace) == 32 * 19 * 8, "DECIDING_SPACE in rows.py");
+static_assert(sizeof(SqdistScratch) == 32 * 19 * 8, "SQDIST_SCRATCH_BYTES in rows.py");
 
 // The same for a row and a point in each lane, where a row of -1 is none. All 32 lanes call it.
 // They read each row together, 16 columns at a time, and then each adds its own squares in order.
-__device__ inline double warp_deciding(const Rows& rows, i64 i, const double* point,
-                                       DecidingSpace& space) {
-  if (rows.d <= 8 || rows.column_step != 1) return i < 0 ? 0 : deciding(rows, i, point);
+__device__ inline double warp_exact_sqdist(const Rows& rows, i64 i, const double* point,
+                                           SqdistScratch& scratch) {
+  if (rows.d <= 8 || rows.column_step != 1) return i < 0 ? 0 : exact_sqdist(rows, i, point);
   const int lane = threadIdx.x % 32, column = lane % 16;
-  space.row[lane] = i, space.point[lane] = point;
+  scratch.row[lane] = i, scratch.point[lane] = point;
   double total = 0;
   for (i64 first = 0; first < rows.d; first += 16) {
     const i64 j = first + column;
     __syncwarp();
 #pragma unroll 4
     for (int owner = lane / 16; owner < 32; owner += 2) {
-      const i64 row = space.row[owner];
-      const double* to = space.point[owner];
-      space.squares[owner][column] =
-          row >= 0 && j < rows.d ? squared_gap(rows(row, j), to ? to[j] : 0.0) : 0.0;
+      const i64 row = scratch.row[owner];
+      const double* to = scratch.point[owner];
+      scratch.squares[owner][column] =
+          row >= 0 && j < rows.d ? squared_diff(rows(row, j), to ? to[j] : 0.0) : 0.0;
     }
     __syncwarp();
 #pragma unroll
-    for (int at = 0; at < 16; ++at) total = __dadd_rn(total, space.squares[lane][at]);
+    for (int at = 0; at < 16; ++at) total = __dadd_rn(total, scratch.squares[lane][at]);
   }
   return total;
 }

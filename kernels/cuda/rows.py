@@ -19,15 +19,15 @@ _PROGRAM = Program("rows.cu")
 _THREADS = 256
 _BLOCKS_PER_PROCESSOR = 8
 """Of `_THREADS` each, which fills the largest multiprocessor."""
-_SURVEYED = 16
-"""The fewest rows that are worth a thread."""
+_MIN_ROWS_PER_THREAD = 16
+"""In the survey of the columns."""
 _FLOATS = ("float32", "float64", "float16", "bfloat16")
 _KINDS = (*_FLOATS, *(f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("u", "")))
 _DEVICE_ERRORS = "CUDARuntimeError", "CUDADriverError"
 """CuPy's errors for a card that is busy or full, among others: no fault of the compiler's."""
 
-DECIDING_SPACE = 32 * 19 * 8
-"""The bytes of a `DecidingSpace`."""
+SQDIST_SCRATCH_BYTES = 32 * 19 * 8
+"""The bytes of a `SqdistScratch`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,7 +112,9 @@ class CudaRows(PreparesPoints):
         n, d = rows.shape
         width = min(d, 32)
         across, block = blocks_for(d, width), (width, _THREADS // width)
-        down = min(blocks_for(n, _SURVEYED * block[1]), blocks_for(self.full_grid, across))
+        down = min(
+            blocks_for(n, _MIN_ROWS_PER_THREAD * block[1]), blocks_for(self.full_grid, across)
+        )
         parts, out = self.xp.empty((down, d, 4)), self.xp.empty((4, d))
         _PROGRAM.kernel("survey")((across, down), block, rows.view, parts)
         _PROGRAM.kernel("finish_survey")(across, block, rows.view, parts, down, out)

@@ -8,14 +8,14 @@ import numpy as np
 from scipy import sparse
 
 from fastcluster_engine.kernels.protocol.rows import Array, Columns
-from fastcluster_engine.kernels.runtime.parallel import parallel_reduce
+from fastcluster_engine.kernels.runtime.parallel import parallel_for
 
-_STAGE = 2**26
+_BUFFER_BYTES = 2**26
 """Bytes in each pinned buffer: about a millisecond of PCIe 5, so that calls cost little."""
-_SLICE = 2**21
+_SLICE_BYTES = 2**21
 """Bytes that a thread packs at a time. They stay in its cache while columns are interleaved."""
-_MOST_RESERVED = 2**28
-"""A larger block is not one of a run: it is all of the rows."""
+_MAX_RESERVED_BYTES = 2**28
+"""A larger block is taken to be all of the rows, so no memory is reserved for a next one."""
 
 
 def uploaded_type(block: Any) -> np.dtype:
@@ -45,12 +45,15 @@ class Uploader:
     def __call__(self, block: Any) -> Array:
         """The block in C order. Later work on the current stream sees all of it."""
         dtype, (n, d) = uploaded_type(block), block.shape
-        if n * d * dtype.itemsize <= _SLICE:
+        if n * d * dtype.itemsize <= _SLICE_BYTES:
             _pack(block, values := np.empty((n, d), dtype))
             return self._cupy.asarray(values)
         with self._lock:
             memory, free = self._destination(n * d * dtype.itemsize)
-            out, step = memory.view(dtype).reshape(n, d), max(1, _STAGE // (d * dtype.itemsize))
+            out, step = (
+                memory.view(dtype).reshape(n, d),
+                max(1, _BUFFER_BYTES // (d * dtype.itemsize)),
+            )
             self._stream.wait_event(free)
             try:
                 for start in range(0, n, step):
@@ -71,7 +74,7 @@ class Uploader:
         those would end all overlap. So in a run of blocks, each reserves the next one's.
         """
         reserved, self._reserved = self._reserved, None
-        in_run = size <= _MOST_RESERVED and (reserved is not None or size == self._last_size)
+        in_run = size <= _MAX_RESERVED_BYTES and (reserved is not None or size == self._last_size)
         if reserved is not None and not size <= len(reserved[0]) < 2 * size:
             reserved = None
         memory, free = reserved or self._allocate(size)
@@ -91,11 +94,13 @@ class Uploader:
         if len(buffer) < out.nbytes:
             buffer = np.frombuffer(self._cupy.cuda.alloc_pinned_memory(out.nbytes), np.uint8)
         staged, n = buffer[: out.nbytes].view(out.dtype).reshape(out.shape), len(out)
-        step = max(1, _SLICE * n // out.nbytes)
-        parallel_reduce(
-            lambda _, start, stop: _pack(block[first + start : first + stop], staged[start:stop]),
-            [(start, min(n, start + step)) for start in range(0, n, step)],
-            self._threads,
-        )
+        step = max(1, _SLICE_BYTES * n // out.nbytes)
+
+        def pack_slices(start: int, stop: int) -> None:
+            for at in range(start, stop, step):
+                end = min(stop, at + step)
+                _pack(block[first + at : first + end], staged[at:end])
+
+        parallel_for(pack_slices, range(n), out.nbytes / n, self._threads)
         out.set(staged, stream=self._stream)
         self._buffers.append((buffer, self._stream.record()))

@@ -2,19 +2,18 @@
 
 import numpy as np
 
-from fastcluster_engine.kernels.cuda.kmeans.packing import DEPTHS, PLAIN_WIDTHS, screen_shape
-from fastcluster_engine.kernels.cuda.moments.densities import NARROW, screen_width
+from fastcluster_engine.kernels.cuda.kmeans.packing import F16_DEPTHS, F32_WIDTHS, screen_variant
+from fastcluster_engine.kernels.cuda.moments.densities import NARROW_WIDTHS, screen_width
 from fastcluster_engine.kernels.cuda.rows import DeviceRows
+from fastcluster_engine.kernels.generic.pair_frame import DIRECT_MAX_WIDTH
 from fastcluster_engine.kernels.protocol.moments import Gaussians
 
 _WIDE = 70
 """Columns that take two tiles of a scatter or of a density, and are no multiple of four."""
-_NARROW_PAIRS = 4
-"""As `Frame.around` has it: up to these columns, pairs are measured directly."""
 
 
 def of_reader(rows: DeviceRows) -> tuple[np.dtype, str]:
-    """A type and an order: see `with_reader` in frame.cuh."""
+    """A type and an order: see `with_reader` in shift_scale.cuh."""
     values = rows.values
     packed = rows.factors is None and values.strides[1] == values.itemsize
     if packed and values.dtype.name in ("float16", "float32", "float64"):
@@ -24,9 +23,11 @@ def of_reader(rows: DeviceRows) -> tuple[np.dtype, str]:
 
 def of_search(k: int, d: int) -> tuple[int, int]:
     """Centres and columns. There are three tiles of centres or more, and the last is not full."""
-    columns = next((width for width in (*PLAIN_WIDTHS, *DEPTHS) if d <= width), DEPTHS[-1] + 5)
-    if shape := screen_shape(k, d):
-        return max(2 * shape.tile, 96) + 25, columns
+    columns = next(
+        (width for width in (*F32_WIDTHS, *F16_DEPTHS) if d <= width), F16_DEPTHS[-1] + 5
+    )
+    if variant := screen_variant(k, d):
+        return max(2 * variant.tile, 96) + 25, columns
     return 31, columns
 
 
@@ -41,10 +42,10 @@ def of_densities(gaussians: Gaussians) -> tuple[int, int]:
 
 
 def of_scatter(d: int) -> int:
-    """Columns."""
-    return next((width for width in NARROW if d <= width), _WIDE)
+    """Columns that take the same kernel as `d` do."""
+    return next((width for width in NARROW_WIDTHS if d <= width), _WIDE)
 
 
 def of_pairs(d: int) -> int:
-    """Columns."""
-    return 3 if d <= _NARROW_PAIRS else 19
+    """Columns that are measured as `d` are: directly, or by a screen."""
+    return 3 if d <= DIRECT_MAX_WIDTH else 19

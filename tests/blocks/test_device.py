@@ -152,8 +152,8 @@ def test_a_warning_points_at_the_caller():
     ("form", "share"), [(np.array, 0.8), (np.array, 1.5), (sparse.csr_array, 0.8)]
 )
 def test_rows_that_do_not_fit_are_streamed_to_the_same_bits(cupy, form, share, monkeypatch):
-    monkeypatch.setattr(upload, "_STAGE", 2**15)
-    monkeypatch.setattr(upload, "_SLICE", 2**13)
+    monkeypatch.setattr(upload, "_BUFFER_BYTES", 2**15)
+    monkeypatch.setattr(upload, "_SLICE_BYTES", 2**13)
     rng = np.random.default_rng(0)
     rows, weights = rng.normal(size=(3000, 40)).astype(np.float32), rng.integers(3, size=3000)
     options = {"k": 5, "weights": weights, "max_iter": 3, "init": "random", "n_init": 1}

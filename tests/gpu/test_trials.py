@@ -8,7 +8,7 @@ import pytest
 
 from fastcluster_engine.gpu import checked, trials
 from fastcluster_engine.kernels.cuda import variants
-from fastcluster_engine.kernels.cuda.kmeans.packing import PackedCentres, screen_shape
+from fastcluster_engine.kernels.cuda.kmeans.packing import PackedCentres, screen_variant
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.distance import Metric
 from fastcluster_engine.kernels.protocol.moments import DOUBLE, SINGLE
@@ -50,14 +50,14 @@ def test_a_sound_card_passes(cuda, trial):
 @pytest.mark.parametrize(("k", "d"), JOBS)
 def test_a_search_is_tried_with_the_jobs_own_kernels_and_three_tiles(cuda, k, d):
     def packed(k, d):
-        return PackedCentres(cuda, cuda.xp.empty((k, d)), screen_shape(k, d))
+        return PackedCentres(cuda, cuda.xp.empty((k, d)), screen_variant(k, d))
 
     job, small = packed(k, d), packed(*variants.of_search(k, d))
-    assert (job.held, job.shape and job.shape.depth) == (
-        small.held,
-        small.shape and small.shape.depth,
+    assert (job.f32_width, job.variant and job.variant.depth) == (
+        small.f32_width,
+        small.variant and small.variant.depth,
     )
-    assert small.shape is None or small.tiles >= 3
+    assert small.variant is None or small.tiles >= 3
 
 
 @pytest.mark.parametrize(("d", "diagonal"), list(product((4, 16, 70), BOTH)))

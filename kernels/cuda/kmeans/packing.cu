@@ -1,7 +1,7 @@
 // What comes before a search: rows and centres in the screens' forms, and the rows to search.
-#include "kmeans/frame.cuh"
-#include "kmeans/halves.cuh"
-#include "kmeans/ledger.cuh"
+#include "kmeans/shift_scale.cuh"
+#include "kmeans/float16.cuh"
+#include "kmeans/assignment_state.cuh"
 
 constexpr int THREADS = 256;
 
@@ -12,7 +12,7 @@ __device__ inline unsigned safe_half(float x) {
 
 // Sixteen lanes to a row, and two columns to a lane.
 extern "C" __global__ void __launch_bounds__(THREADS)
-pack_rows(Rows rows, Frame frame, HalfRows out) {
+pack_rows(Rows rows, ShiftScale frame, HalfRows out) {
   const i64 mine = grid_thread() / 16, i = min(mine, rows.n - 1);
   const int d = rows.d, width = out.width;
   unsigned* pairs = (unsigned*)out.values + i * (width / 2);
@@ -35,16 +35,18 @@ pack_rows(Rows rows, Frame frame, HalfRows out) {
   });
   for (int flip = 8; flip; flip >>= 1)
     squares += __shfl_xor_sync(WARP, squares, flip), lost += __shfl_xor_sync(WARP, lost, flip);
-  const float cut = cut_share(width), off = sqrtf(lost), length = sqrtf(squares) + off;
-  const float error = (off + (HALF_SHARE + cut + 0x1p-22f) * length) * (1 + 4 * cut) + TINY;
+  const float rel_error = sum_rel_error(width), off = sqrtf(lost), length = sqrtf(squares) + off;
+  const float error =
+      (off + (F16_REL_ERROR + rel_error + 0x1p-22f) * length) * (1 + 4 * rel_error) +
+      UNDERFLOW_ERROR;
   if (mine == i && threadIdx.x % 16 == 0)
-    out.sizes[i] = make_float2(length < WILD / 100 ? error : INF, squares / 2);
+    out.sizes[i] = make_float2(length < MAX_NORM / 100 ? error : INF, squares / 2);
 }
 
-// How `screen.cu` wants its centres: tiles of `tile` centres, cut into stages of `depth` columns.
-struct Staging {
+// Centres as screen_f16.cu reads them: tiles of `tile` centres, cut into stages of `depth` columns.
+struct StagedCentres {
   unsigned short* stages;  // Null if there is no tensor-core screen.
-  float2* spreads;         // Each centre's weight and slack.
+  float2* error_terms;         // Each centre's weight and slack.
   i64 width, tile, depth;
 
   __device__ unsigned short* stage(i64 centre, i64 column) const {
@@ -68,8 +70,8 @@ struct Staging {
 // `singles` is (places, width) float32. With `previous`, the running drifts are advanced, and
 // `greatest`, which holds any earlier total, is raised above `greatest_before`.
 extern "C" __global__ void __launch_bounds__(THREADS)
-pack_centres(const double* centres, i64 k, i64 d, Frame frame, i64 places, float* singles,
-             i64 width, Staging staging, const double* previous, float* drifts,
+pack_centres(const double* centres, i64 k, i64 d, ShiftScale frame, i64 places, float* singles,
+             i64 width, StagedCentres staged, const double* previous, float* drifts,
              const float* greatest_before, float* greatest) {
   const i64 c = grid_thread() / 32;
   const int lane = threadIdx.x % 32;
@@ -81,7 +83,8 @@ pack_centres(const double* centres, i64 k, i64 d, Frame frame, i64 places, float
   for (int j = lane; j < width; j += 32) {
     const double x = framed(j);
     squares += x * x;
-    singles[c * width + j] = c < k ? fminf(fmaxf((float)x, -1000 * WILD), 1000 * WILD) : INF;
+    singles[c * width + j] =
+        c < k ? fminf(fmaxf((float)x, -1000 * MAX_NORM), 1000 * MAX_NORM) : INF;
     if (previous && c < k && j < d) {
       const double step = (centres[c * d + j] - previous[c * d + j]) * frame.scale;
       moved += step * step;
@@ -95,35 +98,38 @@ pack_centres(const double* centres, i64 k, i64 d, Frame frame, i64 places, float
       atomicMax((int*)greatest, __float_as_int(__fadd_ru(*greatest_before, drift)));
     }
   }
-  if (!staging.stages) return;
+  if (!staged.stages) return;
 
-  const double h = warp_sum(squares) / 2, cut = cut_share(staging.width);
-  const bool tame = c < k && h < 50.0 * WILD * WILD;
+  const double h = warp_sum(squares) / 2, rel_error = sum_rel_error(staged.width);
+  const bool in_range = c < k && h < 50.0 * MAX_NORM * MAX_NORM;
   double kept = 0, lost = 0;
-  for (int j = lane; j < staging.width; j += 32) {
-    const double x = tame ? -framed(j) : 0;
-    const double rounded = from_half(staging.half(c, j) = safe_half((float)x));
+  for (int j = lane; j < staged.width; j += 32) {
+    const double x = in_range ? -framed(j) : 0;
+    const double rounded = from_half(staged.half(c, j) = safe_half((float)x));
     kept += rounded * rounded, lost += (x - rounded) * (x - rounded);
   }
-  const double size = sqrt(fmax(warp_sum(kept), warp_sum(lost) / (HALF_SHARE * HALF_SHARE)));
-  const float weight = __double2float_ru(size * (1 + 0x1p-20) + TINY);
-  // A wild centre is 10 WILD from the origin, and a row that has a score is within WILD / 100.
-  const float bias = tame ? __double2float_rd(h * (1 - cut) - TINY) : 10 * WILD * WILD;
-  for (int j = lane * staging.depth; j < staging.width; j += 32 * staging.depth)
-    staging.start(c, j) = make_float2(bias, weight);
+  const double size = sqrt(fmax(warp_sum(kept), warp_sum(lost) / (F16_REL_ERROR * F16_REL_ERROR)));
+  const float weight = __double2float_ru(size * (1 + 0x1p-20) + UNDERFLOW_ERROR);
+  // A centre out of range is 10 MAX_NORM from the origin. A scored row is within MAX_NORM / 100.
+  const float bias = in_range ? __double2float_rd(h * (1 - rel_error) - UNDERFLOW_ERROR)
+                              : 10 * MAX_NORM * MAX_NORM;
+  for (int j = lane * staged.depth; j < staged.width; j += 32 * staged.depth)
+    staged.start(c, j) = make_float2(bias, weight);
   if (lane == 0)
-    staging.spreads[c] = make_float2(weight, tame ? (float)(2.5 * cut * h + 3 * TINY) : INF);
+    staged.error_terms[c] =
+        make_float2(weight, in_range ? (float)(2.5 * rel_error * h + 3 * UNDERFLOW_ERROR) : INF);
 }
 
 // List the rows whose bounds no longer hold. A warp takes 256.
-extern "C" __global__ void __launch_bounds__(THREADS) sift(Ledger ledger, i64 n, int* survivors) {
+extern "C" __global__ void __launch_bounds__(THREADS)
+list_survivors(AssignmentState state, i64 n, int* survivors) {
   const int first = grid_thread() / 32 * 256 + threadIdx.x % 32;
   bool open[8];
   int at[8];
 #pragma unroll
   for (int u = 0; u < 8; ++u)
-    open[u] = !ledger.holds(min(first + 32 * u, (int)n - 1)) & (first + 32 * u < n);
-  reserve(ledger.counts + SURVIVED, open, at);
+    open[u] = !state.holds(min(first + 32 * u, (int)n - 1)) & (first + 32 * u < n);
+  reserve(state.counts + SURVIVED, open, at);
 #pragma unroll
   for (int u = 0; u < 8; ++u)
     if (open[u]) survivors[at[u]] = first + 32 * u;

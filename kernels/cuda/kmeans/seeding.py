@@ -2,8 +2,13 @@
 
 import numpy as np
 
-from fastcluster_engine.kernels.cuda.kmeans.labelling import SCREEN
-from fastcluster_engine.kernels.cuda.kmeans.packing import Frame, HalfRows, PackedCentres, Shape
+from fastcluster_engine.kernels.cuda.kmeans.assign import SCREEN_F16
+from fastcluster_engine.kernels.cuda.kmeans.packing import (
+    DeviceShiftScale,
+    HalfRows,
+    PackedCentres,
+    ScreenVariant,
+)
 from fastcluster_engine.kernels.cuda.program import Program, blocks_for, record
 from fastcluster_engine.kernels.cuda.rows import CudaRows, DeviceRows
 from fastcluster_engine.kernels.protocol.distance import Pairs
@@ -13,48 +18,56 @@ from fastcluster_engine.kernels.protocol.rows import Array
 _PROGRAM = Program("kmeans/seeding.cu")
 _THREADS = 256
 _PAIRS_PER_ROW = 32
-"""Room for several times what a batch of trials is expected to list."""
-_GROWTH = 8
-"""Each span of a draw is this many times the rows before it, and lists as many times its size."""
-_DRAW_ROOM = 2**20
-"""Bounds the number of spans where scores only rise."""
+"""The first capacity of a list of pairs: several times what k-means++ is expected to need."""
+_SPAN_GROWTH = 8
+"""The ratio of each span of a draw to the last. About this multiple of the draw is then listed."""
+_MIN_DRAW_CAPACITY = 2**20
+"""Rows that a draw's list holds. It bounds the number of spans where scores only rise."""
 
 
-class Closer:
+class RadiusSearch:
     """The pairs of these rows and centres whose distance is below the row's limit."""
 
     def __init__(self, kernels: CudaRows, rows: DeviceRows, centres: Array, limits: np.ndarray):
         self._kernels, self._rows, self._centres, self._limits = kernels, rows, centres, limits
-        self._placed = kernels.to_device(limits)
-        self._room = rows.shape[0] * min(len(centres), _PAIRS_PER_ROW)
+        self._device_limits = kernels.to_device(limits)
+        self._capacity = rows.shape[0] * min(len(centres), _PAIRS_PER_ROW)
 
-    def screened(self, frame: Frame, halves: HalfRows, shape: Shape) -> Pairs:
+    def screened(self, frame: DeviceShiftScale, halves: HalfRows, variant: ScreenVariant) -> Pairs:
         """By tensor cores, unless they rule out too few."""
         kernels = self._kernels
-        centres = PackedCentres(kernels, self._centres, shape).fill(frame)
-        pairs, count = kernels.xp.empty(self._room, np.int64), kernels.xp.zeros(1, np.int64)
-        SCREEN.kernel("shortlist", DEPTH=shape.depth)(
+        centres = PackedCentres(kernels, self._centres, variant).fill(frame)
+        pairs, count = kernels.xp.empty(self._capacity, np.int64), kernels.xp.zeros(1, np.int64)
+        SCREEN_F16.kernel("shortlist", DEPTH=variant.depth)(
             kernels.full_grid,
-            shape.threads,
+            variant.threads,
             *(halves.view(), self._rows.shape[0], centres.stages, centres.tiles, centres.k),
-            *(None, None, record(self._placed, frame.scale, pairs, self._room, count)),
+            *(None, None, record(self._device_limits, frame.scale, pairs, self._capacity, count)),
         )
         found = count.item()
-        return self._measured(pairs[:found]) if found <= self._room else self.exact()
+        return self._measured(pairs[:found]) if found <= self._capacity else self.exact()
 
     def exact(self) -> Pairs:
         """By the deciding distance alone."""
-        xp, k, room = self._kernels.xp, len(self._centres), self._room
+        xp, k, capacity = self._kernels.xp, len(self._centres), self._capacity
         across = blocks_for(self._rows.shape[0], _THREADS)
         grid = across, min(k, blocks_for(self._kernels.full_grid, across))
         while True:
-            pairs, count = xp.empty(room, np.int64), xp.zeros(1, np.int64)
-            _PROGRAM.kernel("list_closer")(
-                grid, _THREADS, self._rows.view, self._centres, k, self._placed, pairs, room, count
+            pairs, count = xp.empty(capacity, np.int64), xp.zeros(1, np.int64)
+            _PROGRAM.kernel("list_within")(
+                grid,
+                _THREADS,
+                self._rows.view,
+                self._centres,
+                k,
+                self._device_limits,
+                pairs,
+                capacity,
+                count,
             )
-            if (found := count.item()) <= room:
+            if (found := count.item()) <= capacity:
                 return self._measured(pairs[:found])
-            room = found
+            capacity = found
 
     def _measured(self, pairs: Array) -> Pairs:
         distances = self._kernels.xp.empty(len(pairs))
@@ -74,9 +87,9 @@ class Closer:
 def draw(kernels: CudaRows, scores: Array, first: int, key: int | None, size: int) -> Draw:
     """Take growing spans of rows, fetching only those that beat the draw from the rows before."""
     xp, n = kernels.xp, len(scores)
-    room = min(n, max(_DRAW_ROOM, 2 * _GROWTH * size))
-    found = xp.empty((room, 2), np.int64)
-    best, start, span = Draw(np.empty(0, np.int64), np.empty(0), size), 0, _GROWTH * size
+    capacity = min(n, max(_MIN_DRAW_CAPACITY, 2 * _SPAN_GROWTH * size))
+    found = xp.empty((capacity, 2), np.int64)
+    best, start, span = Draw(np.empty(0, np.int64), np.empty(0), size), 0, _SPAN_GROWTH * size
     while start < n:
         part, count = scores[start : start + span], xp.zeros(1, np.int64)
         floor = float(best.priorities[-1]) if len(best.rows) == size else 0.0
@@ -84,12 +97,12 @@ def draw(kernels: CudaRows, scores: Array, first: int, key: int | None, size: in
             blocks_for(len(part), _THREADS),
             _THREADS,
             *(part, len(part), int(first + start), int(key is not None), np.uint64(key or 0)),
-            *(floor, found, room, count),
+            *(floor, found, capacity, count),
         )
-        if (listed := count.item()) > room:
-            span = room
+        if (listed := count.item()) > capacity:
+            span = capacity
             continue
         bits, numbers = found[:listed].get().T
         best = best.merge(Draw(numbers, bits.view(np.float64), size))
-        start, span = start + len(part), span * _GROWTH
+        start, span = start + len(part), span * _SPAN_GROWTH
     return best

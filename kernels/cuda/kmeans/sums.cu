@@ -3,7 +3,7 @@
 #include "rows.cuh"
 
 constexpr int THREADS = 256;
-constexpr int FLIGHT = 4;  // Loads that a lane starts before it uses any.
+constexpr int IN_FLIGHT = 4;  // Loads that a lane starts before it uses any.
 
 struct Sums {
   u64* words;  // (k, count, d + 1)
@@ -19,14 +19,14 @@ __device__ inline void add_shared(unsigned* halves, u64 x) {
 }
 
 // Add each listed (row, old label) to the sum of its label, and take it from the old one. With no
-// list, add every row. If `gathered`, dynamic shared memory holds the block's own copy of the sums.
+// list, add every row. If `privatised`, the block has its own sums in dynamic shared memory.
 extern "C" __global__ void __launch_bounds__(THREADS, 3)
 add_rows(Rows rows, const double* weights, const int* labels, const int2* moves, const int* count,
-         Sums sums, i64 gathered) {
+         Sums sums, i64 privatised) {
   extern __shared__ unsigned table[];
   __shared__ int4 listed[THREADS / 32][32];
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, columns = rows.d + 1;
-  const i64 n = moves ? *count : rows.n, size = gathered ? sums.k * sums.count * columns : 0;
+  const i64 n = moves ? *count : rows.n, size = privatised ? sums.k * sums.count * columns : 0;
   // Few wide rows are spread over more warps.
   const int each = max(1ll, min(32ll, n / (grid_threads() / 32)));
   if ((i64)blockIdx.x * (THREADS / 32) * each >= n) return;
@@ -35,7 +35,7 @@ add_rows(Rows rows, const double* weights, const int* labels, const int2* moves,
 
   auto add = [&](int label, int word, int j, u64 digit) {
     const i64 at = (label * sums.count + word) * columns + j;
-    if (gathered) add_shared(table + 2 * at, digit);
+    if (privatised) add_shared(table + 2 * at, digit);
     else atomicAdd(sums.words + at, digit);
   };
   for (i64 first = grid_thread() / 32 * each; first < n; first += grid_threads() / 32 * each) {
@@ -45,17 +45,17 @@ add_rows(Rows rows, const double* weights, const int* labels, const int2* moves,
       listed[warp][lane] = make_int4(move.x, move.y, labels[move.x], 0);
     }
     __syncwarp();
-    for (int start = lane; start < terms; start += 32 * FLIGHT) {
-      int owner[FLIGHT], column[FLIGHT];
-      double x[FLIGHT];
+    for (int start = lane; start < terms; start += 32 * IN_FLIGHT) {
+      int owner[IN_FLIGHT], column[IN_FLIGHT];
+      double x[IN_FLIGHT];
 #pragma unroll
-      for (int u = 0; u < FLIGHT; ++u) {
+      for (int u = 0; u < IN_FLIGHT; ++u) {
         const unsigned at = min(start + 32 * u, terms - 1);
         owner[u] = at / columns, column[u] = at % columns;
       }
       auto read = [&](auto value) {
 #pragma unroll
-        for (int u = 0; u < FLIGHT; ++u)
+        for (int u = 0; u < IN_FLIGHT; ++u)
           x[u] = value(listed[warp][owner[u]].x, min(column[u], columns - 2));
       };
       if (rows.kind == F32 && !rows.factors)
@@ -63,7 +63,7 @@ add_rows(Rows rows, const double* weights, const int* labels, const int2* moves,
       else
         read(rows);
 #pragma unroll
-      for (int u = 0; u < FLIGHT; ++u) {
+      for (int u = 0; u < IN_FLIGHT; ++u) {
         const int4 move = listed[warp][owner[u]];
         if (start + 32 * u >= terms || move.z < 0) continue;
         double rest = column[u] < columns - 1 ? x[u] : 1;
@@ -110,7 +110,7 @@ means(Sums sums, i64 d, const double* before, i64 unit, double* centres, double*
     __syncwarp();
     double squares = 0;
     for (i64 j = 0; j < d && lane == 0; ++j)
-      squares = __dadd_rn(squares, squared_gap(centre[j], 0));
+      squares = __dadd_rn(squares, squared_diff(centre[j], 0));
     __syncwarp();
     const double factor = __ddiv_rn(1, __dsqrt_rn(__shfl_sync(WARP, squares, 0)));
     for (i64 j = lane; j < d; j += 32) centre[j] = __dmul_rn(centre[j], factor);
@@ -121,7 +121,7 @@ means(Sums sums, i64 d, const double* before, i64 unit, double* centres, double*
   double shift = 0;
   for (i64 j = lane; j < d; j += 32) {
     if (!finite) centre[j] = before[c * d + j];
-    shift += squared_gap(centre[j], before[c * d + j]);
+    shift += squared_diff(centre[j], before[c * d + j]);
   }
   shift = warp_sum(shift);
   if (lane == 0) shifts[c] = weight == 0 ? -1 : shift;

@@ -11,8 +11,8 @@ from fastcluster_engine.kernels.protocol.rows import Array
 
 _PROGRAM = Program("kmeans/sums.cu")
 _THREADS = 256
-_GATHERED = 40 * 1024
-"""Sums of up to these bytes are gathered in shared memory, or all atomics would meet on them."""
+_MAX_SHARED_BYTES = 40 * 1024
+"""Each block keeps its own copy of smaller sums, on which global atomics would contend."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class DeviceSums:
     ) -> None:
         """Add every row, or move the `count` listed (row, old label)."""
         size = self.sums.words.nbytes
-        shared = size if size <= _GATHERED else 0
+        shared = size if size <= _MAX_SHARED_BYTES else 0
         _PROGRAM.kernel("add_rows")(
             min(blocks_for(rows.shape[0], _THREADS), self.kernels.full_grid),
             _THREADS,

@@ -1,7 +1,14 @@
 """Mixtures and PCA on a GPU.
 
 Rows go through in slabs, so that responsibilities and centred copies take bounded memory.
-Densities, scatters and Cholesky factors have kernels of their own; cuBLAS and cuSOLVER do the rest.
+
+- `densities` (densities.cu): log densities and their softmax, which are the E-step.
+- `screen` (screen.cu): float16 bounds on log densities, so that few need be computed.
+- scatter.cu: weighted moments, for the M-step and for PCA.
+- cholesky.cu: the Cholesky factors of the precisions.
+- real.cuh: arithmetic in either float type, and a queue of the rows that matter to a component.
+
+cuBLAS and cuSOLVER do the rest. Sizes and thresholds are estimates: none has been tuned on a card.
 """
 
 import math
@@ -9,7 +16,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fastcluster_engine.kernels.cuda.moments.densities import THREADS, Model, segments
+from fastcluster_engine.kernels.cuda.moments.densities import THREADS, DeviceGaussians, segments
 from fastcluster_engine.kernels.cuda.program import Program, blocks_for
 from fastcluster_engine.kernels.cuda.rows import CudaRows, DeviceRows
 from fastcluster_engine.kernels.generic.moments import (
@@ -27,16 +34,18 @@ from fastcluster_engine.kernels.protocol.moments import (
 from fastcluster_engine.kernels.protocol.rows import Array
 
 _SCATTER = Program("moments/scatter.cu", DOUBLE=(0, 1))
-_WHITEN = Program("moments/whiten.cu")
+_CHOLESKY = Program("moments/cholesky.cu")
 _SLAB_VALUES = 2**22, 2**26
 """A slab's results take a quarter as many values as the rows have, within these limits."""
-_MOST_ROWS = 2**30
+_MAX_ROWS = 2**30
 """Kernels list a slab's rows by int32."""
-_MOST_TILE_BLOCKS = 2**15
-_WIDEST_WHITENED = 768
-"""Beyond it, LAPACK on the host is faster than one multiprocessor for each matrix."""
-_NEGLIGIBLE, _VANISHING = 2.0**-24, -88.0
-"""A share of a row's density that float32 cannot see, and the log of one that it cannot hold."""
+_MAX_TILE_BLOCKS = 2**15
+_MAX_CHOLESKY_WIDTH = 768
+"""Beyond it, LAPACK on the host should be faster than one multiprocessor for each matrix."""
+_NEGLIGIBLE = 2.0**-24
+"""Responsibilities that total less than this are lost in the float32 rounding of a density."""
+_LOG_UNDERFLOW = -88.0
+"""The log of a responsibility that is zero in float32."""
 
 
 def _slabs(rows: DeviceRows, width: int) -> Iterator[tuple[slice, DeviceRows]]:
@@ -47,7 +56,7 @@ def _slabs(rows: DeviceRows, width: int) -> Iterator[tuple[slice, DeviceRows]]:
         yield slice(start, start + step), rows.part(start, start + step)
 
 
-class _Totals:
+class _DeviceTotals:
     """Moments being added up on the card: see scatter.cu."""
 
     def __init__(
@@ -56,13 +65,15 @@ class _Totals:
         (k, d), self.centres, self.diagonal = centres.shape, kernels.in_order(centres), diagonal
         self.side = min(1 << (blocks_for(d, 4) - 1).bit_length(), 16)
         across = blocks_for(d, 4 * self.side)
-        tiles = min(across if diagonal else across * (across + 1) // 2, _MOST_TILE_BLOCKS)
+        tiles = min(across if diagonal else across * (across + 1) // 2, _MAX_TILE_BLOCKS)
         self.grid = k, segments(kernels, n, k * tiles), tiles
         self.values = kernels.xp.zeros((self.grid[1], k, 3 if diagonal else 2 + d, d))
         self.kernel = _SCATTER.kernel("scatter", DOUBLE=arithmetic == np.float64)
 
-    def add(self, rows: DeviceRows, shares: Array | None) -> None:
-        typed = (shares, None) if shares is None or shares.dtype == np.float32 else (None, shares)
+    def add(self, rows: DeviceRows, weights: Array | None) -> None:
+        """Add rows with (k, n) `weights` of either float type, or None for ones."""
+        single = weights is None or weights.dtype == np.float32
+        typed = (weights, None) if single else (None, weights)
         layout = self.centres, self.side, int(self.diagonal), self.values
         self.kernel(self.grid, THREADS, rows.view, *typed, *layout)
 
@@ -76,20 +87,19 @@ class CudaMoments(CudaRows):
     """Implements `MomentKernels`."""
 
     def em(
-        self, rows: DeviceRows, weights: Array | None, gaussians: Gaussians, tally: MStepOptions
+        self, rows: DeviceRows, weights: Array | None, gaussians: Gaussians, options: MStepOptions
     ) -> Expectation:
         xp, model, n, k = self.xp, self._model(gaussians), rows.shape[0], len(gaussians.means)
-        totals = _Totals(self, n, tally.centres, tally.diagonal, tally.arithmetic)
-        floors, terms = self.in_order(tally.floors), xp.empty(n)
-        cuts = model.screen and xp.log(xp.minimum(floors, _NEGLIGIBLE / k))
+        totals = _DeviceTotals(self, n, options.centres, options.diagonal, options.arithmetic)
+        floors, terms = self.in_order(options.floors), xp.empty(n)
+        cutoffs = model.screen and xp.log(xp.minimum(floors, _NEGLIGIBLE / k))
         for span, slab in _slabs(rows, k):
-            shares, count = model.logs(self, slab, cuts), slab.shape[0]
-            rule = None if weights is None else weights[span], floors, int(tally.hard)
-            model.kernel("softmax")(
-                blocks_for(count, THREADS), THREADS, shares, count, k, *rule, None, terms[span]
-            )
-            totals.add(slab, shares)
-            del shares  # So that the next slab can have its memory.
+            responsibilities, count = model.logs(self, slab, cutoffs), slab.shape[0]
+            rule = None if weights is None else weights[span], floors, int(options.hard)
+            softmax, out = model.kernel("softmax"), (None, terms[span])
+            softmax(blocks_for(count, THREADS), THREADS, responsibilities, count, k, *rule, *out)
+            totals.add(slab, responsibilities)
+            del responsibilities  # So that the next slab can have its memory.
         moments = totals.moments()
         return Expectation(float(terms.sum()), moments)
 
@@ -98,35 +108,35 @@ class CudaMoments(CudaRows):
     ) -> Posterior:
         xp, model, n, k = self.xp, self._model(gaussians), rows.shape[0], len(gaussians.means)
         labels, log_densities = xp.empty(n, np.int64), xp.empty(n)
-        responsibilities = None if dtype is None else xp.empty((n, k), dtype)
-        cuts = xp.full(k, math.log(_NEGLIGIBLE / k) if dtype is None else _VANISHING)
+        wanted = None if dtype is None else xp.empty((n, k), dtype)
+        cutoffs = xp.full(k, math.log(_NEGLIGIBLE / k) if dtype is None else _LOG_UNDERFLOW)
         for span, slab in _slabs(rows, k):
-            shares, count = model.logs(self, slab, cuts), slab.shape[0]
+            responsibilities, count = model.logs(self, slab, cutoffs), slab.shape[0]
             out = labels[span], log_densities[span]
             model.kernel("softmax")(
-                blocks_for(count, THREADS), THREADS, shares, count, k, None, None, 0, *out
+                blocks_for(count, THREADS), THREADS, responsibilities, count, k, None, None, 0, *out
             )
-            if responsibilities is not None:
-                responsibilities[span] = shares.T
-            del shares
-        return Posterior(labels, log_densities, responsibilities)
+            if wanted is not None:
+                wanted[span] = responsibilities.T
+            del responsibilities
+        return Posterior(labels, log_densities, wanted)
 
     def precision_cholesky(self, covariances: Array) -> Array:
         k, d, _ = covariances.shape
-        if d > _WIDEST_WHITENED:
+        if d > _MAX_CHOLESKY_WIDTH:
             return self.to_device(precision_cholesky(covariances.get()))
-        work, factors = self.xp.array(covariances, order="C"), self.xp.empty((k, d, d))
-        _WHITEN.kernel("whiten")(k, THREADS, work, d, factors, shared=8 * d)
-        return factors
+        work, out = self.xp.array(covariances, order="C"), self.xp.empty((k, d, d))
+        _CHOLESKY.kernel("precision_cholesky")(k, THREADS, work, d, out, shared=8 * d)
+        return out
 
     def moments(
         self, rows: DeviceRows, weights: Array | None, arithmetic: np.dtype, diagonal: bool = False
     ) -> Moments:
         n, centre = rows.shape[0], self.to_device(rough_mean(self, rows)[None])
-        totals = _Totals(self, n, centre, diagonal, arithmetic)
-        for start in range(0, n, _MOST_ROWS):
-            shares = None if weights is None else weights[start : start + _MOST_ROWS]
-            totals.add(rows.part(start, start + _MOST_ROWS), shares)
+        totals = _DeviceTotals(self, n, centre, diagonal, arithmetic)
+        for start in range(0, n, _MAX_ROWS):
+            span = slice(start, start + _MAX_ROWS)
+            totals.add(rows.part(start, span.stop), None if weights is None else weights[span])
         return totals.moments()
 
     def project(
@@ -151,9 +161,9 @@ class CudaMoments(CudaRows):
             self.xp, (self._centred(slab, centre, np.dtype(np.float64)) for _, slab in slabs)
         )
 
-    def _model(self, gaussians: Gaussians) -> Model:
+    def _model(self, gaussians: Gaussians) -> DeviceGaussians:
         if gaussians.packed is None:
-            gaussians.packed = Model.of(self, gaussians)
+            gaussians.packed = DeviceGaussians.of(self, gaussians)
         return gaussians.packed
 
     def _centred(self, rows: DeviceRows, centre: Array, dtype: np.dtype) -> Array:

@@ -1,15 +1,15 @@
 // The E-step on a slab of rows: logs[c][i], a component's weighted log density, and its softmax.
 #include "moments/real.cuh"
 
-// `Model.view`: `Gaussians`, in float64 and C order.
-struct Model {
-  const double *log_scales, *means, *factors;
+// The arrays of a `DeviceGaussians`, in float64 and C order.
+struct Gaussians {
+  const double *log_scales, *means, *precision_cholesky;
   i64 k;
 };
 
 // Full covariances in at most WIDTH columns: a thread holds its row in registers.
 template <int WIDTH>
-__device__ inline void narrow(const Rows& rows, const Model& model, real* logs) {
+__device__ inline void narrow(const Rows& rows, const Gaussians& model, real* logs) {
   constexpr int TOGETHER = 8;
   __shared__ Four columns[TOGETHER][WIDTH][WIDTH / 4];
   __shared__ Split means[TOGETHER][WIDTH];
@@ -24,7 +24,8 @@ __device__ inline void narrow(const Rows& rows, const Model& model, real* logs) 
     for (int at = threadIdx.x; at < count * WIDTH * WIDTH; at += THREADS) {
       const int c = at / (WIDTH * WIDTH), j = at / WIDTH % WIDTH, out = at % WIDTH;
       const i64 row = (first + c) * d + j;
-      columns[c][out][j / 4].at[j % 4] = j < d && out < d ? (real)model.factors[row * d + out] : 0;
+      columns[c][out][j / 4].at[j % 4] =
+          j < d && out < d ? (real)model.precision_cholesky[row * d + out] : 0;
       if (out == 0) means[c][j] = Split::of(j < d ? model.means[row] : 0.0);
       if (out == 0 && j == 0) scales[c] = (real)model.log_scales[first + c];
     }
@@ -49,11 +50,13 @@ __device__ inline void narrow(const Rows& rows, const Model& model, real* logs) 
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) narrow4(Rows rows, Model model, real* logs) {
+extern "C" __global__ void __launch_bounds__(THREADS)
+    narrow4(Rows rows, Gaussians model, real* logs) {
   narrow<4>(rows, model, logs);
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) narrow16(Rows rows, Model model, real* logs) {
+extern "C" __global__ void __launch_bounds__(THREADS)
+    narrow16(Rows rows, Gaussians model, real* logs) {
   narrow<16>(rows, model, logs);
 }
 
@@ -73,7 +76,8 @@ struct Slice {
 };
 
 // Diagonal covariances. A block has a tile of rows, and each warp four components at a time.
-extern "C" __global__ void __launch_bounds__(THREADS) diagonal(Rows rows, Model model, real* logs) {
+extern "C" __global__ void __launch_bounds__(THREADS)
+    diagonal(Rows rows, Gaussians model, real* logs) {
   __shared__ Slice slice;
   __shared__ Four means[DEPTH][WARPS], offsets[DEPTH][WARPS], factors[DEPTH][WARPS];
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
@@ -90,7 +94,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) diagonal(Rows rows, Model 
         const bool inside = first + c < model.k && left + j < d;
         const i64 place = (first + c) * d + left + j;
         const Split mean = Split::of(inside ? model.means[place] : 0.0);
-        const real factor = inside ? (real)model.factors[place] : real(0);
+        const real factor = inside ? (real)model.precision_cholesky[place] : real(0);
         means[j][c / 4].at[c % 4] = mean.rounded, factors[j][c / 4].at[c % 4] = factor;
         offsets[j][c / 4].at[c % 4] = -mean.remainder * factor;
       }
@@ -120,24 +124,24 @@ extern "C" __global__ void __launch_bounds__(THREADS) diagonal(Rows rows, Model 
 // columns at a time, for which it stops at the triangle's edge.
 //
 // With `lows`, `logs` holds upper bounds, and `lows` a lower bound on each row's greatest. A row
-// whose bound is further below that than the component's `cuts` gets minus infinity.
+// whose bound is further below that than the component's `cutoffs` gets minus infinity.
 extern "C" __global__ void __launch_bounds__(THREADS)
-    wide(Rows rows, Model model, const float* lows, const double* cuts, real* logs) {
-  __shared__ Waiting waiting;
+    wide(Rows rows, Gaussians model, const float* lows, const double* cutoffs, real* logs) {
+  __shared__ RowQueue queue;
   __shared__ Slice slice;
   __shared__ Four entries[DEPTH][2 * WARPS];
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   const i64 c = blockIdx.x, d = rows.d;
-  const double *mean = model.means + c * d, *factor = model.factors + c * d * d;
-  const real cut = lows ? (real)cuts[c] : real(0);
+  const double *mean = model.means + c * d, *factor = model.precision_cholesky + c * d * d;
+  const real cutoff = lows ? (real)cutoffs[c] : real(0);
   real* own = logs + c * rows.n;
 
   auto mark = [&](i64 i) {
-    const bool ruled_out = lows && own[i] < lows[i] + cut;
+    const bool ruled_out = lows && own[i] < lows[i] + cutoff;
     if (ruled_out) own[i] = -INF;
     return real(!ruled_out);
   };
-  for_marked(rows.n, TILE, waiting, mark, [&](int first, int count) {
+  for_marked(rows.n, TILE, queue, mark, [&](int first, int count) {
     Four squares = {};
     for (i64 outputs = 0; outputs < d; outputs += 8 * WARPS) {
       real y[8][4] = {};
@@ -148,7 +152,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
         __syncthreads();
         slice.fill([&](int r, int) {
           if (r >= count || column >= d) return real(0);
-          return centre.from(value(rows, waiting.rows[(first + r) % Waiting::SIZE], column));
+          return centre.from(value(rows, queue.rows[(first + r) % RowQueue::SIZE], column));
         });
         for (int at = threadIdx.x; at < DEPTH * 8 * WARPS; at += THREADS) {
           const int j = at / (8 * WARPS), out = at % (8 * WARPS);
@@ -179,7 +183,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
       real total = 0;
       for (int part = 0; part < WARPS; ++part)
         total += slice.columns[part][threadIdx.x / 4].at[threadIdx.x % 4];
-      own[waiting.rows[(first + threadIdx.x) % Waiting::SIZE]] =
+      own[queue.rows[(first + threadIdx.x) % RowQueue::SIZE]] =
           (real)model.log_scales[c] - total / 2;
     }
   });
@@ -206,8 +210,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2)
   const real inverse = 1 / total;
 #pragma unroll 8
   for (i64 c = 0; c < k; ++c) {
-    const real share = hard ? real(c == best) : exp(logs[c * n + i] - top) * inverse;
-    logs[c * n + i] = floors && share <= (real)floors[c] ? real(0) : share * (real)weight;
+    const real responsibility = hard ? real(c == best) : exp(logs[c * n + i] - top) * inverse;
+    logs[c * n + i] =
+        floors && responsibility <= (real)floors[c] ? real(0) : responsibility * (real)weight;
   }
   if (labels) labels[i] = best;
   log_densities[i] = weight * ((double)top + (double)log(total));

@@ -2,7 +2,7 @@
 #include "moments/real.cuh"
 
 constexpr int STAGED = 2048;      // Values of a batch, for each of a tile's two sides.
-constexpr int LONGEST_SUM = 128;  // Terms that a thread adds in `real` before it turns to float64.
+constexpr int MAX_TERMS = 128;  // Terms that a thread adds in `real` before it turns to float64.
 constexpr int SUMS = 21;          // A thread's 16 products, 4 deviations and weight.
 
 // Add rows to the totals of the component blockIdx.x and the segment blockIdx.y.
@@ -17,7 +17,7 @@ constexpr int SUMS = 21;          // A thread's 16 products, 4 deviations and we
 extern "C" __global__ void __launch_bounds__(THREADS)
     scatter(Rows rows, const float* singles, const double* doubles, const double* centres, i64 side,
             i64 diagonal, double* totals) {
-  __shared__ Waiting waiting;
+  __shared__ RowQueue queue;
   __shared__ Four staged[2][STAGED / 4];
   __shared__ double partial[THREADS];
   const i64 c = blockIdx.x, d = rows.d;
@@ -44,11 +44,11 @@ extern "C" __global__ void __launch_bounds__(THREADS)
       const i64 at = c * rows.n + i;
       return sqrt(singles ? (real)singles[at] : doubles ? (real)doubles[at] : real(1));
     };
-    for_marked(rows.n, min(THREADS, STAGED / width), waiting, root, [&](int first, int count) {
+    for_marked(rows.n, min(THREADS, STAGED / width), queue, root, [&](int first, int count) {
       __syncthreads();
       for (int at = threadIdx.x; at < count * width; at += THREADS) {
-        const int place = (first + at / width) % Waiting::SIZE, i = waiting.rows[place];
-        const real scale = waiting.marks[place];
+        const int place = (first + at / width) % RowQueue::SIZE, i = queue.rows[place];
+        const real scale = queue.marks[place];
         staged[0][at / 4].at[at % 4] = one < d ? origin.from(value(rows, i, one)) * scale : 0;
         if (crossing)
           staged[1][at / 4].at[at % 4] =
@@ -57,14 +57,14 @@ extern "C" __global__ void __launch_bounds__(THREADS)
       __syncthreads();
       for (int r = diagonal && a != b ? count : group; r < count; r += groups, ++terms) {
         const Four x = staged[0][r * quads + a], y = staged[crossing][r * quads + b];
-        const real scale = waiting.marks[(first + r) % Waiting::SIZE];
+        const real scale = queue.marks[(first + r) % RowQueue::SIZE];
 #pragma unroll
         for (int at = 0; at < 16; ++at) recent[at] += x.at[at / 4] * y.at[at % 4];
 #pragma unroll
         for (int at = 0; at < 4; ++at) recent[16 + at] += x.at[at] * scale;
         recent[20] += scale * scale;
       }
-      if (!DOUBLE && terms >= LONGEST_SUM) {
+      if (!DOUBLE && terms >= MAX_TERMS) {
 #pragma unroll
         for (int at = 0; at < SUMS; ++at) settled[at] += recent[at], recent[at] = 0;
         terms = 0;

@@ -1,19 +1,20 @@
 // Bounds on log densities from float16 tensor cores, so that few need be computed exactly.
 //
-// With z = (x - origin) / spreads, V = spreads * U by rows, and b = (mean - origin) U, the whitened
+// Let U be a component's precision_cholesky.
+// With z = (x - origin) / scales, V = scales * U by rows, and b = (mean - origin) U, the whitened
 // row is y = z V - b. Both z and V are scaled to length one and rounded to float16, which moves
-// each by at most 2^-11 and some underflow. Cut-off sums of 256 terms lose under 2^-14 more. So by
-// Cauchy-Schwarz, y is off by at most PRODUCT_ERROR |z| |V|, plus float32's rounding.
+// each by at most 2^-11 and some underflow. Truncated sums of 256 terms lose under 2^-14 more. So
+// by Cauchy-Schwarz, y is off by at most PRODUCT_ERROR |z| |V|, plus float32's rounding.
 #include "rows.cuh"
 
-constexpr float PRODUCT_ERROR = 1.125f * 0x1p-10f, ROUNDING = 0x1p-16f;
+constexpr float PRODUCT_ERROR = 1.125f * 0x1p-10f, REL_ERROR = 0x1p-16f;
 constexpr int TILES = STEPS > 8 ? 1 : 2;  // Of 16 rows, which a warp keeps in registers.
 
-// `Screen.view`. Columns are padded to 16 STEPS.
-struct Screen {
+// A `HalfGaussians` of screen.py. Columns are padded to 16 STEPS.
+struct HalfGaussians {
   const uint2* fragments;  // (k, 2 STEPS, STEPS, 32): each 16 x 8 block of V, by lane.
   const float2* biases;    // (k, 8 STEPS).
-  const float *lengths, *log_scales, *origin, *inverse_spreads;
+  const float *lengths, *log_scales, *origin, *inverse_scales;
   i64 k;
 };
 
@@ -25,7 +26,7 @@ __device__ inline float quad_sum(float x) {
 // Set logs[c][i] to an upper bound, and lows[i] to a lower bound on the row's greatest. Overflow
 // and bad values give bounds that rule nothing out.
 extern "C" __global__ void __launch_bounds__(128, 2)
-    screen(Rows rows, Screen model, float* logs, float* lows) {
+    screen(Rows rows, HalfGaussians model, float* logs, float* lows) {
   const int lane = threadIdx.x % 32, g = lane / 4, t = lane % 4;
   const i64 first = grid_thread() / 32 * (16 * TILES) + g;
   if (first - g >= rows.n) return;
@@ -36,7 +37,7 @@ extern "C" __global__ void __launch_bounds__(128, 2)
     const i64 i = min(first + 8 * r, rows.n - 1);
     auto moved = [&](int j) {
       return j < rows.d
-                 ? (rows.single(rows.place(i, j)) - model.origin[j]) * model.inverse_spreads[j]
+                 ? (rows.single(rows.place(i, j)) - model.origin[j]) * model.inverse_scales[j]
                  : 0.f;
     };
     float squares = 0;
@@ -77,7 +78,7 @@ extern "C" __global__ void __launch_bounds__(128, 2)
 #pragma unroll
     for (int r = 0; r < 2 * TILES; ++r) {
       const float distance = sqrtf(quad_sum(squares[r]));
-      const float error = PRODUCT_ERROR * size[r] + ROUNDING * distance;
+      const float error = PRODUCT_ERROR * size[r] + REL_ERROR * distance;
       const float least = fmaxf(distance - error, 0.f), most = distance + error;
       low[r] = fmaxf(low[r], model.log_scales[c] - most * most / 2);
       if (t == r && first + 8 * r < rows.n)

@@ -5,7 +5,7 @@ __device__ inline double infinity() { return __longlong_as_double(0x7FF000000000
 
 // The gap that `finish` gave up on, unscaled.
 __device__ inline double careful(const Rows& rows, i64 i, const double* point, bool root) {
-  const double square = deciding(rows, i, point);
+  const double square = exact_sqdist(rows, i, point);
   return root ? sqrt(square) : square;
 }
 
@@ -187,7 +187,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2)
     if (SINGLE) {
       double gap = 0;
       for (i64 j = 0; j < d; ++j)
-        gap = __dadd_rn(gap, squared_gap(asking.values[row * d + j], asked.values[point * d + j]));
+        gap = __dadd_rn(gap, squared_diff(asking.values[row * d + j], asked.values[point * d + j]));
       gap = __dadd_rn(gap, __dadd_rn(asking.spreads[row], asked.spreads[point]));
       key = sign * gap / (asking.softness[row] + asked.softness[point]);
     }

@@ -49,7 +49,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 template <int METRIC>
 __device__ __forceinline__ Real fold(Real gap, Real x, Real y) {
   if (SINGLE) return gap + x * y;
-  if (METRIC == SQUARED) return __dadd_rn(gap, squared_gap(x, y));
+  if (METRIC == SQUARED) return __dadd_rn(gap, squared_diff(x, y));
   const Real size = fabs(x - y);
   return METRIC == MANHATTAN ? gap + size : size > gap ? size : gap;
 }

@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 
 from fastcluster_engine import KMeans
 from fastcluster_engine.algorithms.kmeans.lloyd import no_sums
-from fastcluster_engine.kernels.cuda.kmeans import labelling, seeding, sums
-from fastcluster_engine.kernels.cuda.kmeans.labelling import Counts, label
-from fastcluster_engine.kernels.cuda.kmeans.packing import Frame, Shape
+from fastcluster_engine.kernels.cuda.kmeans import assign, seeding, sums
+from fastcluster_engine.kernels.cuda.kmeans.assign import StageCounts, label
+from fastcluster_engine.kernels.cuda.kmeans.packing import DeviceShiftScale, ScreenVariant
 from fastcluster_engine.kernels.fixed_point import FixedPoint
 from fastcluster_engine.kernels.protocol.distance import Centres
 from fastcluster_engine.kernels.reference import ReferenceKernels
@@ -22,11 +22,13 @@ SCREENS = [*((d, False) for d in PLAIN), *((d, True) for d in TENSOR)]
 
 def checked(cuda, X, centres, tensor):
     """How many rows reached each list, after their labels were found to be the reference's."""
-    rows, shape = cuda.prepare(X), Shape.of(X.shape[1]) if tensor else None
-    labels, counts = label(cuda, rows, Frame.of(cuda, rows), cuda.to_device(centres), shape)
+    rows, variant = cuda.prepare(X), ScreenVariant.of(X.shape[1]) if tensor else None
+    labels, counts = label(
+        cuda, rows, DeviceShiftScale.of(cuda, rows), cuda.to_device(centres), variant
+    )
     expected = REFERENCE.nearest(REFERENCE.prepare(X), Centres(centres))
     np.testing.assert_array_equal(labels.get(), expected)
-    return Counts(*counts.get().sum(axis=0))
+    return StageCounts(*counts.get().sum(axis=0))
 
 
 def near_ties(rng, centres, n):
@@ -157,9 +159,9 @@ def test_every_step_has_the_labels_sums_and_means_of_the_reference(cuda, d, k, m
     path = list(X[:k] + np.cumsum(rng.normal(0, 0.05, (5, k, d)), axis=0))
     path[2][0], path[3][1] = X[-1], 1e20  # A jump, and a centre that leaves and comes back.
     if manner == "in batches":
-        monkeypatch.setattr(labelling, "_NARROW_BATCH", 257)
-        monkeypatch.setattr(labelling, "_WIDE_BATCH", 257)
-        monkeypatch.setattr(sums, "_GATHERED", 0)
+        monkeypatch.setattr(assign, "_F32_BATCH_ROWS", 257)
+        monkeypatch.setattr(assign, "_F16_BATCH_ROWS", 257)
+        monkeypatch.setattr(sums, "_MAX_SHARED_BYTES", 0)
     expected = steps(REFERENCE, X, weights, path, manner == "unit")[0]
     for room in (0, 1000) if manner == "in batches" else (0,):
         np.testing.assert_equal(steps(cuda, X, weights, path, manner == "unit", room)[0], expected)
@@ -173,12 +175,12 @@ def test_bounds_skip_most_rows_and_none_that_a_creeping_centre_takes(cuda, d):
     path = [np.outer([-5 + 0.1 * i, 5 + 0.1 * i], np.eye(d)[0]) for i in range(8)]
     seen, state = steps(cuda, X, None, path)
     np.testing.assert_equal(seen, steps(REFERENCE, X, None, path)[0])
-    reached = Counts(*state.counts.get()[0])
+    reached = StageCounts(*state.counts.get()[0])
     assert 0 < reached.moved <= reached.survived < 100
 
 
 @pytest.mark.parametrize(("d", "k"), [(2, 5), (2, 90), (50, 7), (50, 90)])
-def test_closer_lists_the_pairs_of_the_reference(cuda, d, k):
+def test_radius_lists_the_pairs_of_the_reference(cuda, d, k):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(260, d))
     centres = Centres(X[:k].copy())
@@ -193,7 +195,7 @@ def test_closer_lists_the_pairs_of_the_reference(cuda, d, k):
 @pytest.mark.parametrize("key", [None, 2**63 - 5])
 @pytest.mark.parametrize("kind", ["random", "equal", "rising", "mostly zero"])
 def test_draws_are_those_of_the_reference(cuda, key, kind, monkeypatch):
-    monkeypatch.setattr(seeding, "_DRAW_ROOM", 1)
+    monkeypatch.setattr(seeding, "_MIN_DRAW_CAPACITY", 1)
     random = np.random.default_rng(0).random(3000)
     scores = {"equal": 1 + 0 * random, "rising": np.sort(random), "mostly zero": random // 0.999}
     scores = scores.get(kind, random)

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 from fastcluster_engine.kernels.cuda import moments
-from fastcluster_engine.kernels.cuda.moments.screen import Screen
+from fastcluster_engine.kernels.cuda.moments.screen import HalfGaussians
 from fastcluster_engine.kernels.protocol.moments import SINGLE, MStepOptions
 from tests.kernels.test_moments import assert_moments, assert_products, on, problem
 
@@ -26,7 +26,7 @@ def test_the_screens_bounds_hold_and_leave_about_one_component_for_each_row(cuda
     )
     rows, logs = cuda.prepare(x * scales.astype("f4")), logs - np.log(scales).sum()
     highs = cuda.xp.empty((8, 150), np.float32)
-    lows = Screen.of(cuda, on(cuda, scaled, SINGLE)).bound(cuda, rows, highs).get()
+    lows = HalfGaussians.of(cuda, on(cuda, scaled, SINGLE)).bound(cuda, rows, highs).get()
     assert (logs <= highs.get().T).all()
     assert (lows <= logs.max(axis=1)).all()
     assert (highs.get() > lows - 20).sum() < 1.1 * 150
@@ -44,11 +44,13 @@ def test_many_slabs_give_the_results_of_one(cuda, monkeypatch):
     rng = np.random.default_rng(0)
     x, mixture, logs = problem(rng, 350, 20, 8, SINGLE)
     rows, gaussians, weights = cuda.prepare(x), on(cuda, mixture, SINGLE), rng.random(350)
-    tally = MStepOptions(gaussians.means, cuda.xp.full(8, 1e-9), False, SINGLE)
-    found, shares = (
-        cuda.em(rows, cuda.to_device(weights), gaussians, tally),
+    options = MStepOptions(gaussians.means, cuda.xp.full(8, 1e-9), False, SINGLE)
+    found, responsibilities = (
+        cuda.em(rows, cuda.to_device(weights), gaussians, options),
         special.softmax(logs, 1),
     )
-    assert_moments(cuda, found.moments, x.astype(float), shares * weights[:, None], 1e-4)
-    assert_allclose(cuda.posterior(rows, gaussians, SINGLE).responsibilities.get(), shares, 0, 1e-5)
+    assert_moments(cuda, found.moments, x.astype(float), responsibilities * weights[:, None], 1e-4)
+    assert_allclose(
+        cuda.posterior(rows, gaussians, SINGLE).responsibilities.get(), responsibilities, 0, 1e-5
+    )
     assert_products(cuda, rows, x, mixture.means[0], 3, SINGLE)

@@ -44,8 +44,8 @@ def test_device_views_are_read_in_place(cuda, view, unit):
     "form", [np.array, np.asfortranarray, sparse.csr_array, lambda X: Columns(tuple(X.T))]
 )
 def test_a_run_of_blocks_arrives_whole_through_the_pinned_buffers(cuda, form, monkeypatch):
-    monkeypatch.setattr(upload, "_STAGE", 900)
-    monkeypatch.setattr(upload, "_SLICE", 100)
+    monkeypatch.setattr(upload, "_BUFFER_BYTES", 900)
+    monkeypatch.setattr(upload, "_SLICE_BYTES", 100)
     rng = np.random.default_rng(0)
     blocks = [rng.normal(size=(n, 5)) for n in (150, 150, 150, 31, 150, 200, 1)]
     prepared = [cuda.prepare(form(block)) for block in blocks]

@@ -1,14 +1,14 @@
-// The tensor-core screen: see halves.cuh for the score and its bounds.
+// The tensor-core screen: see float16.cuh for the score and its bounds.
 //
 // A warp holds 32 rows in registers, as fragments, while all centres stream past through two shared
 // buffers. DEPTH is the columns held; 0 stands for any number, which are then read again for each
 // tile of centres. A dot product does not care about the order of its columns, so a lane's 16 bytes
 // of a row, and of a centre, serve as its fragments for two products as they lie.
-#include "kmeans/frame.cuh"
-#include "kmeans/halves.cuh"
-#include "kmeans/ledger.cuh"
+#include "kmeans/shift_scale.cuh"
+#include "kmeans/float16.cuh"
+#include "kmeans/assignment_state.cuh"
 
-// As in `Shape` in packing.py. Rows of 256 columns take every register that a thread can have.
+// As in `ScreenVariant` in packing.py. Rows of 256 columns take all of a thread's registers.
 constexpr bool LARGE = DEPTH == 0 || DEPTH == 256;
 constexpr int THREADS = LARGE ? 256 : 192;
 // Only data-centre cards have tensor cores fast enough to need a second block to feed them.
@@ -23,8 +23,8 @@ constexpr int STAGE = TILE * SPANS * 4 + TILE / 2;
 // `row` is the lane's four: g, g + 8, g + 16 and g + 24 of its warp's 32. For each of them and
 // each group of 32 centres, `take(r, scores, group)` gets the scores of `centre_at(group, 0 to 7)`.
 template <class Take>
-__device__ inline void sweep(const HalfRows& rows, const int (&row)[4], const uint4* stages,
-                             int first, int stop, Take take) {
+__device__ inline void score_tiles(const HalfRows& rows, const int (&row)[4], const uint4* stages,
+                                   int first, int stop, Take take) {
   __shared__ uint4 buffers[2][STAGE];
   const int lane = threadIdx.x % 32, t = lane % 4;
   const int chunks = DEPTH ? 1 : rows.width / 32, stride = DEPTH ? DEPTH / 8 : rows.width / 8;
@@ -122,10 +122,10 @@ __device__ inline int place_of(int r) {
 
 // Label the `survivors`, or with no such list all n rows, and list those that stay in doubt.
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
-screen(HalfRows rows, i64 n, const int* survivors, const uint4* stages, const float2* spreads,
-       i64 tiles, Ledger ledger, Doubt* doubts) {
-  // Read again after the sweep, which has no register to spare.
-  auto count = [&] { return survivors ? ((volatile int*)ledger.counts)[SURVIVED] : (int)n; };
+screen(HalfRows rows, i64 n, const int* survivors, const uint4* stages, const float2* error_terms,
+       i64 tiles, AssignmentState state, Doubt* doubts) {
+  // Read again after `score_tiles`, which has no register to spare.
+  auto count = [&] { return survivors ? ((volatile int*)state.counts)[SURVIVED] : (int)n; };
   const int first = blockIdx.x * THREADS;
   int last = count() - 1;
   if (first > last) return;
@@ -133,9 +133,9 @@ screen(HalfRows rows, i64 n, const int* survivors, const uint4* stages, const fl
     const int at = min(first + place_of(r), last);
     return survivors ? survivors[at] : at;
   };
-  Podium podiums[4];
-  sweep(rows, {row_at(0), row_at(1), row_at(2), row_at(3)}, stages, 0, tiles,
-        [&](int r, const float (&scores)[8], int group) { podiums[r].add(scores, group); });
+  TwoSmallest best[4];
+  score_tiles(rows, {row_at(0), row_at(1), row_at(2), row_at(3)}, stages, 0, tiles,
+        [&](int r, const float (&scores)[8], int group) { best[r].add(scores, group); });
 
   // The four lanes that share rows merge their results, and lane t keeps row t.
   const int t = threadIdx.x % 4;
@@ -143,8 +143,8 @@ screen(HalfRows rows, i64 n, const int* survivors, const uint4* stages, const fl
   int label = 0;
 #pragma unroll
   for (int r = 0; r < 4; ++r) {
-    int centre = centre_at(podiums[r].group, podiums[r].finish());
-    float low = podiums[r].least, second = podiums[r].next;
+    int centre = centre_at(best[r].group, best[r].finish());
+    float low = best[r].least, second = best[r].next;
 #pragma unroll
     for (int flip = 1; flip < 4; flip *= 2) {
       const float other = __shfl_xor_sync(WARP, low, flip);
@@ -157,38 +157,38 @@ screen(HalfRows rows, i64 n, const int* survivors, const uint4* stages, const fl
 
   last = count() - 1;
   const int row = row_at(t);
-  const float2 size = rows.sizes[row], spread = spreads[label];
+  const float2 size = rows.sizes[row], terms = error_terms[label];
   // The last term covers the rounding of the deciding distance.
-  const float width = (2 * size.x * spread.x + spread.y) * (1 + 0x1p-20f) + 0x1p-20f * size.y;
-  const float limit = __fadd_ru(least, width), cut = cut_share(rows.width);
+  const float width = (2 * size.x * terms.x + terms.y) * (1 + 0x1p-20f) + 0x1p-20f * size.y;
+  const float limit = __fadd_ru(least, width), rel_error = sum_rel_error(rows.width);
   const bool mine = first + place_of(t) <= last, sure = next > limit;
-  const float upper = sqrtf(2 * fmaxf(limit + size.y * (1 + cut), 0.f)) * (1 + 0x1p-20f);
-  const float lower = sqrtf(2 * fmaxf(next + size.y * (1 - cut), 0.f)) * (1 - 0x1p-20f);
-  ledger.settle(mine && sure ? row : -1, label, fminf(lower, WILD) - upper - TINY);
+  const float upper = sqrtf(2 * fmaxf(limit + size.y * (1 + rel_error), 0.f)) * (1 + 0x1p-20f);
+  const float lower = sqrtf(2 * fmaxf(next + size.y * (1 - rel_error), 0.f)) * (1 - 0x1p-20f);
+  state.assign(mine && sure ? row : -1, label, fminf(lower, MAX_NORM) - upper - UNDERFLOW_ERROR);
   int at[1];
-  reserve<1>(ledger.counts + DOUBTED, {mine && !sure}, at);
+  reserve<1>(state.counts + DOUBTED, {mine && !sure}, at);
   if (mine && !sure) doubts[at[0]].row = row, doubts[at[0]].limit = limit, doubts[at[0]].count = 0;
 }
 
-// What `closer` asks: each row's limit in float64, and room for pairs as centre << 32 | row.
-struct Wanted {
+// For `radius`: each row's limit in float64, and a list of pairs as centre << 32 | row.
+struct RadiusQuery {
   const double* limits;
   double scale;
   i64* pairs;
-  i64 room;
+  i64 capacity;
   u64* count;
 };
 
 // List the centres that may be within each row's limit: for `doubts` in themselves, and otherwise
-// for all n rows in `wanted`. When rows are few, blocks share out the centres too, about
+// for all n rows in `query`. When rows are few, blocks share out the centres too, about
 // four tiles or more to each so that loading the rows is worth it.
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
 shortlist(HalfRows rows, i64 n, const uint4* stages, i64 tiles, i64 k, const int* counts,
-          Doubt* doubts, Wanted wanted) {
+          Doubt* doubts, RadiusQuery query) {
   const int count = doubts ? counts[DOUBTED] : n, batches = (count + THREADS - 1) / THREADS;
-  const int shares = min(max((int)gridDim.x / max(batches, 1), 1), ((int)tiles + 3) / 4);
-  for (int item = blockIdx.x; item < batches * shares; item += gridDim.x) {
-    const int first = item / shares * THREADS, share = item % shares;
+  const int parts = min(max((int)gridDim.x / max(batches, 1), 1), ((int)tiles + 3) / 4);
+  for (int item = blockIdx.x; item < batches * parts; item += gridDim.x) {
+    const int first = item / parts * THREADS, part = item % parts;
     int row[4];
     float limit[4];
     unsigned open = 0;
@@ -199,9 +199,9 @@ shortlist(HalfRows rows, i64 n, const uint4* stages, i64 tiles, i64 k, const int
       if (doubts) {
         row[r] = doubts[at].row, limit[r] = doubts[at].limit;
       } else {
-        const double half = wanted.limits[at] * wanted.scale * wanted.scale * (0.5 + 0x1p-30);
-        const double own = rows.sizes[at].y * (1.0 - cut_share(rows.width));
-        row[r] = at, limit[r] = __double2float_ru(half - own + TINY);
+        const double half = query.limits[at] * query.scale * query.scale * (0.5 + 0x1p-30);
+        const double own = rows.sizes[at].y * (1.0 - sum_rel_error(rows.width));
+        row[r] = at, limit[r] = __double2float_ru(half - own + UNDERFLOW_ERROR);
       }
     }
     auto list = [&](int r, const float (&scores)[8], int group) {
@@ -214,10 +214,10 @@ shortlist(HalfRows rows, i64 n, const uint4* stages, i64 tiles, i64 k, const int
         bool kept;
         if (doubts) {
           const int at = atomicAdd(&doubts[place].count, 1);
-          if ((kept = at < Doubt::MOST)) doubts[place].centres[at] = centre;
+          if ((kept = at < Doubt::CAPACITY)) doubts[place].centres[at] = centre;
         } else {
-          const i64 at = atomicAdd(wanted.count, 1ull);
-          if ((kept = at < wanted.room)) wanted.pairs[at] = (i64)centre << 32 | place;
+          const i64 at = atomicAdd(query.count, 1ull);
+          if ((kept = at < query.capacity)) query.pairs[at] = (i64)centre << 32 | place;
         }
         if (!kept) open &= ~(1u << r);  // The count has shown that there are too many.
       }
@@ -226,7 +226,7 @@ shortlist(HalfRows rows, i64 n, const uint4* stages, i64 tiles, i64 k, const int
       if (!(least_of(scores) > limit[r]) && open >> r & 1) list(r, scores, group);
       if (r == 3) __syncwarp();  // The next products need the warp together again.
     };
-    sweep(rows, row, stages, tiles * share / shares, tiles * (share + 1) / shares, take);
+    score_tiles(rows, row, stages, tiles * part / parts, tiles * (part + 1) / parts, take);
     __syncthreads();
   }
 }

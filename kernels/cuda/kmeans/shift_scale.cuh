@@ -2,11 +2,12 @@
 // power of two that gives a typical row a length near 64.
 #include "rows.cuh"
 
-constexpr float WILD = 1e12f;     // No longer distance is vouched for: its square may overflow.
-constexpr float TINY = 0x1p-40f;  // More than underflow, here or in float64, takes from a length.
+// Constants of the proofs. No bound is given for a length above MAX_NORM, whose square may
+// overflow. Underflow, here or in float64, takes less than UNDERFLOW_ERROR from a length.
+constexpr float MAX_NORM = 1e12f, UNDERFLOW_ERROR = 0x1p-40f;
 
-// `Frame.view`.
-struct Frame {
+// `DeviceShiftScale.view`.
+struct ShiftScale {
   const double* origin;
   const float* single_origin;  // The same values, or null if rows need float64 to be moved.
   double scale;
@@ -29,7 +30,7 @@ __device__ inline bool is_packed(const Rows& rows) {
 template <int KIND> struct Reader {
   static constexpr bool BRANCHES = false;
   const Rows& rows;
-  const Frame& frame;
+  const ShiftScale& frame;
 
   __device__ float operator()(int i, int column) const {
     const i64 at = (u64)(unsigned)i * (unsigned)rows.row_step + column;
@@ -44,14 +45,14 @@ template <int KIND> struct Reader {
 struct AnyReader {
   static constexpr bool BRANCHES = true;
   const Rows& rows;
-  const Frame& frame;
+  const ShiftScale& frame;
 
   __device__ float operator()(int i, int column) const { return frame(rows, i, column); }
 };
 
 // Call `body(read)` with the fastest reader that suits the rows.
 template <class Body>
-__device__ inline void with_reader(const Rows& rows, const Frame& frame, Body body) {
+__device__ inline void with_reader(const Rows& rows, const ShiftScale& frame, Body body) {
   const bool packed = is_packed(rows), single = packed && frame.single_origin;
   if (single && rows.kind == F32) body(Reader<F32>{rows, frame});
   else if (single && rows.kind == F16) body(Reader<F16>{rows, frame});
@@ -66,9 +67,10 @@ __device__ inline void with_reader(const Rows& rows, const Frame& frame, Body bo
 // of their size. Rounding into the frame moved the row by 2^-24 |x| and the centre by 2^-24 |c|,
 // where |c| is at most |x| and the distance. Twice those also covers the rounding here, and in the
 // deciding distance.
-__device__ inline float direct_gap(float least, float next, float squares, int depth) {
-  const float share = (depth + 16) * 0x1p-24f, length = sqrtf(squares), upper = sqrtf(least);
-  if (!(length < WILD && upper < WILD)) return -INF;
-  const float lower = fminf(sqrtf(next), WILD);
-  return lower * (1 - share) - upper * (1 + share) - 2 * (0x1p-22f * length + TINY);
+__device__ inline float certain_margin(float least, float next, float squares, int depth) {
+  const float rel_error = (depth + 16) * 0x1p-24f, length = sqrtf(squares), upper = sqrtf(least);
+  if (!(length < MAX_NORM && upper < MAX_NORM)) return -INF;
+  const float lower = fminf(sqrtf(next), MAX_NORM);
+  return lower * (1 - rel_error) - upper * (1 + rel_error) -
+         2 * (0x1p-22f * length + UNDERFLOW_ERROR);
 }

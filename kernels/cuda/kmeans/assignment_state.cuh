@@ -1,15 +1,15 @@
 // What the kernels of one assignment share: labels, bounds, and the lists that pass rows along.
 #include "hardware.cuh"
 
-// The places in `Ledger::counts`, and the fields of `Counts` in labelling.py.
+// The places in `AssignmentState::counts`, and the fields of `StageCounts` in assign.py.
 enum Count { SURVIVED, DOUBTED, CROWDED, UNDECIDED, MOVED };
 
 // A row that the tensor cores left open, and the centres that they could not rule out.
 struct Doubt {
-  static constexpr int MOST = 13;
+  static constexpr int CAPACITY = 13;
   int row;
   float limit;  // No score above this can win.
-  int count, centres[MOST];
+  int count, centres[CAPACITY];
 };
 
 // Places in a list for the items that a warp's lanes want to add, for one atomic in all.
@@ -28,12 +28,13 @@ template <int N> __device__ inline void reserve(int* count, const bool (&wanted)
   for (int i = 0; i < N; ++i) at[i] += first;
 }
 
-// Hamerly's bounds, as one number for each row that need not be rewritten while it holds.
+// The bounds of Hamerly (2010), "Making k-means even faster", as one key for each row that need not
+// be rewritten while it holds.
 //
-// A row keeps its centre while the gap that it had to all others exceeds how far its centre has
-// drifted since, plus how far any other has. Drifts are running totals, rounded up, so its key is
-// that gap plus the totals at the time, rounded down.
-struct Ledger {
+// A row's margin is how much nearer it is to its centre than to any other. It keeps that centre
+// while the margin exceeds how far the centre has drifted since, plus how far any other has. Drifts
+// are running totals, rounded up, so its key is the margin plus the totals then, rounded down.
+struct AssignmentState {
   int* labels;
   int* counts;
   float* keys;            // Null if no bounds are kept.
@@ -47,7 +48,8 @@ struct Ledger {
 
   // Record each lane's results, where a row of -1 is none. All 32 lanes call it.
   template <int N>
-  __device__ void settle(const int (&row)[N], const int (&label)[N], const float (&gap)[N]) const {
+  __device__ void assign(const int (&row)[N], const int (&label)[N],
+                         const float (&margin)[N]) const {
     bool moved[N];
     int old[N], at[N];
 #pragma unroll
@@ -58,7 +60,8 @@ struct Ledger {
       if (row[i] < 0) continue;
       if (moved[i] || !moves) labels[row[i]] = label[i];
       if (keys)
-        keys[row[i]] = gap[i] > 0 ? __fadd_rd(gap[i], __fadd_rd(drifts[label[i]], *greatest)) : 0;
+        keys[row[i]] =
+            margin[i] > 0 ? __fadd_rd(margin[i], __fadd_rd(drifts[label[i]], *greatest)) : 0;
     }
     if (!moves) return;
     reserve(counts + MOVED, moved, at);
@@ -67,7 +70,9 @@ struct Ledger {
       if (moved[i]) moves[at[i]] = make_int2(row[i], old[i]);
   }
 
-  __device__ void settle(int row, int label, float gap) const { settle<1>({row}, {label}, {gap}); }
+  __device__ void assign(int row, int label, float margin) const {
+    assign<1>({row}, {label}, {margin});
+  }
 };
 
 __device__ inline float least_of(const float (&s)[8]) {
@@ -79,7 +84,7 @@ __device__ inline float least_of(const float (&s)[8]) {
 //
 // It keeps the least at each place in a group, and the two least of the groups' minima. Every score
 // but the winner differs from it in place or in group, so the runner-up is among those.
-struct Podium {
+struct TwoSmallest {
   float places[8] = {INF, INF, INF, INF, INF, INF, INF, INF}, least = INF, next = INF;
   int group = 0;
 

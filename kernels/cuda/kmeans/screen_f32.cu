@@ -3,8 +3,8 @@
 // Warps work alone. Each queues the rows whose bounds fail until it has a full batch, holds them
 // in registers, and reads every centre at one address for all lanes. WIDTH is the columns held; 0
 // stands for any number, which are then read again for each 16 centres.
-#include "kmeans/frame.cuh"
-#include "kmeans/ledger.cuh"
+#include "kmeans/shift_scale.cuh"
+#include "kmeans/assignment_state.cuh"
 
 constexpr int THREADS = 128;
 constexpr int HELD = WIDTH ? WIDTH : 32, PADDED = (HELD + 3) / 4 * 4;
@@ -12,14 +12,14 @@ constexpr int ROWS = WIDTH == 0 ? 1 : WIDTH <= 4 ? 4 : 2;  // To a lane.
 constexpr int GROUPS = WIDTH ? 1 : 2;                      // Of eight centres, at a time.
 constexpr int BATCH = 32 * ROWS;
 
-struct WarpSpace {
+struct WarpScratch {
   int queue[2 * BATCH], searched;
   float tile[32][HELD | 1];  // An odd stride avoids bank conflicts.
 };
 
 // x[r] = HELD columns from `first` of the lane's row r, which is `numbers[32 r + lane]`.
-__device__ inline void load(const Rows& rows, const Frame& frame, const int* numbers, int first,
-                            WarpSpace& space, float (&x)[ROWS][HELD]) {
+__device__ inline void load(const Rows& rows, const ShiftScale& frame, const int* numbers,
+                            int first, WarpScratch& scratch, float (&x)[ROWS][HELD]) {
   const int lane = threadIdx.x % 32, last = rows.d - 1;
   if (HELD <= 4 && rows.kind == F32 && is_packed(rows) && frame.single_origin) {
 #pragma unroll
@@ -38,39 +38,39 @@ __device__ inline void load(const Rows& rows, const Frame& frame, const int* num
         for (int s = 0; s < HELD; ++s) {
           const int at = 32 * s + lane;
           const int owner = by_column ? lane : at / HELD, j = by_column ? s : at % HELD;
-          space.tile[owner][j] = first + j <= last ? read(numbers[32 * r + owner], first + j) : 0;
+          scratch.tile[owner][j] = first + j <= last ? read(numbers[32 * r + owner], first + j) : 0;
         }
       } else {
-        constexpr int FLIGHT = HELD < 16 ? HELD : 16, TOGETHER = 32 / HELD;
+        constexpr int IN_FLIGHT = HELD < 16 ? HELD : 16, TOGETHER = 32 / HELD;
         const int j = lane % HELD, column = min(first + j, last);
 #pragma unroll 1
-        for (int owner = lane / HELD; owner < 32; owner += FLIGHT * TOGETHER) {
-          float values[FLIGHT];
+        for (int owner = lane / HELD; owner < 32; owner += IN_FLIGHT * TOGETHER) {
+          float values[IN_FLIGHT];
 #pragma unroll
-          for (int u = 0; u < FLIGHT; ++u)
+          for (int u = 0; u < IN_FLIGHT; ++u)
             values[u] = read(numbers[32 * r + owner + u * TOGETHER], column);
 #pragma unroll
-          for (int u = 0; u < FLIGHT; ++u)
-            space.tile[owner + u * TOGETHER][j] = first + j <= last ? values[u] : 0;
+          for (int u = 0; u < IN_FLIGHT; ++u)
+            scratch.tile[owner + u * TOGETHER][j] = first + j <= last ? values[u] : 0;
         }
       }
     });
     __syncwarp();
 #pragma unroll
-    for (int j = 0; j < HELD; ++j) x[r][j] = space.tile[lane][j];
+    for (int j = 0; j < HELD; ++j) x[r][j] = scratch.tile[lane][j];
     __syncwarp();
   }
 }
 
 // Label the first `count` of a batch of rows, and list those that stay open.
-__device__ inline void search(const Rows& rows, const Frame& frame, const int* numbers, int count,
-                              const float4* centres, int k, int width, const Ledger& ledger,
-                              int* undecided, WarpSpace& space) {
+__device__ inline void search(const Rows& rows, const ShiftScale& frame, const int* numbers,
+                              int count, const float4* centres, int k, int width,
+                              const AssignmentState& state, int* undecided, WarpScratch& scratch) {
   const int stride = WIDTH ? PADDED : width;
   float x[ROWS][HELD], squares[ROWS] = {};
-  Podium podiums[ROWS];
+  TwoSmallest best[ROWS];
   auto fetch = [&](int first, bool measure) {
-    load(rows, frame, numbers, first, space, x);
+    load(rows, frame, numbers, first, scratch, x);
 #pragma unroll
     for (int at = 0; at < ROWS * HELD; ++at)
       if (measure) squares[at / HELD] += x[at / HELD][at % HELD] * x[at / HELD][at % HELD];
@@ -97,7 +97,7 @@ __device__ inline void search(const Rows& rows, const Frame& frame, const int* n
 #pragma unroll
           for (int r = 0; r < ROWS; ++r) {
             float& sum = sums[c / 8][r][c % 8];
-            auto add = [&](float gap) { sum = fmaf(gap, gap, sum); };
+            auto add = [&](float diff) { sum = fmaf(diff, diff, sum); };
             add(x[r][j] - four.x), add(x[r][j + 1] - four.y), add(x[r][j + 2] - four.z);
             if constexpr (HELD > 3) add(x[r][j + 3] - four.w);
           }
@@ -106,64 +106,65 @@ __device__ inline void search(const Rows& rows, const Frame& frame, const int* n
     }
 #pragma unroll
     for (int at = 0; at < GROUPS * ROWS; ++at)
-      podiums[at % ROWS].add(sums[at / ROWS][at % ROWS], base / 8 + at / ROWS);
+      best[at % ROWS].add(sums[at / ROWS][at % ROWS], base / 8 + at / ROWS);
   }
 
   int settled[ROWS], labels[ROWS];
-  float gaps[ROWS];
+  float margins[ROWS];
 #pragma unroll
   for (int r = 0; r < ROWS; ++r) {
     const int at = 32 * r + threadIdx.x % 32;
-    labels[r] = 8 * podiums[r].group + podiums[r].finish();
-    gaps[r] = direct_gap(podiums[r].least, podiums[r].next, squares[r], rows.d);
-    settled[r] = at < count && gaps[r] > 0 ? numbers[at] : -1;
+    labels[r] = 8 * best[r].group + best[r].finish();
+    margins[r] = certain_margin(best[r].least, best[r].next, squares[r], rows.d);
+    settled[r] = at < count && margins[r] > 0 ? numbers[at] : -1;
     if (at < count && settled[r] < 0)
-      undecided[atomicAdd(ledger.counts + UNDECIDED, 1)] = numbers[at];
+      undecided[atomicAdd(state.counts + UNDECIDED, 1)] = numbers[at];
   }
-  ledger.settle(settled, labels, gaps);
+  state.assign(settled, labels, margins);
 }
 
 // Search the `crowded` rows, or with no such list all whose bounds fail. `centres` has `width`
-// columns. A list of under `fewest` rows would leave the card idle, and is passed on unsearched.
+// columns. A list of under `min_rows` rows would leave the card idle, and is passed on unsearched.
 extern "C" __global__ void __launch_bounds__(THREADS, WIDTH ? 3 : 2)
-plain(Rows rows, Frame frame, const float4* centres, i64 k, i64 width, Ledger ledger,
-      const int* crowded, i64 fewest, int* undecided) {
-  __shared__ WarpSpace spaces[THREADS / 32];
-  WarpSpace& space = spaces[threadIdx.x / 32];
-  const int lane = threadIdx.x % 32, n = crowded ? ledger.counts[CROWDED] : rows.n;
-  if (crowded && n < fewest) {
+screen(Rows rows, ShiftScale frame, const float4* centres, i64 k, i64 width, AssignmentState state,
+       const int* crowded, i64 min_rows, int* undecided) {
+  __shared__ WarpScratch scratches[THREADS / 32];
+  WarpScratch& scratch = scratches[threadIdx.x / 32];
+  const int lane = threadIdx.x % 32, n = crowded ? state.counts[CROWDED] : rows.n;
+  if (crowded && n < min_rows) {
     for (i64 at = grid_thread(); at < n; at += grid_threads())
-      undecided[atomicAdd(ledger.counts + UNDECIDED, 1)] = crowded[at];
+      undecided[atomicAdd(state.counts + UNDECIDED, 1)] = crowded[at];
     return;
   }
   const int step = grid_threads() / 32 * BATCH;
-  if (lane == 0) space.searched = 0;
+  if (lane == 0) scratch.searched = 0;
   int queued = 0;
   for (int first = grid_thread() / 32 * BATCH; first < n || queued; first += step) {
     bool open[ROWS];
 #pragma unroll
     for (int r = 0; r < ROWS; ++r) open[r] = first + 32 * r + lane < n;
-    if (!crowded && ledger.moves && first < n) {
+    if (!crowded && state.moves && first < n) {
 #pragma unroll
-      for (int r = 0; r < ROWS; ++r) open[r] &= !ledger.holds(min(first + 32 * r + lane, n - 1));
+      for (int r = 0; r < ROWS; ++r) open[r] &= !state.holds(min(first + 32 * r + lane, n - 1));
     }
 #pragma unroll
     for (int r = 0; r < ROWS; ++r) {
       const unsigned votes = __ballot_sync(WARP, open[r]);
       const int at = first + 32 * r + lane;
       if (open[r])
-        space.queue[queued + __popc(votes & ((1u << lane) - 1))] = crowded ? crowded[at] : at;
+        scratch.queue[queued + __popc(votes & ((1u << lane) - 1))] = crowded ? crowded[at] : at;
       queued += __popc(votes);
     }
     if (queued < (first + step < n ? BATCH : 1)) continue;
     const int count = min(queued, BATCH);
     queued -= count;
-    if (lane == 0) space.searched += count;
+    if (lane == 0) scratch.searched += count;
     __syncwarp();
-    for (int at = count + lane; at < BATCH; at += 32) space.queue[at] = space.queue[0];
+    for (int at = count + lane; at < BATCH; at += 32) scratch.queue[at] = scratch.queue[0];
     __syncwarp();
-    search(rows, frame, space.queue + queued, count, centres, k, width, ledger, undecided, space);
+    search(rows, frame, scratch.queue + queued, count, centres, k, width, state, undecided,
+           scratch);
     __syncwarp();
   }
-  if (lane == 0 && !crowded) atomicAdd(ledger.counts + SURVIVED, space.searched);
+  if (lane == 0 && !crowded) atomicAdd(state.counts + SURVIVED, scratch.searched);
 }
