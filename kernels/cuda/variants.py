@@ -5,7 +5,7 @@ import numpy as np
 from fastcluster_engine.kernels.cuda.kmeans.packing import F16_DEPTHS, F32_WIDTHS, screen_variant
 from fastcluster_engine.kernels.cuda.moments.densities import NARROW_WIDTHS, screen_width
 from fastcluster_engine.kernels.cuda.rows import DeviceRows
-from fastcluster_engine.kernels.generic.pair_frame import DIRECT_MAX_WIDTH
+from fastcluster_engine.kernels.generic.pair_packing import DIRECT_MAX_WIDTH
 from fastcluster_engine.kernels.protocol.moments import Gaussians
 
 _WIDE = 70

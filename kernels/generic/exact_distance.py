@@ -1,4 +1,4 @@
-"""Exact gaps between float64 rows, as `Metric` defines them, and lists of the least."""
+"""Exact distances between float64 rows, as `Metric` defines them, and lists of the least."""
 
 from typing import Any
 
@@ -14,13 +14,13 @@ SQUARED, EUCLIDEAN, MANHATTAN, CHEBYSHEV = map(int, Metric)
 
 
 @inlined
-def accumulate_metric(metric: int, gap: Any, difference: Any) -> Any:
-    """A vector of gaps after one more column. EUCLIDEAN's stay squared."""
+def accumulate_metric(metric: int, distance: Any, difference: Any) -> Any:
+    """A vector of distances after one more column. EUCLIDEAN's stay squared."""
     if metric <= EUCLIDEAN:
-        return gap + difference * difference
+        return distance + difference * difference
     if metric == MANHATTAN:
-        return gap + fabs(difference)
-    return maximum(gap, fabs(difference))
+        return distance + fabs(difference)
+    return maximum(distance, fabs(difference))
 
 
 @device_function
@@ -33,7 +33,7 @@ def distances_to(
     count: int,
     out: np.ndarray,
 ) -> None:
-    """Set `out[i]` to the gap between `table[row]` and `others[numbers[i]]`, for i below `count`.
+    """Set `out[i]` to the distance of `table[row]` from `others[numbers[i]]`, for i < `count`.
 
     The last of the int64 `numbers` is repeated up to a multiple of DOUBLES, so it and `out` need
     that much room.
@@ -43,15 +43,17 @@ def distances_to(
         put(numbers, i, item(numbers, i - 1))
     for first in range(0, count, DOUBLES):
         addresses = load(numbers, first, DOUBLES) * (8 * width) + address_of(others, 0)
-        gap = splat(0.0, DOUBLES)
+        distance = splat(0.0, DOUBLES)
         for j in range(0, width & -4, 4):
             four = load_four_columns(others, addresses, j)
             for i in range(4):
-                gap = accumulate_metric(metric, gap, four[i] - item(table, row * width + j + i))
+                distance = accumulate_metric(
+                    metric, distance, four[i] - item(table, row * width + j + i)
+                )
         for j in range(width & -4, width):
             column = load_column(others, addresses, j)
-            gap = accumulate_metric(metric, gap, column - item(table, row * width + j))
-        store(out, first, gap)
+            distance = accumulate_metric(metric, distance, column - item(table, row * width + j))
+        store(out, first, distance)
 
 
 @inlined

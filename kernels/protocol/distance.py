@@ -46,8 +46,11 @@ class Pairs:
 class Points:
     """Some rows of a table on the host. Each row may stand for a cluster.
 
-    The distance between rows a and b is
-    (gap + (spreads[a] + spreads[b])) / (softness[a] + softness[b]), which by default is their gap.
+    Rows a and b are ranked by their metric distance D, adjusted as
+
+        (D + (spreads[a] + spreads[b])) / (half_inverse_size[a] + half_inverse_size[b])
+
+    which by default is D.
     """
 
     values: np.ndarray
@@ -132,7 +135,7 @@ class PairKernels(RowKernels, Protocol):
     def mean_distances(
         self, values: np.ndarray, labels: np.ndarray, metric: Metric, dtype: np.dtype
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's mean gap to the rest of its cluster, and its least mean gap to another.
+        """Each row's mean distance to the rest of its cluster, and its least to another.
 
         They are 0 and infinity where there is no such row. `labels` uses each of 0 to k - 1. The
         results are float64, to the rounding of `dtype`.
@@ -143,6 +146,7 @@ class PairKernels(RowKernels, Protocol):
     ) -> np.ndarray:
         """A symmetric float64 matrix between groups of rows, g being `starts[g]:starts[g + 1]`.
 
-        An entry sums each gap times both rows' `shares`, to rounding; with no shares it is the
-        greatest gap. The diagonal is not defined. Fastest when groups are small and sorted by size.
+        An entry sums each distance times both rows' `shares`, to rounding; with no shares it is the
+        greatest distance. The diagonal is not defined. Fastest when groups are small and sorted by
+        size.
         """

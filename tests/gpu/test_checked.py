@@ -113,7 +113,7 @@ MORE = [
     ),
     ("moments/screen.cu", "fmaxf(distance - error, 0.f)", "2 * distance", screened),
     ("moments/cholesky.cu", "- row[i] * row[t]", "+ row[i] * row[t]", mixture),
-    ("pairs/pairs.cu", "run[r] += gaps[p][r]", "run[r] += 1.01 * gaps[p][r]", silhouette),
+    ("pairs/pairs.cu", "run[r] += dists[p][r]", "run[r] += 1.01 * dists[p][r]", silhouette),
     (
         "pairs/pairs.cu",
         "slice = 1; slice < slices",
@@ -122,8 +122,8 @@ MORE = [
     ),
     (
         "pairs/pairs.cu",
-        "shares[a] * shares[b] * gap",
-        "shares[a] * shares[a] * gap",
+        "shares[a] * shares[b] * dist",
+        "shares[a] * shares[a] * dist",
         partial(tree, "average"),
     ),
 ]

@@ -7,7 +7,7 @@ from scipy.spatial.distance import cdist
 from fastcluster_engine.backends import choose_kernels
 from fastcluster_engine.kernels.cpu.distance import silhouette_pruning, sum_by_label
 from fastcluster_engine.kernels.cuda import pairs as cuda_pairs
-from fastcluster_engine.kernels.generic.pair_frame import Frame
+from fastcluster_engine.kernels.generic.pair_packing import PairPacking
 from fastcluster_engine.kernels.protocol.distance import Metric, Points
 from fastcluster_engine.kernels.reference import ReferenceKernels
 
@@ -142,7 +142,7 @@ def test_the_gpus_screen_settles_nearly_every_query(cuda, kind, monkeypatch):
     )
     cuda.neighbours(points, points, Metric.SQUARED, 4)
     assert 400 <= len(asked) <= 402
-    assert Frame.around(points.values, points.numbers, Metric.SQUARED, np.float32).expanded
+    assert PairPacking.around(points.values, points.numbers, Metric.SQUARED, np.float32).expanded
 
 
 @pytest.mark.cuda

@@ -1,11 +1,11 @@
-"""The nearest centre of each row in a tile: screened, certified, and rechecked where in doubt."""
+"""The argmin reducer: each row's nearest centre, screened, certified, and rechecked if in doubt."""
 
 from typing import Any
 
 import numpy as np
 
+from fastcluster_engine.kernels.cpu.distance.argmin_scratch import ArgminScratch
 from fastcluster_engine.kernels.cpu.distance.layout import PointLayout
-from fastcluster_engine.kernels.cpu.distance.scratch import Work
 from fastcluster_engine.kernels.cpu.distance.screens import score_panel
 from fastcluster_engine.kernels.cpu.distance.tile import CUTOFF, ERROR, HIGH, UPPER, list_hits
 from fastcluster_engine.kernels.cpu.rows.row_reader import (
@@ -33,7 +33,9 @@ from fastcluster_engine.kernels.runtime.target import DOUBLES, LANES, PANEL
 
 
 @inlined
-def screen_tile(screen: Any, layout: PointLayout, work: Work, needed: int, present: int) -> int:
+def screen_tile(
+    screen: Any, layout: PointLayout, work: ArgminScratch, needed: int, present: int
+) -> int:
     """Score the `needed` groups, and return the lanes among `present` whose winner is in doubt.
 
     Sets the labels found, `lows`, and CUTOFF: a score above it loses to the winner.
@@ -72,7 +74,14 @@ def screen_tile(screen: Any, layout: PointLayout, work: Work, needed: int, prese
 
 @inlined
 def _list_pairs(
-    layout: PointLayout, work: Work, at: int, begin: int, end: int, lanes: int, slot: int, n: int
+    layout: PointLayout,
+    work: ArgminScratch,
+    at: int,
+    begin: int,
+    end: int,
+    lanes: int,
+    slot: int,
+    n: int,
 ) -> int:
     """Append the places `begin:end` whose score is not above CUTOFF, in these lanes, to `n` pairs.
 
@@ -94,7 +103,7 @@ def _list_pairs(
 def queue_doubts(
     source: np.ndarray,
     layout: PointLayout,
-    work: Work,
+    work: ArgminScratch,
     at: int,
     needed: int,
     doubtful: int,
@@ -125,7 +134,9 @@ def queue_doubts(
 
 
 @inlined
-def resolve(source: np.ndarray, centres: np.ndarray, work: Work, rows: int, pairs: int) -> None:
+def resolve(
+    source: np.ndarray, centres: np.ndarray, work: ArgminScratch, rows: int, pairs: int
+) -> None:
     """Set the queued rows' `winners` and `least`. A row with no finite distance gets -1."""
     width, distances = centres.shape[1], work.pair_distances
     # Rough sums serve unless two of a row's are within their error of each other.

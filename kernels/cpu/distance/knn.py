@@ -6,7 +6,7 @@ import numpy as np
 
 from fastcluster_engine.cached import cached_property
 from fastcluster_engine.kernels.cpu.distance.layout import PointLayout
-from fastcluster_engine.kernels.cpu.distance.screen_f32 import Float32Points, pack_floats
+from fastcluster_engine.kernels.cpu.distance.screen_f32 import Float32Points, pack_f32
 from fastcluster_engine.kernels.cpu.distance.screen_i8 import Int8Points
 from fastcluster_engine.kernels.cpu.distance.screens import (
     may_pay,
@@ -23,7 +23,7 @@ from fastcluster_engine.kernels.cpu.distance.top_k import (
 )
 from fastcluster_engine.kernels.cpu.distance.top_k_direct import top_k_direct
 from fastcluster_engine.kernels.cpu.rows.prepared import DenseRows
-from fastcluster_engine.kernels.generic.pair_frame import DIRECT_MAX_WIDTH, Frame, scattered
+from fastcluster_engine.kernels.generic.pair_packing import DIRECT_MAX_WIDTH, PairPacking, scattered
 from fastcluster_engine.kernels.protocol.distance import Metric
 from fastcluster_engine.kernels.runtime.target import LANES
 
@@ -42,11 +42,13 @@ class PackedPoints:
 
     @cached_property
     def layout(self) -> PointLayout:
-        return PointLayout.of(DenseRows(self.table).frame, self.members.numbers, len(self.table))
+        return PointLayout.of(
+            DenseRows(self.table).shift_scale, self.members.numbers, len(self.table)
+        )
 
     @cached_property
     def floats(self) -> Float32Points:
-        return pack_floats(self.layout, self.table, self._threads)
+        return pack_f32(self.layout, self.table, self._threads)
 
     def for_screen(self, kind: type) -> ScreenedPoints:
         if kind not in self._screened:
@@ -92,7 +94,7 @@ def _ladder(rows: DenseRows, metric: Metric, n: int, m: int) -> list[tuple[type,
     width = rows.shape[1]
     if metric != Metric.SQUARED or width <= DIRECT_MAX_WIDTH or not n:
         return []
-    floats = Float32Points, Frame.direct(metric, width).cost
+    floats = Float32Points, PairPacking.direct(metric, width).cost
     if may_pay(Int8Points, rows, n, m, False):
         return [(Int8Points, pair_cost(Float32Points, width)), floats]
     return [floats]

@@ -1,7 +1,7 @@
-"""What every reduction over pairs shares: packing rows, and measuring a tile against a panel.
+"""Measuring a tile against a panel, for the reducers that need distances and not just bounds.
 
-Gaps are either folded *directly*, in float64 and exactly, or *expanded* as |x|^2 + |y|^2 - 2 x.y
-about a nearby origin. That is two to six times faster, but its error grows with the norms.
+Distances are either folded *directly*, in float64 and exactly, or *expanded* as |x|^2 + |y|^2 - 2
+x.y about a nearby origin. That is two to six times faster, but its error grows with the norms.
 """
 
 from typing import Any
@@ -12,7 +12,7 @@ from numba import types
 
 from fastcluster_engine.kernels.cpu.distance.microkernels import dot_floats, panel_kernel
 from fastcluster_engine.kernels.generic.exact_distance import EUCLIDEAN, MANHATTAN
-from fastcluster_engine.kernels.generic.pair_frame import Frame
+from fastcluster_engine.kernels.generic.pair_packing import PairPacking
 from fastcluster_engine.kernels.runtime.emit import (
     I32,
     Vector,
@@ -86,68 +86,76 @@ def _magnitude(builder: Any, x: Any, value: Any) -> Any:
     return call(builder, f"llvm.fabs.{suffix(x.type)}", x.type, builder.fsub(x, value))
 
 
-def _add_square(builder: Any, gap: Any, x: Any, value: Any) -> Any:
+def _add_square(builder: Any, distance: Any, x: Any, value: Any) -> Any:
     difference = builder.fsub(x, value)
-    return builder.fadd(gap, builder.fmul(difference, difference))
+    return builder.fadd(distance, builder.fmul(difference, difference))
 
 
-def _keep_greatest(builder: Any, gap: Any, x: Any, value: Any) -> Any:
+def _keep_greatest(builder: Any, distance: Any, x: Any, value: Any) -> Any:
     size = _magnitude(builder, x, value)
-    return builder.select(builder.fcmp_ordered(">", gap, size), gap, size)
+    return builder.select(builder.fcmp_ordered(">", distance, size), distance, size)
 
 
 _squared, _chebyshev = panel_kernel(_add_square), panel_kernel(_keep_greatest)
-_manhattan = panel_kernel(lambda builder, gap, *pair: builder.fadd(gap, _magnitude(builder, *pair)))
+_manhattan = panel_kernel(
+    lambda builder, distance, *pair: builder.fadd(distance, _magnitude(builder, *pair))
+)
 
 
 @inlined
-def measure(frame: Frame, tile: np.ndarray, points: np.ndarray, first: int, out: Any) -> None:
-    """Set `out[p, i]` for lane i and `points[first + p]`: x.y if expanded, or else their gap.
+def measure(
+    packing: PairPacking, tile: np.ndarray, points: np.ndarray, first: int, out: Any
+) -> None:
+    """Set `out[p, i]` for lane i and `points[first + p]`: x.y if expanded, or else their distance.
 
-    `out` is (PANEL, lanes). EUCLIDEAN gaps are left squared.
+    `out` is (PANEL, lanes). EUCLIDEAN distances are left squared.
     """
     width = points.shape[1]
-    if lanes_of(tile) > FLOATS or frame.expanded:
-        dot_floats(tile, points, first, 0, width, frame.zeros, 0, out, 0)
-    elif frame.metric <= EUCLIDEAN:
-        _squared(tile, points, first, 0, width, frame.zeros, 0, out, 0)
-    elif frame.metric == MANHATTAN:
-        _manhattan(tile, points, first, 0, width, frame.zeros, 0, out, 0)
+    if lanes_of(tile) > FLOATS or packing.expanded:
+        dot_floats(tile, points, first, 0, width, packing.zeros, 0, out, 0)
+    elif packing.metric <= EUCLIDEAN:
+        _squared(tile, points, first, 0, width, packing.zeros, 0, out, 0)
+    elif packing.metric == MANHATTAN:
+        _manhattan(tile, points, first, 0, width, packing.zeros, 0, out, 0)
     else:
-        _chebyshev(tile, points, first, 0, width, frame.zeros, 0, out, 0)
+        _chebyshev(tile, points, first, 0, width, packing.zeros, 0, out, 0)
 
 
 @inlined
-def pack_row(frame: Frame, values: np.ndarray, row: int, out: np.ndarray, to: int) -> float:
+def pack_row(packing: PairPacking, values: np.ndarray, row: int, out: np.ndarray, to: int) -> float:
     """Pack `values[row]` as `out[to]`, and return its squared length before rounding."""
     width, squares, rest = values.shape[1], splat(0.0, DOUBLES), 0.0
     for j in range(0, width & -DOUBLES, DOUBLES):
-        x = (load(values, row * width + j, DOUBLES) - load(frame.origin, j, DOUBLES)) * frame.scale
+        x = (
+            load(values, row * width + j, DOUBLES) - load(packing.origin, j, DOUBLES)
+        ) * packing.scale
         store_first(out, to * width + j, x, DOUBLES)
         squares = fma(x, x, squares)
     for j in range(width & -DOUBLES, width):
-        value = (item(values, row * width + j) - item(frame.origin, j)) * frame.scale
+        value = (item(values, row * width + j) - item(packing.origin, j)) * packing.scale
         put(out, to * width + j, value)
         rest += value * value
     return total(squares) + rest
 
 
 @inlined
-def pack_lane(frame: Frame, values: np.ndarray, row: int, tile: np.ndarray, lane: int) -> float:
+def pack_lane(
+    packing: PairPacking, values: np.ndarray, row: int, tile: np.ndarray, lane: int
+) -> float:
     """The same, into a lane of a (width, lanes) tile."""
     width, squares = values.shape[1], 0.0
     for j in range(width):
-        value = (item(values, row * width + j) - item(frame.origin, j)) * frame.scale
+        value = (item(values, row * width + j) - item(packing.origin, j)) * packing.scale
         put(tile, j * lanes_of(tile) + lane, value)
         squares += value * value
     return squares
 
 
 @inlined
-def expand(frame: Frame, dots: Any, norms: Any) -> tuple[Any, Any]:
-    """Squared gaps from dot products and sums of two norms, and the mask of those to be trusted."""
+def expand(packing: PairPacking, dots: Any, norms: Any) -> tuple[Any, Any]:
+    """Squared distances from dot products and sums of two norms, and a mask of the trusted."""
     squares = fma(dots, -2.0, norms)
-    return squares, squares > fma(norms, frame.share, frame.floor)
+    return squares, squares > fma(norms, packing.share, packing.floor)
 
 
 @device_function

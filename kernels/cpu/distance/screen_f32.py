@@ -1,6 +1,6 @@
 """The float32 screen.
 
-A screen scores a centre as |c|^2 / 2 - e(c) - x.c, which is at most e(x) above its true value and
+A screen scores a point as |c|^2 / 2 - e(c) - x.c, which is at most e(x) above its true value and
 at most e(x) + 2 e(c) below. So a score more than 2 (e(x) + e(c)) above the best one loses. Adding
 the row's LOW or HIGH, which allow for the error in |x|^2 / 2, gives bounds on half the deciding
 distance.
@@ -23,7 +23,7 @@ import numpy as np
 
 from fastcluster_engine.kernels.cpu.distance.layout import PointLayout
 from fastcluster_engine.kernels.cpu.distance.microkernels import dot_few_floats, dot_floats
-from fastcluster_engine.kernels.cpu.distance.shift_scale import squared_gap
+from fastcluster_engine.kernels.cpu.distance.shift_scale import rough_sqdist
 from fastcluster_engine.kernels.cpu.distance.tile import (
     ERROR,
     HIGH,
@@ -40,7 +40,7 @@ from fastcluster_engine.kernels.runtime.target import LANES, PANEL
 REL_ERROR = 8 * 2.0**-24
 UNDERFLOW_ERROR = 2.0**-90
 MAX_SQNORM = 2.0**76
-"""A row whose squared length is not below this has an infinite error: every centre is rechecked."""
+"""A row whose squared length is not below this has an infinite error: every point is rechecked."""
 MAX_POINT_SQNORM = 16 * MAX_SQNORM
 """A point beyond this is so far from every screened row that 2 * MAX_SQNORM bounds its score."""
 
@@ -64,7 +64,7 @@ class Float32Points(NamedTuple):
     """The t of the bound: a typical point's length over a typical row's, within reason."""
 
 
-def pack_floats(layout: PointLayout, table: np.ndarray, threads: int = 1) -> Float32Points:
+def pack_f32(layout: PointLayout, table: np.ndarray, threads: int = 1) -> Float32Points:
     """The rows of a float64 table that the layout places."""
     places, width = len(layout.order), table.shape[1]
     floats = Float32Points(
@@ -74,9 +74,7 @@ def pack_floats(layout: PointLayout, table: np.ndarray, threads: int = 1) -> Flo
         slack=math.expm1((width + 16) * 2.0**-24),
         ratio=length_ratio(layout, table),
     )
-    parallel_for(
-        partial(fill_floats, layout, table, floats), range(places), 30 + 3 * width, threads
-    )
+    parallel_for(partial(fill_f32, layout, table, floats), range(places), 30 + 3 * width, threads)
     return floats
 
 
@@ -96,7 +94,7 @@ def length_ratio(layout: PointLayout, table: np.ndarray) -> float:
     for place in range(0, len(layout.order), len(layout.order) // _RATIO_SAMPLE + 1):
         c = item(layout.order, place)
         if c >= 0:
-            square = squared_gap(table, c * width, layout.origin, 0, width)
+            square = rough_sqdist(table, c * width, layout.origin, 0, width)
             ratio = math.sqrt(square) * layout.scale / layout.length
             ratios += ratio if ratio < 2 else 2.0
             count += 1
@@ -104,7 +102,7 @@ def length_ratio(layout: PointLayout, table: np.ndarray) -> float:
 
 
 @kernel
-def fill_floats(
+def fill_f32(
     layout: PointLayout, table: np.ndarray, floats: Float32Points, start: int, stop: int
 ) -> None:
     """Overwrite the arrays of `floats` for the places `start:stop`."""
@@ -114,7 +112,7 @@ def fill_floats(
         if c < 0:
             put(floats.bias, place, np.inf)
             continue
-        square = squared_gap(table, c * width, layout.origin, 0, width) * scale * scale
+        square = rough_sqdist(table, c * width, layout.origin, 0, width) * scale * scale
         error = (floats.slack * (1 + 1 / floats.ratio) / 2 + REL_ERROR) * square + UNDERFLOW_ERROR
         screened = square < MAX_POINT_SQNORM
         for j in range(width):
@@ -146,7 +144,7 @@ def set_row_terms(tile: Tile, square: Any, error: Any, slack: float) -> None:
     store(tile.lanes, ERROR, where(square < MAX_SQNORM, error, np.inf))
 
 
-def load_floats(
+def load_f32(
     screen: Any, source: Any, layout: Any, cache: Any, cached: Any, tile: Any, at: Any, end: Any
 ) -> None:
     square = read_next(source, layout, tile, at, end)
@@ -162,7 +160,7 @@ def is_half_empty(layout: PointLayout, place: int) -> bool:
     return item(layout.order, place + PANEL // 2) < 0
 
 
-def score_floats(screen: Any, layout: Any, place: Any, tile: Any, to: Any) -> None:
+def score_f32(screen: Any, layout: Any, place: Any, tile: Any, to: Any) -> None:
     values, points, bias, width = tile.values, screen.points, screen.bias, len(layout.origin)
     if is_half_empty(layout, place):
         dot_few_floats(values, points, place, 0, width, bias, place, tile.scores, to * LANES)

@@ -1,8 +1,8 @@
-"""The 16-bit screen: half the reading and half the products, where bytes are too coarse.
+"""The int16 screen: half the reading and half the products, where bytes are too coarse.
 
 A vector v becomes whole numbers of length _LENGTH, times a scale. That moves it by at most r|v|,
-with r = 0.51 sqrt(d) / _LENGTH, and so moves x.c by at most (2r + r^2)|x||c|. As in `codes`, this
-is split between e(x) and e(c). A cached row is its words and its scale, from which its length
+with r = 0.51 sqrt(d) / _LENGTH, and so moves x.c by at most (2r + r^2)|x||c|. As in `screen_i8`,
+this is split between e(x) and e(c). A cached row is its words and its scale, from which its length
 follows.
 """
 
@@ -49,7 +49,7 @@ _LEAST_SCALE = 2.0**-62
 
 
 class Int16Points(NamedTuple):
-    """Centres for the 16-bit screen."""
+    """Points packed for the int16 screen."""
 
     points: np.ndarray
     """(places, words) int32."""
@@ -63,15 +63,15 @@ class Int16Points(NamedTuple):
     square_weight: float
 
 
-def short_words(width: int) -> int:
+def i16_words(width: int) -> int:
     """The int32 words of a cached row."""
     return (width + 1) // 2 + 1
 
 
-def pack_shorts(layout: PointLayout, floats: Float32Points, width: int) -> Int16Points:
+def pack_i16(layout: PointLayout, floats: Float32Points, width: int) -> Int16Points:
     places = len(floats.points)
     codes, (squares, scales) = np.empty((places, (width + 1) // 2), np.int32), np.empty((2, places))
-    _round_centres(floats.points, codes.view(np.int16), squares, scales)
+    _quantise_points(floats.points, codes.view(np.int16), squares, scales)
     rounding = 0.51 * math.sqrt(width) / _LENGTH
     share = (rounding + rounding**2 + REL_ERROR) * (1 + floats.slack) ** 2
     bias, error_bound = loosened(layout, floats, share / floats.ratio * squares)
@@ -88,7 +88,7 @@ def pack_shorts(layout: PointLayout, floats: Float32Points, width: int) -> Int16
 
 
 @kernel
-def _round_centres(
+def _quantise_points(
     points: np.ndarray, codes: np.ndarray, squares: np.ndarray, scales: np.ndarray
 ) -> None:
     stride, width = points.shape[1], codes.shape[1]
@@ -109,7 +109,7 @@ def _round_centres(
             )
 
 
-def load_shorts(
+def load_i16(
     screen: Any, source: Any, layout: Any, cache: Any, cached: Any, tile: Any, at: Any, end: Any
 ) -> None:
     words = screen.points.shape[1]
@@ -133,7 +133,7 @@ def load_shorts(
     set_row_terms(tile, square, fma(square, screen.square_weight, UNDERFLOW_ERROR), screen.slack)
 
 
-def score_shorts(screen: Any, layout: Any, place: Any, tile: Any, to: Any) -> None:
+def score_i16(screen: Any, layout: Any, place: Any, tile: Any, to: Any) -> None:
     words, scale = screen.points.shape[1], load(tile.lanes, SCALE, LANES)
     codes, points, starts = tile.codes, screen.points, screen.starts
     if is_half_empty(layout, place):

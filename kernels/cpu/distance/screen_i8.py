@@ -1,8 +1,8 @@
-"""The 8-bit screen: the bounds of `floats`, from products that are four times cheaper.
+"""The int8 screen: the bounds of `screen_f32`, by scalar quantisation, at a quarter the cost.
 
 With x' and c' the vectors rounded to bytes, |x.c - x'.c'| <= |x - x'||c| + |x'||c - c'|. Each
 product ab is at most (a^2 / t + t b^2) / 2 for any t, which splits it between e(x) and e(c). The
-two t are set where that is tight for a typical row and centre.
+two t are set where that is tight for a typical row and point.
 """
 
 import math
@@ -50,15 +50,15 @@ _SEGMENT = WIDEST if VNNI else 16
 _ROW_NORM, _CENTRE_NORM = 160 - 3.5, 204 - 3.5
 """Without VNNI each half of a segment is an int16 sum, and 160 * 204 < 2^15 bounds it. Rounding
 adds at most 3 to the norm of its 32 bytes."""
-_FACT_WORDS = 3
+_TRAILER_WORDS = 3
 """Words after a row's bytes: its scale, squared length and squared rounding error."""
 
 
 class Int8Points(NamedTuple):
-    """Centres for the 8-bit screen."""
+    """Points packed for the int8 screen."""
 
     points: np.ndarray
-    """(places, byte_words) int32."""
+    """(places, i8_words) int32."""
     bias: np.ndarray
     error_bound: np.ndarray
     scale: np.ndarray
@@ -70,16 +70,16 @@ class Int8Points(NamedTuple):
     square_weight: float
 
 
-def byte_words(width: int) -> int:
+def i8_words(width: int) -> int:
     """The int32 words of a cached row."""
-    return code_words(width) + _FACT_WORDS
+    return code_words(width) + _TRAILER_WORDS
 
 
-def pack_bytes(layout: PointLayout, floats: Float32Points, width: int) -> Int8Points:
+def pack_i8(layout: PointLayout, floats: Float32Points, width: int) -> Int8Points:
     places, words = len(floats.points), code_words(width)
-    points = np.empty((places, byte_words(width)), np.int32)
+    points = np.empty((places, i8_words(width)), np.int32)
     starts = np.zeros((-(-words // _SEGMENT), places), np.int32)
-    _encode_centres(
+    _quantise_points(
         floats.points.view(np.int32), points, starts, arena_per_worker(1, lay_out_tile, width, 0, 0)
     )
     scales, squares, residues = points[:, words:].view(np.float32).astype(float).T
@@ -104,8 +104,8 @@ def pack_bytes(layout: PointLayout, floats: Float32Points, width: int) -> Int8Po
 
 
 @device_function
-def _encode(tile: Tile, peak: float, norm: float, offset: int) -> None:
-    """Round the tile to bytes of at most `peak`, plus `offset`, followed by the rows' facts."""
+def _quantise(tile: Tile, peak: float, norm: float, offset: int) -> None:
+    """Round the tile to bytes of at most `peak`, plus `offset`, followed by the rows' trailers."""
     zero, words = splat(np.float32(0), LANES), len(tile.values) // 4
     largest = longest = square = zero
     for first in range(0, words, _SEGMENT):
@@ -137,7 +137,7 @@ def _encode(tile: Tile, peak: float, norm: float, offset: int) -> None:
 
 
 @kernel
-def _encode_centres(
+def _quantise_points(
     floats: np.ndarray, points: np.ndarray, starts: np.ndarray, memory: np.ndarray
 ) -> None:
     places, words = len(points), floats.shape[1] // 4
@@ -146,7 +146,7 @@ def _encode_centres(
         for i in range(LANES):
             put(tile.numbers, i, min(first + i, places - 1))
         fetch_tile(floats, tile, 0, floats.shape[1], tile.values)
-        _encode(tile, 127.0, _CENTRE_NORM, 0)
+        _quantise(tile, 127.0, _CENTRE_NORM, 0)
         save_tile(tile, 0, points)
         for begin in range(0, words, _SEGMENT):
             low = high = splat(np.int32(0), LANES)
@@ -160,15 +160,15 @@ def _encode_centres(
                 put(starts, begin // _SEGMENT * places + first + i, item(tile.words, i))
 
 
-def load_bytes(
+def load_i8(
     screen: Any, source: Any, layout: Any, cache: Any, cached: Any, tile: Any, at: Any, end: Any
 ) -> None:
-    words = screen.points.shape[1] - _FACT_WORDS
+    words = screen.points.shape[1] - _TRAILER_WORDS
     if cached:
-        fetch_tile(cache, tile, at, words + _FACT_WORDS, tile.codes)
+        fetch_tile(cache, tile, at, words + _TRAILER_WORDS, tile.codes)
     else:
         read_next(source, layout, tile, at, end)
-        _encode(tile, _OFFSET - 1.0, _ROW_NORM, _OFFSET)
+        _quantise(tile, _OFFSET - 1.0, _ROW_NORM, _OFFSET)
         if len(cache):
             save_tile(tile, at, cache)
     store(tile.lanes, SCALE, reinterpret(load(tile.codes, words * LANES, LANES), np.float32))
@@ -179,7 +179,7 @@ def load_bytes(
     set_row_terms(tile, square, fma(residue, screen.residue_weight, error), screen.slack)
 
 
-def score_bytes(screen: Any, layout: Any, place: Any, tile: Any, to: Any) -> None:
+def score_i8(screen: Any, layout: Any, place: Any, tile: Any, to: Any) -> None:
     words, places = (len(layout.origin) + 3) >> 2, len(screen.points)
     scale = load(tile.lanes, SCALE, LANES)
     for begin in range(0, 1 if VNNI else words, _SEGMENT):

@@ -6,23 +6,23 @@ The costs were fitted on AVX2 and AVX-512. They are speed knobs: no result depen
 from fastcluster_engine.kernels.cpu.distance.layout import PointLayout
 from fastcluster_engine.kernels.cpu.distance.screen_f32 import (
     Float32Points,
-    load_floats,
-    score_floats,
+    load_f32,
+    score_f32,
 )
 from fastcluster_engine.kernels.cpu.distance.screen_i8 import (
     WIDEST,
     Int8Points,
-    byte_words,
-    load_bytes,
-    pack_bytes,
-    score_bytes,
+    i8_words,
+    load_i8,
+    pack_i8,
+    score_i8,
 )
 from fastcluster_engine.kernels.cpu.distance.screen_i16 import (
     Int16Points,
-    load_shorts,
-    pack_shorts,
-    score_shorts,
-    short_words,
+    i16_words,
+    load_i16,
+    pack_i16,
+    score_i16,
 )
 from fastcluster_engine.kernels.cpu.rows.prepared import DenseRows
 from fastcluster_engine.kernels.runtime.jit import by_type
@@ -31,18 +31,16 @@ from fastcluster_engine.kernels.runtime.target import AVX2, FLOATS, VNNI
 ScreenPoints = Float32Points | Int16Points | Int8Points
 """Points packed for a screen. The class stands for the screen itself."""
 
-load_tile = by_type({Float32Points: load_floats, Int16Points: load_shorts, Int8Points: load_bytes})
+load_tile = by_type({Float32Points: load_f32, Int16Points: load_i16, Int8Points: load_i8})
 """`(screen, source, layout, cache, cached, tile, at, end)`: load the rows `tile.numbers[at:]`.
 
 Sets their LOW, HIGH and ERROR. An integer screen reads them from `cache` if they are `cached`, and
 otherwise saves them there unless it is empty. Numbers up to `end` may be prefetched.
 """
-score_panel = by_type(
-    {Float32Points: score_floats, Int16Points: score_shorts, Int8Points: score_bytes}
-)
+score_panel = by_type({Float32Points: score_f32, Int16Points: score_i16, Int8Points: score_i8})
 """`(screen, layout, place, tile, to)`: score PANEL points from `place`, into `tile.scores[to:]`."""
 
-CACHED_WORDS = {Int8Points: byte_words, Int16Points: short_words}
+CACHED_WORDS = {Int8Points: i8_words, Int16Points: i16_words}
 """The int32 words of a quantised row, given its width."""
 _SPEEDUP = {Float32Points: 1.0, Int16Points: 2.0 if VNNI else 1.0, Int8Points: 4.0 if VNNI else 2.5}
 _LOADING_CYCLES = {Float32Points: 6, Int16Points: 10, Int8Points: 18}
@@ -64,7 +62,7 @@ def quantised(screen: type, layout: PointLayout, floats: Float32Points) -> Scree
     """Points that were packed in float32, for any screen."""
     if screen is Float32Points:
         return floats
-    return (pack_bytes if screen is Int8Points else pack_shorts)(layout, floats, len(layout.origin))
+    return (pack_i8 if screen is Int8Points else pack_i16)(layout, floats, len(layout.origin))
 
 
 def pair_cost(screen: type, width: int) -> float:

@@ -1,4 +1,4 @@
-"""A frame in which rows are near the origin and of about length one, so that float32 suits them."""
+"""A shift and scale that bring rows near the origin and to about length one, to suit float32."""
 
 import math
 from typing import NamedTuple
@@ -22,7 +22,7 @@ class ShiftScale(NamedTuple):
     scale: float
     """A power of two."""
     length: float
-    """A typical row's length in the frame."""
+    """A typical row's length, once shifted and scaled."""
 
 
 def shift_scale_of(sample: np.ndarray) -> ShiftScale:
@@ -34,12 +34,12 @@ def shift_scale_of(sample: np.ndarray) -> ShiftScale:
 
 
 @device_function
-def squared_gap(a: np.ndarray, at: int, b: np.ndarray, to: int, width: int) -> float:
+def rough_sqdist(a: np.ndarray, at: int, b: np.ndarray, to: int, width: int) -> float:
     """The squared distance of two runs of float64, to rounding."""
     sums, whole = splat(0.0, DOUBLES), width & -DOUBLES
     for j in range(0, whole, DOUBLES):
-        gap = load(a, at + j, DOUBLES) - load(b, to + j, DOUBLES)
-        sums = fma(gap, gap, sums)
+        difference = load(a, at + j, DOUBLES) - load(b, to + j, DOUBLES)
+        sums = fma(difference, difference, sums)
     rest = total(sums)
     for j in range(whole, width):
         step = item(a, at + j) - item(b, to + j)
@@ -52,7 +52,7 @@ def _middling(sample: np.ndarray, pilot: int, squares: np.ndarray) -> int:
     """Set each row's squared distance from the pilot, and return a row that has the median."""
     n, width = sample.shape
     for i in range(n):
-        square = squared_gap(sample, i * width, sample, pilot * width, width)
+        square = rough_sqdist(sample, i * width, sample, pilot * width, width)
         put(squares, i, square if square < np.inf else np.inf)
     for i in range(n):
         below = within = 0
@@ -69,8 +69,9 @@ def _find_origin(sample: np.ndarray, squares: np.ndarray, origin: np.ndarray) ->
     """Fill `origin`, which is zeros, and return a typical row's distance from it."""
     (n, width), pilot = sample.shape, _middling(sample, 0, squares)
     square, near = item(squares, _middling(sample, pilot, squares)), 0
-    for i in range(n if square == 0 else 0):
-        square = item(squares, i) if item(squares, i) > square else square
+    if square == 0:
+        for i in range(n):
+            square = item(squares, i) if item(squares, i) > square else square
     if square == np.inf:
         return 1.0
     for i in range(n):

@@ -27,7 +27,7 @@ _MOST_RIVALS = 24
 _PIECE = 2**17
 """Bounds held at a time."""
 _AXIS_COST = 150
-"""Bounding a matrix's greatest eigenvalue is worth so many terms of distances, per side cubed."""
+"""Bounding an r x r matrix's greatest eigenvalue takes as long as 150 r^3 terms of distances."""
 _SHARED_VALUES = 8000
 """In the average cluster. With fewer, threads would only take turns at the GIL."""
 _SQUARINGS = 6
@@ -54,8 +54,8 @@ def find_rivals(values: np.ndarray, sizes: np.ndarray, threads: int) -> list[np.
     found, count, work, pieces = [], 0, 0.0, -(-n * k // _PIECE)
     for piece in range(pieces):  # Each is a sample of all the rows, so the first few may decide.
         rows = DenseRows(values[piece::pieces])
-        gaps = distance_matrix(rows, centres, values.dtype, False, threads)
-        places, clusters = _not_ruled_out(gaps, owners[piece::pieces], *spreads)
+        sqdists = distance_matrix(rows, centres, values.dtype, False, threads)
+        places, clusters = _not_ruled_out(sqdists, owners[piece::pieces], *spreads)
         found.append(clusters * n + (places * pieces + piece))
         count, work, seen = count + len(places), work + costs[clusters].sum(), (piece + 1) / pieces
         if count > _MOST_RIVALS * n * seen or 2 * work / seen + sizes @ costs > _WORTH_IT * n * n:
@@ -130,14 +130,16 @@ def _upper_gram(rows: np.ndarray, out: np.ndarray) -> None:
 
 @np.errstate(all="ignore")
 def _not_ruled_out(
-    gaps: np.ndarray, owners: np.ndarray, *spreads: np.ndarray
+    sqdists: np.ndarray, owners: np.ndarray, *spreads: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The places and clusters that are left, given squared gaps from rows to all the centres."""
+    """The places and clusters that are left, given squared distances from rows to the centres."""
     variances, axes, unevenness, roundings = spreads
-    gaps[np.arange(len(gaps)), owners] = np.inf
-    ceilings = (np.sqrt((gaps + variances).min(axis=1)) * (1 + _MARGIN) + 2 * roundings.max()) ** 2
-    places, clusters = np.divmod(np.flatnonzero(gaps <= ceilings[:, None]), gaps.shape[1])
-    near = gaps[places, clusters]
+    sqdists[np.arange(len(sqdists)), owners] = np.inf
+    ceilings = (
+        np.sqrt((sqdists + variances).min(axis=1)) * (1 + _MARGIN) + 2 * roundings.max()
+    ) ** 2
+    places, clusters = np.divmod(np.flatnonzero(sqdists <= ceilings[:, None]), sqdists.shape[1])
+    near = sqdists[places, clusters]
     means = near + variances[clusters]
     scatter = (axes[clusters] * np.sqrt(near) + unevenness[clusters]) / means
     left = ~(means > ceilings[places] * (1 + scatter * scatter))

@@ -1,4 +1,4 @@
-"""The reduction by group on both sides: the matrix that average and complete linkage merge on.
+"""The reducer by group on both sides: the matrix that average and complete linkage merge on.
 
 A lane stands for a group, and a *stack* of tiles holds the first, second, ... members of the same
 groups, so that nothing is ever summed across lanes.
@@ -16,7 +16,7 @@ from fastcluster_engine.kernels.cpu.distance.measure import (
     store_first,
 )
 from fastcluster_engine.kernels.generic.exact_distance import EUCLIDEAN
-from fastcluster_engine.kernels.generic.pair_frame import Frame
+from fastcluster_engine.kernels.generic.pair_packing import PairPacking
 from fastcluster_engine.kernels.runtime import pool
 from fastcluster_engine.kernels.runtime.jit import kernel
 from fastcluster_engine.kernels.runtime.parallel import parallel_reduce
@@ -28,7 +28,9 @@ _BAND = 2 * FLOATS
 
 
 @kernel
-def _stack(frame: Frame, groups: Any, stacks: np.ndarray, tiles: np.ndarray, out: Any) -> None:
+def _stack(
+    packing: PairPacking, groups: Any, stacks: np.ndarray, tiles: np.ndarray, out: Any
+) -> None:
     """Fill `tiles`, and `out` with their shares. A short group repeats a member, with no share."""
     values, starts, shares = groups
     for s in range(len(stacks) - 1):
@@ -36,13 +38,13 @@ def _stack(frame: Frame, groups: Any, stacks: np.ndarray, tiles: np.ndarray, out
             for lane in range(FLOATS):
                 g = min(s * FLOATS + lane, len(starts) - 2)
                 row = min(starts[g] + t - stacks[s], starts[g + 1] - 1)
-                pack_lane(frame, values, row, tiles[t], lane)
+                pack_lane(packing, values, row, tiles[t], lane)
                 out[t, lane] = shares[row] if row == starts[g] + t - stacks[s] else 0.0
 
 
 @kernel
 def _fill(
-    frame: Frame,
+    packing: PairPacking,
     groups: Any,
     stacked: Any,
     greatest: bool,
@@ -60,7 +62,7 @@ def _fill(
         stacked,
         scratch,
     )
-    m, root = len(out), frame.metric == EUCLIDEAN and not greatest
+    m, root = len(out), packing.metric == EUCLIDEAN and not greatest
     for top in range(start, stop, _BAND):
         bottom = min(top + _BAND, stop)
         first, count = starts[top], starts[bottom] - starts[top]
@@ -70,18 +72,25 @@ def _fill(
             for t in range(stacks[s], stacks[s + 1]):
                 tile, weights = tiles[t], across(tile_shares, t * FLOATS)
                 for base in range(0, count, PANEL):
-                    measure(frame, tile, values, first + base, panel)
+                    measure(packing, tile, values, first + base, panel)
                     for p in range(PANEL):
-                        gaps, at = across(panel, p * FLOATS), (base + p) * FLOATS
-                        gaps, so_far = sqrt(gaps) if root else gaps, across(folded, at)
-                        both = maximum(gaps, so_far) if greatest else fma(gaps, weights, so_far)
+                        distances, at = across(panel, p * FLOATS), (base + p) * FLOATS
+                        distances, so_far = (
+                            sqrt(distances) if root else distances,
+                            across(folded, at),
+                        )
+                        both = (
+                            maximum(distances, so_far)
+                            if greatest
+                            else fma(distances, weights, so_far)
+                        )
                         store(folded, at, both)
             for g in range(top, bottom):
                 entry = filled(folded, 0.0)
                 for row in range(item(starts, g), item(starts, g + 1)):
                     part = across(folded, (row - first) * FLOATS)
                     entry = maximum(part, entry) if greatest else fma(part, shares[row], entry)
-                entry = sqrt(entry) if greatest and frame.metric == EUCLIDEAN else entry
+                entry = sqrt(entry) if greatest and packing.metric == EUCLIDEAN else entry
                 store_first(out, g * m + s * FLOATS, entry, m - s * FLOATS)
                 store(folded, (g - top) * FLOATS, entry)
             for column in range(s * FLOATS, min(s * FLOATS + FLOATS, bottom)):
@@ -97,19 +106,19 @@ def group_distances(
 ) -> np.ndarray:
     """`PairKernels.group_distances`."""
     (n, d), m = values.shape, len(starts) - 1
-    frame, sizes = Frame.direct(metric, d), np.diff(starts)
+    packing, sizes = PairPacking.direct(metric, d), np.diff(starts)
     padded = np.concatenate((values, np.zeros((PANEL, d))))
     groups = padded, starts, np.ones(n) if shares is None else shares
     stacks = np.append(0, np.cumsum(np.maximum.reduceat(sizes, np.arange(0, m, FLOATS))))
-    stacked = stacks, frame.empty(stacks[-1], d, FLOATS), frame.empty(stacks[-1], FLOATS)
-    _stack(frame, groups, *stacked)
+    stacked = stacks, packing.empty(stacks[-1], d, FLOATS), packing.empty(stacks[-1], FLOATS)
+    _stack(packing, groups, *stacked)
     out, tallest = np.empty((m, m)), int(np.add.reduceat(sizes, np.arange(0, m, _BAND)).max())
     parallel_reduce(
         lambda own, start, stop: _fill(
-            frame, groups, stacked, shares is None, start, stop, own, out
+            packing, groups, stacked, shares is None, start, stop, own, out
         ),
-        pool.spans(m, n * n / m * (frame.cost + 2), threads, _BAND),
+        pool.spans(m, n * n / m * (packing.cost + 2), threads, _BAND),
         threads,
-        lambda: (frame.empty(PANEL, FLOATS), frame.empty(tallest + PANEL, FLOATS)),
+        lambda: (packing.empty(PANEL, FLOATS), packing.empty(tallest + PANEL, FLOATS)),
     )
     return out

@@ -1,4 +1,4 @@
-"""The sum-by-label reduction, which is all that the silhouette needs.
+"""The sum-by-label reducer, which is all that the silhouette needs.
 
 Rows are sorted by cluster, and a task measures a *strip* of them against later rows. A strip inside
 one cluster also sums down its columns, so each such pair is measured once. Clusters too small to
@@ -25,7 +25,7 @@ from fastcluster_engine.kernels.cpu.distance.measure import (
 )
 from fastcluster_engine.kernels.cpu.distance.silhouette_pruning import find_rivals
 from fastcluster_engine.kernels.generic.exact_distance import EUCLIDEAN
-from fastcluster_engine.kernels.generic.pair_frame import Frame
+from fastcluster_engine.kernels.generic.pair_packing import PairPacking
 from fastcluster_engine.kernels.runtime.arena import round_up
 from fastcluster_engine.kernels.runtime.jit import inlined, kernel
 from fastcluster_engine.kernels.runtime.parallel import parallel_reduce
@@ -47,8 +47,8 @@ _TALLEST = 1024
 """Rows in a strip: enough to repay packing every point about the strip's own origin."""
 _SHORTEST = 128
 """Rows in a strip that repay setting it up."""
-_WORTH_A_FRAME = 500_000
-"""Cycles of direct gaps from which expanding them pays."""
+_MIN_EXPANDED_CYCLES = 500_000
+"""Cycles of direct distances from which expanding them pays."""
 _STRIP_CYCLES = 4e8
 """Keeps Ctrl-C answered when rows are many or wide."""
 _SMALL = 2 * LANES
@@ -80,7 +80,7 @@ def _close(
 
 @kernel
 def _sum_strip(
-    frame: Frame,
+    packing: PairPacking,
     values: np.ndarray,
     clusters: tuple[np.ndarray, np.ndarray],
     strip: _Strip,
@@ -97,41 +97,41 @@ def _sum_strip(
     """
     points, whole = met
     tiles, tile_norms, present, sums, packed, norms, down, panel, along = scratch
-    lanes, root, height = lanes_of(tiles), frame.metric == EUCLIDEAN, strip.stop - strip.start
-    unscale = 1 / frame.scale if root else 1 / frame.scale**2
+    lanes, root, height = lanes_of(tiles), packing.metric == EUCLIDEAN, strip.stop - strip.start
+    unscale = 1 / packing.scale if root else 1 / packing.scale**2
     for i in range(-(-height // lanes) * lanes):
         row = min(strip.start + i, strip.stop - 1)
-        norm = pack_lane(frame, values, row, tiles[i // lanes], i % lanes)
+        norm = pack_lane(packing, values, row, tiles[i // lanes], i % lanes)
         put(tile_norms, i, norm if i < height else 2 * norm + 1)  # Empty lanes stay positive.
         put(present, i, i < height)
         put(sums, i, 0.0)
     for first in range(0, len(points), _CHUNK):
         count = min(_CHUNK, len(points) - first)
         for p in range(count):
-            put(norms, p, pack_row(frame, values, item(points, first + p), packed, p))
+            put(norms, p, pack_row(packing, values, item(points, first + p), packed, p))
             store(down, p * lanes, filled(down, 0.0))
         for top in range(0, height, lanes):
             tile, run, rows = tiles[top // lanes], filled(down, 0.0), min(lanes, height - top)
             own_norms, weights = across(tile_norms, top), across(present, top)
             for base in range(0, count, PANEL):
-                measure(frame, tile, packed, base, panel)
+                measure(packing, tile, packed, base, panel)
                 for p in range(base, min(base + PANEL, count)):
-                    gaps, point = across(panel, (p - base) * lanes), item(points, first + p)
-                    if frame.expanded:
-                        gaps, trusted = expand(frame, gaps, own_norms + item(norms, p))
+                    distances, point = across(panel, (p - base) * lanes), item(points, first + p)
+                    if packing.expanded:
+                        distances, trusted = expand(packing, distances, own_norms + item(norms, p))
                         doubtful = ~bits(trusted) & ((1 << rows) - 1)
                         if doubtful:
-                            store(along, 0, gaps)
+                            store(along, 0, distances)
                             while doubtful:
                                 lane = lowest_bit(doubtful)
                                 row = strip.start + top + lane
                                 square = careful_square(values, row, values, point)
-                                put(along, lane, square * frame.scale**2)
+                                put(along, lane, square * packing.scale**2)
                                 doubtful &= doubtful - 1
-                            gaps = across(along, 0)
-                    gaps = sqrt(gaps) if root else gaps
-                    store(down, p * lanes, fma(gaps, weights, across(down, p * lanes)))
-                    run += gaps
+                            distances = across(along, 0)
+                    distances = sqrt(distances) if root else distances
+                    store(down, p * lanes, fma(distances, weights, across(down, p * lanes)))
+                    run += distances
                     last = item(clusters[0], point) == point and first + p < whole
                     if last or p == count - 1:
                         store(along, 0, run)
@@ -157,11 +157,11 @@ def _strips(sizes: np.ndarray, large: int, tallest: int) -> list[_Strip]:
     return strips
 
 
-def _scratch(frame: Frame, height: int) -> tuple[np.ndarray, ...]:
-    d, lanes, height = len(frame.origin), frame.lanes, round_up(height, frame.lanes)
-    rows = frame.empty(height // lanes, d, lanes), frame.empty(height), frame.empty(height)
-    points = frame.empty(_CHUNK, d), frame.empty(_CHUNK), frame.empty(_CHUNK, lanes)
-    return *rows, np.empty(height), *points, frame.empty(PANEL, lanes), frame.empty(lanes)
+def _scratch(packing: PairPacking, height: int) -> tuple[np.ndarray, ...]:
+    d, lanes, height = len(packing.origin), packing.lanes, round_up(height, packing.lanes)
+    rows = packing.empty(height // lanes, d, lanes), packing.empty(height), packing.empty(height)
+    points = packing.empty(_CHUNK, d), packing.empty(_CHUNK), packing.empty(_CHUNK, lanes)
+    return *rows, np.empty(height), *points, packing.empty(PANEL, lanes), packing.empty(lanes)
 
 
 def mean_distances(
@@ -174,7 +174,7 @@ def mean_distances(
     values, numbers = values.take(order, axis=0), np.arange(n)
     clusters = (counts.cumsum() - 1).repeat(counts), counts.repeat(counts)
     own, other = np.zeros(n), np.full(n, np.inf)
-    direct, reach = Frame.direct(metric, d), values.max() - values.min()
+    direct, reach = PairPacking.direct(metric, d), values.max() - values.min()
     rivals = find_rivals(values, counts, threads) if metric == EUCLIDEAN else None
     large = len(counts) if rivals else int(np.count_nonzero(counts >= _SMALL))
     tallest = min(_TALLEST, max(n // 8, _SHORTEST), _STRIP_CYCLES / (n * direct.cost))
@@ -184,14 +184,16 @@ def mean_distances(
         return rivals[strip.cluster] if rivals else slice(strip.end, n)
 
     def task(_: Any, index: int, __: int) -> np.ndarray:
-        strip, frame = strips[index], direct
-        if n * n * direct.cost > _WORTH_A_FRAME:
+        strip, packing = strips[index], direct
+        if n * n * direct.cost > _MIN_EXPANDED_CYCLES:
             members = numbers[strip.start : strip.stop]
-            frame = Frame.around(values, members, metric, dtype).if_within(reach)
+            packing = PairPacking.around(values, members, metric, dtype).if_within(reach)
         points = np.concatenate((numbers[strip.first : strip.end], numbers[outsiders(strip)]))
         whole, columns = strip.end - strip.first if rivals else len(points), np.empty(len(points))
-        scratch = _scratch(frame, strip.stop - strip.start)
-        _sum_strip(frame, values, clusters, strip, (points, whole), scratch, (own, other), columns)
+        scratch = _scratch(packing, strip.stop - strip.start)
+        _sum_strip(
+            packing, values, clusters, strip, (points, whole), scratch, (own, other), columns
+        )
         return columns
 
     earlier, outside, carried = np.zeros(n), np.full(n, np.inf), 0.0

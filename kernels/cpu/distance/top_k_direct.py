@@ -11,7 +11,7 @@ import numpy as np
 from fastcluster_engine.kernels.cpu.distance.measure import measure, pack_lane
 from fastcluster_engine.kernels.cpu.distance.top_k import Members
 from fastcluster_engine.kernels.cpu.rows.prepared import DenseRows, read_cost
-from fastcluster_engine.kernels.generic.pair_frame import Frame
+from fastcluster_engine.kernels.generic.pair_packing import PairPacking
 from fastcluster_engine.kernels.runtime import pool
 from fastcluster_engine.kernels.runtime.arena import aligned, round_up
 from fastcluster_engine.kernels.runtime.jit import inlined, kernel
@@ -64,7 +64,10 @@ def top_k_direct(
 ) -> None:
     """Fill `out` with each query's least keys (see `top_k`), and their points' numbers."""
     (keys, found), m, width = out, len(points.numbers), table.shape[1]
-    numbers, frame = np.resize(points.numbers, round_up(m, PANEL)), Frame.direct(metric, width)
+    numbers, packing = (
+        np.resize(points.numbers, round_up(m, PANEL)),
+        PairPacking.direct(metric, width),
+    )
     values, packed = table.take(numbers, axis=0), _gathered(points, numbers)
     packed.spreads[m:] = np.nan  # No test of the padding's keys is true.
 
@@ -85,9 +88,9 @@ def top_k_direct(
             _gathered(queries, queries.numbers[start:stop]),
             (keys[start:stop], found[start:stop]),
         )
-        _search(frame, sign, rows.take(asked.numbers), asked, values, packed, tiles, *lists)
+        _search(packing, sign, rows.take(asked.numbers), asked, values, packed, tiles, *lists)
 
-    cost = m * frame.cost + read_cost(width) + 150 * keys.shape[1]
+    cost = m * packing.cost + read_cost(width) + 150 * keys.shape[1]
     parallel_reduce(task, pool.spans(len(keys), cost, threads, _LANES), threads, scratch)
 
 
@@ -98,7 +101,7 @@ def _gathered(members: Members, numbers: np.ndarray) -> Members:
 
 @kernel
 def _search(
-    frame: Frame,
+    packing: PairPacking,
     sign: float,
     rows: np.ndarray,
     queries: Members,
@@ -114,7 +117,7 @@ def _search(
         used = -(-height // _LANES)
         for i in range(used * _LANES):
             row, t, lane = band + min(i, height - 1), i // _LANES, i % _LANES
-            pack_lane(frame, rows, row, tiles.values[t], lane)
+            pack_lane(packing, rows, row, tiles.values[t], lane)
             tiles.groups[t, lane], tiles.spreads[t, lane] = (
                 queries.groups[row],
                 queries.spreads[row],
@@ -124,7 +127,7 @@ def _search(
                 tiles.keys[t, rank, lane], tiles.found[t, rank, lane] = np.inf, -1
         for start in range(0, len(table), block):
             for t in range(used):
-                _scan(frame, sign, tiles, t, table, points, start, min(start + block, len(table)))
+                _scan(packing, sign, tiles, t, table, points, start, min(start + block, len(table)))
         for i in range(height):
             for rank in range(keys.shape[1]):
                 keys[band + i, rank] = tiles.keys[i // _LANES, rank, i % _LANES]
@@ -133,7 +136,7 @@ def _search(
 
 @inlined
 def _scan(
-    frame: Frame,
+    packing: PairPacking,
     sign: float,
     tiles: _Tiles,
     t: int,
@@ -151,7 +154,7 @@ def _scan(
         t * _LANES,
     )
     for first in range(start, stop, PANEL):
-        measure(frame, values, table, first, panel)
+        measure(packing, values, table, first, panel)
         spread, share = load(tiles.spreads, at, _LANES), load(tiles.half_inverse_size, at, _LANES)
         last = load(keys, keys.size - _LANES, _LANES)
         limit, hits = fma(fabs(last), _KEY_ERROR, last), 0

@@ -1,4 +1,14 @@
-"""k-means on the CPU."""
+"""k-means on the CPU: the distance core's argmin, with bounds before it and sums after it.
+
+labelling  one pass over a block, which drops a screen that does not pay
+assign     its kernel: bounds, search and sums, fused a tile at a time
+choice     which screen to use, and how many groups of centres
+plan       what stays fixed while the centres move
+state      what a block keeps between passes
+bounds     Yinyang's bounds; drifts has what the centres' moves do to them
+sums       fixed-point sums of the rows that moved; means decodes them
+draw       priority sampling
+"""
 
 from functools import reduce
 from itertools import pairwise
@@ -10,9 +20,9 @@ from fastcluster_engine.kernels.cpu.kmeans.choice import make_plan
 from fastcluster_engine.kernels.cpu.kmeans.draw import draw_run
 from fastcluster_engine.kernels.cpu.kmeans.labelling import label
 from fastcluster_engine.kernels.cpu.kmeans.means import find_means
-from fastcluster_engine.kernels.cpu.kmeans.plan import Plan
+from fastcluster_engine.kernels.cpu.kmeans.plan import AssignPlan
 from fastcluster_engine.kernels.cpu.kmeans.rounds import run_rounds
-from fastcluster_engine.kernels.cpu.kmeans.state import Packed, State
+from fastcluster_engine.kernels.cpu.kmeans.state import AssignState, ScreenedCentres
 from fastcluster_engine.kernels.cpu.kmeans.sums import move_rows
 from fastcluster_engine.kernels.cpu.rows.prepared import CpuRows, DenseRows, read_cost
 from fastcluster_engine.kernels.protocol.distance import Centres
@@ -24,9 +34,9 @@ _WORTH_DRAWING = 2**17
 """Rows that are worth a thread."""
 
 
-def _plan_for(rows: DenseRows, centres: Centres, room: int = 0) -> Plan:
+def _plan_for(rows: DenseRows, centres: Centres, room: int = 0) -> AssignPlan:
     """The plan that other blocks have used for these centres, or else a new one."""
-    if isinstance(centres.packed, Packed) and centres.packed.plan.room == room:
+    if isinstance(centres.packed, ScreenedCentres) and centres.packed.plan.room == room:
         return centres.packed.plan
     return make_plan(rows, centres.values, room)
 
@@ -35,7 +45,7 @@ class CpuKMeans(CpuRows):
     """Implements `KMeansKernels`, with `nearest` as the first step of Lloyd's algorithm."""
 
     def nearest(self, rows: DenseRows, centres: Centres) -> np.ndarray:
-        state = State.new(_plan_for(rows, centres), rows.shape[0], bounded=False)
+        state = AssignState.new(_plan_for(rows, centres), rows.shape[0], bounded=False)
         label(rows, centres, state, self.threads)
         return state.labels
 
@@ -56,8 +66,8 @@ class CpuKMeans(CpuRows):
         state: LloydState | None,
         room: int,
     ) -> LloydState:
-        if not isinstance(state, State):
-            state = State.new(_plan_for(rows, centres, room), rows.shape[0], bounded=True)
+        if not isinstance(state, AssignState):
+            state = AssignState.new(_plan_for(rows, centres, room), rows.shape[0], bounded=True)
         label(rows, centres, state, self.threads, sums, weights)
         return state
 
@@ -70,7 +80,7 @@ class CpuKMeans(CpuRows):
         state: LloydState,
         rounds: Rounds,
     ) -> tuple[Centres, int]:
-        if not isinstance(state, State):  # Sparse rows.
+        if not isinstance(state, AssignState):  # Sparse rows.
             return centres, 0
         return run_rounds(rows, weights, centres, sums, state, rounds, self.threads)
 

@@ -5,8 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastcluster_engine.kernels.cpu.distance.argmin import queue_doubts, resolve, screen_tile
+from fastcluster_engine.kernels.cpu.distance.argmin_scratch import (
+    CHUNK,
+    QUEUED,
+    ArgminScratch,
+    open_scratch,
+)
 from fastcluster_engine.kernels.cpu.distance.layout import PointLayout
-from fastcluster_engine.kernels.cpu.distance.scratch import CHUNK, QUEUED, open_work
 from fastcluster_engine.kernels.cpu.distance.screens import load_tile
 from fastcluster_engine.kernels.cpu.kmeans.bounds import (
     Bounds,
@@ -57,7 +62,7 @@ class AssignArgs(NamedTuple):
     drifts: np.ndarray
     bounds: Bounds
     cache: np.ndarray
-    """Filled by the sweep, unless it is `cached` already."""
+    """Filled by this pass, unless it is `cached` already."""
     cached: bool
     fresh: bool
     """Whether the rows have no labels or bounds yet."""
@@ -65,7 +70,7 @@ class AssignArgs(NamedTuple):
     """Of reading a row, and of searching a group for it."""
     shared: SharedSums
     memory: np.ndarray
-    tally: np.ndarray
+    counters: np.ndarray
     """int64 counts, in the order of a `AssignCounters`."""
 
 
@@ -78,42 +83,20 @@ def _relabel(bounds: Bounds, own_sums: WorkerSums, waiting: int, row: int, label
 
 def assign(job: Any, worker: int, start: int, stop: int) -> None:
     """Label the rows `start:stop`, where `start` begins a tile."""
-    given = load_args(job)
-    source, centres, layout, screen, drifts, bounds, cache, cached, fresh, costs = given[:10]
+    args = load_args(job)
+    source, layout, screen, bounds = args.source, args.layout, args.screen, args.bounds
     groups, bounded = len(layout.edges) - 1, len(bounds.limits) > 0
-    work = open_work(given.memory, worker, len(layout.origin), len(layout.order), groups)
-    own_sums = open_worker_sums(given.shared, worker)
-    pruning, (read_cost, group_cost) = not fresh and (cached or len(cache) == 0), costs
-    summing = len(own_sums.words) > 0
+    work = open_scratch(args.memory, worker, len(layout.origin), len(layout.order), groups)
+    own_sums = open_worker_sums(args.shared, worker)
     unpruned = screened = met = rechecked = moves = waiting = doubts = pairs = 0
     for first in range(start, stop, CHUNK):
-        size = min(CHUNK, stop - first)
-        count, survivors, whole, keys = size, size, True, 0
-        if pruning:
-            survivors, needs = loosen(bounds, drifts, layout, work, first, first + size)
-            all_rows = size * (_CONSECUTIVE + read_cost + groups * group_cost)
-            fixed, each = survivors * (_SCATTERED + read_cost), group_cost + _SCATTERED_GROUP
-            if fixed + needs * each < all_rows:
-                survivors = list_survivors(source, bounds, layout, work, first, size)
-                keys = sort_survivors(work, survivors, groups)
-                # A tile searches every group that any of its rows needs.
-                if fixed + unite_needs(work, keys, survivors) * LANES * each < all_rows:
-                    count, whole = survivors, False
+        count, survivors, whole = _choose_rows(args, work, first, min(CHUNK, stop - first))
         unpruned += survivors
-        for i in range(count):
-            put(
-                work.tile.numbers,
-                i,
-                first + (i if whole else item(work.keys, keys + i) & 0xFFFFFFFF),
-            )
-        for i in range(count, (count + LANES - 1) & -LANES):
-            put(work.tile.numbers, i, item(work.tile.numbers, count - 1))
-
         for at in range(0, count, LANES):
             rows = min(LANES, count - at)
             present = (1 << rows) - 1
             needed = (1 << groups) - 1 if whole else np.int64(item(work.needs, at // LANES))
-            load_tile(screen, source, layout, cache, cached, work.tile, at, count)
+            load_tile(screen, source, layout, args.cache, args.cached, work.tile, at, count)
             doubtful = screen_tile(screen, layout, work, needed, present)
             if doubtful:
                 pairs = queue_doubts(source, layout, work, at, needed, doubtful, doubts, pairs)
@@ -121,32 +104,79 @@ def assign(job: Any, worker: int, start: int, stop: int) -> None:
             screened, met = screened + rows, met + rows * bit_count(needed)
             if bounded:
                 tighten(bounds, work, at, needed, whole, rows)
-
-            labels, moved = load(work.tile.words, 0, LANES), present & ~doubtful
-            if fresh and not summing:
-                store(bounds.labels, first + at, labels)
-                moved = 0
-            elif whole and not fresh:
-                moved &= bits(labels != load(bounds.labels, first + at, LANES))
-            elif not fresh:
-                moved &= bits(labels != gather(bounds.labels, load(work.tile.numbers, at, LANES)))
-            while moved:
-                lane, moved = lowest_bit(moved), moved & (moved - 1)
-                row, label = item(work.tile.numbers, at + lane), item(work.tile.words, lane)
-                if cached and summing:
-                    prefetch_row(source, row)
-                waiting = _relabel(bounds, own_sums, waiting, row, label)
+            certain = present & ~doubtful
+            waiting = _relabel_tile(args, work, own_sums, waiting, first, at, whole, certain)
 
             if doubts and (max(pairs, doubts) >= QUEUED or at + LANES >= count):
-                resolve(source, centres, work, doubts, pairs)
-                tighten_rechecked(bounds, layout, work, pairs if bounded else 0)
+                resolve(source, args.centres, work, doubts, pairs)
+                if bounded:
+                    tighten_rechecked(bounds, layout, work, pairs)
                 for slot in range(doubts):
                     row, label = item(work.doubts, slot), item(work.winners, slot)
                     waiting = _relabel(bounds, own_sums, waiting, row, label)
                 rechecked, doubts, pairs = rechecked + pairs, 0, 0
             if waiting >= BATCH or at + LANES >= count:
-                if summing:
+                if len(own_sums.words):
                     apply_moves(source, own_sums, waiting)
                 moves, waiting = moves + waiting, 0
     for field, count in enumerate((unpruned, screened, met, rechecked, moves)):
-        add_to(given.tally, field, count)
+        add_to(args.counters, field, count)
+
+
+@inlined
+def _choose_rows(
+    args: AssignArgs, work: ArgminScratch, first: int, size: int
+) -> tuple[int, int, bool]:
+    """List the rows of a chunk to search in `work.tile.numbers`, padded to whole tiles.
+
+    They are those that survive their bounds, sorted by the groups that they need; or all, where
+    that is cheaper. Returns their count, the survivors' count, and whether they are all.
+    """
+    layout, bounds, (read_cost, group_cost) = args.layout, args.bounds, args.costs
+    count, survivors, whole, keys, groups = size, size, True, 0, len(layout.edges) - 1
+    if not args.fresh and (args.cached or len(args.cache) == 0):  # Filling the cache needs all.
+        survivors, needs = loosen(bounds, args.drifts, layout, work, first, first + size)
+        all_rows = size * (_CONSECUTIVE + read_cost + groups * group_cost)
+        fixed, each = survivors * (_SCATTERED + read_cost), group_cost + _SCATTERED_GROUP
+        if fixed + needs * each < all_rows:
+            survivors = list_survivors(args.source, bounds, layout, work, first, size)
+            keys = sort_survivors(work, survivors, groups)
+            # A tile searches every group that any of its rows needs.
+            if fixed + unite_needs(work, keys, survivors) * LANES * each < all_rows:
+                count, whole = survivors, False
+    numbers = work.tile.numbers
+    for i in range(count):
+        put(numbers, i, first + (i if whole else item(work.keys, keys + i) & 0xFFFFFFFF))
+    for i in range(count, (count + LANES - 1) & -LANES):
+        put(numbers, i, item(numbers, count - 1))
+    return count, survivors, whole
+
+
+@inlined
+def _relabel_tile(
+    args: AssignArgs,
+    work: ArgminScratch,
+    own_sums: WorkerSums,
+    waiting: int,
+    first: int,
+    at: int,
+    whole: bool,
+    lanes: int,
+) -> int:
+    """Give these lanes the labels that the screen certified. Returns the moves now waiting."""
+    bounds, tile, summing = args.bounds, work.tile, len(own_sums.words) > 0
+    labels = load(tile.words, 0, LANES)
+    if args.fresh and not summing:
+        store(bounds.labels, first + at, labels)
+        return waiting
+    if whole and not args.fresh:
+        lanes &= bits(labels != load(bounds.labels, first + at, LANES))
+    elif not args.fresh:
+        lanes &= bits(labels != gather(bounds.labels, load(tile.numbers, at, LANES)))
+    while lanes:
+        lane, lanes = lowest_bit(lanes), lanes & (lanes - 1)
+        row = item(tile.numbers, at + lane)
+        if args.cached and summing:
+            prefetch_row(args.source, row)
+        waiting = _relabel(bounds, own_sums, waiting, row, item(tile.words, lane))
+    return waiting

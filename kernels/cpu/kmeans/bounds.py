@@ -1,8 +1,9 @@
-"""Bounds between iterations (Yinyang; with one group, Hamerly), and the rows that survive them.
+"""Yinyang k-means (Ding and others, 2015): bounds between iterations, and the rows they spare.
 
-A row keeps an upper bound on its distance from its centre, and for each group a lower bound on its
-distance from the group's other centres. Centres' drifts loosen them. A group is searched only where
-its bound is no longer above the upper one. Each float32 step is rounded outwards.
+With one group this is Hamerly's method (2010). A row keeps an upper bound on its distance from its
+centre, and for each group a lower bound on its distance from the group's other centres. Centres'
+drifts loosen them. A group is searched only where its bound is no longer above the upper one. Each
+float32 step is rounded outwards.
 """
 
 import math
@@ -10,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastcluster_engine.kernels.cpu.distance.argmin_scratch import BINS, ArgminScratch
 from fastcluster_engine.kernels.cpu.distance.layout import PointLayout
-from fastcluster_engine.kernels.cpu.distance.scratch import BINS, Work
 from fastcluster_engine.kernels.cpu.distance.screen_f32 import MAX_SQNORM, UNDERFLOW_ERROR
 from fastcluster_engine.kernels.cpu.distance.tile import LOW, UPPER
 from fastcluster_engine.kernels.cpu.kmeans.drifts import (
@@ -57,7 +58,12 @@ class Bounds(NamedTuple):
 
 @device_function
 def loosen(
-    bounds: Bounds, drifts: np.ndarray, layout: PointLayout, work: Work, start: int, stop: int
+    bounds: Bounds,
+    drifts: np.ndarray,
+    layout: PointLayout,
+    work: ArgminScratch,
+    start: int,
+    stop: int,
 ) -> tuple[int, int]:
     """Loosen the bounds of a chunk, and set `work.needs`.
 
@@ -97,7 +103,12 @@ def loosen(
 
 @device_function
 def list_survivors(
-    source: np.ndarray, bounds: Bounds, layout: PointLayout, work: Work, start: int, size: int
+    source: np.ndarray,
+    bounds: Bounds,
+    layout: PointLayout,
+    work: ArgminScratch,
+    start: int,
+    size: int,
 ) -> int:
     """List a loosened chunk's survivors in `work.keys`, and return how many there are."""
     count, narrow = 0, item(source, ROW_BYTES) <= _NARROW
@@ -114,13 +125,15 @@ def list_survivors(
 
 
 @device_function
-def sort_survivors(work: Work, count: int, groups: int) -> int:
+def sort_survivors(work: ArgminScratch, count: int, groups: int) -> int:
     """Bring rows that need the same groups together, and return the offset of the sorted keys.
 
     A radix sort in the order of the Gray code, in which neighbouring sets differ by one group.
     """
     at, to = 0, work.keys.shape[1]
-    for shift in range(32, 32 + groups if groups > 2 else 0, 8):
+    if groups <= 2:
+        return at
+    for shift in range(32, 32 + groups, 8):
         for digit in range(BINS):
             put(work.hits, digit, 0)
         for i in range(at, at + count):
@@ -142,7 +155,7 @@ def sort_survivors(work: Work, count: int, groups: int) -> int:
 
 
 @device_function
-def unite_needs(work: Work, at: int, count: int) -> int:
+def unite_needs(work: ArgminScratch, at: int, count: int) -> int:
     """Overwrite `work.needs` with each tile's groups, and return how many those are in all."""
     searched = 0
     for first in range(0, count, LANES):
@@ -155,7 +168,9 @@ def unite_needs(work: Work, at: int, count: int) -> int:
 
 
 @inlined
-def tighten(bounds: Bounds, work: Work, at: int, needed: int, whole: bool, count: int) -> None:
+def tighten(
+    bounds: Bounds, work: ArgminScratch, at: int, needed: int, whole: bool, count: int
+) -> None:
     """Renew the tile's upper bounds, and the lower ones of the groups that were searched.
 
     `whole` says that its rows are consecutive, and so are one tile of `limits`.
@@ -185,7 +200,7 @@ def tighten(bounds: Bounds, work: Work, at: int, needed: int, whole: bool, count
 
 
 @inlined
-def tighten_rechecked(bounds: Bounds, layout: PointLayout, work: Work, pairs: int) -> None:
+def tighten_rechecked(bounds: Bounds, layout: PointLayout, work: ArgminScratch, pairs: int) -> None:
     """Give resolved rows their true upper bound, and bring their losers under the lower ones."""
     rows = bounds.limits.shape[1]
     for i in range(pairs):

@@ -1,11 +1,11 @@
-"""Which screen to use, and how many groups: rough costs in cycles, fitted on AVX2 and AVX-512."""
+"""Which screen k-means uses, and how many groups. Every constant here is a speed knob."""
 
 import numpy as np
 
 from fastcluster_engine.kernels.cpu.distance.quantised_rows import make_cache
 from fastcluster_engine.kernels.cpu.distance.screen_f32 import Float32Points
-from fastcluster_engine.kernels.cpu.distance.screen_i8 import Int8Points, byte_words
-from fastcluster_engine.kernels.cpu.distance.screen_i16 import Int16Points, short_words
+from fastcluster_engine.kernels.cpu.distance.screen_i8 import Int8Points, i8_words
+from fastcluster_engine.kernels.cpu.distance.screen_i16 import Int16Points, i16_words
 from fastcluster_engine.kernels.cpu.distance.screens import (
     CACHED_WORDS,
     may_pay,
@@ -15,92 +15,106 @@ from fastcluster_engine.kernels.cpu.distance.screens import (
 from fastcluster_engine.kernels.cpu.kmeans.plan import (
     MOST_GROUPS,
     AssignCounters,
-    Plan,
+    AssignPlan,
     make_layout,
 )
 from fastcluster_engine.kernels.cpu.rows.prepared import DenseRows, read_cost
 from fastcluster_engine.kernels.runtime.target import LANES, PANEL
 
-_FEW_CENTRES = 32
-"""Up to here bytes leave too many rows in doubt, and groups save less than 16-bit rows do."""
-_MOST = 0.85
-"""The share of the 16-bit rows that must fit, for any to be kept."""
-_GROUP_COST = 10.0
+_INT8_MIN_CENTRES = 33
+"""With fewer, int8 leaves too many rows in doubt, and groups save less than an int16 cache."""
+_INT16_MIN_CACHED = 0.85
+"""The share of the int16 rows that must fit, for any to be cached."""
+_MIN_GROUP_CYCLES = 10.0
 """The least that searching a group should take a row, for its bound to be worth keeping."""
-_WORTH_A_GROUP = 100_000
-"""Cycles of a step for each group, which takes about as long to form."""
-_FOR_GAPS = 0.03
-"""The share of an unpruned step that measuring the gaps between centres may take."""
-_PATIENCE, _UNPRUNED, _STEADY = 3, 0.6, 0.45
-"""Rows are kept in 16 bits once, after so many steps, this share is unpruned, and those that moved
-are that share of the step before's. A fit that settles faster ends before the rounding pays."""
-_LOOSENING = 4
-"""Cycles that a row takes when its bounds hold."""
+_STEP_CYCLES_PER_GROUP = 100_000
+"""Forming a group takes about this long, so a step must take longer for each."""
+_MAX_GAPS_SHARE = 0.03
+"""The share of an unpruned step that measuring the distances between centres may take."""
+# Cache the rows as int16 only when convergence is slow enough to repay quantising them.
+_INT16_MIN_ITERATIONS = 3
+_INT16_MIN_UNPRUNED = 0.6  # Rows that the bounds failed to skip, over all rows.
+_INT16_MIN_MOVED_RATIO = 0.45  # Rows reassigned in this iteration, over those in the last.
+_PRUNED_ROW_CYCLES = 4
 
 
-def full_cost(plan: Plan, width: int) -> float:
+def full_cost(plan: AssignPlan, width: int) -> float:
     """To label a row with no help from bounds or rounding."""
     return read_cost(width) + len(plan.layout.order) * pair_cost(Float32Points, width)
 
 
-def step_cost(plan: Plan, width: int, unpruned: float) -> float:
+def step_cost(plan: AssignPlan, width: int, unpruned: float) -> float:
     """For each row, if this share survives its bounds."""
-    return _LOOSENING + unpruned * full_cost(plan, width)
+    return _PRUNED_ROW_CYCLES + unpruned * full_cost(plan, width)
 
 
-def saving(plan: Plan, rows: DenseRows, tally: AssignCounters) -> float:
-    """What the plan's screen saved over its fallback, given a sweep's tally."""
-    _, screened, met, rechecked, _ = tally
+def saving(plan: AssignPlan, rows: DenseRows, counters: AssignCounters) -> float:
+    """What the plan's screen saved over its fallback, given the counters of a pass."""
+    screened, met, rechecked = counters.screened, counters.met, counters.rechecked
     pairs = met * len(plan.layout.order) / (len(plan.layout.edges) - 1)
     saved = saving_over_float32(plan.screen, rows, plan.cached, screened, pairs, rechecked)
     return saved - saving_over_float32(plan.fallback, rows, False, screened, pairs, 0)
 
 
-def make_plan(rows: DenseRows, centres: np.ndarray, room: int = 0) -> Plan:
+def make_plan(rows: DenseRows, centres: np.ndarray, room: int = 0) -> AssignPlan:
     """A plan for one pass, or for iterations that may keep `room` bytes a row."""
     (n, width), k = rows.shape, len(centres)
     words = room // 4 - 2  # Beside the label and the upper bound.
-    most_shorts = int(_MOST * short_words(width))
+    most_shorts = int(_INT16_MIN_CACHED * i16_words(width))
     shorts = words > most_shorts and may_pay(Int16Points, rows, n, k, True)
     plain = Int16Points if may_pay(Int16Points, rows, n, k, False) else Float32Points
     screen: type
-    if shorts and k <= _FEW_CENTRES:
+    if shorts and k < _INT8_MIN_CENTRES:
         screen, cached, words = plain, False, words - most_shorts
-    elif words > byte_words(width) + 3 and may_pay(Int8Points, rows, n, k, True):
-        screen, cached, words = Int8Points, True, words - byte_words(width)
+    elif words > i8_words(width) + 3 and may_pay(Int8Points, rows, n, k, True):
+        screen, cached, words = Int8Points, True, words - i8_words(width)
     else:
         screen, cached = Int8Points if may_pay(Int8Points, rows, n, k, False) else plain, False
     cost = pair_cost(screen, width)
-    most = min(k / max(_GROUP_COST / cost, 1.5 * PANEL), n * k * cost / _WORTH_A_GROUP)
+    most = min(
+        k / max(_MIN_GROUP_CYCLES / cost, 1.5 * PANEL), n * k * cost / _STEP_CYCLES_PER_GROUP
+    )
     groups = max(1, min(MOST_GROUPS, int(most), words))
     shorts &= room // 4 - 2 >= groups + most_shorts
-    gaps = k * (width / 8 + 15) < _FOR_GAPS * n * cost
+    gaps = k * (width / 8 + 15) < _MAX_GAPS_SHARE * n * cost
     layout, fallback = (
-        make_layout(rows.frame, centres, groups),
+        make_layout(rows.shift_scale, centres, groups),
         plain if screen is Int8Points else Float32Points,
     )
-    return Plan(layout, room, screen, fallback, cached, shorts, gaps)
+    return AssignPlan(
+        layout=layout,
+        room=room,
+        screen=screen,
+        fallback=fallback,
+        cached=cached,
+        shorts=shorts,
+        gaps=gaps,
+    )
 
 
-def cache_for(plan: Plan, rows: DenseRows) -> np.ndarray:
+def cache_for(plan: AssignPlan, rows: DenseRows) -> np.ndarray:
     """Room for as many of the first rows as the plan allows, rounded for its screen."""
     (n, width), spare = rows.shape, plan.room // 4 - 1 - len(plan.layout.edges)
     words = CACHED_WORDS[plan.screen](width)
     return make_cache(n if spare >= words else n * spare // words & -LANES, words)
 
 
-def drop(plan: Plan) -> None:
+def drop(plan: AssignPlan) -> None:
     """Give up the plan's screen for good."""
     plan.shorts &= plan.screen is not Int16Points
     plan.screen, plan.fallback, plan.cached = plan.fallback, Float32Points, False
 
 
-def unsettled(plan: Plan, unpruned: float) -> bool:
+def unsettled(plan: AssignPlan, unpruned: float) -> bool:
     """Whether `reconsider` may yet change the screen."""
-    return plan.shorts and plan.screen is not Int8Points and unpruned > _UNPRUNED
+    return plan.shorts and plan.screen is not Int8Points and unpruned > _INT16_MIN_UNPRUNED
 
 
-def reconsider(plan: Plan, steps: int, unpruned: float, moved: int, before: int) -> None:
-    """Keep the rows in 16 bits, if bounds are not sparing them a reading."""
-    if unsettled(plan, unpruned) and steps >= _PATIENCE and moved > _STEADY * before:
+def reconsider(plan: AssignPlan, steps: int, unpruned: float, moved: int, before: int) -> None:
+    """Keep the rows as int16, if bounds are not sparing them a reading."""
+    if (
+        unsettled(plan, unpruned)
+        and steps >= _INT16_MIN_ITERATIONS
+        and moved > _INT16_MIN_MOVED_RATIO * before
+    ):
         plan.screen, plan.cached, plan.shorts = Int16Points, True, False

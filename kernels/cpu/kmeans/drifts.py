@@ -14,8 +14,8 @@ import numpy as np
 
 from fastcluster_engine.kernels.cpu.distance.layout import PointLayout
 from fastcluster_engine.kernels.cpu.distance.screen_f32 import MAX_SQNORM, UNDERFLOW_ERROR
-from fastcluster_engine.kernels.cpu.distance.shift_scale import squared_gap
-from fastcluster_engine.kernels.cpu.kmeans.plan import MOST_GROUPS, Plan
+from fastcluster_engine.kernels.cpu.distance.shift_scale import rough_sqdist
+from fastcluster_engine.kernels.cpu.kmeans.plan import MOST_GROUPS, AssignPlan
 from fastcluster_engine.kernels.runtime.jit import kernel
 from fastcluster_engine.kernels.runtime.simd import item, put
 
@@ -25,7 +25,7 @@ _NEIGHBOURLY = 3.0
 """A neighbour is within this multiple of the least squared gap: about six, in 3 dimensions."""
 
 
-def drift_table(plan: Plan, centres: np.ndarray, previous: np.ndarray) -> np.ndarray:
+def drift_table(plan: AssignPlan, centres: np.ndarray, previous: np.ndarray) -> np.ndarray:
     """A float32 row for each centre, rounded outwards; then each group's greatest drift."""
     columns = (len(plan.layout.edges) - 1 + GAPS + 3) & -4 if plan.gaps else 4
     table = np.empty((len(centres) + MOST_GROUPS // 4, columns), np.float32)
@@ -46,7 +46,7 @@ def fill_drifts(
     for at in range(table.size):
         put(table, at, 0.0)
     for c in range(k):
-        square = squared_gap(centres, c * width, previous, c * width, width) * scale
+        square = rough_sqdist(centres, c * width, previous, c * width, width) * scale
         drift, at = (
             math.sqrt(square + UNDERFLOW_ERROR) * (1 + 2.0**-22),
             k * columns + item(layout.group, c),
@@ -58,7 +58,7 @@ def fill_drifts(
         for at in range(row + GAPS, row + columns):
             put(table, at, MAX_SQNORM)
         for c in range(k):
-            square = squared_gap(centres, own * width, centres, c * width, width) * scale
+            square = rough_sqdist(centres, own * width, centres, c * width, width) * scale
             square = square * (1 - 2.0**-20) - UNDERFLOW_ERROR if c != own else np.inf
             put(squares, c, square)
             at, least = row + GAPS + item(layout.group, c), square if square < least else least

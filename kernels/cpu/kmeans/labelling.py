@@ -16,8 +16,8 @@ from fastcluster_engine.kernels.cpu.kmeans.choice import (
     step_cost,
     unsettled,
 )
-from fastcluster_engine.kernels.cpu.kmeans.plan import AssignCounters, Plan, make_layout
-from fastcluster_engine.kernels.cpu.kmeans.state import State, make_job
+from fastcluster_engine.kernels.cpu.kmeans.plan import AssignCounters, AssignPlan, make_layout
+from fastcluster_engine.kernels.cpu.kmeans.state import AssignState, assign_args
 from fastcluster_engine.kernels.cpu.kmeans.sums import (
     SharedSums,
     gather_sums,
@@ -32,9 +32,9 @@ from fastcluster_engine.kernels.runtime.parallel import parallel_for
 from fastcluster_engine.kernels.runtime.spin_scheduler import worker_count
 from fastcluster_engine.kernels.runtime.target import LANES
 
-_PROBE, _GROWTH = 8 * LANES, 16
-"""The 8-bit screen is tried on so many rows, and then on so many times more."""
-_REGROUPING, _HOPELESS = 2, 0.98
+_PROBE_ROWS, _PROBE_GROWTH = 8 * LANES, 16
+"""The int8 screen is tried on 8 tiles of rows, and then on runs that grow 16-fold."""
+_REGROUP_STEP, _REGROUP_MIN_UNPRUNED = 2, 0.98
 """Starting centres say little of where they will settle. If bounds still spare next to nothing at
 this step, nothing is lost by grouping them afresh."""
 _NO_SUMS = Sums(np.empty((0, 0, 1), np.int64), FixedPoint(np.empty(0), 0, 0))
@@ -43,14 +43,14 @@ _NO_SUMS = Sums(np.empty((0, 0, 1), np.int64), FixedPoint(np.empty(0), 0, 0))
 def label(
     rows: DenseRows,
     centres: Centres,
-    state: State,
+    state: AssignState,
     threads: int,
     sums: Sums = _NO_SUMS,
     weights: np.ndarray | None = None,
 ) -> None:
     """Bring `state`, and `sums` if it keeps bounds, up to date with `centres`."""
     plan, (n, width) = state.plan, rows.shape
-    if state.steps == _REGROUPING and state.unpruned > _HOPELESS:
+    if state.steps == _REGROUP_STEP and state.unpruned > _REGROUP_MIN_UNPRUNED:
         _regroup(plan, centres)
     if state.layout is not plan.layout:
         state.layout, state.bounds.limits[:, 1:] = plan.layout, 0
@@ -68,22 +68,22 @@ def label(
     state.moved = moved
 
 
-def may_change(state: State) -> bool:
+def may_change(state: AssignState) -> bool:
     """Whether a later step may take other groups or another screen."""
-    regrouping = state.steps <= _REGROUPING and len(state.layout.edges) > 2
+    regrouping = state.steps <= _REGROUP_STEP and len(state.layout.edges) > 2
     return regrouping or unsettled(state.plan, state.unpruned)
 
 
-def _regroup(plan: Plan, centres: Centres) -> None:
+def _regroup(plan: AssignPlan, centres: Centres) -> None:
     """Group the centres as they now lie, once for all blocks."""
     old = plan.layout
     if len(old.edges) > 2 and centres.packed is None:
-        frame = ShiftScale(old.origin, old.scale, old.length)
-        plan.layout = make_layout(frame, centres.values, len(old.edges) - 1)
+        shift_scale = ShiftScale(old.origin, old.scale, old.length)
+        plan.layout = make_layout(shift_scale, centres.values, len(old.edges) - 1)
 
 
 def _assign_all(
-    rows: DenseRows, centres: Centres, state: State, shared: SharedSums
+    rows: DenseRows, centres: Centres, state: AssignState, shared: SharedSums
 ) -> tuple[int, int]:
     """Return how many rows survived their bounds, and moved. Drop a screen that does not pay."""
     plan, (n, width), fresh = state.plan, rows.shape, state.steps == 0
@@ -91,16 +91,16 @@ def _assign_all(
     if not filled:
         state.cache = cache_for(plan, rows) if plan.cached else NO_CACHE
     # Starting centres are rows, which leave more in doubt than means do: allow for some loss.
-    start, unpruned, moved, saved = 0, 0, 0, _PROBE * cost / 2 if fresh else 0.0
+    start, unpruned, moved, saved = 0, 0, 0, _PROBE_ROWS * cost / 2 if fresh else 0.0
     while start < n:
         cache = state.cache if start < len(state.cache) else NO_CACHE
-        job, stop = make_job(rows, centres, state, shared, cache, filled), len(cache) or n
+        job, stop = assign_args(rows, centres, state, shared, cache, filled), len(cache) or n
         if fresh and plan.screen is Int8Points:
-            stop = min(stop, max(_PROBE, _GROWTH * start))
+            stop = min(stop, max(_PROBE_ROWS, _PROBE_GROWTH * start))
         parallel_for(assign, range(start, stop), cost, len(shared.memory), LANES, args=job)
-        tally = AssignCounters(*job.tally.tolist())
-        start, unpruned, moved = stop, unpruned + tally.unpruned, moved + tally.moved
-        if plan.screen is not Float32Points and (saved := saved + saving(plan, rows, tally)) < 0:
+        counters = AssignCounters(*job.counters.tolist())
+        start, unpruned, moved = stop, unpruned + counters.unpruned, moved + counters.moved
+        if plan.screen is not Float32Points and (saved := saved + saving(plan, rows, counters)) < 0:
             drop(plan)
             state.cache, saved = NO_CACHE, 0.0
     state.rounded_for = plan.screen if plan.cached else None

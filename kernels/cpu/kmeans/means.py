@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu.distance.shift_scale import squared_gap
+from fastcluster_engine.kernels.cpu.distance.shift_scale import rough_sqdist
 from fastcluster_engine.kernels.runtime.jit import inlined, kernel
 from fastcluster_engine.kernels.runtime.simd import convert, item, load, put, splat, store
 from fastcluster_engine.kernels.runtime.target import DOUBLES
@@ -47,6 +47,6 @@ def find_means(
         moved, factor = weight != 0 and square > 0, 1 / math.sqrt(square)
         for j in range(d if unit or not moved else 0):
             put(out, at + j, item(out, at + j) * factor if moved else item(before, at + j))
-        shift += squared_gap(out, at, before, at, d)
+        shift += rough_sqdist(out, at, before, at, d)
         empty += weight == 0
     return shift, empty

@@ -1,4 +1,4 @@
-"""What stays fixed while centres move: the frame of the screens, and the centres' groups."""
+"""What stays fixed while centres move: the shift and scale, and the centres' groups."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -17,7 +17,7 @@ _STANDING_OUT = 0.1
 
 
 @dataclass(eq=False, slots=True)
-class Plan:
+class AssignPlan:
     """A layout, and the screen that has paid so far. No result depends on either."""
 
     layout: PointLayout
@@ -29,13 +29,13 @@ class Plan:
     cached: bool
     """Whether the screen's rounded rows are kept, as far as there is room."""
     shorts: bool
-    """Whether kept 16-bit rows may yet be tried."""
+    """Whether cached int16 rows may yet be tried."""
     gaps: bool
     """Whether each step measures the gaps between all centres."""
 
 
 class AssignCounters(NamedTuple):
-    """What a sweep did."""
+    """What a call of `assign` did."""
 
     unpruned: int
     """Rows that survived their bounds."""
@@ -47,13 +47,13 @@ class AssignCounters(NamedTuple):
     moved: int
 
 
-def make_layout(frame: ShiftScale, centres: np.ndarray, groups: int) -> PointLayout:
-    """Sort the centres into at most so many groups of neighbours."""
-    layout = PointLayout.of(frame, np.arange(k := len(centres)), k)
+def make_layout(shift_scale: ShiftScale, centres: np.ndarray, groups: int) -> PointLayout:
+    """Sort the centres into at most `groups` groups of neighbours."""
+    layout = PointLayout.of(shift_scale, np.arange(k := len(centres)), k)
     if groups <= 1:
         return layout
     points, edges = (
-        np.clip((centres - frame.origin) * frame.scale, -1e6, 1e6).astype(np.float32),
+        np.clip((centres - shift_scale.origin) * shift_scale.scale, -1e6, 1e6).astype(np.float32),
         [0],
     )
     for number, members in enumerate(_split(points, np.arange(k), groups)):

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu.distance.screen_f32 import Float32Points, fill_floats
+from fastcluster_engine.kernels.cpu.distance.screen_f32 import Float32Points, fill_f32
 from fastcluster_engine.kernels.cpu.kmeans.assign import AssignArgs, assign
 from fastcluster_engine.kernels.cpu.kmeans.choice import full_cost, step_cost
 from fastcluster_engine.kernels.cpu.kmeans.drifts import fill_drifts
 from fastcluster_engine.kernels.cpu.kmeans.labelling import may_change
 from fastcluster_engine.kernels.cpu.kmeans.means import find_means
-from fastcluster_engine.kernels.cpu.kmeans.state import State, make_job
+from fastcluster_engine.kernels.cpu.kmeans.state import AssignState, assign_args
 from fastcluster_engine.kernels.cpu.kmeans.sums import gather_copies, share_sums
 from fastcluster_engine.kernels.cpu.rows.prepared import DenseRows
 from fastcluster_engine.kernels.protocol.distance import Centres
@@ -28,7 +28,7 @@ def run_rounds(
     weights: np.ndarray | None,
     centres: Centres,
     sums: Sums,
-    state: State,
+    state: AssignState,
     rounds: Rounds,
     threads: int,
 ) -> tuple[Centres, int]:
@@ -42,7 +42,7 @@ def run_rounds(
     if workers > 1 and not shared.copies:
         return centres, 0
     moving = Centres(centres.values.copy(), centres.values)
-    job = make_job(rows, moving, state, shared)
+    job = assign_args(rows, moving, state, shared)
     launches = (
         spin_scheduler.launch_for(assign, job, n, cost, workers, LANES),
         spin_scheduler.launch_for(gather_copies, shared, k, 1.0, 1),
@@ -52,7 +52,7 @@ def run_rounds(
     done = _rounds(launches, job, n, rounds.unit, float(rounds.tolerance), limit, *scratch)
     if not done:
         return centres, 0
-    state.steps, state.unpruned = state.steps + done, min(1.0, job.tally[0].item() / n)
+    state.steps, state.unpruned = state.steps + done, min(1.0, job.counters[0].item() / n)
     return Centres(moving.values), done
 
 
@@ -78,10 +78,10 @@ def _rounds(
         fill_drifts(layout, means, centres, job.drifts, squares)
         for at in range(means.size):
             put(centres, at, item(means, at))
-        fill_floats(layout, centres, job.screen, np.int64(0), len(layout.order))
+        fill_f32(layout, centres, job.screen, np.int64(0), len(layout.order))
         for worker in range(len(shared.begun)):
             put(shared.begun, worker, 0)
-        put(job.tally, 0, 0)
+        put(job.counters, 0, 0)
         spin_scheduler.post(launches[0], job, 0, n)
         spin_scheduler.post(launches[1], shared, 0, shared.copies)
     return limit

@@ -1,13 +1,13 @@
-"""What a block keeps between steps, and the centres in the forms that a sweep reads."""
+"""What a block keeps between steps, and the centres in the forms that `assign` reads."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from fastcluster_engine.kernels.cpu.distance.argmin_scratch import scratch_arena
 from fastcluster_engine.kernels.cpu.distance.layout import PointLayout
 from fastcluster_engine.kernels.cpu.distance.quantised_rows import NO_CACHE
-from fastcluster_engine.kernels.cpu.distance.scratch import work_memory
-from fastcluster_engine.kernels.cpu.distance.screen_f32 import Float32Points, pack_floats
+from fastcluster_engine.kernels.cpu.distance.screen_f32 import Float32Points, pack_f32
 from fastcluster_engine.kernels.cpu.distance.screens import (
     ScreenPoints,
     pair_cost,
@@ -17,7 +17,7 @@ from fastcluster_engine.kernels.cpu.distance.screens import (
 from fastcluster_engine.kernels.cpu.kmeans.assign import AssignArgs
 from fastcluster_engine.kernels.cpu.kmeans.bounds import Bounds
 from fastcluster_engine.kernels.cpu.kmeans.drifts import drift_table
-from fastcluster_engine.kernels.cpu.kmeans.plan import AssignCounters, Plan
+from fastcluster_engine.kernels.cpu.kmeans.plan import AssignCounters, AssignPlan
 from fastcluster_engine.kernels.cpu.kmeans.sums import SharedSums
 from fastcluster_engine.kernels.cpu.rows.prepared import DenseRows
 from fastcluster_engine.kernels.protocol.distance import Centres
@@ -28,28 +28,28 @@ _NO_LIMITS, _NO_DRIFTS = np.empty((0, 0, 0), np.float32), np.empty((0, 0), np.fl
 
 
 @dataclass(slots=True)
-class Packed:
-    """Centres in a plan's frame."""
+class ScreenedCentres:
+    """Centres, packed for a plan's screens."""
 
-    plan: Plan
+    plan: AssignPlan
     floats: Float32Points
     drifts: np.ndarray
     rounded: ScreenPoints | None = None
 
 
-def packed(centres: Centres, plan: Plan) -> Packed:
-    if not isinstance(centres.packed, Packed) or centres.packed.plan is not plan:
+def packed(centres: Centres, plan: AssignPlan) -> ScreenedCentres:
+    if not isinstance(centres.packed, ScreenedCentres) or centres.packed.plan is not plan:
         values, previous = centres.values, centres.previous
         drifts = _NO_DRIFTS if previous is None else drift_table(plan, values, previous)
-        centres.packed = Packed(plan, pack_floats(plan.layout, values), drifts)
+        centres.packed = ScreenedCentres(plan, pack_f32(plan.layout, values), drifts)
     return centres.packed
 
 
 @dataclass(slots=True)
-class State:
+class AssignState:
     """Implements `LloydState`."""
 
-    plan: Plan
+    plan: AssignPlan
     layout: PointLayout
     """The one whose groups the bounds are for."""
     labels: np.ndarray
@@ -63,7 +63,7 @@ class State:
     moved: int = 0
 
     @classmethod
-    def new(cls, plan: Plan, n: int, bounded: bool) -> "State":
+    def new(cls, plan: AssignPlan, n: int, bounded: bool) -> "AssignState":
         labels, limits = np.empty(round_up(n, LANES), np.int32), _NO_LIMITS
         if bounded:
             labels[:n], labels[n:] = -1, 0
@@ -71,10 +71,10 @@ class State:
         return cls(plan, plan.layout, labels[:n], Bounds(labels, limits), NO_CACHE)
 
 
-def make_job(
+def assign_args(
     rows: DenseRows,
     centres: Centres,
-    state: State,
+    state: AssignState,
     shared: SharedSums,
     cache: np.ndarray = NO_CACHE,
     filled: bool = False,
@@ -87,9 +87,18 @@ def make_job(
         pack.rounded = quantised(screen, layout, pack.floats)
     points = pack.floats if screen is Float32Points else pack.rounded
     costs = row_cost(screen, rows, cached), places / groups * pair_cost(screen, width)
-    kept = pack.drifts, state.bounds, cache, cached, state.steps == 0
-    scratch = (
-        work_memory(len(shared.memory), width, places, groups),
-        np.zeros(len(AssignCounters._fields), np.int64),
+    return AssignArgs(
+        source=rows.source,
+        centres=centres.values,
+        layout=layout,
+        screen=points,
+        drifts=pack.drifts,
+        bounds=state.bounds,
+        cache=cache,
+        cached=cached,
+        fresh=state.steps == 0,
+        costs=costs,
+        shared=shared,
+        memory=scratch_arena(len(shared.memory), width, places, groups),
+        counters=np.zeros(len(AssignCounters._fields), np.int64),
     )
-    return AssignArgs(rows.source, centres.values, layout, points, *kept, costs, shared, *scratch)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu.distance.scratch import QUEUED
+from fastcluster_engine.kernels.cpu.distance.argmin_scratch import QUEUED
 from fastcluster_engine.kernels.cpu.rows.prepared import DenseRows, read_cost
 from fastcluster_engine.kernels.cpu.rows.row_reader import (
     IN_PLACE,

@@ -25,7 +25,7 @@ from fastcluster_engine.kernels.runtime.spin_scheduler import load_args, worker_
 from fastcluster_engine.kernels.runtime.target import DOUBLES
 
 _SAMPLE = 255
-"""The most rows from which a frame is set."""
+"""The most rows from which a `ShiftScale` is set."""
 _BATCH = 32
 """Narrow rows measured at a time."""
 _WIDE = 64
@@ -48,7 +48,7 @@ class DenseRows:
         return row_bytes(self.block)
 
     @cached_property
-    def frame(self) -> ShiftScale:
+    def shift_scale(self) -> ShiftScale:
         n = self.shape[0]
         return shift_scale_of(self.take(slice(None, None, n // min(_SAMPLE, n // 64 + 7) + 1)))
 

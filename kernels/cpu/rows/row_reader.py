@@ -49,7 +49,7 @@ from fastcluster_engine.kernels.runtime.simd import (
 from fastcluster_engine.kernels.runtime.target import DOUBLES, FLOATS, LINE
 
 # The fields of a source. Each column then has three: its address, its stride and its type code.
-_TILE, _ROWS, _DECIDE, _MEASURE, WIDTH, _FACTORS, ROW_BYTES, IN_PLACE, PLAIN = range(9)
+_TILE, _ROWS, _IN_ORDER, _ROUGHLY, WIDTH, _FACTORS, ROW_BYTES, IN_PLACE, PLAIN = range(9)
 _ADDRESS, STRIDE, _CODE = range(9, 12)
 _BY_COLUMN = types.int8
 """Stands for the element of rows whose values are not adjacent, or not in native byte order."""
@@ -94,8 +94,8 @@ def _readers(kind: str | None, tile: type) -> tuple[int, ...]:
     return (
         callback(_read_tile, types.void(*head, doubles, types.float64, lanes, count)).address,
         callback(_read_rows, types.void(*head, doubles, count)).address,
-        callback(_decide, pairs).address,
-        callback(_measure if kind else _decide, pairs).address,
+        callback(_sum_in_order, pairs).address,
+        callback(_sum_roughly if kind else _sum_in_order, pairs).address,
     )
 
 
@@ -164,7 +164,7 @@ def exact_sqdist(
     rows = address_of(source, 0), 0, address_of(numbers, 0), count
     pairs = address_of(points, 0), address_of(labels, 0), address_of(out, 0)
     roughly &= item(source, WIDTH) >= WORTH_ROUGH_SUMS
-    call_address(item(source, _MEASURE if roughly else _DECIDE), rows + pairs)
+    call_address(item(source, _ROUGHLY if roughly else _IN_ORDER), rows + pairs)
 
 
 @inlined
@@ -259,8 +259,9 @@ def _read_tile(
     whole = width if _adjacent(like) and width >= 4 else 0  # The last four may overlap others.
     # Float32 arithmetic gives the same tile, if it holds every operand.
     single = _narrow(like, tile) and not source[_FACTORS] and _single(scale)
-    for j in range(whole if single else 0):
-        single &= _single(origin[j])
+    if single:
+        for j in range(whole):
+            single &= _single(origin[j])
     for first in range(0, lanes, FLOATS):
         rows = load(numbers, first, FLOATS)
         addresses, factors = (
@@ -270,20 +271,22 @@ def _read_tile(
         later = load(numbers, first + lanes * ahead, FLOATS) * source[STRIDE] + source[_ADDRESS]
         if ahead and _adjacent(like):
             prefetch_lanes(later, source[ROW_BYTES] - 1)
-        for start in range(0, whole if single else 0, 4):
-            _fetch_line(like, later, start, ahead)
-            j = min(start, width - 4)
-            four = load_four_columns(_typed(like), addresses, j)
-            for i in range(4):
-                column = (_as_tile(four[i], tile) - origin[j + i]) * scale
-                store(tile, (j + i) * lanes + first, column)
-        for start in range(0, 0 if single else whole, 4):
-            _fetch_line(like, later, start, ahead)
-            j = min(start, width - 4)
-            four = load_four_columns(_typed(like), addresses, j)
-            for i in range(4):
-                moved = (four[i] * factors - origin[j + i]) * scale
-                store(tile, (j + i) * lanes + first, _as_tile(moved, tile))
+        if single:
+            for start in range(0, whole, 4):
+                _fetch_line(like, later, start, ahead)
+                j = min(start, width - 4)
+                four = load_four_columns(_typed(like), addresses, j)
+                for i in range(4):
+                    column = (_as_tile(four[i], tile) - origin[j + i]) * scale
+                    store(tile, (j + i) * lanes + first, column)
+        else:
+            for start in range(0, whole, 4):
+                _fetch_line(like, later, start, ahead)
+                j = min(start, width - 4)
+                four = load_four_columns(_typed(like), addresses, j)
+                for i in range(4):
+                    moved = (four[i] * factors - origin[j + i]) * scale
+                    store(tile, (j + i) * lanes + first, _as_tile(moved, tile))
         for j in range(whole, width):
             moved = (_column(source, like, rows, addresses, j) * factors - origin[j]) * scale
             store(tile, j * lanes + first, _as_tile(moved, tile))
@@ -295,12 +298,13 @@ def _read_rows(source: Any, like: Any, numbers: Any, count: int, out: Any, strid
     for first in range(0, count, DOUBLES):
         rows, present = load(numbers, first, DOUBLES), min(DOUBLES, count - first)
         addresses, factors = rows * source[STRIDE] + source[_ADDRESS], _factors(source, out, rows)
-        for i in range(present if whole else 0):
-            address, factor = lane(addresses, i), lane(factors, i)
-            for start in range(0, whole, DOUBLES):
-                j = min(start, width - DOUBLES)
-                run = load_run(_typed(like), address, j, DOUBLES)
-                store(out, (first + i) * stride + j, run * factor)
+        if whole:
+            for i in range(present):
+                address, factor = lane(addresses, i), lane(factors, i)
+                for start in range(0, whole, DOUBLES):
+                    j = min(start, width - DOUBLES)
+                    run = load_run(_typed(like), address, j, DOUBLES)
+                    store(out, (first + i) * stride + j, run * factor)
         turned = width & -4 if present == DOUBLES and not _adjacent(like) else 0
         targets = (convert(iota(DOUBLES), np.int64) + first) * (8 * stride) + address_of(out, 0)
         a = b = c = factors
@@ -315,7 +319,7 @@ def _read_rows(source: Any, like: Any, numbers: Any, count: int, out: Any, strid
             a, b, c = b, c, column
 
 
-def _decide(
+def _sum_in_order(
     source: Any, like: Any, numbers: Any, count: int, points: Any, labels: Any, out: Any
 ) -> None:
     width = source[WIDTH]
@@ -342,7 +346,7 @@ def _decide(
         store(out, first, sums)
 
 
-def _measure(
+def _sum_roughly(
     source: Any, like: Any, numbers: Any, count: int, points: Any, labels: Any, out: Any
 ) -> None:
     width = source[WIDTH]

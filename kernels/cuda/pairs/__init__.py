@@ -9,19 +9,19 @@ from fastcluster_engine.kernels.cuda.pairs.tiles import (
     THREADS,
     WARPS,
     Packed,
-    frame_for,
-    frame_view,
     kernel,
+    packing_for,
+    packing_view,
     tile_of,
 )
 from fastcluster_engine.kernels.cuda.program import blocks_for
 from fastcluster_engine.kernels.cuda.rows import CudaRows, DeviceRows
-from fastcluster_engine.kernels.generic.pair_frame import Frame
+from fastcluster_engine.kernels.generic.pair_packing import PairPacking
 from fastcluster_engine.kernels.protocol.distance import Centres, Metric, Points
 from fastcluster_engine.kernels.protocol.rows import Array
 
 _PIECE = 2**24
-"""Values packed, or gaps held, at a time."""
+"""Values packed, or distances held, at a time."""
 
 
 class CudaPairs(CudaRows):
@@ -31,9 +31,9 @@ class CudaPairs(CudaRows):
         self, rows: DeviceRows, points: Array, dtype: np.dtype, root: bool
     ) -> Array:
         (n, d), metric = rows.shape, Metric.EUCLIDEAN if root else Metric.SQUARED
-        frame = frame_for(points.get(), metric, dtype).if_undoable()
+        packing = packing_for(points.get(), metric, dtype).if_undoable()
         packed, out = (
-            Packed.of(self.xp, DeviceRows(points), frame),
+            Packed.of(self.xp, DeviceRows(points), packing),
             self.xp.empty((n, len(points)), dtype),
         )
         for start in range(0, n, step := max(PANEL, _PIECE // d)):
@@ -41,7 +41,7 @@ class CudaPairs(CudaRows):
             piece = DeviceRows(
                 rows.values[span], None if rows.factors is None else rows.factors[span]
             )
-            self._store(frame, piece, points, packed, out[span])
+            self._store(packing, piece, points, packed, out[span])
         return out
 
     def knn(self, rows: DeviceRows, points: Centres, k: int, metric: Metric) -> tuple[Array, Array]:
@@ -56,16 +56,16 @@ class CudaPairs(CudaRows):
         self, values: np.ndarray, labels: np.ndarray, metric: Metric, dtype: np.dtype
     ) -> tuple[np.ndarray, np.ndarray]:
         n, order, sizes = len(values), np.argsort(labels, kind="stable"), np.bincount(labels)
-        frame = frame_for(values, metric, dtype).if_within(values.max() - values.min())
+        packing = packing_for(values, metric, dtype).if_within(values.max() - values.min())
         rows = DeviceRows(self.to_device(values[order]))
-        packed = Packed.of(self.xp, rows, frame)
+        packed = Packed.of(self.xp, rows, packing)
         ends = self.to_device(np.repeat(np.cumsum(sizes) - 1, sizes).astype(np.int32))
-        own, other, each = self.xp.empty(n), self.xp.full(n, np.inf), WARPS * tile_of(frame)
+        own, other, each = self.xp.empty(n), self.xp.full(n, np.inf), WARPS * tile_of(packing)
         most = max(self.card.processors, LAUNCH_WORK // (each * values.size))
         for start in range(0, n, most * each):
-            arguments = frame_view(frame), rows.view, packed.view, ends, start, own, other
+            arguments = packing_view(packing), rows.view, packed.view, ends, start, own, other
             grid = min(most, blocks_for(n - start, each))
-            kernel("sum_by_label", frame)(grid, THREADS, *arguments)
+            kernel("sum_by_label", packing)(grid, THREADS, *arguments)
             self.xp.cuda.get_current_stream().synchronize()
         results = np.empty((2, n))
         results[:, order] = own.get(), other.get()
@@ -75,24 +75,28 @@ class CudaPairs(CudaRows):
         self, values: np.ndarray, starts: np.ndarray, shares: np.ndarray | None, metric: Metric
     ) -> np.ndarray:
         (n, d), m = values.shape, len(starts) - 1
-        frame, points, out = Frame.direct(metric, d), self.to_device(values), np.empty((m, m))
-        packed = Packed.of(self.xp, DeviceRows(points), frame)
+        packing, points, out = (
+            PairPacking.direct(metric, d),
+            self.to_device(values),
+            np.empty((m, m)),
+        )
+        packed = Packed.of(self.xp, DeviceRows(points), packing)
         groups = self.to_device(starts), None if shares is None else self.to_device(shares)
         for top in range(0, m, step := max(1, _PIECE // (n * int(np.diff(starts).max())))):
             count = min(step, m - top)
             members = DeviceRows(points[starts[top] : starts[top + count]])
-            gaps, strip = self.xp.empty((members.shape[0], n)), self.xp.empty((count, m))
-            self._store(frame, members, points, packed, gaps)
+            distances, strip = self.xp.empty((members.shape[0], n)), self.xp.empty((count, m))
+            self._store(packing, members, points, packed, distances)
             grid = blocks_for(strip.size, THREADS)
-            kernel("fold_groups", frame)(grid, THREADS, gaps, *groups, top, count, m, strip)
+            kernel("fold_groups", packing)(grid, THREADS, distances, *groups, top, count, m, strip)
             out[top : top + count] = strip.get()
         return out
 
     def _store(
-        self, frame: Frame, rows: DeviceRows, points: Array, packed: Packed, out: Array
+        self, packing: PairPacking, rows: DeviceRows, points: Array, packed: Packed, out: Array
     ) -> None:
-        mine = Packed.of(self.xp, rows, frame)
-        warps = blocks_for(mine.count, PANEL) * blocks_for(packed.count, tile_of(frame))
-        arguments = frame_view(frame), rows.view, mine.view, points, packed.view
+        mine = Packed.of(self.xp, rows, packing)
+        warps = blocks_for(mine.count, PANEL) * blocks_for(packed.count, tile_of(packing))
+        arguments = packing_view(packing), rows.view, mine.view, points, packed.view
         narrow = int(out.dtype == np.float32)
-        kernel("store", frame)(blocks_for(warps, WARPS), THREADS, *arguments, narrow, out)
+        kernel("store", packing)(blocks_for(warps, WARPS), THREADS, *arguments, narrow, out)

@@ -21,14 +21,14 @@ from fastcluster_engine.kernels.cuda.pairs.tiles import (
     THREADS,
     WARPS,
     Packed,
-    frame_view,
     kernel,
+    packing_view,
     record,
     tile_of,
 )
 from fastcluster_engine.kernels.cuda.program import blocks_for
 from fastcluster_engine.kernels.cuda.rows import CudaRows, DeviceRows
-from fastcluster_engine.kernels.generic.pair_frame import Frame, scattered
+from fastcluster_engine.kernels.generic.pair_packing import PairPacking, scattered
 from fastcluster_engine.kernels.protocol.distance import Centres, Points
 from fastcluster_engine.kernels.protocol.rows import Array
 from fastcluster_engine.kernels.runtime.arena import round_up
@@ -47,13 +47,13 @@ _MOST_QUERIES = 2**18
 """In one launch, which bounds the memory of their lists."""
 
 
-def _offset_of(frame: Frame, sign: float, norm: Array, spread: Array) -> Array:
+def _offset_of(packing: PairPacking, sign: float, norm: Array, spread: Array) -> Array:
     """A row's own part of sign * (distance + spreads); if expanded, less its part of the error."""
-    if not frame.expanded:
+    if not packing.expanded:
         return sign * spread
-    error = (len(frame.origin) + 16) * 2.0**-24
-    size = norm + spread * frame.scale**2
-    return sign * size - error * (1 + 2 * error) * size - frame.floor
+    error = (len(packing.origin) + 16) * 2.0**-24
+    size = norm + spread * packing.scale**2
+    return sign * size - error * (1 + 2 * error) * size - packing.floor
 
 
 class _Table(NamedTuple):
@@ -92,14 +92,14 @@ class _Side:
     arrays: tuple[Array, ...]
     """In the order of the kernels' `Side`."""
     usable: bool
-    """Whether the frame's type can hold them."""
+    """Whether the packing's type can hold them."""
 
     @classmethod
-    def of(cls, cuda: CudaRows, table: _Table, frame: Frame, sign: float) -> "_Side":
+    def of(cls, cuda: CudaRows, table: _Table, packing: PairPacking, sign: float) -> "_Side":
         values, groups, half_inverse_size, spreads, numbers = table
-        packed, real = Packed.of(cuda.xp, DeviceRows(values), frame), frame.zeros.dtype
-        offsets = _offset_of(frame, sign, packed.norms[: len(numbers)], spreads)
-        usable = not frame.expanded or float(abs(offsets).max()) < LARGEST_NORM
+        packed, real = Packed.of(cuda.xp, DeviceRows(values), packing), packing.zeros.dtype
+        offsets = _offset_of(packing, sign, packed.norms[: len(numbers)], spreads)
+        usable = not packing.expanded or float(abs(offsets).max()) < LARGEST_NORM
         rounded = (offsets.astype(real), half_inverse_size.astype(real)) if usable else ()
         return cls(packed, (values, half_inverse_size, spreads, *rounded, groups, numbers), usable)
 
@@ -110,7 +110,7 @@ class _Side:
 
 def _find(
     cuda: CudaRows,
-    frame: Frame,
+    packing: PairPacking,
     gather: _Gather,
     queries: np.ndarray,
     points: _Table,
@@ -118,18 +118,18 @@ def _find(
     sign: float,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each query's keys and points. The last key is NaN where the screen leaves a doubt."""
-    xp, m, length = cuda.xp, len(points.numbers), count + SPARE * frame.expanded
+    xp, m, length = cuda.xp, len(points.numbers), count + SPARE * packing.expanded
     keys = np.full((len(queries), count), np.nan)
-    found, head = np.empty(keys.shape, np.int32), (frame_view(frame), sign, SLACK)
-    asked = _Side.of(cuda, points, frame, sign)
+    found, head = np.empty(keys.shape, np.int32), (packing_view(packing), sign, SLACK)
+    asked = _Side.of(cuda, points, packing, sign)
     step = min(_MOST_QUERIES, round_up(LAUNCH_WORK // asked.packed.columns.size + 1, THREADS))
     for start in range(0, len(keys) if asked.usable else 0, step):
         span = slice(start, start + step)
-        asking = _Side.of(cuda, gather(queries[span]), frame, sign)
+        asking = _Side.of(cuda, gather(queries[span]), packing, sign)
         if not asking.usable:
             continue
         # Few queries would leave the card idle, so their warps share out the points.
-        q, tiles = asking.packed.count, blocks_for(asking.packed.count, tile_of(frame))
+        q, tiles = asking.packed.count, blocks_for(asking.packed.count, tile_of(packing))
         down = min(blocks_for(cuda.full_grid // 2, tiles), blocks_for(m, WARPS * _SHORTEST_SLICE))
         slices, own = down * WARPS, (asking.packed.view, asking.view)
         lists = (
@@ -138,10 +138,10 @@ def _find(
             xp.empty((slices, q, length), np.int32),
         )
         among = asked.packed.view, asked.view, round_up(blocks_for(m, slices), PANEL)
-        kernel("search", frame)((tiles, down), THREADS, *head, *own, *among, *lists)
+        kernel("search", packing)((tiles, down), THREADS, *head, *own, *among, *lists)
         best, chosen = xp.full((q, count), np.inf), xp.full((q, count), -1, np.int32)
         arguments = *head, *own, asked.view, slices, *lists, count, best, chosen
-        kernel("settle", frame)(blocks_for(q, THREADS), THREADS, *arguments)
+        kernel("settle", packing)(blocks_for(q, THREADS), THREADS, *arguments)
         keys[span], found[span] = best.get(), chosen.get()
     return keys, found
 
@@ -159,9 +159,9 @@ def find_neighbours(
         -1.0 if farthest else 1.0,
         _Table.of_points(cuda, points, scattered(points.numbers)),
     )
-    frame = Frame.around(points.values, points.numbers, metric, np.float32)
+    packing = PairPacking.around(points.values, points.numbers, metric, np.float32)
     gather = partial(_Table.of_points, cuda, queries)
-    keys, found = _screen_then_decide(cuda, frame, gather, queries.numbers, table, count, sign)
+    keys, found = _screen_then_decide(cuda, packing, gather, queries.numbers, table, count, sign)
     return found, np.negative(keys, out=keys) if farthest else keys
 
 
@@ -182,24 +182,26 @@ def find_knn(
         table = _Table.of_rows(cuda, DeviceRows(points.values), order, group=0)
         points.packed = _KnnPoints(table, table.values[:_SAMPLED_POINTS].get())
     table, sample = points.packed
-    frame = Frame.around(sample, np.arange(len(sample)), metric, np.float32)
+    packing = PairPacking.around(sample, np.arange(len(sample)), metric, np.float32)
     gather = partial(_Table.of_rows, cuda, rows, group=-1)
-    keys, found = _screen_then_decide(cuda, frame, gather, np.arange(rows.shape[0]), table, k, 1.0)
+    keys, found = _screen_then_decide(
+        cuda, packing, gather, np.arange(rows.shape[0]), table, k, 1.0
+    )
     return cuda.to_device(found), cuda.to_device(keys)
 
 
 def _screen_then_decide(
     cuda: CudaRows,
-    frame: Frame,
+    packing: PairPacking,
     gather: _Gather,
     queries: np.ndarray,
     points: _Table,
     count: int,
     sign: float,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`_find` in this frame if the job repays it, and directly for the queries left in doubt."""
-    direct = Frame.direct(frame.metric, len(frame.origin))
-    first = frame if len(queries) * points.values.size >= _WORTH_A_SCREEN else direct
+    """`_find` in this packing if the job repays it, and directly for the queries left in doubt."""
+    direct = PairPacking.direct(packing.metric, len(packing.origin))
+    first = packing if len(queries) * points.values.size >= _WORTH_A_SCREEN else direct
     keys, found = _find(cuda, first, gather, queries, points, count, sign)
     if len(doubtful := np.flatnonzero(np.isnan(keys[:, -1]))):
         keys[doubtful], found[doubtful] = _find(

@@ -3,7 +3,7 @@
 
 __device__ inline double infinity() { return __longlong_as_double(0x7FF0000000000000LL); }
 
-// The gap that `finish` gave up on, unscaled.
+// The distance that `finish` gave up on, unscaled.
 __device__ inline double careful(const Rows& rows, i64 i, const double* point, bool root) {
   const double square = exact_sqdist(rows, i, point);
   return root ? sqrt(square) : square;
@@ -12,25 +12,25 @@ __device__ inline double careful(const Rows& rows, i64 i, const double* point, b
 // Fills the (n, k) matrix `out`, of float32 if `narrow`. A warp takes a tile of points and a panel
 // of rows, so that it writes runs of a row's results.
 extern "C" __global__ void __launch_bounds__(THREADS)
-    store(Frame frame, Rows source, Packed rows, const double* values, Packed points, i64 narrow,
-          void* out) {
+    store(PairPacking packing, Rows source, Packed rows, const double* values, Packed points,
+          i64 narrow, void* out) {
   const i64 warp = thread_number() / 32, tiles = points.stride / TILE;
   const i64 first = warp / tiles * PANEL, point = warp % tiles * TILE + threadIdx.x % 32 * OWN;
   if (first >= rows.count || point >= points.count) return;
-  const bool root = frame.metric == EUCLIDEAN;
-  const Real unscale = root ? 1 / frame.scale : 1 / (frame.scale * frame.scale);
-  const Real share = frame.share, floor = frame.floor;
-  Real gaps[PANEL][OWN];
-  measure(frame, points, point, rows, first, gaps);
+  const bool root = packing.metric == EUCLIDEAN;
+  const Real unscale = root ? 1 / packing.scale : 1 / (packing.scale * packing.scale);
+  const Real share = packing.share, floor = packing.floor;
+  Real dists[PANEL][OWN];
+  measure(packing, points, point, rows, first, dists);
   u64 doubts = 0;
 #pragma unroll
   for (int at = 0; at < PANEL * OWN; ++at) {
     const i64 i = first + at / OWN, k = point + at % OWN;
     if (i >= rows.count || k >= points.count) continue;
-    Real gap = gaps[at / OWN][at % OWN];
-    if (!finish(rows.norms[i] + points.norms[k], share, floor, root, gap)) doubts |= 1ULL << at;
-    else if (SINGLE || narrow) ((float*)out)[i * points.count + k] = gap * unscale;
-    else ((double*)out)[i * points.count + k] = gap;
+    Real dist = dists[at / OWN][at % OWN];
+    if (!finish(rows.norms[i] + points.norms[k], share, floor, root, dist)) doubts |= 1ULL << at;
+    else if (SINGLE || narrow) ((float*)out)[i * points.count + k] = dist * unscale;
+    else ((double*)out)[i * points.count + k] = dist;
   }
   for (; SINGLE && doubts; doubts &= doubts - 1) {
     const int at = (unsigned)doubts ? __ffs((unsigned)doubts) - 1 : __ffs(doubts >> 32) + 31;
@@ -39,21 +39,21 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   }
 }
 
-// For the rows from `start`, sorted by cluster: the sum of gaps within the row's own cluster, and
-// the least mean gap to another. `ends` names the last row of each row's cluster.
+// For the rows from `start`, sorted by cluster: the sum of distances within the row's own cluster,
+// and the least mean distance to another. `ends` names the last row of each row's cluster.
 extern "C" __global__ void __launch_bounds__(THREADS, 2)
-    sum_by_label(Frame frame, Rows source, Packed rows, const int* ends, i64 start, double* own,
-                 double* other) {
+    sum_by_label(PairPacking packing, Rows source, Packed rows, const int* ends, i64 start,
+                 double* own, double* other) {
   const i64 row = start + thread_number() * OWN;
   if (row >= rows.count) return;
-  const bool root = frame.metric == EUCLIDEAN;
-  const double scale = root ? frame.scale : frame.scale * frame.scale;
-  const Real share = frame.share, floor = frame.floor;
+  const bool root = packing.metric == EUCLIDEAN;
+  const double scale = root ? packing.scale : packing.scale * packing.scale;
+  const Real share = packing.share, floor = packing.floor;
   const Run norms = *(const Run*)(rows.norms + row);
   double sums[OWN] = {};
   for (i64 first = 0, begun = 0; first < rows.count; first += PANEL) {
-    Real gaps[PANEL][OWN], run[OWN] = {};
-    measure(frame, rows, row, rows, first, gaps);
+    Real dists[PANEL][OWN], run[OWN] = {};
+    measure(packing, rows, row, rows, first, dists);
 #pragma unroll
     for (int p = 0; p < PANEL; ++p) {
       const i64 point = first + p;
@@ -62,16 +62,16 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2)
       unsigned doubts = 0;
 #pragma unroll
       for (int r = 0; r < OWN; ++r) {
-        if (finish(norms.values[r] + rows.norms[point], share, floor, root, gaps[p][r]))
-          run[r] += gaps[p][r];
+        if (finish(norms.values[r] + rows.norms[point], share, floor, root, dists[p][r]))
+          run[r] += dists[p][r];
         else if (row + r < rows.count) doubts |= 1 << r;
       }
       for (; SINGLE && doubts; doubts &= doubts - 1) {
         const int doubt = __ffs(doubts) - 1;
         const double* to = (const double*)source.data + point * rows.width;
-        const double gap = careful(source, row + doubt, to, root) * scale;
+        const double dist = careful(source, row + doubt, to, root) * scale;
 #pragma unroll
-        for (int r = 0; r < OWN; ++r) sums[r] += r == doubt ? gap : 0;
+        for (int r = 0; r < OWN; ++r) sums[r] += r == doubt ? dist : 0;
       }
       if (!last && p < PANEL - 1) continue;
 #pragma unroll
@@ -88,10 +88,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2)
   }
 }
 
-// Folds the gaps from the members of `count` groups, from `top`, to all rows, into `out`. The lower
-// group's members always make the outer loop, so the matrix is symmetric to the bit.
+// Folds the distances from the members of `count` groups, from `top`, to all rows, into `out`. The
+// lower group's members always make the outer loop, so the matrix is symmetric to the bit.
 extern "C" __global__ void __launch_bounds__(THREADS)
-    fold_groups(const double* gaps, const i64* starts, const double* shares, i64 top, i64 count,
+    fold_groups(const double* dists, const i64* starts, const double* shares, i64 top, i64 count,
                 i64 groups, double* out) {
   const i64 at = thread_number();
   if (at >= count * groups) return;
@@ -99,16 +99,16 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   double entry = 0;
   for (i64 a = starts[low]; a < starts[low + 1]; ++a)
     for (i64 b = starts[high]; b < starts[high + 1]; ++b) {
-      const double gap = gaps[((g < h ? a : b) - starts[top]) * starts[groups] + (g < h ? b : a)];
-      entry = shares ? entry + shares[a] * shares[b] * gap : gap > entry ? gap : entry;
+      const double dist = dists[((g < h ? a : b) - starts[top]) * starts[groups] + (g < h ? b : a)];
+      entry = shares ? entry + shares[a] * shares[b] * dist : dist > entry ? dist : entry;
     }
   out[at] = entry;
 }
 
 // `Side.view`: what else is known of packed queries or points.
 struct Side {
-  const double *values, *softness, *spreads;
-  const Real *offsets, *real_softness;
+  const double *values, *half_inv, *spreads;
+  const Real *offsets, *real_half_inv;
   const int *groups, *numbers;
 };
 
@@ -128,8 +128,8 @@ __device__ inline double enlist(double* keys, int* found, int length, const int*
 // Lists the least keys of each query within each slice of `span` points, as the CPU's `_search`
 // does. `keys` starts infinite, and it and `found` are (slices, queries, length).
 extern "C" __global__ void __launch_bounds__(THREADS)
-    search(Frame frame, double sign, double slack, Packed queries, Side asking, Packed points,
-           Side asked, i64 span, i64 length, double* keys, int* found) {
+    search(PairPacking packing, double sign, double slack, Packed queries, Side asking,
+           Packed points, Side asked, i64 span, i64 length, double* keys, int* found) {
   const i64 slice = (i64)blockIdx.y * (THREADS / 32) + threadIdx.x / 32;
   const i64 row = (i64)blockIdx.x * TILE + threadIdx.x % 32 * OWN;
   const i64 stop = (slice + 1) * span < points.count ? (slice + 1) * span : points.count;
@@ -144,21 +144,21 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     groups[r] = present ? asking.groups[row + r] : 0;
   }
   for (i64 first = slice * span; first < stop; first += PANEL) {
-    Real gaps[PANEL][OWN];
-    measure(frame, queries, row, points, first, gaps);
+    Real dists[PANEL][OWN];
+    measure(packing, queries, row, points, first, dists);
 #pragma unroll
     for (int p = 0; p < PANEL; ++p) {
       const i64 point = first + p;
       if (point >= stop) continue;
-      const Real offset = asked.offsets[point], softness = asked.real_softness[point];
+      const Real offset = asked.offsets[point], half_inv = asked.real_half_inv[point];
       const int group = asked.groups[point];
 #pragma unroll
       for (int r = 0; r < OWN; ++r) {
-        const Real gap = factor * gaps[p][r];
-        if (!(gap + offset <= limits[r] * softness + bases[r]) || groups[r] == group) continue;
-        const double own = asking.offsets[row + r], soft = asking.softness[row + r];
+        const Real dist = factor * dists[p][r];
+        if (!(dist + offset <= limits[r] * half_inv + bases[r]) || groups[r] == group) continue;
+        const double own = asking.offsets[row + r], soft = asking.half_inv[row + r];
         const i64 list = (slice * queries.count + row + r) * length;
-        const double key = (gap + (own + offset)) / (soft + softness);
+        const double key = (dist + (own + offset)) / (soft + half_inv);
         double last = enlist(keys + list, found + list, length, asked.numbers, key, point);
         last += fabs(last) * slack;
         limits[r] = last, bases[r] = last * soft - own;
@@ -170,7 +170,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 // Gathers each query's lists into the first slice's, and then its `count` exact keys into `best`,
 // which starts infinite. The last of those is NaN if the screen leaves the list in doubt.
 extern "C" __global__ void __launch_bounds__(THREADS, 2)
-    settle(Frame frame, double sign, double slack, Packed queries, Side asking, Side asked,
+    settle(PairPacking packing, double sign, double slack, Packed queries, Side asking, Side asked,
            i64 slices, i64 length, double* keys, int* found, i64 count, double* best, int* chosen) {
   const i64 row = thread_number(), d = queries.width;
   if (row >= queries.count) return;
@@ -185,15 +185,16 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2)
     const i64 point = found[at];
     double key = keys[at];
     if (SINGLE) {
-      double gap = 0;
+      double dist = 0;
       for (i64 j = 0; j < d; ++j)
-        gap = __dadd_rn(gap, squared_diff(asking.values[row * d + j], asked.values[point * d + j]));
-      gap = __dadd_rn(gap, __dadd_rn(asking.spreads[row], asked.spreads[point]));
-      key = sign * gap / (asking.softness[row] + asked.softness[point]);
+        dist =
+            __dadd_rn(dist, squared_diff(asking.values[row * d + j], asked.values[point * d + j]));
+      dist = __dadd_rn(dist, __dadd_rn(asking.spreads[row], asked.spreads[point]));
+      key = sign * dist / (asking.half_inv[row] + asked.half_inv[point]);
     }
     enlist(best, chosen, count, asked.numbers, key, point);
   }
-  const double scaled = best[count - 1] * frame.scale * frame.scale;
+  const double scaled = best[count - 1] * packing.scale * packing.scale;
   if (SINGLE && bound < infinity() && !(scaled < bound - fabs(bound) * slack))
     best[count - 1] = __longlong_as_double(-1);
   for (int at = 0; at < count; ++at) chosen[at] = chosen[at] < 0 ? -1 : asked.numbers[chosen[at]];

@@ -1,5 +1,6 @@
-// What every reduction over pairs shares: packing rows, and measuring a tile against a panel.
-// With SINGLE, gaps are expanded into float32 dot products about an origin; without, they are exact.
+// What every reduction over pairs shares: packing rows, and measuring a tile against a panel. With
+// SINGLE, distances are expanded into float32 dot products about an origin; without, they are
+// exact.
 #include "rows.cuh"
 
 #if SINGLE
@@ -26,8 +27,8 @@ struct Packed {
   i64 count, stride, width;
 };
 
-// `frame_view`: the numbers of a `Frame`.
-struct Frame {
+// `packing_view`: the numbers of a `PairPacking`.
+struct PairPacking {
   double metric, scale, share, floor;
 };
 
@@ -47,16 +48,16 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 }
 
 template <int METRIC>
-__device__ __forceinline__ Real fold(Real gap, Real x, Real y) {
-  if (SINGLE) return gap + x * y;
-  if (METRIC == SQUARED) return __dadd_rn(gap, squared_diff(x, y));
+__device__ __forceinline__ Real fold(Real dist, Real x, Real y) {
+  if (SINGLE) return dist + x * y;
+  if (METRIC == SQUARED) return __dadd_rn(dist, squared_diff(x, y));
   const Real size = fabs(x - y);
-  return METRIC == MANHATTAN ? gap + size : size > gap ? size : gap;
+  return METRIC == MANHATTAN ? dist + size : size > dist ? size : dist;
 }
 
 template <int METRIC>
 __device__ __forceinline__ void measure_as(const Packed& rows, i64 row, const Packed& points,
-                                           i64 first, Real (&gaps)[PANEL][OWN]) {
+                                           i64 first, Real (&dists)[PANEL][OWN]) {
   const Real *mine = rows.columns + row, *theirs = points.columns + first;
 #pragma unroll 2
   for (i64 j = 0; j < rows.width; ++j, mine += rows.stride, theirs += points.stride) {
@@ -66,30 +67,32 @@ __device__ __forceinline__ void measure_as(const Packed& rows, i64 row, const Pa
       const Run y = *(const Run*)(theirs + p);
 #pragma unroll
       for (int at = 0; at < OWN * OWN; ++at) {
-        Real& gap = gaps[p + at / OWN][at % OWN];
-        gap = fold<METRIC>(gap, x.values[at % OWN], y.values[at / OWN]);
+        Real& dist = dists[p + at / OWN][at % OWN];
+        dist = fold<METRIC>(dist, x.values[at % OWN], y.values[at / OWN]);
       }
     }
   }
 }
 
-// Sets gaps[p][r] for point first + p and row `row` + r: x.y if SINGLE, or else their gap, with
-// EUCLIDEAN's left squared.
-__device__ __forceinline__ void measure(const Frame& frame, const Packed& rows, i64 row,
-                                        const Packed& points, i64 first, Real (&gaps)[PANEL][OWN]) {
+// Sets distances[p][r] for point first + p and row `row` + r: x.y if SINGLE, or else their
+// distance, with EUCLIDEAN's left squared.
+__device__ __forceinline__ void measure(const PairPacking& packing, const Packed& rows, i64 row,
+                                        const Packed& points, i64 first,
+                                        Real (&dists)[PANEL][OWN]) {
 #pragma unroll
-  for (int at = 0; at < PANEL * OWN; ++at) gaps[at / OWN][at % OWN] = 0;
-  if (SINGLE || frame.metric <= EUCLIDEAN) measure_as<SQUARED>(rows, row, points, first, gaps);
-  else if (frame.metric == MANHATTAN) measure_as<MANHATTAN>(rows, row, points, first, gaps);
-  else measure_as<CHEBYSHEV>(rows, row, points, first, gaps);
+  for (int at = 0; at < PANEL * OWN; ++at) dists[at / OWN][at % OWN] = 0;
+  if (SINGLE || packing.metric <= EUCLIDEAN) measure_as<SQUARED>(rows, row, points, first, dists);
+  else if (packing.metric == MANHATTAN) measure_as<MANHATTAN>(rows, row, points, first, dists);
+  else measure_as<CHEBYSHEV>(rows, row, points, first, dists);
 }
 
-// Turns a result of `measure` into a scaled gap. Returns false if too much of it has cancelled.
-__device__ __forceinline__ bool finish(Real norms, Real share, Real floor, bool root, Real& gap) {
+// Turns a result of `measure` into a scaled distance. Returns false if too much of it has
+// cancelled.
+__device__ __forceinline__ bool finish(Real norms, Real share, Real floor, bool root, Real& dist) {
   if (SINGLE) {
-    gap = norms - 2 * gap;
-    if (!(gap > share * norms + floor)) return false;
+    dist = norms - 2 * dist;
+    if (!(dist > share * norms + floor)) return false;
   }
-  if (root) gap = SINGLE ? sqrtf(gap) : sqrt(gap);
+  if (root) dist = SINGLE ? sqrtf(dist) : sqrt(dist);
   return true;
 }

@@ -1,4 +1,4 @@
-"""Rows packed for the pair kernels, in the frames that the CPU's kernels use."""
+"""Rows packed for the pair kernels, in the packings that the CPU's kernels use."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 
 from fastcluster_engine.kernels.cuda.program import Kernel, Program, blocks_for
 from fastcluster_engine.kernels.cuda.rows import DeviceRows
-from fastcluster_engine.kernels.generic.pair_frame import Frame
+from fastcluster_engine.kernels.generic.pair_packing import PairPacking
 from fastcluster_engine.kernels.protocol.rows import Array
 from fastcluster_engine.kernels.runtime.arena import round_up
 
@@ -19,21 +19,21 @@ LAUNCH_WORK = 2**36
 """Multiply-adds between chances for Ctrl-C: well under a second, even where float64 is slow."""
 
 
-def frame_for(values: np.ndarray, metric: int, dtype: Any) -> Frame:
+def packing_for(values: np.ndarray, metric: int, dtype: Any) -> PairPacking:
     """Expanded if float32 will do and is faster, and otherwise direct."""
     if dtype == np.float32:
-        return Frame.around(values, np.arange(len(values)), metric, dtype)
-    return Frame.direct(metric, values.shape[1])
+        return PairPacking.around(values, np.arange(len(values)), metric, dtype)
+    return PairPacking.direct(metric, values.shape[1])
 
 
-def kernel(name: str, frame: Frame) -> Kernel:
-    """A kernel of pairs.cu, for this frame's type."""
-    return _PROGRAM.kernel(name, SINGLE=int(frame.expanded))
+def kernel(name: str, packing: PairPacking) -> Kernel:
+    """A kernel of pairs.cu, for this packing's type."""
+    return _PROGRAM.kernel(name, SINGLE=int(packing.expanded))
 
 
-def tile_of(frame: Frame) -> int:
+def tile_of(packing: PairPacking) -> int:
     """Rows that a warp holds."""
-    return 32 * 16 // frame.zeros.itemsize
+    return 32 * 16 // packing.zeros.itemsize
 
 
 def record(fields: list[Any], dtype: type = np.int64) -> np.ndarray:
@@ -41,9 +41,9 @@ def record(fields: list[Any], dtype: type = np.int64) -> np.ndarray:
     return np.array([(fields,)], [("fields", dtype, len(fields))])
 
 
-def frame_view(frame: Frame) -> np.ndarray:
-    """The argument for a kernel's `Frame`."""
-    return record([frame.metric, frame.scale, frame.share, frame.floor], np.float64)
+def packing_view(packing: PairPacking) -> np.ndarray:
+    """The argument for a kernel's `PairPacking`."""
+    return record([packing.metric, packing.scale, packing.share, packing.floor], np.float64)
 
 
 @dataclass(frozen=True)
@@ -55,13 +55,13 @@ class Packed:
     count: int
 
     @classmethod
-    def of(cls, xp: Any, rows: DeviceRows, frame: Frame) -> "Packed":
-        """Pack rows as `frame` says."""
-        (n, d), real = rows.shape, frame.zeros.dtype
-        stride = round_up(n, tile_of(frame))
+    def of(cls, xp: Any, rows: DeviceRows, packing: PairPacking) -> "Packed":
+        """Pack rows as `packing` says."""
+        (n, d), real = rows.shape, packing.zeros.dtype
+        stride = round_up(n, tile_of(packing))
         columns, norms = xp.empty((d, stride), real), xp.empty(stride, real)
-        arguments = rows.view, xp.asarray(frame.origin), frame.scale, stride, columns, norms
-        kernel("pack", frame)(blocks_for(stride, THREADS), THREADS, *arguments)
+        arguments = rows.view, xp.asarray(packing.origin), packing.scale, stride, columns, norms
+        kernel("pack", packing)(blocks_for(stride, THREADS), THREADS, *arguments)
         return cls(columns, norms, n)
 
     @property

@@ -18,8 +18,8 @@ from fastcluster_engine.kernels.cpu.distance.screen_i8 import Int8Points
 from fastcluster_engine.kernels.cpu.distance.screen_i16 import Int16Points
 from fastcluster_engine.kernels.cpu.kmeans import labelling
 from fastcluster_engine.kernels.cpu.kmeans.assign import assign
-from fastcluster_engine.kernels.cpu.kmeans.plan import Plan, make_layout
-from fastcluster_engine.kernels.cpu.kmeans.state import State
+from fastcluster_engine.kernels.cpu.kmeans.plan import AssignPlan, make_layout
+from fastcluster_engine.kernels.cpu.kmeans.state import AssignState
 from fastcluster_engine.kernels.protocol.distance import Centres
 from fastcluster_engine.kernels.runtime import spin_scheduler, target
 from tests.kernels.awkward import brute_distances, brute_labels, problems
@@ -30,10 +30,10 @@ EXAMPLES = int(os.environ.get("EXAMPLES", "60"))
 
 def start(x, points, screen, groups, gaps=True, cached=True):
     rows = CpuKernels(1).prepare(x)
-    layout = make_layout(rows.frame, points, groups)
+    layout = make_layout(rows.shift_scale, points, groups)
     room = 4 * (groups + 2) + 3 * x.shape[1] // 2  # Often for only some of the rows.
-    return rows, State.new(
-        Plan(
+    return rows, AssignState.new(
+        AssignPlan(
             layout, room, screen, Float32Points, cached and screen is not Float32Points, False, gaps
         ),
         len(x),
@@ -82,7 +82,7 @@ def tally(monkeypatch):
     def counted(task, job, *arguments):
         run(task, job, *arguments)
         if task is assign:
-            calls.append((type(job.screen), job.tally[1], job.tally[3]))
+            calls.append((type(job.screen), job.counters[1], job.counters[3]))
 
     monkeypatch.setattr(spin_scheduler, "run", counted)
     return calls

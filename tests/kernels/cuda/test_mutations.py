@@ -48,8 +48,8 @@ MUTATIONS = [
     ("kmeans/seeding.cu", ">> 11) + 1", ">> 11)", KMEANS),
     (
         "pairs/pairs.cu",
-        "run[r] += gaps[p][r]",
-        "run[r] += 1.01 * gaps[p][r]",
+        "run[r] += dists[p][r]",
+        "run[r] += 1.01 * dists[p][r]",
         "tests/kernels/test_pairs.py",
     ),
     ("moments/densities.cu", "squares += y * y", "squares += 1.01f * y * y", MOMENTS),

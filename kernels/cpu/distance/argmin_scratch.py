@@ -1,4 +1,4 @@
-"""A thread's scratch for searching tiles of rows."""
+"""A worker's scratch for the argmin reducer, and for the bounds that k-means keeps around it."""
 
 from typing import NamedTuple
 
@@ -24,7 +24,7 @@ BINS = 256
 """Of the survivors' radix sort."""
 
 
-class Work(NamedTuple):
+class ArgminScratch(NamedTuple):
     """Arrays whose last axis is LANES have a lane for each row of the tile."""
 
     tile: Tile
@@ -47,20 +47,22 @@ class Work(NamedTuple):
     pair_distances: np.ndarray
 
 
-def work_memory(workers: int, width: int, places: int, groups: int) -> np.ndarray:
-    """The bytes in which `open_work` lays out each worker's scratch."""
+def scratch_arena(workers: int, width: int, places: int, groups: int) -> np.ndarray:
+    """The bytes in which `open_scratch` lays out each worker's scratch."""
     return arena_per_worker(workers, _lay_out, width, places, groups)
 
 
 @inlined
-def open_work(memory: np.ndarray, worker: int, width: int, places: int, groups: int) -> Work:
+def open_scratch(
+    memory: np.ndarray, worker: int, width: int, places: int, groups: int
+) -> ArgminScratch:
     work, _ = _lay_out(worker_arena(memory, worker), width, places, groups)
     clear_padding(work.tile, width)
     return work
 
 
 @jitable
-def _lay_out(at: int, width: int, places: int, groups: int) -> tuple[Work, int]:
+def _lay_out(at: int, width: int, places: int, groups: int) -> tuple[ArgminScratch, int]:
     pairs = QUEUED + places * LANES + DOUBLES
     tile, at = lay_out_tile(at, width, places, CHUNK)
     lows, at = arena_array(at, (2 * groups + 2, LANES), np.float32)
@@ -74,7 +76,7 @@ def _lay_out(at: int, width: int, places: int, groups: int) -> tuple[Work, int]:
     centres, at = arena_array(at, (pairs,), np.int32)
     slots, at = arena_array(at, (pairs,), np.uint8)
     distances, at = arena_array(at, (pairs,), np.float64)
-    work = Work(
+    work = ArgminScratch(
         tile=tile,
         needs=needs,
         keys=keys,

@@ -11,18 +11,18 @@ from fastcluster_engine.kernels.runtime.target import FLOATS, PANEL
 
 _GOLDEN = (math.sqrt(5) - 1) / 2
 DIRECT_MAX_WIDTH = 4
-"""Up to this width, direct gaps are as fast as expanded ones and their checks."""
+"""Up to this width, direct distances are as fast as expanded ones and their checks."""
 _SAMPLE = 31
 """Rows that place the origin."""
 _TRUSTED = {4: (2.0**-4, 2.0**-100), 8: (2.0**-8, 2.0**-900)}
-"""By item size: the least share of the two norms, and the least value, of an expanded gap that has
-lost only a few digits to cancellation and none to underflow."""
+"""By item size: the least share of the two norms, and the least value, of an expanded distance
+that has lost only a few digits to cancellation and none to underflow."""
 _MILD = 2.0**40
 """Numbers within this factor of one have squares that float32 holds with ease."""
 _ZEROS: dict[int, np.ndarray] = {4: np.zeros(PANEL, np.float32), 8: np.zeros(PANEL)}
 
 
-class Frame(NamedTuple):
+class PairPacking(NamedTuple):
     """How rows are packed and measured: as (row - origin) * scale, in the type of `zeros`."""
 
     metric: int
@@ -35,13 +35,15 @@ class Frame(NamedTuple):
     floor: float
 
     @classmethod
-    def direct(cls, metric: int, width: int) -> "Frame":
+    def direct(cls, metric: int, width: int) -> "PairPacking":
         """Rows as they are."""
         return cls(int(metric), False, np.zeros(width), 1.0, _ZEROS[8], 0.0, 0.0)
 
     @classmethod
-    def around(cls, values: np.ndarray, numbers: np.ndarray, metric: int, dtype: Any) -> "Frame":
-        """The fastest frame for rows near `values[numbers]`, whatever outliers they have."""
+    def around(
+        cls, values: np.ndarray, numbers: np.ndarray, metric: int, dtype: Any
+    ) -> "PairPacking":
+        """The fastest packing for rows near `values[numbers]`, whatever outliers they have."""
         if metric > EUCLIDEAN or values.shape[1] <= DIRECT_MAX_WIDTH:
             return cls.direct(metric, values.shape[1])
         sample = values[numbers[:: -(-len(numbers) // _SAMPLE)]]
@@ -52,13 +54,13 @@ class Frame(NamedTuple):
         scale = 2.0 ** -min(max(exponent, -500), 500)
         return cls(int(metric), True, origin, scale, _ZEROS[size], *_TRUSTED[size])
 
-    def if_within(self, reach: float) -> "Frame":
-        """This frame if it can hold the squares of differences up to `reach`, or a direct one."""
+    def if_within(self, reach: float) -> "PairPacking":
+        """This packing if it can hold the squares of differences up to `reach`, or a direct one."""
         mild = 1 / _MILD < reach * self.scale < _MILD
-        return self if mild else Frame.direct(self.metric, len(self.origin))
+        return self if mild else PairPacking.direct(self.metric, len(self.origin))
 
-    def if_undoable(self) -> "Frame":
-        """This frame if its scale can be undone in its own type, or a direct one."""
+    def if_undoable(self) -> "PairPacking":
+        """This packing if its scale can be undone in its own type, or a direct one."""
         return self.if_within(1.0)
 
     @property
