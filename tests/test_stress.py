@@ -14,9 +14,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from scipy.cluster import hierarchy
 
 import fastcluster_engine as fe
-from fastcluster_engine.algorithms.hierarchy import agglomerative
+from tests.algorithms.hierarchy.routes import as_for_many_rows
 from tests.kernels.awkward import KINDS, awkward_rows
 
 pytestmark = [
@@ -105,18 +106,19 @@ def test_mixtures_and_pca_agree_with_the_reference(backend):
         assert_allclose(mixture.score_samples(x), truth.score_samples(x), rtol=1e-3, atol=2e-2)
 
 
-def test_trees_and_silhouettes_agree_with_the_reference(backend, monkeypatch):
+def test_trees_and_silhouettes_agree_with_scipy_or_the_reference(backend, monkeypatch):
     methods = ["single", "complete", "average", "weighted", "centroid", "median", "ward"]
     for x, rng, where in trials(backend, ["plain", "huge", "tiny", "scaled"], 700, 40):
-        places, method = (
-            (where, {"backend": "reference"}),
-            rng.choice([*methods, "diameter", "diana"]),
-        )
-        truth = fe.linkage(x, str(method), backend="reference")
-        with monkeypatch.context() as patch:  # So few rows would never reach the backend.
-            patch.setattr(agglomerative, "_FEW", 2)
-            patch.setattr(agglomerative, "_SMALL_MATRIX", rng.choice([1, 1, 700]))
-            assert_allclose(fe.linkage(x, str(method), **where)[:, 2], truth[:, 2], rtol=1e-9)
+        places = where, {"backend": "reference"}
+        method = str(rng.choice([*methods, "diameter", "diana"]))
+        if method in methods:
+            truth = hierarchy.linkage(x, method)
+        else:
+            truth = fe.linkage(x, method, backend="reference")
+        with monkeypatch.context() as patch:
+            if rng.random() < 2 / 3:
+                as_for_many_rows(patch)
+            assert_allclose(fe.linkage(x, method, **where)[:, 2], truth[:, 2], rtol=1e-9)
         labels = np.arange(len(x)) % rng.integers(2, 10)
         found, truth = (fe.metrics.silhouette_samples(x, labels, **place) for place in places)
         assert_allclose(found, truth, atol=1e-4)

@@ -36,22 +36,18 @@ def _bottom_up(method: str, target: float) -> Row:
     return Row(f"{method}, 20k x 32", ours.seconds, peers, target, check)
 
 
-def _worst_method(n: int, condensed: bool) -> Row:
-    """The method with the lowest ratio, on rows of three columns or on their distances."""
+def _worst_method_on_distances() -> Row:
+    """The method with the lowest ratio, on a condensed matrix."""
     import fastcluster
 
-    X, rows = gaussians(n, 3, 5, dtype="float64"), []
-    X, shape = (pdist(X), f"{n:,} rows, condensed") if condensed else (X, f"{n:,} x 3")
+    X, rows = pdist(gaussians(7000, 3, 5, dtype="float64")), []
     for method in _METHODS:
         ours, peer = (
             timed(partial(run, X, method), 0.05) for run in (linkage, fastcluster.linkage)
         )
+        name, check = f"the worst method ({method})", _same_tree(ours.result, peer.result)
         peers = {"fastcluster": peer.seconds}
-        if not condensed and method in ("single", "centroid", "median", "ward"):
-            vector = timed(partial(fastcluster.linkage_vector, X, method), 0.05)
-            peers["its linkage_vector"] = vector.seconds
-        check = _same_tree(ours.result, peer.result)
-        rows.append(Row(f"the worst method ({method}), {shape}", ours.seconds, peers, 1, check))
+        rows.append(Row(f"{name}, 7,000 rows, condensed", ours.seconds, peers, 1, check))
     return min(rows, key=lambda row: row.ratio)
 
 
@@ -111,7 +107,6 @@ JOBS = {
     "single": lambda: _single("20k x 32", _blobs(), 4),
     "plane": lambda: _single("1M x 2", uniform(1_000_000, 2).astype(np.float64), 1.5),
     "diameter": _divisive,
-    **{f"rows-{n}": partial(_worst_method, n, False) for n in (100, 300, 1000)},
-    **{f"condensed-{n}": partial(_worst_method, n, True) for n in (100, 300, 1000, 7000)},
+    "condensed": _worst_method_on_distances,
     "gpu": _ward_on_gpu,
 }

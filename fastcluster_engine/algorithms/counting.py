@@ -1,13 +1,13 @@
-"""Numbering distinct rows, and counting pairs of labels."""
+"""Numbering distinct rows, by a hash table with linear probing, and counting pairs of labels."""
 
 import numpy as np
 
 from fastcluster_engine.kernels.runtime.jit import kernel
 from fastcluster_engine.kernels.runtime.simd import item
 
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
+_FIBONACCI_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 """2^64 over the golden ratio, which spreads a word's bits upwards."""
-_NOTHING = np.uint64(0)
+_ZERO = np.uint64(0)
 
 
 @kernel
@@ -17,13 +17,12 @@ def _number(
     """`table` is zeros, and its length is a power of two above n. It gets codes plus one."""
     count, width = 0, values.shape[1]
     for i in range(len(values)):
-        digest = _NOTHING
-        for j in range(i * width, (i + 1) * width):  # Minus zero equals zero.
-            digest = (
-                digest ^ (np.uint64(item(words, j)) if item(values, j) else _NOTHING)
-            ) * _MIXER
+        digest = _ZERO
+        for j in range(i * width, (i + 1) * width):
+            word = np.uint64(item(words, j)) if item(values, j) else _ZERO  # -0.0 equals 0.0.
+            digest = (digest ^ word) * _FIBONACCI_MULTIPLIER
             digest ^= digest >> np.uint64(32)
-        at = np.intp(digest * _MIXER >> np.uint64(32)) & (len(table) - 1)
+        at = np.intp(digest * _FIBONACCI_MULTIPLIER >> np.uint64(32)) & (len(table) - 1)
         while item(table, at):
             first, equal = item(firsts, item(table, at) - 1), True
             for j in range(width):

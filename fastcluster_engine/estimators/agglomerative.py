@@ -4,7 +4,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from fastcluster_engine.algorithms.hierarchy.clusters import METHODS
+from fastcluster_engine.algorithms.hierarchy.lance_williams import METHODS
 from fastcluster_engine.algorithms.hierarchy.tree import cut
 from fastcluster_engine.blocks.device import beside_input
 from fastcluster_engine.estimators.base import fitting

@@ -24,7 +24,7 @@ def plot_dendrogram(
     ----------
     tree : ndarray of shape (n - 1, 4), or a fitted hierarchical estimator
     n_clusters : int, optional
-        Colour so many clusters, and mark the cut. By default, an estimator's own.
+        The number of clusters to colour, whose cut is marked. By default, an estimator's own.
     max_leaves : int, default=40
         The most leaves to draw.
     ax : matplotlib.axes.Axes, optional
@@ -38,10 +38,8 @@ def plot_dendrogram(
         check_is_fitted(tree)
         if len(tree.linkage_matrix_) + 1 < len(tree.labels_):
             rows = np.bincount(tree.labels_)
-        tree, n_clusters = (
-            tree.linkage_matrix_,
-            tree.n_clusters_ if n_clusters is None else n_clusters,
-        )
+        n_clusters = tree.n_clusters_ if n_clusters is None else n_clusters
+        tree = tree.linkage_matrix_
     tree = np.asarray(tree, np.float64)
     is_valid_linkage(tree, throw=True, name="tree")
     if n_clusters is not None:

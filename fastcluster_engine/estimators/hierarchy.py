@@ -9,8 +9,8 @@ from sklearn.base import ClusterMixin
 
 from fastcluster_engine.algorithms.distances import scipy_metrics
 from fastcluster_engine.algorithms.distances.metric_space import (
-    EMBEDDED,
-    embed,
+    MAPPED_METRICS,
+    as_metric_space,
     on_sphere,
     standardised,
 )
@@ -25,7 +25,7 @@ from fastcluster_engine.estimators.base import BACKEND_CONSTRAINTS, Estimator
 from fastcluster_engine.estimators.checks import require_finite
 from fastcluster_engine.estimators.linkage import (
     NEEDED_BY,
-    Source,
+    TreeInput,
     kernels_for,
     measured,
     pairs_job,
@@ -34,8 +34,8 @@ from fastcluster_engine.estimators.sklearn_private import Interval
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.rows import Array
 
-_PIECE = 2**22
-"""Values, or distances, that `predict` holds at a time."""
+_PREDICT_VALUES = 2**22
+"""Speed knob: the values, or distances, that `predict` holds at a time."""
 
 
 class HierarchyEstimator(ClusterMixin, Estimator):
@@ -76,8 +76,8 @@ class HierarchyEstimator(ClusterMixin, Estimator):
                 f"The model's training_rows_, of shape {known.shape}, do not fit its "
                 f"{len(labels)} labels_ and the {data.shape[1]} columns of X."
             )
-        if self.metric in EMBEDDED:
-            space = embed(blocks.kernels, known, self.metric)
+        if self.metric in MAPPED_METRICS:
+            space = as_metric_space(blocks.kernels, known, self.metric)
             nearest: Any = NeighbourIndex.of(space, data.shape[0], self.n_threads).nearest
             width = data.shape[1]
         else:
@@ -87,7 +87,7 @@ class HierarchyEstimator(ClusterMixin, Estimator):
             partial(_predict, nearest=nearest, labels=labels, metric=self.metric, width=width)
         )
 
-    def _measured(self, X: Any, method: str) -> tuple[Kernels, Source]:
+    def _measured(self, X: Any, method: str) -> tuple[Kernels, TreeInput]:
         """Check the parameters and `X`, keep its rows, and make them ready for `method`."""
         self._validate_params()
         if (self.n_clusters is None) == (self.distance_threshold is None):
@@ -105,7 +105,7 @@ class HierarchyEstimator(ClusterMixin, Estimator):
         kernels = kernels_for(data, method, self.metric, self.backend, self.n_threads)
         metric = self.metric
         if callable(metric):
-            matrices.require_room(n, method, 2 * n * n)
+            matrices.require_matrix_memory(n, method, 2 * n * n)
             data, metric = as_input(metric(np.asarray(on_host(block)))), "precomputed"
             if data.shape != (n, n):
                 raise ValueError(
@@ -129,7 +129,7 @@ def _name_of(metric: Any) -> str:
 
 
 def _predict(block: Block, nearest: Any, labels: np.ndarray, metric: Any, width: int) -> Array:
-    n, step = block.rows.shape[0], max(1, _PIECE // width)
+    n, step = block.rows.shape[0], max(1, _PREDICT_VALUES // width)
     found = np.empty(n, labels.dtype)
     for start in range(0, n, step):
         rows = block.kernels.take(block.rows, np.arange(start, min(n, start + step)))

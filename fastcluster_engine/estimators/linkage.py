@@ -9,18 +9,18 @@ from sklearn.utils import check_scalar
 
 from fastcluster_engine.algorithms.distances import scipy_metrics
 from fastcluster_engine.algorithms.distances.metric_space import (
-    EMBEDDED,
+    MAPPED_METRICS,
     METRICS,
     MetricSpace,
+    as_metric_space,
     checked_rows,
-    embed,
 )
 from fastcluster_engine.algorithms.distances.triangle import Triangle
 from fastcluster_engine.algorithms.hierarchy import agglomerative, divisive, matrices, mst
-from fastcluster_engine.algorithms.hierarchy.clusters import METHODS
+from fastcluster_engine.algorithms.hierarchy.lance_williams import METHODS
 from fastcluster_engine.algorithms.hierarchy.leaf_ordering import (
     optimally_ordered,
-    require_ordering_room,
+    require_ordering_memory,
 )
 from fastcluster_engine.algorithms.hierarchy.tree import linkage_matrix
 from fastcluster_engine.backends import choose_kernels, dispatching
@@ -33,12 +33,12 @@ from fastcluster_engine.kernels.protocol.distance import Metric
 from fastcluster_engine.warning import warn
 
 NEEDED_BY = "Hierarchical clustering"
-_MOST_ROWS = 2**31 - 1
-_KNOWN = METHODS + divisive.METHODS
-_NEARLY = 1e-5
+_MAX_ROWS = 2**31 - 1
+_ALL_METHODS = METHODS + divisive.METHODS
+_SYMMETRY_TOLERANCE = 1e-5
 """Within this share of its greatest value, a matrix looks symmetric with a zero diagonal."""
 
-Source = MetricSpace | Triangle
+TreeInput = MetricSpace | Triangle
 """What a tree is built from."""
 
 
@@ -87,8 +87,10 @@ def linkage(
     >>> linkage([[0], [1], [5]], "complete").tolist()
     [[0.0, 1.0, 1.0, 2.0], [2.0, 3.0, 5.0, 3.0]]
     """
-    if method not in _KNOWN:
-        raise ValueError(f"method must be one of {', '.join(map(repr, _KNOWN))}, not {method!r}.")
+    if method not in _ALL_METHODS:
+        raise ValueError(
+            f"method must be one of {', '.join(map(repr, _ALL_METHODS))}, not {method!r}."
+        )
     if not (isinstance(metric, str) or callable(metric)):
         raise TypeError(f"metric must be a name or a function of two rows, not {metric!r}.")
     if n_threads is not None:
@@ -98,22 +100,21 @@ def linkage(
     if len(getattr(X, "shape", ())) == 1:
         kernels = choose_kernels(backend, n_threads)
         if optimal_ordering:
-            require_ordering_room(matrices.rows_of_condensed(X.shape[0]))
-        source: Source = matrices.given(numbers(on_host(X), "X"), method)
+            require_ordering_memory(matrices.rows_of_condensed(X.shape[0]))
+        source: TreeInput = matrices.given(numbers(on_host(X), "X"), method)
     else:
         data = as_input(X)
         if optimal_ordering:
-            require_ordering_room(data.shape[0])
+            require_ordering_memory(data.shape[0])
         kernels = kernels_for(data, method, metric, backend, n_threads)
         source = measured(kernels, data, method, metric, n_threads)
     if not optimal_ordering:
         return build_tree(kernels, source, method, n_threads)
-    spare = (
-        replace(source, values=source.values.copy()) if isinstance(source, MetricSpace) else source
-    )
-    return optimally_ordered(
-        kernels, build_tree(kernels, spare, method, n_threads), source, n_threads
-    )
+    spare = source
+    if isinstance(source, MetricSpace):
+        spare = replace(source, values=source.values.copy())
+    tree = build_tree(kernels, spare, method, n_threads)
+    return optimally_ordered(kernels, tree, source, n_threads)
 
 
 def kernels_for(
@@ -125,7 +126,7 @@ def kernels_for(
 
 def pairs_job(method: str, metric: Any, n: int, d: int) -> cost.Workload:
     """What measuring rows against `n` others costs a backend."""
-    if metric not in METRICS or (method == "single" and mst.suits_tree(n, d)):
+    if metric not in METRICS or (method == "single" and mst.suits_kdtree(n, d)):
         return cost.ON_HOST
     if method in ("single", "diameter", *agglomerative.GEOMETRIC):
         return cost.neighbours(n, screened=METRICS[metric] <= Metric.EUCLIDEAN)
@@ -134,13 +135,13 @@ def pairs_job(method: str, metric: Any, n: int, d: int) -> cost.Workload:
 
 def measured(
     kernels: Kernels, data: Input, method: str, metric: Any, n_threads: int | None
-) -> Source:
+) -> TreeInput:
     """The rows under a metric of the kernels', or else their distances."""
     block, (n, d) = data.whole(NEEDED_BY), data.shape
-    if not 2 <= n <= _MOST_ROWS:
+    if not 2 <= n <= _MAX_ROWS:
         raise ValueError(
             f"Found array with {n} sample(s) (shape={data.shape}) while a minimum of 2, and at "
-            f"most {_MOST_ROWS}, is required."
+            f"most {_MAX_ROWS}, is required."
         )
     if metric == "precomputed":
         if n != d:
@@ -153,15 +154,15 @@ def measured(
         )
     if n == d:
         _warn_if_distances(np.asarray(on_host(block)))
-    if metric in EMBEDDED:
-        return embed(kernels, block, metric)
-    matrices.require_room(n, method, n * n * (0.5 + (method != "single")))
+    if metric in MAPPED_METRICS:
+        return as_metric_space(kernels, block, metric)
+    matrices.require_matrix_memory(n, method, n * n * (0.5 + (method != "single")))
     distances = scipy_metrics.condensed(checked_rows(kernels, block), metric, n_threads)
     return matrices.given(distances, method)
 
 
 def splitter(
-    kernels: Kernels, source: Source, method: str, n_threads: int | None
+    kernels: Kernels, source: TreeInput, method: str, n_threads: int | None
 ) -> divisive.Splitter:
     """What splits clusters by `method`."""
     if method == "diameter" and isinstance(source, MetricSpace):
@@ -171,8 +172,10 @@ def splitter(
     return divisive.MatrixSplitter(source.matrix(False, n_threads), method)
 
 
-def build_tree(kernels: Kernels, source: Source, method: str, n_threads: int | None) -> np.ndarray:
-    """SciPy's Z. An embedding is overwritten."""
+def build_tree(
+    kernels: Kernels, source: TreeInput, method: str, n_threads: int | None
+) -> np.ndarray:
+    """SciPy's Z. The rows of a `MetricSpace` are overwritten."""
     if method in divisive.METHODS:
         splits = splitter(kernels, source, method, n_threads)
         return linkage_matrix(divisive.divide(splits, splits.count).merges, sort=False)
@@ -182,7 +185,7 @@ def build_tree(kernels: Kernels, source: Source, method: str, n_threads: int | N
 
 
 def _warn_if_distances(x: np.ndarray) -> None:
-    slack = _NEARLY * float(x.max())
+    slack = _SYMMETRY_TOLERANCE * float(x.max())
     if (
         float(x.diagonal().max()) <= slack < np.inf
         and float(x.min()) >= -slack

@@ -1,4 +1,8 @@
-"""Scores from each cluster's centre and spread. They take linear time, and stream."""
+"""Scores from each cluster's centre and spread. They take linear time, and stream.
+
+Caliński and Harabasz, "A dendrite method for cluster analysis" (1974); Davies and Bouldin, "A
+cluster separation measure" (1979).
+"""
 
 import math
 from dataclasses import dataclass
@@ -41,10 +45,8 @@ class Spread:
         """Rows labelled -1 are left out."""
         kernels, k = block.kernels, len(centres.values)
         squares = kernels.rounded_distances(block.rows, centres, kernels.xp.maximum(labels, 0))
-        squares, places = (
-            kernels.to_host(squares),
-            np.add(kernels.to_host(labels), 1, dtype=np.intp),
-        )
+        squares = kernels.to_host(squares)
+        places = np.add(kernels.to_host(labels), 1, dtype=np.intp)
         weights = None if block.weights is None else kernels.to_host(block.weights)
 
         def total(values: np.ndarray) -> np.ndarray:
@@ -108,11 +110,11 @@ class Clusters:
     def davies_bouldin(self) -> float:
         """Infinite where two clusters have one centre."""
         widths, total = self.spread.lengths / self.spread.weights, 0.0
-        for span, gaps in squared_gaps(self.centres, self.centres, self.kernels):
-            np.fill_diagonal(gaps[:, span], np.inf)
-            if not gaps.all():
+        for span, squares in squared_gaps(self.centres, self.centres, self.kernels):
+            np.fill_diagonal(squares[:, span], np.inf)
+            if not squares.all():
                 return math.inf
-            total += float(((widths[span, None] + widths) / np.sqrt(gaps)).max(axis=1).sum())
+            total += float(((widths[span, None] + widths) / np.sqrt(squares)).max(axis=1).sum())
         return total / len(widths)
 
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from fastcluster_engine.algorithms.counting import count_pairs
 from fastcluster_engine.cached import cached_property
-from fastcluster_engine.metrics.labels import Labels, as_labels, pieces
+from fastcluster_engine.metrics.labels import EncodedLabels, as_labels, pieces
 
 _SMALL_TABLE = 2**12
-"""Cells that are cheap to keep, however few the labels."""
+"""Speed knob: the cells of a dense table that is cheap to keep, however few the labels."""
 
 
 @dataclass(frozen=True)
@@ -74,11 +74,11 @@ class Contingency:
         return PairCounts(both, clusters - both, classes - both, neither)
 
 
-def _fits(true: Labels, pred: Labels) -> bool:
+def _fits(true: EncodedLabels, pred: EncodedLabels) -> bool:
     return len(true.names) * len(pred.names) <= max(len(true.codes), _SMALL_TABLE)
 
 
-def _by_counting(true: Labels, pred: Labels) -> tuple[np.ndarray, np.ndarray]:
+def _by_counting(true: EncodedLabels, pred: EncodedLabels) -> tuple[np.ndarray, np.ndarray]:
     table = np.zeros((len(true.names), len(pred.names)), np.int64)
     for span in pieces(len(true.codes)):
         first, second = (np.require(x.codes[span], np.int64, ["C", "A", "W"]) for x in (true, pred))
@@ -87,7 +87,7 @@ def _by_counting(true: Labels, pred: Labels) -> tuple[np.ndarray, np.ndarray]:
     return cells, table.ravel()[cells]
 
 
-def _by_sorting(true: Labels, pred: Labels) -> tuple[np.ndarray, np.ndarray]:
+def _by_sorting(true: EncodedLabels, pred: EncodedLabels) -> tuple[np.ndarray, np.ndarray]:
     return np.unique(true.codes * np.int64(len(pred.names)) + pred.codes, return_counts=True)
 
 

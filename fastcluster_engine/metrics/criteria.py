@@ -20,10 +20,10 @@ from fastcluster_engine.metrics.separation import Partition
 from fastcluster_engine.metrics.silhouette import silhouettes
 
 _SILHOUETTE_WORK, _SILHOUETTE_ROWS = 2**31, (2000, 8000)
-"""The multiply-adds for each k, which set the rows of a silhouette within these bounds."""
-_WIDEST = 1024
-"""Wider rows are folded to this many columns to find their principal variances."""
-_ROUNDING = 2.0**-102
+"""Changes results: each silhouette samples sqrt(2^31 / d) rows, but from 2,000 to 8,000."""
+_MAX_COLUMNS = 1024
+"""Changes results: wider rows are hashed to 1,024 columns to find their principal variances."""
+_ZERO_INERTIA_SHARE = 2.0**-102
 """An inertia below this share of the centres' own squares comes of rounding their means."""
 
 
@@ -46,7 +46,7 @@ class Fits:
 
     @classmethod
     def of(cls, solver: Solver, tol: float, ks: list[int], rng: np.random.Generator) -> "Fits":
-        """Refine on a summary of many rows, then converge on all."""
+        """Refine on a coreset of many rows, then converge on all."""
         blocks, d = solver.blocks, solver.blocks.shape[1]
         rows = coreset(blocks, max(ks), rng)
         rough = solver if rows is blocks else Solver.of(rows, tol, solver.max_iter, solver.trim)
@@ -80,7 +80,7 @@ class Fits:
         return Gap.of(self.ks, np.array(shares, float), reference, rng)
 
     def partition(self, place: int) -> Partition:
-        """How the fit at this place divides the summary."""
+        """How the fit at this place divides the coreset."""
         result = self.results[place]
         return Partition(self.coreset, _labels(self.coreset, result), result.centres.astype(float))
 
@@ -99,7 +99,7 @@ def _exact(clusters: Clusters) -> bool:
     """Whether every row is on its centre. A constant column, however large, has no say."""
     centres = clusters.centres * (clusters.centres != clusters.centres[0]).any(axis=0)
     squares = np.einsum("i,ij,ij->", clusters.spread.weights, centres, centres)
-    return bool(clusters.within <= _ROUNDING * squares)
+    return bool(clusters.within <= _ZERO_INERTIA_SHARE * squares)
 
 
 def _calinski_harabasz(clusters: Clusters) -> float:
@@ -143,8 +143,10 @@ def _principal_variances(rows: Blocks, result: Clustering, rng: np.random.Genera
     d = rows.shape[1]
     kept = np.flatnonzero(_labels(rows, result) >= 0)
     values, weights = rows.fetch(kept)
-    if d > _WIDEST:  # Columns summed with random signs keep the large variances, and the total.
-        entries = rng.choice([-1.0, 1.0], d), (np.arange(d), rng.permutation(d) % _WIDEST)
+    if (
+        d > _MAX_COLUMNS
+    ):  # Columns summed with random signs keep the large variances, and the total.
+        entries = rng.choice([-1.0, 1.0], d), (np.arange(d), rng.permutation(d) % _MAX_COLUMNS)
         values = values @ sparse.csr_array(entries)
     values = dense(values) - dense(values[:1])  # A far origin would spoil the mean.
     values = (values - np.average(values, axis=0, weights=weights)) * np.sqrt(weights)[:, None]

@@ -21,8 +21,8 @@ from fastcluster_engine.metrics.centroid import clusters_of
 from fastcluster_engine.metrics.labelled import Labelled, labelled
 
 _FETCHED_VALUES = 2**22
-"""Small clusters are fetched together, since a fetch may cost a pass over files."""
-_ROUNDING = 1 + 1e-12
+"""Speed knob: small clusters are fetched together, since a fetch may cost a pass over files."""
+_MEAN_MARGIN = 1 + 1e-12
 """A mean of distances may pass the threshold by its own rounding."""
 _DISTANCE = [Interval(Real, 0, None, closed="left"), None]
 
@@ -68,7 +68,7 @@ def describe_clusters(
     require_memory(8 * largest * d, what, "Pass a sample of the rows, or reduce them with PCA.")
     clusters, kernels = clusters_of(data), data.blocks.kernels
     measures = [_measure(rows, threshold, kernels) for rows in _members(data)]
-    diameters, loneliest, worst_mean, mean = np.array(measures).T
+    diameters, worst_nearest, worst_mean, mean = np.array(measures).T
     table = {
         "label": data.names,
         "size": np.bincount(data.codes),
@@ -81,9 +81,9 @@ def describe_clusters(
     widest = threshold if max_distance is None else max_distance
     return table | {
         "all_pairs": diameters <= threshold,
-        "neighbor": loneliest <= threshold,
-        "member_mean": worst_mean <= threshold * _ROUNDING,
-        "overall_mean": (mean <= threshold * _ROUNDING) & (diameters <= widest),
+        "neighbor": worst_nearest <= threshold,
+        "member_mean": worst_mean <= threshold * _MEAN_MARGIN,
+        "overall_mean": (mean <= threshold * _MEAN_MARGIN) & (diameters <= widest),
     }
 
 
@@ -112,10 +112,10 @@ def _measure(rows: np.ndarray, threshold: float | None, kernels: Kernels) -> tup
     if len(rows) == 1:
         return 0.0, math.inf, 0.0, 0.0
     points = Points.of(rows)
-    width = math.sqrt(diameter(kernels, points, Metric.SQUARED).gap)
+    width = math.sqrt(diameter(kernels, points, Metric.SQUARED).distance)
     if threshold is None or width <= threshold:
         return (width,) * 4
-    gaps = kernels.neighbours(points, points, Metric.SQUARED, 1)[1]
+    squares = kernels.neighbours(points, points, Metric.SQUARED, 1)[1]
     one = np.zeros(len(rows), np.int32)
     means = kernels.mean_distances(rows, one, Metric.EUCLIDEAN, rows.dtype)[0]
-    return width, math.sqrt(gaps.max()), means.max(), means.mean()
+    return width, math.sqrt(squares.max()), means.max(), means.mean()

@@ -1,4 +1,9 @@
-"""How well clusters agree with known classes. Each score takes `(labels_true, labels_pred)`."""
+"""How well clusters agree with known classes. Each score takes `(labels_true, labels_pred)`.
+
+The adjusted Rand index is from Hubert and Arabie, "Comparing partitions" (1985), and adjusted
+mutual information from Vinh, Epps and Bailey, "Information theoretic measures for clusterings
+comparison" (2010).
+"""
 
 import math
 from collections.abc import Callable

@@ -16,19 +16,22 @@ from fastcluster_engine.algorithms.kmeans.solver import Solver
 from fastcluster_engine.blocks.memory import MemoryBlocks
 from fastcluster_engine.kernels.protocol import Kernels
 
-_REFERENCES, _CHECKS = 5, 8
-"""Plain fits for the whole curve, and refined ones for where it decides."""
-_ROWS, _PER_CENTRE = 4096, 64
-"""The most rows in a reference. Fewer than the data's make the test stricter."""
-_AXES = 32
+# Every constant here changes seeded results.
+_PLAIN_DRAWS, _REFINED_DRAWS = 5, 8
+"""References drawn: 5 with plain fits for the whole curve, and 8 refined for each checked k."""
+_MAX_ROWS, _ROWS_PER_CENTRE = 4096, 64
+"""A reference has at most 4,096 rows, or 64 a centre if that is more. Fewer rows than the data's
+make the test stricter."""
+_EXTRA_AXES = 32
 """Axes drawn beyond one for each centre. The rest add their variance, which no centre removes."""
 _TOL, _MAX_ITER = 1e-3, 50
-# Fitted on boxes and Gaussians of 12 to 1,000 rows in 1 to 60 columns, to find no structure.
-_ERRORS, _MARGIN = 3.5, 0.02
-_PLAIN_ERRORS, _PLAIN_GAP = 10, 0.2
-"""A gap beyond these needs no check."""
-_CHECKED = 2
-"""How many of the most telling k are checked."""
+_CERTAIN_ERRORS, _CERTAIN_GAP = 10, 0.2
+"""A gap above 10 standard errors plus 0.2 shows clusters, with no check."""
+_CHECKED_KS = 2
+"""Otherwise the 2 values of k with the most significant gaps are checked."""
+_CHECK_ERRORS, _CHECK_MARGIN = 3.5, 0.02
+"""A checked k shows clusters if it leads by 3.5 standard errors plus 0.02. These were fitted so
+that boxes and Gaussians of 12 to 1,000 rows in 1 to 60 columns show none."""
 
 
 @dataclass(frozen=True)
@@ -40,13 +43,15 @@ class Reference:
     kernels: Kernels
 
     @classmethod
-    def of(cls, variances: np.ndarray, n: int, most: int, kernels: Kernels) -> "Reference":
-        """The reference for `n` rows in at most `most` clusters."""
-        return cls(variances / variances.sum(), min(n, max(_ROWS, _PER_CENTRE * most)), kernels)
+    def of(cls, variances: np.ndarray, n: int, max_k: int, kernels: Kernels) -> "Reference":
+        """The reference for `n` rows in at most `max_k` clusters."""
+        return cls(
+            variances / variances.sum(), min(n, max(_MAX_ROWS, _ROWS_PER_CENTRE * max_k)), kernels
+        )
 
     def shares(self, ks: Sequence[int], rng: np.random.Generator, refine: bool) -> np.ndarray:
         """W*/T* for each k, in one draw."""
-        drawn, rest = np.split(self.variances, [min(max(ks) + _AXES, self.rows - 1)])
+        drawn, rest = np.split(self.variances, [min(max(ks) + _EXTRA_AXES, self.rows - 1)])
         rows = _whitened(rng.random((self.rows, len(drawn)))) * np.sqrt(drawn)
         solver = Solver.of(MemoryBlocks(rows, self.kernels), _TOL, _MAX_ITER)
         within = np.array([inertia for _, inertia in k_path(solver, ks, rng, refine)])
@@ -67,25 +72,25 @@ class Gap:
         cls, ks: np.ndarray, shares: np.ndarray, reference: Reference, rng: np.random.Generator
     ) -> "Gap":
         """`shares` holds W/T for each k. All k are below the number of rows."""
-        draws = np.array([reference.shares(ks.tolist(), rng, False) for _ in range(_REFERENCES)])
+        draws = np.array([reference.shares(ks.tolist(), rng, False) for _ in range(_PLAIN_DRAWS)])
         values = np.where(ks > 1, np.log(draws).mean(axis=0) - np.log(shares), 0.0)
         errors = _error(np.log(draws))
-        # So few draws give rough errors, and neighbouring k have much the same.
+        # Five draws give rough errors, so each is averaged with those of the neighbouring k.
         squares = np.pad(np.nan_to_num(errors) ** 2, 1, "edge")
         errors = np.sqrt(np.convolve(squares, np.ones(3) / 3, "valid")) * (ks > 1)
         leads = np.where(ks > 1, _odds(shares) - _odds(draws).mean(axis=0), -np.inf)
 
-        structure = (values > _PLAIN_ERRORS * errors + _PLAIN_GAP).any()
-        for place in np.argsort(np.where(ks > 1, -values / errors, np.inf))[:_CHECKED]:
-            if not structure and leads[place] > _MARGIN:
+        structure = (values > _CERTAIN_ERRORS * errors + _CERTAIN_GAP).any()
+        for place in np.argsort(np.where(ks > 1, -values / errors, np.inf))[:_CHECKED_KS]:
+            if not structure and leads[place] > _CHECK_MARGIN:
                 structure = _beats_refined(shares[place], int(ks[place]), reference, rng)
         return cls(values, errors, bool(structure))
 
 
 def _beats_refined(share: float, k: int, reference: Reference, rng: np.random.Generator) -> bool:
     """The rows' fit was refined, so a narrow lead must hold over references that are too."""
-    odds = _odds(np.concatenate([reference.shares([k], rng, True) for _ in range(_CHECKS)]))
-    return bool(_odds(np.array(share)) > odds.mean() + _ERRORS * _error(odds) + _MARGIN)
+    odds = _odds(np.concatenate([reference.shares([k], rng, True) for _ in range(_REFINED_DRAWS)]))
+    return bool(_odds(np.array(share)) > odds.mean() + _CHECK_ERRORS * _error(odds) + _CHECK_MARGIN)
 
 
 def _whitened(rows: np.ndarray) -> np.ndarray:

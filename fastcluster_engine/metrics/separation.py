@@ -1,8 +1,8 @@
-"""Whether k-means found clusters with room between them, or cut one in pieces.
+"""Whether k-means found clusters with space between them, or cut one in pieces.
 
 Both measures look at two clusters' rows along the line between their centres.
 
-Their *separation* is the gap between the centres, over the sum of the standard deviations. The
+Their *separation* is the distance between the centres, over the sum of the standard deviations. The
 halves of a Gaussian have 1.3, those of a box 1.7, and two Gaussians that are s standard deviations
 apart have about s / 2.
 
@@ -20,10 +20,10 @@ from fastcluster_engine.blocks.protocol import Blocks
 
 TOUCHING = 1.9
 """Pieces of one cluster are below this, whether it is round, long or flat."""
-_DEPTH, _ERRORS = 0.8, 3.0
-"""A valley has less than this share of either centre's density, by so many standard errors."""
-_NEAR = 1.5
-"""Standard deviations about a centre, up to a sixth of the line, that give its density."""
+_VALLEY_DENSITY, _VALLEY_ERRORS = 0.8, 3.0
+"""A valley has less than 0.8 of either centre's density, by 3 standard errors."""
+_PEAK_DEVIATIONS = 1.5
+"""A centre's density is taken within 1.5 standard deviations, and at most a sixth of the line."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,11 @@ class Partition:
         # Weights, and their squares, near the centre and beyond a sixth and a third of the line.
         (near, sixth, third), widths, sizes = np.zeros((3, 2, k, k)), np.ones((k, k)), np.zeros(k)
         for own, places, weights in self._lines():
-            reach = _NEAR * _deviations(places, weights) if len(places) > 1 else np.full(k, 1.0)
+            reach = (
+                _PEAK_DEVIATIONS * _deviations(places, weights)
+                if len(places) > 1
+                else np.full(k, 1.0)
+            )
             reach = reach.clip(np.finfo(np.float32).eps, 1 / 6)
             stretches = abs(places) <= reach, places > 1 / 6, places > 1 / 3
             for sums, inside in zip((near, sixth, third), stretches, strict=True):
@@ -75,11 +79,11 @@ class Partition:
         def squares_of(rows: object) -> np.ndarray:
             return kernels.to_host(kernels.distance_matrix(rows, placed, exact, False))
 
-        gaps = squares_of(kernels.prepare(self.centres))
+        between_centres = squares_of(kernels.prepare(self.centres))
         for own in np.unique(self.labels[self.labels >= 0]):
             members = self.rows.subset(np.flatnonzero(self.labels == own))
             squares, weights = squares_of(only_block(members).rows), host_weights(members)
-            places = 0.5 + (squares[:, [own]] - squares) / (2 * gaps[own])
+            places = 0.5 + (squares[:, [own]] - squares) / (2 * between_centres[own])
             yield own, places, np.ones(len(places)) if weights is None else weights
 
 
@@ -100,8 +104,8 @@ def _denser(peak: np.ndarray, width: np.ndarray, dip: np.ndarray, length: float)
 
     Each has its sum of weights, and of their squares.
     """
-    (weight, squares), even = peak + dip, width / (width + _DEPTH * length)
+    (weight, squares), even = peak + dip, width / (width + _VALLEY_DENSITY * length)
     share = peak[0] / weight
     rest = np.nan_to_num((1 - share) * np.log((1 - share) / (1 - even)))
     gain = share * np.log(share / even) + rest
-    return (share > even) & (2 * gain * weight**2 / squares > _ERRORS**2)
+    return (share > even) & (2 * gain * weight**2 / squares > _VALLEY_ERRORS**2)

@@ -70,7 +70,7 @@ def silhouette_score(
 ) -> float:
     """The mean of `silhouette_samples`. Higher is better.
 
-    With `sample_size`, it is that of so many rows, drawn as scikit-learn draws them. Only those are
+    With `sample_size`, it is that of a sample, drawn as scikit-learn draws them. Only those are
     read from files or Dask.
     """
     data = labelled(X, labels, backend, n_threads, job=partial(_job, metric, kwds, sample_size))

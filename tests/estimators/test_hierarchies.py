@@ -22,6 +22,7 @@ from fastcluster_engine import (
     scan,
 )
 from fastcluster_engine.algorithms.neighbours import index
+from tests.algorithms.hierarchy.routes import as_for_many_rows
 
 ESTIMATORS = [AgglomerativeClustering, DivisiveClustering]
 BOTTOM_UP = ["single", "complete", "average", "weighted", "centroid", "median", "ward"]
@@ -59,7 +60,8 @@ def test_attributes_are_scikit_learns(method, cut):
 
 @pytest.mark.parametrize("method", [*BOTTOM_UP, "diameter", "diana"])
 @pytest.mark.parametrize("rows", [np.indices((16, 16)).reshape(2, -1).T, np.ones((256, 3))])
-def test_a_grid_or_equal_rows_give_exactly_k_clusters(backend, method, rows):
+def test_a_grid_or_equal_rows_give_exactly_k_clusters(backend, method, rows, monkeypatch):
+    as_for_many_rows(monkeypatch)
     labels = model_for(method, 7, backend=backend).fit_predict(rows)
     assert np.unique(labels).tolist() == list(range(7))
 
@@ -96,7 +98,7 @@ def test_predict_gives_the_nearest_training_rows_label(backend, method, metric):
 @pytest.mark.parametrize("metric", ["euclidean", "cityblock", "chebyshev"])
 @pytest.mark.parametrize("levels", [1, 12, 10**6])
 def test_the_kd_tree_predicts_the_first_of_the_nearest_rows(metric, levels, monkeypatch):
-    for name in "_WORTH_A_TREE", "_PRUNING":
+    for name in "_KDTREE_MIN_QUERIES", "_KDTREE_LOG2_MIN_ROWS":
         monkeypatch.setattr(index, name, 0)
     known, new = np.random.default_rng(0).integers(levels, size=(2, 300, 2))
     model = AgglomerativeClustering(300, linkage="single", metric=metric).fit(known)

@@ -19,7 +19,6 @@ from fastcluster_engine import (
     metrics,
     scan,
 )
-from fastcluster_engine.algorithms.hierarchy import agglomerative
 from fastcluster_engine.blocks.outputs import on_host
 from fastcluster_engine.gpu import call, checked
 from fastcluster_engine.gpu.call import FallbackWarning
@@ -66,11 +65,6 @@ JOBS = {
     "choose_k": chosen,
 }
 every_job = pytest.mark.parametrize("job", JOBS.values(), ids=JOBS)
-
-
-@pytest.fixture(autouse=True)
-def _trees_use_the_backend(monkeypatch):
-    monkeypatch.setattr(agglomerative, "_FEW_TERMS", 0)
 
 
 class Filling:

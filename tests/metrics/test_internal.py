@@ -10,7 +10,6 @@ from scipy.spatial.distance import cdist, pdist, squareform
 from sklearn import metrics as theirs
 
 from fastcluster_engine import metrics, scan
-from fastcluster_engine.algorithms.distances import scipy_metrics
 from fastcluster_engine.metrics import description, distances
 
 SHARED = ("silhouette_score", "calinski_harabasz_score", "davies_bouldin_score")
@@ -72,27 +71,23 @@ def test_rows_alone_in_their_clusters_have_a_silhouette_of_zero(backend):
 @pytest.mark.parametrize(
     "metric", ["cosine", "cityblock", "sqeuclidean", "seuclidean", lambda a, b: abs(a - b)[0]]
 )
-@pytest.mark.parametrize("one_call", [0, 10**9])
-def test_silhouettes_under_any_metric_are_those_of_its_matrix(
-    clustered, metric, one_call, monkeypatch
-):
-    monkeypatch.setattr(scipy_metrics, "_ONE_CALL", one_call)
+def test_silhouettes_under_any_metric_are_those_of_its_matrix(clustered, metric, monkeypatch):
     X, labels = clustered
     matrix = squareform(pdist(X, metric))
     expected = theirs.silhouette_samples(matrix, labels, metric="precomputed")
-    monkeypatch.setattr(distances, "_MOST_VALUES", 500)
+    monkeypatch.setattr(distances, "_MAX_VALUES", 500)
     assert np.allclose(metrics.silhouette_samples(X, labels, metric=metric), expected)
     assert np.allclose(metrics.silhouette_samples(matrix, labels, metric="precomputed"), expected)
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "cosine", "cityblock"])
-@pytest.mark.parametrize("room", [500, 10**6])
-def test_sparse_rows_have_the_silhouettes_of_their_matrix(metric, room, monkeypatch):
+@pytest.mark.parametrize("max_values", [500, 10**6])
+def test_sparse_rows_have_the_silhouettes_of_their_matrix(metric, max_values, monkeypatch):
     rng, labels = np.random.default_rng(0), np.arange(150) % 7
     X = rng.normal(size=(150, 90)) * (rng.random((150, 90)) < 0.1)
     X[:, 3] = 1 if metric == "cosine" else 1e7 * (labels < 3)  # Products would lose the rest.
     X[20], X[21] = X[27], X[21] * (metric == "cosine")
-    monkeypatch.setattr(distances, "_MOST_VALUES", room)
+    monkeypatch.setattr(distances, "_MAX_VALUES", max_values)
     found = metrics.silhouette_samples(sparse.csr_array(X), labels, metric=metric)
     wanted = theirs.silhouette_samples(squareform(pdist(X, metric)), labels, metric="precomputed")
     np.testing.assert_allclose(found, wanted, atol=1e-11)

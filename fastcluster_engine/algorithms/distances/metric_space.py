@@ -1,16 +1,17 @@
-"""Named metrics as gaps between float64 rows, which is what the pair kernels measure."""
+"""Named metrics as one of the pair kernels' own four, on float64 rows that are mapped to suit."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from fastcluster_engine.algorithms.distances.argmin import extremes
-from fastcluster_engine.algorithms.distances.radii import row_lengths
+from fastcluster_engine.algorithms.distances.reductions import extremes
 from fastcluster_engine.algorithms.survey import survey
 from fastcluster_engine.blocks.memory import MemoryBlocks
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.distance import Metric
+from fastcluster_engine.kernels.runtime.jit import kernel
 
 METRICS = {
     **dict.fromkeys(("euclidean", "l2"), Metric.EUCLIDEAN),
@@ -21,31 +22,31 @@ METRICS = {
 """The metrics that the kernels have, by their names in SciPy and scikit-learn."""
 ANGULAR = ("cosine", "correlation")
 """Those that are half the squared distance between rows of length one."""
-EMBEDDED = (*METRICS, "haversine")
-"""Those that `embed` takes. Haversine distances are in the order of chords through the sphere."""
-_PLAIN = 1e-100, 1e100
+MAPPED_METRICS = (*METRICS, "haversine")
+"""Those that `as_metric_space` takes. Haversine distances rank as chords of the sphere do."""
+_SAFE_MIN, _SAFE_MAX = 1e-100, 1e100
 """Sizes within these can neither underflow nor overflow a sum of squares."""
 
 
 @dataclass(frozen=True)
 class MetricSpace:
-    """Rows whose gaps under `metric`, times `factor`, are the distances that were asked for."""
+    """Rows whose distances under `metric`, times `factor`, are those that were asked for."""
 
     values: np.ndarray
     """A float64 copy in C order, which its user may overwrite."""
     metric: Metric
     factor: float = 1.0
     arcs: bool = False
-    """Whether the gaps are chords of the unit sphere, and the distances are their arcs instead."""
+    """Whether the rows are on the unit sphere, and the arcs between them were asked for instead."""
 
     @property
-    def ranking(self) -> Metric:
+    def reduced_metric(self) -> Metric:
         """A metric that orders pairs alike, and takes no root."""
         return Metric.SQUARED if self.metric == Metric.EUCLIDEAN else self.metric
 
-    def distances(self, gaps: Any) -> Any:
-        """The distances that gaps under `ranking` stand for."""
-        lengths = np.sqrt(gaps) if self.metric == Metric.EUCLIDEAN else gaps
+    def distances(self, reduced: Any) -> Any:
+        """The distances that were asked for, from those under `reduced_metric`."""
+        lengths = np.sqrt(reduced) if self.metric == Metric.EUCLIDEAN else reduced
         return arcs_of(lengths) if self.arcs else lengths * self.factor
 
 
@@ -57,11 +58,22 @@ def checked_rows(kernels: Kernels, block: Any, unit: bool = False, copy: bool = 
     """
     rows = np.array(block, np.float64, order="C", copy=copy or None)
     low, high = extremes(rows, 0, rows.size)
-    lengths = row_lengths(rows) if unit else None
+    lengths = None
+    if unit:
+        _row_lengths(rows, lengths := np.empty(len(rows)))
     shortest = high - low if lengths is None else lengths.min()
-    if not (shortest > _PLAIN[0] and high - low < _PLAIN[1]):
+    if not (shortest > _SAFE_MIN and high - low < _SAFE_MAX):
         survey(MemoryBlocks(block, kernels, unit=unit))  # It decides, and names what is wrong.
     return rows if lengths is None else np.multiply(rows, 1 / lengths[:, None], out=rows)
+
+
+@kernel
+def _row_lengths(values: np.ndarray, out: np.ndarray) -> None:
+    for i in range(len(values)):
+        square = 0.0
+        for value in values[i]:
+            square += value * value
+        out[i] = math.sqrt(square)
 
 
 def standardised(rows: np.ndarray, first: int = 0) -> np.ndarray:
@@ -93,8 +105,8 @@ def arcs_of(chords: Any) -> Any:
     return 2 * np.arcsin(np.minimum(chords / 2, 1))
 
 
-def embed(kernels: Kernels, block: Any, metric: str, copy: bool = True) -> MetricSpace:
-    """A block's rows under one of `EMBEDDED`."""
+def as_metric_space(kernels: Kernels, block: Any, metric: str, copy: bool = True) -> MetricSpace:
+    """A block's rows under one of `MAPPED_METRICS`."""
     rows = checked_rows(kernels, block, metric == "cosine", copy)
     if metric == "haversine":
         return MetricSpace(on_sphere(rows), Metric.EUCLIDEAN, arcs=True)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-_SHARE = 1e-5
+_ROUNDING_SHARE = 1e-5
 """The share of a typical distance by which float32 arithmetic may miss zero."""
 _ULPS = 128
 """The units in the last place by which a cosine or correlation may miss one."""
@@ -19,4 +19,5 @@ def is_rounding(value: float, line: np.ndarray, greatest: float) -> bool:
     # One minus a cosine shows its rounding even where all other distances are as small.
     if any(size <= 2 * _ULPS * step and size % step == 0 for step in _EPSILONS):
         return True
-    return size <= _SHARE * max(min(greatest, 1.0), float(np.median(usual)) if len(usual) else 0.0)
+    typical = float(np.median(usual)) if len(usual) else 0.0
+    return size <= _ROUNDING_SHARE * max(min(greatest, 1.0), typical)

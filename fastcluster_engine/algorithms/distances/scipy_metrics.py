@@ -8,9 +8,7 @@ import numpy as np
 
 from fastcluster_engine.algorithms.distances.strips import upper_strips
 
-_ONE_CALL = 2**22
-"""Rows squared times columns, below which strips and threads gain nothing."""
-_SINGULAR = 1e-13
+_MIN_EIGENVALUE_SHARE = 1e-13
 """An eigenvalue of the correlations below this share of the greatest is rounding."""
 
 Measure = Callable[..., np.ndarray]
@@ -28,7 +26,7 @@ def fitted(rows: np.ndarray, metric: Any) -> dict[str, np.ndarray]:
         # The pseudo-inverse measures within the rows' span, where a column is a sum of others.
         scales = np.outer(deviations := np.sqrt(_variances(rows)), deviations)
         correlations = np.atleast_2d(np.cov(rows.T - rows[0, :, None].astype(np.float64))) / scales
-        return {"VI": np.linalg.pinv(correlations, _SINGULAR, hermitian=True) / scales}
+        return {"VI": np.linalg.pinv(correlations, _MIN_EIGENVALUE_SHARE, hermitian=True) / scales}
     return {}
 
 
@@ -45,11 +43,6 @@ def fitted_metric(rows: np.ndarray, metric: str) -> Measure:
     return partial(cdist, metric=metric, **fitted(rows, metric))
 
 
-def suits_one_call(rows: Any) -> bool:
-    """Whether all of the distances are few, and quick to measure."""
-    return rows.shape[0] ** 2 * (rows.shape[1] + 1) <= _ONE_CALL
-
-
 def strips(rows: Any, measure: Measure, threads: int | None) -> Iterator[np.ndarray]:
     """The upper strips of the matrix of distances."""
 
@@ -64,8 +57,8 @@ def condensed(rows: np.ndarray, metric: Any, threads: int | None) -> np.ndarray:
     """SciPy's `pdist`, which for a named metric would use one thread and could not be stopped."""
     from scipy.spatial.distance import pdist
 
-    if suits_one_call(rows) or not isinstance(metric, str):
-        return pdist(rows, metric, **fitted(rows, metric))
+    if not isinstance(metric, str):
+        return pdist(rows, metric)
     distances, at = np.empty(len(rows) * (len(rows) - 1) // 2), 0
     for strip in strips(rows, fitted_metric(rows, metric), threads):
         for i, line in enumerate(strip, 1):

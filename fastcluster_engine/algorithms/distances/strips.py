@@ -15,17 +15,19 @@ from fastcluster_engine.kernels.runtime.jit import kernel
 from fastcluster_engine.kernels.runtime.parallel import parallel_for
 from fastcluster_engine.kernels.runtime.simd import item, put
 
-_STRIP = 2**20
-"""Distances held at a time."""
-_STRIPS, _SHORTEST = 24, 32
-"""A strip may measure the pairs among its own rows twice, so there are many, if not tiny."""
+_STRIP_VALUES = 2**20
+"""Speed knob: the distances that are held at a time."""
+_MIN_STRIPS, _MIN_STRIP_ROWS = 24, 32
+"""Speed knobs: a strip measures the pairs among its own rows twice, so there are at least 24
+strips, unless they would then have fewer than 32 rows."""
 
 
 def upper_strips(
     fill: Callable[[np.ndarray, int, int], None], n: int, cost: float, threads: int | None
 ) -> Iterator[np.ndarray]:
     """Each strip, once `fill(strip, start, stop)` has set its lines at `cost` cycles a distance."""
-    for first in range(0, n, step := max(_SHORTEST, min(n // _STRIPS, _STRIP // n))):
+    step = max(_MIN_STRIP_ROWS, min(n // _MIN_STRIPS, _STRIP_VALUES // n))
+    for first in range(0, n, step):
         strip = np.empty((min(step, n - first), n - first))
         parallel_for(partial(fill, strip), range(len(strip)), (n - first) * cost, threads)
         yield strip
@@ -37,13 +39,14 @@ def add_lines(
     labels: np.ndarray,
     columns: np.ndarray,
     sizes: np.ndarray,
-    out: tuple[np.ndarray, np.ndarray],
+    own: np.ndarray,
+    other: np.ndarray,
 ) -> float:
     """Take whole lines of the matrix, of rows with these `labels`, and return their least entry.
 
     `columns` says where the first cluster's entries are in a line, then the second's, and so on.
     """
-    (own, other), low, lower = out, np.inf, np.inf
+    low, lower = np.inf, np.inf  # Two of each running value, so that additions overlap.
     for i in range(len(lines)):
         line, stop = lines[i], 0
         for cluster in range(len(sizes)):
@@ -63,14 +66,19 @@ def add_lines(
 
 @kernel
 def add_upper_strip(
-    strip: np.ndarray, labels: np.ndarray, sizes: np.ndarray, out: tuple[np.ndarray, ...]
+    strip: np.ndarray,
+    labels: np.ndarray,
+    sizes: np.ndarray,
+    own: np.ndarray,
+    other: np.ndarray,
+    carried: np.ndarray,
 ) -> None:
     """Take the next upper strip.
 
-    Rows are sorted by their `labels`. `out` has a third array, which starts as zeros and carries
-    each row's sum over the cluster that is being read. A NaN distance spreads to `own` or `other`.
+    Rows are sorted by their `labels`. `carried` starts as zeros, and holds each row's sum over the
+    cluster that is being read. A NaN distance spreads to `own` or `other`.
     """
-    (own, other, carried), n = out, len(labels)
+    n = len(labels)
     first = n - strip.shape[1]
     for i in range(first, first + len(strip)):
         line, total = strip[i - first], item(carried, i)

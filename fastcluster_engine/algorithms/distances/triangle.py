@@ -1,19 +1,17 @@
 """Distances as users give them: the upper triangle of a square matrix, or its condensed form."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastcluster_engine.algorithms.distances.argmin import extremes
+from fastcluster_engine.algorithms.distances.reductions import extremes
+from fastcluster_engine.algorithms.interrupts import steps_per_call
 from fastcluster_engine.kernels.runtime.jit import jitable, kernel
 from fastcluster_engine.kernels.runtime.loads import address_of, load_four_columns
 from fastcluster_engine.kernels.runtime.parallel import parallel_for
 from fastcluster_engine.kernels.runtime.simd import convert, iota, item, load, put, store
 from fastcluster_engine.kernels.runtime.target import DOUBLES
-
-_SPELL = 2**27
-"""Values read between chances for Ctrl-C."""
 
 
 class Triangle(NamedTuple):
@@ -26,9 +24,12 @@ class Triangle(NamedTuple):
 
     def extremes(self) -> tuple[float, float]:
         """The least and greatest of zero and the distances; NaN unless all are finite."""
-        if not self.square and len(self.values) <= _SPELL:
-            return extremes(self.values, 0, len(self.values))
-        found = np.array([extremes(self.values, *self.span(i)) for i in range(self.size - 1)])
+        if self.square:
+            spans = [self.span(i) for i in range(self.size - 1)]
+        else:
+            count, step = len(self.values), steps_per_call(1)
+            spans = [(start, min(start + step, count)) for start in range(0, count, step)]
+        found = np.array([extremes(self.values, start, stop) for start, stop in spans])
         return found.min(), found.max()
 
     def span(self, i: int) -> tuple[int, int]:
@@ -39,35 +40,38 @@ class Triangle(NamedTuple):
     def matrix(self, squared: bool, threads: int | None) -> np.ndarray:
         """A new symmetric float64 matrix of the distances, or of their squares."""
         out = np.empty((self.size, self.size))
-        parallel_for(
-            partial(spread, self, squared, out), range(self.size), 4 * self.size, threads, DOUBLES
-        )
+        fill = partial(_fill_square, self, squared, out)
+        parallel_for(fill, range(self.size), 4 * self.size, threads, DOUBLES)
         return out
 
 
 @jitable
-def origin_of(triangle: Triangle, row: int) -> int:
-    """Where a row's column 0 is, or would be."""
+def origin_of(triangle: Triangle, row: Any) -> Any:
+    """Where column 0 is, or would be, of a row or of an array of them."""
     n = triangle.size
     return row * n if triangle.square else ((2 * n - 3 - row) * row >> 1) - 1
 
 
 @kernel
-def spread(triangle: Triangle, squared: bool, out: np.ndarray, start: int, stop: int) -> None:
+def _fill_square(triangle: Triangle, squared: bool, out: np.ndarray, start: int, stop: int) -> None:
     """Fill the rows `start:stop` of `out` from the diagonal on, and their mirror image."""
     values, n, stride = triangle.values, triangle.size, out.shape[1]
     for top in range(start, stop, DOUBLES):
         bottom = min(top + DOUBLES, stop)
         for i in range(top, bottom):
-            origin, short = origin_of(triangle, i), n - i <= DOUBLES
+            origin = origin_of(triangle, i)
             put(out, i * stride + i, 0.0)
-            for j in range(n if short else i + 1, n, DOUBLES):
-                at = min(j, n - DOUBLES)
-                run = convert(load(values, origin + at, DOUBLES), np.float64)
-                store(out, i * stride + at, run * run if squared else run)
-            for j in range(i + 1 if short else n, n):
-                one = np.float64(item(values, origin + j))
-                put(out, i * stride + j, one * one if squared else one)
+            if n - i > DOUBLES:
+                for j in range(i + 1, n, DOUBLES):
+                    at = min(j, n - DOUBLES)  # The last vector overlaps the one before.
+                    run = convert(load(values, origin + at, DOUBLES), np.float64)
+                    store(out, i * stride + at, run * run if squared else run)
+            else:
+                for j in range(i + 1, n):
+                    one = np.float64(item(values, origin + j))
+                    put(out, i * stride + j, one * one if squared else one)
+
+        # Mirror this band of rows: four columns at a time where it is full, and then the edges.
         whole = bottom + ((n - bottom) & -4) if bottom - top == DOUBLES else bottom
         rows = (convert(iota(DOUBLES), np.int64) + top) * (8 * stride) + address_of(out, 0)
         for j in range(bottom, whole, 4):

@@ -1,4 +1,15 @@
-"""Bottom-up clustering: choosing how to merge for each method and metric."""
+"""Bottom-up clustering: which algorithm runs, on which form of the clusters.
+
+method                                  from rows                       from a matrix
+single                                  Borůvka                         Prim
+centroid, median                        generic, on centroids           generic
+ward; average and weighted of squares   reciprocal, then the NN-chain,  NN-chain
+                                        on centroids
+complete; other average and weighted    reciprocal on members, then     NN-chain
+                                        the NN-chain on a matrix
+
+Rows go by their whole matrix where `_suits_matrix` says so.
+"""
 
 from dataclasses import replace
 
@@ -7,102 +18,182 @@ import numpy as np
 from fastcluster_engine.algorithms.counting import number_rows
 from fastcluster_engine.algorithms.distances.metric_space import MetricSpace
 from fastcluster_engine.algorithms.distances.triangle import Triangle
-from fastcluster_engine.algorithms.hierarchy import merging, mst
-from fastcluster_engine.algorithms.hierarchy.clusters import METHODS
-from fastcluster_engine.algorithms.hierarchy.few import link_few, measure_few
-from fastcluster_engine.algorithms.hierarchy.matrices import from_rows, require_room
-from fastcluster_engine.algorithms.hierarchy.prim import span_triangle
-from fastcluster_engine.algorithms.hierarchy.tree import linkage_matrix
-from fastcluster_engine.algorithms.neighbours.union_find import Merges
+from fastcluster_engine.algorithms.hierarchy import matrices, mst, reciprocal
+from fastcluster_engine.algorithms.hierarchy.clusters.centroids import Centroids, PackedCentroids
+from fastcluster_engine.algorithms.hierarchy.clusters.members import MemberLists
+from fastcluster_engine.algorithms.hierarchy.clusters.stored_matrix import StoredMatrix
+from fastcluster_engine.algorithms.hierarchy.generic import generic_linkage
+from fastcluster_engine.algorithms.hierarchy.lance_williams import METHODS
+from fastcluster_engine.algorithms.hierarchy.nn_chain import nn_chain
+from fastcluster_engine.algorithms.hierarchy.tree import Merges, linkage_matrix
 from fastcluster_engine.kernels.protocol import Kernels
-from fastcluster_engine.kernels.protocol.distance import Metric
+from fastcluster_engine.kernels.protocol.distance import Metric, Points
 
 GEOMETRIC = ("centroid", "median", "ward")
 """Methods that are defined only for Euclidean distances, and work on their squares."""
 _IRREDUCIBLE = ("centroid", "median")
-_MEANS = ("average", "weighted")
-_FEW = 1000
-"""Rows whose whole tree takes about a millisecond, and is made in one call."""
-_FEW_TERMS = 15 * 10**6
-"""Rows squared times columns, up to which measuring them on the host beats calling a backend."""
-_SMALL_MATRIX = 2500
-"""Rows whose matrix is no burden: 50 MB."""
-_WIDE = 5
-"""With so many rows for each column, measuring a pair twice costs more than a matrix does."""
+
+_MATRIX_MAX_ROWS = 2500
+"""Their whole matrix takes 50 MB."""
+_SINGLE_MATRIX_MAX_ROWS = 500
+_CENTROID_MATRIX_ROWS, _CENTROID_MATRIX_ROWS_PER_COLUMN = 1000, 5
+_PLAIN_TIES_MAX_ROWS, _PLAIN_TIES_MAX_TERMS = 1000, 15 * 10**6
+"""Up to 1,000 rows, and n²d of 15 million, rows give the very tree that their distances would."""
+_COMPACT_MIN_ROWS = 1000
+"""A larger matrix is compacted each time that half of its rows have merged."""
 
 
 def agglomerate_rows(
     kernels: Kernels, space: MetricSpace, method: str, threads: int | None
 ) -> np.ndarray:
     """SciPy's Z for rows, which are overwritten. `threads` is for work on the host."""
-    (n, d), code = space.values.shape, METHODS.index(method)
-    if method == "single" and mst.suits_tree(n, d):
-        pairs, gaps = mst.span_by_tree(space.values, space.ranking, threads)
-        return linkage_matrix(Merges(pairs, space.distances(gaps)), sort=True)
-    if n <= _FEW and n * n * d <= _FEW_TERMS and not space.arcs:
-        return link_few(measure_few(space.values, space.metric, space.factor), code)
+    n, d = space.values.shape
+    if method == "single" and mst.suits_kdtree(n, d):
+        pairs, reduced = mst.boruvka_on_kdtree(space.values, space.reduced_metric, threads)
+        return linkage_matrix(Merges(pairs, space.distances(reduced)), sort=True)
 
     # Equal rows merge first under every method. Left in, they would fill each other's lists.
-    distinct, sizes, repeats = _repeats(space.values)
-    values = space.values if len(distinct) == n else space.values[distinct]
-    space = replace(space, values=values)
-    by_centroids = method in GEOMETRIC or (method in _MEANS and space.metric == Metric.SQUARED)
-    only_matrix = space.arcs and method != "single"  # The kernels cannot average arcs.
-    if only_matrix or len(values) <= _most_for_matrix(method, by_centroids, d):
-        pairs, heights = _merge_on_matrix(from_rows(kernels, space, method), sizes, method, threads)
+    plain_ties = n <= _PLAIN_TIES_MAX_ROWS and n * n * d <= _PLAIN_TIES_MAX_TERMS and not space.arcs
+    codes, firsts = (np.arange(n), np.arange(n)) if plain_ties else number_rows(space.values)
+    sizes = np.bincount(codes).astype(np.float64)
+    if len(firsts) < n:
+        space = replace(space, values=space.values[firsts])
+
+    if plain_ties or _suits_matrix(space, method):
+        merges = _by_whole_matrix(kernels, space, sizes, method, threads)
     elif method == "single":
-        pairs, gaps = mst.span_by_pairs(kernels, values, space.ranking)
-        heights = space.distances(gaps)
-    elif by_centroids:
-        pairs, gaps = merging.merge_centroids(kernels, values, sizes, code)
-        heights = space.distances(gaps)
+        pairs, reduced = mst.boruvka_on_backend(kernels, space.values, space.reduced_metric)
+        merges = Merges(pairs, space.distances(reduced))
+    elif _has_centroids(space, method):
+        merges = _by_centroids(kernels, space, sizes, method)
     else:
-        require_room(n, method, len(values) ** 2 / 2)
-        pairs, gaps = merging.merge_members(kernels, space, sizes, code, threads)
-        heights = gaps * space.factor
-    merges = repeats.then(Merges(pairs, heights).renamed(distinct))
+        merges = _by_members(kernels, space, sizes, method, threads)
+    merges = _merges_of_duplicates(codes, firsts).then(merges.renamed(firsts))
     return linkage_matrix(merges, sort=method not in _IRREDUCIBLE)
 
 
 def agglomerate_given(triangle: Triangle, method: str, threads: int | None) -> np.ndarray:
     """SciPy's Z for given distances."""
-    n, code, squared = triangle.size, METHODS.index(method), method in GEOMETRIC
-    if n <= _FEW:
-        return link_few(triangle, code)
     if method == "single":
-        return linkage_matrix(span_triangle(triangle), sort=True)
-    pairs, heights = merging.merge_matrix(
-        triangle.matrix(squared, threads), np.ones(n), code, threads
-    )
-    merges = Merges(pairs, np.sqrt(heights) if squared else heights)
+        merges = mst.prim(triangle)
+    else:
+        matrix = triangle.matrix(method in GEOMETRIC, threads)
+        merges = _merge_matrix(matrix, np.ones(triangle.size), method, threads)
     return linkage_matrix(merges, sort=method not in _IRREDUCIBLE)
 
 
-def _most_for_matrix(method: str, by_centroids: bool, d: int) -> int:
-    """The rows up to which their whole matrix is small, and is the quickest way."""
+def _has_centroids(space: MetricSpace, method: str) -> bool:
+    """Whether the distance between two clusters follows from their centroids and variances."""
+    means_of_squares = method in ("average", "weighted") and space.metric == Metric.SQUARED
+    return method in GEOMETRIC or means_of_squares
+
+
+def _suits_matrix(space: MetricSpace, method: str) -> bool:
+    """Whether the rows' whole matrix is the only way, or is small and the quickest.
+
+    It measures each pair once, which pays on wide rows: on 2,500 x 1,000 it halves the time of
+    average linkage (0.2 s), and more than halves that of centroid linkage (0.3 s).
+    """
+    n, d = space.values.shape
     if method == "single":
-        return _FEW // 2
-    return min(_FEW + _WIDE * d, _SMALL_MATRIX) if by_centroids else _SMALL_MATRIX
+        return n <= _SINGLE_MATRIX_MAX_ROWS
+    if space.arcs:  # The kernels cannot average arcs.
+        return True
+    if _has_centroids(space, method):
+        limit = _CENTROID_MATRIX_ROWS + _CENTROID_MATRIX_ROWS_PER_COLUMN * d
+        return n <= min(limit, _MATRIX_MAX_ROWS)
+    return n <= _MATRIX_MAX_ROWS
 
 
-def _merge_on_matrix(
-    matrix: np.ndarray, sizes: np.ndarray, method: str, threads: int | None
-) -> Merges:
-    """The merges between sets of equal rows, from the distances between one row of each."""
-    if method == "single":
-        return span_triangle(Triangle(matrix.ravel(), len(matrix), True))
-    if method not in GEOMETRIC:
-        return merging.merge_matrix(matrix, sizes, METHODS.index(method), threads)
-    np.square(matrix, out=matrix)
-    if method == "ward" and sizes.max() > 1:
-        matrix /= np.add.outer(0.5 / sizes, 0.5 / sizes)
-    pairs, squares = merging.merge_matrix(matrix, sizes, METHODS.index(method), threads)
-    return Merges(pairs, np.sqrt(squares))
-
-
-def _repeats(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, Merges]:
-    """The first of each set of equal rows, the set's size, and the merges that gather it."""
-    codes, firsts = number_rows(values)
+def _merges_of_duplicates(codes: np.ndarray, firsts: np.ndarray) -> Merges:
+    """Each row with the first that has its code, at height zero."""
     later = np.flatnonzero(firsts[codes] != np.arange(len(codes)))
     pairs = np.column_stack((firsts[codes[later]], later)).astype(np.int32)
-    return firsts, np.bincount(codes).astype(np.float64), Merges(pairs, np.zeros(len(later)))
+    return Merges(pairs, np.zeros(len(later)))
+
+
+def _by_whole_matrix(
+    kernels: Kernels, space: MetricSpace, sizes: np.ndarray, method: str, threads: int | None
+) -> Merges:
+    """All merges of rows that each stand for `sizes` equal ones, as in the next two functions."""
+    matrix = matrices.from_rows(kernels, space, method)
+    if method == "single":
+        return mst.prim(Triangle(values=matrix.ravel(), size=len(matrix), square=True))
+    if method in GEOMETRIC:
+        np.square(matrix, out=matrix)
+    if method == "ward" and sizes.max() > 1:
+        matrix /= np.add.outer(0.5 / sizes, 0.5 / sizes)
+    return _merge_matrix(matrix, sizes, method, threads)
+
+
+def _by_centroids(kernels: Kernels, space: MetricSpace, sizes: np.ndarray, method: str) -> Merges:
+    _move_to_origin(space.values)
+    points = Points.of(space.values)
+    if method == "ward":
+        points.half_inverse_size[:] /= sizes
+    centroids = Centroids(
+        method=METHODS.index(method),
+        sizes=sizes,
+        values=points.values,
+        half_inverse_size=points.half_inverse_size,
+        variances=points.spreads,
+    )
+    if method in _IRREDUCIBLE:
+        found, squares = kernels.neighbours(points, points, Metric.SQUARED, 1)
+        packed = PackedCentroids.of(centroids)
+        merges = generic_linkage(packed, len(sizes) - 1, found[:, 0], squares[:, 0])
+    else:
+        early, active = reciprocal.merge_in_rounds(kernels, centroids, points)
+        late = nn_chain(PackedCentroids.of(centroids.only(active)), len(active) - 1)
+        merges = early.then(late.renamed(active))
+    return Merges(merges.pairs, space.distances(merges.heights))
+
+
+def _by_members(
+    kernels: Kernels, space: MetricSpace, sizes: np.ndarray, method: str, threads: int | None
+) -> Merges:
+    n = int(sizes.sum())
+    matrices.require_matrix_memory(n, method, len(sizes) ** 2 / 2)  # A guess, before any work.
+    members = MemberLists.of(
+        METHODS.index(method), sizes, space.values, space.metric, 2 * reciprocal.MEMBER_CANDIDATES
+    )
+    early, active = reciprocal.merge_in_one_round(kernels, members, space)
+    matrices.require_matrix_memory(n, method, len(active) ** 2)
+
+    active = active[np.argsort(-members.lengths[active], kind="stable")]
+    rows, starts = members.grouped(active)
+    weights = None if method == "complete" else members.weights[rows]
+    matrix = kernels.group_distances(space.values[rows], starts, weights, space.metric)
+    late = _merge_matrix(matrix, members.sizes[active], method, threads)
+    merges = early.then(late.renamed(active))
+    return Merges(merges.pairs, merges.heights * space.factor)
+
+
+def _merge_matrix(
+    matrix: np.ndarray, sizes: np.ndarray, method: str, threads: int | None
+) -> Merges:
+    """All merges on a symmetric matrix, which is overwritten. `method` is not single linkage.
+
+    For a GEOMETRIC method the matrix holds squares, and the heights are their roots.
+    """
+    clusters = StoredMatrix.of(METHODS.index(method), sizes, matrix)
+    names, merges = np.arange(len(sizes)), Merges.empty(0)
+    while True:
+        n = len(names)
+        count = n - 1 if n <= _COMPACT_MIN_ROWS else n // 2
+        if method in _IRREDUCIBLE:
+            some = generic_linkage(clusters, count, *clusters.all_nearest(threads))
+        else:
+            some = nn_chain(clusters, count)
+        merges = merges.then(some.renamed(names))
+        if count == n - 1:
+            return Merges(merges.pairs, np.sqrt(merges.heights)) if method in GEOMETRIC else merges
+        active = np.delete(np.arange(n), some.pairs[:, 1])
+        clusters, names = clusters.only(active, count, threads), names[active]
+
+
+def _move_to_origin(values: np.ndarray) -> None:
+    """Shift columns where that is exact (Sterbenz's lemma), so centroids keep their digits."""
+    low, high = values.min(axis=0), values.max(axis=0)
+    if (far := (2 * low >= high) & (low > 0) | (2 * high <= low) & (high < 0)).any():
+        values -= low * far

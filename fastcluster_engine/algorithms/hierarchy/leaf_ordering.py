@@ -26,7 +26,7 @@ _PAIR_BYTES = 10
 """Times n²: the matrix, and a product of at most a quarter of its size."""
 
 
-def require_ordering_room(n: int) -> None:
+def require_ordering_memory(n: int) -> None:
     """Raise MemoryError unless `n` leaves can be ordered."""
     what = f"The optimal ordering of {n:,} rows"
     require_memory(_PAIR_BYTES * n * n, what, "Pass optimal_ordering=False, or fewer rows.")
@@ -37,7 +37,7 @@ def optimally_ordered(
 ) -> np.ndarray:
     """A copy of SciPy's Z, with children swapped so that its leaves are in an optimal order."""
     n = len(tree) + 1
-    require_ordering_room(n)
+    require_ordering_memory(n)
     nodes = _Nodes(tree)
     order = np.argsort([span.start for span in nodes.spans[:n]])
     matrix = _distances(kernels, source, order)

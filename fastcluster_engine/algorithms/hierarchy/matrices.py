@@ -11,21 +11,23 @@ from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.memory import require_memory
 from fastcluster_engine.warning import warn
 
-_LARGEST = 1e140
+_MAX_DISTANCE = 1e140
 """Beyond this, Ward's weighted squares could overflow."""
-_SIGNED = ("single", "complete", "average", "weighted")
+_SIGNED_METHODS = ("single", "complete", "average", "weighted")
 """Methods that can take negated similarities. The rest square distances, or start from zero."""
 _READ_IN_PLACE = np.dtype(np.float64), np.dtype(np.float32)
-_INSTEAD = (
+_MATRIX_FREE_ADVICE = (
     "Given rows, these need no matrix: 'ward', 'centroid' and 'median'; 'average' and 'weighted' "
     "with the cosine, correlation or sqeuclidean metric; 'single' and 'diameter' with those or "
     "euclidean, manhattan, chebyshev or haversine."
 )
 
 
-def require_room(n: int, method: str, entries: float) -> None:
-    """Raise MemoryError unless a matrix of so many `entries`, for `n` rows, can fit."""
-    require_memory(8 * entries, f"The distance matrix of {method!r} on {n:,} rows", _INSTEAD)
+def require_matrix_memory(n: int, method: str, entries: float) -> None:
+    """Raise MemoryError unless `entries` float64 distances can fit. `n` is for the message."""
+    require_memory(
+        8 * entries, f"The distance matrix of {method!r} on {n:,} rows", _MATRIX_FREE_ADVICE
+    )
 
 
 def rows_of_condensed(length: int) -> int:
@@ -47,22 +49,22 @@ def given(distances: np.ndarray, method: str) -> Triangle:
     square = distances.ndim == 2
     n = len(distances) if square else rows_of_condensed(len(distances))
     if distances.dtype in _READ_IN_PLACE and distances.flags.c_contiguous:
-        require_room(n, method, n * n * (method != "single"))
-        triangle = Triangle(distances.ravel(), n, square)
+        require_matrix_memory(n, method, n * n * (method != "single"))
+        triangle = Triangle(values=distances.ravel(), size=n, square=square)
     else:
         triangle = _copied(distances, n, method)
     low, high = triangle.extremes()
-    if not -_LARGEST <= low <= high <= _LARGEST:
-        reason = f"Distances must not be NaN, infinity or above {_LARGEST}."
-        _refuse(triangle, -_LARGEST, reason)
+    if not -_MAX_DISTANCE <= low <= high <= _MAX_DISTANCE:
+        reason = f"Distances must not be NaN, infinity or above {_MAX_DISTANCE}."
+        _raise_bad_distance(triangle, -_MAX_DISTANCE, reason)
     if square:
         _check_unread(distances, triangle, low, high)
     if low < 0 and is_rounding(low, triangle.values[slice(*triangle.span(0))], high):
         if np.may_share_memory(triangle.values, distances):
             triangle = _copied(distances, n, method)
         np.maximum(triangle.values, 0, out=triangle.values)
-    elif low < 0 and method not in _SIGNED:
-        _refuse(triangle, low / 2, f"Method {method!r} cannot take negative distances.")
+    elif low < 0 and method not in _SIGNED_METHODS:
+        _raise_bad_distance(triangle, low / 2, f"Method {method!r} cannot take negative distances.")
     return triangle
 
 
@@ -85,16 +87,16 @@ def _check_unread(square: np.ndarray, upper: Triangle, low: float, high: float) 
 
 def _copied(distances: np.ndarray, n: int, method: str) -> Triangle:
     """A condensed float64 copy."""
-    require_room(n, method, n * n * ((method != "single") + 0.5))
+    require_matrix_memory(n, method, n * n * ((method != "single") + 0.5))
     runs = [distances[i, i + 1 :] for i in range(n)] if distances.ndim == 2 else [distances]
-    return Triangle(np.concatenate(runs, dtype=np.float64), n, False)
+    return Triangle(values=np.concatenate(runs, dtype=np.float64), size=n, square=False)
 
 
-def _refuse(triangle: Triangle, least: float, reason: str) -> None:
+def _raise_bad_distance(triangle: Triangle, least: float, reason: str) -> None:
     """Raise the error for the first distance that is out of range."""
     for i in range(triangle.size - 1):
         row = triangle.values[slice(*triangle.span(i))].astype(np.float64)
-        for j in np.flatnonzero(~((row >= least) & (row <= _LARGEST))):
+        for j in np.flatnonzero(~((row >= least) & (row <= _MAX_DISTANCE))):
             raise ValueError(
                 f"The distance between rows {i} and {i + 1 + j} is {row[j]:.3g}. {reason}"
             )
@@ -103,7 +105,7 @@ def _refuse(triangle: Triangle, least: float, reason: str) -> None:
 def from_rows(kernels: Kernels, space: MetricSpace, method: str) -> np.ndarray:
     """The distance between every two rows."""
     n = len(space.values)
-    require_room(n, method, n * n)
+    require_matrix_memory(n, method, n * n)
     matrix = kernels.group_distances(space.values, np.arange(n + 1), None, space.metric)
     np.fill_diagonal(matrix, 0)
     if space.arcs:

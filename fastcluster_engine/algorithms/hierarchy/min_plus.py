@@ -12,9 +12,9 @@ from fastcluster_engine.kernels.runtime.simd import item, load, minimum, put, sp
 from fastcluster_engine.kernels.runtime.target import DOUBLES
 
 _SIDE = 256
-"""Rows and columns of a packed block: 512 KB, which stays in the second-level cache."""
+"""Speed knob: rows and columns of a packed block: 512 KB, which stays in the L2 cache."""
 _HEIGHT, _WIDTH = 4, 2 * DOUBLES
-"""The part of the product that is held in registers."""
+"""Speed knobs: the part of the product that is held in registers."""
 
 
 def min_plus(left: np.ndarray, right: np.ndarray, out: np.ndarray, threads: int | None) -> None:

@@ -1,18 +1,86 @@
-"""SciPy's linkage matrix: making one from merges, and cutting it."""
+"""Merges, and SciPy's linkage matrix Z: making one from them, and cutting it."""
 
 import heapq
+from typing import NamedTuple
 
 import numpy as np
 
-from fastcluster_engine.algorithms.neighbours.union_find import Merges, hand_down, number_merges
+from fastcluster_engine.algorithms.neighbours.union_find import find_root
+from fastcluster_engine.kernels.runtime.jit import inlined, kernel
+from fastcluster_engine.kernels.runtime.simd import item, put
+
+
+class Merges(NamedTuple):
+    """Merges, children before parents. Each names one row of either cluster."""
+
+    pairs: np.ndarray
+    """(m, 2) int32."""
+    heights: np.ndarray
+
+    @classmethod
+    def empty(cls, count: int) -> "Merges":
+        """`count` merges, to be written by `record`."""
+        return cls(np.empty((count, 2), np.int32), np.empty(count))
+
+    def renamed(self, rows: np.ndarray) -> "Merges":
+        """The same, with row i called `rows[i]`."""
+        return Merges(rows.astype(np.int32, copy=False)[self.pairs], self.heights)
+
+    def first(self, count: int) -> "Merges":
+        """Only the first `count`."""
+        return Merges(self.pairs[:count], self.heights[:count])
+
+    def then(self, later: "Merges") -> "Merges":
+        """These, followed by others."""
+        return Merges(*map(np.concatenate, zip(self, later, strict=True)))
+
+
+@inlined
+def record(merges: Merges, at: int, a: int, b: int, height: float) -> None:
+    """Write one merge."""
+    put(merges.pairs, 2 * at, a)
+    put(merges.pairs, 2 * at + 1, b)
+    put(merges.heights, at, height)
 
 
 def linkage_matrix(merges: Merges, sort: bool) -> np.ndarray:
     """Z, with the merges as they come or else by height."""
     n = len(merges.heights) + 1
     order = _stable_order(merges.heights) if sort else np.arange(n - 1)
-    number_merges(merges, order, np.empty((3, n), np.uint32), matrix := np.empty((n - 1, 4)))
+    sets = _NodeSets(
+        parents=np.arange(n, dtype=np.uint32),
+        nodes=np.arange(n, dtype=np.uint32),
+        sizes=np.ones(n, np.uint32),
+    )
+    _number_merges(merges, order, sets, matrix := np.empty((n - 1, 4)))
     return matrix
+
+
+class _NodeSets(NamedTuple):
+    """A union-find over the rows, with each root's node in Z and its count of rows."""
+
+    parents: np.ndarray
+    nodes: np.ndarray
+    sizes: np.ndarray
+
+
+@kernel
+def _number_merges(merges: Merges, order: np.ndarray, sets: _NodeSets, out: np.ndarray) -> None:
+    """Fill Z with the merges in `order`. Merge i makes node n + i."""
+    for step in range(len(order)):
+        at = item(order, step)
+        a = find_root(sets.parents, item(merges.pairs, 2 * at))
+        b = find_root(sets.parents, item(merges.pairs, 2 * at + 1))
+        first, second = item(sets.nodes, a), item(sets.nodes, b)
+        size = item(sets.sizes, a) + item(sets.sizes, b)
+        larger = a if item(sets.sizes, a) >= item(sets.sizes, b) else b
+        put(sets.parents, a + b - larger, larger)
+        put(sets.nodes, larger, len(sets.parents) + step)
+        put(sets.sizes, larger, size)
+        put(out, 4 * step, min(first, second))
+        put(out, 4 * step + 1, max(first, second))
+        put(out, 4 * step + 2, item(merges.heights, at))
+        put(out, 4 * step + 3, size)
 
 
 def _stable_order(heights: np.ndarray) -> np.ndarray:
@@ -37,13 +105,13 @@ def cut(children: np.ndarray, n_clusters: int) -> np.ndarray:
 
 
 def truncate(
-    tree: np.ndarray, most: int, rows: np.ndarray | None = None
+    tree: np.ndarray, max_leaves: int, rows: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The last merges as a Z of at most `most` leaves, each leaf's node in `tree`, and its rows.
+    """The last merges as a Z of at most `max_leaves`, each leaf's node in `tree`, and its rows.
 
     `rows` says how many each leaf of `tree` stands for, if not one.
     """
-    n, count = len(tree) + 1, min(most, len(tree) + 1)
+    n, count = len(tree) + 1, min(max_leaves, len(tree) + 1)
     children = tree[:, :2].astype(np.intp)
     nodes = np.sort(children[n - count :], axis=None)[:count]
     names = np.append(nodes, np.arange(2 * n - count, 2 * n - 1))
@@ -60,5 +128,14 @@ def _labels(children: np.ndarray, tops: np.ndarray) -> np.ndarray:
     """For each leaf, the place in `tops` of the node above it."""
     labels = np.full(2 * len(children) + 1, -1, np.intp)
     labels[tops] = np.arange(len(tops))
-    hand_down(children, labels)
+    _label_descendants(children, labels)
     return labels[: len(children) + 1].copy()
+
+
+@kernel
+def _label_descendants(children: np.ndarray, labels: np.ndarray) -> None:
+    """Give the label of each node, where it is not negative, to all of its descendants."""
+    leaves = len(children) + 1
+    for step in range(len(children) - 1, -1, -1):
+        if labels[leaves + step] >= 0:
+            labels[children[step, 0]] = labels[children[step, 1]] = labels[leaves + step]

@@ -6,9 +6,8 @@ from fastcluster_engine.algorithms.distances import scipy_metrics
 
 
 @pytest.mark.parametrize("metric", ["canberra", "jaccard", "seuclidean", "SE", "mahal"])
-def test_strips_of_distances_are_scipys(monkeypatch, metric):
+def test_strips_of_distances_are_scipys(metric):
     rows = np.random.default_rng(0).integers(4, size=(123, 5)).astype(float)
-    monkeypatch.setattr(scipy_metrics, "_ONE_CALL", 0)
     np.testing.assert_allclose(
         scipy_metrics.condensed(rows, metric, 2), pdist(rows, metric), rtol=1e-12
     )

@@ -9,9 +9,10 @@ from scipy.cluster import hierarchy
 from scipy.spatial.distance import pdist, squareform
 
 from fastcluster_engine import linkage
-from fastcluster_engine.algorithms.distances import triangle
-from fastcluster_engine.algorithms.hierarchy import agglomerative, merging, mst, prim, sequential
-from fastcluster_engine.kernels.cpu.distance import CpuPairs
+from fastcluster_engine.algorithms import interrupts
+from fastcluster_engine.algorithms.hierarchy import agglomerative, mst, reciprocal
+from fastcluster_engine.kernels.cpu.backend import CpuKernels
+from tests.algorithms.hierarchy.routes import as_for_many_rows, gather_equal_rows
 
 ANY_METRIC = ["single", "complete", "average", "weighted"]
 METHODS = [*ANY_METRIC, "centroid", "median", "ward"]
@@ -51,23 +52,16 @@ def assert_each_merge_is_a_closest_pair(tree, x, method):
         clusters[len(x) + step] = share * a + (1 - share) * b
 
 
-@pytest.fixture(params=["in one call", "on a matrix", "as for many rows"])
+@pytest.fixture(params=["on a matrix", "as for many rows"])
 def route(request, monkeypatch):
     """Runs a test by each of the routes that the number of rows would choose."""
-    if request.param == "on a matrix":
-        monkeypatch.setattr(agglomerative, "_FEW_TERMS", 0)
-    elif request.param == "as for many rows":
-        as_for_many(monkeypatch)
-
-
-def as_for_many(monkeypatch):
-    monkeypatch.setattr(agglomerative, "_FEW", 2)
-    monkeypatch.setattr(agglomerative, "_SMALL_MATRIX", 1)
+    if request.param == "as for many rows":
+        as_for_many_rows(monkeypatch)
 
 
 @pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize("route", ["on a matrix", "as for many rows"], indirect=True)
-def test_the_tree_is_scipys(backend, method, route):
+@pytest.mark.usefixtures("route")
+def test_the_tree_is_scipys(backend, method):
     x = blobs(330, 7)
     assert_same_tree(linkage(x, method, backend=backend), hierarchy.linkage(x, method))
 
@@ -111,20 +105,24 @@ def test_given_distances_give_scipys_tree_and_are_left_unchanged(method, n):
 
 
 @pytest.mark.parametrize("method", ["single", "ward"])
-@pytest.mark.usefixtures("route")
 def test_float32_distances_that_cannot_be_written_give_scipys_tree(method):
     condensed = pdist(blobs(70, 3)).astype(np.float32)
     condensed.flags.writeable = False
     assert_same_tree(linkage(condensed, method), hierarchy.linkage(condensed.astype(float), method))
 
 
-@pytest.mark.usefixtures("route")
 def test_single_linkage_breaks_the_ties_of_given_distances_as_scipy_does():
     condensed = pdist(np.random.default_rng(0).integers(9, size=(200, 3)))
     np.testing.assert_array_equal(linkage(condensed), hierarchy.linkage(condensed))
 
 
-@pytest.mark.filterwarnings("ignore:These rows look like")
+@pytest.mark.parametrize("method", METHODS)
+def test_a_few_rows_break_ties_as_their_distances_do(method):
+    x = np.random.default_rng(0).integers(6, size=(600, 4)) / 10
+    np.testing.assert_array_equal(linkage(x, method), linkage(pdist(x), method))
+
+
+@pytest.mark.filterwarnings("ignore:X looks suspiciously")
 @pytest.mark.parametrize("method", METHODS)
 @given(
     arrays(
@@ -138,21 +136,16 @@ def test_ties_give_a_valid_tree_by_every_route(method, x):
     assert_each_merge_is_a_closest_pair(linkage(pdist(x), method), x, method)
     assert_each_merge_is_a_closest_pair(linkage(x, method), x, method)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(agglomerative, "_FEW_TERMS", 0)
+        gather_equal_rows(patch)
         assert_each_merge_is_a_closest_pair(linkage(x, method), x, method)
-        for module in prim, sequential, triangle:
-            patch.setattr(module, "_SPELL", 0)
-        as_for_many(patch)
-        for name, value in {
-            "_FEW": 3,
-            "_LISTED": 2,
-            "_LISTED_ONCE": 2,
-            "_SPELL": 1,
-            "_SHORT_ROW": 3,
-        }.items():
-            patch.setattr(merging, name, value)
-        patch.setattr(mst, "_LISTED", 1)
-        patch.setattr(mst, "_FEW", 3)
+        as_for_many_rows(patch)
+        patch.setattr(interrupts, "WORK_PER_INTERRUPT_CHECK", 0)
+        patch.setattr(agglomerative, "_COMPACT_MIN_ROWS", 3)
+        patch.setattr(reciprocal, "_MIN_CLUSTERS", 3)
+        patch.setattr(reciprocal, "_CENTROID_CANDIDATES", 2)
+        patch.setattr(reciprocal, "MEMBER_CANDIDATES", 2)
+        patch.setattr(mst, "_FIRST_NEIGHBOURS", 1)
+        patch.setattr(mst, "_PRIM_MAX_COMPONENTS", 3)
         for source in np.pad(x, [(0, 0), (0, 12)]), pdist(x):
             assert_each_merge_is_a_closest_pair(linkage(source, method), x, method)
 
@@ -174,11 +167,18 @@ def test_ties_are_broken_alike_on_any_number_of_threads(method):
     np.testing.assert_array_equal(one, many)
 
 
+def test_a_kd_tree_of_any_depth_gives_scipys_tree(monkeypatch):
+    monkeypatch.setattr(mst, "suits_kdtree", lambda n, d: True)
+    for n in 2, 15, 16, 17, 32, 33, 49, 130, 777:
+        x = blobs(n, 1 + n % 3)
+        assert_same_tree(linkage(x), hierarchy.linkage(x))
+
+
 @pytest.mark.parametrize("metric", ["euclidean", "cityblock", "chebyshev"])
 @pytest.mark.parametrize("levels", [1, 4, 40, 10**9])
 def test_the_kd_tree_spans_rows_that_repeat_and_tie(metric, levels):
     x = np.random.default_rng(0).integers(levels, size=(1111, 3)).astype(float)
-    assert mst.suits_tree(*x.shape)
+    assert mst.suits_kdtree(*x.shape)
     found, wanted = linkage(x, metric=metric), hierarchy.linkage(x, metric=metric)
     np.testing.assert_allclose(hierarchy.cophenet(found), hierarchy.cophenet(wanted), 1e-14)
 
@@ -199,13 +199,13 @@ def test_wards_formula_does_not_overflow_on_the_largest_values_allowed():
 
 
 def test_rows_on_a_line_are_not_measured_a_cubic_number_of_times(monkeypatch):
-    pairs, neighbours = [], CpuPairs.neighbours
+    pairs, neighbours = [], CpuKernels.neighbours
 
     def counted(self, queries, points, *rest):
         pairs.append(len(queries.numbers) * len(points.numbers))
         return neighbours(self, queries, points, *rest)
 
-    monkeypatch.setattr(CpuPairs, "neighbours", counted)
+    monkeypatch.setattr(CpuKernels, "neighbours", counted)
     x = 1.05 ** np.arange(2000.0)[::-1, None]
     assert_same_tree(linkage(x, "ward"), hierarchy.linkage(x, "ward"))
     assert len(pairs) < 100

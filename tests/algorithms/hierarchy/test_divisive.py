@@ -7,6 +7,7 @@ from scipy.cluster import hierarchy
 from scipy.spatial.distance import pdist, squareform
 
 from fastcluster_engine import linkage
+from fastcluster_engine.algorithms import interrupts
 from fastcluster_engine.algorithms.hierarchy import divisive
 
 AGRICULTURE = np.transpose(
@@ -31,11 +32,11 @@ def by_diameter(matrix):
 def by_splinter(matrix):
     gone = np.arange(len(matrix)) == matrix.sum(axis=1).argmax()
     while (staying := np.count_nonzero(~gone) - 1) > 0:
-        keenness = matrix[:, ~gone].sum(axis=1) / staying - matrix[:, gone].mean(axis=1)
-        keenness[gone] = 0
-        if keenness.max() <= 0:
+        gains = matrix[:, ~gone].sum(axis=1) / staying - matrix[:, gone].mean(axis=1)
+        gains[gone] = 0
+        if gains.max() <= 0:
             break
-        gone[keenness.argmax()] = True
+        gone[gains.argmax()] = True
     return gone
 
 
@@ -81,6 +82,7 @@ def test_a_huge_outlier_leaves_no_trace_in_dianas_sums():
     assert_naive(linkage(x, "diana"), pdist(x), "diana")
 
 
+@pytest.mark.filterwarnings("ignore:X looks suspiciously")
 @pytest.mark.parametrize("method", divisive.METHODS)
 @given(
     arrays(
@@ -94,5 +96,5 @@ def test_ties_go_to_the_first_row(method, x):
     distances = pdist(x, "cityblock")
     assert_naive(linkage(x, method, "manhattan"), distances, method)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(divisive, "_SPELL", 0)
+        patch.setattr(interrupts, "WORK_PER_INTERRUPT_CHECK", 0)
         assert_naive(linkage(distances, method), distances, method)

@@ -1,4 +1,4 @@
-"""The least of many values, which is the inner step of every sequential method."""
+"""Vectorised reductions of a run of values: the argmin, and the extremes."""
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from fastcluster_engine.kernels.runtime.target import FLOATS
 
 
 @inlined
-def least(values: np.ndarray, start: int, count: int) -> tuple[int, float]:
+def argmin(values: np.ndarray, start: int, count: int) -> tuple[int, float]:
     """The first least of `count` values from `start`: its offset, and itself."""
     if count < FLOATS:
         at, best = 0, item(values, start)
@@ -43,12 +43,12 @@ def least(values: np.ndarray, start: int, count: int) -> tuple[int, float]:
 def extremes(values: np.ndarray, start: int, stop: int) -> tuple[float, float]:
     """The least and greatest of zero and `values.flat[start:stop]`; NaN unless all are finite."""
     whole = stop - (stop - start) % FLOATS
-    lows = negated = spoilt = splat(0.0, FLOATS)
+    lows = negated = nans = splat(0.0, FLOATS)
     for at in range(start, whole, FLOATS):
         x = convert(load(values, at, FLOATS), np.float64)
-        lows, negated, spoilt = minimum(x, lows), minimum(0.0 - x, negated), fma(x, 0.0, spoilt)
-    low, high, flaw = least_lane(lows), -least_lane(negated), total(spoilt)
+        lows, negated, nans = minimum(x, lows), minimum(0.0 - x, negated), fma(x, 0.0, nans)
+    low, high, nan_or_zero = least_lane(lows), -least_lane(negated), total(nans)
     for at in range(whole, stop):
         value = item(values, at)
-        low, high, flaw = min(low, value), max(high, value), flaw + 0.0 * value
-    return low + flaw, high + flaw
+        low, high, nan_or_zero = min(low, value), max(high, value), nan_or_zero + 0.0 * value
+    return low + nan_or_zero, high + nan_or_zero
