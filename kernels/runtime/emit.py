@@ -1,7 +1,8 @@
 """What an intrinsic is written with: the vector type, `instruction`, and emitters of LLVM IR."""
 
+import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any
 
 from llvmlite import ir
 from numba import config, types
@@ -9,6 +10,11 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 I32, I64 = ir.IntType(32), ir.IntType(64)
+
+Index = Annotated[Any, "cast to intp"]
+"""Annotates an operand of an `instruction` that may be any integer, and is cast to `intp`."""
+Constant = Annotated[int, "known when compiling"]
+"""Annotates an operand that must be a constant. The typer gets its value, not its type."""
 
 
 class Vector(types.Type):
@@ -29,28 +35,29 @@ class _VectorModel(models.PrimitiveModel):
 def instruction(typer: Callable[..., Any]) -> Any:
     """Define an intrinsic. `typer` returns its result type and `emit(context, builder, *values)`.
 
-    A parameter named `lanes` arrives as a constant, and one named `at` as an `intp`.
+    `typer` is given the Numba type of each operand, unless that is an `Index` or a `Constant`.
     """
-    names = typer.__code__.co_varnames[: typer.__code__.co_argcount]
+    operands = list(inspect.signature(typer).parameters.values())
 
     def define(_: Any, *given: Any) -> Any:
-        constant = [name == "lanes" for name in names]
-        if any(
-            c and not isinstance(t, types.Literal) for c, t in zip(constant, given, strict=True)
-        ):
+        kinds = [_operand_type(o.annotation, t) for o, t in zip(operands, given, strict=True)]
+        if None in kinds:
             return None
-        kinds = [
-            kind if c else types.intp if name == "at" else types.unliteral(kind)
-            for name, c, kind in zip(names, constant, given, strict=True)
-        ]
         result, emit = typer(*(getattr(kind, "literal_value", kind) for kind in kinds))
         return result(*kinds), lambda context, builder, _, values: emit(context, builder, *values)
 
-    # Numba reads the number of operands from the signature.
-    operands = ", ".join(names)
-    named = eval(f"lambda _, {operands}: define(_, {operands})", {"define": define})
-    named.__name__, named.__doc__ = typer.__name__, typer.__doc__
-    return intrinsic(prefer_literal=True)(named)
+    # Numba reads the operands from the signature, where its typing context comes first.
+    context = inspect.Parameter("typing_context", inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    vars(define)["__signature__"] = inspect.Signature([context, *operands])
+    define.__name__, define.__doc__ = typer.__name__, typer.__doc__
+    return intrinsic(prefer_literal=True)(define)
+
+
+def _operand_type(annotation: Any, given: Any) -> Any:
+    """None if the operand does not suit its annotation."""
+    if annotation == Constant:
+        return given if isinstance(given, types.Literal) else None
+    return types.intp if annotation == Index else types.unliteral(given)
 
 
 def call(builder: Any, name: str, result: Any, *values: Any) -> Any:
@@ -95,6 +102,8 @@ def broadcast(builder: Any, value: Any, lanes: int) -> Any:
 
 def pointer(context: Any, builder: Any, kind: Any, array: Any, at: Any, count: int = 1) -> Any:
     """Emit the address of `count` elements of a contiguous array, or behind a C pointer."""
+    if at.type != I64:  # LLVM would read a narrow unsigned offset as a negative one.
+        raise TypeError(f"An offset must be an int64, not {at.type}: annotate it as an Index.")
     if isinstance(kind, types.CPointer):
         return builder.gep(array, [at])
     fields = context.make_array(kind)(context, builder, array)

@@ -15,6 +15,8 @@ from numba.extending import models, register_model
 from fastcluster_engine.kernels.runtime.emit import (
     I32,
     I64,
+    Constant,
+    Index,
     Vector,
     broadcast,
     call,
@@ -125,7 +127,7 @@ def _transpose(builder: Any, a: Any, b: Any, c: Any, d: Any) -> list[Any]:
 
 
 @instruction
-def load_run(like: Any, address: Any, at: Any, lanes: int) -> Any:
+def load_run(like: Any, address: Any, at: Index, lanes: Constant) -> Any:
     """Consecutive values of the row at `address`, from column `at`."""
     kind = like_kind(like)
 
@@ -137,7 +139,7 @@ def load_run(like: Any, address: Any, at: Any, lanes: int) -> Any:
 
 
 @instruction
-def load_plain(single: Any, address: Any, at: Any, count: Any) -> Any:
+def load_plain(single: Any, address: Any, at: Index, count: Any) -> Any:
     """`count` values from column `at` of a float32 or else float64 row, then zeros to DOUBLES."""
 
     def emit(_: Any, builder: Any, single: Any, address: Any, at: Any, count: Any) -> Any:
@@ -155,7 +157,7 @@ def load_plain(single: Any, address: Any, at: Any, count: Any) -> Any:
 
 
 @instruction
-def load_column(like: Any, addresses: Any, at: Any) -> Any:
+def load_column(like: Any, addresses: Any, at: Index) -> Any:
     """Column `at` of the rows at a vector of addresses."""
     kind = like_kind(like)
 
@@ -167,7 +169,7 @@ def load_column(like: Any, addresses: Any, at: Any) -> Any:
 
 
 @instruction
-def load_four_columns(like: Any, addresses: Any, at: Any) -> Any:
+def load_four_columns(like: Any, addresses: Any, at: Index) -> Any:
     """Columns `at:at + 4` of those rows: one load for each row, then 4 x 4 transposes in place."""
     words, lanes = like.dtype == types.int32, addresses.lanes
     kind = like_kind(like)
@@ -184,7 +186,7 @@ def load_four_columns(like: Any, addresses: Any, at: Any) -> Any:
 
 
 @instruction
-def store_four_columns(addresses: Any, at: Any, four: Any) -> Any:
+def store_four_columns(addresses: Any, at: Index, four: Any) -> Any:
     """The reverse of `load_four_columns`, for int32 words or float64."""
     kind = "i4" if four.dtype.dtype == types.int32 else "f8"
 
@@ -274,7 +276,7 @@ def prefetch_bytes(address: Any, count: Any) -> Any:
 
 
 @instruction
-def prefetch_lanes(addresses: Any, at: Any) -> Any:
+def prefetch_lanes(addresses: Any, at: Index) -> Any:
     """`prefetch`, `at` bytes past each of a vector of addresses."""
 
     def emit(_: Any, builder: Any, rows: Any, at: Any) -> None:
@@ -285,7 +287,7 @@ def prefetch_lanes(addresses: Any, at: Any) -> Any:
 
 
 @instruction
-def address_of(array: Any, at: Any) -> Any:
+def address_of(array: Any, at: Index) -> Any:
     """The address of an element of a contiguous array, or behind a C pointer."""
 
     def emit(context: Any, builder: Any, values: Any, at: Any) -> Any:

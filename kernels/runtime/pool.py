@@ -20,6 +20,8 @@ WORTH_SHARING = 3 * _WORTH_A_THREAD
 """A smaller job is done by the caller alone."""
 LONGEST_TASK = 100_000_000
 """Keeps Ctrl-C answered well within a second."""
+_CYCLES_PER_TOTAL = 80
+"""A task's least work for each value of its result: some twenty times that of merging it."""
 _EVEN_TASKS = 64
 """A few for each core of a workstation."""
 
@@ -66,6 +68,29 @@ def even_spans(count: int, cost: float, multiple: int = 1) -> list[tuple[int, in
     share = min(max(count / _EVEN_TASKS, 4 * _WORTH_A_THREAD / cost), LONGEST_TASK / cost)
     step = (int(share) // multiple + 1) * multiple
     return [(start, min(count, start + step)) for start in range(0, count, step)]
+
+
+def summing_spans(count: int, cost: float, size: int, multiple: int = 1) -> list[tuple[int, int]]:
+    """`even_spans` for tasks that each make a result of `size` values."""
+    least = (int(_CYCLES_PER_TOTAL * size / cost) // multiple + 1) * multiple
+    return longer_spans(count, cost, least, multiple)
+
+
+def longer_spans(count: int, cost: float, least: int, multiple: int = 1) -> list[tuple[int, int]]:
+    """`even_spans`, for tasks that should have about `least` items if there are enough."""
+    cuts = even_spans(count, cost, multiple)
+    if cuts[0][1] >= least or len(cuts) == 1:
+        return cuts
+    # A power of two of equal tasks divides evenly among most numbers of threads.
+    tasks = 2 ** max(count // least, 1).bit_length()
+    step = -(-count // (tasks * multiple)) * multiple
+    return [(start, min(count, start + step)) for start in range(0, count, step)]
+
+
+def add_in_place(total: np.ndarray, more: np.ndarray) -> np.ndarray:
+    """Merge two arrays of sums."""
+    with np.errstate(all="ignore"):
+        return np.add(total, more, out=total)
 
 
 def run(

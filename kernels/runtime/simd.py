@@ -3,7 +3,6 @@
 Vectors take `+ - * /`, `& | ^ << >>` and comparisons, lane by lane; a scalar operand is cast
 to the lanes' type. Nothing is fused or reassociated unless `fma` is called. Comparisons give masks,
 and are false for NaN. Offsets into arrays are flat, and checked only under NUMBA_BOUNDSCHECK=1.
-`lanes` arguments are constants.
 """
 
 import operator
@@ -17,6 +16,8 @@ from numba.extending import lower_builtin, type_callable
 from fastcluster_engine.kernels.runtime.emit import (
     I32,
     I64,
+    Constant,
+    Index,
     Vector,
     broadcast,
     call,
@@ -48,7 +49,7 @@ def _as_vector(context: Any, builder: Any, value: Any, kind: Any, vector: Vector
 
 
 @instruction
-def load(array: Any, at: Any, lanes: int) -> Any:
+def load(array: Any, at: Index, lanes: Constant) -> Any:
     """Consecutive elements of an array."""
     vector = Vector(array.dtype, lanes)
 
@@ -61,7 +62,7 @@ def load(array: Any, at: Any, lanes: int) -> Any:
 
 
 @instruction
-def store(array: Any, at: Any, vector: Any) -> Any:
+def store(array: Any, at: Index, vector: Any) -> Any:
     """Overwrite consecutive elements of an array of the vector's type."""
     assert array.dtype == vector.dtype
 
@@ -73,7 +74,7 @@ def store(array: Any, at: Any, vector: Any) -> Any:
 
 
 @instruction
-def accumulate(array: Any, at: Any, vector: Any) -> Any:
+def accumulate(array: Any, at: Index, vector: Any) -> Any:
     """Add a vector to consecutive elements of an array of its type."""
     assert array.dtype == vector.dtype
 
@@ -87,7 +88,7 @@ def accumulate(array: Any, at: Any, vector: Any) -> Any:
 
 
 @instruction
-def accumulate_first(array: Any, at: Any, vector: Any, count: Any) -> Any:
+def accumulate_first(array: Any, at: Index, vector: Any, count: Any) -> Any:
     """`accumulate` for the first `count` lanes of integers. It touches no element beyond them."""
 
     def emit(context: Any, builder: Any, values: Any, at: Any, value: Any, count: Any) -> None:
@@ -101,7 +102,7 @@ def accumulate_first(array: Any, at: Any, vector: Any, count: Any) -> Any:
 
 
 @instruction
-def item(array: Any, at: Any) -> Any:
+def item(array: Any, at: Index) -> Any:
     """One element, without the test for a negative index that `array[at]` makes."""
     return array.dtype, lambda context, builder, values, at: builder.load(
         pointer(context, builder, array, values, at)
@@ -109,7 +110,7 @@ def item(array: Any, at: Any) -> Any:
 
 
 @instruction
-def put(array: Any, at: Any, value: Any) -> Any:
+def put(array: Any, at: Index, value: Any) -> Any:
     """Overwrite one element, likewise."""
 
     def emit(context: Any, builder: Any, values: Any, at: Any, new: Any) -> None:
@@ -120,19 +121,19 @@ def put(array: Any, at: Any, value: Any) -> Any:
 
 
 @instruction
-def splat(value: Any, lanes: int) -> Any:
+def splat(value: Any, lanes: Constant) -> Any:
     """A value in every lane."""
     return Vector(value, lanes), lambda _, builder, value, __: broadcast(builder, value, lanes)
 
 
 @instruction
-def lane(vector: Any, at: Any) -> Any:
+def lane(vector: Any, at: Index) -> Any:
     """The value in one lane."""
     return vector.dtype, lambda _, builder, value, at: builder.extract_element(value, at)
 
 
 @instruction
-def iota(lanes: int) -> Any:
+def iota(lanes: Constant) -> Any:
     """The int32 numbers of the lanes."""
     constant = ir.Constant(ir.VectorType(I32, lanes), list(range(lanes)))
     return Vector(types.int32, lanes), lambda *_: constant

@@ -15,6 +15,7 @@ from fastcluster_engine.kernels.generic.exact_distance import EUCLIDEAN, MANHATT
 from fastcluster_engine.kernels.generic.pair_packing import PairPacking
 from fastcluster_engine.kernels.runtime.emit import (
     I32,
+    Index,
     Vector,
     broadcast,
     call,
@@ -32,7 +33,7 @@ def _lanes(array: Any) -> int:
 
 
 @instruction
-def across(array: Any, at: Any) -> Any:
+def across(array: Any, at: Index) -> Any:
     """A tile's width of consecutive elements."""
     vector = Vector(array.dtype, _lanes(array))
 
@@ -60,7 +61,7 @@ def lanes_of(array: Any) -> Any:
 
 
 @instruction
-def store_first(array: Any, at: Any, vector: Any, count: Any) -> Any:
+def store_first(array: Any, at: Index, vector: Any, count: Any) -> Any:
     """Store the first `count` lanes of a vector of floats, as the array's type."""
 
     def emit(context: Any, builder: Any, values: Any, at: Any, value: Any, count: Any) -> None:

@@ -13,6 +13,7 @@ from numba.core import cgutils
 
 from fastcluster_engine.kernels.runtime.emit import (
     I64,
+    Index,
     Vector,
     broadcast,
     call,
@@ -46,7 +47,7 @@ def panel_kernel(step: Step, size: int = PANEL) -> Any:
         begin: Any,
         end: Any,
         starts: Any,
-        at: Any,
+        at: Index,
         out: Any,
         to: Any,
     ) -> Any:

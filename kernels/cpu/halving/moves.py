@@ -8,8 +8,8 @@ from fastcluster_engine.kernels.cpu.kmeans.sums import ROUNDER, ROUNDER_BITS
 from fastcluster_engine.kernels.cpu.rows.row_reader import read_rows
 from fastcluster_engine.kernels.protocol.kmeans import Sums
 from fastcluster_engine.kernels.runtime.arena import arena_array, round_up
+from fastcluster_engine.kernels.runtime.atomics import lock, unlock
 from fastcluster_engine.kernels.runtime.jit import device_function, inlined, jitable
-from fastcluster_engine.kernels.runtime.locks import lock, unlock
 from fastcluster_engine.kernels.runtime.simd import (
     accumulate,
     fma,

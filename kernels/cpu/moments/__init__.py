@@ -30,7 +30,7 @@ from fastcluster_engine.kernels.protocol.moments import (
 from fastcluster_engine.kernels.runtime import pool
 from fastcluster_engine.kernels.runtime.arena import aligned
 from fastcluster_engine.kernels.runtime.parallel import parallel_reduce
-from fastcluster_engine.kernels.runtime.reduction import add_in_place, longer_spans, summing_spans
+from fastcluster_engine.kernels.runtime.pool import add_in_place, longer_spans, summing_spans
 
 _NO_WEIGHTS = np.empty(0)
 _WORTH_ASKING = 50_000

@@ -17,7 +17,7 @@ from fastcluster_engine.kernels.cpu.moments.registers import (
 )
 from fastcluster_engine.kernels.protocol.moments import Gaussians
 from fastcluster_engine.kernels.runtime.arena import round_up
-from fastcluster_engine.kernels.runtime.emit import I64, Vector, broadcast, instruction
+from fastcluster_engine.kernels.runtime.emit import I64, Index, Vector, broadcast, instruction
 from fastcluster_engine.kernels.runtime.jit import inlined
 from fastcluster_engine.kernels.runtime.simd import item, store
 from fastcluster_engine.kernels.runtime.target import PANEL
@@ -93,7 +93,7 @@ class Model(NamedTuple):
 @instruction
 def squares_that_matter(
     tiles: Any,
-    at: Any,
+    at: Index,
     means: Any,
     offsets: Any,
     row: Any,
@@ -175,7 +175,7 @@ def squares_that_matter(
 
 @instruction
 def scaled_squares(
-    tiles: Any, at: Any, means: Any, offsets: Any, factors: Any, which: Any, d: Any
+    tiles: Any, at: Index, means: Any, offsets: Any, factors: Any, which: Any, d: Any
 ) -> Any:
     """The whole sums, for the tuple `which` of TOGETHER diagonal components."""
     group = Vector(tiles.dtype, 2 * per_register(tiles.dtype))

@@ -13,6 +13,7 @@ from numba import types
 from fastcluster_engine.kernels.runtime.emit import (
     I32,
     I64,
+    Index,
     Vector,
     broadcast,
     call,
@@ -117,7 +118,7 @@ def register_lanes(array: Any) -> Any:
 
 
 @instruction
-def load_group(array: Any, at: Any, like: Any) -> Any:
+def load_group(array: Any, at: Index, like: Any) -> Any:
     """As many elements as a group of the array `like` has, in that one's type."""
     vector = Vector(like.dtype, 2 * per_register(like.dtype))
 
@@ -128,7 +129,7 @@ def load_group(array: Any, at: Any, like: Any) -> Any:
 
 
 @instruction
-def load_like(array: Any, at: Any, like: Any) -> Any:
+def load_like(array: Any, at: Index, like: Any) -> Any:
     """Consecutive elements, as a vector of the kind of `like`."""
     return like, lambda context, builder, values, at, other: Memory(
         context, builder, array, values
@@ -145,7 +146,7 @@ def fill_group(value: Any, like: Any) -> Any:
 
 
 @instruction
-def store_some(array: Any, at: Any, vector: Any, count: Any) -> Any:
+def store_some(array: Any, at: Index, vector: Any, count: Any) -> Any:
     """Overwrite up to `count` consecutive elements, converting the vector to their type."""
     return types.void, lambda context, builder, values, at, value, count: Memory(
         context, builder, array, values

@@ -20,7 +20,7 @@ from fastcluster_engine.kernels.protocol.rows import Columns
 from fastcluster_engine.kernels.runtime.arena import aligned, round_up
 from fastcluster_engine.kernels.runtime.jit import kernel
 from fastcluster_engine.kernels.runtime.parallel import parallel_reduce
-from fastcluster_engine.kernels.runtime.reduction import add_in_place, summing_spans
+from fastcluster_engine.kernels.runtime.pool import add_in_place, summing_spans
 from fastcluster_engine.kernels.runtime.simd import item
 from fastcluster_engine.kernels.runtime.target import PANEL
 

@@ -17,7 +17,7 @@ from fastcluster_engine.kernels.runtime import pool
 from fastcluster_engine.kernels.runtime.arena import aligned
 from fastcluster_engine.kernels.runtime.jit import kernel
 from fastcluster_engine.kernels.runtime.parallel import parallel_reduce
-from fastcluster_engine.kernels.runtime.reduction import add_in_place, summing_spans
+from fastcluster_engine.kernels.runtime.pool import add_in_place, summing_spans
 
 _SHARED_FROM = 768
 """The width from which threads share out one scatter's columns, and do not each hold a scatter."""

@@ -19,7 +19,7 @@ from fastcluster_engine.kernels.runtime.arena import aligned, round_up
 from fastcluster_engine.kernels.runtime.jit import inlined, kernel
 from fastcluster_engine.kernels.runtime.loads import address_of, prefetch
 from fastcluster_engine.kernels.runtime.parallel import parallel_for, parallel_reduce
-from fastcluster_engine.kernels.runtime.reduction import add_in_place, summing_spans
+from fastcluster_engine.kernels.runtime.pool import add_in_place, summing_spans
 from fastcluster_engine.kernels.runtime.simd import (
     accumulate,
     fma,

@@ -22,7 +22,7 @@ from fastcluster_engine.kernels.cpu.sparse.rows import (
 )
 from fastcluster_engine.kernels.protocol.rows import ColumnStats
 from fastcluster_engine.kernels.runtime import pool
-from fastcluster_engine.kernels.runtime.emit import I32, instruction, pointer
+from fastcluster_engine.kernels.runtime.emit import I32, Index, instruction, pointer
 from fastcluster_engine.kernels.runtime.jit import device_function, inlined, kernel
 from fastcluster_engine.kernels.runtime.loads import address_of, prefetch
 from fastcluster_engine.kernels.runtime.parallel import parallel_for, parallel_reduce
@@ -82,7 +82,7 @@ def _add(ledger: Ledger, label: int, slots: Any, terms: Any) -> None:
 
 
 @instruction
-def _scatter_add(array: Any, at: Any, offsets: Any, vector: Any) -> Any:
+def _scatter_add(array: Any, at: Index, offsets: Any, vector: Any) -> Any:
     """Add each integer lane in turn to the element at its offset from `at`."""
 
     def emit(context: Any, builder: Any, values: Any, at: Any, places: Any, terms: Any) -> None:

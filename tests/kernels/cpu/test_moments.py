@@ -12,7 +12,7 @@ from fastcluster_engine.backends import choose_kernels
 from fastcluster_engine.kernels.cpu.moments.elementary import exp, log
 from fastcluster_engine.kernels.runtime.jit import kernel
 from fastcluster_engine.kernels.runtime.parallel import parallel_reduce
-from fastcluster_engine.kernels.runtime.reduction import add_in_place
+from fastcluster_engine.kernels.runtime.pool import add_in_place
 from fastcluster_engine.kernels.runtime.simd import load, store
 
 
