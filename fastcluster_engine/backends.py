@@ -206,9 +206,9 @@ def _gains_from_gpu(job: cost.Workload, data: Any, n_threads: int | None) -> boo
     if not cost.gains(job, rows, threads, card):
         return False
     _allow_fallback()
-    room = free_bytes(use_gpu(card.number))  # Only now, since asking makes a context on the card.
-    if not cost.gains(job, rows, threads, replace(card, memory=room)):
-        raise CardFullError(f"{card.name} has too little free memory to gain ({room:,} bytes).")
+    free = free_bytes(use_gpu(card.number))  # Only now, since asking makes a context on the card.
+    if not cost.gains(job, rows, threads, replace(card, memory=free)):
+        raise CardFullError(f"{card.name} has too little free memory to gain ({free:,} bytes).")
     return True
 
 

@@ -32,9 +32,9 @@ def available_memory() -> float:
 
 def require_memory(size: float, what: str, instead: str) -> None:
     """Raise MemoryError unless `size` bytes can fit."""
-    if size > ALWAYS_FITS and size > (room := available_memory()):
+    if size > ALWAYS_FITS and size > (free := available_memory()):
         raise MemoryError(
-            f"{what} needs {size / 1e9:,.1f} GB, and {room / 1e9:,.1f} GB is available. {instead}"
+            f"{what} needs {size / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB is available. {instead}"
         )
 
 

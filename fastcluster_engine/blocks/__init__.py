@@ -1,1 +1,14 @@
-"""Where the rows are: in memory, in files, or on Dask workers."""
+"""Where the rows are. Algorithms see only `protocol.Blocks`, which `inputs` makes from a user's X.
+
+Implementations:
+    memory, sparse   one block in this process; `local` is what the local kinds share
+    device           rows on a GPU, or on their way to one
+    streamed         a `stream.Stream`, read again on each pass; `files/` makes one
+    dask/            blocks on Dask workers
+
+Helpers:
+    arrays, outputs                 frames and lists as blocks; results brought to the host
+    ahead, interleave               reading on other threads; many columns copied into rows
+    directions                      rows of zeros under the cosine metric
+    sparse_checks, sparse_formats   refusing malformed sparse matrices
+"""

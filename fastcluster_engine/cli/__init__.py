@@ -1,18 +1,29 @@
-"""The `fastcluster-engine` command. Nothing heavy is imported until a command needs it."""
+"""The `fastcluster-engine` command. Nothing heavy is imported until a command needs it.
+
+A command passes through these in order:
+    app, options                      its arguments
+    reading                           DATA as a `dataset`, by `tables/`, `columns` and `features`
+    commands                          `fitting` or loading (`saved`) a model, then `labelling`
+    outputs                           tables of results
+    summary, summary_text, report     the facts of the run, in words, and as HTML with `charts`
+
+`rows` hides whether rows are in memory, and `console` shows notes and progress. `info` and `demo`
+are commands of their own.
+"""
 
 import gc
 import signal
 import sys
 
-from fastcluster_engine.cli.startup import make_lean
-
 
 def main() -> None:
     """Run the command in `sys.argv`, and exit with its status."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that a fit saves its model.
-    make_lean()
+    # Imports make many lasting objects. Sparing the collector from searching them, now and at exit,
+    # saves a quarter of `kmeans` on a million rows. `app` turns it on again after the imports.
+    gc.disable()
     from fastcluster_engine.cli.app import run
 
     status = run(sys.argv[1:])
-    gc.freeze()  # Or the interpreter would search every object again as it exits.
+    gc.freeze()
     sys.exit(status)

@@ -1,9 +1,12 @@
 """The commands and their own options."""
 
+import gc
 import io
+import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -11,7 +14,6 @@ import typer
 
 from fastcluster_engine.cli.console import say
 from fastcluster_engine.cli.options import Options, flag, shared
-from fastcluster_engine.cli.startup import limited
 
 app = typer.Typer(
     help="Fast, exact clustering of .npy, Parquet, CSV and TSV files.",
@@ -22,6 +24,7 @@ app = typer.Typer(
 
 _BAD_INPUT = 2
 _MAX_K = 20
+_THREADS = "OMP_NUM_THREADS"
 _ITERATIVE = ("max_iter", "tol", "n_init", "init")
 _FITTING = (*_ITERATIVE, "fit_sample", "centers", "save")
 _PREPARING = ("columns", "exclude", "categorical", "standardize", "pca")
@@ -106,13 +109,35 @@ def _count(k: str | None, max_k: int | None, options: Options) -> int | range | 
     return None if k is None else int(k)
 
 
+def _resume_collector() -> None:
+    """Undo the pause of `main`, for objects made from now on."""
+    if not gc.isenabled():
+        gc.freeze()
+        gc.enable()
+
+
+@contextmanager
+def _limited(threads: int | None) -> Iterator[None]:
+    """Hold the readers, Arrow and BLAS to `threads`. The last two look only as they are loaded."""
+    before = os.environ.get(_THREADS)
+    if threads is not None:
+        os.environ[_THREADS] = str(threads)
+    try:
+        yield
+    finally:
+        os.environ.pop(_THREADS, None)
+        os.environ.update({} if before is None else {_THREADS: before})
+
+
 @contextmanager
 def _opened(data: list[str], options: Options, **own: Any) -> Iterator[Any]:
-    """The table. The engine is imported while it is read, so import `commands` only after this."""
-    with limited(options.threads):
+    """The table. Import `commands` inside this, once --threads is in force."""
+    with _limited(options.threads):
         from fastcluster_engine.cli.reading import opened
 
         with opened(data, options, **own) as reading:
+            import_module("fastcluster_engine.cli.commands")
+            _resume_collector()
             yield reading
 
 
@@ -121,7 +146,7 @@ def _fit(data: list[str], options: Options, method: str, *own: Any, **named: Any
     with _opened(data, options) as reading:
         from fastcluster_engine.cli import commands, fitting
 
-        commands.fit(reading, lambda job: getattr(fitting, method)(job, *own, **named))
+        commands.fit(reading, lambda request: getattr(fitting, method)(request, *own, **named))
 
 
 @app.command()
@@ -281,4 +306,5 @@ def demo(
     """Reduce two photographs to k colours, in a race with scikit-learn."""
     from fastcluster_engine.cli.demo import race
 
+    _resume_collector()
     race(k, output)

@@ -38,8 +38,8 @@ _FIRST_SERIAL_DATE = 20_000
 """1954 in a spreadsheet's count of days. Every other way to number a date gives more."""
 _RECENT_DAYS = range(40_179, 49_310)
 """2010 to 2034 in that count."""
-_COUNTED = 20
-"""So many whole numbers in a row are a row number."""
+_ROW_NUMBER_RUN = 20
+"""A column of at least this many whole numbers that count upwards holds row numbers."""
 
 
 @dataclass(frozen=True)
@@ -224,7 +224,7 @@ def _whole_numbers(cells: pa.Array) -> np.ndarray | None:
 
 def _counts(values: np.ndarray) -> bool:
     steps = np.diff(values)
-    ones = np.array_equal(steps[: _COUNTED - 1], np.ones(_COUNTED - 1))
+    ones = np.array_equal(steps[: _ROW_NUMBER_RUN - 1], np.ones(_ROW_NUMBER_RUN - 1))
     return ones and values[0] in (0, 1) and bool((steps > 0).all())
 
 
@@ -260,7 +260,7 @@ def _warn_of_doubtful(table: Table, features: list[str]) -> None:
         if _CLASSES.fullmatch(_words(name)):
             log.warning("column %r is used as a feature: for classes, pass it as --truth.", name)
         elif name in table.samples and (values := _whole_numbers(table.samples[name])) is not None:
-            if len(values) >= _COUNTED and values[0] >= 0 and (np.diff(values) > 0).all():
+            if len(values) >= _ROW_NUMBER_RUN and values[0] >= 0 and (np.diff(values) > 0).all():
                 log.warning("column %r only ever rises: if it is an id, --exclude it.", name)
             elif int(values.min()) in _RECENT_DAYS and int(values.max()) in _RECENT_DAYS:
                 log.warning("if column %r holds a spreadsheet's dates, --exclude it.", name)

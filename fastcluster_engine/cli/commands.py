@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from fastcluster_engine.cli import fitting, outputs, rows, saved, summary, summary_text
 from fastcluster_engine.cli.dataset import Dataset
-from fastcluster_engine.cli.fitting import Fitted, Job
+from fastcluster_engine.cli.fitting import Fitted, Request
 from fastcluster_engine.cli.labelling import label
 from fastcluster_engine.cli.options import Options
 from fastcluster_engine.cli.reading import Opened
@@ -40,19 +40,19 @@ class _Result:
     centres: Callable[[], pa.Table] = pa.Table
 
 
-def fit(run: Opened, method: Callable[[Job], Fitted]) -> None:
+def fit(run: Opened, method: Callable[[Request], Fitted]) -> None:
     """Fit a model by `method`, and apply it to every row."""
     options, resumed = run.options, None
     if options.init is None:
         assert run.data is not None
-        data = fitting.projected(Job(run.data, run.voice))
+        data = fitting.projected(Request(run.data, run.reporter))
     else:
         old = saved.load_model(options.init)
         data, resumed = saved.dataset_for(run.table, old.recipe, run.reserved, options), old.model
         saved.refuse_other_features(data)
     sampled = (options.fit_sample or len(data.raw)) < len(data.raw)
     with _naming_zero_rows(data):
-        fitted = method(Job(data, run.voice, resumed))
+        fitted = method(Request(data, run.reporter, resumed))
         result = _applied(run, data, fitted, trained=not sampled)
     if not hasattr(fitted.model, "covariance_type"):  # A mixture learns each column's scale.
         summary.warn_of_dominant_column(data)
@@ -73,7 +73,7 @@ def predict(run: Opened, path: Path) -> None:
 def evaluate(run: Opened, source: str, metric: str) -> None:
     """Judge the labels in a column or a file."""
     assert run.data is not None
-    data = fitting.projected(Job(run.data, run.voice))
+    data = fitting.projected(Request(run.data, run.reporter))
     cells = run.table.column(run.labels) if run.labels else _labels_in(source, run.table.count)
     names, codes = summary.codes_of(cells)
     for noise in {"-1", "-1.0"} & set(names):  # pandas writes the second beside an empty cell.
@@ -85,7 +85,7 @@ def evaluate(run: Opened, source: str, metric: str) -> None:
         log.info("left out %d rows whose label is empty or -1.", (~judged).sum())
         data = data.only(judged)
     summary.warn_of_dominant_column(data)
-    run.voice.stage("Scoring")
+    run.reporter.stage("Scoring")
     labels = codes[data.kept]
     if len(labels) > _SILHOUETTE_ROWS:
         log.info("the silhouette is that of a sample of %s rows.", f"{_SILHOUETTE_ROWS:,}")
@@ -117,7 +117,9 @@ def _naming_zero_rows(data: Dataset) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        for span, block in rows.blocks(data.X) if "cosine" in str(error) else ():
+        if "cosine" not in str(error):
+            raise
+        for span, block in rows.blocks(data.X):
             for row in np.flatnonzero(~block.any(axis=1)):
                 place = data.place(span.start + row)
                 raise ValueError(f"{place} is all zeros, so it has no cosine distance.") from None
@@ -151,7 +153,7 @@ def _applied(run: Opened, data: Dataset, fitted: Fitted, trained: bool) -> _Resu
             ),
             centres=lambda: outputs.table_of(lead, features, model.components_),
         )
-    run.voice.stage("Labelling")
+    run.reporter.stage("Labelling")
     found = label(model, data, fitted.centres, trained)
     if hasattr(model, "training_rows_"):
         fitted = replace(fitted, centres=found.centres)
@@ -177,7 +179,7 @@ def _finish(run: Opened, data: Dataset, result: _Result) -> None:
     facts["written"] = [str(path) for path in paths if path not in (None, outputs.STDOUT)]
     if fitted is not None and not any(paths):
         log.info("nothing was written: -o FILE writes the result for each row.")
-    run.voice.stage("Writing")
+    run.reporter.stage("Writing")
     piped = options.output == outputs.STDOUT
     with ExitStack() as drafts:
         if options.output is not None:
@@ -186,13 +188,13 @@ def _finish(run: Opened, data: Dataset, result: _Result) -> None:
                 data, ids if run.keep is None else run.keep, result.per_row
             )
             if piped:
-                run.voice.pause()
+                run.reporter.pause()
             file = sys.stdout.buffer if piped else drafts.enter_context(replacing(options.output))
             outputs.write_table(file, options.output, tables, data.table.count)
         if options.centers is not None:
             file, centres = drafts.enter_context(replacing(options.centers)), result.centres()
             outputs.write_table(file, options.centers, [centres], len(centres))
-        facts |= {"notes": run.voice.notes, "seconds": time.monotonic() - run.voice.started}
+        facts |= {"notes": run.reporter.notes, "seconds": time.monotonic() - run.reporter.started}
         if options.report is not None:
             from fastcluster_engine.cli.report import report
 
@@ -200,6 +202,6 @@ def _finish(run: Opened, data: Dataset, result: _Result) -> None:
             drafts.enter_context(replacing(options.report)).write(page.encode(errors="replace"))
         if options.save is not None and fitted is not None:
             saved.save_model(fitted.model, data.recipe, options.save, fitted.centres)
-    run.voice.pause()
+    run.reporter.pause()
     if options.json or not options.quiet:
         summary_text.print_summary(facts, sys.stderr if piped else sys.stdout, options.json)

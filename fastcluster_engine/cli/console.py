@@ -11,7 +11,7 @@ from typing import Any
 
 log = logging.getLogger(__package__)
 
-_LOGGED_EVERY = 10.0
+_LOG_SECONDS = 10.0
 """Seconds between lines of progress where there is no terminal."""
 
 
@@ -51,7 +51,7 @@ class Reporter(logging.Handler):
         self._show(title, most, done, f"at most {left} left")
 
     @contextmanager
-    def speaking(self) -> Iterator["Reporter"]:
+    def listening(self) -> Iterator["Reporter"]:
         log.addHandler(self)
         log.setLevel(logging.INFO)
         log.propagate = False
@@ -73,7 +73,7 @@ class Reporter(logging.Handler):
         if self._quiet:
             return
         if not sys.stderr.isatty():
-            if left and time.monotonic() - self._logged >= _LOGGED_EVERY:
+            if left and time.monotonic() - self._logged >= _LOG_SECONDS:
                 self._logged = time.monotonic()
                 say("progress", f"{title.lower()}, {left}.")
             return

@@ -85,15 +85,15 @@ def read_dataset(table: Table, selection: Selection, recipe: Recipe, options: Op
     raw = features.read_features(table, recipe, spellings, totals, options.memory)
     kept = np.ones(table.count, bool)
     kept[totals] = False
-    gaps = _rows_with_gaps(table, recipe, raw, kept)
-    if count := int(gaps.sum()):
+    incomplete = _incomplete_rows(table, recipe, raw, kept)
+    if count := int(incomplete.sum()):
         verb = "dropped" if recipe.missing == "drop" else "filled in"
-        first = table.place(int(gaps.argmax()))
+        first = table.place(int(incomplete.argmax()))
         log.info(
             "%s %s with an empty cell, the first being %s.", verb, counted(count, "row"), first
         )
     if recipe.missing == "drop":
-        kept &= ~gaps
+        kept &= ~incomplete
     if not kept.any():
         raise ValueError(f"every row of {table.title} has an empty cell: see --exclude.")
     return Dataset(table, selection, spellings, recipe, rows.chosen(raw, kept), kept, options)
@@ -128,13 +128,15 @@ def scaled_in_place(data: Dataset) -> Dataset:
     return replace(data, raw=rows.changed(held, recipe.undo), overwritten=held)
 
 
-def _rows_with_gaps(table: Table, recipe: Recipe, raw: Rows, kept: np.ndarray) -> np.ndarray:
-    gaps = np.zeros(len(raw), bool)
-    for span, block in rows.blocks(raw) if raw.dtype.kind == "f" else ():
+def _incomplete_rows(table: Table, recipe: Recipe, raw: Rows, kept: np.ndarray) -> np.ndarray:
+    incomplete = np.zeros(len(raw), bool)
+    if raw.dtype.kind != "f":
+        return incomplete
+    for span, block in rows.blocks(raw):
         if (finite := np.isfinite(block)).all():
             continue
         bad = ~finite & kept[span, None]
-        gaps[span] = bad.any(axis=1)
+        incomplete[span] = bad.any(axis=1)
         refused = bad if recipe.missing == "error" else np.isinf(block)
         if refused.any():
             row, feature = map(int, np.unravel_index(refused.argmax(), refused.shape))
@@ -147,7 +149,7 @@ def _rows_with_gaps(table: Table, recipe: Recipe, raw: Rows, kept: np.ndarray) -
                 + " If it is a row of units, delete it."
                 * (span.start + row == 0 and bool(bad[0].all()))
             )
-    return gaps
+    return incomplete
 
 
 def _medians(data: Dataset) -> np.ndarray:

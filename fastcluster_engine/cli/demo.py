@@ -9,19 +9,17 @@ from PIL import Image
 from sklearn import cluster
 from sklearn.datasets import load_sample_images
 
-from fastcluster_engine.cli.startup import collect_again
 from fastcluster_engine.estimators.kmeans import KMeans
 from fastcluster_engine.kernels.runtime.pool import default_threads
 from fastcluster_engine.persistence.atomic import replacing
 
 _ITERATIONS = 20
-_SETTLE = 0.2
+_PAUSE_SECONDS = 0.2
 """Seconds for one library's threads to stop spinning before the other is timed."""
 _OURS, _THEIRS = "fastcluster-engine", "scikit-learn"
 
 
 def race(k: int, output: Path | None) -> None:
-    collect_again()
     photographs = np.hstack(load_sample_images().images)
     X = photographs.reshape(-1, 3).astype(np.float32) / 255
     print(f"Reducing two photographs to {k} colours: k-means on {len(X):,} pixels.")
@@ -35,8 +33,8 @@ def race(k: int, output: Path | None) -> None:
 
     start = cluster.kmeans_plusplus(X[::50], k, random_state=0)[0]
     same = {"init": start, "max_iter": _ITERATIONS, "tol": 0}
-    _heat(f"{_ITERATIONS} iterations from the same centres", X, k, same)
-    model = _heat("A default fit: seeding, then iterations until they converge", X, k, {})
+    _time_both(f"{_ITERATIONS} iterations from the same centres", X, k, same)
+    model = _time_both("A default fit: seeding, then iterations until they converge", X, k, {})
 
     if output is not None:
         reduced = np.rint(255 * model.cluster_centers_).astype(np.uint8)[model.labels_]
@@ -48,12 +46,12 @@ def race(k: int, output: Path | None) -> None:
     print("\nNow try your own rows: fastcluster-engine kmeans data.csv -k auto -o labels.csv")
 
 
-def _heat(title: str, X: np.ndarray, k: int, settings: dict[str, Any]) -> KMeans:
+def _time_both(title: str, X: np.ndarray, k: int, settings: dict[str, Any]) -> KMeans:
     """Time both libraries, and return our model."""
     print(f"\n{title}\n  {'':<20}{'seconds':>8}{'inertia':>12}{'iterations':>12}", flush=True)
     ours, seconds = KMeans(k, random_state=0, backend="cpu", **settings), {}
     for name, model in (_OURS, ours), (_THEIRS, cluster.KMeans(k, random_state=0, **settings)):
-        time.sleep(_SETTLE)
+        time.sleep(_PAUSE_SECONDS)
         began = time.perf_counter()
         model.fit(X)
         seconds[name] = time.perf_counter() - began

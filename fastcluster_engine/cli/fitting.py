@@ -40,11 +40,11 @@ class Fitted:
 
 
 @dataclass(frozen=True)
-class Job:
+class Request:
     """What a fit is given."""
 
     data: Dataset
-    voice: Reporter
+    reporter: Reporter
     resumed: Any = None
     """The model of --init."""
 
@@ -72,13 +72,13 @@ def placement(options: Options) -> dict[str, Any]:
 
 
 def kmeans(
-    job: Job, k: int | range | None, metric: str | None, refine: bool, trim: float | None
+    request: Request, k: int | range | None, metric: str | None, refine: bool, trim: float | None
 ) -> Fitted:
     if isinstance(k, range):
-        return choose(job, k, "kmeans", "auto", metric=metric, trim=trim)
-    settings = job.given("max_iter", "tol", metric=metric, trim=trim)
-    if (old := job.resumed) is not None:
-        _require_resumable(job, "cluster_centers_", "k-means", k, metric=metric)
+        return choose(request, k, "kmeans", "auto", metric=metric, trim=trim)
+    settings = request.given("max_iter", "tol", metric=metric, trim=trim)
+    if (old := request.resumed) is not None:
+        _require_resumable(request, "cluster_centers_", "k-means", k, metric=metric)
         k = len(old.cluster_centers_)
         inherited = {"metric": old.metric, "trim": getattr(old, "trim", 0.0)}
         settings = inherited | settings | {"init": old.cluster_centers_}
@@ -89,18 +89,20 @@ def kmeans(
         untrimmed = engine.KMeans.from_centers(state.centers, metric=model.metric)
         return untrimmed.set_params(trim=model.trim)
 
-    return _iterate(job, model, model.n_clusters, checkpoint, lambda state: state.shift)
+    return _iterate(request, model, model.n_clusters, checkpoint, lambda state: state.shift)
 
 
-def gmm(job: Job, k: int | range | None, covariance: str | None, reg_covar: float | None) -> Fitted:
+def gmm(
+    request: Request, k: int | range | None, covariance: str | None, reg_covar: float | None
+) -> Fitted:
     own = {"covariance_type": covariance, "reg_covar": reg_covar}
     if isinstance(k, range):
-        return choose(job, k, "gmm", "auto", **own)
-    settings, kind = job.given("max_iter", "tol", **own), engine.GaussianMixture
-    if (old := job.resumed) is None:
+        return choose(request, k, "gmm", "auto", **own)
+    settings, kind = request.given("max_iter", "tol", **own), engine.GaussianMixture
+    if (old := request.resumed) is None:
         model = kind(_required(k), **settings)
     else:
-        _require_resumable(job, "means_", "a mixture", k, covariance_type=covariance)
+        _require_resumable(request, "means_", "a mixture", k, covariance_type=covariance)
         inherited = {name: getattr(old, name) for name in own}
         model = kind.from_parameters(
             old.weights_, old.means_, old.covariances_, **inherited | settings
@@ -110,56 +112,67 @@ def gmm(job: Job, k: int | range | None, covariance: str | None, reg_covar: floa
         inherited = {name: getattr(model, name) for name in own}
         return kind.from_parameters(state.weights, state.means, state.covariances, **inherited)
 
-    return _iterate(job, model, model.n_components, checkpoint, lambda state: state.lower_bound)
+    return _iterate(request, model, model.n_components, checkpoint, lambda state: state.lower_bound)
 
 
-def choose(job: Job, ks: range, model: str, criterion: str, **own: Any) -> Fitted:
-    for name in job.given("init", "n_init"):
+def choose(request: Request, ks: range, model: str, criterion: str, **own: Any) -> Fitted:
+    for name in request.given("init", "n_init"):
         raise ValueError(f"--{name.replace('_', '-')} needs a number for -k, not auto.")
-    job.voice.stage(f"Trying k from {ks[0]} to {ks[-1]}")
-    settings = job.given("max_iter", "tol", **own) | placement(job.options)
+    request.reporter.stage(f"Trying k from {ks[0]} to {ks[-1]}")
+    settings = request.given("max_iter", "tol", **own) | placement(request.options)
     choice = engine.choose_k(
-        job.training_rows(), ks, model=model, criterion=criterion, rng=job.options.seed, **settings
+        request.training_rows(),
+        ks,
+        model=model,
+        criterion=criterion,
+        rng=request.options.seed,
+        **settings,
     )
     for note in choice.notes:
         log.info("%s", note)
     return Fitted(choice.model, choice=choice)
 
 
-def hierarchy(job: Job, k: int | None, threshold: float | None, method: str, metric: str) -> Fitted:
-    if isinstance(X := job.training_rows(), Stream):
+def hierarchy(
+    request: Request, k: int | None, threshold: float | None, method: str, metric: str
+) -> Fitted:
+    if isinstance(X := request.training_rows(), Stream):
         raise ValueError(
             f"a hierarchy needs all rows at once, and these {len(X):,} take more than --memory: "
             "raise it, or pass --fit-sample."
         )
     _require_rows(X, k or 1)
-    settings = {"distance_threshold": threshold, "metric": metric, **placement(job.options)}
-    job.voice.stage(f"Building the tree of {len(X):,} rows")
+    settings = {"distance_threshold": threshold, "metric": metric, **placement(request.options)}
+    request.reporter.stage(f"Building the tree of {len(X):,} rows")
     if method in _DIVISIVE:
         return Fitted(engine.DivisiveClustering(k, method=method, **settings).fit(X))
     return Fitted(engine.AgglomerativeClustering(k, linkage=method, **settings).fit(X))
 
 
-def pca(job: Job, components: int | float | None, whiten: bool = False) -> Fitted:
-    X = job.training_rows()
+def pca(request: Request, components: int | float | None, whiten: bool = False) -> Fitted:
+    X = request.training_rows()
     if (components or 0) > min(X.shape):
         raise ValueError(
             f"{len(X):,} rows of {X.shape[1]:,} features have fewer than {components} components."
         )
-    job.voice.stage("Finding the principal components")
-    settings = {"whiten": whiten, "random_state": job.options.seed, **placement(job.options)}
+    request.reporter.stage("Finding the principal components")
+    settings = {
+        "whiten": whiten,
+        "random_state": request.options.seed,
+        **placement(request.options),
+    }
     return Fitted(engine.PCA(components, **settings).fit(X))
 
 
-def projected(job: Job) -> Dataset:
+def projected(request: Request) -> Dataset:
     """The dataset with the projection that --pca asks for."""
-    if job.options.pca is None:
-        return job.data
-    model = pca(job, job.options.pca).model
-    recipe = replace(job.data.recipe, origin=model.mean_, axes=model.components_)
+    if request.options.pca is None:
+        return request.data
+    model = pca(request, request.options.pca).model
+    recipe = replace(request.data.recipe, origin=model.mean_, axes=model.components_)
     share = model.explained_variance_ratio_.sum()
-    log.info("--pca %d keeps %.0f%% of the variance.", job.options.pca, 100 * share)
-    return replace(job.data, recipe=recipe)
+    log.info("--pca %d keeps %.0f%% of the variance.", request.options.pca, 100 * share)
+    return replace(request.data, recipe=recipe)
 
 
 def _required(k: int | None) -> int:
@@ -172,8 +185,10 @@ def _require_rows(X: Rows, k: int) -> None:
         raise ValueError(f"-k {k} needs at least {k:,} rows to fit on, and there are {len(X):,}.")
 
 
-def _require_resumable(job: Job, centres: str, kind: str, k: int | None, **given: Any) -> None:
-    old, path = job.resumed, job.options.init
+def _require_resumable(
+    request: Request, centres: str, kind: str, k: int | None, **given: Any
+) -> None:
+    old, path = request.resumed, request.options.init
     if not hasattr(old, centres):
         raise ValueError(f"{path} holds a {type(old).__name__}, not {kind}.")
     if k not in (None, count := len(getattr(old, centres))):
@@ -181,39 +196,47 @@ def _require_resumable(job: Job, centres: str, kind: str, k: int | None, **given
     for name, value in given.items():
         if value not in (None, getattr(old, name)):
             raise ValueError(f"{path} has the {name} {getattr(old, name)!r}, not {value!r}.")
-    if (job.options.n_init or 1) > 1:
+    if (request.options.n_init or 1) > 1:
         log.warning("--n-init has no effect with --init, which is the one start.")
 
 
 def _iterate(
-    job: Job, model: Any, k: int, checkpoint: Callable[[Any], Any], measure: Callable[[Any], float]
+    request: Request,
+    model: Any,
+    k: int,
+    checkpoint: Callable[[Any], Any],
+    measure: Callable[[Any], float],
 ) -> Fitted:
-    X, options = job.training_rows(), job.options
+    X, options = request.training_rows(), request.options
     _require_rows(X, k)
-    watch = _Watch(job, model.max_iter, checkpoint, measure)
-    model.set_params(callback=watch, random_state=options.seed, **placement(options))
+    monitor = _Monitor(request, model.max_iter, checkpoint, measure)
+    model.set_params(callback=monitor, random_state=options.seed, **placement(options))
     if options.n_init is not None:
-        model.set_params(n_init=job.starts)
-    job.voice.stage("Choosing a start" if job.resumed is None else "Resuming")
+        model.set_params(n_init=request.starts)
+    request.reporter.stage("Choosing a start" if request.resumed is None else "Resuming")
     try:
         model.fit(X)
     except KeyboardInterrupt:
-        if watch.save():
+        if monitor.save():
             log.warning("saved the unfinished fit: add --init %s to resume it.", options.save)
         raise
     if model.n_iter_ == model.max_iter and hasattr(model, "inertia_") and not model.refine:
         log.info("stopped at --max-iter %d, which may be short of convergence.", model.max_iter)
-    return Fitted(model, watch.history)
+    return Fitted(model, monitor.history)
 
 
-class _Watch:
+class _Monitor:
     """A fit's callback. Only the first start is saved as it goes: a later one may be worse."""
 
     def __init__(
-        self, job: Job, most: int, checkpoint: Callable[[Any], Any], measure: Callable[[Any], float]
+        self,
+        request: Request,
+        most: int,
+        checkpoint: Callable[[Any], Any],
+        measure: Callable[[Any], float],
     ) -> None:
         self.history: list[float] = []
-        self._job, self._most, self._checkpoint, self._measure = job, most, checkpoint, measure
+        self._job, self._most, self._checkpoint, self._measure = request, most, checkpoint, measure
         self._state: Any = None
         self._last = time.monotonic()
         self._due, self._pace = self._last + CHECKPOINT_SECONDS, 0.0
@@ -226,7 +249,7 @@ class _Watch:
         done = state.restart * self._most + state.iteration
         if state.iteration > 1:  # The first one's time includes choosing the start.
             title = f"{title} {state.iteration}"
-            self._job.voice.advance(title, done, starts * self._most, self._pace)
+            self._job.reporter.advance(title, done, starts * self._most, self._pace)
         if state.restart == 0:
             self._state = state
             self.history.append(self._measure(state))

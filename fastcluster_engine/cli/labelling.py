@@ -12,13 +12,13 @@ from fastcluster_engine.cli import rows
 from fastcluster_engine.cli.dataset import Dataset
 from fastcluster_engine.cli.rows import Change, Rows
 
-_RESPONSIBILITIES = 2**23
-"""How many are held at a time."""
+_RESPONSIBILITIES_HELD = 2**23
+"""The most (row, component) probabilities in memory at a time."""
 _SCIPY_NAMES = {"manhattan": "cityblock", "l1": "cityblock", "l2": "euclidean"}
 
 
 @dataclass(frozen=True)
-class Labelling:
+class Assignment:
     """Each kept row's cluster, or -1 if it was trimmed, and how well it belongs there."""
 
     labels: np.ndarray
@@ -28,23 +28,23 @@ class Labelling:
     """In the model's space."""
 
 
-def label(model: Any, data: Dataset, centres: np.ndarray | None, trained: bool) -> Labelling:
+def label(model: Any, data: Dataset, centres: np.ndarray | None, trained: bool) -> Assignment:
     """`centres` are a hierarchy's, if known. `trained`: it was fitted on these very rows."""
     if hasattr(model, "assign"):
         labels, distances = model.assign(data.X)
-        return Labelling(labels, "distance", distances, model.cluster_centers_)
+        return Assignment(labels, "distance", distances, model.cluster_centers_)
     if hasattr(model, "predict_proba"):
         return _by_responsibility(model, data.X)
     return _by_tree(model, data, centres, trained)
 
 
-def _by_tree(model: Any, data: Dataset, centres: np.ndarray | None, trained: bool) -> Labelling:
+def _by_tree(model: Any, data: Dataset, centres: np.ndarray | None, trained: bool) -> Assignment:
     if centres is None:
         centres = cluster_means(model.training_rows_, model.labels_, model.n_clusters_)
     labels = model.labels_ if trained else model.predict(data.X)
     measure = _measure(model.training_rows_, model.metric)
     found = rows.mapped(lambda span, X: _distances(X, labels[span], centres, measure), data.X)
-    return Labelling(labels, "distance", np.concatenate(list(found)), centres)
+    return Assignment(labels, "distance", np.concatenate(list(found)), centres)
 
 
 def _measure(known: np.ndarray, metric: str) -> Measure | None:
@@ -80,13 +80,13 @@ def cluster_means(X: Rows, labels: np.ndarray, k: int, change: Change = np.asarr
         return (sums / np.bincount(labels + 1, minlength=k + 1)[:, None])[1:]
 
 
-def _by_responsibility(model: Any, X: Rows) -> Labelling:
+def _by_responsibility(model: Any, X: Rows) -> Assignment:
     labels, probabilities = np.empty(len(X), np.int32), np.empty(len(X))
-    step = max(1, _RESPONSIBILITIES // model.n_components)
+    step = max(1, _RESPONSIBILITIES_HELD // model.n_components)
     for span, block in rows.blocks(X):
         for first in range(0, len(block), step):
             shares = model.predict_proba(block[first : first + step])
             best = shares.argmax(axis=1)
             labels[span][first : first + step] = best
             probabilities[span][first : first + step] = shares[np.arange(len(best)), best]
-    return Labelling(labels, "probability", probabilities, model.means_)
+    return Assignment(labels, "probability", probabilities, model.means_)

@@ -1,4 +1,4 @@
-"""The first half of every command: from DATA to a `Dataset`, while the engine is imported."""
+"""The first half of every command: from DATA to a `Dataset`. It needs no estimator."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -14,7 +14,6 @@ from fastcluster_engine.cli.dataset import (
     with_fills_and_scales,
 )
 from fastcluster_engine.cli.options import Options
-from fastcluster_engine.cli.startup import importing
 from fastcluster_engine.cli.tables.opening import data_files, open_table
 from fastcluster_engine.cli.tables.table import Table
 
@@ -25,7 +24,7 @@ class Opened:
 
     table: Table
     options: Options
-    voice: Reporter
+    reporter: Reporter
     truth: str | None
     labels: str | None
     """The column that `evaluate` judges."""
@@ -44,23 +43,22 @@ def opened(
     patterns: Sequence[str], options: Options, model: Path | None = None, labels: str | None = None
 ) -> Iterator[Opened]:
     """Check the destinations and read the table. `model` is that of `predict`."""
-    with Reporter(options.quiet).speaking() as voice:
-        with importing("fastcluster_engine.cli.commands"):
-            paths = data_files(patterns)
-            outputs.check_destinations(options, [*paths, *(str(p) for p in (model, labels) if p)])
-            voice.stage(f"Reading {paths[0]}")
-            table = open_table(paths, options)
-            in_table = labels is not None and (labels in table.names or not Path(labels).is_file())
-            run = Opened(
-                table,
-                options,
-                voice,
-                options.truth and table.find(options.truth, "--truth"),
-                table.find(labels, "--labels") if labels and in_table else None,
-                _keep(table, options),
-            )
-            if model is None and options.init is None:
-                run = replace(run, data=_dataset(run))
+    with Reporter(options.quiet).listening() as reporter:
+        paths = data_files(patterns)
+        outputs.check_destinations(options, [*paths, *(str(p) for p in (model, labels) if p)])
+        reporter.stage(f"Reading {paths[0]}")
+        table = open_table(paths, options)
+        in_table = labels is not None and (labels in table.names or not Path(labels).is_file())
+        run = Opened(
+            table,
+            options,
+            reporter,
+            options.truth and table.find(options.truth, "--truth"),
+            table.find(labels, "--labels") if labels and in_table else None,
+            _keep(table, options),
+        )
+        if model is None and options.init is None:
+            run = replace(run, data=_dataset(run))
         yield run
 
 

@@ -17,8 +17,8 @@ from fastcluster_engine.cli.summary_text import Section, figure, headline, secti
 from fastcluster_engine.estimators.pca import PCA
 from fastcluster_engine.model_selection.choice import TITLES
 
-_PROFILED = 12
-"""The features that the table of profiles has room for."""
+_PROFILED_FEATURES = 12
+"""The most features in the table of profiles."""
 _BRANCHES = 30
 _FULL_SHADE = 2
 """Standard deviations."""
@@ -99,8 +99,8 @@ def _profiles(facts: Summary) -> str:
     shown, overall, spreads = _shown(facts), facts["means"], facts["deviations"]
 
     def apart(cluster: dict[str, Any], name: str) -> float:
-        gap = np.nan_to_num(cluster["means"][name] - overall[name])
-        return gap / spreads[name] if spreads[name] else 0.0
+        offset = np.nan_to_num(cluster["means"][name] - overall[name])
+        return offset / spreads[name] if spreads[name] else 0.0
 
     def cell(cluster: dict[str, Any], name: str) -> str:
         shade = np.clip(apart(cluster, name) / _FULL_SHADE, -1, 1)
@@ -108,7 +108,7 @@ def _profiles(facts: Summary) -> str:
         return f'<td style="background:{tint}">{figure(cluster["means"][name], spreads[name])}</td>'
 
     ranked = sorted(overall, key=lambda name: -sum(apart(c, name) ** 2 for c in shown.values()))
-    names = [name for name in overall if name in ranked[:_PROFILED]]
+    names = [name for name in overall if name in ranked[:_PROFILED_FEATURES]]
     rows = [
         f'<tr><th><i style="background:{charts.colour(label)}"></i>{escape(str(c["cluster"]))}</th>'
         + "".join(cell(c, name) for name in names)

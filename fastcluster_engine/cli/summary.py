@@ -9,7 +9,7 @@ import numpy as np
 from fastcluster_engine import metrics
 from fastcluster_engine.cli.dataset import Dataset
 from fastcluster_engine.cli.fitting import Fitted, placement
-from fastcluster_engine.cli.labelling import Labelling, cluster_means
+from fastcluster_engine.cli.labelling import Assignment, cluster_means
 from fastcluster_engine.cli.rows import Rows
 from fastcluster_engine.persistence.preprocessing import categories_of
 
@@ -20,12 +20,12 @@ Summary: TypeAlias = dict[str, Any]
 _MOST_NUMBERED = 64
 """More columns than this, with no names, are an embedding: no one of them means anything."""
 _TRAITS = 3
-_NOTABLE = 0.3
+_NOTABLE_DEVIATIONS = 0.3
 """Standard deviations from the overall mean that set a cluster apart."""
 _ROWS_TO_SCORE = 10
 """With fewer of a cluster's rows in the sample, its scores would mislead."""
-_OVERWHELMING, _LOPSIDED = 0.9, 100
-"""A column dominates with this share of the variance, or half and so many times the usual."""
+_DOMINANT_SHARE, _DOMINANT_RATIO = 0.9, 100
+"""A column dominates with 90% of the variance, or with half and 100 times the others' median."""
 
 
 def of_data(data: Dataset) -> Summary:
@@ -55,7 +55,7 @@ def of_fit(fitted: Fitted) -> Summary:
     return facts
 
 
-def of_labelling(data: Dataset, model: Any, labelling: Labelling) -> Summary:
+def of_labelling(data: Dataset, model: Any, labelling: Assignment) -> Summary:
     labels, k = labelling.labels, len(labelling.centres)
     metric = getattr(model, "metric", "euclidean")
     facts = of_clusters(data, labels, range(k))
@@ -87,7 +87,9 @@ def of_clusters(data: Dataset, labels: np.ndarray, names: Sequence[Any]) -> Summ
     spread = inside.std(axis=0) if len(inside) else np.zeros(len(features))
     deviations = np.nan_to_num((means - overall) / np.where(spread > 0, spread, np.inf))
     for cluster, own, apart in zip(clusters, means.tolist(), deviations, strict=True):
-        notable = [j for j in np.argsort(-abs(apart))[:_TRAITS] if abs(apart[j]) >= _NOTABLE]
+        notable = [
+            j for j in np.argsort(-abs(apart))[:_TRAITS] if abs(apart[j]) >= _NOTABLE_DEVIATIONS
+        ]
         cluster["means"] = dict(zip(features, own, strict=True))
         cluster["set_apart_by"] = [features[j] for j in notable]
     return facts | {
@@ -97,7 +99,7 @@ def of_clusters(data: Dataset, labels: np.ndarray, names: Sequence[Any]) -> Summ
 
 
 def scores(data: Dataset, X: Rows, labels: np.ndarray, metric: str, most: int | None) -> Summary:
-    """The internal scores, the silhouette on at `most` so many rows. One cluster has none."""
+    """The internal scores, the silhouette on up to `most` rows. One cluster has none."""
     if not 1 < len(np.unique(labels)) < len(labels):
         return {}
     where, size = placement(data.options), most if most and most < len(labels) else None
@@ -153,8 +155,8 @@ def warn_of_dominant_column(data: Dataset) -> None:
     top, others = int(variances.argmax()), np.sort(variances[variances > 0])[:-1]
     if len(others):
         share = variances[top] / variances.sum()
-        if share >= _OVERWHELMING or (
-            share > 0.5 and variances[top] > _LOPSIDED * np.median(others)
+        if share >= _DOMINANT_SHARE or (
+            share > 0.5 and variances[top] > _DOMINANT_RATIO * np.median(others)
         ):
             log.warning(
                 "column %r has %d%% of the variance, so its scale dominates the distances: "

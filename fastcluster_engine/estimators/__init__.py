@@ -1,1 +1,11 @@
-"""The front ends: each validates, calls an algorithm, and stores its result."""
+"""The public estimators and functions: each validates, calls an algorithm, and stores its result.
+
+    kmeans, minibatch, bisecting, plusplus   the k-means family, which shares `centroids`
+    agglomerative, divisive                  hierarchies, which share `hierarchy`
+    linkage, dendrogram                      SciPy's interface to them
+    mixture, pca                             Gaussian mixtures and principal components
+    prepared                                 a model with the command line's preprocessing
+
+All stand on `base`, with `checks` on arguments, `progress` for callbacks, `recheck` after a fit on
+a GPU, and `sklearn_private` for scikit-learn's private names.
+"""

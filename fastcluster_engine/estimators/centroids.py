@@ -32,7 +32,7 @@ from fastcluster_engine.estimators.base import (
 )
 from fastcluster_engine.estimators.checks import (
     require_columns,
-    require_result_room,
+    require_result_memory,
     require_starts,
 )
 from fastcluster_engine.estimators.sklearn_private import Interval, StrOptions
@@ -140,7 +140,7 @@ class CentroidEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
     def _distances(self, X: Any, sample_weight: Any = None) -> PerRow:
         """`transform`, with weights as in `_predict`."""
         blocks, centres = self._open_fitted(X, sample_weight, cost.transform)
-        require_result_room(X, blocks, len(centres.values))
+        require_result_memory(X, blocks, len(centres.values))
         return blocks.map(
             partial(_transform, centres=centres, dtype=blocks.dtype, unit=blocks.unit)
         )

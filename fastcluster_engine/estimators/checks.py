@@ -70,7 +70,7 @@ def require_finite(**attributes: Any) -> None:
 
 
 def require_starts(n_init: int | str, callback: Any) -> None:
-    """Refuse so many restarts that the fit would never end, unless a callback is to end it."""
+    """Refuse an `n_init` with which the fit would never end, unless a callback is to end it."""
     if callback is None and not isinstance(n_init, str) and n_init > _MOST_STARTS:
         raise ValueError(
             f"n_init={n_init:,} asks for that many fits, and at most {_MOST_STARTS:,} are run "
@@ -78,7 +78,7 @@ def require_starts(n_init: int | str, callback: Any) -> None:
         )
 
 
-def require_result_room(X: Any, blocks: Blocks, width: int) -> None:
+def require_result_memory(X: Any, blocks: Blocks, width: int) -> None:
     """Raise MemoryError unless `width` results for each row can fit, if they go to this memory."""
     size = blocks.shape[0] * width * blocks.dtype.itemsize
     if size > ALWAYS_FITS and not is_lazy(X) and gpu_of(X) is None:

@@ -31,7 +31,7 @@ from fastcluster_engine.estimators.sklearn_private import Interval
 from fastcluster_engine.gpu import cost
 from fastcluster_engine.warning import warn
 
-_SURPRISE = 4
+_OUTLIER_INERTIA_RATIO = 4
 """An inertia this many times that of the cheapest batch is due to rows that batches seldom hold."""
 
 
@@ -53,7 +53,7 @@ class MiniBatchKMeans(CentroidEstimator):
         Stop when a batch's squared shift of the centres is within `tol` times the columns' mean
         variance. Zero turns this off.
     max_no_improvement : int or None, default=10
-        Stop after so many batches in which the smoothed inertia reaches no new low.
+        Stop after this many batches in which the smoothed inertia reaches no new low.
     init_size : int, optional
         The rows that the start is chosen from: three batches, and at least `n_clusters`. Under
         this default, if rare far rows dominate the inertia, `fit` also seeds from all rows.
@@ -232,7 +232,11 @@ class MiniBatchKMeans(CentroidEstimator):
             self.inertia_ = self._reported(progress.average * total)
         else:
             self.inertia_ = inertia(self._centres)
-        return self.compute_labels and not stopped and self.inertia_ > _SURPRISE * expected
+        return (
+            self.compute_labels
+            and not stopped
+            and self.inertia_ > _OUTLIER_INERTIA_RATIO * expected
+        )
 
     def _job(self, k: int) -> cost.Workload:
         return cost.minibatch(k, self.batch_size)
@@ -271,7 +275,9 @@ class MiniBatchKMeans(CentroidEstimator):
         sample = Sample.of(blocks, min(size if size >= k else 3 * k, blocks.shape[0]), rng).blocks
         rows = sample.fetch(np.arange(sample.shape[0]))[0] if callable(self.init) else None
         best, least = self._start(rows, sample, k, rng), math.inf
-        for restart in range(restarts if restarts > 1 else 0):
+        if restarts == 1:
+            return best
+        for restart in range(restarts):
             start = self._start(rows, sample, k, rng) if restart else best
             inertia = assignment.inertia(sample, sample.kernels.prepare_points(start))
             if inertia < least * CLEARLY_BETTER:

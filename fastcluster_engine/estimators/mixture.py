@@ -32,7 +32,7 @@ from fastcluster_engine.estimators.base import (
 from fastcluster_engine.estimators.checks import (
     column_names,
     require_columns,
-    require_result_room,
+    require_result_memory,
     require_starts,
 )
 from fastcluster_engine.estimators.mixture_parameters import Layout, precisions_of
@@ -255,7 +255,7 @@ class GaussianMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Density
     def predict_proba(self, X: Any) -> PerRow:
         """The responsibilities, of shape (n_samples, n_components); float32 for float32 rows."""
         blocks, gaussians = self._open_fitted(X)
-        require_result_room(X, blocks, self._n_features_out)
+        require_result_memory(X, blocks, self._n_features_out)
         return blocks.map(
             partial(measure.responsibilities, gaussians=gaussians, dtype=blocks.dtype)
         )

@@ -33,7 +33,7 @@ from fastcluster_engine.estimators.checks import (
     column_names,
     require_columns,
     require_finite,
-    require_result_room,
+    require_result_memory,
 )
 from fastcluster_engine.estimators.sklearn_private import Interval, RealNotInt, StrOptions
 from fastcluster_engine.gpu import cost
@@ -157,7 +157,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     def fit_transform(self, X: Any, y: Any = None) -> PerRow:
         """Fit, and return the rows' scores."""
         blocks = self._fit(X)
-        require_result_room(X, blocks, self._n_features_out)
+        require_result_memory(X, blocks, self._n_features_out)
         return self._model.scores(blocks)
 
     @fitting
@@ -194,7 +194,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         """The rows' scores, of shape (n_samples, n_components); float32 for float32 rows."""
         blocks = self._blocks(self._input(X, reset=False), cost.transform(self._n_features_out))
         self._require_finite()
-        require_result_room(X, blocks, self._n_features_out)
+        require_result_memory(X, blocks, self._n_features_out)
         return self._model.scores(blocks)
 
     @dispatching
@@ -207,7 +207,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         self._require_finite()
         if (given := column_names(X)) and set(given) == set(ours := self.get_feature_names_out()):
             require_columns(X, ours, "X")
-        require_result_room(X, blocks := self._blocks(data, cost.transform(d)), d)
+        require_result_memory(X, blocks := self._blocks(data, cost.transform(d)), d)
         return self._model.restored(blocks)
 
     @dispatching

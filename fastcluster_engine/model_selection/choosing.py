@@ -32,15 +32,17 @@ _MOST_KS = 10**5
 """Each k is a fit, so a longer `ks` is a mistake."""
 _KEPT_COPIES = 2
 """Float64 arrays the size of its centres that are kept for each k, at the least."""
+
+# The rules of criterion="auto". Changing any of these changes the k that is chosen.
 _GAP_SLACK = 0.2
 """The share of the highest gap that Calinski-Harabasz's choice may lack, beyond two errors."""
 _APART, _FAR_APART = 2.2, 3.0
 """The separation that fewer clusters need to overrule a criterion. One fewer needs the second,
 since a single pair that touches may well be two clusters that overlap."""
-_FEW_ROWS = 8
+_ROWS_PER_CLUSTER = 8
 """With fewer rows for each cluster, criteria rise by chance, and separation alone decides."""
-_COARSE = 10
-"""Fits of up to so many clusters are searched for valleys. Finer ones would find some by chance."""
+_MOST_K_FOR_VALLEYS = 10
+"""The largest k whose fit is searched for valleys. Finer fits would find some by chance."""
 _ROWS_FOR_VALLEYS = 150
 """Fewer rows can hide a real valley."""
 
@@ -194,7 +196,7 @@ def _one_peak(fits: Fits, best: int, criterion: str) -> tuple[int, list[str]] | 
     """
     if fits.ks[0] > 1 or best == 0 or fits.coreset.shape[0] < _ROWS_FOR_VALLEYS:
         return None
-    places = dict.fromkeys([best, *np.flatnonzero(fits.ks <= _COARSE)[1:].tolist()])
+    places = dict.fromkeys([best, *np.flatnonzero(fits.ks <= _MOST_K_FOR_VALLEYS)[1:].tolist()])
     if not all(fits.partition(place).has_one_peak() for place in places):
         return None
     return 0, [
@@ -212,7 +214,7 @@ def _uncut(fits: Fits, best: int, criterion: str) -> tuple[int, list[str]]:
     if groups == k:
         return best, []
     in_pieces = 2 * groups <= k
-    if fits.coreset.shape[0] < _FEW_ROWS * k:
+    if fits.coreset.shape[0] < _ROWS_PER_CLUSTER * k:
         fewer = fits.ks < k
     else:  # Among many pieces, chance parts some, so the groups may still be too many.
         fewer = fits.ks <= groups if in_pieces else fits.ks == groups

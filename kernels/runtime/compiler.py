@@ -2,6 +2,9 @@
 
 Numba's cache watches only a function's own file, trusts what it reads, and numbers its entries in
 an index over which processes race. Ours is keyed on everything that decides the code.
+
+Two things here only save time: the collector is paused while compiling, and `_Callee` compiles once
+for all constants. Together they save a fifth of the first k-means fit (12% and 8%).
 """
 
 import gc
@@ -20,6 +23,7 @@ import numba
 import numpy as np
 from llvmlite.binding import ffi
 from numba import config, types
+from numba._dispatcher import compute_fingerprint
 from numba.core import serialize, sigutils
 from numba.core.bytecode import FunctionIdentity
 from numba.core.caching import CompileResultCacheImpl, NullCache
@@ -34,6 +38,7 @@ from fastcluster_engine.kernels.runtime.store import Store
 forking.long_locks.append(global_compiler_lock._lock)
 forking.brief_locks.append(ffi.lib._lock._lock)
 
+_NJIT = {"nopython": True, "boundscheck": None}
 _CODE_SETTINGS = (
     *("CPU_NAME", "CPU_FEATURES", "ENABLE_AVX", "USING_SVML", "DISABLE_INTEL_SVML"),
     *("OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "LLVM_REFPRUNE_PASS", "LLVM_REFPRUNE_FLAGS"),
@@ -63,7 +68,7 @@ def _compile(method: Callable[..., Any], *signature: Any) -> Any:
         collecting, numbers = gc.isenabled(), FunctionIdentity._unique_ids
         disabled = config.DISABLE_JIT
         try:
-            gc.disable()  # Collecting would add a sixth to the time.
+            gc.disable()
             # A symbol's name omits the modules of named tuples and the values in closures. Only
             # this counter tells such twins apart, and every process would start it at one.
             FunctionIdentity._unique_ids = itertools.count(secrets.randbits(62))
@@ -140,14 +145,26 @@ class _Cache(NullCache):
             store.write(key, serialize.dumps(result._reduce()))
 
 
-def dispatcher(function: Callable[..., Any], **options: Any) -> Any:
+class _Callee(CPUDispatcher):
+    """Numba would compile a function again for each constant that it is called with."""
+
+    def get_call_template(self, args: Any, kws: Any) -> Any:
+        return super().get_call_template(tuple(map(types.unliteral, args)), kws)
+
+
+def type_fingerprint(value: Any) -> bytes:
+    """A key for the Numba type of `value`, in a fraction of the time that `typeof` takes."""
+    return compute_fingerprint(value)
+
+
+def callee(function: Callable[..., Any], **options: Any) -> Any:
     """`numba.njit` for a function that only compiled code calls. NUMBA_DISABLE_JIT is ignored."""
-    return CPUDispatcher(function, targetoptions={"nopython": True, "boundscheck": None, **options})
+    return _Callee(function, targetoptions=_NJIT | options)
 
 
 def cached_dispatcher(function: Callable[..., Any], **options: Any) -> Any:
     """The same for one that Python calls."""
-    compiled = dispatcher(function, **options)
+    compiled: Any = CPUDispatcher(function, targetoptions=_NJIT | options)
     compiled._cache = _Cache(function, ("dispatcher", options))
     compiled.compile = partial(_compile, compiled.compile)
     return compiled

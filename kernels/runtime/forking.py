@@ -83,8 +83,9 @@ def _before_fork() -> None:
     while (left := deadline - time.monotonic()) > 0 and not _take_all(_forking.held, left):
         _forking.held.close()
         time.sleep(_POLL_SECONDS)
-    for prepare in preparations if left > 0 else ():
-        _forking.held.enter_context(prepare())
+    if left > 0:
+        for prepare in preparations:
+            _forking.held.enter_context(prepare())
 
 
 def await_native_calls(threads: set[int | None], ignored: str) -> None:

@@ -4,15 +4,14 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from numba import types
 from numba.extending import overload, register_jitable
 
 from fastcluster_engine.kernels.runtime import compiler
 
 # With no runtime there is no reference counting, and no allocation: callers pass scratch in.
 _OPTIONS = {"_nrt": False, "error_model": "numpy"}
-_PART = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, **_OPTIONS}
-_INLINED = {"forceinline": True, **_PART}
+_DEVICE = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, **_OPTIONS}
+_INLINED = {"forceinline": True, **_DEVICE}
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -32,23 +31,14 @@ def callback(function: Callable[..., Any], signature: Any) -> Any:
     return compiler.cached_c_function(function, signature, **_OPTIONS)
 
 
-def _for_any_constant(compiled: Any) -> Any:
-    """Numba would compile a callee again for each constant that it is given."""
-    template = compiled.get_call_template
-    compiled.get_call_template = lambda given, named: template(
-        tuple(map(types.unliteral, given)), named
-    )
-    return compiled
-
-
 def device_function(function: Callable[..., Any]) -> Any:
     """Compile a function that only compiled code calls."""
-    return _for_any_constant(compiler.dispatcher(function, **_PART))
+    return compiler.callee(function, **_DEVICE)
 
 
 def inlined(function: Callable[..., Any]) -> Any:
     """A `device_function` that is always inlined, as one that takes or returns vectors must be."""
-    return _for_any_constant(compiler.dispatcher(function, **_INLINED))
+    return compiler.callee(function, **_INLINED)
 
 
 def jitable(function: Callable[..., Any]) -> Any:

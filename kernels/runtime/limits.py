@@ -161,10 +161,11 @@ def _idle_blas_threads() -> Iterator[None]:
     """OpenBLAS stops its threads for a fork, and hangs if a call is using them. So let none be."""
     others = {thread.ident for thread, _ in _calls.values()} - {threading.get_ident()}
     with ExitStack() as restore:
-        for library in _libraries().process_blas if others else ():
-            if library.internal_api == "openblas":  # Whoever the owner is.
-                restore.callback(library._real_set_num_threads, library.num_threads)
-                library._real_set_num_threads(1)
+        if others:
+            for library in _libraries().process_blas:
+                if library.internal_api == "openblas":  # Whoever the owner is.
+                    restore.callback(library._real_set_num_threads, library.num_threads)
+                    library._real_set_num_threads(1)
         forking.await_native_calls(others, ignored=__name__)
         yield
 

@@ -1,6 +1,6 @@
 """Vector loads from raw addresses: the only code that knows how users' values are stored.
 
-A `like` argument is an array, or a C pointer to `Stored`, that says what type the values have. They
+A `like` argument is an array, or a C pointer to `RawBits`, that gives the type of the values. They
 are loaded as float64, except that the words of an int32 array stay as they are.
 """
 
@@ -35,7 +35,7 @@ _SWAPPED = 16
 _F32, _F64 = ir.FloatType(), ir.DoubleType()
 
 
-class Stored(types.Integer):
+class RawBits(types.Integer):
     """The bits of a value of one of `_KINDS`. Numba has no float16 of its own."""
 
     def __init__(self, kind: str) -> None:
@@ -43,7 +43,7 @@ class Stored(types.Integer):
         super().__init__(f"stored_{kind}", 8 * int(kind[1]), False)
 
 
-register_model(Stored)(models.IntegerModel)
+register_model(RawBits)(models.IntegerModel)
 
 
 def kind_of(dtype: np.dtype) -> str:
@@ -53,7 +53,9 @@ def kind_of(dtype: np.dtype) -> str:
 
 def like_kind(like: Any) -> str:
     """The same for the Numba type of a `like`."""
-    return like.dtype.kind if isinstance(like.dtype, Stored) else kind_of(np.dtype(like.dtype.name))
+    return (
+        like.dtype.kind if isinstance(like.dtype, RawBits) else kind_of(np.dtype(like.dtype.name))
+    )
 
 
 def type_code(dtype: np.dtype) -> int:
@@ -207,8 +209,8 @@ def load_coded(code: Any, address: Any, stride: Any, numbers: Any) -> Any:
     def emit(_: Any, builder: Any, code: Any, address: Any, stride: Any, rows: Any) -> Any:
         first = builder.extract_element(rows, I32(0))
         run = builder.add(broadcast(builder, first, lanes), rows.type(list(range(lanes))))
-        gaps = builder.bitcast(builder.icmp_signed("!=", rows, run), ir.IntType(lanes))
-        each, consecutive = _lanes(builder, rows), builder.icmp_signed("==", gaps, gaps.type(0))
+        jumps = builder.bitcast(builder.icmp_signed("!=", rows, run), ir.IntType(lanes))
+        each, consecutive = _lanes(builder, rows), builder.icmp_signed("==", jumps, jumps.type(0))
         swapped = builder.icmp_signed(">=", code, I64(_SWAPPED))
         result = cgutils.alloca_once(builder, ir.VectorType(_F64, lanes))
         done = builder.append_basic_block()
@@ -253,14 +255,11 @@ def prefetch(address: Any) -> Any:
 
 @instruction
 def prefetch_bytes(address: Any, count: Any) -> Any:
-    """`prefetch` for every line of so many bytes, in a loop that LLVM cannot unroll."""
+    """`prefetch` for every line of `count` bytes, in a loop that LLVM cannot unroll."""
 
     def emit(_: Any, builder: Any, start: Any, count: Any) -> None:
-        first, end, entry = (
-            builder.and_(start, I64(-LINE)),
-            builder.add(start, count),
-            builder.block,
-        )
+        first, end = builder.and_(start, I64(-LINE)), builder.add(start, count)
+        entry = builder.block
         loop, done = builder.append_basic_block(), builder.append_basic_block()
         builder.branch(loop)
         builder.position_at_end(loop)

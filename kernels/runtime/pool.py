@@ -1,4 +1,8 @@
-"""One fork-aware pool of threads, for serial kernels that release the GIL."""
+"""One fork-aware pool of threads, and cutting a range of items into spans for it.
+
+A span is `(start, stop)`. `spans` suits any work. The other cutters give the same spans for any
+number of threads, so retuning their constants changes how floating-point sums are rounded.
+"""
 
 import os
 from collections.abc import Callable
@@ -15,15 +19,15 @@ Result = TypeVar("Result")
 
 # Costs are rough counts of processor cycles.
 _WORTH_A_THREAD = 300_000
-"""Several times what it takes to wake one."""
+"""The least work for a task: several times what it takes to wake a thread."""
 WORTH_SHARING = 3 * _WORTH_A_THREAD
 """A smaller job is done by the caller alone."""
 LONGEST_TASK = 100_000_000
-"""Keeps Ctrl-C answered well within a second."""
+"""The most work for a task, so that Ctrl-C is answered well within a second."""
 _CYCLES_PER_TOTAL = 80
 """A task's least work for each value of its result: some twenty times that of merging it."""
 _EVEN_TASKS = 64
-"""A few for each core of a workstation."""
+"""The tasks that `even_spans` aims at: a few for each core of a workstation."""
 
 calls = np.zeros(1, np.int64)
 """Counts the calls for help, so that a thread that lingers in a kernel knows to come back."""
@@ -62,7 +66,7 @@ def spans(count: int, cost: float, threads: int, multiple: int = 1) -> list[tupl
 
 
 def even_spans(count: int, cost: float, multiple: int = 1) -> list[tuple[int, int]]:
-    """Cuts that are the same for any number of threads, for work whose rounding depends on them."""
+    """Spans that are the same for any number of threads, for work whose rounding they decide."""
     if count * cost < 4 * _WORTH_A_THREAD:
         return [(0, count)] if count else []
     share = min(max(count / _EVEN_TASKS, 4 * _WORTH_A_THREAD / cost), LONGEST_TASK / cost)

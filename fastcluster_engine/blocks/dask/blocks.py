@@ -69,8 +69,8 @@ class DaskBlocks:
         self._rows, self._meta, self._weights = rows, as_values(rows.meta), weights
         stored = common_type(self._meta)
         self.dtype, self._sizes = result_type(stored), [size for size in rows.sizes if size]
-        self._places = [
-            tasks.Place(first, (size, d), stored, unit, kernels.name, n_threads)
+        self._infos = [
+            tasks.BlockInfo(first, (size, d), stored, unit, kernels.name, n_threads)
             for first, size in zip(accumulate(self._sizes, initial=0), self._sizes, strict=False)
         ]
         client = getattr(get_scheduler(), "__self__", None)
@@ -98,17 +98,17 @@ class DaskBlocks:
         return data.checked_blocks(self.kernels, weights, self.unit)
 
     def states(self) -> "DaskStates":
-        each = _STATE_BYTES + self.shape[1] * self._places[0].dtype.itemsize // 2
-        rooms = [
+        each = _STATE_BYTES + self.shape[1] * self._infos[0].dtype.itemsize // 2
+        state_bytes = [
             size * (_STATE_BYTES if sparse.issparse(self._meta) else each) for size in self._sizes
         ]
         if self._client is None:
-            slots = _Column({}, [tasks.Slot() for _ in rooms])
+            slots = _Column({}, [tasks.Slot() for _ in state_bytes])
         else:
             name, rows = new_name("state"), self._held[0]
             made = [
-                Task((name, i), tasks.Slot, room, block)
-                for i, (room, block) in enumerate(zip(rooms, rows.arguments, strict=True))
+                Task((name, i), tasks.Slot, nbytes, block)
+                for i, (nbytes, block) in enumerate(zip(state_bytes, rows.arguments, strict=True))
             ]
             slots = self._persist(rows.graph | keyed(made), [task.key for task in made])
         return DaskStates(self, slots, self._column(None), None)
@@ -120,7 +120,7 @@ class DaskBlocks:
 
     def reduce(self, task: Callable[..., Any], step: Any, merge: Any, *more: _Column) -> Any:
         """Run `task` on each block, and merge neighbours' results until one is left."""
-        graph, level = self._tasks(task, step, self._places, (*self._held, *more))
+        graph, level = self._tasks(task, step, self._infos, (*self._held, *more))
         checks = self._checksums()
         while len(level) > 1:
             name, groups = new_name("merge"), range(0, len(level), _FAN_IN)
@@ -135,9 +135,9 @@ class DaskBlocks:
 
     def lazily(self, task: Callable[..., Any], step: Any, example: Any, *more: _Column) -> PerRow:
         """Arrays of what `task` gives for each block, which is like `example` but for length."""
-        places = [replace(place, checksum=None) for place in self._places]
+        infos = [replace(info, checksum=None) for info in self._infos]
         columns = self._source, self._column(self._weights), *more
-        graph, results = self._tasks(task, step, places, columns)
+        graph, results = self._tasks(task, step, infos, columns)
         examples = example if isinstance(example, tuple) else (example,)
         picks: list[Any] = [_whole]
         if isinstance(example, tuple):
@@ -145,7 +145,7 @@ class DaskBlocks:
         arrays = [self._array(graph, results, *both) for both in zip(picks, examples, strict=True)]
         frame = self._rows.collection
         if not isinstance(frame, da.Array) and not any(column.graph for column in more):
-            run = partial(tasks.on_partition, task, tasks.sealed(step), places[0], len(more))
+            run = partial(tasks.on_partition, task, tasks.sealed(step), infos[0], len(more))
             arrays = [FrameColumn.of(*both, frame, run) for both in zip(arrays, picks, strict=True)]
         return tuple(arrays) if isinstance(example, tuple) else arrays[0]
 
@@ -168,7 +168,7 @@ class DaskBlocks:
 
     def _checksums(self) -> Graph:
         """Tasks that take each block's checksum, unless those are known."""
-        if self._places[0].checksum is not None:
+        if self._infos[0].checksum is not None:
             return {}
         name, (rows, weights) = new_name("checksum"), self._held
         given = enumerate(zip(rows.arguments, weights.arguments, strict=True))
@@ -176,7 +176,7 @@ class DaskBlocks:
 
     def _expect(self, checksums: list[tuple[int, int]]) -> None:
         for i, found in enumerate(checksums):
-            self._places[i] = replace(self._places[i], checksum=found)
+            self._infos[i] = replace(self._infos[i], checksum=found)
 
     def _column(self, values: Any, held: bool = False) -> _Column:
         """Each block's share of an array with an entry for each row; if `held`, on the workers."""
@@ -200,11 +200,11 @@ class DaskBlocks:
         self,
         task: Callable[..., Any],
         step: Any,
-        places: Sequence[tasks.Place],
+        infos: Sequence[tasks.BlockInfo],
         columns: Sequence[_Column],
     ) -> tuple[Graph, list[Task]]:
         name, sent = new_name(task.__name__), DataNode(new_name("step"), tasks.sealed(step))
-        given = zip(places, *(column.arguments for column in columns), strict=True)
+        given = zip(infos, *(column.arguments for column in columns), strict=True)
         made = [Task((name, i), task, sent.ref(), *own) for i, own in enumerate(given)]
         graph = keyed([sent, *made])
         for column in columns:
@@ -231,11 +231,11 @@ class DaskBlocks:
             return np.empty((0, self.shape[1])), np.empty(0)
         order, name, (rows, weights) = np.argsort(numbers), new_name("fetch"), self._held
         runs = np.split(numbers[order], numbers[order].searchsorted(np.cumsum(self._sizes)[:-1]))
-        places = (replace(place, unit=unit) for place in self._places)
-        given = zip(runs, places, rows.arguments, weights.arguments, strict=True)
+        infos = (replace(info, unit=unit) for info in self._infos)
+        given = zip(runs, infos, rows.arguments, weights.arguments, strict=True)
         made = [
-            Task((name, place.first), tasks.fetch, run - place.first, place, *own)
-            for run, place, *own in given
+            Task((name, info.first), tasks.fetch, run - info.first, info, *own)
+            for run, info, *own in given
             if len(run)
         ]
         graph = rows.graph | weights.graph | keyed(made)

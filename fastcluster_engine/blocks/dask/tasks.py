@@ -33,7 +33,7 @@ def sealed(step: Callable[..., Any]) -> bytes:
 
 
 @dataclass(frozen=True)
-class Place:
+class BlockInfo:
     """What the client knows of a block, and how it is to be opened."""
 
     first: int
@@ -52,58 +52,58 @@ class Slot:
     Were states results, each would depend on the last, and one lost worker would replay the fit.
     """
 
-    def __init__(self, room: int = 0, _: Any = None) -> None:
+    def __init__(self, nbytes: int = 0, _: Any = None) -> None:
         """The block is a second argument only so that Dask makes the slot beside it."""
         self.held: dict[None, Any] = {}
-        self._room = room
+        self._nbytes = nbytes
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Slot, (self._room,)
+        return Slot, (self._nbytes,)
 
     def __sizeof__(self) -> int:
-        return self._room
+        return self._nbytes
 
 
-def _open(place: Place, values: Any, weights: Any) -> Any:
-    if values.shape != place.shape:
+def _open(info: BlockInfo, values: Any, weights: Any) -> Any:
+    if values.shape != info.shape:
         raise ValueError(
-            f"The Dask block at row {place.first} has the shape {values.shape}, not {place.shape}. "
+            f"The Dask block at row {info.first} has the shape {values.shape}, not {info.shape}. "
             "Its chunks are misstated or differ from run to run; X.persist() fixes the second."
         )
-    if place.checksum is not None and checksum(values, weights) != place.checksum:
+    if info.checksum is not None and checksum(values, weights) != info.checksum:
         raise ValueError(
-            f"X changed while it was read: the Dask block at row {place.first} has other rows or "
+            f"X changed while it was read: the Dask block at row {info.first} has other rows or "
             "weights, or another order, than on the first pass. Fit on X.persist() instead."
         )
     data = as_input(values, allow_sparse=True)
-    require_type(data.data, place.dtype)
-    kernels = choose_kernels(place.backend, place.n_threads, data.data)
-    return data.checked_blocks(kernels, weights, place.unit)
+    require_type(data.data, info.dtype)
+    kernels = choose_kernels(info.backend, info.n_threads, data.data)
+    return data.checked_blocks(kernels, weights, info.unit)
 
 
-def _block(place: Place, values: Any, weights: Any) -> Block:
-    block = next(iter(_open(place, values, weights)))
-    if block.rows.shape[0] < place.shape[0]:
-        raise MemoryError(f"A chunk of shape {place.shape} does not fit on the GPU. Rechunk X.")
-    return replace(block, first=place.first)
-
-
-@dispatching
-def run(step: bytes, place: Place, values: Any, weights: Any) -> Any:
-    return pickle.loads(step)(_block(place, values, weights))
+def _block(info: BlockInfo, values: Any, weights: Any) -> Block:
+    block = next(iter(_open(info, values, weights)))
+    if block.rows.shape[0] < info.shape[0]:
+        raise MemoryError(f"A chunk of shape {info.shape} does not fit on the GPU. Rechunk X.")
+    return replace(block, first=info.first)
 
 
 @dispatching
-def consult(step: bytes, place: Place, values: Any, weights: Any, kept: Any) -> Any:
+def run(step: bytes, info: BlockInfo, values: Any, weights: Any) -> Any:
+    return pickle.loads(step)(_block(info, values, weights))
+
+
+@dispatching
+def consult(step: bytes, info: BlockInfo, values: Any, weights: Any, kept: Any) -> Any:
     """Run a step that reads what is `kept`: a slot, the block's share of an array, or None."""
-    block = _block(place, values, weights)
+    block = _block(info, values, weights)
     return pickle.loads(step)(block, _state(block, kept))
 
 
 @dispatching
-def advance(step: bytes, place: Place, values: Any, weights: Any, slot: Slot) -> Any:
+def advance(step: bytes, info: BlockInfo, values: Any, weights: Any, slot: Slot) -> Any:
     # While the state is being changed it is out of the slot, so a failed task leaves none behind.
-    block, state = _block(place, values, weights), slot.held.pop(None, None)
+    block, state = _block(info, values, weights), slot.held.pop(None, None)
     slot.held[None], total = pickle.loads(step)(block, state, None)
     return total
 
@@ -114,7 +114,9 @@ def _state(block: Block, kept: Any) -> Any:
     return None if kept is None else block.kernels.to_device(np.require(kept, None, ["C", "W"]))
 
 
-def on_partition(task: Callable[..., Any], step: bytes, like: Place, more: int, values: Any) -> Any:
+def on_partition(
+    task: Callable[..., Any], step: bytes, like: BlockInfo, more: int, values: Any
+) -> Any:
     """Run a task on a frame's partition of any length, with no weights and `more` empty states."""
     try:
         return task(step, replace(like, shape=values.shape), values, None, *[None] * more)
@@ -128,5 +130,7 @@ def merged(merge: Callable[[Any, Any], Any], *summaries: Any) -> Any:
 
 
 @dispatching
-def fetch(numbers: np.ndarray, place: Place, values: Any, weights: Any) -> tuple[Any, np.ndarray]:
-    return _open(place, values, weights).fetch(numbers)
+def fetch(
+    numbers: np.ndarray, info: BlockInfo, values: Any, weights: Any
+) -> tuple[Any, np.ndarray]:
+    return _open(info, values, weights).fetch(numbers)

@@ -53,7 +53,9 @@ class ParquetFile:
             for field in self.schema
             if not (field.name in known or pa.types.is_nested(field.type))
         }
-        for batch in self.batches(list(found), _SAMPLED_ROWS) if found else ():
+        if not found:
+            return found
+        for batch in self.batches(list(found), _SAMPLED_ROWS):
             found |= samples_of(batch.select([name for name in found if not len(found[name])]))
             if all(map(len, found.values())):
                 break

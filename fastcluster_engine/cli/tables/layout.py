@@ -20,7 +20,7 @@ _MOST_COLUMNS = 100_000
 
 
 @dataclass(frozen=True)
-class Layout:
+class TextLayout:
     """Where a file's table is."""
 
     separator: str
@@ -72,7 +72,7 @@ def require_width(path: str, width: int) -> None:
         )
 
 
-def find_layout(path: str, lines: list[str], options: Options) -> Layout:
+def find_layout(path: str, lines: list[str], options: Options) -> TextLayout:
     """The layout that a file's first lines show, as far as the options leave it open."""
     lines = ["\n"] * min(options.skip_rows, len(lines)) + lines[options.skip_rows :]
     separator = options.separator or _separator(path, lines)
@@ -82,7 +82,7 @@ def find_layout(path: str, lines: list[str], options: Options) -> Layout:
     header = 0 if options.header else head.header() if options.header is None else None
     if header is not None:
         record, names = found[header], _names(head.cells[header])
-        return Layout(separator, names, True, record.first - 1, record.last, head.numeric)
+        return TextLayout(separator, names, True, record.first - 1, record.last, head.numeric)
     start = next((row for row, record in enumerate(found) if not _is_comment(record.cells)), 0)
     line = found[start].first
     if options.header is None and not head.is_data(start):
@@ -91,7 +91,7 @@ def find_layout(path: str, lines: list[str], options: Options) -> Layout:
             "--header, --no-header, --skip-rows or --separator."
         )
     names = [str(column) for column in range(head.width)]
-    return Layout(separator, names, False, line - 1, line - 1, head.numeric)
+    return TextLayout(separator, names, False, line - 1, line - 1, head.numeric)
 
 
 def _separator(path: str, lines: list[str]) -> str:

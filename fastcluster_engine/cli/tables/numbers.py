@@ -73,7 +73,7 @@ def read_each_way(cells: Any) -> Readings:
 def bare_mark(cells: Any) -> str | None:
     """The decimal mark with which every cell is a number as it stands, if there is one.
 
-    Most columns are such, and this tells so many times faster than `read_each_way`.
+    Most columns are such, and this is many times faster than `read_each_way`.
     """
     for mark in ".,":
         with suppress(pa.ArrowInvalid):

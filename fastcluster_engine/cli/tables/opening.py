@@ -11,11 +11,13 @@ from fastcluster_engine.cli.tables.text import TextFile
 
 log = logging.getLogger(__name__)
 
-_PACKINGS = ("", ".gz", ".bz2", ".zst")
+_COMPRESSIONS = ("", ".gz", ".bz2", ".zst")
 _SUFFIXES = {
     "npy": (".npy",),
     "parquet": PARQUET,
-    "text": tuple(kind + packing for kind in (".csv", ".tsv", ".txt") for packing in _PACKINGS),
+    "text": tuple(
+        kind + compression for kind in (".csv", ".tsv", ".txt") for compression in _COMPRESSIONS
+    ),
 }
 _FOR_TEXT = ("separator", "header", "skip_rows", "encoding")
 """Options. --decimal is also for the numbers that Parquet holds as text."""

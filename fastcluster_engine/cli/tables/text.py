@@ -45,10 +45,10 @@ class TextFile:
     It is read more than once, so each read refuses a file that has changed since it was opened.
     """
 
-    def __init__(self, path: str, options: Options, room: int, keep_blank: bool = False) -> None:
-        """`room` is the memory in which to hold it. `keep_blank` keeps rows of bare separators."""
+    def __init__(self, path: str, options: Options, memory: int, keep_blank: bool = False) -> None:
+        """It is held if it fits in `memory` bytes. `keep_blank` keeps rows of bare separators."""
         self.path, self._file, self._encoding = path, File.at(path), options.encoding
-        self._room, self._keep_blank, self._blank_rows = room, keep_blank, 0
+        self._memory, self._keep_blank, self._blank_rows = memory, keep_blank, 0
         with self._lines() as lines:
             head = list(islice(lines, options.skip_rows))
             head += (narrow(path, line, options) for line in islice(lines, _HEAD_LINES))
@@ -86,13 +86,13 @@ class TextFile:
         for number, batch in enumerate(self._read(), 1):
             self._refuse_swallowed_rows(batch, count)
             count, size, last = count + len(batch), size + batch.get_total_buffer_size(), batch[-1:]
-            held = [*held, batch] if size <= self._room else []
+            held = [*held, batch] if size <= self._memory else []
             for name, cells in samples_of(batch, 1 / number).items():
                 samples[name].append(cells)
         if self._blank_rows:
             log.info("skipped %s in %s.", counted(self._blank_rows, "blank row"), self.path)
         joined = {n: pa.chunked_array(p, pa.string()).combine_chunks() for n, p in samples.items()}
-        return _Contents(count, joined, last, held if size <= self._room else None)
+        return _Contents(count, joined, last, held if size <= self._memory else None)
 
     @contextmanager
     def _lines(self) -> Iterator[Iterator[str]]:

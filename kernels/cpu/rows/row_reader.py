@@ -17,7 +17,7 @@ from fastcluster_engine.kernels.protocol.rows import Columns
 from fastcluster_engine.kernels.runtime.emit import instruction
 from fastcluster_engine.kernels.runtime.jit import callback, inlined
 from fastcluster_engine.kernels.runtime.loads import (
-    Stored,
+    RawBits,
     address_of,
     kind_of,
     like_kind,
@@ -87,7 +87,7 @@ def make_source(block: np.ndarray | Columns, factors: np.ndarray | None, tile: t
 
 @cache
 def _readers(kind: str | None, tile: type) -> tuple[int, ...]:
-    to, count, element = types.CPointer, types.int64, Stored(kind) if kind else _BY_COLUMN
+    to, count, element = types.CPointer, types.int64, RawBits(kind) if kind else _BY_COLUMN
     head = to(types.int64), to(element), to(types.int64), count
     doubles, lanes = to(types.float64), to(getattr(types, tile.__name__))
     pairs = types.void(*head, doubles, to(types.int32), doubles)

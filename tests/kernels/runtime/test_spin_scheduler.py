@@ -2,17 +2,29 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numba
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fastcluster_engine.kernels.runtime import spin_scheduler
+from fastcluster_engine.kernels.runtime import pool, spin_scheduler
 from fastcluster_engine.kernels.runtime.arena import arena_array
 from fastcluster_engine.kernels.runtime.atomics import add_to, exchange, latest
 from fastcluster_engine.kernels.runtime.jit import jitable
+from fastcluster_engine.kernels.runtime.workers import Workers
 
 
-def visit(job, worker, start, stop):
-    visits, starts, busy, clashes = spin_scheduler.load_args(job)
+@pytest.fixture(scope="module", autouse=True)
+def eight_workers():
+    """The scheduler would otherwise use no more than this machine's cores."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(spin_scheduler, "_MOST_WORKERS", 8)
+        patch.setattr(spin_scheduler, "_caller", spin_scheduler._Caller())
+        patch.setattr(pool, "workers", Workers(64, "test"))
+        yield
+
+
+def visit(args, worker, start, stop):
+    visits, starts, busy, clashes = spin_scheduler.load_args(args)
     add_to(clashes, 0, np.int64(not exchange(busy, worker, 0, 1)))
     starts[start] = True
     for item in range(start, stop):
@@ -23,9 +35,9 @@ def visit(job, worker, start, stop):
 def covered(items, cost, workers, multiple):
     visits, starts = np.zeros(items.stop + 99, np.int64), np.zeros(items.stop + 99, bool)
     clashes = np.zeros(1, np.int64)
-    job = visits, starts, np.zeros(64, np.int64), clashes
+    args = visits, starts, np.zeros(64, np.int64), clashes
     spin_scheduler.run(
-        visit, job, items, cost, spin_scheduler.worker_count(len(items), cost, workers), multiple
+        visit, args, items, cost, spin_scheduler.worker_count(len(items), cost, workers), multiple
     )
     return (
         visits.tolist() == [item in items for item in range(len(visits))]
@@ -50,22 +62,27 @@ def test_callers_in_several_threads_do_not_disturb_each_other():
         assert all(callers.map(lambda n: covered(range(n), 1e4, 4, 3), range(500, 900)))
 
 
-def meet(job, worker, start, stop):
-    arrived, met = spin_scheduler.load_args(job)
+def meet(args, worker, start, stop):
+    arrived, met = spin_scheduler.load_args(args)
     add_to(arrived, 0, 1)
     for _ in range(2**37):  # A minute or so.
-        if latest(arrived, 0) == 2:
+        if latest(arrived, 0) == len(met):
             met[worker] = True
             break
 
 
-def test_two_seats_work_at_the_same_time():
-    met = np.zeros(2, bool)
+@pytest.mark.parametrize("workers", [2, 8])
+def test_all_workers_run_at_the_same_time(workers):
+    args = np.zeros(1, np.int64), (met := np.zeros(workers, bool))
     with ThreadPoolExecutor(1) as caller:  # It has no helper yet that might be just leaving.
-        caller.submit(
-            spin_scheduler.run, meet, (np.zeros(1, np.int64), met), range(2), 1e6, 2
-        ).result()
+        caller.submit(spin_scheduler.run, meet, args, range(workers), 1e6, workers).result()
     assert met.all()
+
+
+def test_more_workers_than_cores_may_be_asked_for():
+    visits, others = np.zeros(500, np.int64), (np.zeros(500, bool), np.zeros(64, np.int64))
+    spin_scheduler.run(visit, (visits, *others, np.zeros(1, np.int64)), range(500), 1e6, 60)
+    assert (visits == 1).all()
 
 
 @jitable
@@ -75,7 +92,7 @@ def lay_out(at, rows):
     return flags, table, at
 
 
-def test_python_measures_enough_bytes_for_what_a_kernel_carves():
+def test_python_measures_enough_bytes_for_what_a_kernel_lays_out():
     @numba.njit
     def ends(at):
         flags, table, end = lay_out(at, 7)

@@ -13,7 +13,7 @@ import fastcluster_engine as fe
 from fastcluster_engine import KMeans, load, save
 from tests.estimators.saved.write import ESTIMATORS, results
 
-STORED = Path(__file__).parent / "saved"
+STORED = Path(__file__).parents[1] / "estimators" / "saved"
 X = np.random.default_rng(0).normal(size=(40, 3)).astype(np.float32)
 
 
