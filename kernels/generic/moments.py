@@ -9,7 +9,7 @@ from scipy.linalg import lapack
 from fastcluster_engine.kernels.protocol.rows import Array, RowKernels, Rows
 from fastcluster_engine.kernels.runtime.blas import factorise
 
-_SAMPLED = 251
+_SAMPLE_ROWS = 251
 """A prime, so that the spacing seldom falls in step with a pattern in the rows."""
 
 
@@ -26,14 +26,17 @@ def precision_cholesky(covariances: np.ndarray) -> np.ndarray:
 def rough_mean(kernels: RowKernels, rows: Rows) -> np.ndarray:
     """A point to gather moments about, from evenly spaced rows. It is exact in constant columns."""
     n = rows.shape[0]
-    sample = kernels.take(rows, np.arange(0, n, -(-n // _SAMPLED)))
+    sample = kernels.take(rows, np.arange(0, n, -(-n // _SAMPLE_ROWS)))
     first = sample[0].copy()
     sample -= first
     return first + sample.sum(axis=0) / len(sample)
 
 
 def stacked_qr_r(xp: Any, pieces: Iterable[Array]) -> Array:
-    """The R of the pieces stacked, holding no more rows at once than about thrice their width."""
+    """The R of the pieces stacked, by tall-skinny QR (Demmel and others, 2012).
+
+    It holds one piece, and at most about twice as many other rows as there are columns.
+    """
     held: list[Array] = []
     for piece in pieces:
         if sum(map(len, held)) > 2 * piece.shape[1]:

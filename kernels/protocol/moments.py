@@ -1,4 +1,8 @@
-"""The kernels of Gaussian mixtures and PCA. Backends agree to rounding."""
+"""The kernels of Gaussian mixtures and PCA. Backends agree to rounding.
+
+A mixture needs `em`, `posterior` and `precision_cholesky`. PCA needs `moments` and three products
+with centred rows: `project`, `rmatmul` and `qr_r`.
+"""
 
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -37,16 +41,16 @@ class Moments:
 
     @np.errstate(all="ignore")
     def merge(self, other: "Moments") -> "Moments":
-        """The moments of both together, by Chan's update."""
+        """The moments of both together, by the update of Chan, Golub and LeVeque (1979)."""
         weight, step = self.weight + other.weight, other.mean - self.mean
-        share = other.weight / (weight + (weight == 0))
-        scatter = outer(step, self.weight * share, self.scatter.ndim == 2)
+        fraction = other.weight / (weight + (weight == 0))
+        scatter = outer(step, self.weight * fraction, self.scatter.ndim == 2)
         scatter += self.scatter
         scatter += other.scatter
         # Stepping from the heavier side keeps its digits when the other has next to no weight.
-        theirs = (share > 0.5)[:, None]
+        theirs = (fraction > 0.5)[:, None]
         start = self.mean * ~theirs + other.mean * theirs
-        return Moments(weight, start + step * (share[:, None] - theirs), scatter)
+        return Moments(weight, start + step * (fraction[:, None] - theirs), scatter)
 
 
 def outer(vectors: Array, weights: Array, diagonal: bool) -> Array:
@@ -133,7 +137,7 @@ class MomentKernels(RowKernels, Protocol):
     """
 
     def em(
-        self, rows: Rows, weights: Array | None, gaussians: Gaussians, tally: MStepOptions
+        self, rows: Rows, weights: Array | None, gaussians: Gaussians, options: MStepOptions
     ) -> Expectation:
         """The moments of the rows under each component's responsibilities, in one pass."""
 

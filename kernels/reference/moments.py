@@ -18,24 +18,23 @@ from fastcluster_engine.kernels.reference.rows import PlainRows, ReferenceRows
 
 def _posterior(x: np.ndarray, gaussians: Gaussians) -> tuple[np.ndarray, ...]:
     logs = np.empty((len(x), len(gaussians.means)))
-    for c, (mean, factor) in enumerate(
-        zip(gaussians.means, gaussians.precision_cholesky, strict=True)
-    ):
+    for c, mean in enumerate(gaussians.means):
+        factor = gaussians.precision_cholesky[c]
         whitened = (x - mean) * factor if factor.ndim == 1 else (x - mean) @ factor
         logs[:, c] = gaussians.log_scales[c] - (whitened**2).sum(axis=1) / 2
     top = logs.max(axis=1)
-    shares = np.exp(logs - top[:, None])
-    total = shares.sum(axis=1)
-    return logs.argmax(axis=1), top + np.log(total), shares / total[:, None]
+    resp = np.exp(logs - top[:, None])
+    total = resp.sum(axis=1)
+    return logs.argmax(axis=1), top + np.log(total), resp / total[:, None]
 
 
-def _moments(x: np.ndarray, shares: np.ndarray, centres: np.ndarray, diagonal: bool) -> Moments:
+def _moments(x: np.ndarray, resp: np.ndarray, centres: np.ndarray, diagonal: bool) -> Moments:
     sums, products = [], []
-    for roots, centre in zip(np.sqrt(shares.T), centres, strict=True):
+    for roots, centre in zip(np.sqrt(resp.T), centres, strict=True):
         scaled = (x - centre) * roots[:, None]
         sums.append(roots @ scaled)
         products.append((scaled**2).sum(axis=0) if diagonal else scaled.T @ scaled)
-    return Moments.about(centres, shares.sum(axis=0), np.array(sums), np.array(products))
+    return Moments.about(centres, resp.sum(axis=0), np.array(sums), np.array(products))
 
 
 class ReferenceMoments(ReferenceRows):
@@ -43,16 +42,20 @@ class ReferenceMoments(ReferenceRows):
 
     @np.errstate(all="ignore")
     def em(
-        self, rows: PlainRows, weights: np.ndarray | None, gaussians: Gaussians, tally: MStepOptions
+        self,
+        rows: PlainRows,
+        weights: np.ndarray | None,
+        gaussians: Gaussians,
+        options: MStepOptions,
     ) -> Expectation:
         k = len(gaussians.means)
 
         def expect(span: slice, x: np.ndarray) -> Expectation:
-            labels, log_densities, shares = _posterior(x, gaussians)
-            if tally.hard:
-                shares = labels[:, None] == np.arange(k)
+            labels, log_densities, resp = _posterior(x, gaussians)
+            if options.hard:
+                resp = labels[:, None] == np.arange(k)
             own = np.ones(len(x)) if weights is None else weights[span]
-            moments = _moments(x, shares * own[:, None], tally.centres, tally.diagonal)
+            moments = _moments(x, resp * own[:, None], options.centres, options.diagonal)
             return Expectation(float((own * log_densities).sum()), moments)
 
         return reduce(Expectation.merge, (expect(*piece) for piece in rows.pieces(k)))
@@ -63,9 +66,9 @@ class ReferenceMoments(ReferenceRows):
         labels, log_densities = np.empty(n, np.int64), np.empty(n)
         responsibilities = None if dtype is None else np.empty((n, k), dtype)
         for span, x in rows.pieces(k):
-            labels[span], log_densities[span], shares = _posterior(x, gaussians)
+            labels[span], log_densities[span], resp = _posterior(x, gaussians)
             if responsibilities is not None:
-                responsibilities[span] = shares
+                responsibilities[span] = resp
         return Posterior(labels, log_densities, responsibilities)
 
     def precision_cholesky(self, covariances: np.ndarray) -> np.ndarray:

@@ -51,12 +51,12 @@ def on(kernels, mixture, dtype):
     return gaussians
 
 
-def assert_moments(kernels, found, x, shares, tolerance):
+def assert_moments(kernels, found, x, resp, tolerance):
     weight, mean, scatter = map(kernels.to_host, (found.weight, found.mean, found.scatter))
-    assert_allclose(weight, shares.sum(axis=0), tolerance, tolerance)
+    assert_allclose(weight, resp.sum(axis=0), tolerance, tolerance)
     for c in np.flatnonzero(weight > 1e-2):
-        assert_allclose(mean[c], np.average(x, 0, shares[:, c]), 0, 10 * tolerance)
-        wanted = np.atleast_2d(np.cov(x.T, aweights=shares[:, c], ddof=0))
+        assert_allclose(mean[c], np.average(x, 0, resp[:, c]), 0, 10 * tolerance)
+        wanted = np.atleast_2d(np.cov(x.T, aweights=resp[:, c], ddof=0))
         wanted = wanted if scatter.ndim == 3 else wanted.diagonal()
         assert_allclose(scatter[c] / weight[c], wanted, tolerance, tolerance * (1 + wanted.max()))
         assert_array_equal(scatter[c], scatter[c].T)
@@ -68,11 +68,11 @@ def test_posteriors_are_those_of_scipys_densities(kernels, seed, d, k, dtype, di
     rng = np.random.default_rng(seed)
     x, mixture, logs = problem(rng, rng.integers(1, 300), d, k, dtype, diagonal)
     found = kernels.posterior(kernels.prepare(layout(x)), on(kernels, mixture, dtype), dtype)
-    tolerance, shares = TOLERANCES[dtype], kernels.to_host(found.responsibilities)
+    tolerance, resp = TOLERANCES[dtype], kernels.to_host(found.responsibilities)
     assert_allclose(kernels.to_host(found.log_densities), special.logsumexp(logs, 1), 0, tolerance)
-    assert_allclose(shares, special.softmax(logs, 1), 2 * tolerance, 1e-30)
-    assert_array_equal(kernels.to_host(found.labels), shares.argmax(axis=1))
-    assert shares.dtype == dtype
+    assert_allclose(resp, special.softmax(logs, 1), 2 * tolerance, 1e-30)
+    assert_array_equal(kernels.to_host(found.labels), resp.argmax(axis=1))
+    assert resp.dtype == dtype
 
 
 @few
@@ -91,9 +91,9 @@ def test_an_em_step_gathers_the_weighted_moments(
         on(kernels, mixture, dtype),
         MStepOptions(kernels.to_device(mixture.means), floors, diagonal, sums, hard),
     )
-    shares = np.eye(k)[logs.argmax(axis=1)] if hard else special.softmax(logs, 1)
+    resp = np.eye(k)[logs.argmax(axis=1)] if hard else special.softmax(logs, 1)
     assert_moments(
-        kernels, found.moments, x.astype(float), shares * weights[:, None], TOLERANCES[dtype]
+        kernels, found.moments, x.astype(float), resp * weights[:, None], TOLERANCES[dtype]
     )
     wanted = weights @ special.logsumexp(logs, 1)
     assert found.log_likelihood == pytest.approx(wanted, rel=TOLERANCES[dtype])
@@ -102,8 +102,10 @@ def test_an_em_step_gathers_the_weighted_moments(
 @pytest.mark.parametrize("dtype", [SINGLE, DOUBLE])
 def test_rare_components_fill_their_queues_many_times(kernels, dtype):
     x, mixture, logs = problem(np.random.default_rng(0), 3000, 18, 9, dtype, spread=9)
-    tally = MStepOptions(kernels.to_device(mixture.means), kernels.xp.full(9, 1e-17), False, dtype)
-    found = kernels.em(kernels.prepare(x), None, on(kernels, mixture, dtype), tally)
+    options = MStepOptions(
+        kernels.to_device(mixture.means), kernels.xp.full(9, 1e-17), False, dtype
+    )
+    found = kernels.em(kernels.prepare(x), None, on(kernels, mixture, dtype), options)
     assert_moments(
         kernels, found.moments, x.astype(float), special.softmax(logs, 1), TOLERANCES[dtype]
     )

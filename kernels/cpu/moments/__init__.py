@@ -1,6 +1,25 @@
-"""Mixtures and PCA on the CPU."""
+"""Mixtures and PCA on the CPU. This module cuts the rows into tasks, and the others do the work.
 
-from functools import partial
+| for | module | job |
+| --- | --- | --- |
+| mixtures | `em` | one pass of EM: start here |
+| | `responsibilities` | the E-step on a chunk of rows |
+| | `densities`, `screening` | log densities, and leaving out those that cannot matter |
+| | `lanewise`, `rowwise` | two ways to add a chunk to a component's moments |
+| | `cholesky` | the Cholesky factors of the precisions |
+| | `elementary` | exp and log of vectors |
+| PCA | `scatter`, `projection`, `rmatmul` | X.T @ X, X @ M and X.T @ M, for centred X |
+| | `sparse` | the same three for sparse rows |
+| both | `staging`, `runs` | centring rows into scratch: any rows, and consecutive ones |
+| | `products` | the micro-kernel that multiplies centred rows |
+| | `totals` | the float64 arrays in which moments are added up |
+| | `registers` | vectors sized by an array's type |
+
+A *group* is two registers of rows, one row to a lane. A *chunk* is the rows that a thread has in
+its first-level cache. `source` is a descriptor from `rows/row_reader.py`. Sizes and costs here are
+for speed. Changing one can reorder sums, and so change results by rounding, but by no more.
+"""
+
 from typing import Any
 
 import numpy as np
@@ -13,9 +32,9 @@ from fastcluster_engine.kernels.cpu.moments import (
     scatter,
     sparse,
 )
-from fastcluster_engine.kernels.cpu.moments.densities import Model
-from fastcluster_engine.kernels.cpu.moments.responsibilities import Chunk, describe
-from fastcluster_engine.kernels.cpu.moments.screening import Screen
+from fastcluster_engine.kernels.cpu.moments.densities import PackedGaussians
+from fastcluster_engine.kernels.cpu.moments.responsibilities import Chunk, fill_posterior
+from fastcluster_engine.kernels.cpu.moments.screening import DensityScreen
 from fastcluster_engine.kernels.cpu.moments.totals import as_moments, totals_shape
 from fastcluster_engine.kernels.cpu.rows.prepared import CpuRows, DenseRows
 from fastcluster_engine.kernels.cpu.sparse.rows import SparseRows
@@ -27,26 +46,25 @@ from fastcluster_engine.kernels.protocol.moments import (
     MStepOptions,
     Posterior,
 )
-from fastcluster_engine.kernels.runtime import pool
 from fastcluster_engine.kernels.runtime.arena import aligned
-from fastcluster_engine.kernels.runtime.parallel import parallel_reduce
+from fastcluster_engine.kernels.runtime.parallel import parallel_for, parallel_reduce
 from fastcluster_engine.kernels.runtime.pool import add_in_place, longer_spans, summing_spans
 
 _NO_WEIGHTS = np.empty(0)
-_WORTH_ASKING = 50_000
-"""Cycles or multiply-adds, under which no job is shared."""
-_FACTORED_VALUES = 2**15
+_MIN_PARALLEL_WORK = 50_000
+"""A job of fewer cycles or multiply-adds runs on the calling thread."""
+_QR_PIECE_VALUES = 2**15
 """Values in a piece of rows that LAPACK's unblocked QR goes over within the cache."""
 
 
-def _model(gaussians: Gaussians) -> Model:
+def _packed(gaussians: Gaussians) -> PackedGaussians:
     if gaussians.packed is None:
-        gaussians.packed = Model.of(gaussians)
+        gaussians.packed = PackedGaussians.of(gaussians)
     return gaussians.packed
 
 
-def _unseen(model: Model) -> np.ndarray:
-    """Responsibilities that together are no more than the rounding of a row's density."""
+def _negligible(model: PackedGaussians) -> np.ndarray:
+    """Floors for responsibilities, which total no more than the rounding of a row's density."""
     return np.full(model.k, float(np.finfo(model.means.dtype).epsneg) / model.k)
 
 
@@ -58,12 +76,16 @@ class CpuMoments(CpuRows):
     """Implements `MomentKernels`."""
 
     def em(
-        self, rows: DenseRows, weights: np.ndarray | None, gaussians: Gaussians, tally: MStepOptions
+        self,
+        rows: DenseRows,
+        weights: np.ndarray | None,
+        gaussians: Gaussians,
+        options: MStepOptions,
     ) -> Expectation:
-        model, (n, d) = _model(gaussians), rows.shape
-        plan, source = em.Plan.of(tally, model), _source(rows, gaussians.arithmetic)
-        screen = Screen.of(model, n, np.minimum(plan.floors, _unseen(model)))
-        shape = totals_shape(model.k, d, tally.diagonal)
+        model, (n, d) = _packed(gaussians), rows.shape
+        plan, source = em.MStepPlan.of(options, model), _source(rows, gaussians.arithmetic)
+        screen = DensityScreen.of(model, n, np.minimum(plan.floors, _negligible(model)))
+        shape = totals_shape(model.k, d, options.diagonal)
         given = _NO_WEIGHTS if weights is None else weights
 
         def task(own: Any, *span: int) -> np.ndarray:
@@ -72,30 +94,33 @@ class CpuMoments(CpuRows):
             totals[0, 0, -1] = em.step(source, span, given, model, screen, plan, *own, totals)
             return totals
 
-        cost = screen.cost(model) + em.queued_cost(tally)
+        cost = screen.cost(model) + em.queued_cost(options)
         totals = parallel_reduce(
             task,
             summing_spans(n, cost, shape[0] * shape[1] * shape[2], model.chunk_rows),
             self._threads_for(n * cost),
-            lambda: (Chunk.make(model, screen), em.Queues.make(source, model, tally)),
+            lambda: (Chunk.make(model, screen), em.Queues.make(source, model, options)),
             merge=add_in_place,
         )
         return Expectation(float(totals[0, 0, -1]), as_moments(totals, plan.centres, d))
 
     def posterior(self, rows: DenseRows, gaussians: Gaussians, dtype: np.dtype | None) -> Posterior:
-        model, n, source = _model(gaussians), rows.shape[0], _source(rows, gaussians.arithmetic)
-        shares = np.empty((0 if dtype is None else n, model.k), dtype or gaussians.arithmetic)
-        out = np.empty(n, np.int64), np.empty(n), shares
-        screen = Screen.of(model, n, _unseen(model) if dtype is None else np.zeros(model.k))
-        cost = screen.cost(model)
-        threads = self._threads_for(n * cost)
-        parallel_reduce(
-            lambda chunk, *span: describe(source, span, model, screen, chunk, out),
-            pool.spans(n, cost, threads, model.chunk_rows),
-            threads,
-            partial(Chunk.make, model, screen),
+        model, n, source = _packed(gaussians), rows.shape[0], _source(rows, gaussians.arithmetic)
+        resp = np.empty((0 if dtype is None else n, model.k), dtype or gaussians.arithmetic)
+        labels, log_densities = np.empty(n, np.int64), np.empty(n)
+        screen = DensityScreen.of(
+            model, n, _negligible(model) if dtype is None else np.zeros(model.k)
         )
-        return Posterior(out[0], out[1], None if dtype is None else shares)
+
+        def task(start: int, stop: int) -> None:
+            chunk = Chunk.make(model, screen)
+            fill_posterior(
+                source, (start, stop), model, screen, chunk, (labels, log_densities, resp)
+            )
+
+        cost = screen.cost(model)
+        parallel_for(task, range(n), cost, self._threads_for(n * cost), model.chunk_rows)
+        return Posterior(labels, log_densities, None if dtype is None else resp)
 
     def precision_cholesky(self, covariances: np.ndarray) -> np.ndarray:
         return cholesky.precision_cholesky(covariances, self._threads_for(covariances.size))
@@ -126,7 +151,7 @@ class CpuMoments(CpuRows):
 
     def qr_r(self, rows: Any, centre: np.ndarray) -> np.ndarray:
         n, d = rows.shape
-        step = max(4 * d, _FACTORED_VALUES // d)
+        step = max(4 * d, _QR_PIECE_VALUES // d)
 
         def task(_: Any, start: int, stop: int) -> np.ndarray:
             firsts = range(start, stop, step)
@@ -138,4 +163,4 @@ class CpuMoments(CpuRows):
 
     def _threads_for(self, work: float) -> int:
         """Asking how many threads there are would take much of a small call."""
-        return self.threads if work >= _WORTH_ASKING else 1
+        return self.threads if work >= _MIN_PARALLEL_WORK else 1

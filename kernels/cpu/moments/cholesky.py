@@ -1,4 +1,4 @@
-"""Whiteners by Cholesky factorisation, one covariance to a thread.
+"""The Cholesky factors of the precisions, by blocked elimination, one covariance to a thread.
 
 LAPACK's threads would spin after each M-step, on the cores that the next pass needs. With it, ten
 iterations on 10,000 x 256 rows with 8 full covariances take 0.40 s instead of 0.24 s.
@@ -7,14 +7,12 @@ Eliminating the rows of [A | I] in turn leaves [R | inverse(R).T], where R.T @ R
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
-from fastcluster_engine.kernels.runtime import pool
 from fastcluster_engine.kernels.runtime.arena import aligned, round_up
 from fastcluster_engine.kernels.runtime.jit import device_function, kernel
-from fastcluster_engine.kernels.runtime.parallel import parallel_reduce
+from fastcluster_engine.kernels.runtime.parallel import parallel_for
 from fastcluster_engine.kernels.runtime.simd import fma, item, load, put, splat, store
 from fastcluster_engine.kernels.runtime.target import DOUBLES
 
@@ -25,16 +23,14 @@ _BLOCK = max(2 * DOUBLES, 4)
 def precision_cholesky(covariances: np.ndarray, threads: int) -> np.ndarray:
     """Implements `MomentKernels.precision_cholesky`."""
     (k, d, _), given = covariances.shape, np.ascontiguousarray(covariances)
-    factors, size = np.empty((k, d, d)), round_up(d, _BLOCK)
+    out, size = np.empty((k, d, d)), round_up(d, _BLOCK)
 
-    def scratch() -> tuple[np.ndarray, np.ndarray]:
-        return aligned((2 * size // _BLOCK, size, _BLOCK), np.float64), np.empty(_BLOCK)
+    def task(start: int, stop: int) -> None:
+        work = aligned((2 * size // _BLOCK, size, _BLOCK), np.float64)
+        _factorise(given[start:stop], work, np.empty(_BLOCK), out[start:stop])
 
-    def task(own: Any, start: int, stop: int) -> None:
-        _whiten(given[start:stop], *own, factors[start:stop])
-
-    parallel_reduce(task, pool.spans(k, d * d * (4 + d / 32), threads), threads, scratch)
-    return factors
+    parallel_for(task, range(k), d * d * (4 + d / 32), threads)
+    return out
 
 
 @device_function
@@ -44,10 +40,8 @@ def _subtract_earlier(work: np.ndarray, strip: int, first: int, block: int) -> N
     for i in range(0, _BLOCK, 4):
         a = b = c = d = splat(0.0, _BLOCK)
         for p in range(first, top):
-            row, at = (
-                load(work, (strip * size + p) * _BLOCK, _BLOCK),
-                (block * size + p) * _BLOCK + i,
-            )
+            row = load(work, (strip * size + p) * _BLOCK, _BLOCK)
+            at = (block * size + p) * _BLOCK + i
             a, b = fma(row, item(work, at), a), fma(row, item(work, at + 1), b)
             c, d = fma(row, item(work, at + 2), c), fma(row, item(work, at + 3), d)
         at = (strip * size + top + i) * _BLOCK
@@ -57,8 +51,8 @@ def _subtract_earlier(work: np.ndarray, strip: int, first: int, block: int) -> N
 
 
 @device_function
-def _eliminate(work: np.ndarray, strip: int, block: int, roots: np.ndarray) -> None:
-    """Finish a block of rows in one strip. That of their pivots comes first, and sets `roots`."""
+def _eliminate(work: np.ndarray, strip: int, block: int, inverse_roots: np.ndarray) -> None:
+    """Finish a block of rows in one strip. The pivots' strip is first, and sets `inverse_roots`."""
     size, top = work.shape[1], block * _BLOCK
     pivots, start = (block * size + top) * _BLOCK, (strip * size + top) * _BLOCK
     for i in range(_BLOCK):
@@ -70,15 +64,15 @@ def _eliminate(work: np.ndarray, strip: int, block: int, roots: np.ndarray) -> N
         if strip == block:
             store(work, start + i * _BLOCK, row)
             pivot = item(work, pivots + i * _BLOCK + i)
-            put(roots, i, 1 / math.sqrt(pivot) if 0 < pivot < math.inf else math.nan)
-        store(work, start + i * _BLOCK, row * item(roots, i))
+            put(inverse_roots, i, 1 / math.sqrt(pivot) if 0 < pivot < math.inf else math.nan)
+        store(work, start + i * _BLOCK, row * item(inverse_roots, i))
 
 
 @kernel
-def _whiten(
-    covariances: np.ndarray, work: np.ndarray, roots: np.ndarray, factors: np.ndarray
+def _factorise(
+    covariances: np.ndarray, work: np.ndarray, inverse_roots: np.ndarray, out: np.ndarray
 ) -> None:
-    """Overwrite the (k, d, d) `factors`. `work` holds [A | I] as strips of _BLOCK columns.
+    """Overwrite the (k, d, d) `out`. `work` holds [A | I] as strips of _BLOCK columns.
 
     A is padded with the identity. The errors are those of LAPACK's dpotrf and dtrtri.
     """
@@ -93,7 +87,7 @@ def _whiten(
         for block in range(half):
             for strip in range(block, half + block + 1):
                 _subtract_earlier(work, strip, max(strip - half, 0) * _BLOCK, block)
-                _eliminate(work, strip, block, roots)
+                _eliminate(work, strip, block, inverse_roots)
         for i in range(d):
             for j in range(d):
-                factors[c, i, j] = work[half + i // _BLOCK, j, i % _BLOCK] if j >= i else 0.0
+                out[c, i, j] = work[half + i // _BLOCK, j, i % _BLOCK] if j >= i else 0.0

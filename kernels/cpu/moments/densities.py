@@ -1,4 +1,4 @@
-"""The log densities of groups of rows under Gaussians."""
+"""The log densities of groups of rows under Gaussians: squared Mahalanobis distances."""
 
 from typing import Any, NamedTuple
 
@@ -22,44 +22,46 @@ from fastcluster_engine.kernels.runtime.jit import inlined
 from fastcluster_engine.kernels.runtime.simd import item, store
 from fastcluster_engine.kernels.runtime.target import PANEL
 
-TOGETHER = 4
+UNROLL = 4
 """Diagonal components measured at once: enough running sums to hide the latency of each."""
 _CHUNK_BYTES = 40 * 1024
-"""A chunk's rows and shares: about the first-level cache."""
-_FEWEST_GROUPS, _MOST_ROWS = 4, 512
+"""A chunk's rows and responsibilities: about the first-level cache."""
+_MIN_CHUNK_GROUPS, _MAX_CHUNK_ROWS = 4, 512
 _ROOT_HALF = 0.5**0.5
 
 
-class Model(NamedTuple):
-    """Gaussians in one type: log_scales[c] - |(x - means[c]) @ factors[c] + offsets[c]|^2.
+class PackedGaussians(NamedTuple):
+    """Gaussians in one type, as the kernels take them. The log density of component c is
+
+        log_scales[c] - |(x - means[c]) @ precision_cholesky[c] + offsets[c]|^2.
 
     The offsets make up for rounding the means, so that the subtraction needs no wider type. All
-    but full factors are padded to a multiple of TOGETHER components. Gaussians that share a factor
-    become diagonal ones, of x = whitener @ (row - origin).
+    but full matrices are padded to a multiple of UNROLL components. Tied Gaussians that have a
+    `centre` become diagonal ones, of x = whitening @ (row - origin).
     """
 
     log_scales: np.ndarray
     means: np.ndarray
     offsets: np.ndarray
-    factors: np.ndarray
-    """(k, d, d); or (1, d, d) if shared; or (k, 1, d) if diagonal."""
+    precision_cholesky: np.ndarray
+    """Times sqrt(1 / 2). (k, d, d); or (1, d, d) if tied; or (k, 1, d) if diagonal."""
     k: int
-    whitener: np.ndarray
+    whitening: np.ndarray
     """(d up to a multiple of PANEL, d), a lower triangle; or empty, where x is the row itself."""
     origin: np.ndarray
     """Its d values, and then PANEL zeros."""
 
     @classmethod
     @np.errstate(over="ignore", invalid="ignore")
-    def of(cls, gaussians: Gaussians) -> "Model":
+    def of(cls, gaussians: Gaussians) -> "PackedGaussians":
         exact, dtype, factors = gaussians.means, gaussians.arithmetic, gaussians.precision_cholesky
         k, d = exact.shape
-        whitener, origin = np.empty((0, d), dtype), np.zeros(d + PANEL, dtype)
+        whitening, origin = np.empty((0, d), dtype), np.zeros(d + PANEL, dtype)
         if gaussians.centre is not None:
-            whitener, origin[:d] = np.zeros((round_up(d, PANEL), d), dtype), gaussians.centre
-            whitener[:d] = factors[0].T
+            whitening, origin[:d] = np.zeros((round_up(d, PANEL), d), dtype), gaussians.centre
+            whitening[:d] = factors[0].T
             exact, factors = np.einsum("kj,ji->ki", exact - origin[:d], factors[0]), np.ones((k, d))
-        log_scales = np.zeros(round_up(k, TOGETHER), dtype)
+        log_scales = np.zeros(round_up(k, UNROLL), dtype)
         means, offsets, halved = np.zeros((3, len(log_scales), d), dtype)
         log_scales[:k], means[:k] = gaussians.log_scales, exact
         if factors.ndim == 2 or d == 1:
@@ -70,28 +72,36 @@ class Model(NamedTuple):
             halved = np.multiply(distinct, _ROOT_HALF, out=np.empty(distinct.shape, dtype))
             if dtype != exact.dtype:
                 offsets[:k] = np.einsum("kj,kji->ki", (means[:k] - exact).astype(dtype), halved)
-        return cls(log_scales, means, offsets, halved, k, whitener, origin)
+        return cls(
+            log_scales=log_scales,
+            means=means,
+            offsets=offsets,
+            precision_cholesky=halved,
+            k=k,
+            whitening=whitening,
+            origin=origin,
+        )
 
     @property
     def diagonal(self) -> bool:
-        return self.factors.shape[1] == 1
+        return self.precision_cholesky.shape[1] == 1
 
     @property
     def cost(self) -> float:
         """Roughly the cycles that a row takes."""
-        height, d = self.factors.shape[1:]
-        products = self.k * (16 + d * (height + 5) / 4) + self.whitener.size / 4
+        height, d = self.precision_cholesky.shape[1:]
+        products = self.k * (16 + d * (height + 5) / 4) + self.whitening.size / 4
         return 4 + d / 2 + products / per_register(self.means.dtype)
 
     @property
     def chunk_rows(self) -> int:
         group = 2 * per_register(self.means.dtype)
         fitting = _CHUNK_BYTES // (sum(self.means.shape) * self.means.itemsize)
-        return max(min(fitting, _MOST_ROWS) // group, _FEWEST_GROUPS) * group
+        return max(min(fitting, _MAX_CHUNK_ROWS) // group, _MIN_CHUNK_GROUPS) * group
 
 
 @instruction
-def squares_that_matter(
+def full_squares(
     tiles: Any,
     at: Index,
     means: Any,
@@ -100,36 +110,36 @@ def squares_that_matter(
     factors: Any,
     first: Any,
     d: Any,
-    bar: Any,
+    early_exit: Any,
 ) -> Any:
     """|(x - mean) @ factor + offset|^2 for the group at `tiles[at]`, touching only the triangle.
 
     The mean and offset start at `row`, and the factor at `first`. The first one to PANEL outputs
     are made singly; the rest in panels, each a loop over earlier columns and an unrolled triangle.
-    `bar` is None, or (log scale, tops, cutoff): the sum then stops short at the first panel before
-    which log scale - sum - top < cutoff in every lane.
+    `early_exit` is None, or (log scale, tops, cutoff): the sum then stops short at the first panel
+    before which log scale - sum - top < cutoff in every lane.
     """
     group = Vector(tiles.dtype, 2 * per_register(tiles.dtype))
 
     def emit(context: Any, b: Any, *values: Any) -> Any:
-        tiles_, at, means_, offsets_, row, factors_, first, d, bar_ = values
+        tiles_, at, means_, offsets_, row, factors_, first, d, early_exit_ = values
         vector = context.get_value_type(group)
         arrays = (tiles, tiles_), (means, means_), (offsets, offsets_), (factors, factors_)
         x, mean, offset, factor = (Memory(context, b, *array) for array in arrays)
 
         def deviation(j: Any) -> Any:
             column = x.load(vector, b.add(at, b.mul(j, I64(group.lanes))))
-            return b.fsub(column, mean.spread(vector, b.add(row, j)))
+            return b.fsub(column, mean.broadcast(vector, b.add(row, j)))
 
         def entry(j: Any, column: Any, plus: int) -> Any:
-            return factor.spread(vector, b.add(b.add(first, b.mul(j, d)), column), plus)
+            return factor.broadcast(vector, b.add(b.add(first, b.mul(j, d)), column), plus)
 
         squares = cgutils.alloca_once_value(b, vector(None))
         head = b.add(b.urem(b.sub(d, I64(1)), I64(PANEL)), I64(1))
         deviations, after_head = [], b.append_basic_block()
         for i in range(PANEL):
             deviations.append(deviation(I64(i)))
-            y = offset.spread(vector, row, i)
+            y = offset.broadcast(vector, row, i)
             for j, earlier in enumerate(deviations):
                 y = fused(b, earlier, entry(I64(j), I64(0), i), y)
             b.store(fused(b, y, y, b.load(squares)), squares)
@@ -142,17 +152,17 @@ def squares_that_matter(
 
         end = b.append_basic_block()
         with cgutils.for_range_slice(b, head, d, I64(PANEL)) as (start, _):
-            if bar != types.none:
-                log_scale, top, cutoff = cgutils.unpack_tuple(b, bar_)
-                gap = b.fsub(b.fsub(broadcast(b, log_scale, group.lanes), b.load(squares)), top)
-                under = b.fcmp_ordered("<", gap, broadcast(b, cutoff, group.lanes))
+            if early_exit != types.none:
+                log_scale, top, cutoff = cgutils.unpack_tuple(b, early_exit_)
+                bound = b.fsub(broadcast(b, log_scale, group.lanes), b.load(squares))
+                under = b.fcmp_ordered("<", b.fsub(bound, top), broadcast(b, cutoff, group.lanes))
                 mask = b.bitcast(under, ir.IntType(group.lanes))
                 b.cbranch(
                     b.icmp_signed("==", mask, mask.type(-1)), end, on := b.append_basic_block()
                 )
                 b.position_at_end(on)
             sums = [
-                cgutils.alloca_once_value(b, offset.spread(vector, b.add(row, start), i))
+                cgutils.alloca_once_value(b, offset.broadcast(vector, b.add(row, start), i))
                 for i in range(PANEL)
             ]
 
@@ -174,24 +184,24 @@ def squares_that_matter(
 
 
 @instruction
-def scaled_squares(
+def diagonal_squares(
     tiles: Any, at: Index, means: Any, offsets: Any, factors: Any, which: Any, d: Any
 ) -> Any:
-    """The whole sums, for the tuple `which` of TOGETHER diagonal components."""
+    """|(x - mean) * factor + offset|^2 under each of the UNROLL diagonal components `which`."""
     group = Vector(tiles.dtype, 2 * per_register(tiles.dtype))
-    result = types.UniTuple(group, TOGETHER)
+    result = types.UniTuple(group, UNROLL)
 
     def emit(context: Any, b: Any, *values: Any) -> Any:
         tiles_, at, means_, offsets_, factors_, which_, d = values
         vector = context.get_value_type(group)
         arrays = (tiles, tiles_), (means, means_), (offsets, offsets_), (factors, factors_)
         x, *parameters = (Memory(context, b, *array) for array in arrays)
-        sums = [cgutils.alloca_once_value(b, vector(None)) for _ in range(TOGETHER)]
+        sums = [cgutils.alloca_once_value(b, vector(None)) for _ in range(UNROLL)]
         with cgutils.for_range(b, d) as loop:
             column = x.load(vector, b.add(at, b.mul(loop.index, I64(group.lanes))))
             for c, squares in zip(cgutils.unpack_tuple(b, which_), sums, strict=True):
                 place = b.add(b.mul(c, d), loop.index)
-                mean, offset, factor = (array.spread(vector, place) for array in parameters)
+                mean, offset, factor = (array.broadcast(vector, place) for array in parameters)
                 y = fused(b, b.fsub(column, mean), factor, offset)
                 b.store(fused(b, y, y, b.load(squares)), squares)
         return context.make_tuple(b, result, [b.load(squares) for squares in sums])
@@ -201,37 +211,36 @@ def scaled_squares(
 
 @inlined
 def whiten(model: Any, tiles: np.ndarray, groups: int, out: np.ndarray) -> None:
-    """Set each group of `out`, which is as high as the whitener, to whitener @ (row - origin)."""
-    whitener, origin, lanes = model.whitener, model.origin, 2 * register_lanes(tiles)
-    height, d = whitener.shape
+    """Set each group of `out`, which is as high as `whitening`, to whitening @ (row - origin)."""
+    whitening, origin, lanes = model.whitening, model.origin, 2 * register_lanes(tiles)
+    height, d = whitening.shape
     for g in range(groups):
         tile, at = out[g], g * tiles.shape[1] * lanes
         for j in range(d):
             store(tile, j * lanes, load_group(tiles, at + j * lanes, tiles) - item(origin, j))
         for i in range(height - PANEL, -1, -PANEL):  # Each overwrites what no later one reads.
-            dot_floats(tile, whitener, i, 0, min(d, i + PANEL), origin, d, tile, i * lanes)
+            dot_floats(tile, whitening, i, 0, min(d, i + PANEL), origin, d, tile, i * lanes)
 
 
 @inlined
-def all_log_densities(model: Any, tiles: np.ndarray, groups: int, shares: np.ndarray) -> None:
-    """Set `shares` to the log density of each group under every component."""
-    log_scales, means, offsets, factors, k = model[:5]
+def all_log_densities(model: Any, tiles: np.ndarray, groups: int, resp: np.ndarray) -> None:
+    """Set `resp` to the log density of each group under every component."""
+    log_scales, means, offsets = model.log_scales, model.means, model.offsets
+    factors, k = model.precision_cholesky, model.k
     d, lanes = means.shape[1], 2 * register_lanes(tiles)
-    tile_step, share_step = tiles.shape[1] * lanes, shares.shape[1] * lanes
+    tile_step, resp_step = tiles.shape[1] * lanes, resp.shape[1] * lanes
     if factors.shape[1] == 1:
-        for c in range(0, k, TOGETHER):
+        for c in range(0, k, UNROLL):
             four = c, c + 1, c + 2, c + 3
             for g in range(groups):
-                each = scaled_squares(tiles, g * tile_step, means, offsets, factors, four, d)
-                for i in range(TOGETHER):
-                    store(
-                        shares, g * share_step + (c + i) * lanes, item(log_scales, c + i) - each[i]
-                    )
+                each = diagonal_squares(tiles, g * tile_step, means, offsets, factors, four, d)
+                for i in range(UNROLL):
+                    store(resp, g * resp_step + (c + i) * lanes, item(log_scales, c + i) - each[i])
         return
     factor_step = d * d if len(factors) > 1 else 0
     for c in range(k):
         for g in range(groups):
-            squares = squares_that_matter(
+            squares = full_squares(
                 tiles, g * tile_step, means, offsets, c * d, factors, c * factor_step, d, None
             )
-            store(shares, g * share_step + c * lanes, item(log_scales, c) - squares)
+            store(resp, g * resp_step + c * lanes, item(log_scales, c) - squares)

@@ -1,34 +1,36 @@
-"""The fused EM step: each chunk's moments are gathered while it is in cache.
+"""One step of EM (Dempster, Laird and Rubin, 1977), fused so that the rows are read once.
 
-A component that many of a chunk's rows count for takes them all at once, a row to a lane. Any other
-queues the few that do, and takes its queue when that is full. Screened diagonal ones take their
-own rows from a copy of the chunk.
+After its E-step, while a chunk is in cache, each component adds its moments in one of three ways:
+
+- If it is responsible for many of the rows, it takes them all, a row to a lane: see `lanewise`.
+- If for few, it queues those, and takes the scatter of its queue when that is full.
+- If it is diagonal and screened, it takes its own rows from a copy of the chunk: see `rowwise`.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu.moments.densities import Model
+from fastcluster_engine.kernels.cpu.moments.densities import PackedGaussians
 from fastcluster_engine.kernels.cpu.moments.lanewise import add_chunk
 from fastcluster_engine.kernels.cpu.moments.products import add_scatter
 from fastcluster_engine.kernels.cpu.moments.registers import (
-    doubled,
+    as_float64,
     fill_group,
     load_group,
     load_like,
     per_register,
     register_lanes,
 )
-from fastcluster_engine.kernels.cpu.moments.responsibilities import expect
-from fastcluster_engine.kernels.cpu.moments.rowwise import WORD, add_rows, copy_rows
+from fastcluster_engine.kernels.cpu.moments.responsibilities import e_step
+from fastcluster_engine.kernels.cpu.moments.rowwise import MASK_BITS, add_rows, copy_rows
 from fastcluster_engine.kernels.cpu.moments.staging import (
     Staging,
     centre_rows,
     padded_centres,
     padded_width,
 )
-from fastcluster_engine.kernels.cpu.moments.totals import HEAD
+from fastcluster_engine.kernels.cpu.moments.totals import HEAD_ROWS
 from fastcluster_engine.kernels.cpu.rows.row_reader import WIDTH
 from fastcluster_engine.kernels.protocol.moments import MStepOptions
 from fastcluster_engine.kernels.runtime.arena import aligned
@@ -45,37 +47,41 @@ from fastcluster_engine.kernels.runtime.simd import (
 )
 from fastcluster_engine.kernels.runtime.target import DOUBLES
 
-_QUEUE = 128
+_QUEUE_ROWS = 128
 """Rows that a queue holds: enough to hide the cost of adding their scatter to float64 totals."""
 
 
-class Plan(NamedTuple):
-    """A `MStepOptions`, as the kernel takes it."""
+class MStepPlan(NamedTuple):
+    """`MStepOptions`, as the kernel takes them."""
 
     centres: np.ndarray
-    """Float64, but rounded to the tally's type, so that both ways of gathering agree on them."""
+    """Float64, but rounded to the type of the sums, so that every way of adding agrees on them."""
     floors: np.ndarray
     diagonal: bool
     hard: bool
-    crowd: int
-    """The number of a chunk's rows from which taking all of them costs less than queueing those."""
+    min_lanewise_rows: int
+    """A component responsible for at least this many of a chunk's rows takes the whole chunk."""
 
     @classmethod
     @np.errstate(over="ignore")
-    def of(cls, tally: MStepOptions, model: Model) -> "Plan":
-        d, lanes = tally.centres.shape[1], per_register(tally.arithmetic)
+    def of(cls, options: MStepOptions, model: PackedGaussians) -> "MStepPlan":
+        d, lanes = options.centres.shape[1], per_register(options.arithmetic)
         fours = -(-d // 4)
-        blocks = fours / 2 if tally.diagonal else fours * (fours + 1) / 2
-        together = blocks * (9 * model.chunk_rows / lanes + 30)
-        centres = padded_centres(tally.centres.astype(tally.arithmetic))
-        crowd = int(together / queued_cost(tally)) + 1
-        return cls(centres, np.array(tally.floors), tally.diagonal, tally.hard, crowd)
+        blocks = fours / 2 if options.diagonal else fours * (fours + 1) / 2
+        lanewise_cost = blocks * (9 * model.chunk_rows / lanes + 30)
+        return cls(
+            centres=padded_centres(options.centres.astype(options.arithmetic)),
+            floors=np.array(options.floors),
+            diagonal=options.diagonal,
+            hard=options.hard,
+            min_lanewise_rows=int(lanewise_cost / queued_cost(options)) + 1,
+        )
 
 
-def queued_cost(tally: MStepOptions) -> float:
+def queued_cost(options: MStepOptions) -> float:
     """Roughly the cycles that a component takes for each row in its queue."""
-    d = tally.centres.shape[1]
-    products = 0 if tally.diagonal else d * (d + 24) / 4 / per_register(tally.arithmetic)
+    d = options.centres.shape[1]
+    products = 0 if options.diagonal else d * (d + 24) / 4 / per_register(options.arithmetic)
     return 14 + d / 2 + products
 
 
@@ -87,8 +93,9 @@ class Queues(NamedTuple):
     own: np.ndarray
     """The same, times one component's responsibilities."""
     numbers: np.ndarray
-    """(k, _QUEUE and some room)."""
+    """(k, _QUEUE_ROWS + DOUBLES): the rows in each component's queue."""
     roots: np.ndarray
+    """The same shape: the square roots of those rows' weighted responsibilities."""
     lengths: np.ndarray
     staging: Staging
     spare: np.ndarray
@@ -97,18 +104,18 @@ class Queues(NamedTuple):
     """A bit for each of the copy's rows that counts for a component."""
 
     @classmethod
-    def make(cls, source: np.ndarray, model: Model, tally: MStepOptions) -> "Queues":
-        shape = model.k, _QUEUE + DOUBLES
+    def make(cls, source: np.ndarray, model: PackedGaussians, options: MStepOptions) -> "Queues":
+        shape = model.k, _QUEUE_ROWS + DOUBLES
         weights, own = aligned((2, model.chunk_rows), model.means.dtype)
         return cls(
-            weights,
-            own,
-            np.empty(shape, np.int64),
-            np.empty(shape, tally.arithmetic),
-            np.zeros(model.k, np.int64),
-            Staging.make(source, _QUEUE, tally.arithmetic),
-            np.zeros((1 + HEAD, padded_width(model.means.shape[1]))),
-            np.empty(_QUEUE // WORD, np.int64),
+            weights=weights,
+            own=own,
+            numbers=np.empty(shape, np.int64),
+            roots=np.empty(shape, options.arithmetic),
+            lengths=np.zeros(model.k, np.int64),
+            staging=Staging.make(source, _QUEUE_ROWS, options.arithmetic),
+            spare=np.zeros((1 + HEAD_ROWS, padded_width(model.means.shape[1]))),
+            masks=np.empty(_QUEUE_ROWS // MASK_BITS, np.int64),
         )
 
 
@@ -128,7 +135,7 @@ def _add_queue(source: np.ndarray, c: int, plan: Any, queues: Any, totals: np.nd
     if not plan.diagonal:
         none = np.int64(0)  # Not a literal, which would be another compilation.
         add_scatter(
-            source, staging.centred, count, (none, item(source, WIDTH)), none, totals[c][HEAD:]
+            source, staging.centred, count, (none, item(source, WIDTH)), none, totals[c][HEAD_ROWS:]
         )
     put(queues.lengths, c, 0)
 
@@ -146,17 +153,17 @@ def step(
     totals: np.ndarray,
 ) -> float:
     """Add the rows' moments to `totals`; return their log-likelihood. No `weights` means ones."""
-    shares, own, lanes = chunk.shares, queues.own, 2 * register_lanes(chunk.tiles)
-    likelihood = doubled(fill_group(0, own))
-    by_rows = plan.diagonal and len(screen.axis) > 0 and len(own) <= _QUEUE
+    resp, own, lanes = chunk.resp, queues.own, 2 * register_lanes(chunk.tiles)
+    likelihood = as_float64(fill_group(0, own))
+    by_rows = plan.diagonal and len(screen.axis) > 0 and len(own) <= _QUEUE_ROWS
     for first in range(span[0], span[1], len(own)):
         count = min(len(own), span[1] - first)
-        begin, groups, alive = expect(source, span, first, model, screen, plan.hard, chunk)
+        begin, groups, alive = e_step(source, span, first, model, screen, plan.hard, chunk)
         for i in range(groups * lanes):
             weight = item(weights, item(chunk.numbers, begin + i)) if len(weights) else 1.0
             put(queues.weights, i, weight if i < count else 0.0)
         for at in range(0, groups * lanes, lanes):
-            weighed = doubled(load_group(queues.weights, at, own))
+            weighed = as_float64(load_group(queues.weights, at, own))
             likelihood += weighed * load_like(chunk.log_densities, at, weighed)
         if by_rows:
             copy_rows(source, chunk.numbers, begin, count, queues)
@@ -165,32 +172,32 @@ def step(
             floor, counted, mass = item(plan.floors, c), 0, fill_group(0, own)
             for g in range(groups):
                 if plan.hard:
-                    share = where(
-                        load_group(chunk.labels, g * lanes, own) == c, fill_group(1, own), 0
-                    )
+                    r = where(load_group(chunk.labels, g * lanes, own) == c, fill_group(1, own), 0)
                 else:
-                    share = load_group(shares, (g * shares.shape[1] + c) * lanes, own)
-                    share *= load_group(chunk.inverses, g * lanes, own)
-                share = where(share > floor, share, 0) * load_group(queues.weights, g * lanes, own)
-                store(own, g * lanes, share)
-                counted, mass = counted + bit_count(bits(share > 0)), mass + share
-            if by_rows or counted >= plan.crowd:
-                totals[c, 0, 0] += total(doubled(mass))
+                    r = load_group(resp, (g * resp.shape[1] + c) * lanes, own)
+                    r *= load_group(chunk.inverses, g * lanes, own)
+                r = where(r > floor, r, 0) * load_group(queues.weights, g * lanes, own)
+                store(own, g * lanes, r)
+                counted, mass = counted + bit_count(bits(r > 0)), mass + r
+            if by_rows or counted >= plan.min_lanewise_rows:
+                totals[c, 0, 0] += total(as_float64(mass))
                 if by_rows:
                     add_rows(queues, groups, item(source, WIDTH), c, plan.centres, totals)
                 else:
                     add_chunk(chunk.tiles, groups, c, plan, queues, totals)
                 continue
-            for at in range(0, groups * lanes if counted else 0, lanes):
+            if not counted:
+                continue
+            for at in range(0, groups * lanes, lanes):
                 mask = bits(load_group(own, at, own) > 0)
                 while mask:
                     i, length = at + lowest_bit(mask), item(queues.lengths, c)
                     mask &= mask - 1
-                    place = c * (_QUEUE + DOUBLES) + length
+                    place = c * (_QUEUE_ROWS + DOUBLES) + length
                     put(queues.numbers, place, item(chunk.numbers, begin + i))
                     put(queues.roots, place, np.sqrt(np.float64(item(own, i))))
                     put(queues.lengths, c, length + 1)
-                    if length + 1 == _QUEUE:
+                    if length + 1 == _QUEUE_ROWS:
                         _add_queue(source, c, plan, queues, totals)
     for c in range(model.k):
         if item(queues.lengths, c):

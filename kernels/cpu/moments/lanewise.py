@@ -6,7 +6,7 @@ from numba import types
 from numba.core import cgutils
 
 from fastcluster_engine.kernels.cpu.moments.registers import Memory, fused, per_register
-from fastcluster_engine.kernels.cpu.moments.totals import HEAD
+from fastcluster_engine.kernels.cpu.moments.totals import HEAD_ROWS
 from fastcluster_engine.kernels.runtime.emit import I64, Vector, instruction, shuffle
 from fastcluster_engine.kernels.runtime.jit import inlined
 
@@ -26,11 +26,13 @@ def _four_totals(b: Any, vectors: list[Any]) -> Any:
 
 
 def _block_kernel(pairs: list[tuple[int, int]], crossing: bool) -> Any:
-    def typer(tiles: Any, own: Any, centres: Any, totals: Any, like: Any, places: Any) -> Any:
+    """An instruction for these `pairs` of a 4 x 4 block: off the diagonal if `crossing`."""
+
+    def typer(tiles: Any, own: Any, centres: Any, totals: Any, like: Any, indices: Any) -> Any:
         """Add weighted products of columns i:i + 4 and j:j + 4 to a component's totals.
 
-        `places` is (groups, the tiles' step, the centre's start, the totals' start and step, i, j).
-        Sums are in the type of the array `like`. Where i is j, the deviations are summed too.
+        `indices` is (groups, the tiles' step, the centre's start, the totals' start and step,
+        i, j). Sums are in the type of the array `like`. Where i is j, deviations are summed too.
         """
         register, group = (
             Vector(like.dtype, per_register(like.dtype)),
@@ -50,7 +52,7 @@ def _block_kernel(pairs: list[tuple[int, int]], crossing: bool) -> Any:
                 return [
                     b.fsub(
                         x.load(vector, at, a * group),
-                        centre.spread(vector, b.add(origin, first), a),
+                        centre.broadcast(vector, b.add(origin, first), a),
                     )
                     for a in range(4)
                 ]
@@ -78,8 +80,9 @@ def _block_kernel(pairs: list[tuple[int, int]], crossing: bool) -> Any:
                 add(I64(1), list(range(4)))
             if len(pairs) == 4:
                 add(I64(2), pairs)
-            for a in range(0 if len(pairs) == 4 else 4):
-                add(b.add(i, I64(HEAD + a)), [(a, other) for other in range(4)])
+            else:
+                for a in range(4):
+                    add(b.add(i, I64(HEAD_ROWS + a)), [(a, other) for other in range(4)])
 
         return types.void, emit
 
@@ -95,11 +98,11 @@ _add_block = _block_kernel([(a, b) for a in range(4) for b in range(4)], crossin
 def add_chunk(tiles: Any, groups: int, c: int, plan: Any, queues: Any, totals: Any) -> None:
     """Add the groups' rows, weighted by `queues.own`, to `totals[c]`."""
     own, like, pitch = queues.own, queues.staging.centred, totals.shape[2]
-    places = groups, tiles.shape[1] * tiles.shape[2], c * pitch, c * totals.shape[1] * pitch, pitch
+    indices = groups, tiles.shape[1] * tiles.shape[2], c * pitch, c * totals.shape[1] * pitch, pitch
     for j in range(0, tiles.shape[1], 4):
         if plan.diagonal:
-            _add_squares(tiles, own, plan.centres, totals, like, places + (j, j))  # noqa: RUF005
+            _add_squares(tiles, own, plan.centres, totals, like, indices + (j, j))  # noqa: RUF005
             continue
-        _add_triangle(tiles, own, plan.centres, totals, like, places + (j, j))  # noqa: RUF005
+        _add_triangle(tiles, own, plan.centres, totals, like, indices + (j, j))  # noqa: RUF005
         for i in range(0, j, 4):
-            _add_block(tiles, own, plan.centres, totals, like, places + (i, j))  # noqa: RUF005
+            _add_block(tiles, own, plan.centres, totals, like, indices + (i, j))  # noqa: RUF005

@@ -1,4 +1,4 @@
-"""The micro-kernel of products with centred rows.
+"""The GEMM micro-kernel for products with centred rows (as in BLIS), and the scatter built on it.
 
 Float32 sums over rows run for one chunk, and are then added to float64 totals. While one chunk is
 multiplied, the next is fetched.
@@ -61,7 +61,7 @@ def _micro_kernel(registers: int) -> Any:
                 row = vectors.load(vector, b.add(first, b.mul(loop.index, down)))
                 at = b.add(start, b.mul(loop.index, along))
                 for p, total in enumerate(sums):
-                    value = scalars.spread(vector, b.add(at, b.mul(across, I64(p))))
+                    value = scalars.broadcast(vector, b.add(at, b.mul(across, I64(p))))
                     b.store(fused(b, row, value, b.load(total)), total)
             for p, total in enumerate(sums):
                 totals.add(b.load(total), b.add(to, b.mul(pitch, I64(p))))
@@ -85,8 +85,8 @@ def multiply(left: Any, right: Any, count: int, out: Any, columns: int, ahead: A
 
 
 @inlined
-def fetching(source: np.ndarray, first: int, count: int, steps: int) -> tuple[int, int]:
-    """The `ahead` that fetches `count` rows from `first` in as many `steps` of the micro-kernel."""
+def prefetch_plan(source: np.ndarray, first: int, count: int, steps: int) -> tuple[int, int]:
+    """The `ahead` that fetches `count` rows from `first` during `steps` of the micro-kernel."""
     stride = item(source, STRIDE) if item(source, ROW_BYTES) else 0
     pace = min(max(count * stride // max(steps, 1), 0), LINE)
     return plain_address(source, first) if pace else address_of(source, 0), pace
@@ -110,7 +110,7 @@ def add_scatter(
     begin, end = columns
     lanes, step, pitch = register_lanes(centred), centred.shape[1], out.shape[1]
     panels = (end - begin + 2 * lanes - 1) // (2 * lanes) * (begin + end + 2 * lanes) // (2 * PANEL)
-    ahead = fetching(source, following, count if following else 0, panels * count)
+    ahead = prefetch_plan(source, following, count if following else 0, panels * count)
     for strip in range(begin, end, 2 * lanes):
         stop = min(end, strip + 2 * lanes)
         for i in range(0, stop, PANEL):

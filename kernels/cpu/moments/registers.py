@@ -81,7 +81,7 @@ class Memory:
             self.builder, self.builder.load(self._place(at, plus, vector.count), align=1), vector
         )
 
-    def spread(self, vector: Any, at: Any, plus: int = 0) -> Any:
+    def broadcast(self, vector: Any, at: Any, plus: int = 0) -> Any:
         """One element in every lane."""
         at = self.builder.add(at, I64(plus))
         value = self.builder.load(pointer(self.context, self.builder, self.kind, self.array, at))
@@ -154,7 +154,7 @@ def store_some(array: Any, at: Index, vector: Any, count: Any) -> Any:
 
 
 @instruction
-def doubled(vector: Any) -> Any:
+def as_float64(vector: Any) -> Any:
     """A vector as float64."""
     result = Vector(types.float64, vector.lanes)
 

@@ -6,18 +6,22 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import typeof, types
 
-from fastcluster_engine.kernels.cpu.moments.densities import Model, all_log_densities, whiten
+from fastcluster_engine.kernels.cpu.moments.densities import (
+    PackedGaussians,
+    all_log_densities,
+    whiten,
+)
 from fastcluster_engine.kernels.cpu.moments.elementary import exp, log
 from fastcluster_engine.kernels.cpu.moments.registers import (
-    doubled,
+    as_float64,
     fill_group,
     load_group,
     per_register,
     register_lanes,
 )
 from fastcluster_engine.kernels.cpu.moments.screening import (
-    Screen,
-    Sieve,
+    DensityScreen,
+    ScreenScratch,
     screened_log_densities,
     sort_rows,
 )
@@ -39,50 +43,55 @@ class Chunk(NamedTuple):
     tiles: np.ndarray
     """(groups, d up to a multiple of 4, rows in a group)."""
     whitened: np.ndarray
-    """The same, as high as the model's whitener."""
-    shares: np.ndarray
-    """(groups, over k, rows in a group): each component's density over the row's greatest."""
+    """The same, as high as the model's whitening matrix."""
+    resp: np.ndarray
+    """(groups, over k, rows in a group): each component's density over the row's greatest.
+
+    These times `inverses` are the responsibilities. Before the softmax they are log densities.
+    """
     inverses: np.ndarray
-    """One over the sum of each row's shares."""
+    """One over the sum of each row's `resp`."""
     labels: np.ndarray
     log_densities: np.ndarray
     """float64."""
     live: np.ndarray
-    """The components that have shares, rising, and in the last place their count."""
-    sieve: Sieve
+    """The components that have any responsibility, rising, and in the last place their count."""
+    scratch: ScreenScratch
     measure: int
     """The address of `_measure_all` or `_measure_screened`, so that only one need be compiled."""
 
     @classmethod
-    def make(cls, model: Model, screen: Screen) -> "Chunk":
+    def make(cls, model: PackedGaussians, screen: DensityScreen) -> "Chunk":
         (k, d), dtype, rows = model.means.shape, model.means.dtype, model.chunk_rows
         group = 2 * per_register(dtype)
-        # Shares are an odd number high, to spread over the cache's sets.
-        groups, heights = rows // group, (round_up(d, 4), len(model.whitener), k + 1, 1, 1)
+        # `resp` is an odd number high, to spread over the cache's sets.
+        groups, heights = rows // group, (round_up(d, 4), len(model.whitening), k + 1, 1, 1)
         memory, ends = aligned((groups * sum(heights), group), dtype), (0, *accumulate(heights))
-        parts = [memory[groups * a : groups * b] for a, b in pairwise(ends)]
-        arrays = (
-            np.empty(screen.window(model) + group, np.int64),
-            np.zeros(d),
-            parts[0].reshape(groups, -1, group),
-            parts[1].reshape(groups, -1, group),
-            parts[2].reshape(groups, -1, group),
-            parts[3].ravel(),
-            parts[4].ravel(),
-            np.empty(rows),
-            np.arange(model.k + 1),
-            Sieve.make(model, screen),
+        parts = (memory[groups * a : groups * b] for a, b in pairwise(ends))
+        tiles, whitened, resp, inverses, labels = parts
+        chunk = cls(
+            numbers=np.empty(screen.window(model) + group, np.int64),
+            origin=np.zeros(d),
+            tiles=tiles.reshape(groups, -1, group),
+            whitened=whitened.reshape(groups, -1, group),
+            resp=resp.reshape(groups, -1, group),
+            inverses=inverses.ravel(),
+            labels=labels.ravel(),
+            log_densities=np.empty(rows),
+            live=np.arange(model.k + 1),
+            scratch=ScreenScratch.make(model, screen),
+            measure=0,
         )
         key = _measure_screened if len(screen.axis) else _measure_all, dtype
         if key not in _addresses:
             source = np.empty(0, np.int64)
-            job = types.CPointer(typeof((source, model, screen, cls(*arrays, 0))))
-            _addresses[key] = callback(key[0], types.void(job, *[types.int64] * 4)).address
-        return cls(*arrays, _addresses[key])
+            args = types.CPointer(typeof((source, model, screen, chunk)))
+            _addresses[key] = callback(key[0], types.void(args, *[types.int64] * 4)).address
+        return chunk._replace(measure=_addresses[key])
 
 
 @inlined
-def expect(
+def e_step(
     source: np.ndarray,
     span: tuple[int, int],
     first: int,
@@ -99,27 +108,28 @@ def expect(
     lanes, left = 2 * register_lanes(chunk.tiles), span[1] - first
     window = len(chunk.numbers) - lanes
     at, size = (first - span[0]) % window, min(window, left)
-    for i in range(0 if at else round_up(size, lanes) + lanes):
-        put(chunk.numbers, i, first + min(i, size - 1))
+    if at == 0:
+        for i in range(round_up(size, lanes) + lanes):
+            put(chunk.numbers, i, first + min(i, size - 1))
     groups = (min(len(chunk.inverses), left) + lanes - 1) // lanes
-    job = args_address((source, model, screen, chunk))
-    call_address(chunk.measure, (job, at, size, groups, np.int64(label)))
+    args = args_address((source, model, screen, chunk))
+    call_address(chunk.measure, (args, at, size, groups, np.int64(label)))
     return at, groups, item(chunk.live, model.k)
 
 
-def _measure_all(job: Any, at: int, size: int, groups: int, label: int) -> None:
-    source, model, screen, chunk = load_args(job)
-    tiles, tied = chunk.tiles, len(model.whitener) > 0
+def _measure_all(args: Any, at: int, size: int, groups: int, label: int) -> None:
+    source, model, screen, chunk = load_args(args)
+    tiles, tied = chunk.tiles, len(model.whitening) > 0
     for g in range(groups):
         read_tile(source, chunk.numbers, g * tiles.shape[2], chunk.origin, 1.0, tiles[g], False)
     if tied:
         whiten(model, tiles, groups, chunk.whitened)
-    all_log_densities(model, chunk.whitened if tied else tiles, groups, chunk.shares)
+    all_log_densities(model, chunk.whitened if tied else tiles, groups, chunk.resp)
     _softmax(screen.cutoffs, groups, model.k, label, chunk)
 
 
-def _measure_screened(job: Any, at: int, size: int, groups: int, label: int) -> None:
-    source, model, screen, chunk = load_args(job)
+def _measure_screened(args: Any, at: int, size: int, groups: int, label: int) -> None:
+    source, model, screen, chunk = load_args(args)
     tiles = chunk.tiles
     if at == 0:
         sort_rows(source, size, screen.axis, chunk)
@@ -132,32 +142,33 @@ def _measure_screened(job: Any, at: int, size: int, groups: int, label: int) -> 
 
 @inlined
 def _softmax(cutoffs: np.ndarray, groups: int, alive: int, label: int, chunk: Any) -> None:
-    """Turn the live components' log densities into shares, and fill in the rest of the chunk."""
-    shares, inverses, labels, log_densities, live = chunk[4:9]
-    lanes = 2 * register_lanes(shares)
+    """Turn the live components' log densities into `resp`, and fill in the rest of the chunk."""
+    resp, inverses, live = chunk.resp, chunk.inverses, chunk.live
+    labels, log_densities = chunk.labels, chunk.log_densities
+    lanes = 2 * register_lanes(resp)
     for g in range(groups):
-        begin = g * shares.shape[1] * lanes
-        top, total = fill_group(-np.inf, shares), fill_group(0, shares)
+        begin = g * resp.shape[1] * lanes
+        top, total = fill_group(-np.inf, resp), fill_group(0, resp)
         if label:
             best = total
             for i in range(alive):
-                value = load_group(shares, begin + item(live, i) * lanes, shares)
+                value = load_group(resp, begin + item(live, i) * lanes, resp)
                 best, top = where(value > top, item(live, i), best), maximum(value, top)
             store(labels, g * lanes, best)
         else:
             for i in range(alive):
-                top = maximum(load_group(shares, begin + item(live, i) * lanes, shares), top)
+                top = maximum(load_group(resp, begin + item(live, i) * lanes, resp), top)
         for i in range(alive):
             c = item(live, i)
-            share = exp(load_group(shares, begin + c * lanes, shares) - top, item(cutoffs, c))
-            store(shares, begin + c * lanes, share)
-            total += share
+            density = exp(load_group(resp, begin + c * lanes, resp) - top, item(cutoffs, c))
+            store(resp, begin + c * lanes, density)
+            total += density
         store(inverses, g * lanes, 1 / total)
-        store(log_densities, g * lanes, doubled(top) + doubled(log(total)))
+        store(log_densities, g * lanes, as_float64(top) + as_float64(log(total)))
 
 
 @kernel
-def describe(
+def fill_posterior(
     source: np.ndarray,
     span: tuple[int, int],
     model: Any,
@@ -170,20 +181,22 @@ def describe(
     k, lanes, screened = model.k, 2 * register_lanes(chunk.tiles), len(screen.axis) > 0
     for first in range(span[0], span[1], len(chunk.inverses)):
         count = min(len(chunk.inverses), span[1] - first)
-        at, _, alive = expect(source, span, first, model, screen, count > 0, chunk)
+        at, _, alive = e_step(source, span, first, model, screen, count > 0, chunk)
         for i in range(count):
             row = item(chunk.numbers, at + i) if screened else first + i
             put(labels, row, item(chunk.labels, i))
             put(log_densities, row, item(chunk.log_densities, i))
-        for i in range(count if len(responsibilities) else 0):
-            begin = i // lanes * chunk.shares.shape[1] * lanes + i % lanes
+        if not len(responsibilities):
+            continue
+        for i in range(count):
+            begin = i // lanes * chunk.resp.shape[1] * lanes + i % lanes
             inverse, row = item(chunk.inverses, i), item(chunk.numbers, at + i) * k
             if not screened:
                 for c in range(k):
-                    put(responsibilities, row + c, item(chunk.shares, begin + c * lanes) * inverse)
+                    put(responsibilities, row + c, item(chunk.resp, begin + c * lanes) * inverse)
                 continue
             for c in range(k):
                 put(responsibilities, row + c, 0)
             for j in range(alive):
                 c = item(chunk.live, j)
-                put(responsibilities, row + c, item(chunk.shares, begin + c * lanes) * inverse)
+                put(responsibilities, row + c, item(chunk.resp, begin + c * lanes) * inverse)

@@ -1,4 +1,4 @@
-"""Combinations of centred rows: (rows - centre).T @ coefficients."""
+"""The transposed product, (rows - centre).T @ coefficients."""
 
 from functools import partial
 from typing import Any
@@ -7,25 +7,25 @@ import numpy as np
 
 from fastcluster_engine.kernels.cpu.moments.products import (
     SUMMED_ROWS,
-    fetching,
     multiply,
+    prefetch_plan,
     product_cost,
 )
 from fastcluster_engine.kernels.cpu.moments.registers import per_register
-from fastcluster_engine.kernels.cpu.moments.runs import Run, centre_run, plain_columns
+from fastcluster_engine.kernels.cpu.moments.runs import RunScratch, centre_run, plain_columns
 from fastcluster_engine.kernels.cpu.moments.staging import padded_centres
 from fastcluster_engine.kernels.cpu.rows.prepared import DenseRows
 from fastcluster_engine.kernels.cpu.rows.row_reader import WIDTH
 from fastcluster_engine.kernels.protocol.rows import Columns
 from fastcluster_engine.kernels.runtime.arena import aligned, round_up
 from fastcluster_engine.kernels.runtime.jit import kernel
-from fastcluster_engine.kernels.runtime.parallel import parallel_reduce
+from fastcluster_engine.kernels.runtime.parallel import parallel_for, parallel_reduce
 from fastcluster_engine.kernels.runtime.pool import add_in_place, summing_spans
 from fastcluster_engine.kernels.runtime.simd import item
 from fastcluster_engine.kernels.runtime.target import PANEL
 
-_SLAB = 1024
-"""The most columns in a task, where they outnumber the rows."""
+_MAX_SLAB_COLUMNS = 1024
+"""Where columns outnumber rows, they are multiplied in slabs no wider than this."""
 
 
 def rmatmul(
@@ -33,14 +33,18 @@ def rmatmul(
 ) -> np.ndarray:
     """Implements `MomentKernels.rmatmul`. Threads share out the rows, or the columns if more."""
     (n, d), m = rows.shape, coefficients.shape[1]
-    if d <= max(n, _SLAB):
+    if d <= max(n, _MAX_SLAB_COLUMNS):
         return _by_rows(rows, centre, coefficients, threads)
-    out, step = np.empty((d, m)), -(-d // round_up(-(-d // _SLAB), 2))
+    out, step = np.empty((d, m)), -(-d // round_up(-(-d // _MAX_SLAB_COLUMNS), 2))
 
-    def task(_: Any, begin: int, end: int) -> None:
-        out[begin:end] = _by_rows(_columns(rows, begin, end), centre[begin:end], coefficients, 1)
+    def task(start: int, stop: int) -> None:
+        for slab in range(start, stop):
+            begin, end = slab * step, min(d, (slab + 1) * step)
+            part = _columns(rows, begin, end)
+            out[begin:end] = _by_rows(part, centre[begin:end], coefficients, 1)
 
-    parallel_reduce(task, [(at, min(d, at + step)) for at in range(0, d, step)], threads)
+    cost = n * product_cost(step, m, coefficients.dtype)
+    parallel_for(task, range(-(-d // step)), cost, threads)
     return out
 
 
@@ -57,13 +61,13 @@ def _by_rows(
     source, origin = rows.source, padded_centres(centre)
     shape = d + PANEL, round_up(m, 2 * per_register(dtype))
 
-    def task(run: Run, start: int, stop: int) -> np.ndarray:
+    def task(run: RunScratch, start: int, stop: int) -> np.ndarray:
         out = aligned(shape, np.float64)
         _rmatmul(source, start, origin, _in_strips(coefficients[start:stop]), run, out)
         return out
 
     cuts = summing_spans(n, product_cost(d, m, dtype), shape[0] * shape[1])
-    scratch = partial(Run.make, source, plain_columns(rows), min(n, SUMMED_ROWS), dtype)
+    scratch = partial(RunScratch.make, source, plain_columns(rows), min(n, SUMMED_ROWS), dtype)
     return parallel_reduce(task, cuts, threads, scratch, merge=add_in_place)[:d, :m]
 
 
@@ -84,7 +88,7 @@ def _rmatmul(
     first, d = start, item(source, WIDTH)
     while first < start + n:
         count = centre_run(source, first, start + n, centre[:0], centre, run)
-        ahead = fetching(source, first + count, count, len(strips) * d * count // PANEL)
+        ahead = prefetch_plan(source, first + count, count, len(strips) * d * count // PANEL)
         for i in range(0, d, PANEL):
             for s in range(len(strips)):
                 left, to = (centred, i, 1, centred.shape[1]), (out, i * pitch + s * wide, pitch)

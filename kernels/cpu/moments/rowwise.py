@@ -21,8 +21,8 @@ from fastcluster_engine.kernels.runtime.emit import I64, Vector, instruction, po
 from fastcluster_engine.kernels.runtime.jit import inlined
 from fastcluster_engine.kernels.runtime.simd import bits, item, put
 
-WORD = 64
-"""Rows to a mask."""
+MASK_BITS = 64
+"""The bits of a mask, one for each row."""
 _STRIP = 4
 """Registers of columns at once: with their centres and two sums each, they fit in sixteen."""
 
@@ -40,10 +40,10 @@ def copy_rows(source: np.ndarray, numbers: np.ndarray, at: int, count: int, queu
 
 
 def _strip_kernel(registers: int) -> Any:
-    def typer(rows: Any, own: Any, centres: Any, totals: Any, masks: Any, places: Any) -> Any:
+    def typer(rows: Any, own: Any, centres: Any, totals: Any, masks: Any, indices: Any) -> Any:
         """Add the masked rows' weighted deviations, and their squares, in some columns from j.
 
-        `places` is (masks used, the rows' step, the centre's start, the totals' start and step, j).
+        `indices` is (masks used, rows' step, the centre's start, the totals' start and step, j).
         """
         strip = Vector(rows.dtype, registers * per_register(rows.dtype))
 
@@ -63,9 +63,9 @@ def _strip_kernel(registers: int) -> Any:
                 mask = b.load(left)
                 b.cbranch(b.icmp_signed("==", mask, I64(0)), end, body)
                 b.position_at_end(body)
-                i = b.add(b.mul(word.index, I64(WORD)), b.cttz(mask, cgutils.true_bit))
+                i = b.add(b.mul(word.index, I64(MASK_BITS)), b.cttz(mask, cgutils.true_bit))
                 deviation = b.fsub(x.load(vector, b.add(b.mul(i, step), j)), middle)
-                weighted = b.fmul(deviation, weights.spread(vector, i))
+                weighted = b.fmul(deviation, weights.broadcast(vector, i))
                 b.store(b.fadd(weighted, b.load(sums)), sums)
                 b.store(fused(b, weighted, deviation, b.load(squares)), squares)
                 b.store(b.and_(mask, b.sub(mask, I64(1))), left)
@@ -88,12 +88,12 @@ def add_rows(queues: Any, groups: int, d: int, c: int, centres: Any, totals: Any
     rows, masks, own = queues.staging.centred, queues.masks, queues.own
     group = 2 * register_lanes(own)
     for at in range(0, groups * group, group):
-        before = item(masks, at // WORD) if at % WORD else 0
-        put(masks, at // WORD, before | bits(load_group(own, at, own) > 0) << at % WORD)
-    words, pitch, lanes = -(-groups * group // WORD), totals.shape[2], register_lanes(rows)
-    places = words, rows.shape[1], c * pitch, c * totals.shape[1] * pitch, pitch
+        before = item(masks, at // MASK_BITS) if at % MASK_BITS else 0
+        put(masks, at // MASK_BITS, before | bits(load_group(own, at, own) > 0) << at % MASK_BITS)
+    words, pitch, lanes = -(-groups * group // MASK_BITS), totals.shape[2], register_lanes(rows)
+    indices = words, rows.shape[1], c * pitch, c * totals.shape[1] * pitch, pitch
     whole = (d + lanes - 1) // (_STRIP * lanes) * _STRIP * lanes
     for j in range(0, whole, _STRIP * lanes):
-        _add_strip(rows, own, centres, totals, masks, places + (j,))  # noqa: RUF005
+        _add_strip(rows, own, centres, totals, masks, indices + (j,))  # noqa: RUF005
     for j in range(whole, d, lanes):
-        _add_register(rows, own, centres, totals, masks, places + (j,))  # noqa: RUF005
+        _add_register(rows, own, centres, totals, masks, indices + (j,))  # noqa: RUF005

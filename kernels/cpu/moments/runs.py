@@ -1,4 +1,4 @@
-"""Centring consecutive rows. Those that are stored by column are first turned into the chunk."""
+"""Centring consecutive rows. Those stored by column are first transposed into the chunk."""
 
 from typing import Any, NamedTuple
 
@@ -28,24 +28,32 @@ from fastcluster_engine.kernels.runtime.target import DOUBLES, FLOATS, LINE
 _NO_COLUMNS = np.empty(0, np.int64), 0
 
 
-class Run(NamedTuple):
+class RunScratch(NamedTuple):
     """A thread's scratch for centring consecutive rows."""
 
     numbers: np.ndarray
     roots: np.ndarray
     staging: Staging
     head: np.ndarray
+    """What `centre_rows` adds to."""
     columns: np.ndarray
     itemsize: int
-    """What `plain_columns` says of the rows."""
+    """These two are what `plain_columns` returns."""
 
     @classmethod
     def make(
         cls, source: np.ndarray, columns: tuple[np.ndarray, int], count: int, dtype: Any
-    ) -> "Run":
-        room, head = count + DOUBLES, aligned((3, padded_width(int(source[WIDTH]))), np.float64)
-        staging = Staging.make(source, count, dtype)
-        return cls(np.empty(room, np.int64), np.empty(room, dtype), staging, head, *columns)
+    ) -> "RunScratch":
+        capacity, head = count + DOUBLES, aligned((3, padded_width(int(source[WIDTH]))), np.float64)
+        addresses, itemsize = columns
+        return cls(
+            numbers=np.empty(capacity, np.int64),
+            roots=np.empty(capacity, dtype),
+            staging=Staging.make(source, count, dtype),
+            head=head,
+            columns=addresses,
+            itemsize=itemsize,
+        )
 
 
 def plain_columns(rows: DenseRows) -> tuple[np.ndarray, int]:
@@ -65,16 +73,16 @@ def plain_columns(rows: DenseRows) -> tuple[np.ndarray, int]:
     return addresses, dtype.itemsize
 
 
-def _turning_kernel(stored: Any) -> Any:
-    def typer(columns: Any, chunk: Any, places: Any) -> Any:
+def _transposing_kernel(stored: Any) -> Any:
+    def typer(columns: Any, chunk: Any, indices: Any) -> Any:
         """Copy a square of values of the type `stored`, a register to a side, into the chunk.
 
-        `places` is (the first column, the first row, the rows left, the chunk's start and step).
+        `indices` is (the first column, the first row, the rows left, the chunk's start and step).
         """
         register = Vector(chunk.dtype, per_register(chunk.dtype))
 
-        def emit(context: Any, b: Any, columns_: Any, chunk_: Any, places_: Any) -> None:
-            j, first, left, to, step = cgutils.unpack_tuple(b, places_)
+        def emit(context: Any, b: Any, columns_: Any, chunk_: Any, indices_: Any) -> None:
+            j, first, left, to, step = cgutils.unpack_tuple(b, indices_)
             out, lanes = Memory(context, b, chunk, chunk_), register.lanes
             raw, square = context.get_value_type(Vector(stored, lanes)), []
             for a in range(lanes):
@@ -88,21 +96,21 @@ def _turning_kernel(stored: Any) -> Any:
     return instruction(typer)
 
 
-_turn_singles, _turn_doubles = map(_turning_kernel, (types.float32, types.float64))
+_transpose_singles, _transpose_doubles = map(_transposing_kernel, (types.float32, types.float64))
 
 
 @device_function
-def _turn(run: Any, first: int, count: int, d: int) -> None:
+def _transpose(run: Any, first: int, count: int, d: int) -> None:
     """Copy `count` rows from `first` into the chunk, and start fetching as many more."""
     chunk, columns, size = run.staging.centred, run.columns, run.itemsize
     lanes, step = register_lanes(chunk), chunk.shape[1]
     for j in range(0, d, lanes):
         for i in range(0, count, lanes):
-            places = j, first + i, count - i, i * step + j, step
+            indices = j, first + i, count - i, i * step + j, step
             if size == 4:
-                _turn_singles(columns, chunk, places)
+                _transpose_singles(columns, chunk, indices)
             else:
-                _turn_doubles(columns, chunk, places)
+                _transpose_doubles(columns, chunk, indices)
         for column in range(j, min(d, j + lanes)):
             following = item(columns, column) + (first + count) * size
             for at in range(0, count * size, LINE):
@@ -116,7 +124,7 @@ def centre_run(
     """`centre_rows` on a chunk from `first`, with no `weights` if it is empty. Returns its size."""
     count = min(len(run.numbers) - DOUBLES, stop - first)
     if run.itemsize:
-        _turn(run, first, count, item(source, WIDTH))
+        _transpose(run, first, count, item(source, WIDTH))
     for i in range(count):
         put(run.numbers, i, i if run.itemsize else first + i)
         put(run.roots, i, np.sqrt(item(weights, first + i)) if len(weights) else 1.0)

@@ -8,21 +8,21 @@ import numpy as np
 
 from fastcluster_engine.kernels.cpu.moments.products import SUMMED_ROWS, add_scatter, product_cost
 from fastcluster_engine.kernels.cpu.moments.registers import per_register
-from fastcluster_engine.kernels.cpu.moments.runs import Run, centre_run, plain_columns
+from fastcluster_engine.kernels.cpu.moments.runs import RunScratch, centre_run, plain_columns
 from fastcluster_engine.kernels.cpu.moments.staging import padded_centres
-from fastcluster_engine.kernels.cpu.moments.totals import HEAD, as_moments, totals_shape
+from fastcluster_engine.kernels.cpu.moments.totals import HEAD_ROWS, as_moments, totals_shape
 from fastcluster_engine.kernels.cpu.rows.prepared import DenseRows
 from fastcluster_engine.kernels.protocol.moments import Moments
 from fastcluster_engine.kernels.runtime import pool
 from fastcluster_engine.kernels.runtime.arena import aligned
 from fastcluster_engine.kernels.runtime.jit import kernel
-from fastcluster_engine.kernels.runtime.parallel import parallel_reduce
+from fastcluster_engine.kernels.runtime.parallel import parallel_for, parallel_reduce
 from fastcluster_engine.kernels.runtime.pool import add_in_place, summing_spans
 
-_SHARED_FROM = 768
+_MIN_SHARED_WIDTH = 768
 """The width from which threads share out one scatter's columns, and do not each hold a scatter."""
-_SHARING_THREADS = 2
-"""How many are taken to share a scatter when its rows are cut, which must not depend on them."""
+_NOMINAL_THREADS = 2
+"""Assumed when the rows of a shared scatter are cut. The true count would change the rounding."""
 
 
 def moments(
@@ -35,23 +35,22 @@ def moments(
 ) -> Moments:
     """Implements `MomentKernels.moments`, `about` a rough mean. No `weights` means ones."""
     (n, d), source, centre = rows.shape, rows.source, padded_centres(about)
-    shape, cost = (
-        totals_shape(1, d, diagonal)[1:],
-        product_cost(d, 0 if diagonal else d / 2, arithmetic),
-    )
-    scratch = partial(Run.make, source, plain_columns(rows), min(n, SUMMED_ROWS), arithmetic)
+    shape = totals_shape(1, d, diagonal)[1:]
+    cost = product_cost(d, 0 if diagonal else d / 2, arithmetic)
+    scratch = partial(RunScratch.make, source, plain_columns(rows), min(n, SUMMED_ROWS), arithmetic)
 
-    def all_columns(run: Run, start: int, stop: int) -> np.ndarray:
+    def all_columns(run: RunScratch, start: int, stop: int) -> np.ndarray:
         own, columns = aligned(shape, np.float64), (0, 0 if diagonal else d)
         _scatter(
-            source, (start, stop), columns, weights, centre, run._replace(head=own), own[HEAD:]
+            source, (start, stop), columns, weights, centre, run._replace(head=own), own[HEAD_ROWS:]
         )
         return own
 
-    def some_columns(span: tuple[int, int], _: Any, begin: int, end: int) -> None:
-        _scatter(source, span, (begin, end), weights, centre, runs[begin], totals[HEAD:])
+    def some_columns(span: tuple[int, int], first: int, last: int) -> None:
+        for i in range(first, last):
+            _scatter(source, span, ranges[i], weights, centre, runs[i], totals[HEAD_ROWS:])
 
-    if diagonal or d < _SHARED_FROM:
+    if diagonal or d < _MIN_SHARED_WIDTH:
         totals = parallel_reduce(
             all_columns,
             summing_spans(n, cost, shape[0] * shape[1], SUMMED_ROWS),
@@ -61,17 +60,18 @@ def moments(
         )
     else:
         totals, ranges = aligned(shape, np.float64), _equal_areas(d, arithmetic, threads)
-        runs = {begin: scratch() for begin, _ in ranges}
-        for span in pool.even_spans(n, cost / _SHARING_THREADS, SUMMED_ROWS):
-            parallel_reduce(partial(some_columns, span), ranges, threads)
-        totals[:HEAD] = runs[0].head
+        runs = [scratch() for _ in ranges]
+        for span in pool.even_spans(n, cost / _NOMINAL_THREADS, SUMMED_ROWS):
+            each = cost * (span[1] - span[0]) / len(ranges)
+            parallel_for(partial(some_columns, span), range(len(ranges)), each, threads)
+        totals[:HEAD_ROWS] = runs[0].head
     return as_moments(totals[None], centre[None], d)
 
 
 def _equal_areas(d: int, dtype: np.dtype, threads: int) -> list[tuple[int, int]]:
     """A range of an upper triangle's columns for each thread, cut between strips."""
-    strip, shares = 2 * per_register(dtype), np.arange(threads) / threads
-    cuts = {int(d * share**0.5 / strip + 0.5) * strip for share in shares}
+    strip, fractions = 2 * per_register(dtype), np.arange(threads) / threads
+    cuts = {int(d * fraction**0.5 / strip + 0.5) * strip for fraction in fractions}
     return list(pairwise([*sorted(cut for cut in cuts if cut < d), d]))
 
 

@@ -6,11 +6,11 @@ Nearly every row stores such a column, so it is centred first and multiplied as 
 
 import math
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu.moments.registers import doubled, store_some
+from fastcluster_engine.kernels.cpu.moments.registers import as_float64, store_some
 from fastcluster_engine.kernels.cpu.sparse.rows import SparseRows
 from fastcluster_engine.kernels.generic.lapack import unthreaded_product
 from fastcluster_engine.kernels.protocol.moments import Moments
@@ -33,33 +33,40 @@ from fastcluster_engine.kernels.runtime.simd import (
 from fastcluster_engine.kernels.runtime.spin_scheduler import load_args, worker_count
 from fastcluster_engine.kernels.runtime.target import LINE
 
-_HELD_VALUES = 2**18
+_MAX_UNMERGED_VALUES = 2**18
 """Partial sums that may wait to be merged, beyond those of one piece for each thread."""
-_AHEAD = 16 * LINE
-"""Bytes by which the fetching of entries leads their use."""
-_FAR = 256
-"""A mean is far from zero at this many deviations in a product, or variances in the scatter."""
+_PREFETCH_BYTES = 16 * LINE
+"""Bytes by which the prefetching of entries leads their use."""
+_MAX_MEAN_RATIO = 256
+"""A column is centred first if |mean| > 256 |x - mean| in a product, or mean**2 > 256 variances in
+the scatter. This bounds the digits that the other columns lose to cancellation."""
 
 
 @inlined
 def _entries(
     starts: np.ndarray, columns: np.ndarray, values: np.ndarray, i: int
 ) -> tuple[int, int]:
-    """Where row i's begin and end. Those of later rows are fetched meanwhile."""
+    """Where row i's entries begin and end. Those of later rows are prefetched."""
     begin, end = item(starts, i), item(starts, i + 1)
     for at in range(begin, end, LINE // values.itemsize):
-        prefetch(address_of(columns, at) + _AHEAD)
-        prefetch(address_of(values, at) + _AHEAD)
+        prefetch(address_of(columns, at) + _PREFETCH_BYTES)
+        prefetch(address_of(values, at) + _PREFETCH_BYTES)
     return begin, end
 
 
+class _Tasks(NamedTuple):
+    project: spin_scheduler.Task
+    rmatmul: spin_scheduler.Task
+    merge: spin_scheduler.Task
+
+
 @cache
-def _tasks(lanes: int) -> tuple[spin_scheduler.Task, spin_scheduler.Task, spin_scheduler.Task]:
+def _tasks(lanes: int) -> _Tasks:
     """The tasks for dense matrices that are taken `lanes` columns at a time."""
 
-    def project(job: Any, worker: int, start: int, stop: int) -> None:
+    def project(args: Any, worker: int, start: int, stop: int) -> None:
         """Set rows of `out` to origin + csr @ table."""
-        (starts, columns, values), table, origin, out = load_args(job)
+        (starts, columns, values), table, origin, out = load_args(args)
         step, m = table.shape[1], out.shape[1]
         for i in range(start, stop):
             begin, end = _entries(starts, columns, values, i)
@@ -67,18 +74,18 @@ def _tasks(lanes: int) -> tuple[spin_scheduler.Task, spin_scheduler.Task, spin_s
                 a = b = c = splat(0.0, lanes)  # Four sums take turns, to hide each one's latency.
                 d = load(origin, j, lanes)
                 for at in range(begin, end - 3, 4):
-                    four = doubled(load(values, at, 4))
+                    four = as_float64(load(values, at, 4))
                     for turn in range(4):
-                        row = doubled(load(table, item(columns, at + turn) * step + j, lanes))
+                        row = as_float64(load(table, item(columns, at + turn) * step + j, lanes))
                         a, b, c, d = b, c, d, fma(row, lane(four, turn), a)
                 for at in range(end - (end - begin & 3), end):
-                    row = doubled(load(table, item(columns, at) * step + j, lanes))
+                    row = as_float64(load(table, item(columns, at) * step + j, lanes))
                     a = fma(row, item(values, at), a)
                 store_some(out, i * m + j, a + b + (c + d), m - j)
 
-    def rmatmul(job: Any, worker: int, start: int, stop: int) -> None:
+    def rmatmul(args: Any, worker: int, start: int, stop: int) -> None:
         """Set each of `sums` to csr.T @ coefficients for its rows, and then their sum."""
-        (starts, columns, values), coefficients, bounds, sums = load_args(job)
+        (starts, columns, values), coefficients, bounds, sums = load_args(args)
         for piece in range(start, stop):
             out = sums[piece]
             for at in range(0, out.size, lanes):
@@ -91,9 +98,9 @@ def _tasks(lanes: int) -> tuple[spin_scheduler.Task, spin_scheduler.Task, spin_s
                     to = item(columns, at) * lanes
                     store(out, to, fma(row, item(values, at), load(out, to, lanes)))
 
-    def merge(job: Any, worker: int, start: int, stop: int) -> None:
+    def merge(args: Any, worker: int, start: int, stop: int) -> None:
         """Add each of `sums`, less the centre times its last row, to `out` from `column`."""
-        sums, centre, column, fresh, out = load_args(job)
+        sums, centre, column, fresh, out = load_args(args)
         size, m = sums.shape[1] * lanes, out.shape[1]
         for piece in range(len(sums)):
             weights = 0 - load(sums, (piece + 1) * size - lanes, lanes)
@@ -103,7 +110,7 @@ def _tasks(lanes: int) -> tuple[spin_scheduler.Task, spin_scheduler.Task, spin_s
                     row += load(out, i * m + column, lanes)
                 store(out, i * m + column, row)
 
-    return project, rmatmul, merge
+    return _Tasks(project=project, rmatmul=rmatmul, merge=merge)
 
 
 @kernel
@@ -118,6 +125,11 @@ def _scatter(csr: Any, start: int, stop: int, out: np.ndarray) -> None:
             for other in range(one, end):
                 at = column * d + item(columns, other)
                 put(out, at, item(out, at) + value * item(values, other))
+
+
+def _csr(rows: SparseRows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    stored = rows.stored
+    return stored.starts, stored.columns, stored.values
 
 
 def _lanes(m: int, dtype: Any) -> int:
@@ -136,7 +148,7 @@ def _padded(matrix: np.ndarray, lanes: int, dtype: Any) -> np.ndarray:
     return padded
 
 
-def _unset(*shape: int) -> np.ndarray:
+def _empty_aligned(*shape: int) -> np.ndarray:
     """Float64 `aligned`, without the zeros: writing those would take as long as a merge."""
     memory = np.empty(8 * math.prod(shape) + LINE, np.uint8)
     return np.ndarray(shape, np.float64, memory, -memory.ctypes.data % LINE)
@@ -167,11 +179,11 @@ def project(
 
 
 def _far_columns(rows: SparseRows, centre: np.ndarray) -> np.ndarray:
-    """Those in which the middle row is very near the centre, as all but a few rows must be."""
-    (starts, columns, values), middle = rows.stored[:3], rows.shape[0] // 2
+    """The columns whose mean is far above their spread, as judged by the middle row."""
+    (starts, columns, values), middle = _csr(rows), rows.shape[0] // 2
     span = slice(starts[middle], starts[middle + 1])
     means = centre[columns[span]]
-    return columns[span][_FAR * abs(values[span] - means) < abs(means)]
+    return columns[span][_MAX_MEAN_RATIO * abs(values[span] - means) < abs(means)]
 
 
 def _centred_columns(
@@ -198,8 +210,8 @@ def _project(
     origin = -unthreaded_product(centre[None], table)[0]
     cost = _cost(rows) * max(table.shape[1] // lanes, 1)
     origin[:m] += shift
-    job = rows.stored[:3], table, origin, out
-    parallel_for(_tasks(lanes)[0], range(n), cost, worker_count(n, cost, threads), args=job)
+    args = _csr(rows), table, origin, out
+    parallel_for(_tasks(lanes).project, range(n), cost, worker_count(n, cost, threads), args=args)
 
 
 def rmatmul(
@@ -216,14 +228,14 @@ def _rmatmul(
     rows: SparseRows, centre: np.ndarray, coefficients: np.ndarray, threads: int
 ) -> np.ndarray:
     """Pieces of rows are summed apart, and merged in order."""
-    (n, d), m, csr = rows.shape, coefficients.shape[1], rows.stored[:3]
+    (n, d), m, csr = rows.shape, coefficients.shape[1], _csr(rows)
     lanes, centre = _lanes(m, np.float64), np.require(centre, requirements=["C", "W"])
-    _, multiply, merge = _tasks(lanes)
+    multiply, merge = _tasks(lanes).rmatmul, _tasks(lanes).merge
     cuts = summing_spans(n, _cost(rows), d * lanes)
     bounds, cost = np.array([*(start for start, _ in cuts), n]), cuts[0][1] * _cost(rows)
     workers = worker_count(len(cuts), cost, threads)
-    held = min(len(cuts), max(workers, _HELD_VALUES // (d * lanes)))
-    sums, out = _unset(held, d + 1, lanes), _unset(d, round_up(m, lanes))
+    held = min(len(cuts), max(workers, _MAX_UNMERGED_VALUES // (d * lanes)))
+    sums, out = _empty_aligned(held, d + 1, lanes), _empty_aligned(d, round_up(m, lanes))
     for j in range(0, m, lanes):
         strip = _padded(coefficients[:, j : j + lanes], lanes, np.float64)
         for first in range(0, len(cuts), held):
@@ -248,7 +260,7 @@ def moments(rows: SparseRows, threads: int) -> Moments:
 
     def task(_: Any, start: int, stop: int) -> np.ndarray:
         out = np.zeros((d + 1, d))
-        _scatter(rows.stored[:3], start, stop, out)
+        _scatter(_csr(rows), start, stop, out)
         return out
 
     sums = parallel_reduce(
@@ -257,7 +269,7 @@ def moments(rows: SparseRows, threads: int) -> Moments:
     products = sums[:d] + sums[:d].T
     np.fill_diagonal(products, sums.diagonal())
     mean, about = sums[d] / n, np.zeros(d)
-    far = np.flatnonzero(_FAR * (products.diagonal() / n - mean**2) < mean**2)
+    far = np.flatnonzero(_MAX_MEAN_RATIO * (products.diagonal() / n - mean**2) < mean**2)
     if len(far):
         about[far] = rows.take(np.array([n // 2]))[0, far]
         about[far] += _centred_columns(rows, about, far, threads).mean(axis=0)

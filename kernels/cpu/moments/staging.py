@@ -12,8 +12,8 @@ from numba.core import cgutils
 
 from fastcluster_engine.kernels.cpu.moments.registers import (
     Memory,
+    as_float64,
     as_floats,
-    doubled,
     fused,
     load_some,
     per_register,
@@ -64,14 +64,16 @@ class Staging(NamedTuple):
         d, lanes = int(source[WIDTH]), per_register(dtype)
         batch = _NO_BATCH if source[PLAIN] else aligned((_BATCH, round_up(d, FLOATS)), np.float64)
         centred = aligned((count + FLOATS, (-(-d // lanes) | 1) * lanes), dtype)
-        return cls(batch, np.empty(_BATCH, np.int64), centred)
+        return cls(batch=batch, addresses=np.empty(_BATCH, np.int64), centred=centred)
 
 
 def _centring_kernel(stored: Any) -> Any:
-    def typer(addresses: Any, roots: Any, centre: Any, centred: Any, head: Any, places: Any) -> Any:
+    def typer(
+        addresses: Any, roots: Any, centre: Any, centred: Any, head: Any, indices: Any
+    ) -> Any:
         """Centre one register of columns, from j, of some rows whose values have the type `stored`.
 
-        `places` is (the rows' count, the first one's place in the chunk, j, d, the steps of
+        `indices` is (the rows' count, the first one's place in the chunk, j, d, the steps of
         `centred` and of `head`).
         """
         register = Vector(centred.dtype, per_register(centred.dtype))
@@ -91,7 +93,7 @@ def _centring_kernel(stored: Any) -> Any:
             with cgutils.for_range(b, count) as loop:
                 row = b.load(pointer(context, b, addresses, addresses_, loop.index))
                 x = load_some(b, raw, row, j, b.sub(d, j))
-                factor = root.spread(vector, b.add(first, loop.index))
+                factor = root.broadcast(vector, b.add(first, loop.index))
                 value = b.fsub(b.fsub(as_floats(b, x, vector), rounded), remainder)
                 value = b.fmul(value, factor)
                 out.store(value, b.add(b.mul(b.add(first, loop.index), step), j))
@@ -121,12 +123,13 @@ def centre_rows(
 ) -> None:
     """Set `staging.centred[i]` to roots[i] * (row numbers[i] - centre), for i < count.
 
-    `numbers` and `roots` need DOUBLES of room after that. To the first three rows of `head` are
+    `numbers` and `roots` need DOUBLES spare entries. To the first three rows of `head` are
     added the rows' weight (spread over a register), and their weighted sums of deviations and of
     their squares. A row's weight is its root squared. With `in_place`, the rows are those of
     `staging.centred` itself.
     """
-    (batch, addresses, centred), d = staging, item(source, WIDTH)
+    batch, addresses, centred = staging.batch, staging.addresses, staging.centred
+    d = item(source, WIDTH)
     address, stride, itemsize = plain_address(source, 0), item(source, STRIDE), item(source, PLAIN)
     if in_place:
         address, stride, itemsize = address_of(centred, 0), centred.strides[0], centred.itemsize
@@ -141,11 +144,11 @@ def centre_rows(
             own = address + stride * item(numbers, first + i)
             put(addresses, i, own if itemsize else address_of(batch, i * batch.shape[1]))
         for j in range(0, d, register_lanes(centred)):
-            places = present, first, j, d, centred.shape[1], head.shape[1]
+            indices = present, first, j, d, centred.shape[1], head.shape[1]
             if itemsize == 4:
-                _centre_singles(addresses, roots, centre, centred, head, places)
+                _centre_singles(addresses, roots, centre, centred, head, indices)
             else:
-                _centre_doubles(addresses, roots, centre, centred, head, places)
+                _centre_doubles(addresses, roots, centre, centred, head, indices)
     for i in range(0, count, DOUBLES):
-        root = doubled(load(roots, i, DOUBLES))
+        root = as_float64(load(roots, i, DOUBLES))
         accumulate(head, 0, root * root)

@@ -9,18 +9,19 @@ from fastcluster_engine.kernels.runtime.jit import kernel
 from fastcluster_engine.kernels.runtime.simd import item, load, put, total
 from fastcluster_engine.kernels.runtime.target import DOUBLES, PANEL
 
-HEAD = 3
-"""The rows of a set's totals that `centre_rows` adds to. Its scatter's upper triangle follows."""
+HEAD_ROWS = 3
+"""A set's totals open with its weight, its sums of deviations, and its sums of their squares.
+The upper triangle of its scatter follows, unless only the diagonal is wanted."""
 
 
 def totals_shape(k: int, d: int, diagonal: bool) -> tuple[int, int, int]:
-    """That for `k` sets of rows."""
-    return k, HEAD + (0 if diagonal else round_up(d, 4) + PANEL), padded_width(d)
+    """The shape of the totals of `k` sets of rows."""
+    return k, HEAD_ROWS + (0 if diagonal else round_up(d, 4) + PANEL), padded_width(d)
 
 
 def as_moments(totals: np.ndarray, centres: np.ndarray, d: int) -> Moments:
     """The moments that `totals` about padded `centres` stand for."""
-    k, diagonal = len(totals), totals.shape[1] == HEAD
+    k, diagonal = len(totals), totals.shape[1] == HEAD_ROWS
     weight, mean, scatter = np.empty(k), np.empty((k, d)), np.empty((k, 1 if diagonal else d, d))
     _about(centres, totals, weight, mean, scatter)
     return Moments(weight, mean, scatter[:, 0] if diagonal else scatter)
@@ -38,20 +39,19 @@ def _about(
     (k, height, pitch), d = totals.shape, mean.shape[1]
     for c in range(k):
         at = c * height * pitch
-        mass, sums, square = total(load(totals, at, DOUBLES)), at + pitch, at + HEAD * pitch
+        mass, sums, square = total(load(totals, at, DOUBLES)), at + pitch, at + HEAD_ROWS * pitch
         put(weight, c, mass)
         for j in range(d):
             step = item(totals, sums + j) / (mass + (mass == 0))
             put(mean, c * d + j, item(centres, c * pitch + j) + step)
             moved = step * np.sqrt(mass)
             put(totals, sums + j, moved)
-            if height == HEAD:
+            if height == HEAD_ROWS:
                 put(scatter, c * d + j, item(totals, sums + pitch + j) - moved * moved)
-        for i in range(0 if height == HEAD else d):
+        if height == HEAD_ROWS:
+            continue
+        for i in range(d):
             for j in range(d):
                 product = item(totals, square + min(i, j) * pitch + max(i, j))
-                put(
-                    scatter,
-                    (c * d + i) * d + j,
-                    product - item(totals, sums + i) * item(totals, sums + j),
-                )
+                correction = item(totals, sums + i) * item(totals, sums + j)
+                put(scatter, (c * d + i) * d + j, product - correction)

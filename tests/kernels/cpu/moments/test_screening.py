@@ -14,9 +14,9 @@ from fastcluster_engine import GaussianMixture
 from fastcluster_engine.algorithms.mixture.model import Mixture
 from fastcluster_engine.backends import choose_kernels
 from fastcluster_engine.kernels.cpu.moments import screening
-from fastcluster_engine.kernels.cpu.moments.densities import Model
-from fastcluster_engine.kernels.cpu.moments.responsibilities import Chunk, describe
-from fastcluster_engine.kernels.cpu.moments.screening import Screen
+from fastcluster_engine.kernels.cpu.moments.densities import PackedGaussians
+from fastcluster_engine.kernels.cpu.moments.responsibilities import Chunk, fill_posterior
+from fastcluster_engine.kernels.cpu.moments.screening import DensityScreen
 from fastcluster_engine.kernels.protocol.moments import DOUBLE, SINGLE, MStepOptions
 
 CPU, REFERENCE = choose_kernels("cpu", 2), choose_kernels("reference", 1)
@@ -27,13 +27,15 @@ types = pytest.mark.parametrize("dtype", [SINGLE, DOUBLE], ids=str)
 
 @pytest.fixture(autouse=True)
 def small_problems_are_screened(monkeypatch):
-    monkeypatch.setattr(screening, "_LEAST_WORK", 0)
-    monkeypatch.setattr(screening, "_LEAST_COST", 0)
+    monkeypatch.setattr(screening, "_MIN_CYCLES", 0)
+    monkeypatch.setattr(screening, "_MIN_ROW_CYCLES", 0)
 
 
 def screen_for(gaussians, count):
-    model = Model.of(gaussians)
-    return model, Screen.of(model, count, np.full(model.k, np.finfo(model.means.dtype).eps / 100))
+    model = PackedGaussians.of(gaussians)
+    return model, DensityScreen.of(
+        model, count, np.full(model.k, np.finfo(model.means.dtype).eps / 100)
+    )
 
 
 def strung_out(kind, dtype, n=4321, d=27, length=60.0):
@@ -44,12 +46,12 @@ def strung_out(kind, dtype, n=4321, d=27, length=60.0):
     scales = np.exp(rng.normal(0, 0.5, (k, 1))) * rng.uniform(0.4, 0.5, (k, d))
     own = rng.integers(k, size=n)
     x = (means[own] + scales[own] * rng.normal(size=(n, d))).astype(dtype)
-    covariances, factors = scales**2, 1 / scales
+    covariances, upper = scales**2, 1 / scales
     if kind != "diag":
         roots = scales[:, None] * (np.eye(d) + rng.normal(0, 0.03, (k, d, d)))
         covariances = (roots.mT @ roots)[: 1 if kind == "tied" else k]
-        factors = REFERENCE.precision_cholesky(covariances)
-    mixture = Mixture(rng.dirichlet(np.ones(k)), means, covariances, factors)
+        upper = REFERENCE.precision_cholesky(covariances)
+    mixture = Mixture(rng.dirichlet(np.ones(k)), means, covariances, upper)
     gaussians = mixture.gaussians(np, dtype)
     # Without a centre, tied components are measured one by one, as they are if very far apart.
     return x, mixture, replace(gaussians, arithmetic=dtype, centre=None)
@@ -73,8 +75,8 @@ def test_few_components_matter_to_a_group_of_sorted_rows(kind, dtype):
     (model, screen), rows = screen_for(gaussians, len(x)), CPU.prepare(x)
     source, chunk = rows.source if dtype == SINGLE else rows.source64, Chunk.make(model, screen)
     out = np.empty(len(x), np.int64), np.empty(len(x)), np.empty((0, model.k), dtype)
-    describe(source, (0, 4096), model, screen, chunk, out)
-    assert 0 < chunk.sieve.front[0] < model.k / 2
+    fill_posterior(source, (0, 4096), model, screen, chunk, out)
+    assert 0 < chunk.scratch.front[0] < model.k / 2
 
 
 @kinds
@@ -87,7 +89,7 @@ def test_screened_rows_have_the_bits_of_unscreened_ones(kind, dtype):
 
 @types
 @pytest.mark.parametrize("length", [1e2, 3e6, 1e7, 3e7])
-def test_the_diagonal_bound_holds_where_it_is_tight_and_places_are_rounded(dtype, length):
+def test_the_diagonal_bound_holds_where_it_is_tight_and_coordinates_are_rounded(dtype, length):
     rng, unit = np.random.default_rng(0), np.full(32, 32**-0.5)
     steps = np.arange(20) * 3.0
     means = np.outer(np.r_[steps - length, steps + length], unit)
@@ -125,13 +127,13 @@ def test_a_screened_step_is_the_references_on_any_threads(kind, d, dtype, sums, 
     assert len(screen_for(gaussians, len(x))[1].axis)
     weights = np.random.default_rng(0).integers(0, 3, len(x)) * 0.7
     floors = np.finfo(dtype).epsneg * mixture.weights
-    tally = MStepOptions(mixture.means, floors, kind == "diag", sums, hard)
+    options = MStepOptions(mixture.means, floors, kind == "diag", sums, hard)
     found, again = (
-        kernels.em(kernels.prepare(layout(x)), weights, gaussians, tally)
+        kernels.em(kernels.prepare(layout(x)), weights, gaussians, options)
         for kernels in (choose_kernels("cpu", 1), choose_kernels("cpu", 3))
     )
     exact = mixture.gaussians(np, DOUBLE)
-    wanted = REFERENCE.em(REFERENCE.prepare(x.astype(float)), weights, exact, tally)
+    wanted = REFERENCE.em(REFERENCE.prepare(x.astype(float)), weights, exact, options)
     tolerance = TOLERANCES[dtype]
     assert found.log_likelihood == again.log_likelihood
     assert found.log_likelihood == pytest.approx(wanted.log_likelihood, rel=tolerance / 100)
