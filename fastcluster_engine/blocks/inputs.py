@@ -43,6 +43,9 @@ class Input:
             return pyarrow.table({name: pyarrow.nulls(0) for name in self.data.columns})
         return X if isinstance(self.data, Columns) or hasattr(X, "iloc") else self.data
 
+    def require_same_order(self, values: Any, name: str) -> None:
+        """Refuse a value for each row if it cannot be paired with the rows by position."""
+
     def whole(self, needed_by: str) -> Any:
         """The one block that holds every row, for an algorithm that cannot work block by block."""
         if isinstance(self.data, Stream):
@@ -119,6 +122,10 @@ class _DaskInput(Input):
     def described(self, X: Any) -> Any:
         return self.data.meta if hasattr(self.data.meta, "columns") else self.data
 
+    def require_same_order(self, values: Any, name: str) -> None:
+        if is_lazy(values):
+            self.data.require_same_order(values, name)
+
     def whole(self, needed_by: str) -> Any:
         raise self._not_whole(needed_by, "X.compute()")
 
@@ -143,6 +150,7 @@ class _DaskInput(Input):
     ) -> Blocks:
         from fastcluster_engine.blocks.dask.blocks import DaskBlocks
 
+        self.require_same_order(sample_weight, "sample_weight")
         weights = None if sample_weight is None else _weights(sample_weight, self.shape[0])
         return DaskBlocks(self.data, kernels, weights, unit, n_threads)
 

@@ -7,13 +7,15 @@ import numpy as np
 
 from fastcluster_engine.blocks.arrays import result_type
 from fastcluster_engine.blocks.directions import with_directions
+from fastcluster_engine.blocks.files.lease import is_leased
+from fastcluster_engine.blocks.hashing import digest
 from fastcluster_engine.blocks.interleave import by_rows
 from fastcluster_engine.blocks.local import LocalBlocks
 from fastcluster_engine.blocks.memory import MemoryBlocks
 from fastcluster_engine.blocks.protocol import Block, Blocks, Summary
 from fastcluster_engine.blocks.stream import Stream, Values
 from fastcluster_engine.kernels.protocol import Kernels
-from fastcluster_engine.kernels.protocol.rows import row_bytes, unit_rows
+from fastcluster_engine.kernels.protocol.rows import Columns, row_bytes, unit_rows
 from fastcluster_engine.kernels.runtime.pool import default_threads
 
 
@@ -27,7 +29,8 @@ class StreamBlocks(LocalBlocks):
         self.dtype = result_type(stream.dtype)
         self._stream, self._weights = stream, weights
         self._threads: int = getattr(kernels, "threads", None) or default_threads()
-        self._sizes: dict[int, int] = {}
+        self._seen: dict[int, tuple[int, int | None]] = {}
+        """By first row, each block's length and checksum on the first pass."""
         self._kept: list[Block] = []
 
     def visit(self, step: Callable[[Block], Summary]) -> Iterator[Summary]:
@@ -56,14 +59,15 @@ class StreamBlocks(LocalBlocks):
     def _prepared(self, blocks: Iterator[Values]) -> Iterator[Block]:
         kernels, kept, first = self.kernels, [], 0
         for values in blocks:
-            values, size, weights = by_rows(values, self._threads), values.shape[0], None
-            if self._sizes.setdefault(first, size) != size:  # Its state would no longer fit it.
-                raise ValueError(f"X changed while it was read: see the block at row {first}.")
+            size, weights = values.shape[0], None
+            keep = self._stream.cache or size == self.shape[0]
+            if not keep:
+                self._require_same(first, values)
+            values = by_rows(values, self._threads)
             if self._weights is not None:
                 own = self._weights[first : first + size]
                 values = with_directions(values, own) if self.unit else values
                 weights = kernels.to_device(own)
-            keep = self._stream.cache or size == self.shape[0]
             spare = row_bytes(values) // 2 if keep else 0
             block = Block(kernels, kernels.prepare(values, self.unit), weights, first, spare)
             if keep:
@@ -71,3 +75,18 @@ class StreamBlocks(LocalBlocks):
             yield block
             first += size
         self._kept = kept
+
+    def _require_same(self, first: int, values: Values) -> None:
+        """Refuse a block that differs from that of the first pass, whose state it would be given.
+
+        A file's times miss writes through a memory map that is already open. A file that could be
+        leased had no such writer, and so needs no checksum.
+        """
+        size, before = self._seen.get(first, (values.shape[0], None))
+        checksum = None
+        if before is not None or not is_leased(values):
+            arrays = values.arrays if isinstance(values, Columns) else [values.ravel("K")]
+            checksum = hash(tuple(map(digest, arrays)))
+        if size != values.shape[0] or before not in (None, checksum):
+            raise ValueError(f"X changed while it was read: see the block at row {first}.")
+        self._seen[first] = size, checksum

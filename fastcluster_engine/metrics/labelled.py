@@ -51,6 +51,7 @@ def labelled(
         raise ValueError(f"n_threads must be None or an integer of at least 1, not {n_threads!r}.")
     limit_blas(n_threads)
     data, encoded = as_input(X, allow_sparse=True), as_labels(labels, "labels").compact()
+    data.require_same_order(labels, "labels")
     n = data.shape[0]
     if len(encoded.codes) != n:
         raise ValueError(

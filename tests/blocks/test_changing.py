@@ -217,3 +217,50 @@ def test_a_file_that_is_open_for_writing_is_read_and_not_mapped(tmp_path, blocks
         assert lease.leased_map(str(path), 0, 100, False) is None
         assert_same_fit(*(KMeans(4, random_state=0).fit(rows) for rows in (scan(path), X)))
         np.testing.assert_array_equal(scan(path).take(np.array([700])), X[[700]])
+
+
+@pytest.mark.parametrize("closed", [False, True])
+def test_writes_through_a_map_that_was_open_before_the_scan_are_refused(
+    tmp_path, monkeypatch, closed
+):
+    monkeypatch.setattr(npy, "_BLOCK_BYTES", 5000)
+    for module in npy, scanning:
+        monkeypatch.setattr(module, "SMALL_PART", 100)
+    writers = [np.lib.format.open_memmap(path := tmp_path / "rows.npy", "w+", X.dtype, X.shape)]
+    writers[0][:] = X
+
+    def rewrite(state):
+        for rows in writers:
+            rows[:] = X[::-1]
+        if closed:
+            writers.clear()
+
+    with pytest.raises(ValueError, match="changed"):
+        fit(scan(path), callback=rewrite)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [lambda f: f.rename(columns={"c": "C"}), lambda f: f.reset_index(), lambda f: f[COLUMNS]],
+)
+def test_labels_follow_their_rows_through_a_step_that_keeps_them(frame, step):
+    model = fit(TABLE[COLUMNS])
+    rows = step(frame).assign(cluster=model.predict(frame[COLUMNS])).compute()
+    np.testing.assert_array_equal(rows.cluster, model.predict(rows[COLUMNS]))
+
+
+def test_labels_of_a_shuffled_frame_are_never_placed_by_position():
+    labels = fit(FRAMES["set_index"](dd.from_pandas(TABLE, 4))[COLUMNS]).labels_
+    with pytest.raises(ValueError, match="no fixed positions"):
+        dd.from_pandas(TABLE, 4).assign(cluster=labels)
+
+
+def test_arrays_of_a_shuffled_frame_line_up_or_are_refused(tmp_path):
+    dd.from_pandas(TABLE, 6).to_parquet(tmp_path)
+    wanted, frame = fit(X, TABLE.d).inertia_, dd.from_pandas(TABLE, 4).set_index("key")
+    assert fit(frame[COLUMNS].values, frame.d.values).inertia_ == pytest.approx(wanted)
+    frame = dd.read_parquet(tmp_path).set_index("key").repartition(npartitions=2)
+    with pytest.raises(ValueError, match="X and sample_weight were shuffled apart"):
+        fit(frame[COLUMNS], frame.d.values)
+    with pytest.raises(ValueError, match="X and labels were shuffled apart"):
+        metrics.davies_bouldin_score(frame[COLUMNS], frame.kind.values)

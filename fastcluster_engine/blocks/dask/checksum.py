@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from fastcluster_engine.backends import dispatching
-from fastcluster_engine.blocks.dask.hashing import digest
+from fastcluster_engine.blocks.hashing import digest
 from fastcluster_engine.blocks.inputs import as_values
 from fastcluster_engine.blocks.outputs import on_host
 from fastcluster_engine.kernels.protocol.rows import Columns

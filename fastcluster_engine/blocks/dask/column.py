@@ -6,6 +6,7 @@ from typing import Any
 
 import dask.array as da
 
+from fastcluster_engine.blocks.dask.order import shuffles
 from fastcluster_engine.blocks.outputs import is_lazy, on_host
 
 
@@ -36,16 +37,48 @@ class FrameColumn(da.Array):
         from dask.dataframe.dask_expr._expr import are_co_aligned
 
         if not (is_lazy(frame) and are_co_aligned(frame.expr, self._rows.expr)):
+            if shuffles(self.dask):
+                raise ValueError(
+                    "These results are for a shuffled frame, whose rows have no fixed positions. "
+                    "Assign them to that frame, or persist it before you compute them."
+                )
             plain = da.Array(self.dask, self.name, self.chunks, meta=self._meta)
             return frame.assign(column=plain)["column"]
-        # With all of the frame as an argument, Dask cannot shuffle some of its columns apart.
-        meta = self._values_of(self._rows._meta, None)
-        return map_partitions(self._values_of, self._rows, frame, meta=meta)
+        meta = self._values_of(self._rows._meta, self._rows._meta)
+        rows = _sharing_shuffles(self._rows)
+        rows = rows if frame.known_divisions else rows.clear_divisions()  # As after `reset_index`.
+        return map_partitions(self._values_of, rows, frame, meta=meta)
+
+
+def _sharing_shuffles(rows: Any) -> Any:
+    """The same frame, whose columns are taken only after any shuffle.
+
+    Dask's optimiser would shuffle just those columns, apart from the rest and so in another order.
+    """
+    from dask.dataframe.dask_expr import new_collection
+    from dask.dataframe.dask_expr._expr import Blockwise
+
+    expr, waiting, sources = rows.expr, [rows.expr], {}
+    while waiting:
+        if isinstance(node := waiting.pop(), Blockwise):
+            waiting += node.dependencies()
+        elif node.ndim == 2 and node.dependencies():
+            sources[node._name] = node
+    for node in sources.values():
+        opaque = new_collection(node).map_partitions(_unchanged, meta=node._meta)
+        expr = expr.substitute(node, opaque.expr)
+    return new_collection(expr)
+
+
+def _unchanged(partition: Any) -> Any:
+    return partition
 
 
 def _series(
-    run: Callable[[Any], Any], pick: Callable[[Any], Any], empty: Any, rows: Any, _: Any
+    run: Callable[[Any], Any], pick: Callable[[Any], Any], empty: Any, rows: Any, frame: Any
 ) -> Any:
     import pandas as pd
 
-    return pd.Series(on_host(pick(run(rows))) if len(rows) else empty, rows.index)
+    if len(rows) != len(frame):  # The frame or the rows were filtered apart, so indices must do.
+        frame = rows
+    return pd.Series(on_host(pick(run(rows))) if len(rows) else empty, frame.index)

@@ -5,7 +5,8 @@ finish. And its optimiser joins more input files the fewer columns are read, whi
 partitions of a merge. Rows, weights and labels are paired by position, so neither may happen.
 """
 
-from collections.abc import Hashable
+from collections import Counter
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import dask.array as da
@@ -30,6 +31,15 @@ def frame_graph(frame: Any) -> tuple[Graph, list[Hashable]]:
     plan = frame.expr.simplify().lower_completely().simplify().fuse()
     graph = dict(plan.__dask_graph__())
     return graph | _stable_shuffles(graph), plan.__dask_keys__()
+
+
+def shuffles(graph: Mapping[Hashable, Any]) -> list[int]:
+    """The number of tasks in each stage of a graph's shuffles, in rising order.
+
+    Two graphs of one frame put its rows in the same order if these are equal.
+    """
+    names = (key[0] for key in graph if isinstance(key, tuple) and isinstance(key[0], str))
+    return sorted(Counter(name for name in names if "shuffle" in name).values())
 
 
 def _stable_shuffles(graph: Graph) -> Graph:

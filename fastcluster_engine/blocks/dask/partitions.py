@@ -11,7 +11,7 @@ from dask.delayed import Delayed
 from dask.task_spec import Alias, List, Task, TaskRef
 from scipy import sparse
 
-from fastcluster_engine.blocks.dask.order import Graph, frame_graph, in_fixed_order
+from fastcluster_engine.blocks.dask.order import Graph, frame_graph, in_fixed_order, shuffles
 from fastcluster_engine.blocks.outputs import on_host
 from fastcluster_engine.blocks.sparse import as_csr
 
@@ -45,6 +45,18 @@ class Partitions:
         if isinstance(self.collection, da.Array):
             return self.collection.shape
         return sum(self.sizes), len(self.collection.columns)
+
+    def require_same_order(self, values: Any, name: str) -> None:
+        """Refuse a Dask collection of a value for each row, if its order may be another."""
+        arrays = [isinstance(each, da.Array) for each in (self.collection, values)]
+        if not any(arrays):
+            return
+        theirs = shuffles(values.dask if arrays[1] else frame_graph(values)[0])
+        if theirs and (ours := shuffles(self.graph)) and theirs != ours:
+            raise ValueError(
+                f"X and {name} were shuffled apart, so their rows may be in different orders. Pass "
+                "both as columns of the frame rather than as arrays, or persist the frame first."
+            )
 
     @property
     def meta(self) -> Any:

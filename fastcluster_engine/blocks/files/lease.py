@@ -46,6 +46,11 @@ def leased_map(path: str, start: int, size: int, populate: bool) -> LeasedMap | 
     return pages
 
 
+def is_leased(block: object) -> bool:
+    """Whether a block is an array over a `LeasedMap`."""
+    return isinstance(getattr(block, "base", None), LeasedMap)
+
+
 def _end_lease(file: FileIO, holder: int) -> None:
     """A forked child shares the lease, and must leave it. One that has timed out is gone."""
     if os.getpid() == holder:
