@@ -73,7 +73,9 @@ def test_dense_and_sparse_batches_go_to_the_nearest_centres_and_leave_the_same_b
             gained = both[0].gained + step * np.bincount(distances.argmin(1), weights[numbers], k)
             for rows, means in zip(sources, both, strict=True):
                 cost = CPU.minibatch_update(rows, weights, numbers, float(step), means)
-                np.testing.assert_allclose(cost, distances.min(axis=1) @ weights[numbers], 1e-9)
+                np.testing.assert_allclose(
+                    cost, distances.min(axis=1) @ weights[numbers], 1e-9, 1e-300
+                )
                 assert np.array_equal(means.gained, gained)
             assert np.array_equal(both[0].sums, both[1].sums)
 

@@ -14,6 +14,7 @@ from fastcluster_engine.kernels.cpu.distance.screens import (
     quantised,
     recheck_cost,
 )
+from fastcluster_engine.kernels.cpu.distance.shift_scale import shift_scale_of
 from fastcluster_engine.kernels.cpu.distance.top_k import (
     ADMISSION_CYCLES,
     Effort,
@@ -27,6 +28,7 @@ from fastcluster_engine.kernels.generic.pair_packing import DIRECT_MAX_WIDTH, Pa
 from fastcluster_engine.kernels.protocol.distance import Metric
 from fastcluster_engine.kernels.runtime.target import LANES
 
+_SAMPLED_POINTS = 31
 _PROBE_QUERIES = 4 * LANES
 """A screen is first tried on this many queries, spread over all of them."""
 
@@ -42,9 +44,9 @@ class PackedPoints:
 
     @cached_property
     def layout(self) -> PointLayout:
-        return PointLayout.of(
-            DenseRows(self.table).shift_scale, self.members.numbers, len(self.table)
-        )
+        numbers = self.members.numbers
+        shift_scale = shift_scale_of(self.table[numbers[:_SAMPLED_POINTS]])
+        return PointLayout.of(shift_scale, numbers, len(self.table))
 
     @cached_property
     def floats(self) -> Float32Points:
