@@ -22,7 +22,8 @@ def python(name, code, log="all.log"):
     return script.Step(name, [sys.executable, "-c", code], log)
 
 
-def test_a_failure_is_printed_even_if_pytest_never_reaches_its_summary(tmp_path, capsys):
+def test_a_failure_is_printed_even_if_pytest_dies(tmp_path, capsys, monkeypatch):
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)
     (file := tmp_path / "test_two.py").write_text(FAILS_THEN_DIES)
     command = script.checks([])[1].command[:-3]
     step = script.Step("tests", [*command, "-c", "/dev/null", str(file)], "tests.log")

@@ -25,7 +25,8 @@ pytestmark = pytest.mark.cuda
 _rng = np.random.default_rng(0)
 X = (_rng.normal(size=(120, 5)) + 4 * np.eye(5)[np.arange(120) % 3]).astype(np.float32)
 CLASSES = np.arange(120) % 3
-PUBLIC = [getattr(engine, name) for name in engine.__all__ if name != "metrics"]
+NOT_CALLS = "metrics", "FallbackWarning"
+PUBLIC = [getattr(engine, name) for name in engine.__all__ if name not in NOT_CALLS]
 PUBLIC += [getattr(metrics, name) for name in metrics.__all__]
 DISPATCHED = [each for each in PUBLIC if "backend" in inspect.signature(each).parameters]
 
