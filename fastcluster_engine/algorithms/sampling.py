@@ -58,7 +58,7 @@ class Sample:
             return cls(drawn, np.ones(len(numbers)) if weights is None else weights)
         factors = np.ones(size)
         if emphasis is not None:
-            factors = blocks.kernels.to_host(emphasis.factors(only_block(drawn)))
+            factors = drawn.map(emphasis.factors)
         weights = np.maximum(1.0 if weights is None else weights, threshold / factors)
         return cls(drawn.subset(np.arange(size), weights), weights)
 
@@ -84,10 +84,9 @@ def by_share(running: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
     return running.searchsorted(np.maximum((1 - uniforms) * running[-1], 5e-324))
 
 
-def only_block(subset: Blocks) -> Block:
-    """The one block of rows that are in memory."""
-    block, *others = subset.fold(lambda block: [block], operator.add)
-    if others:
+def require_resident(subset: Blocks) -> Block:
+    """The block of what `Blocks.subset` gave. Only a device that is full has no such block."""
+    if (block := subset.resident()) is None:
         n, d = subset.shape
         raise MemoryError(
             f"A sample of {n:,} x {d:,} values does not fit on {subset.kernels.name}. "

@@ -94,6 +94,11 @@ class _RetriedStates(LocalStates):
 
         return super().fold(apart, merge, total)
 
+    def on_resident(self, step: Callable[[Block, Any], tuple[Any, Summary]]) -> Summary | None:
+        with suppress(MemoryError):  # The caller's next `fold` cuts the rows, if it must.
+            return super().on_resident(step)
+        return None
+
 
 class DeviceBlocks(LocalBlocks):
     """`Blocks` that are one block on the device for as long as that fits.
@@ -122,6 +127,9 @@ class DeviceBlocks(LocalBlocks):
 
     def __iter__(self) -> Iterator[Block]:
         return map(self._block, range(len(self._cuts) - 1))
+
+    def resident(self) -> Block | None:
+        return self._whole
 
     def visit(self, step: Callable[[Block], Summary]) -> Iterator[Summary]:
         at = 0

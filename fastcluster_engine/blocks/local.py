@@ -25,6 +25,9 @@ class LocalBlocks:
     def take(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         raise NotImplementedError
 
+    def resident(self) -> Block | None:
+        return None
+
     def fetch(self, numbers: np.ndarray) -> tuple[Any, np.ndarray]:
         return self.take(numbers)
 
@@ -99,6 +102,13 @@ class LocalStates:
             total = summary
         assert total is not None
         return total
+
+    def on_resident(self, step: Callable[[Block, Any], tuple[Any, Summary]]) -> Summary | None:
+        if (block := self._blocks.resident()) is None:
+            return None
+        state, result = step(block, self._state(block))
+        self._states[block.first] = block.rows.shape[0], state
+        return result
 
     def summarise(
         self,

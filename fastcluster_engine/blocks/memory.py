@@ -27,6 +27,9 @@ class MemoryBlocks(LocalBlocks):
     def __iter__(self) -> Iterator[Block]:
         return iter((self._block,))
 
+    def resident(self) -> Block:
+        return self._block
+
     def take(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self.kernels.take(self._block.rows, numbers), self._weights_of(numbers)
 

@@ -49,6 +49,12 @@ class States(Protocol):
         ahead after a retry, so a step checks it and rebuilds it from its parameters.
         """
 
+    def on_resident(self, step: Callable[[Block, Any], tuple[Any, Summary]]) -> Summary | None:
+        """Run `step(block, state) -> (state, result)` on `Blocks.resident`, and return the result.
+
+        Returns None if there is no such block, or its device has too little memory for the step.
+        """
+
     def summarise(
         self,
         step: Callable[[Block, Any], Summary],
@@ -77,6 +83,12 @@ class Blocks(Protocol):
     @property
     def kernels(self) -> Kernels:
         """The backend for work on the model, and on rows that were taken."""
+
+    def resident(self) -> Block | None:
+        """All of the rows as one block, if this process holds them so.
+
+        A device that runs short of memory cuts its rows into several, so the answer may change.
+        """
 
     def fold(
         self, step: Callable[[Block], Summary], merge: Callable[[Summary, Summary], Summary]

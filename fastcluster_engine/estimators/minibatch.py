@@ -200,10 +200,10 @@ class MiniBatchKMeans(CentroidEstimator):
         def shifts() -> Iterator[float]:
             """Each batch's, if anything asks: it takes a pass over the centres."""
             for self.n_steps_, batch in enumerate(batches(blocks, weights, size, rng), 1):
-                before = model.means.centres if self.tol or self.callback else None
+                before = model.centres if self.tol or self.callback else None
                 # Batch t counts t times, since early rows went to poor centres.
                 batch_cost = model.update(batch, float(self.n_steps_), rng)
-                shift = math.inf if before is None else ((model.means.centres - before) ** 2).sum()
+                shift = math.inf if before is None else ((model.centres - before) ** 2).sum()
                 yield float(shift)
                 if self.n_steps_ > 1:  # The first cost is that of the start.
                     progress.add(batch_cost)
@@ -215,7 +215,7 @@ class MiniBatchKMeans(CentroidEstimator):
             return self._reported(assignment.inertia(blocks, placed))
 
         def state(shift: float) -> KMeansState:
-            measure = partial(inertia, centres := model.means.centres)
+            measure = partial(inertia, centres := model.centres)
             return KMeansState(restart, self.n_steps_, centres.copy(), shift, measure)
 
         title = "mini-batch k-means" if self.verbose else None
@@ -288,7 +288,7 @@ class MiniBatchKMeans(CentroidEstimator):
         self, model: MiniBatch, blocks: Blocks, rng: np.random.Generator, row_weight: float = 1.0
     ) -> None:
         """Keep what `partial_fit` goes on from, and drop what described other rows."""
-        self._centres, self._counts = model.means.centres, model.means.counts * row_weight
+        self._centres, self._counts = model.centres, model.means.counts * row_weight
         self._unchecked, self._seed = model.unchecked, int(rng.integers(2**63))
         self.cluster_centers_ = self._centres.astype(blocks.dtype, copy=False)
         self.backend_ = blocks.kernels.name

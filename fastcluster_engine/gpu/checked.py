@@ -141,8 +141,8 @@ class CheckedKernels(CudaKernels):
         yield trials.minibatch, *variants.of_search(*means.start.shape)
 
     @_after
-    def halve(self, *_: Any, **__: Any) -> Iterator[Trial]:
-        yield (trials.halving,)
+    def assign_groups(self, *_: Any, **__: Any) -> Iterator[Trial]:
+        yield (trials.assign_groups,)
 
     @_after
     def em(

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastcluster_engine.kernels.fixed_point import FixedPoint
-from fastcluster_engine.kernels.generic.running_means import RunningMeans
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.distance import Centres, Metric, Points
 from fastcluster_engine.kernels.protocol.kmeans import Sums
+from fastcluster_engine.kernels.protocol.minibatch import RunningMeans
 from fastcluster_engine.kernels.protocol.moments import (
     DOUBLE,
     SINGLE,
@@ -155,15 +155,15 @@ def minibatch(kernels: Kernels, k: int, d: int) -> Outcomes:
         yield Outcome("inertia", inertia, _TOLERANCES[DOUBLE])
 
 
-def halving(kernels: Kernels) -> Outcomes:
+def assign_groups(kernels: Kernels) -> Outcomes:
     """Iterations of 2-means in three groups at once."""
     rng, d = np.random.default_rng(0), 5
     rows, total = kernels.prepare(rng.normal(size=(_ROWS, d))), _no_sums(kernels, 6, d)
     groups, state = kernels.to_device(rng.integers(-1, 3, _ROWS, np.int32)), None
     for _ in range(3):
         centres = kernels.prepare_points(rng.normal(size=(6, d)))
-        state = kernels.halve(rows, None, groups, centres, total, state)
-        yield _fetched(kernels, "halves", state.labels)
+        state = kernels.assign_groups(rows, None, groups, 2, centres, total, state)
+        yield _fetched(kernels, "labels", state.labels)
         yield _fetched(kernels, "sums", total.words)
 
 

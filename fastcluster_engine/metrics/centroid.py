@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from fastcluster_engine.algorithms.kmeans.clusters import squared_gaps, sum_rows
+from fastcluster_engine.algorithms.kmeans.clusters import squared_distances, sum_rows
 from fastcluster_engine.algorithms.survey import survey
 from fastcluster_engine.backends import dispatching
 from fastcluster_engine.blocks.protocol import Block, Blocks, PerRow
@@ -110,7 +110,7 @@ class Clusters:
     def davies_bouldin(self) -> float:
         """Infinite where two clusters have one centre."""
         widths, total = self.spread.lengths / self.spread.weights, 0.0
-        for span, squares in squared_gaps(self.centres, self.centres, self.kernels):
+        for span, squares in squared_distances(self.centres, self.centres, self.kernels):
             np.fill_diagonal(squares[:, span], np.inf)
             if not squares.all():
                 return math.inf

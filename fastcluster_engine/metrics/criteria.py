@@ -10,7 +10,7 @@ from fastcluster_engine.algorithms.kmeans.k_path import coreset, k_path
 from fastcluster_engine.algorithms.kmeans.lloyd import Clustering
 from fastcluster_engine.algorithms.kmeans.solver import Solver
 from fastcluster_engine.algorithms.kmeans.trimmed import TrimmedClustering
-from fastcluster_engine.algorithms.sampling import Sample, only_block
+from fastcluster_engine.algorithms.sampling import Sample, require_resident
 from fastcluster_engine.blocks.arrays import dense
 from fastcluster_engine.blocks.protocol import Blocks
 from fastcluster_engine.kernels.protocol import Kernels
@@ -122,7 +122,7 @@ def _labels(sample: Blocks, result: Clustering) -> np.ndarray:
     """The labels that `result` gives to rows in memory."""
     centres = sample.kernels.prepare_points(result.centres.astype(np.float64))
     limit = result.limit if isinstance(result, TrimmedClustering) else math.inf
-    block = only_block(sample)
+    block = require_resident(sample)
     labels = block.kernels.nearest(block.rows, centres)
     if limit < math.inf:
         labels[block.kernels.distances(block.rows, centres, labels) > limit] = -1

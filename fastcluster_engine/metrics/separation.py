@@ -15,7 +15,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastcluster_engine.algorithms.sampling import host_weights, only_block
+from fastcluster_engine.algorithms.sampling import host_weights, require_resident
 from fastcluster_engine.blocks.protocol import Blocks
 
 TOUCHING = 1.9
@@ -82,7 +82,7 @@ class Partition:
         between_centres = squares_of(kernels.prepare(self.centres))
         for own in np.unique(self.labels[self.labels >= 0]):
             members = self.rows.subset(np.flatnonzero(self.labels == own))
-            squares, weights = squares_of(only_block(members).rows), host_weights(members)
+            squares, weights = squares_of(require_resident(members).rows), host_weights(members)
             places = 0.5 + (squares[:, [own]] - squares) / (2 * between_centres[own])
             yield own, places, np.ones(len(places)) if weights is None else weights
 

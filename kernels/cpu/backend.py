@@ -1,35 +1,51 @@
 """The `cpu` backend, assembled from its families of kernels."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
 
-import numpy as np
+from scipy.sparse import csr_array, csr_matrix
 
 from fastcluster_engine.kernels.cpu.distance.family import CpuPairs
-from fastcluster_engine.kernels.cpu.halving import CpuHalving
+from fastcluster_engine.kernels.cpu.groups import CpuGroups
 from fastcluster_engine.kernels.cpu.kmeans import CpuKMeans
 from fastcluster_engine.kernels.cpu.minibatch import CpuBatches
 from fastcluster_engine.kernels.cpu.moments import CpuMoments
-from fastcluster_engine.kernels.cpu.sparse import CpuSparse
-from fastcluster_engine.kernels.generic.halving import ComposedHalving
-from fastcluster_engine.kernels.generic.means import HugeScale
-from fastcluster_engine.kernels.protocol.halving import Splits, TwoMeansOptions
-from fastcluster_engine.kernels.protocol.rows import Rows
+from fastcluster_engine.kernels.cpu.sparse.family import SparseKernels
+from fastcluster_engine.kernels.cpu.sparse.rows import SparseRows
 
 
-class CpuKernels(CpuSparse, CpuKMeans, CpuHalving, CpuBatches, CpuMoments, CpuPairs):
-    """The `cpu` backend."""
+class DenseKernels(CpuKMeans, CpuGroups, CpuBatches, CpuMoments, CpuPairs):
+    """The kernels for dense rows, and those that take no rows."""
 
-    def split(
-        self,
-        rows: Rows,
-        weights: np.ndarray | None,
-        groups: np.ndarray,
-        starts: np.ndarray,
-        totals: Sequence[np.ndarray | None],
-        rule: TwoMeansOptions,
-        squares: np.ndarray,
-    ) -> Splits:
-        given = rows, weights, groups, starts, totals, rule, squares
-        if isinstance(rule.scale, HugeScale):  # The compiled loops do not correct their means.
-            return ComposedHalving.split(self, *given)
-        return super().split(*given)
+
+def _by_rows(sparse_kernel: Callable[..., Any]) -> Any:
+    """This method of `SparseKernels` for sparse rows, and its dense namesake for others."""
+    dense_kernel = getattr(DenseKernels, sparse_kernel.__name__)
+
+    @wraps(dense_kernel)
+    def kernel(self: DenseKernels, rows: Any, *arguments: Any, **options: Any) -> Any:
+        if isinstance(rows, (SparseRows, csr_array, csr_matrix)):
+            return sparse_kernel(SparseKernels(self.threads), rows, *arguments, **options)
+        return dense_kernel(self, rows, *arguments, **options)
+
+    return kernel
+
+
+class CpuKernels(DenseKernels):
+    """The `cpu` backend. This is the only place that tells sparse rows from dense ones."""
+
+    prepare = _by_rows(SparseKernels.prepare)
+    take = _by_rows(SparseKernels.take)
+    survey = _by_rows(SparseKernels.survey)
+    nearest = _by_rows(SparseKernels.nearest)
+    radius = _by_rows(SparseKernels.radius)
+    distances = _by_rows(SparseKernels.distances)
+    rounded_distances = _by_rows(SparseKernels.rounded_distances)
+    distance_matrix = _by_rows(SparseKernels.distance_matrix)
+    add_rows = _by_rows(SparseKernels.add_rows)
+    lloyd = _by_rows(SparseKernels.lloyd)
+    short_iterations = _by_rows(SparseKernels.short_iterations)
+    assign_sides = _by_rows(SparseKernels.assign_sides)
+    two_means = _by_rows(SparseKernels.two_means)
+    minibatch_update = _by_rows(SparseKernels.minibatch_update)

@@ -4,8 +4,8 @@ from fastcluster_engine.kernels.cuda.kmeans import CudaKMeans
 from fastcluster_engine.kernels.cuda.minibatch import CudaBatches
 from fastcluster_engine.kernels.cuda.moments import CudaMoments
 from fastcluster_engine.kernels.cuda.pairs import CudaPairs
-from fastcluster_engine.kernels.generic.halving import ComposedHalving
+from fastcluster_engine.kernels.generic.groups import ComposedGroups
 
 
-class CudaKernels(CudaKMeans, ComposedHalving, CudaBatches, CudaMoments, CudaPairs):
+class CudaKernels(CudaKMeans, ComposedGroups, CudaBatches, CudaMoments, CudaPairs):
     """The `cuda` backend."""

@@ -5,7 +5,7 @@ import numpy as np
 from fastcluster_engine.kernels.cuda.program import Program, blocks_for
 from fastcluster_engine.kernels.cuda.rows import CudaRows, DeviceRows
 from fastcluster_engine.kernels.generic.minibatch import ComposedBatches
-from fastcluster_engine.kernels.generic.running_means import RunningMeans
+from fastcluster_engine.kernels.protocol.minibatch import RunningMeans
 from fastcluster_engine.kernels.protocol.rows import Array
 
 _PROGRAM = Program("minibatch.cu")

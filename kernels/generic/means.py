@@ -1,4 +1,4 @@
-"""Clusters' means that are exact where all of a cluster's rows have one huge value.
+"""Clusters' weights and means. A mean is exact where all of a cluster's rows have one huge value.
 
 `KMeansKernels.means` rounds twice, and so may miss such a value by an ulp. For a fill value such as
 1e20, or a time in nanoseconds, that ulp would outweigh every other column. So in columns with huge
@@ -11,7 +11,7 @@ import numpy as np
 
 from fastcluster_engine.kernels.fixed_point import FixedPoint
 from fastcluster_engine.kernels.protocol.kmeans import KMeansKernels, Means, Sums
-from fastcluster_engine.kernels.protocol.rows import Array, ColumnStats
+from fastcluster_engine.kernels.protocol.rows import Array, ColumnStats, RowKernels
 
 _HUGE = 2.0**42
 """A value is huge if it is this many times the data's fine detail: its ulp is then 0.1% of that."""
@@ -28,6 +28,16 @@ class HugeScale(FixedPoint):
     columns: np.ndarray
     largest: np.ndarray
     """The greatest magnitude in each of them."""
+
+
+def no_sums(kernels: RowKernels, k: int, scale: FixedPoint) -> Sums:
+    """The sums of `k` empty clusters."""
+    return Sums(kernels.xp.zeros((k, scale.words, len(scale.factors)), np.int64), scale)
+
+
+def weights_of(kernels: RowKernels, sums: Sums) -> np.ndarray:
+    """Each cluster's weight."""
+    return sums.scale.decode(kernels.to_host(sums.words[:, :, -1:]))[:, 0]
 
 
 def huge_columns(survey: ColumnStats) -> np.ndarray:

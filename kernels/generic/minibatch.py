@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from fastcluster_engine.kernels.generic.running_means import RunningMeans
+from fastcluster_engine.kernels.generic.running_means import centres_of
+from fastcluster_engine.kernels.protocol.minibatch import RunningMeans
 from fastcluster_engine.kernels.protocol.rows import Array, Rows
 
 
@@ -19,10 +20,11 @@ class ComposedBatches:
         batch_weight: float,
         means: RunningMeans,
     ) -> float:
-        weights = self.xp.ones(rows.shape[0]) if weights is None else weights
         if numbers is not None:
-            rows, weights = self.prepare(self.take(rows, numbers)), weights[self.to_device(numbers)]
-        centres = self.prepare_points(means.centres)
+            rows = self.prepare(self.take(rows, numbers))
+            weights = None if weights is None else weights[self.to_device(numbers)]
+        weights = self.xp.ones(rows.shape[0]) if weights is None else weights
+        centres = self.prepare_points(centres_of(means))
         labels = self.nearest(rows, centres)
         self._add_in_order(rows, weights * batch_weight, self.to_host(labels), means)
         means.known = None

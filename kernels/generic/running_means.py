@@ -1,61 +1,29 @@
-"""The running means of mini-batch k-means."""
+"""The centres that the running means of mini-batch k-means imply."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
+from fastcluster_engine.kernels.protocol.minibatch import RunningMeans
 from fastcluster_engine.kernels.runtime.jit import kernel
 
 
-@dataclass(slots=True)
-class RunningMeans:
-    """Centres that began at `start` with the weights `prior`, and have been given rows since.
+def centres_of(means: RunningMeans) -> np.ndarray:
+    """Each change makes a new array. With `unit` they are scaled as `prepare` scales a row."""
+    if means.known is None:
+        means.known = _blended(means, means.unit)
+    return means.known
 
-    The sums only grow, so a sparse row changes no more of them than it has values.
-    """
 
-    start: np.ndarray
-    """(k, d) float64, which is never written to."""
-    prior: np.ndarray
-    origin: np.ndarray
-    """(d,). Zero, but in columns that no row has a zero in. So a large mean costs no digits."""
-    unit: bool
-    sums: np.ndarray
-    """(k, d): each centre's weighted rows, measured from the origin."""
-    gained: np.ndarray
-    """The weights of those rows."""
-    known: np.ndarray | None
-    """The centres, unless the sums have changed since they were worked out."""
-    packed: Any = None
-    """A backend's own form of them."""
+def unscaled_centres(means: RunningMeans) -> np.ndarray:
+    """The centres, without the scaling of `unit`."""
+    return _blended(means, False) if means.unit else centres_of(means)
 
-    @classmethod
-    def at(
-        cls, start: np.ndarray, prior: np.ndarray, origin: np.ndarray, unit: bool
-    ) -> "RunningMeans":
-        return cls(start, prior, origin, unit, np.zeros(start.shape), np.zeros(len(start)), start)
 
-    @property
-    def counts(self) -> np.ndarray:
-        return self.prior + self.gained
-
-    @property
-    def centres(self) -> np.ndarray:
-        """Each change makes a new array. With `unit` they are scaled as `prepare` scales a row."""
-        if self.known is None:
-            self.known = self._blended(self.unit)
-        return self.known
-
-    def unscaled(self) -> np.ndarray:
-        """The centres, without the scaling of `unit`."""
-        return self._blended(False) if self.unit else self.centres
-
-    def _blended(self, unit: bool) -> np.ndarray:
-        out = np.empty(self.start.shape)
-        _blend(self.start, self.prior, self.origin, self.sums, self.gained, unit, out)
-        return out
+def _blended(means: RunningMeans, unit: bool) -> np.ndarray:
+    out = np.empty(means.start.shape)
+    _blend(means.start, means.prior, means.origin, means.sums, means.gained, unit, out)
+    return out
 
 
 @kernel

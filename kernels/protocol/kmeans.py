@@ -47,14 +47,6 @@ class Means(NamedTuple):
     """How many clusters have no weight."""
 
 
-class Rounds(NamedTuple):
-    """How far Lloyd's algorithm may go unwatched."""
-
-    limit: int
-    tolerance: float
-    unit: bool
-
-
 @dataclass(frozen=True)
 class Draw:
     """Rows by falling priority, and by rising number among equals. Priorities are above zero."""
@@ -96,35 +88,20 @@ class KMeansKernels(DistanceKernels, Protocol):
         centres: Centres,
         sums: Sums,
         state: LloydState | None,
-        room: int,
+        cache_bytes_per_row: int,
     ) -> LloydState:
         """Label each row with its nearest centre, and move it from its old label's sum to that one.
 
         `state` is None when the rows are in no sum yet, or else the result of the step at
-        `centres.previous`, which may be overwritten. It holds at most max(12, `room`) bytes a row.
-        Rows are finite. They may be prepared anew for each step; the state outlives them.
+        `centres.previous`, which may be overwritten. It holds at most `cache_bytes_per_row`, or 12
+        bytes a row if that is more. Rows are finite. They may be prepared anew for each step; the
+        state outlives them.
         """
 
     def means(self, sums: Sums, before: Array, unit: bool) -> Means:
         """Each cluster's decoded sum over its decoded weight; `before` where it has no weight.
 
         With `unit` the mean is scaled as `prepare` scales a row, and is `before` where it is zero.
-        """
-
-    def repeat(
-        self,
-        rows: Rows,
-        weights: Array | None,
-        centres: Centres,
-        sums: Sums,
-        state: LloydState,
-        rounds: Rounds,
-    ) -> tuple[Centres, int]:
-        """Follow a `lloyd` step over all rows with rounds of `means` and `lloyd`, in place.
-
-        It stops before means that have an empty cluster or a shift within the tolerance, and as
-        much sooner as it likes: this only saves the caller's time between short steps. Returns the
-        centres of the last step, and the rounds done.
         """
 
     def draw(self, scores: Array, first: int, key: int | None, size: int) -> Draw:

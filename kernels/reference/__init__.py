@@ -1,6 +1,6 @@
 """The specification: every kernel in plain NumPy and float64."""
 
-from fastcluster_engine.kernels.generic.halving import ComposedHalving
+from fastcluster_engine.kernels.generic.groups import ComposedGroups
 from fastcluster_engine.kernels.generic.minibatch import ComposedBatches
 from fastcluster_engine.kernels.reference.distance import ReferencePairs
 from fastcluster_engine.kernels.reference.kmeans import ReferenceKMeans
@@ -8,6 +8,6 @@ from fastcluster_engine.kernels.reference.moments import ReferenceMoments
 
 
 class ReferenceKernels(
-    ReferenceKMeans, ComposedHalving, ComposedBatches, ReferenceMoments, ReferencePairs
+    ReferenceKMeans, ComposedGroups, ComposedBatches, ReferenceMoments, ReferencePairs
 ):
     """The `reference` backend."""

@@ -4,7 +4,7 @@ import numpy as np
 
 from fastcluster_engine.kernels.draws import uniforms
 from fastcluster_engine.kernels.protocol.distance import Centres
-from fastcluster_engine.kernels.protocol.kmeans import Draw, Labels, LloydState, Means, Rounds, Sums
+from fastcluster_engine.kernels.protocol.kmeans import Draw, Labels, LloydState, Means, Sums
 from fastcluster_engine.kernels.protocol.rows import unit_rows
 from fastcluster_engine.kernels.reference.distance import ReferencePairs
 from fastcluster_engine.kernels.reference.rows import (
@@ -32,7 +32,7 @@ class ReferenceKMeans(ReferencePairs):
         centres: Centres,
         sums: Sums,
         state: LloydState | None,
-        room: int,
+        cache_bytes_per_row: int,
     ) -> LloydState:
         labels = self.nearest(rows, centres)
         if state is not None:
@@ -51,17 +51,6 @@ class ReferenceKMeans(ReferencePairs):
         return Means(
             centres, float(((centres - before) ** 2).sum()), int((totals[:, -1] == 0).sum())
         )
-
-    def repeat(
-        self,
-        rows: PlainRows,
-        weights: np.ndarray | None,
-        centres: Centres,
-        sums: Sums,
-        state: LloydState,
-        rounds: Rounds,
-    ) -> tuple[Centres, int]:
-        return centres, 0
 
     @np.errstate(over="ignore")
     def draw(self, scores: np.ndarray, first: int, key: int | None, size: int) -> Draw:

@@ -24,7 +24,7 @@ TRIALS = [
     *((trials.radius, *shape) for shape in SEARCHES),
     *product([trials.lloyd], [31], [3], map(np.dtype, ("f2", "f8")), "CF"),
     (trials.minibatch, 31, 3),
-    *((each,) for each in (trials.sums, trials.draw, trials.halving)),
+    *((each,) for each in (trials.sums, trials.draw, trials.assign_groups)),
     *((trials.posterior, 9, d, SINGLE, False) for d in (61, 125, 253)),
     *((trials.posterior, 35, 21, dtype, True) for dtype in TYPES),
     *product([trials.moments], (4, 70), TYPES, BOTH),
@@ -69,14 +69,7 @@ def test_no_hard_responsibility_of_a_trial_depends_on_rounding(d, diagonal):
 
 def test_every_kernel_of_the_protocol_has_a_trial_before_it():
     tried_with_prepare = {"take", "survey", "distances", "rounded_distances"}
-    launch_nothing_new = {
-        "to_device",
-        "prepare_points",
-        "to_host",
-        "repeat",
-        "split",
-        "distances_within",
-    }
+    launch_nothing_new = {"to_device", "prepare_points", "to_host", "lloyd_groups"}
     methods = {
         name for name, _ in inspect.getmembers(Kernels, inspect.isfunction) if name[0] != "_"
     }

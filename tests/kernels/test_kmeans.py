@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastcluster_engine.algorithms.kmeans.lloyd import no_sums
 from fastcluster_engine.kernels.draws import uniforms
 from fastcluster_engine.kernels.fixed_point import FixedPoint
+from fastcluster_engine.kernels.generic.means import no_sums
 from fastcluster_engine.kernels.protocol.distance import Centres
 from tests.kernels.awkward import brute_distances, brute_labels, problems
 

@@ -8,7 +8,8 @@ from fastcluster_engine.algorithms.kmeans.minibatch import origin_of
 from fastcluster_engine.kernels.cpu import minibatch
 from fastcluster_engine.kernels.cpu.backend import CpuKernels
 from fastcluster_engine.kernels.cpu.sparse.minibatch import screen
-from fastcluster_engine.kernels.generic.running_means import RunningMeans
+from fastcluster_engine.kernels.generic.running_means import centres_of
+from fastcluster_engine.kernels.protocol.minibatch import RunningMeans
 from fastcluster_engine.kernels.reference import ReferenceKernels
 from fastcluster_engine.kernels.reference.rows import deciding_distances
 from fastcluster_engine.kernels.runtime import spin_scheduler
@@ -33,9 +34,9 @@ def test_a_centre_is_the_weighted_mean_of_its_start_and_its_rows(kernels):
     counts = shares.sum(axis=1) + prior
     np.testing.assert_allclose(means.counts, counts)
     expected = (shares @ X[numbers] + prior[:, None] * start)[[0, 2, 3]] / counts[[0, 2, 3], None]
-    np.testing.assert_allclose(means.centres[[0, 2, 3]], expected, 1e-11)
-    assert np.array_equal(means.centres[1], start[1])
-    assert (means.centres[:, -1] == X[0, -1]).all()
+    np.testing.assert_allclose(centres_of(means)[[0, 2, 3]], expected, 1e-11)
+    assert np.array_equal(centres_of(means)[1], start[1])
+    assert (centres_of(means)[:, -1] == X[0, -1]).all()
 
 
 def test_every_backend_adds_batches_to_the_same_bits(kernels):
@@ -65,11 +66,11 @@ def test_dense_and_sparse_batches_go_to_the_nearest_centres_and_leave_the_same_b
     both = [running(CPU, sources[0], start, prior, unit) for _ in sources]
     with pytest.MonkeyPatch.context() as patch:
         if big:
-            patch.setattr(minibatch, "_WORTH_SCREENING", 0)
+            patch.setattr(minibatch, "_MIN_SCREENED_CYCLES", 0)
             patch.setattr(spin_scheduler, "_WORTH_A_CLAIM", 300)
             patch.setattr(spin_scheduler, "_WORTH_WAKING", 0)
         for step, numbers in enumerate(rng.integers(n, size=(6, 40)), 1):
-            distances = deciding_distances(exact[numbers, None], both[0].centres)
+            distances = deciding_distances(exact[numbers, None], centres_of(both[0]))
             gained = both[0].gained + step * np.bincount(distances.argmin(1), weights[numbers], k)
             for rows, means in zip(sources, both, strict=True):
                 cost = CPU.minibatch_update(rows, weights, numbers, float(step), means)

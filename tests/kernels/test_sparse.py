@@ -9,7 +9,7 @@ from scipy import sparse
 from fastcluster_engine.kernels.cpu.backend import CpuKernels
 from fastcluster_engine.kernels.cpu.sparse import family, search
 from fastcluster_engine.kernels.cpu.sparse import rows as sparse_rows
-from fastcluster_engine.kernels.cpu.sparse.points import Points
+from fastcluster_engine.kernels.cpu.sparse.points import PackedPoints
 from fastcluster_engine.kernels.fixed_point import FixedPoint
 from fastcluster_engine.kernels.protocol.distance import Centres
 from fastcluster_engine.kernels.protocol.kmeans import Sums
@@ -22,7 +22,7 @@ CPU, REFERENCE = CpuKernels(2), ReferenceKernels()
 @pytest.fixture(autouse=True, scope="module")
 def many_pieces_and_tasks():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sparse_rows, "_PIECE", 300)
+        patch.setattr(sparse_rows, "_COPIED_VALUES", 300)
         patch.setattr(pool, "_WORTH_A_THREAD", 10_000)
         patch.setattr(spin_scheduler, "_WORTH_A_CLAIM", 2000)
         yield
@@ -109,7 +109,7 @@ def test_sums_have_the_dense_bits_after_rows_move(problem, weighted):
 
 
 @given(problems(), st.booleans(), st.booleans())
-def test_halves_and_their_sums_have_the_dense_bits_as_centres_creep(problem, weighted, unit):
+def test_sides_and_their_sums_have_the_dense_bits_as_centres_creep(problem, weighted, unit):
     X, matrix, centres, rng = problem
     unit &= bool((np.abs(X).max(axis=1) > 1e-150).all())
     start, weights = (
@@ -124,7 +124,9 @@ def test_halves_and_their_sums_have_the_dense_bits_as_centres_creep(problem, wei
         sums = Sums(np.zeros((len(start), scale.words, X.shape[1] + 1), np.int64), scale)
         state, seen = None, []
         for before, now in zip([None, *path], path, strict=False):
-            state = kernels.halve(rows, weights, groups, Centres(now, before), sums, state)
+            state = kernels.assign_groups(
+                rows, weights, groups, 2, Centres(now, before), sums, state
+            )
             seen.append(state.labels.copy())
         results.append((seen, sums.words))
     np.testing.assert_equal(*results)
@@ -152,7 +154,7 @@ def test_a_row_with_no_finite_distance_has_no_label(bad, k):
 def test_the_screen_alone_settles_nearly_all_rows():
     rng = np.random.default_rng(0)
     X = sparse.random_array((500, 2000), density=0.02, format="csr", rng=rng)
-    points = Points(X.toarray().reshape(20, 25, -1)[:, :, ::-1].mean(axis=1), threads=1)
+    points = PackedPoints(X.toarray().reshape(20, 25, -1)[:, :, ::-1].mean(axis=1), threads=1)
     rows, labels = CPU.prepare(X).stored, np.empty(500, np.int32)
     dense, screen = points.screen(rows.columns)
     blind = dense._replace(high=dense.high * np.nan)  # Nothing can be measured.

@@ -21,23 +21,24 @@ from fastcluster_engine.blocks.protocol import Block
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.rows import Array, unit_rows
 
-# The first six were fitted to match bkmeans on uniform rows, digits, pixels and image patches.
+# All of these change results. The first six were fitted to match bkmeans on uniform rows, digits,
+# pixels and image patches.
 _LEVELS = 5
 """The failures in a row that end the search, and the centres in the deepest breath for small k."""
 _DEEPEST_SHARE = 1 / 7
-_REWARD = 2
+_LEVELS_PER_SUCCESS = 2
 """The levels that a success restores."""
-_INHALING = 6
+_INHALE_ITERATIONS = 6
 """Iterations with the added centres: enough to show which are of use."""
 _NOISE = 0.3
 """The spread of the logarithm of the factors that vary which clusters are split."""
 _NEIGHBOURS = 6
 """The nearest other centres, among which a row's second choice is looked for."""
-_WORTHWHILE = 1 - 1e-4
-"""A breath that gains less is kept, but counts as a failure."""
+_MAX_SUCCESS_RATIO = 1 - 1e-4
+"""Of the new inertia to the old. A breath that gains less is kept, but counts as a failure."""
 _NUDGE = 0.01
 """A new centre's distance from the old, as a share of the cluster's root mean square radius."""
-_FEW_ROWS = 64
+_MAX_SWAP_CLUSTER_ROWS = 64
 """The mean size of a cluster up to which moving single rows gains."""
 _SWAP_WORK = 2**20
 """The multiply-adds of one sweep, times the swaps that are tried."""
@@ -53,30 +54,34 @@ class ClusterErrors:
 
     @classmethod
     def of(cls, run: Lloyd, kernels: Kernels) -> "ClusterErrors":
-        return cls(kernels.to_host(run.centres), *run.summarise(_tally, operator.add))
+        return cls(kernels.to_host(run.centres), *run.summarise(_errors_and_weights, operator.add))
 
 
 def refine(
-    solver: Solver, best: Clustering, tally: ClusterErrors, rng: np.random.Generator
+    solver: Solver, best: Clustering, last: ClusterErrors, rng: np.random.Generator
 ) -> Iterator[Clustering]:
-    """Yield the best clustering so far after each attempt to beat `best`, whose tally is given.
+    """Yield the best clustering so far after each attempt to beat `best`, whose run is `last`.
 
     Rivals keep no labels, for which a run leaves no room. `labelled` gives them back.
     """
     (n, d), k = solver.blocks.shape, len(best.centres)
     if k == 1:
         return
-    swaps = 0 if solver.trim or n > _FEW_ROWS * k else _SWAP_WORK // (n * k * d)
-    level = 0 if swaps >= k * k else _LEVELS  # So many swaps find all that breathing would.
+    swaps = 0 if solver.trim or n > _MAX_SWAP_CLUSTER_ROWS * k else _SWAP_WORK // (n * k * d)
+    level = 0 if swaps >= k * k else _LEVELS  # That many swaps find all that breathing would.
     deepest = min(k, max(_LEVELS, k * _DEEPEST_SHARE))
     while level > 0 and best.inertia > 0:
-        run = _breath(solver, tally, math.ceil(deepest * level / _LEVELS), rng)
-        tally = ClusterErrors.of(run, solver.blocks.kernels)
-        gained = tally.errors.sum() < best.inertia * _WORTHWHILE
+        run = _breath(solver, last, math.ceil(deepest * level / _LEVELS), rng)
+        last = ClusterErrors.of(run, solver.blocks.kernels)
+        gained = last.errors.sum() < best.inertia * _MAX_SUCCESS_RATIO
         before = best
-        if tally.errors.sum() < best.inertia * CLEARLY_BETTER:
+        if last.errors.sum() < best.inertia * CLEARLY_BETTER:
             best = _better(best, run.finish())
-        level = min(_LEVELS, level + _REWARD) if gained and best is not before else level - 1
+        level = (
+            min(_LEVELS, level + _LEVELS_PER_SUCCESS)
+            if gained and best is not before
+            else level - 1
+        )
         del run  # Its bounds would otherwise outlive the next run.
         yield best
     if swaps and best.inertia > 0:
@@ -95,22 +100,20 @@ def _better(best: Clustering, rival: Clustering) -> Clustering:
     return unlabelled(rival) if rival.inertia < best.inertia * CLEARLY_BETTER else best
 
 
-def _breath(solver: Solver, tally: ClusterErrors, depth: int, rng: np.random.Generator) -> Lloyd:
-    brief = replace(solver, max_iter=min(solver.max_iter, _INHALING))
-    more = breathe_in(tally, depth, solver.blocks.unit, rng)
+def _breath(solver: Solver, last: ClusterErrors, depth: int, rng: np.random.Generator) -> Lloyd:
+    brief = replace(solver, max_iter=min(solver.max_iter, _INHALE_ITERATIONS))
+    more = breathe_in(last, depth, solver.blocks.unit, rng)
     return solver.converge(_breathe_out(brief, more, depth))
 
 
-def breathe_in(
-    tally: ClusterErrors, count: int, unit: bool, rng: np.random.Generator
-) -> np.ndarray:
+def breathe_in(last: ClusterErrors, count: int, unit: bool, rng: np.random.Generator) -> np.ndarray:
     """The centres, and a new one beside each of at most `count` that have much error."""
-    sizes = round_to_24_bits(tally.errors)
+    sizes = round_to_24_bits(last.errors)
     split = np.argsort(-sizes * rng.lognormal(0, _NOISE, len(sizes)), kind="stable")[:count]
-    width, weights = tally.centres.shape[1], round_to_24_bits(tally.weights[split])
+    width, weights = last.centres.shape[1], round_to_24_bits(last.weights[split])
     steps = _NUDGE * np.sqrt(sizes[split] / np.where(weights > 0, weights, 1) / width)
-    added = tally.centres[split] + steps[:, None] * rng.standard_normal((len(split), width))
-    return np.concatenate((tally.centres, unit_rows(added) if unit else added))
+    added = last.centres[split] + steps[:, None] * rng.standard_normal((len(split), width))
+    return np.concatenate((last.centres, unit_rows(added) if unit else added))
 
 
 def _breathe_out(solver: Solver, start: np.ndarray, count: int) -> np.ndarray:
@@ -131,7 +134,7 @@ def _breathe_out(solver: Solver, start: np.ndarray, count: int) -> np.ndarray:
     return np.delete(centres, removed, axis=0)
 
 
-def _tally(step: Step, block: Block, kept: Kept) -> np.ndarray:
+def _errors_and_weights(step: Step, block: Block, kept: Kept) -> np.ndarray:
     labels, k = step.labels(block, kept), len(step.centres.values)
     errors = sum_by_label(block, labels, step.squares(block, kept), k)
     return np.stack((errors, sum_by_label(block, labels, None, k)))

@@ -4,16 +4,18 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fastcluster_engine.algorithms.kmeans.lloyd import no_sums
 from fastcluster_engine.blocks.protocol import Block
 from fastcluster_engine.kernels.fixed_point import FixedPoint
+from fastcluster_engine.kernels.generic.means import no_sums
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.kmeans import Sums
 from fastcluster_engine.kernels.protocol.rows import Array
 
-_MOST_PAIRS = 2**20
+# These bound the memory of temporary arrays.
+_MAX_PAIRS = 2**20
 """Distances between centres held at a time."""
-_PIECES, _SHORTEST_PIECE = 32, 2**15
+_PIECES, _MIN_PIECE_ROWS = 32, 2**15
+"""A piece is a 32nd of the rows, or 32,768 rows if that is more."""
 
 
 def round_to_24_bits(values: np.ndarray | float) -> np.ndarray:
@@ -23,8 +25,8 @@ def round_to_24_bits(values: np.ndarray | float) -> np.ndarray:
 
 
 def pieces(count: int, shortest: int = 0) -> list[slice]:
-    """Runs of so many rows, short enough that arrays made from one take no room worth counting."""
-    step = max(count // _PIECES, shortest, _SHORTEST_PIECE)
+    """Runs that cover `count` rows, short enough that arrays made from one take little memory."""
+    step = max(count // _PIECES, shortest, _MIN_PIECE_ROWS)
     return [slice(start, start + step) for start in range(0, count, step)]
 
 
@@ -53,27 +55,29 @@ def sum_rows(block: Block, labels: Array, k: int, scale: FixedPoint) -> Sums:
     return sums
 
 
-def squared_gaps(
+def squared_distances(
     some: np.ndarray, centres: np.ndarray, kernels: Kernels
 ) -> Iterator[tuple[slice, np.ndarray]]:
     """Runs of `some` points, each with its squared distances to all of the centres."""
-    points, step = kernels.to_device(centres), max(1, _MOST_PAIRS // len(centres))
+    points, step = kernels.to_device(centres), max(1, _MAX_PAIRS // len(centres))
     for start in range(0, len(some), step):
         span = slice(start, start + step)
-        gaps = kernels.distance_matrix(kernels.prepare(some[span]), points, np.dtype(float), False)
-        yield span, kernels.to_host(gaps)
+        squares = kernels.distance_matrix(
+            kernels.prepare(some[span]), points, np.dtype(float), False
+        )
+        yield span, kernels.to_host(squares)
 
 
 def neighbours(
     centres: np.ndarray, asked: np.ndarray, count: int, kernels: Kernels
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Row r holds each asked centre's r-th nearest other; and the squared gaps to the nearest."""
+    """Each asked centre's nearest others, by rank; and its squared distance from the nearest."""
     found = np.empty((min(count, len(centres) - 1), len(asked)), np.int32)
     least = np.empty(len(asked))
-    for span, exact in squared_gaps(centres[asked], centres, kernels):
-        gaps, places, last = round_to_24_bits(exact), np.arange(len(exact)), asked[span]
+    for span, exact in squared_distances(centres[asked], centres, kernels):
+        squares, places, last = round_to_24_bits(exact), np.arange(len(exact)), asked[span]
         for rank in found:
-            gaps[places, last] = np.inf
-            rank[span] = last = gaps.argmin(axis=1)
+            squares[places, last] = np.inf
+            rank[span] = last = squares.argmin(axis=1)
         least[span] = round_to_24_bits(exact[places, found[0, span]])
     return found, least

@@ -1,11 +1,15 @@
-"""Hartigan's method, which leaves optima that Lloyd's cannot when clusters have few rows."""
+"""Hartigan's method (Hartigan, 1975) under random swaps (Fränti, 2018).
+
+When clusters have few rows, it leaves local optima that Lloyd's algorithm cannot.
+"""
 
 import numpy as np
 
 from fastcluster_engine.kernels.runtime.jit import device_function, inlined, kernel
 
-_SWEEPS = 30
-_CLEARLY = 1 - 1e-9
+# These change results.
+_MAX_SWEEPS = 30
+_CLEARLY_LESS = 1 - 1e-9
 """Keeps rounding from moving a row, or from emptying a cluster."""
 
 Partition = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -13,7 +17,7 @@ Partition = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 @inlined
-def _gap(rows: np.ndarray, i: int, centres: np.ndarray, c: int) -> float:
+def _sqdist(rows: np.ndarray, i: int, centres: np.ndarray, c: int) -> float:
     total = 0.0
     for j in range(rows.shape[1]):
         difference = rows[np.uintp(i), j] - centres[np.uintp(c), j]
@@ -35,9 +39,9 @@ def _assign(rows: np.ndarray, weights: np.ndarray, partition: Partition) -> None
     for i in range(len(rows)):
         least, best = np.inf, 0
         for c in range(len(centres)):
-            gap = _gap(rows, i, centres, c)
-            if gap < least:
-                least, best = gap, c
+            square = _sqdist(rows, i, centres, c)
+            if square < least:
+                least, best = square, c
         labels[i] = best
     for c in range(len(centres)):
         sizes[c] = 0
@@ -49,18 +53,18 @@ def _assign(rows: np.ndarray, weights: np.ndarray, partition: Partition) -> None
 def _transfer(rows: np.ndarray, weights: np.ndarray, partition: Partition) -> float:
     """Move each row to where it costs least, counting how both means move. Returns the inertia."""
     labels, centres, sizes = partition
-    for _ in range(_SWEEPS):
+    for _ in range(_MAX_SWEEPS):
         moved, inertia = False, 0.0
         for i in range(len(rows)):
             own = best = labels[i]
-            weight, gap = weights[i], _gap(rows, i, centres, own)
-            inertia += weight * gap
-            if weight >= sizes[own] * _CLEARLY:
+            weight, square = weights[i], _sqdist(rows, i, centres, own)
+            inertia += weight * square
+            if weight >= sizes[own] * _CLEARLY_LESS:
                 continue
-            least = gap * sizes[own] / (sizes[own] - weight)
+            least = square * sizes[own] / (sizes[own] - weight)
             for c in range(len(centres)):
-                cost = _gap(rows, i, centres, c) * sizes[c]
-                if cost < least * _CLEARLY * (sizes[c] + weight) and c != own:
+                cost = _sqdist(rows, i, centres, c) * sizes[c]
+                if cost < least * _CLEARLY_LESS * (sizes[c] + weight) and c != own:
                     best, least = c, cost / (sizes[c] + weight)
             if best != own:
                 _join(rows, i, -weight, partition, own)
@@ -88,7 +92,7 @@ def swap_randomly(
                 centres[c, j] = rows[swaps[trial, 1], j] if swapped else best[c, j]
         _assign(rows, weights, scratch)
         inertia = _transfer(rows, weights, scratch)
-        if inertia < least * _CLEARLY:
+        if inertia < least * _CLEARLY_LESS:
             least = inertia
             for c in range(len(best)):
                 for j in range(best.shape[1]):

@@ -1,4 +1,7 @@
-"""Lloyd's algorithm: label each row with its nearest centre, move each centre to its rows' mean."""
+"""Lloyd's algorithm (Lloyd, "Least squares quantization in PCM", 1982).
+
+Label each row with its nearest centre, move each centre to its rows' mean, and repeat.
+"""
 
 import operator
 from collections.abc import Callable, Iterator
@@ -10,23 +13,24 @@ import numpy as np
 from fastcluster_engine.algorithms.kmeans.assignment import costs, total_cost
 from fastcluster_engine.algorithms.kmeans.tolerance import Tolerance
 from fastcluster_engine.blocks.arrays import distinct
-from fastcluster_engine.blocks.memory import MemoryBlocks
 from fastcluster_engine.blocks.protocol import Block, Blocks, PerRow, Summary
 from fastcluster_engine.kernels.fixed_point import FixedPoint
-from fastcluster_engine.kernels.generic.means import HugeScale, means_of
-from fastcluster_engine.kernels.protocol import Kernels
+from fastcluster_engine.kernels.generic.means import means_of, no_sums, weights_of
 from fastcluster_engine.kernels.protocol.distance import Centres
-from fastcluster_engine.kernels.protocol.kmeans import Draw, LloydState, Means, Rounds, Sums
+from fastcluster_engine.kernels.protocol.groups import GroupClusters, LloydOptions
+from fastcluster_engine.kernels.protocol.kmeans import Draw, LloydState, Means, Sums
 from fastcluster_engine.kernels.protocol.rows import Array
 
-_ROOM = 20
+_CACHE_BYTES_PER_ROW = 20
 """Of a fit's 32 bytes a row, those left by the distances and the best restart's labels."""
+
+# These change results.
 _SPARE_ROWS = 1024
 """Far rows fetched beyond one for each empty cluster, since some may be copies of others."""
-_EARLY = 2
+_EARLY_ITERATIONS = 2
 """A run that converges in this many iterations may have too loose a tolerance."""
-_ROUNDING = 2.0**-96
-"""Within this squared share of its length, a row differs from a mean only by rounding."""
+_SQUARED_REL_ERROR = 2.0**-96
+"""Within this share of its squared length, a row differs from a mean only by rounding."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,7 @@ class Lloyd:
         self.iterations, self._tolerance = 0, tolerance
         self.centres: Array = blocks.kernels.to_device(np.array(start, np.float64, order="C"))
         self._blocks, self._states, self._scale = blocks, blocks.states(), scale
-        self._step = Step(Centres(self.centres), scale, 0, _ROOM - 8 * blocks.unit)
+        self._step = Step(Centres(self.centres), scale, 0, _CACHE_BYTES_PER_ROW - 8 * blocks.unit)
         self._sums: Sums | None = None
 
     def iterate(self) -> Iterator[float]:
@@ -61,13 +65,10 @@ class Lloyd:
             yield shift
 
     def converge(self, limit: int) -> None:
-        """`iterate`, up to `limit` iterations in all."""
-        converged = False
-        while not converged and self.iterations < limit:
+        """`iterate` from the start, at most `limit` times. Resident rows take one call for most."""
+        sums = self._run_resident(limit) or self._assign(self.centres)
+        while not self._move(sums)[1] and self.iterations < limit:
             sums = self._assign(self.centres)
-            left = limit - self.iterations - 1
-            self._repeat(sums, Rounds(left, self._tolerance.shift, self._blocks.unit))
-            _, converged = self._move(sums)
 
     def finish(self) -> Clustering:
         """Round the centres to the rows' type, and label the rows against those."""
@@ -90,7 +91,7 @@ class Lloyd:
     def _assign(self, centres: Array) -> Sums:
         last = self._step
         moved = Centres(centres, last.centres.values if last.number else None)
-        self._step = type(last)(moved, self._scale, last.number + 1, last.room)
+        self._step = type(last)(moved, self._scale, last.number + 1, last.cache_bytes_per_row)
         self._sums = self._states.fold(self._step, Sums.merge, self._sums)
         return self._sums
 
@@ -104,22 +105,38 @@ class Lloyd:
 
     def _is_small(self, shift: float, sums: Sums) -> bool:
         """Whether this shift ends the run. One that would end it early costs a pass to confirm."""
-        if shift <= self._tolerance.shift and self.iterations <= _EARLY:
+        if shift <= self._tolerance.shift and self.iterations <= _EARLY_ITERATIONS:
             inertia = self._states.summarise(self._step.inertia, operator.add)
             within = inertia / self._weights(sums).sum() / self._blocks.shape[1]
             self._tolerance = self._tolerance.given(within)
         return shift <= self._tolerance.shift
 
     def _weights(self, sums: Sums) -> np.ndarray:
-        return self._scale.decode(self._blocks.kernels.to_host(sums.words[:, :, -1:]))[:, 0]
+        return weights_of(self._blocks.kernels, sums)
 
-    def _repeat(self, sums: Sums, rounds: Rounds) -> None:
-        """Let the backend run ahead by itself, if it has all rows and the means are plain ones."""
-        if isinstance(self._blocks, MemoryBlocks) and not isinstance(self._scale, HugeScale):
-            step = self._step
-            centres, done = self._states.summarise(partial(step.repeat, sums, rounds), max)
-            self._step = Step(centres, step.scale, step.number, step.room)
-            self.centres, self.iterations = centres.values, self.iterations + done
+    def _run_resident(self, limit: int) -> Sums | None:
+        """Iterate up to the first move that ends the run or needs a refill, and leave that one."""
+        kernels, step = self._blocks.kernels, self._step
+
+        def run(block: Block, _: Kept) -> tuple[Kept, GroupClusters]:
+            options = LloydOptions(
+                self._scale,
+                self._blocks.unit,
+                tolerance=self._tolerance.shift,
+                max_iter=limit,
+                cache_bytes_per_row=step.cache_bytes_per_row + block.spare,
+            )
+            start = kernels.to_host(self.centres)[None]
+            found = kernels.lloyd_groups(block.rows, block.weights, None, start, options)
+            assert found.state is not None
+            return (1, found.state), found
+
+        if (found := self._states.on_resident(run)) is None:
+            return None
+        self.centres, self.iterations = kernels.to_device(found.centres), found.iterations
+        self._step = Step(Centres(self.centres), self._scale, 1, step.cache_bytes_per_row)
+        self._sums = Sums(found.totals, self._scale)
+        return self._sums
 
     def _refill(self, sums: Sums, means: Means) -> Means | None:
         """Give each empty cluster one of the rows that cost most, as far as any cost anything."""
@@ -132,7 +149,7 @@ class Lloyd:
             distances = kernels.to_host(kernels.distances(prepared, centres, old))
             useful = np.zeros(len(weights), bool)
             useful[distinct(rows)] = True
-            useful &= distances > _ROUNDING * (rows * rows).sum(axis=1)
+            useful &= distances > _SQUARED_REL_ERROR * (rows * rows).sum(axis=1)
         if not (len(weights) and useful.any()):
             return Means(self.centres, 0.0, means.empty)  # Every row is on its centre already.
         taken = np.flatnonzero(useful)[: means.empty]
@@ -146,11 +163,6 @@ class Lloyd:
         return means_of(kernels, lent, self.centres, blocks.unit)
 
 
-def no_sums(kernels: Kernels, k: int, scale: FixedPoint) -> Sums:
-    """The sums of `k` empty clusters."""
-    return Sums(kernels.xp.zeros((k, scale.words, len(scale.factors)), np.int64), scale)
-
-
 Kept = tuple[int, LloydState] | None
 """A block's state, with the number of the step that left it."""
 
@@ -162,22 +174,18 @@ class Step:
     centres: Centres
     scale: FixedPoint
     number: int
-    room: int
+    cache_bytes_per_row: int
 
     def __call__(self, block: Block, kept: Kept, sums: Sums | None) -> tuple[Kept, Sums]:
         kernels, k, state = block.kernels, len(self.centres.values), None
-        rows, weights, room = block.rows, block.weights, self.room + block.spare
+        rows, weights, budget = block.rows, block.weights, self.cache_bytes_per_row + block.spare
         if kept is not None and kept[0] == self.number - 1:
             state = kept[1]
         elif self.centres.previous is not None:  # Lost, though its rows are in the sums.
             before, discarded = Centres(self.centres.previous), no_sums(kernels, k, self.scale)
-            state = kernels.lloyd(rows, weights, before, discarded, None, room)
+            state = kernels.lloyd(rows, weights, before, discarded, None, budget)
         sums = sums or no_sums(kernels, k, self.scale)
-        return (self.number, kernels.lloyd(rows, weights, self.centres, sums, state, room)), sums
-
-    def repeat(self, sums: Sums, rounds: Rounds, block: Block, kept: Kept) -> tuple[Centres, int]:
-        assert kept is not None
-        return block.kernels.repeat(block.rows, block.weights, self.centres, sums, kept[1], rounds)
+        return (self.number, kernels.lloyd(rows, weights, self.centres, sums, state, budget)), sums
 
     def labels(self, block: Block, kept: Kept) -> Array:
         if kept is not None and kept[0] == self.number:

@@ -13,36 +13,39 @@ from fastcluster_engine.algorithms.kmeans import assignment
 from fastcluster_engine.algorithms.kmeans.clusters import neighbours, round_to_24_bits, sum_by_label
 from fastcluster_engine.algorithms.kmeans.lloyd import Clustering, Lloyd
 from fastcluster_engine.algorithms.kmeans.tolerance import Tolerance
-from fastcluster_engine.algorithms.sampling import by_share, only_block
+from fastcluster_engine.algorithms.sampling import by_share, require_resident
 from fastcluster_engine.algorithms.survey import DataStats
-from fastcluster_engine.blocks.memory import MemoryBlocks
 from fastcluster_engine.blocks.protocol import Block, Blocks
 from fastcluster_engine.kernels.generic.means import huge_columns
-from fastcluster_engine.kernels.generic.running_means import RunningMeans
+from fastcluster_engine.kernels.generic.running_means import centres_of
 from fastcluster_engine.kernels.protocol.distance import Centres
 from fastcluster_engine.kernels.protocol.kmeans import Draw
-from fastcluster_engine.kernels.protocol.rows import Array, ColumnStats
+from fastcluster_engine.kernels.protocol.minibatch import RunningMeans
+from fastcluster_engine.kernels.protocol.rows import Array, ColumnStats, Rows
 
+# These change seeded results.
 _ROWS_BETWEEN_CHECKS = 10
 """Rows for each centre between looks for starved ones, as in scikit-learn."""
 _COLUMNS_PER_ROW = 4
-"""On wide sparse rows a look costs many batches, so it waits for more rows."""
-_FETCHED_VALUES, _FEWEST_FETCHED = 2**22, 8
-"""Fetching may cost a pass over files, so batches are fetched many at a time."""
-_USELESS = 0.05
+"""On wide sparse rows a look costs many batches, so it waits for a row for every 4 columns."""
+_MAX_FETCHED_VALUES, _MIN_FETCHED_BATCHES = 2**22, 8
+"""Fetching may cost a pass over files, so batches are fetched 8 at once, then 16 and so on, up to
+2**22 values (32 MB)."""
+_MIN_USEFUL_SHARE = 0.05
 """The share of an average cluster's error below which a centre's saving is not worth keeping.
 
 Fitted on Gaussians, whose poor seeds must go, and image patches, whose rare kinds must stay.
 """
 _SETTLING_ROWS = 400
 """Rows for each centre, after which the inertia is below where scikit-learn stops."""
-_CANDIDATES, _PER_RESTART = 128, 16
-"""Starved centres draw their new rows from so many of a batch, and so many more for each."""
-_REFILLS = 5
-_ERROR_PER_ROW = 2.0**-52
-"""Twice the relative error of one addition, since the moved centre is rounded too."""
+_RESTART_ROWS, _RESTART_ROWS_PER_CENTRE = 128, 16
+"""Starved centres draw their new rows from 128 of a batch, and 16 more for each of them."""
+_MAX_REFILLS = 5
 
-_Absorbed = tuple[np.ndarray, np.ndarray, float]
+_ERROR_PER_ROW = 2.0**-52
+"""A rounding bound: twice the relative error of one addition, since the moved centre is rounded too."""
+
+_BatchSums = tuple[np.ndarray, np.ndarray, float]
 """What rows add to the sums and to their weights, and the rows' inertia."""
 
 
@@ -52,6 +55,8 @@ class Batch:
 
     blocks: Blocks
     numbers: np.ndarray | None = None
+    rows: Rows = None
+    """With `numbers`, those of the resident block."""
 
     @property
     def size(self) -> int:
@@ -66,13 +71,10 @@ class Batch:
     def give(self, means: RunningMeans, batch_weight: float) -> float:
         """Give each row to its nearest centre. Returns their inertia over their weight."""
         if self.numbers is not None:
-            rows = only_block(self.blocks).rows
-            return (
-                self.blocks.kernels.minibatch_update(rows, None, self.numbers, batch_weight, means)
-                / self.size
-            )
+            update = self.blocks.kernels.minibatch_update
+            return update(self.rows, None, self.numbers, batch_weight, means) / self.size
         step = partial(
-            _absorb, centres=means.centres, origin=means.origin, batch_weight=batch_weight
+            _sum_batch, centres=centres_of(means), origin=means.origin, batch_weight=batch_weight
         )
         sums, gained, inertia = self.blocks.fold(step, _merge)
         means.sums = means.sums + sums if means.gained.any() else sums
@@ -100,22 +102,24 @@ class MiniBatch:
         means = RunningMeans.at(start, counts, origin_of(columns), unit)
         return cls(means, ratio, not unit and len(huge_columns(columns)) > 0)
 
+    @property
+    def centres(self) -> np.ndarray:
+        return centres_of(self.means)
+
     def update(self, batch: Batch, batch_weight: float, rng: np.random.Generator) -> float:
         """Give each row to its centre, `batch_weight` times over, and restart starved centres.
 
         Returns the batch's inertia before the move, over its weight.
         """
-        mean_cost, (k, d) = (
-            float(round_to_24_bits(batch.give(self.means, batch_weight))),
-            self.means.start.shape,
-        )
+        mean_cost = float(round_to_24_bits(batch.give(self.means, batch_weight)))
+        k, d = self.means.start.shape
         if self.huge:
             self._drop_rounding(batch.size)
         self.unchecked += batch.size
         if self.ratio and self.unchecked >= max(_ROWS_BETWEEN_CHECKS * k, d / _COLUMNS_PER_ROW):
             self.unchecked = 0
             if len(starved := self._starved(batch, mean_cost)):
-                candidates = batch.some(_CANDIDATES + _PER_RESTART * len(starved))
+                candidates = batch.some(_RESTART_ROWS + _RESTART_ROWS_PER_CENTRE * len(starved))
                 self._restart(candidates, starved, batch_weight, rng)
         return mean_cost
 
@@ -127,7 +131,7 @@ class MiniBatch:
         means, counts = self.means, self.means.counts
         share = np.divide(means.gained, counts, out=np.zeros(len(counts)), where=counts > 0)
         error = (rows + 2) * _ERROR_PER_ROW * share[:, None] * abs(means.start - means.origin)
-        centres = np.where(abs(means.centres - means.start) <= error, means.start, means.centres)
+        centres = np.where(abs(self.centres - means.start) <= error, means.start, self.centres)
         self.means = RunningMeans.at(centres, counts, means.origin, means.unit)
 
     def _starved(self, batch: Batch, mean_cost: float) -> np.ndarray:
@@ -136,15 +140,15 @@ class MiniBatch:
         small = (counts < self.ratio * counts[largest := counts.argmax()]).nonzero()[0]
         if not len(small):
             return small
-        centres, allowed = self.means.centres, _USELESS * mean_cost * counts.mean()
-        # The gap to any other centre bounds that to the nearest, which is dear to find.
-        gaps = round_to_24_bits(
+        centres, allowed = self.centres, _MIN_USEFUL_SHARE * mean_cost * counts.mean()
+        # The distance to any other centre bounds that to the nearest, which is dear to find.
+        squares = round_to_24_bits(
             np.array([((centres[c] - centres[largest]) ** 2).sum() for c in small])
         )
-        far = (counts[small] * gaps > allowed) | (small == largest)
+        far = (counts[small] * squares > allowed) | (small == largest)
         if far.any() and len(counts) > 1:
-            gaps[far] = neighbours(centres, small[far], 1, batch.blocks.kernels)[1]
-        small = small[counts[small] * gaps <= allowed]
+            squares[far] = neighbours(centres, small[far], 1, batch.blocks.kernels)[1]
+        small = small[counts[small] * squares <= allowed]
         most = min(batch.size // 2, len(counts) - 1)
         return small[np.argsort(counts[small], kind="stable")[:most]]
 
@@ -152,7 +156,7 @@ class MiniBatch:
         self, batch: Blocks, starved: np.ndarray, batch_weight: float, rng: np.random.Generator
     ) -> None:
         """Put those centres on rows drawn by cost."""
-        centres, counts, key = self.means.centres, self.means.counts, int(rng.integers(2**63))
+        centres, counts, key = self.centres, self.means.counts, int(rng.integers(2**63))
         placed = batch.kernels.prepare_points(centres)
         drawn = batch.fold(partial(_draw, centres=placed, key=key, size=len(starved)), Draw.merge)
         if len(drawn.rows):
@@ -177,19 +181,20 @@ def batches(
 ) -> Iterator[Batch]:
     """Endless batches of rows of weight one, drawn by `weights` with replacement."""
     n, d = blocks.shape
-    most = max(1, min(_FETCHED_VALUES // d, max(n // 4, _FEWEST_FETCHED * size)) // size)
+    most = max(1, min(_MAX_FETCHED_VALUES // d, max(n // 4, _MIN_FETCHED_BATCHES * size)) // size)
     running = None if weights is None or weights.min() == weights.max() else weights.cumsum()
     for turn in count():
-        drawn = min(most, _FEWEST_FETCHED << min(turn, 30)) * size
+        drawn = min(most, _MIN_FETCHED_BATCHES << min(turn, 30)) * size
         if running is None:
             numbers = rng.integers(n, size=drawn)
         else:
             numbers = by_share(running, rng.random(drawn))
         source = blocks
-        if not isinstance(blocks, MemoryBlocks):
+        if blocks.resident() is None:
             source, numbers = blocks.subset(numbers), np.arange(drawn)
+        rows = require_resident(source).rows
         for some in numbers.reshape(-1, size):
-            yield Batch(source, some)
+            yield Batch(source, some, rows)
 
 
 @dataclass
@@ -229,7 +234,7 @@ def label(blocks: Blocks, centres: np.ndarray) -> Clustering:
 
 def without_empty(blocks: Blocks, result: Clustering, extent: DataStats) -> Clustering:
     """Give rows to the clusters that have none, by iterations of Lloyd's algorithm."""
-    for _ in range(_REFILLS):
+    for _ in range(_MAX_REFILLS):
         if result.weights.all() or result.inertia == 0:
             break
         run = Lloyd(blocks, result.centres, extent.fixed_point(blocks), Tolerance(0))
@@ -238,15 +243,15 @@ def without_empty(blocks: Blocks, result: Clustering, extent: DataStats) -> Clus
     return result
 
 
-def _absorb(
+def _sum_batch(
     block: Block, centres: np.ndarray, origin: np.ndarray, batch_weight: float
-) -> _Absorbed:
+) -> _BatchSums:
     means = RunningMeans.at(centres, np.zeros(len(centres)), origin, unit=False)
     inertia = block.kernels.minibatch_update(block.rows, block.weights, None, batch_weight, means)
     return means.sums, means.gained, inertia
 
 
-def _merge(first: _Absorbed, second: _Absorbed) -> _Absorbed:
+def _merge(first: _BatchSums, second: _BatchSums) -> _BatchSums:
     return first[0] + second[0], first[1] + second[1], first[2] + second[2]
 
 

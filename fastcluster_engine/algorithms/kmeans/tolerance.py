@@ -2,8 +2,11 @@
 
 from dataclasses import dataclass
 
-_INFLATED, _DEFLATED = 1e4, 1e2
-"""A variance over 10,000 times that within the clusters counts as 100 times that."""
+_MAX_VARIANCE_RATIO, _CAPPED_VARIANCE_RATIO = 1e4, 1e2
+"""A variance over 10,000 times that within the clusters counts as 100 times that.
+
+These change results.
+"""
 
 
 @dataclass(frozen=True)
@@ -22,5 +25,5 @@ class Tolerance:
 
         A fill value such as -99999 inflates the variance until any first iteration is within it.
         """
-        inflated = self.variance > _INFLATED * within
-        return Tolerance(self.tol, _DEFLATED * within) if inflated else self
+        inflated = self.variance > _MAX_VARIANCE_RATIO * within
+        return Tolerance(self.tol, _CAPPED_VARIANCE_RATIO * within) if inflated else self

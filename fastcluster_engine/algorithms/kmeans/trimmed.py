@@ -1,4 +1,4 @@
-"""Trimmed k-means (Cuesta-Albertos, Gordaliza and Matrán): the farthest rows move no centre.
+"""Trimmed k-means (Cuesta-Albertos, Gordaliza and Matrán, 1997): far rows move no centre.
 
 Each iteration labels the rows, finds the *limit*, which is the least squared distance that has at
 most the trimmed share of the weight beyond it, and takes the means of the rows within it.
@@ -6,11 +6,9 @@ most the trimmed share of the weight beyond it, and takes the means of the rows 
 
 import math
 import operator
-from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -18,7 +16,7 @@ import numpy as np
 from fastcluster_engine.algorithms.kmeans.clusters import bincount, pieces, sum_rows
 from fastcluster_engine.algorithms.kmeans.lloyd import Clustering, Kept, Lloyd, Step
 from fastcluster_engine.algorithms.kmeans.tolerance import Tolerance
-from fastcluster_engine.algorithms.sampling import Sample, only_block
+from fastcluster_engine.algorithms.sampling import Sample, require_resident
 from fastcluster_engine.blocks.protocol import Block, Blocks
 from fastcluster_engine.kernels.fixed_point import FixedPoint
 from fastcluster_engine.kernels.protocol.distance import Centres
@@ -28,11 +26,14 @@ from fastcluster_engine.kernels.protocol.rows import Array
 _SHIFT = 48
 """The bits of a float64 below those that name its bin. A bin then spans at most 6%."""
 _BINS = 2 ** (63 - _SHIFT)
+
+# These change results.
 _SLACK = 1 + 1e-11
 """Lets 0.29 of 100 rows be 29, and keeps the order of a sum of weights from mattering."""
 _TRIALS = 12
-"""Rows tried for each starting centre: so many that they are not all outliers."""
-_CANDIDATES, _PER_CENTRE = 4096, 16
+"""Rows tried for each starting centre: enough that they are not all outliers."""
+_MIN_SAMPLE_ROWS, _SAMPLE_ROWS_PER_CENTRE = 4096, 16
+"""The size of the sample that the starting centres are chosen from."""
 
 
 @dataclass(frozen=True)
@@ -57,14 +58,11 @@ class TrimmedLloyd(Lloyd):
     ) -> None:
         super().__init__(blocks, start, scale, tolerance)
         self._share = share
-        self._step = _TrimmedStep(self._step.centres, scale, 0, self._step.room - 8)
+        self._step = _TrimmedStep(self._step.centres, scale, 0, self._step.cache_bytes_per_row - 8)
 
     @property
     def limit(self) -> float:
         return self._step.limit
-
-    def converge(self, limit: int) -> None:
-        deque(islice(self.iterate(), limit), 0)
 
     def finish(self) -> TrimmedClustering:
         return TrimmedClustering(**vars(super().finish()), limit=self.limit)
@@ -73,6 +71,9 @@ class TrimmedLloyd(Lloyd):
         sums = super()._assign(centres)
         self._step = replace(self._step, limit=self._find_limit())
         return sums.merge(self._states.summarise(self._step.beyond, Sums.merge))
+
+    def _run_resident(self, limit: int) -> None:
+        """`lloyd_groups` does not trim."""
 
     def _is_small(self, shift: float, sums: Sums) -> bool:
         """`tol` is a share of the limit for each column, since outliers inflate a variance."""
@@ -196,8 +197,11 @@ def trimmed_plusplus(blocks: Blocks, k: int, share: float, rng: np.random.Genera
     However far an outlier is, it is then no likelier to be tried than a row at the limit, and a
     centre on it gains one row's cost, where a centre in a cluster gains many.
     """
-    sample, kernels = Sample.of(blocks, max(_CANDIDATES, _PER_CENTRE * k), rng), blocks.kernels
-    block, weights = only_block(sample.blocks), sample.weights
+    sample, kernels = (
+        Sample.of(blocks, max(_MIN_SAMPLE_ROWS, _SAMPLE_ROWS_PER_CENTRE * k), rng),
+        blocks.kernels,
+    )
+    block, weights = require_resident(sample.blocks), sample.weights
     allowed = share * weights.sum() * _SLACK
 
     def draw(scores: np.ndarray, count: int) -> Centres:

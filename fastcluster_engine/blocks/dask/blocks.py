@@ -76,6 +76,9 @@ class DaskBlocks:
         client = getattr(get_scheduler(), "__self__", None)
         self._client: Any = client if hasattr(client, "scheduler_info") else None
 
+    def resident(self) -> None:
+        return None
+
     def fold(
         self, step: Callable[[Block], Summary], merge: Callable[[Summary, Summary], Summary]
     ) -> Summary:
@@ -263,6 +266,9 @@ class DaskStates:
     ) -> Summary:
         change = self.blocks.reduce(tasks.advance, step, merge, self.held)
         return change if total is None else merge(total, change)
+
+    def on_resident(self, step: Callable[[Block, Any], tuple[Any, Summary]]) -> None:
+        return None
 
     def summarise(
         self,

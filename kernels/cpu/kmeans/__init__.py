@@ -8,6 +8,8 @@ state      what a block keeps between passes
 bounds     Yinyang's bounds; drifts has what the centres' moves do to them
 sums       fixed-point sums of the rows that moved; means decodes them
 draw       priority sampling
+
+short_iterations runs whole iterations in one kernel, for `lloyd_groups`.
 """
 
 from functools import reduce
@@ -21,12 +23,11 @@ from fastcluster_engine.kernels.cpu.kmeans.draw import draw_run
 from fastcluster_engine.kernels.cpu.kmeans.labelling import label
 from fastcluster_engine.kernels.cpu.kmeans.means import find_means
 from fastcluster_engine.kernels.cpu.kmeans.plan import AssignPlan
-from fastcluster_engine.kernels.cpu.kmeans.rounds import run_rounds
 from fastcluster_engine.kernels.cpu.kmeans.state import AssignState, ScreenedCentres
 from fastcluster_engine.kernels.cpu.kmeans.sums import move_rows
 from fastcluster_engine.kernels.cpu.rows.prepared import CpuRows, DenseRows, read_cost
 from fastcluster_engine.kernels.protocol.distance import Centres
-from fastcluster_engine.kernels.protocol.kmeans import Draw, LloydState, Means, Rounds, Sums
+from fastcluster_engine.kernels.protocol.kmeans import Draw, LloydState, Means, Sums
 from fastcluster_engine.kernels.runtime import pool
 from fastcluster_engine.kernels.runtime.parallel import parallel_reduce
 
@@ -64,25 +65,13 @@ class CpuKMeans(CpuRows):
         centres: Centres,
         sums: Sums,
         state: LloydState | None,
-        room: int,
+        cache_bytes_per_row: int,
     ) -> LloydState:
         if not isinstance(state, AssignState):
-            state = AssignState.new(_plan_for(rows, centres, room), rows.shape[0], bounded=True)
+            plan = _plan_for(rows, centres, cache_bytes_per_row)
+            state = AssignState.new(plan, rows.shape[0], bounded=True)
         label(rows, centres, state, self.threads, sums, weights)
         return state
-
-    def repeat(
-        self,
-        rows: DenseRows,
-        weights: np.ndarray | None,
-        centres: Centres,
-        sums: Sums,
-        state: LloydState,
-        rounds: Rounds,
-    ) -> tuple[Centres, int]:
-        if not isinstance(state, AssignState):  # Sparse rows.
-            return centres, 0
-        return run_rounds(rows, weights, centres, sums, state, rounds, self.threads)
 
     def add_rows(
         self, rows: DenseRows, weights: np.ndarray | None, labels: np.ndarray, sums: Sums

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastcluster_engine.kernels.cpu.distance.argmin_scratch import QUEUED
+from fastcluster_engine.kernels.cpu.fixed_point import split_digit
 from fastcluster_engine.kernels.cpu.rows.prepared import DenseRows, read_cost
 from fastcluster_engine.kernels.cpu.rows.row_reader import (
     IN_PLACE,
@@ -36,20 +37,16 @@ from fastcluster_engine.kernels.runtime.simd import (
     item,
     load,
     put,
-    reinterpret,
     where,
 )
 from fastcluster_engine.kernels.runtime.spin_scheduler import load_args, worker_count
 from fastcluster_engine.kernels.runtime.target import DOUBLES, LANES
 
-ROUNDER = 1.5 * 2.0**52
-"""Adding it rounds to an integer, which then stands in the low bits."""
-ROUNDER_BITS = int(np.float64(ROUNDER).view(np.int64))
 BATCH = LANES
 """Moves that wait before they are carried out."""
 _CAPACITY = BATCH + 2 * LANES + QUEUED + DOUBLES
-_MOST_COPIED, _ROWS_A_COPY = 2**21, 8
-"""Sums are copied up to so many bytes, if each worker has so many rows for each cluster."""
+# Speed knobs: workers copy sums of up to 2 MB, if each has at least 8 rows for each cluster.
+_MAX_COPY_BYTES, _MIN_ROWS_PER_COPIED_SUM = 2**21, 8
 _NO_WEIGHTS = np.empty(0)
 
 
@@ -85,7 +82,8 @@ class WorkerSums(NamedTuple):
 def share_sums(sums: Sums, weights: np.ndarray | None, n: int, workers: int) -> SharedSums:
     words, scale = sums.words, sums.scale
     k, depth, columns = words.shape
-    copies = k if words.nbytes <= _MOST_COPIED and n >= _ROWS_A_COPY * workers * k else 0
+    copied = words.nbytes <= _MAX_COPY_BYTES and n >= _MIN_ROWS_PER_COPIED_SUM * workers * k
+    copies = k if copied else 0
     memory = arena_per_worker(workers, _lay_out, copies, depth, columns)
     weights = _NO_WEIGHTS if weights is None else weights
     begun = np.zeros(workers, np.uint8)
@@ -131,47 +129,46 @@ def gather_copies(job: Any, _: int, start: int, stop: int) -> None:
     shared = load_args(job)
     depth, columns = shared.words.shape[1], shared.words.shape[2]
     for worker in range(len(shared.begun)):
+        if not item(shared.begun, worker):
+            continue
         copy = _share(shared, worker)[0]
-        for row in range(start * depth, stop * depth if item(shared.begun, worker) else 0):
+        for row in range(start * depth, stop * depth):
             for j in range(0, columns, DOUBLES):
                 digits = load(copy, row * copy.shape[2] + j, DOUBLES)
                 _add(shared.words, row * columns + j, digits, columns - j)
 
 
 @inlined
-def _add(words: np.ndarray, at: int, digits: Any, room: int) -> None:
-    if room >= DOUBLES:
+def _add(words: np.ndarray, at: int, digits: Any, lanes_left: int) -> None:
+    if lanes_left >= DOUBLES:
         accumulate(words, at, digits)
     else:
-        accumulate_first(words, at, digits, room)
+        accumulate_first(words, at, digits, lanes_left)
 
 
 @inlined
-def _add_digits(own_sums: WorkerSums, rest: Any, old: int, new: int, j: int, room: int) -> None:
-    _, depth, stride = own_sums.words.shape
+def _add_digits(
+    own: WorkerSums, terms: Any, factors: Any, old: int, new: int, j: int, lanes_left: int
+) -> None:
+    """Move a vector of terms from the words at `old + j` to those at `new + j`."""
+    _, depth, stride = own.words.shape
+    digits, rest = split_digit(terms, factors)
     for _ in range(depth):
-        rounded = rest + ROUNDER
-        digits = reinterpret(rounded, np.int64) - ROUNDER_BITS
         if old >= 0:
-            _add(own_sums.words, old + j, 0 - digits, room)
+            _add(own.words, old + j, 0 - digits, lanes_left)
         if new >= 0:
-            _add(own_sums.words, new + j, digits, room)
-        rest = rest - (rounded - ROUNDER)
+            _add(own.words, new + j, digits, lanes_left)
         if not bits(rest != 0):  # One word holds most float32 values.
             break
-        rest, j = rest * own_sums.base, j + stride
+        digits, rest = split_digit(rest, own.base)
+        j += stride
 
 
 @device_function
-def apply_moves(source: np.ndarray, own_sums: WorkerSums, count: int) -> None:
+def apply_moves(source: np.ndarray, own: WorkerSums, count: int) -> None:
     """Carry out the first `count` moves."""
-    batch, factors, moves, size = (
-        own_sums.batch,
-        own_sums.factors,
-        own_sums.moves,
-        item(source, IN_PLACE),
-    )
-    (_, depth, stride), width, single = own_sums.words.shape, batch.shape[1], size == 4
+    batch, factors, moves, size = own.batch, own.factors, own.moves, item(source, IN_PLACE)
+    (_, depth, stride), width, single = own.words.shape, batch.shape[1], size == 4
     last = width & -DOUBLES  # Its vector ends with a one, which sums the weights.
     last_factors = load_plain(False, address_of(factors, 0), last, width + 1 - last)
     for i in range(count, (count + DOUBLES - 1) & -DOUBLES):
@@ -182,43 +179,55 @@ def apply_moves(source: np.ndarray, own_sums: WorkerSums, count: int) -> None:
             read_rows(source, moves, i, min(DOUBLES, count - i), batch)
         address = plain_address(source, row) if size else address_of(batch, staged * width)
         factor = factor_of(source, row) if size else 1.0
-        weight = item(own_sums.weights, row) if len(own_sums.weights) else 1.0
+        weight = item(own.weights, row) if len(own.weights) else 1.0
         old = item(moves, _CAPACITY + i) * depth * stride
         new = item(moves, 2 * _CAPACITY + i) * depth * stride
         for j in range(0, last, DOUBLES):
             terms = load_plain(single, address, j, DOUBLES) * factor * weight
-            _add_digits(own_sums, terms * load(factors, j, DOUBLES), old, new, j, DOUBLES)
+            _add_digits(own, terms, load(factors, j, DOUBLES), old, new, j, DOUBLES)
         values = load_plain(single, address, last, width - last) * factor
         terms = where(iota(DOUBLES) == width - last, 1.0, values) * weight
-        _add_digits(own_sums, terms * last_factors, old, new, last, stride - last)
+        _add_digits(own, terms, last_factors, old, new, last, stride - last)
 
 
 @inlined
-def note_move(own_sums: WorkerSums, waiting: int, row: int, before: int, after: int) -> int:
+def note_move(own: WorkerSums, waiting: int, row: int, before: int, after: int) -> int:
     """List a row's move, if it is one, and return how many are now waiting."""
-    put(own_sums.moves, waiting, row)
-    put(own_sums.moves, _CAPACITY + waiting, before)
-    put(own_sums.moves, 2 * _CAPACITY + waiting, after)
+    put(own.moves, waiting, row)
+    put(own.moves, _CAPACITY + waiting, before)
+    put(own.moves, 2 * _CAPACITY + waiting, after)
     return waiting + (before != after)
+
+
+class _MoveArgs(NamedTuple):
+    """The arguments of `move_rows`, for the rows `first:end`."""
+
+    source: np.ndarray
+    before: np.ndarray
+    after: np.ndarray
+    shared: SharedSums
+    first: int
+    end: int
 
 
 def _move(job: Any, worker: int, start: int, stop: int) -> None:
     """The items are rows if the sums are copied, and otherwise each worker's share of clusters."""
-    source, before, after, shared, first, end = load_args(job)
-    own_sums, waiting, low, high = open_worker_sums(shared, worker), 0, 0, len(shared.words)
+    args = load_args(job)
+    source, shared, first, end = args.source, args.shared, args.first, args.end
+    own, waiting, low, high = open_worker_sums(shared, worker), 0, 0, len(shared.words)
     if shared.copies:
         first, end = first + start, first + stop
     else:
         low, high = high * start // len(shared.begun), high * stop // len(shared.begun)
     for row in range(first, end):
-        old, new = item(before, row) if len(before) else -1, item(after, row)
+        old, new = item(args.before, row) if len(args.before) else -1, item(args.after, row)
         if old != new:
             old, new = old if low <= old < high else -1, new if low <= new < high else -1
             if old != new:
                 prefetch_row(source, row)
-                waiting = note_move(own_sums, waiting, row, old, new)
+                waiting = note_move(own, waiting, row, old, new)
         if waiting == BATCH or row == end - 1:
-            apply_moves(source, own_sums, waiting)
+            apply_moves(source, own, waiting)
             waiting = 0
 
 
@@ -236,6 +245,8 @@ def move_rows(
     shared = share_sums(sums, weights, n, workers)
     for first, end in pool.spans(n, cost / workers, 1):
         count = end - first if shared.copies else workers
-        job = rows.source, before, after, shared, first, end
+        job = _MoveArgs(
+            rows.source, before=before, after=after, shared=shared, first=first, end=end
+        )
         parallel_for(_move, range(count), cost * (end - first) / count, workers, args=job)
     gather_sums(shared)

@@ -1,6 +1,6 @@
-"""Mini-batch steps on dense rows."""
+"""Mini-batch steps on dense rows: label a batch, then add it to the running sums in order."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,8 +11,9 @@ from fastcluster_engine.kernels.cpu.rows.row_reader import (
     plain_address,
     read_rows,
 )
-from fastcluster_engine.kernels.generic.running_means import RunningMeans
+from fastcluster_engine.kernels.generic.running_means import centres_of
 from fastcluster_engine.kernels.protocol.distance import Centres
+from fastcluster_engine.kernels.protocol.minibatch import RunningMeans
 from fastcluster_engine.kernels.runtime.jit import inlined, kernel
 from fastcluster_engine.kernels.runtime.loads import address_of, load_plain, prefetch_bytes
 from fastcluster_engine.kernels.runtime.parallel import parallel_for
@@ -29,20 +30,41 @@ from fastcluster_engine.kernels.runtime.simd import (
 from fastcluster_engine.kernels.runtime.spin_scheduler import load_args, worker_count
 from fastcluster_engine.kernels.runtime.target import DOUBLES, LINE
 
-_WORTH_SCREENING = 150_000
-"""Cycles of deciding distances that take as long as it does to set up a screen."""
-_TRIED = 64
-"""Rows that meet each centre at a time."""
-_WORTH_SHARING = 32
+# Speed knobs.
+_MIN_SCREENED_CYCLES = 150_000
+"""A batch whose deciding distances cost less is not worth setting up a screen for. Skipping it
+saves 62% of an epoch of 300,000 x 8 rows in batches of 100 (0.2 s)."""
+_TRIED_ROWS = 64
+"""Those that meet each centre at a time, with no screen."""
+_MIN_SHARED_WIDTH = 32
 """Columns from which threads gain by adding to sums of their own."""
 _STRIP = 512
 """Columns of wide rows that are added at a time, so that their sums stay in the cache."""
-_AHEAD = 8
-"""Rows by which a copy prefetches; and the lines of a row that are prefetched."""
+_PREFETCH_ROWS, _PREFETCH_LINES = 8, 8
+"""How far ahead a copy prefetches, and the most cache lines that are prefetched of a row."""
+
 _ONES = np.empty(0)
 
-_Model = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
-"""The centres and the origin; each centre's sums and their weight; and its inertia by strip."""
+
+class _AddArgs(NamedTuple):
+    source: np.ndarray
+    numbers: np.ndarray
+    weights: np.ndarray
+    labels: np.ndarray
+    """Both beside `numbers`. The weights are empty for ones."""
+    batch_weight: float
+    centres: np.ndarray
+    origin: np.ndarray
+    sums: np.ndarray
+    gained: np.ndarray
+    costs: np.ndarray
+    """(strips, k): gains each centre's inertia in each strip of the columns."""
+    shares: int
+    strip: int
+    """The parts that the centres are divided into, and the columns in a strip."""
+    listed: np.ndarray
+    staged: np.ndarray
+    """For each worker: a vector of rows' numbers and places, and room for their values."""
 
 
 @kernel
@@ -55,8 +77,8 @@ def _try_all(
 ) -> None:
     """Label the rows by their deciding distances from every centre."""
     some, tried, distances = scratch
-    for first in range(0, len(numbers), _TRIED):
-        count = min(_TRIED, len(numbers) - first)
+    for first in range(0, len(numbers), _TRIED_ROWS):
+        count = min(_TRIED_ROWS, len(numbers) - first)
         for i in range(count):
             put(some, i, item(numbers, first + i))
         for c in range(len(centres)):
@@ -64,23 +86,23 @@ def _try_all(
                 put(tried, i, c)
             exact_sqdist(source, some, count, centres, tried, distances)
             for i in range(count):
-                distance, least = item(distances, i), item(distances, _TRIED + i)
+                distance, least = item(distances, i), item(distances, _TRIED_ROWS + i)
                 nearer = (distance < least) | (c == 0)
-                put(distances, _TRIED + i, distance if nearer else least)
+                put(distances, _TRIED_ROWS + i, distance if nearer else least)
                 put(labels, first + i, c if nearer else item(labels, first + i))
 
 
 @inlined
 def _add_row(
-    single: bool, address: int, weight: float, model: _Model, c: int, start: int, stop: int
+    single: bool, address: int, weight: float, args: _AddArgs, c: int, start: int, stop: int
 ) -> float:
     """Add these columns of a float32 or float64 row to sum c. Returns their squared distance."""
-    centres, origin, sums, _, _ = model
+    centres, origin, sums = args.centres, args.origin, args.sums
     first, last, squares, square = c * len(origin), stop & -DOUBLES, splat(0.0, DOUBLES), 0.0
     for j in range(start, last, DOUBLES):
         x = load_plain(single, address, j, DOUBLES)
-        gap = x - load(centres, first + j, DOUBLES)
-        squares = fma(gap, gap, squares)
+        difference = x - load(centres, first + j, DOUBLES)
+        squares = fma(difference, difference, squares)
         accumulate(sums, first + j, (x - load(origin, j, DOUBLES)) * weight)
     rest = load_plain(single, address, last, stop - last)
     for j in range(last, stop):
@@ -92,8 +114,15 @@ def _add_row(
 
 def _add(job: Any, worker: int, first: int, last: int) -> None:
     """Add rows in order. An item is one share of the centres in one strip of the columns."""
-    source, numbers, weights, labels, batch_weight, model, shares, strip, scratch = load_args(job)
-    (_, origin, _, gained, costs), listed, staged = model, scratch[0][worker], scratch[1][worker]
+    args = load_args(job)
+    source, numbers, weights, labels = args.source, args.numbers, args.weights, args.labels
+    batch_weight, origin, gained = args.batch_weight, args.origin, args.gained
+    shares, strip, listed, staged = (
+        args.shares,
+        args.strip,
+        args.listed[worker],
+        args.staged[worker],
+    )
     plain, k, count = item(source, PLAIN), len(gained), 0
     for task in range(first, last):
         low, high = k * (task % shares) // shares, k * (task % shares + 1) // shares
@@ -108,15 +137,15 @@ def _add(job: Any, worker: int, first: int, last: int) -> None:
             for i in range(DOUBLES):
                 put(listed, i, item(listed, min(i, count - 1)))
                 ahead = plain_address(source, item(listed, i)) + start * plain
-                prefetch_bytes(ahead, min((stop - start) * plain, _AHEAD * LINE))
+                prefetch_bytes(ahead, min((stop - start) * plain, _PREFETCH_LINES * LINE))
             if not plain:
                 read_rows(source, listed, 0, count, staged)
             for i in range(count):
                 row, own = item(listed, i), item(listed, DOUBLES + i)
                 at = plain_address(source, row) if plain else address_of(staged, i * len(origin))
                 c, weight = item(labels, own), item(weights, own) if len(weights) else 1.0
-                square = _add_row(plain == 4, at, weight * batch_weight, model, c, start, stop)
-                costs[task // shares, c] += weight * square
+                square = _add_row(plain == 4, at, weight * batch_weight, args, c, start, stop)
+                args.costs[task // shares, c] += weight * square
                 if start == 0:
                     put(gained, c, item(gained, c) + weight * batch_weight)
             count = 0
@@ -127,11 +156,25 @@ def _copy(job: Any, _: int, start: int, stop: int) -> None:
     rows, numbers, out = load_args(job)
     size = out.shape[1]
     for i in range(start, stop):
-        ahead = item(numbers, min(i + _AHEAD, stop - 1)) * size
-        prefetch_bytes(address_of(rows, ahead), min(size, _AHEAD * LINE))
+        ahead = item(numbers, min(i + _PREFETCH_ROWS, stop - 1)) * size
+        prefetch_bytes(address_of(rows, ahead), min(size, _PREFETCH_LINES * LINE))
         first = item(numbers, i) * size
         for j in range(size):
             put(out, i * size + j, item(rows, first + j))
+
+
+def _copied(rows: DenseRows, numbers: np.ndarray | None, threads: int) -> DenseRows:
+    """The chosen rows side by side. NumPy's copy would add a sixth to a fit of 768 columns."""
+    if numbers is None:
+        return rows
+    block, factors = rows.block, None if rows.factors is None else rows.factors[numbers]
+    if not (isinstance(block, np.ndarray) and block.flags.c_contiguous):
+        return DenseRows(block[numbers], factors)
+    count, cost = len(numbers), read_cost(block.shape[1])
+    copy = np.empty((count, block.shape[1]), block.dtype)
+    args = np.frombuffer(block.data.toreadonly(), np.uint8), numbers, copy.view(np.uint8)
+    parallel_for(_copy, range(count), cost, worker_count(count, cost, threads), args=args)
+    return DenseRows(copy, factors)
 
 
 class CpuBatches(CpuRows):
@@ -145,41 +188,41 @@ class CpuBatches(CpuRows):
         batch_weight: float,
         means: RunningMeans,
     ) -> float:
-        centres, (k, width) = means.centres, means.start.shape
+        centres, (k, width) = centres_of(means), means.start.shape
         count = rows.shape[0] if numbers is None else len(numbers)
         weights = _ONES if weights is None else weights if numbers is None else weights[numbers]
-        if count * k * (width + 3) < _WORTH_SCREENING:
+        if count * k * (width + 3) < _MIN_SCREENED_CYCLES:
             numbers = np.arange(count) if numbers is None else numbers
-            lists = np.empty(_TRIED, np.int64), np.empty(_TRIED, np.int32), np.empty(2 * _TRIED)
+            lists = (
+                np.empty(_TRIED_ROWS, np.int64),
+                np.empty(_TRIED_ROWS, np.int32),
+                np.empty(2 * _TRIED_ROWS),
+            )
             _try_all(rows.source, numbers, centres, lists, labels := np.empty(count, np.int32))
         else:
-            rows, numbers = self._copied(rows, numbers, means), np.arange(count)
+            rows, numbers = _copied(rows, numbers, self.threads), np.arange(count)
             labels = self.nearest(rows, Centres(centres))
         strip = _STRIP if rows.source[PLAIN] else width
         strips, cost = -(-width // strip), 2 * read_cost(width)
-        workers = worker_count(count, cost, self.threads if width >= _WORTH_SHARING else 1)
+        workers = worker_count(count, cost, self.threads if width >= _MIN_SHARED_WIDTH else 1)
         shares = 1 if workers == 1 else min(k, -(-2 * workers // strips))
-        model = centres, means.origin, means.sums, means.gained, (costs := np.zeros((strips, k)))
-        scratch = np.empty((workers, 4 * DOUBLES), np.int64), np.empty((workers, DOUBLES, width))
-        job = rows.source, numbers, weights, labels, batch_weight, model, shares, strip, scratch
-        parallel_for(
-            _add, range(strips * shares), count * cost / (strips * shares), workers, args=job
+        args = _AddArgs(
+            source=rows.source,
+            numbers=numbers,
+            weights=weights,
+            labels=labels,
+            batch_weight=batch_weight,
+            centres=centres,
+            origin=means.origin,
+            sums=means.sums,
+            gained=means.gained,
+            costs=np.zeros((strips, k)),
+            shares=shares,
+            strip=strip,
+            listed=np.empty((workers, 4 * DOUBLES), np.int64),
+            staged=np.empty((workers, DOUBLES, width)),
         )
+        tasks = strips * shares
+        parallel_for(_add, range(tasks), count * cost / tasks, workers, args=args)
         means.known = None
-        return float(costs.sum())
-
-    def _copied(self, rows: DenseRows, numbers: np.ndarray | None, means: RunningMeans) -> Any:
-        """The chosen rows side by side, in memory that the next batch uses again."""
-        if numbers is None:
-            return rows
-        block, factors = rows.block, None if rows.factors is None else rows.factors[numbers]
-        if not (isinstance(block, np.ndarray) and block.flags.c_contiguous):
-            return DenseRows(block[numbers], factors)
-        shape, cost = (len(numbers), block.shape[1]), read_cost(block.shape[1])
-        if means.packed is None or (means.packed.shape, means.packed.dtype) != (shape, block.dtype):
-            means.packed = np.empty(shape, block.dtype)
-        job = np.frombuffer(block.data.toreadonly(), np.uint8), numbers, means.packed.view(np.uint8)
-        parallel_for(
-            _copy, range(shape[0]), cost, worker_count(shape[0], cost, self.threads), args=job
-        )
-        return DenseRows(means.packed, factors)
+        return float(args.costs.sum())

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu.sparse.points import Dense, add_exactly
+from fastcluster_engine.kernels.cpu.sparse.points import DensePoints, add_exactly
 from fastcluster_engine.kernels.cpu.sparse.rows import (
     ROWS_AHEAD,
     SparseRows,
@@ -33,18 +33,20 @@ from fastcluster_engine.kernels.runtime.simd import (
 from fastcluster_engine.kernels.runtime.spin_scheduler import load_args, worker_count
 from fastcluster_engine.kernels.runtime.target import DOUBLES, LANES
 
+# Speed knobs.
 SPREAD = 128
 """Columns of a tile that are made dense at a time: they stay in the first-level cache."""
 MERGE_COST, SPREAD_COST = 7.0, 1 / 6
 """Cycles for each stored value in `exact_sqdist`, and each column of a row in `decide_together`."""
 SCATTER_COST, _MEASURE_COST = 20.0, 3.0
 """And for each stored value in `decide_together`, and in `measure_rows`."""
+
 CANCELLED = 2.0**-8
 """A distance below this share of the squared lengths that it came from is measured with care."""
 
 
 @device_function
-def measure(stored: Stored, row: int, dense: Dense, c: int) -> float:
+def measure(stored: Stored, row: int, dense: DensePoints, c: int) -> float:
     """The sum of the deciding distance's terms, in another order, from the row's columns alone.
 
     The terms of the other columns are the point's squared length less its squares on the row's
@@ -63,7 +65,7 @@ def measure(stored: Stored, row: int, dense: Dense, c: int) -> float:
 
 
 @device_function
-def doubt(measured: float, dense: Dense, c: int) -> float:
+def doubt(measured: float, dense: DensePoints, c: int) -> float:
     """How far the deciding distance can be from what `measure` gave.
 
     Both add the same terms, none negative, so each is within width * 2**-53 of their sum,
@@ -98,7 +100,7 @@ def exact_sqdist(stored: Stored, row: int, listed: Stored, c: int) -> float:
 def measure_rows(
     rows: SparseRows,
     numbers: np.ndarray,
-    dense: Dense,
+    dense: DensePoints,
     labels: np.ndarray,
     out: np.ndarray,
     threads: int,

@@ -1,6 +1,6 @@
 """Running the sparse kernels over a block."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fastcluster_engine.kernels.cpu.sparse import distances, halving, minibatch, search
-from fastcluster_engine.kernels.cpu.sparse.points import Points
+from fastcluster_engine.kernels.cpu.sparse import distances, minibatch, search, two_means
+from fastcluster_engine.kernels.cpu.sparse.points import PackedPoints, listed_points
 from fastcluster_engine.kernels.cpu.sparse.rows import ALL, ONES, SparseRows, Stored
-from fastcluster_engine.kernels.cpu.sparse.sums import move_rows, survey
-from fastcluster_engine.kernels.generic.halving import ComposedHalving
-from fastcluster_engine.kernels.generic.running_means import RunningMeans
+from fastcluster_engine.kernels.cpu.sparse.sums import SlottedSums, move_rows, survey
+from fastcluster_engine.kernels.generic.running_means import centres_of
 from fastcluster_engine.kernels.protocol.distance import Centres, Pairs
-from fastcluster_engine.kernels.protocol.halving import Splits, TwoMeansOptions
+from fastcluster_engine.kernels.protocol.groups import GroupClusters, Groups, LloydOptions
 from fastcluster_engine.kernels.protocol.kmeans import Labels, LloydState, Sums
+from fastcluster_engine.kernels.protocol.minibatch import RunningMeans
 from fastcluster_engine.kernels.protocol.rows import ColumnStats
 from fastcluster_engine.kernels.runtime import pool
 from fastcluster_engine.kernels.runtime.arena import aligned
@@ -24,9 +24,11 @@ from fastcluster_engine.kernels.runtime.parallel import parallel_for, parallel_r
 from fastcluster_engine.kernels.runtime.spin_scheduler import worker_count
 from fastcluster_engine.kernels.runtime.target import LANES
 
+# Speed knobs.
 _TRIALS_AT_ONCE = 128
 """Sparse points share a dense table of the columns that any uses, which grows as their square."""
 _PAIRS_AT_ONCE = 2**15
+
 _UNLISTED = Stored(np.empty(0, np.int64), np.empty(0, np.int32), np.empty(0), ONES)
 _ORIGIN = _UNLISTED._replace(starts=np.zeros(2, np.int64))
 
@@ -35,11 +37,10 @@ _Found = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True)
-class SparseKernels(ComposedHalving):
+class SparseKernels:
     """The kernels of k-means for `SparseRows`. They give the bits that the dense ones give."""
 
     threads: int
-    xp = np
 
     def prepare(self, block: Any, unit: bool = False) -> SparseRows:
         rows = SparseRows(block)
@@ -65,13 +66,9 @@ class SparseKernels(ComposedHalving):
 
         def find(stored: Stored, listed: Stored, cost: float, out: np.ndarray) -> np.ndarray:
             workers = worker_count(len(out), cost, self.threads)
-            job = (
-                stored,
-                dense,
-                screen,
-                listed,
-                search.make_scratch(workers, len(screen.halves)),
-                out,
+            scratch = search.make_scratch(workers, len(screen.halves))
+            job = search.NearestArgs(
+                stored, dense, screen, listed=listed, scratch=scratch, labels=out
             )
             parallel_for(search.find_nearest, range(len(out)), cost, workers, args=job)
             return out
@@ -91,7 +88,7 @@ class SparseKernels(ComposedHalving):
         centres: Centres,
         sums: Sums,
         state: LloydState | None,
-        room: int,
+        cache_bytes_per_row: int,
     ) -> LloydState:
         labels = self.nearest(rows, centres)
         self._move(rows, weights, None if state is None else state.labels, labels, sums)
@@ -102,17 +99,35 @@ class SparseKernels(ComposedHalving):
     ) -> None:
         self._move(rows, weights, None, labels, sums)
 
-    def split(
+    def short_iterations(
+        self, rows: SparseRows, weights: np.ndarray | None, centres: Centres, *_: Any
+    ) -> tuple[Centres, int]:
+        return centres, 0
+
+    def assign_sides(
         self,
         rows: SparseRows,
         weights: np.ndarray | None,
         groups: np.ndarray,
+        centres: Centres,
+        sums: Sums | None,
+        state: LloydState | None,
+    ) -> LloydState:
+        labels = two_means.sides(rows, groups, centres.values, self.threads)
+        if sums is not None:
+            old = np.maximum(2 * groups, -1) if state is None else state.labels
+            self._move(rows, weights, old, labels, sums)
+        return Labels(labels)
+
+    def two_means(
+        self,
+        rows: SparseRows,
+        weights: np.ndarray | None,
+        groups: Groups,
         starts: np.ndarray,
-        totals: Sequence[np.ndarray | None],
-        rule: TwoMeansOptions,
-        squares: np.ndarray,
-    ) -> Splits:
-        return halving.split(rows, weights, groups, starts, totals, rule, squares, self.threads)
+        options: LloydOptions,
+    ) -> GroupClusters:
+        return two_means.two_means(rows, weights, groups, starts, options, self.threads)
 
     def minibatch_update(
         self,
@@ -123,7 +138,7 @@ class SparseKernels(ComposedHalving):
         means: RunningMeans,
     ) -> float:
         def measured(some: SparseRows) -> tuple[np.ndarray, np.ndarray]:
-            labels = self.nearest(some, centres := Centres(means.centres))
+            labels = self.nearest(some, centres := Centres(centres_of(means)))
             return labels, self.rounded_distances(some, centres, labels)
 
         if numbers is None:  # No more batches may come to pay for a table of numerators.
@@ -145,19 +160,16 @@ class SparseKernels(ComposedHalving):
         return out
 
     def distances(self, rows: SparseRows, centres: Centres, labels: np.ndarray) -> np.ndarray:
+        if sparse.issparse(values := centres.values):
+            return self._decide(rows, listed_points(values), labels, values.nnz / values.shape[0])
         points, (n, width) = self._points(centres), rows.shape
         length = points.dense.counts[labels].mean()
         spreading = distances.SPREAD_COST * width * (1 + LANES * len(points.dense.values) / n)
         spreading += distances.SCATTER_COST * rows.row_length
         merging = distances.MERGE_COST * (rows.row_length + length)
-        if spreading < merging and not sparse.issparse(centres.values):
+        if spreading < merging:
             return self._decide_by_centre(rows, centres.values, labels, spreading)
         return self._decide(rows, points.listed(), labels, length)
-
-    def distances_within(
-        self, rows: SparseRows, numbers: np.ndarray, groups: np.ndarray
-    ) -> np.ndarray:
-        return self._decide(rows, rows.copy(numbers), groups, rows.row_length)
 
     def radius(self, rows: SparseRows, centres: Centres, limits: np.ndarray) -> Pairs:
         k = centres.values.shape[0]
@@ -173,20 +185,19 @@ class SparseKernels(ComposedHalving):
     def distance_matrix(
         self, rows: SparseRows, points: np.ndarray, dtype: np.dtype, root: bool
     ) -> np.ndarray:
-        packed, n, k = Points(points, self.threads), rows.shape[0], len(points)
+        packed, n, k = PackedPoints(points, self.threads), rows.shape[0], len(points)
         out, cost = np.empty((n, k), dtype), search.screen_cost(rows, 2 * k) + 2 * k
         scratch = search.worker_rows(worker_count(n, cost, self.threads), k, np.float64)
-        job = rows.stored, packed.dense, packed.table(), scratch, root, out
+        job = search.MatrixArgs(
+            rows.stored, packed.dense, table=packed.table(), scratch=scratch, root=root, out=out
+        )
         parallel_for(search.fill_matrix, range(n), cost, len(scratch), args=job)
         return out
 
-    def _points(self, centres: Centres) -> Points:
-        if not isinstance(centres.packed, Points):
-            centres.packed = Points(centres.values, self.threads)
+    def _points(self, centres: Centres) -> PackedPoints:
+        if not isinstance(centres.packed, PackedPoints):
+            centres.packed = PackedPoints(centres.values, self.threads)
         return centres.packed
-
-    def _sides(self, rows: SparseRows, groups: np.ndarray, centres: Centres) -> np.ndarray:
-        return halving.sides(rows, groups, centres.values, self.threads)
 
     def _in_order(
         self, rows: SparseRows, cost: float, task: Callable[[slice, Stored], Any]
@@ -208,9 +219,9 @@ class SparseKernels(ComposedHalving):
         sums: Sums,
     ) -> None:
         moves = np.count_nonzero(new >= 0 if old is None else new != old)
-        ledger = sums.words, ALL, sums.scale.factors, 2.0**sums.scale.bits
+        slotted = SlottedSums(sums.words, ALL, sums.scale.factors, 2.0**sums.scale.bits)
         labels = new[:0] if old is None else old, new
-        move_rows(rows, weights, labels, ledger, int(moves), self.threads)
+        move_rows(rows, weights, labels, slotted, int(moves), self.threads)
 
     def _decide(
         self, rows: SparseRows, listed: Stored, labels: np.ndarray, length: float
@@ -225,7 +236,7 @@ class SparseKernels(ComposedHalving):
     def _closer(
         self, rows: SparseRows, values: Any, first: int, limits: np.ndarray
     ) -> list[_Found]:
-        points = Points(values, self.threads)
+        points = PackedPoints(values, self.threads)
         packed, k = (*points.screen(rows.stored.columns), points.listed()), values.shape[0]
 
         def task(span: slice, run: Stored) -> list[_Found]:

@@ -4,7 +4,7 @@ A row x is nearer to a than to b if its score, (|b|^2 - |a|^2) / 2 - x.(b - a), 
 b - a in float32, the product is off by 2^-23 of its terms' magnitudes. All other rounding, and
 that of both deciding distances, is within `share` of |x|^2 + |a|^2 + |b|^2. The two distances
 differ by at least the score over |x| + max(|a|, |b|), and the row keeps its side until the centres
-have moved so far in all (Hamerly).
+have moved that far in all (Hamerly, 2010).
 """
 
 import math
@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastcluster_engine.kernels.cpu.sparse.distances import doubt, exact_sqdist, measure
-from fastcluster_engine.kernels.cpu.sparse.points import Dense, Points, unfilled
+from fastcluster_engine.kernels.cpu.sparse.points import DensePoints, PackedPoints, unfilled
 from fastcluster_engine.kernels.cpu.sparse.rows import (
     ALL,
     ROWS_AHEAD,
@@ -26,11 +26,10 @@ from fastcluster_engine.kernels.cpu.sparse.rows import (
     spread_rows,
 )
 from fastcluster_engine.kernels.cpu.sparse.search import UNDECIDED
-from fastcluster_engine.kernels.runtime import pool
 from fastcluster_engine.kernels.runtime.arena import round_up
 from fastcluster_engine.kernels.runtime.atomics import add_to
 from fastcluster_engine.kernels.runtime.jit import inlined, kernel
-from fastcluster_engine.kernels.runtime.parallel import parallel_for, parallel_reduce
+from fastcluster_engine.kernels.runtime.parallel import parallel_for
 from fastcluster_engine.kernels.runtime.simd import (
     bits,
     convert,
@@ -48,25 +47,52 @@ from fastcluster_engine.kernels.runtime.simd import (
 from fastcluster_engine.kernels.runtime.spin_scheduler import load_args, worker_count
 from fastcluster_engine.kernels.runtime.target import DOUBLES
 
-_TINY = 1e-150
+# Constants of the proof.
+_UNDERFLOW_ERROR = 1e-150
 """Covers a length whose square has underflowed; its own square covers a score that has."""
-_FLUSHED = 2.0**-120
+_FLOAT32_UNDERFLOW_ERROR = 2.0**-120
 """Times |x|, covers what b - a loses to underflow in float32."""
+
+# Speed knobs.
 _QUEUE = 512
 """Doubtful rows that are listed before they are read, so that they can be prefetched."""
 ROW_COST, VALUE_COST = 40.0, 2.0
 """Cycles to score a row, and each of its values."""
-_DECIDING = 10
-"""The cost of settling a tie, over that of a score."""
-_NARROW, _MANY = 2048, 4
-"""A group keeps all columns if there are so few, or if it has so many stored values for each."""
+_RECHECK_COST_RATIO = 10
+"""The cost of a recheck, over that of a score."""
+_MIN_NARROWED_WIDTH, _MAX_NARROWED_VALUES_PER_COLUMN = 2048, 4
+"""A group drops its unused columns if there are over 2,048, with under 4 stored values for each."""
 
-Plane = tuple[np.ndarray, float, float, float, float]
-"""b - a in float32 on all columns, |a|^2, |b|^2, `share`, and how far the centres have moved."""
+
+class SparsePlane(NamedTuple):
+    """What the screen needs of two centres, a and b."""
+
+    normal: np.ndarray
+    """b - a in float32, on all columns."""
+    first: float
+    second: float
+    """|a|^2 and |b|^2."""
+    share: float
+    drift: float
+    """At least the distance that the centres have moved, over all steps."""
+
+
+class _ChooseArgs(NamedTuple):
+    stored: Stored
+    members: np.ndarray
+    plane: SparsePlane
+    limits: np.ndarray
+    sides: np.ndarray
+    queues: np.ndarray
+    """A row for each worker."""
+    counts: np.ndarray
+    """Gains the rows that were read, those that changed, and those left UNDECIDED."""
 
 
 @kernel
-def _aim(centres: np.ndarray, columns: np.ndarray, normal: np.ndarray) -> tuple[float, float]:
+def _set_normal(
+    centres: np.ndarray, columns: np.ndarray, normal: np.ndarray
+) -> tuple[float, float]:
     """Set `normal` to b - a at these columns, and return |a|^2 and |b|^2."""
     width, firsts, seconds = centres.shape[1], splat(0.0, DOUBLES), splat(0.0, DOUBLES)
     for j in range(0, width & -DOUBLES, DOUBLES):
@@ -81,31 +107,34 @@ def _aim(centres: np.ndarray, columns: np.ndarray, normal: np.ndarray) -> tuple[
 
 
 @inlined
-def _margin(stored: Stored, row: int, plane: Plane) -> tuple[float, bool]:
+def _margin(stored: Stored, row: int, plane: SparsePlane) -> tuple[float, bool]:
     """At most the difference of a row's two distances; and whether the second is the shorter."""
-    (normal, first, second, share, _), (start, stop, factor) = plane, open_row(stored, row)
+    normal, first, second, share = plane.normal, plane.first, plane.second, plane.share
+    start, stop, factor = open_row(stored, row)
     products = sizes = squares = splat(0.0, DOUBLES)
     for at in range(start, stop, DOUBLES):
         columns, x, inside = load_entries(stored, at, stop, factor)
         terms = where(inside, convert(gather(normal, columns), np.float64), 0.0) * x
         products, sizes, squares = products + terms, sizes + fabs(terms), fma(x, x, squares)
     score, square = (second - first) / 2 - total(products), total(squares)
-    length = math.sqrt(square) + _TINY
-    error = 2.0**-23 * total(sizes) + _FLUSHED * length + share * (square + first + second)
+    length = math.sqrt(square) + _UNDERFLOW_ERROR
+    error = (
+        2.0**-23 * total(sizes)
+        + _FLOAT32_UNDERFLOW_ERROR * length
+        + share * (square + first + second)
+    )
     reach = (length + math.sqrt(max(first, second))) * (1 + share)
-    return (abs(score) - error - _TINY * _TINY) / reach, score < 0
+    return (abs(score) - error - _UNDERFLOW_ERROR * _UNDERFLOW_ERROR) / reach, score < 0
 
 
 def _choose(job: Any, worker: int, start: int, stop: int) -> None:
-    """Renew the sides of the members `start:stop`, and the distances up to which they hold.
-
-    The tally counts the rows that were read, those that changed, and those left UNDECIDED.
-    """
-    stored, members, plane, limits, sides, queues, tally = load_args(job)
-    queue = queues[worker]
-    travelled, count, read, changed, undecided = plane[4], 0, 0, 0, 0
+    """Renew the sides of the members `start:stop`, and the distances up to which they hold."""
+    args = load_args(job)
+    stored, members, limits, sides = args.stored, args.members, args.limits, args.sides
+    plane, queue = args.plane, args.queues[worker]
+    drift, count, read, changed, undecided = plane.drift, 0, 0, 0, 0
     for first in range(start, stop, DOUBLES):
-        doubtful = bits(load(limits, first, DOUBLES) <= travelled)
+        doubtful = bits(load(limits, first, DOUBLES) <= drift)
         doubtful &= (1 << min(DOUBLES, stop - first)) - 1
         while doubtful:
             put(queue, count, first + lowest_bit(doubtful))
@@ -120,16 +149,16 @@ def _choose(job: Any, worker: int, start: int, stop: int) -> None:
             sure = (margin > 0) & (margin < np.inf)
             side = np.int64(second) if sure else UNDECIDED
             changed, undecided = changed + (side != item(sides, place)), undecided + (not sure)
-            put(limits, place, (travelled + margin) * (1 - 2.0**-50) if sure else 0.0)
+            put(limits, place, (drift + margin) * (1 - 2.0**-50) if sure else 0.0)
             put(sides, place, side)
         read, count = read + count, 0
-    add_to(tally, 0, read)
-    add_to(tally, 1, changed)
-    add_to(tally, 2, undecided)
+    add_to(args.counts, 0, read)
+    add_to(args.counts, 1, changed)
+    add_to(args.counts, 2, undecided)
 
 
 @kernel
-def _decide(stored: Stored, dense: Dense, listed: Stored, sides: np.ndarray) -> None:
+def _decide(stored: Stored, dense: DensePoints, listed: Stored, sides: np.ndarray) -> None:
     """Put rows that are in order on the side of the nearer of two points."""
     for row in range(len(sides)):
         a, b = measure(stored, row, dense, 0), measure(stored, row, dense, 1)
@@ -160,7 +189,7 @@ def _list_marked(marks: np.ndarray, slots: np.ndarray, columns: np.ndarray) -> i
     return count
 
 
-class Scratch(NamedTuple):
+class GroupScratch(NamedTuple):
     """A thread's own, with room for all columns."""
 
     normal: np.ndarray
@@ -170,7 +199,7 @@ class Scratch(NamedTuple):
     words: np.ndarray
 
     @classmethod
-    def of(cls, width: int, depth: int) -> "Scratch":
+    def of(cls, width: int, depth: int) -> "GroupScratch":
         """For sums of `depth` words, or none. One piece of memory lets them share huge pages."""
         size, points = round_up(width + 1, 2), 4 * width * (depth > 0)
         memory = unfilled((3 * size // 2 + points + 2 * depth * size,), np.int64)
@@ -183,32 +212,42 @@ class Group:
     """Some rows, each on the side of the nearer of two centres that have only the `columns`."""
 
     def __init__(
-        self, rows: SparseRows, members: np.ndarray, values: float, own: Scratch, threads: int
+        self, rows: SparseRows, members: np.ndarray, values: float, own: GroupScratch, threads: int
     ) -> None:
         self.rows, self.members, self.values, self.threads = rows, members, values, threads
         self.own, self.columns, self.slots = own, ALL, ALL
         self.sides = np.full(len(members), -1, np.int32)
-        self._limits, self._travelled = np.zeros(len(members) + DOUBLES), 0.0
+        self._limits, self._drift = np.zeros(len(members) + DOUBLES), 0.0
         self._queues = np.empty((threads, _QUEUE + DOUBLES), np.int64)
         self._cost, self._read = ROW_COST + VALUE_COST * values / len(members), 1.0
 
     def follow(self, centres: np.ndarray, distance: float) -> int:
-        """Renew the sides for centres that have moved so far. Returns about how many changed."""
+        """Renew the sides after the centres moved by `distance`. Returns about how many changed."""
         count, normal = len(self.members), self.own.normal
         share = (self.rows.shape[1] + 32) * 2.0**-49
-        self._travelled = (self._travelled + distance + _TINY) * (1 + share)
-        plane = normal, *_aim(centres, self.columns, normal), share, self._travelled
-        cost, tally = 1 + self._cost * self._read, np.zeros(3, np.int64)
-        job = self.rows.stored, self.members, plane, self._limits, self.sides, self._queues, tally
+        self._drift = (self._drift + distance + _UNDERFLOW_ERROR) * (1 + share)
+        plane = SparsePlane(normal, *_set_normal(centres, self.columns, normal), share, self._drift)
+        cost, counts = 1 + self._cost * self._read, np.zeros(3, np.int64)
+        job = _ChooseArgs(
+            stored=self.rows.stored,
+            members=self.members,
+            plane=plane,
+            limits=self._limits,
+            sides=self.sides,
+            queues=self._queues,
+            counts=counts,
+        )
         parallel_for(_choose, range(count), cost, worker_count(count, cost, self.threads), args=job)
-        read, changed, undecided = tally.tolist()
+        read, changed, undecided = counts.tolist()
         self._read = read / count
         if undecided:
-            self._settle((self.sides == UNDECIDED).nonzero()[0], Points(centres, self.threads))
+            self._recheck(
+                (self.sides == UNDECIDED).nonzero()[0], PackedPoints(centres, self.threads)
+            )
         return changed
 
-    def _settle(self, places: np.ndarray, points: Points) -> None:
-        def task(_: Any, start: int, stop: int) -> None:
+    def _recheck(self, places: np.ndarray, points: PackedPoints) -> None:
+        def task(start: int, stop: int) -> None:
             some = places[start:stop]
             for span, run in self.rows.chosen(self.members[some], ordered=True):
                 sides = np.empty(span.stop - span.start, np.int32)
@@ -218,14 +257,12 @@ class Group:
         dense, listed = points.dense._replace(slots=self.slots), points.listed()
         if len(self.columns):
             listed = listed._replace(columns=self.columns.take(listed.columns))
-        parallel_reduce(
-            task, pool.spans(len(places), _DECIDING * self._cost, self.threads), self.threads
-        )
+        parallel_for(task, range(len(places)), _RECHECK_COST_RATIO * self._cost, self.threads)
 
     def narrow(self, starts: np.ndarray) -> np.ndarray:
         """Keep to the columns of the rows and of two starts. Returns two copies of the starts."""
         stored, own, width = self.rows.stored, self.own, self.rows.shape[1]
-        if width > _NARROW and self.values < _MANY * width:
+        if width > _MIN_NARROWED_WIDTH and self.values < _MAX_NARROWED_VALUES_PER_COLUMN * width:
             marks = np.zeros(width, np.uint8)
             _mark(stored, self.members, marks)
             if starts.ndim == 1:

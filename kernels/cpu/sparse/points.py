@@ -28,22 +28,25 @@ from fastcluster_engine.kernels.runtime.simd import (
 from fastcluster_engine.kernels.runtime.spin_scheduler import load_args, worker_count
 from fastcluster_engine.kernels.runtime.target import DOUBLES, FLOATS, LINE
 
-_WILD = 1e30
+# Constants of the proof in `search`.
+_MAX_SQNORM = 1e30
 """A screen gives up on a squared length beyond this, so that nothing in float32 overflows."""
-_FINITE = 1e306
+_MAX_FINITE_SQNORM = 1e306
 """Beyond this squared length, the deciding distances of a row may overflow."""
-_LARGEST_SCALE = 480
-"""As an exponent. Keeps the deciding distance's underflow below the screen's absolute error."""
-_FEW = 8
-"""Rows with one entry for so many columns get a table of their own columns."""
+_MAX_SCALE_EXPONENT = 480
+"""Keeps the deciding distance's underflow below the screen's absolute error."""
+
+# Speed knobs.
+_MIN_COLUMNS_PER_ENTRY = 8
+"""A block with under one stored value for every 8 columns gets a table of its own columns."""
 _HUGE_PAGE = 2**21
-_TURNED = 512
-"""Columns transposed at a time: a page of each point."""
+_TRANSPOSED_COLUMNS = 512
+"""Those transposed at a time: a page of each point."""
 NARROW = 8
-"""So few points get a table of their own width, which halves what a screen fetches."""
+"""Up to 8 points get a table of that width, which halves what a screen fetches."""
 
 
-class Dense(NamedTuple):
+class DensePoints(NamedTuple):
     """Points, on all columns or only on those that any of them uses."""
 
     values: np.ndarray
@@ -58,13 +61,13 @@ class Dense(NamedTuple):
     """Each column's place in `values`."""
 
 
-class Screen(NamedTuple):
+class ScreenTable(NamedTuple):
     """Points times `scale` in float32. Their places are padded to whole vectors."""
 
     table: np.ndarray
     """(columns, places)."""
     halves: np.ndarray
-    """Half of each squared length, or NaN where that is wild, and in the padding."""
+    """Half of each squared length, or NaN where that is too large, and in the padding."""
     lengths: np.ndarray
     scale: float
     share: np.float32
@@ -73,12 +76,12 @@ class Screen(NamedTuple):
     """The squared length of a scaled row below which the bounds hold."""
 
 
-class Points:
+class PackedPoints:
     """Dense or CSR centres, packed on demand by the thread that owns the call."""
 
     def __init__(self, centres: Any, threads: int) -> None:
         self._threads, self._columns, slots, (k, width) = threads, None, ALL, centres.shape
-        self._screen: Screen | None = None
+        self._screen: ScreenTable | None = None
         self._listed: Stored | None = None
         if sparse.issparse(centres):  # All the columns that none uses share a last one, of zeros.
             used = np.zeros(width, bool)
@@ -89,14 +92,16 @@ class Points:
             values = np.zeros((k, len(self._columns) + 1))
             owners = np.arange(k).repeat(np.diff(centres.indptr))
             values[owners, slots[centres.indices]], centres = centres.data, values
-        self.dense = Dense(centres, np.empty(k), np.empty(k), np.empty(k, np.int64), width, slots)
+        self.dense = DensePoints(
+            centres, np.empty(k), np.empty(k), np.empty(k, np.int64), width, slots
+        )
         self._run(_sum_squares, self.dense, k, 8 + centres.shape[1])
 
-    def screen(self, columns: np.ndarray) -> tuple[Dense, Screen]:
+    def screen(self, columns: np.ndarray) -> tuple[DensePoints, ScreenTable]:
         """The points for rows whose entries have these columns; on just those, if they are few."""
         if (
             self._screen is None
-            and _FEW * len(columns) < self.dense.width
+            and _MIN_COLUMNS_PER_ENTRY * len(columns) < self.dense.width
             and self._columns is None
         ):
             slots = np.zeros(self.dense.width, np.int32)
@@ -108,7 +113,7 @@ class Points:
 
     def table(self) -> np.ndarray:
         """The points in float64, one in each column, padded to whole vectors."""
-        return self._turned(self.dense.values, np.float64, DOUBLES, 1.0)
+        return self._transposed(self.dense.values, np.float64, DOUBLES, 1.0)
 
     def listed(self) -> Stored:
         """The values that are not zero, in order."""
@@ -125,18 +130,18 @@ class Points:
             self._listed = listed
         return self._listed
 
-    def _screen_of(self, dense: Dense) -> Screen:
+    def _screen_of(self, dense: DensePoints) -> ScreenTable:
         squares = dense.high
         typical = float(np.sort(squares)[len(squares) // 2] or squares.max())
-        scale = math.ldexp(1.0, min(-(math.frexp(typical)[1] // 2), _LARGEST_SCALE))
+        scale = math.ldexp(1.0, min(-(math.frexp(typical)[1] // 2), _MAX_SCALE_EXPONENT))
         sizes = np.empty((2, round_up(len(squares), FLOATS)), np.float32)
         _fill_sizes(squares, scale, sizes)
         share = np.float32(2.0**-20 + dense.width * 2.0**-50)
-        tame = np.float32(min(_WILD, _FINITE * scale * scale))
-        table = self._turned(dense.values, np.float32, FLOATS, scale)
-        return Screen(table, sizes[0], sizes[1], scale, share, tame)
+        tame = np.float32(min(_MAX_SQNORM, _MAX_FINITE_SQNORM * scale * scale))
+        table = self._transposed(dense.values, np.float32, FLOATS, scale)
+        return ScreenTable(table, sizes[0], sizes[1], scale, share, tame)
 
-    def _turned(self, values: np.ndarray, kind: type, lanes: int, scale: float) -> np.ndarray:
+    def _transposed(self, values: np.ndarray, kind: type, lanes: int, scale: float) -> np.ndarray:
         k, width = values.shape
         places = NARROW if k <= NARROW else round_up(k, max(lanes, NARROW))
         table = unfilled((width, places), kind)
@@ -151,12 +156,19 @@ class Points:
         )
 
 
+def listed_points(points: Any) -> Stored:
+    """`PackedPoints.listed` for CSR points, with no dense table."""
+    points = points if points.has_sorted_indices else points.sorted_indices()
+    starts, columns = points.indptr.astype(np.int64), points.indices.astype(np.int32)
+    return Stored(starts, columns, points.data.astype(np.float64), ONES)
+
+
 @kernel
 def _fill_sizes(squares: np.ndarray, scale: float, sizes: np.ndarray) -> None:
     """Set its two rows to a screen's `halves` and `lengths`."""
     for c in range(sizes.shape[1]):
         square = squares[c] * scale * scale if c < len(squares) else np.nan
-        sizes[0, c], sizes[1, c] = square / 2 if square < _WILD else np.nan, math.sqrt(square)
+        sizes[0, c], sizes[1, c] = square / 2 if square < _MAX_SQNORM else np.nan, math.sqrt(square)
 
 
 def unfilled(shape: tuple[int, ...], kind: type) -> np.ndarray:
@@ -204,8 +216,8 @@ def _transpose(job: Any, _: int, start: int, stop: int) -> None:
     """Fill `table[start:stop]`. The padding repeats the last point."""
     values, scale, table = load_args(job)
     (k, width), places = values.shape, table.shape[1]
-    for low in range(start, stop, _TURNED):
-        high = min(low + _TURNED, stop)
+    for low in range(start, stop, _TRANSPOSED_COLUMNS):
+        high = min(low + _TRANSPOSED_COLUMNS, stop)
         whole = high - (high - low) % 4
         for place in range(0, places, NARROW):
             points = convert(minimum(iota(NARROW) + place, k - 1), np.int64)

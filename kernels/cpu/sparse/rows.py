@@ -14,10 +14,10 @@ from fastcluster_engine.kernels.runtime.loads import address_of, prefetch
 from fastcluster_engine.kernels.runtime.simd import convert, iota, item, load, put, where
 from fastcluster_engine.kernels.runtime.target import DOUBLES
 
-_PIECE = 2**17
-"""Stored values that are copied at a time."""
+_COPIED_VALUES = 2**17
+"""Speed knob: stored values that are copied at a time."""
 ROWS_AHEAD = 8
-"""Scattered rows by which their values are prefetched; where they start, by twice as many."""
+"""Speed knob: values are prefetched 8 scattered rows ahead, and where a row starts 16 ahead."""
 ALL = np.empty(0, np.int32)
 """As a list of rows or a table of columns, it stands for all of them in order."""
 ONES = np.empty(0)
@@ -142,22 +142,20 @@ class SparseRows:
             run = Stored(starts[start : stop + 1], columns, values, factors[start:stop])
             yield slice(start, stop), run
             return
-        for first in range(start, stop, _PIECE):
-            for span, run in self.chosen(np.arange(first, min(stop, first + _PIECE)), True):
+        for first in range(start, stop, _COPIED_VALUES):
+            for span, run in self.chosen(np.arange(first, min(stop, first + _COPIED_VALUES)), True):
                 yield slice(first + span.start, first + span.stop), run
 
     def chosen(self, numbers: np.ndarray, ordered: bool) -> Iterator[tuple[slice, Stored]]:
         """The rows with these numbers in runs, each as its place among the numbers and a copy."""
         ends, start = self._ends(numbers), 0
         while start < len(numbers):
-            end = min(max(int(ends.searchsorted(ends[start] + _PIECE)), start + 1), len(numbers))
+            end = min(
+                max(int(ends.searchsorted(ends[start] + _COPIED_VALUES)), start + 1), len(numbers)
+            )
             starts = ends[start : end + 1] - ends[start]
             yield slice(start, end), self._copy(numbers[start:end], starts, ordered)
             start = end
-
-    def copy(self, numbers: np.ndarray) -> Stored:
-        """The rows with these numbers, in order."""
-        return self._copy(numbers, self._ends(numbers), ordered=True)
 
     def subset(self, numbers: np.ndarray) -> "SparseRows":
         """A copy of the rows with these numbers."""

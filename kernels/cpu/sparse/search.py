@@ -3,17 +3,17 @@
 The screen scores a point c as |c|^2 / 2 - x.c, which is half the distance less |x|^2 / 2. With m
 stored values, the float32 product is within (m + 4) * 2**-23 * |x| * |c| of the true one, by
 Cauchy-Schwarz; the margin doubles that, since |x| is itself a float32 sum. The few other float32
-steps, and the deciding distance's own rounding, are within `Screen.share` of (|x|^2 + |c|^2) / 2.
-Underflow is within `_TINY` and the same share.
+steps, and the deciding distance's own rounding, are within `ScreenTable.share` of
+(|x|^2 + |c|^2) / 2. Underflow is within `_UNDERFLOW_ERROR` and the same share.
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastcluster_engine.kernels.cpu.sparse.distances import CANCELLED, doubt, exact_sqdist, measure
-from fastcluster_engine.kernels.cpu.sparse.points import NARROW, Dense, Screen
+from fastcluster_engine.kernels.cpu.sparse.points import NARROW, DensePoints, ScreenTable
 from fastcluster_engine.kernels.cpu.sparse.rows import (
     SparseRows,
     Stored,
@@ -40,14 +40,44 @@ from fastcluster_engine.kernels.runtime.target import DOUBLES, FLOATS
 
 UNDECIDED = -2
 """The label of a row that only the deciding distance can settle."""
-_TINY = 2.0**-80
-_AHEAD = 64
-"""Stored values by which the table is prefetched: fitted on tables that overflow the caches."""
-_LONGEST = 2**22
+
+# Constants of the proof.
+_UNDERFLOW_ERROR = 2.0**-80
+_MAX_ROW_VALUES = 2**22
 """The most stored values in a row for which the bound on a product holds."""
 
-Scratch = tuple[np.ndarray, np.ndarray, np.ndarray]
-"""For each worker and place: a float32 score, an int32 candidate and a float64 bound."""
+_PREFETCH_VALUES = 64
+"""Speed knob: how far ahead the table is prefetched, fitted on tables that overflow the caches."""
+
+
+class SearchScratch(NamedTuple):
+    """For each worker and place: a float32 score, an int32 candidate and a float64 bound."""
+
+    scores: np.ndarray
+    found: np.ndarray
+    lows: np.ndarray
+
+
+class NearestArgs(NamedTuple):
+    """Those of `find_nearest`."""
+
+    stored: Stored
+    dense: DensePoints
+    screen: ScreenTable
+    listed: Stored
+    scratch: SearchScratch
+    labels: np.ndarray
+
+
+class MatrixArgs(NamedTuple):
+    """Those of `fill_matrix`."""
+
+    stored: Stored
+    dense: DensePoints
+    table: np.ndarray
+    scratch: np.ndarray
+    root: bool
+    out: np.ndarray
 
 
 @inlined
@@ -55,13 +85,13 @@ def _entry(stored: Stored, slots: np.ndarray, at: int, places: int) -> tuple[int
     """Where an entry's row of a table starts, and where that of a later entry does."""
     column, later = (
         item(stored.columns, at),
-        item(stored.columns, min(at + _AHEAD, len(stored.columns) - 1)),
+        item(stored.columns, min(at + _PREFETCH_VALUES, len(stored.columns) - 1)),
     )
     return entry_or(slots, column, column) * places, entry_or(slots, later, later) * places
 
 
 def _multiplier(lanes: int) -> Any:
-    """`multiply`, for a type of which so many values fill a vector."""
+    """`multiply`, for a type whose vectors have this length."""
 
     @inlined
     def multiply(
@@ -115,7 +145,13 @@ _multiply_floats, multiply_doubles = _multiplier(FLOATS), _multiplier(DOUBLES)
 
 @inlined
 def _candidates(
-    stored: Stored, row: int, dense: Dense, screen: Screen, limit: float, scores: Any, found: Any
+    stored: Stored,
+    row: int,
+    dense: DensePoints,
+    screen: ScreenTable,
+    limit: float,
+    scores: Any,
+    found: Any,
 ) -> int:
     """List the points that may be within `limit`, or for NaN may be nearest.
 
@@ -135,8 +171,8 @@ def _candidates(
     if not math.isnan(limit):
         within = limit * screen.scale * screen.scale * (0.5 + share)
         bound = np.float32(within - square * (0.5 - error))
-    tame = square < screen.tame and stop - start < _LONGEST
-    bound = bound + (square * share + np.float32(_TINY)) if tame else np.float32(np.inf)
+    tame = square < screen.tame and stop - start < _MAX_ROW_VALUES
+    bound = bound + (square * share + np.float32(_UNDERFLOW_ERROR)) if tame else np.float32(np.inf)
 
     count, k = 0, len(dense.values)
     for place in range(0, k, FLOATS):
@@ -154,8 +190,10 @@ def find_nearest(job: Any, worker: int, start: int, stop: int) -> None:
 
     If no points are `listed`, a row that needs them is left UNDECIDED; else rows are in order.
     """
-    stored, dense, screen, listed, scratch, labels = load_args(job)
-    scores, found, lows = scratch[0][worker], scratch[1][worker], scratch[2][worker]
+    args = load_args(job)
+    stored, dense, screen = args.stored, args.dense, args.screen
+    listed, own = args.listed, args.scratch
+    scores, found, lows = own.scores[worker], own.found[worker], own.lows[worker]
     for row in range(start, stop):
         count = _candidates(stored, row, dense, screen, np.nan, scores, found)
         best, label, left = np.inf, item(found, 0), 0
@@ -176,16 +214,16 @@ def find_nearest(job: Any, worker: int, start: int, stop: int) -> None:
                 distance = exact_sqdist(stored, row, listed, item(found, i))
                 if distance < best:
                     best, label = distance, item(found, i)
-        put(labels, row, label)
+        put(args.labels, row, label)
 
 
 @kernel
 def find_closer(
     stored: Stored,
-    dense: Dense,
-    screen: Screen,
+    dense: DensePoints,
+    screen: ScreenTable,
     listed: Stored,
-    scratch: Scratch,
+    scratch: SearchScratch,
     limits: np.ndarray,
     pairs: tuple[np.ndarray, np.ndarray, np.ndarray],
     row: int,
@@ -194,7 +232,7 @@ def find_closer(
 
     Rows are in order. Returns the row that it reached, and the number of pairs.
     """
-    count, scores, found = 0, scratch[0][0], scratch[1][0]
+    count, scores, found = 0, scratch.scores[0], scratch.found[0]
     while row < len(limits) and count + len(dense.values) <= len(pairs[0]):
         limit = item(limits, row)
         for i in range(abs(_candidates(stored, row, dense, screen, limit, scores, found))):
@@ -209,17 +247,19 @@ def find_closer(
 
 def fill_matrix(job: Any, worker: int, start: int, stop: int) -> None:
     """Set `out` to each row's squared distance from every point, or its `root`, to rounding."""
-    stored, dense, table, scratch, root, out = load_args(job)
-    k, squares = len(dense.values), scratch[worker]
+    args = load_args(job)
+    stored, dense, table, root, out = args.stored, args.dense, args.table, args.root, args.out
+    k, squares = len(dense.values), args.scratch[worker]
     for row in range(start, stop):
         square, doubtful = multiply_doubles(stored, dense.slots, row, 1.0, table, squares), False
         for c in range(k):
             lengths = square + item(dense.high, c)
             put(squares, c, lengths - 2 * item(squares, c))
             doubtful |= not item(squares, c) >= CANCELLED * lengths
-        for c in range(k if doubtful else 0):
-            if not item(squares, c) >= CANCELLED * (square + item(dense.high, c)):
-                put(squares, c, measure(stored, row, dense, c))
+        if doubtful:
+            for c in range(k):
+                if not item(squares, c) >= CANCELLED * (square + item(dense.high, c)):
+                    put(squares, c, measure(stored, row, dense, c))
         for c in range(k):
             put(out, row * k + c, math.sqrt(item(squares, c)) if root else item(squares, c))
 
@@ -237,6 +277,6 @@ def worker_rows(workers: int, places: int, kind: Any) -> np.ndarray:
     return np.empty((workers, places + 6 * FLOATS), kind)
 
 
-def make_scratch(workers: int, places: int) -> Scratch:
+def make_scratch(workers: int, places: int) -> SearchScratch:
     scores, found = worker_rows(workers, places, np.float32), worker_rows(workers, places, np.int32)
-    return scores, found, worker_rows(workers, places, np.float64)
+    return SearchScratch(scores, found, worker_rows(workers, places, np.float64))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 
-from fastcluster_engine.kernels.cpu.kmeans.sums import ROUNDER, ROUNDER_BITS
+from fastcluster_engine.kernels.cpu.fixed_point import split_digit
 from fastcluster_engine.kernels.cpu.sparse.points import unfilled
 from fastcluster_engine.kernels.cpu.sparse.rows import (
     ALL,
@@ -34,26 +34,36 @@ from fastcluster_engine.kernels.runtime.simd import (
     load,
     lowest_bit,
     put,
-    reinterpret,
     splat,
 )
 from fastcluster_engine.kernels.runtime.spin_scheduler import load_args, worker_count
 from fastcluster_engine.kernels.runtime.target import DOUBLES, FLOATS
 
 _COUNT, _ORIGIN, _SUM, _SQUARES, _LARGEST, _SMALLEST = range(6)
-_FACTS = 6
-_MOST_TALLIES = 16
-_AHEAD = 24
+_STATS = 6
+"""The statistics that the survey keeps for each column, and their places."""
+_MAX_SURVEY_PARTS = 16
+
+# Speed knobs.
+_PREFETCH_VALUES = 24
 """Stored values by which a table of the columns is prefetched."""
-_ADDING = 6.0
+_ADD_CYCLES = 6.0
 """Cycles to add a stored value to a sum."""
-_SCANNING = 20
+_CYCLES_PER_SCAN = 20
 """Cycles of adding for each row that make it worth scanning the labels once more."""
 _QUEUE = 256
 """Moving rows that are listed before they are read, so that they can be prefetched."""
 
-Ledger = tuple[np.ndarray, np.ndarray, np.ndarray, float]
-"""The words of sums, each column's slot in them, and the scale's factors by slot and its base."""
+
+class SlottedSums(NamedTuple):
+    """Fixed-point sums that may have only some of the columns."""
+
+    words: np.ndarray
+    slots: np.ndarray
+    """Each column's place in the sums, or ALL."""
+    factors: np.ndarray
+    """The scale's, by slot."""
+    base: float
 
 
 class _Moves(NamedTuple):
@@ -64,21 +74,20 @@ class _Moves(NamedTuple):
     numbers: np.ndarray
     old: np.ndarray
     new: np.ndarray
-    ledger: Ledger
+    sums: SlottedSums
     start: int
     stop: int
 
 
 @inlined
-def _add(ledger: Ledger, label: int, slots: Any, terms: Any) -> None:
-    words, _, factors, base = ledger
-    rest, first = terms * gather(factors, slots), label * words.shape[1] * len(factors)
-    for word in range(first, first + words.shape[1] * len(factors), len(factors)):
-        rounded = rest + ROUNDER
-        _scatter_add(words, word, slots, reinterpret(rounded, np.int64) - ROUNDER_BITS)
-        rest = (rest - (rounded - ROUNDER)) * base
+def _add(sums: SlottedSums, label: int, slots: Any, terms: Any) -> None:
+    words, width = sums.words, len(sums.factors)
+    digits, rest = split_digit(terms, gather(sums.factors, slots))
+    for word in range(label * words.shape[1], (label + 1) * words.shape[1]):
+        _scatter_add(words, word * width, slots, digits)
         if not bits(rest != 0):  # The next word would be more cache misses.
             break
+        digits, rest = split_digit(rest, sums.base)
 
 
 @instruction
@@ -97,13 +106,13 @@ def _scatter_add(array: Any, at: Index, offsets: Any, vector: Any) -> Any:
 
 
 @device_function
-def _add_row(stored: Stored, row: int, weight: float, ledger: Ledger, label: int) -> None:
-    (start, stop, factor), (_, slots, factors, _) = open_row(stored, row), ledger
+def _add_row(stored: Stored, row: int, weight: float, sums: SlottedSums, label: int) -> None:
+    (start, stop, factor), slots = open_row(stored, row), sums.slots
     for at in range(start, stop, DOUBLES):
         columns, values, _ = load_entries(stored, at, stop, factor)
         places = gather(slots, columns) if len(slots) else convert(columns, np.int32)
-        _add(ledger, label, places, values * weight)
-    _add(ledger, label, splat(len(factors) - 1, 1), splat(weight, 1))
+        _add(sums, label, places, values * weight)
+    _add(sums, label, splat(len(sums.factors) - 1, 1), splat(weight, 1))
 
 
 @inlined
@@ -118,15 +127,16 @@ def _owned(labels: np.ndarray, at: int, low: int, high: int) -> int:
 def _move(job: Any, worker: int, start: int, stop: int) -> None:
     """The items are shares of the sums."""
     moves, queues, shares = load_args(job)
-    k = len(moves.ledger[0])
+    k = len(moves.sums.words)
     for share in range(start, stop):
         _move_owned(moves, queues[worker], k * share // shares, k * (share + 1) // shares)
 
 
 @inlined
 def _move_owned(moves: _Moves, queue: np.ndarray, low: int, high: int) -> None:
-    (stored, weights, numbers, old, new, ledger, start, stop), count = moves, 0
-    for first in range(start, stop, FLOATS):
+    stored, weights, numbers, sums = moves.stored, moves.weights, moves.numbers, moves.sums
+    old, new, stop, count = moves.old, moves.new, moves.stop, 0
+    for first in range(moves.start, stop, FLOATS):
         moving = _owned(old, first, low, high) | _owned(new, first, low, high)
         if first + FLOATS <= len(old):
             moving &= bits(load(old, first, FLOATS) != load(new, first, FLOATS))
@@ -142,9 +152,9 @@ def _move_owned(moves: _Moves, queue: np.ndarray, low: int, high: int) -> None:
             row = entry_or(numbers, place, place)
             before, after = entry_or(old, place, -1), item(new, place)
             if before != after and low <= before < high:
-                _add_row(stored, row, -entry_or(weights, row, 1.0), ledger, before)
+                _add_row(stored, row, -entry_or(weights, row, 1.0), sums, before)
             if before != after and low <= after < high:
-                _add_row(stored, row, entry_or(weights, row, 1.0), ledger, after)
+                _add_row(stored, row, entry_or(weights, row, 1.0), sums, after)
         count = 0
 
 
@@ -152,30 +162,39 @@ def move_rows(
     rows: SparseRows,
     weights: np.ndarray | None,
     labels: tuple[np.ndarray, np.ndarray],
-    ledger: Ledger,
+    sums: SlottedSums,
     moves: int,
     threads: int,
     numbers: np.ndarray = ALL,
 ) -> None:
     """Move the rows with these int32 numbers from their old labels' sums to their new ones'.
 
-    The label -1 names no sum, nor do empty old labels. About so many `moves` are expected. A task
+    The label -1 names no sum, nor do empty old labels. `moves` is about how many rows move. A task
     owns some of the sums; long rows get more tasks, whose sums then stay in the cache.
     """
-    n, k = len(labels[1]), len(ledger[0])
-    cost = 1 + _ADDING * (rows.row_length + 4) * moves / n
+    n, k = len(labels[1]), len(sums.words)
+    cost = 1 + _ADD_CYCLES * (rows.row_length + 4) * moves / n
     workers = min(k, worker_count(n, cost, threads))
-    shares = min(k, max(workers, int(cost / _SCANNING)))
+    shares = min(k, max(workers, int(cost / _CYCLES_PER_SCAN)))
     queues = np.empty((workers, _QUEUE + FLOATS), np.int64)
-    given = rows.stored, ONES if weights is None else weights, numbers, *labels, ledger
+    every = _Moves(
+        stored=rows.stored,
+        weights=ONES if weights is None else weights,
+        numbers=numbers,
+        old=labels[0],
+        new=labels[1],
+        sums=sums,
+        start=0,
+        stop=n,
+    )
     for start, stop in pool.spans(n, cost, 1, FLOATS):
-        job = _Moves(*given, start, stop), queues, shares
+        job = every._replace(start=start, stop=stop), queues, shares
         parallel_for(_move, range(shares), cost * (stop - start) / shares, workers, args=job)
 
 
 @kernel
-def _tally(stored: Stored, facts: np.ndarray, start: int, stop: int) -> None:
-    """Fold these rows' values that are not zero into (d, _FACTS) `facts`, which start as zeros.
+def _add_stats(stored: Stored, stats: np.ndarray, start: int, stop: int) -> None:
+    """Fold these rows' values that are not zero into (d, _STATS) `stats`, which start as zeros.
 
     Sums are of deviations from the column's first such value, so that they do not cancel.
     """
@@ -183,45 +202,45 @@ def _tally(stored: Stored, facts: np.ndarray, start: int, stop: int) -> None:
     for row in range(start, stop):
         first, end, factor = open_row(stored, row)
         for i in range(first, end):
-            later = np.int64(item(stored.columns, min(i + _AHEAD, last))) * _FACTS
-            prefetch(address_of(facts, later))
-            prefetch(address_of(facts, later + _FACTS - 1))
-            x, at = value_at(stored, i, factor), item(stored.columns, i) * _FACTS
+            later = np.int64(item(stored.columns, min(i + _PREFETCH_VALUES, last))) * _STATS
+            prefetch(address_of(stats, later))
+            prefetch(address_of(stats, later + _STATS - 1))
+            x, at = value_at(stored, i, factor), item(stored.columns, i) * _STATS
             if x == 0:
                 continue
-            count = item(facts, at + _COUNT)
-            origin, smallest = item(facts, at + _ORIGIN), item(facts, at + _SMALLEST)
+            count = item(stats, at + _COUNT)
+            origin, smallest = item(stats, at + _ORIGIN), item(stats, at + _SMALLEST)
             origin, smallest = origin if count else x, smallest if count else np.inf
-            put(facts, at + _COUNT, count + 1)
-            put(facts, at + _ORIGIN, origin)
-            put(facts, at + _SUM, item(facts, at + _SUM) + (x - origin))
-            put(facts, at + _SQUARES, item(facts, at + _SQUARES) + (x - origin) * (x - origin))
-            put(facts, at + _LARGEST, max(item(facts, at + _LARGEST), abs(x)))
-            put(facts, at + _SMALLEST, min(smallest, abs(x)))
+            put(stats, at + _COUNT, count + 1)
+            put(stats, at + _ORIGIN, origin)
+            put(stats, at + _SUM, item(stats, at + _SUM) + (x - origin))
+            put(stats, at + _SQUARES, item(stats, at + _SQUARES) + (x - origin) * (x - origin))
+            put(stats, at + _LARGEST, max(item(stats, at + _LARGEST), abs(x)))
+            put(stats, at + _SMALLEST, min(smallest, abs(x)))
 
 
 @kernel
-def _with_zeros(facts: np.ndarray, rows: int, out: np.ndarray) -> None:
-    """Fill `out` with `ColumnStats`'s arrays: Chan's update of the tallies with the zeros."""
-    for j in range(len(facts)):
-        count, sums = facts[j, _COUNT], facts[j, _SUM]
+def _with_zeros(stats: np.ndarray, rows: int, out: np.ndarray) -> None:
+    """Fill `out` with `ColumnStats`'s arrays: Chan's update of `stats` with the zeros."""
+    for j in range(len(stats)):
+        count, sums = stats[j, _COUNT], stats[j, _SUM]
         step, share = sums / max(count, 1), count / rows
-        mean = facts[j, _ORIGIN] + step
-        out[0, j], out[1, j] = facts[j, _LARGEST], facts[j, _SMALLEST] if count else np.inf
+        mean = stats[j, _ORIGIN] + step
+        out[0, j], out[1, j] = stats[j, _LARGEST], stats[j, _SMALLEST] if count else np.inf
         out[2, j] = mean * share
-        out[3, j] = facts[j, _SQUARES] - sums * step + mean * mean * (rows - count) * share
+        out[3, j] = stats[j, _SQUARES] - sums * step + mean * mean * (rows - count) * share
 
 
 def survey(rows: SparseRows, threads: int) -> ColumnStats:
     def task(_: Any, start: int, stop: int) -> ColumnStats:
-        (facts := unfilled((width, _FACTS), np.float64)).fill(0)
-        _tally(rows.stored, facts, start, stop)
-        _with_zeros(facts, stop - start, out := np.empty((4, width)))
+        (stats := unfilled((width, _STATS), np.float64)).fill(0)
+        _add_stats(rows.stored, stats, start, stop)
+        _with_zeros(stats, stop - start, out := np.empty((4, width)))
         return ColumnStats(stop - start, *out)
 
-    # Each tally costs some passes over the columns. Their number must not follow the threads.
+    # Each part costs some passes over the columns. Their number must not follow the threads.
     n, width = rows.shape
     worth = int(n * rows.row_length) // (6 * width + 2**15)
-    tallies = min(2 ** (worth // 2).bit_length(), _MOST_TALLIES, n)
-    cuts = list(pairwise(n * part // tallies for part in range(tallies + 1)))
+    parts = min(2 ** (worth // 2).bit_length(), _MAX_SURVEY_PARTS, n)
+    cuts = list(pairwise(n * part // parts for part in range(parts + 1)))
     return reduce(ColumnStats.merge, parallel_reduce(task, cuts, threads))

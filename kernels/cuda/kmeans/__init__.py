@@ -37,7 +37,7 @@ from fastcluster_engine.kernels.cuda.kmeans.sums import DeviceSums
 from fastcluster_engine.kernels.cuda.rows import CudaRows, DeviceRows
 from fastcluster_engine.kernels.fixed_point import FixedPoint
 from fastcluster_engine.kernels.protocol.distance import Centres, Pairs
-from fastcluster_engine.kernels.protocol.kmeans import Draw, LloydState, Means, Rounds, Sums
+from fastcluster_engine.kernels.protocol.kmeans import Draw, LloydState, Means, Sums
 from fastcluster_engine.kernels.protocol.rows import Array
 
 _STATE_BYTES = 8
@@ -98,7 +98,7 @@ class CudaKMeans(CudaRows):
         centres: Centres,
         sums: Sums,
         state: LloydState | None,
-        room: int,
+        cache_bytes_per_row: int,
     ) -> LloydState:
         xp, n, (k, d) = self.xp, rows.shape[0], centres.values.shape
         last = cast(DeviceLloydState | None, state)
@@ -110,7 +110,7 @@ class CudaKMeans(CudaRows):
             bounds = HamerlyBounds(last.bounds.keys, last.bounds.drifts.swapped())
         packed = PackedCentres(self, centres.values, screen_variant(k, d))
         placed = self._on_device(sums)
-        halves = self._halves(rows, frame, packed.variant, room - _STATE_BYTES)
+        halves = self._halves(rows, frame, packed.variant, cache_bytes_per_row - _STATE_BYTES)
         assignment = BatchedAssignment(self, rows, frame, packed, halves, labelled=last is not None)
 
         packed.fill(frame, None if last is None else centres.previous, bounds.drifts)
@@ -119,17 +119,6 @@ class CudaKMeans(CudaRows):
             moved = assignment.counts[batch, -1:]
             placed.add(part, _sliced(weights, span), labels[span], assignment.moves, moved)
         return DeviceLloydState(labels, bounds, frame, assignment.counts)
-
-    def repeat(
-        self,
-        rows: DeviceRows,
-        weights: Array | None,
-        centres: Centres,
-        sums: Sums,
-        state: LloydState,
-        rounds: Rounds,
-    ) -> tuple[Centres, int]:
-        return centres, 0  # Each round waits for its shift in any case.
 
     def means(self, sums: Sums, before: Array, unit: bool) -> Means:
         return self._on_device(sums).means(self.in_order(before), unit)

@@ -4,11 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fastcluster_engine import KMeans
-from fastcluster_engine.algorithms.kmeans.lloyd import no_sums
 from fastcluster_engine.kernels.cuda.kmeans import assign, seeding, sums
 from fastcluster_engine.kernels.cuda.kmeans.assign import StageCounts, label
 from fastcluster_engine.kernels.cuda.kmeans.packing import DeviceShiftScale, ScreenVariant
 from fastcluster_engine.kernels.fixed_point import FixedPoint
+from fastcluster_engine.kernels.generic.means import no_sums
 from fastcluster_engine.kernels.protocol.distance import Centres
 from fastcluster_engine.kernels.reference import ReferenceKernels
 

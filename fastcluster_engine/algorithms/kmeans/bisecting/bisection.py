@@ -1,4 +1,4 @@
-"""Bisecting k-means: split the leaf of highest score by 2-means, until there are k.
+"""Bisecting k-means (Steinbach, Karypis and Kumar, 2000): split the worst leaf by 2-means.
 
 A leaf's split does not depend on the others. So each round splits many leaves in the same passes
 over the rows, and the order of the textbook is then replayed to see which of the splits it wanted.
@@ -13,13 +13,12 @@ from heapq import heappush, heapreplace
 import numpy as np
 
 from fastcluster_engine.algorithms.kmeans.bisecting.leaf_seeding import LeafSample, Seeding
-from fastcluster_engine.algorithms.kmeans.bisecting.leaves import tally
 from fastcluster_engine.algorithms.kmeans.bisecting.splitting import (
-    Halving,
+    LeafSplitter,
     Place,
     Tree,
     look_up,
-    measured,
+    measure_nodes,
     place_in,
 )
 from fastcluster_engine.algorithms.kmeans.clusters import round_to_24_bits, sum_rows
@@ -27,15 +26,23 @@ from fastcluster_engine.algorithms.kmeans.lloyd import Clustering
 from fastcluster_engine.algorithms.kmeans.solver import Solver
 from fastcluster_engine.blocks.protocol import Block
 from fastcluster_engine.kernels.fixed_point import FixedPoint
-from fastcluster_engine.kernels.generic.means import means_of
-from fastcluster_engine.kernels.protocol.halving import Splits, TwoMeansOptions
+from fastcluster_engine.kernels.generic.means import means_of, weights_of
+from fastcluster_engine.kernels.protocol.groups import GroupClusters, LloydOptions, Momentum
 from fastcluster_engine.kernels.protocol.kmeans import Sums
 from fastcluster_engine.kernels.protocol.rows import Array
 
+# These two change seeded results.
+_MOMENTUM = Momentum(share=0.5, iterations=50, max_stride=0.0617)
+"""It saves a third of the passes on Gaussians and image patches, and plain steps are sure to end.
+
+That `max_stride` leaves each mean on its own side, so that neither side is emptied. No small
+fraction equals it, so on whole numbers rounding does not decide.
+"""
 _CHILD_SHARE = 0.6
 """A guess at a child's score over its parent's. More wastes fewer splits, in more rounds."""
-_RUNS = 32
-"""Enough for the threads of a workstation."""
+
+_PARTIAL_SUMS = 32
+"""Speed knob: the root's sum is taken in this many parts, enough for a workstation's threads."""
 
 
 class Bisection:
@@ -44,21 +51,22 @@ class Bisection:
     def __init__(self, solver: Solver, k: int, by_size: bool) -> None:
         blocks, kernels, scale = solver.blocks, solver.blocks.kernels, solver.scale
         self._blocks, self._k, self._by_size, self._states = blocks, k, by_size, blocks.states()
-        self._rule, self._tolerance = rule_of(solver), solver.tolerance
+        self._options, self._tolerance = options_of(solver), solver.tolerance
         sums = blocks.fold(partial(_sum_all, scale=scale), Sums.merge)
         # Unit rows may have no mean direction, and the first row's is then as good as any.
         first = kernels.to_device(blocks.take(np.zeros(1, int))[0])
         mean = kernels.to_host(means_of(kernels, sums, first, blocks.unit).centres)
         self._tree = self._before = Tree(list(mean.astype(blocks.dtype)), np.empty(0, int))
         self._words: dict[int, Array] = {}
-        """Each leaf's entry in `Splits.totals`."""
+        """Each leaf's entry in `GroupClusters.totals`."""
         self._totals = np.empty((0, 2))
         """Each node's weight, and its inertia rounded by `round_to_24_bits`."""
         self._errors: list[float] = []
         self._scores: list[float] = []
         """Zero for a node that cannot be split."""
-        weights = scale.decode(kernels.to_host(sums.words[:, :, -1:]))[:, 0]
-        self._add_nodes(Splits(mean, weights, sums.words), self._measure(self._tree))
+        root = GroupClusters(mean, weights_of(kernels, sums), sums.words)
+        measure = partial(measure_nodes, tree=self._tree)
+        self._add_nodes(root, self._states.fold(measure, operator.add, None))
         self._used, self._wanted = self._replay()
 
     def rounds(self, seeding: Seeding, restarts: int, rng: np.random.Generator) -> Iterator[None]:
@@ -67,18 +75,18 @@ class Bisection:
             leaves, self._before = np.array(self._wanted), self._tree
             weight, inertia = self._totals[leaves].sum(axis=0)
             tolerance = self._tolerance.given(inertia / weight / self._blocks.shape[1])
-            rule = self._rule = self._rule._replace(tolerance=tolerance.shift)
+            options = self._options = self._options._replace(tolerance=tolerance.shift)
             place = self._blocks, self._states, self._tree, leaves
-            sample = LeafSample.of(*place, self._totals, seeding, rule, rng)
-            run = Halving(*place, [self._words.pop(leaf) for leaf in self._wanted])
-            starts = (sample.starts(seeding, rule, rng) for _ in range(restarts))
+            sample = LeafSample.of(*place, self._totals, seeding, options, rng)
+            run = LeafSplitter(*place, [self._words.pop(leaf) for leaf in self._wanted])
+            starts = (sample.starts(seeding, options, rng) for _ in range(restarts))
             if restarts == 1:
-                splits = run.split(next(starts), rule)
+                children, costs = run.split(next(starts), options)
             else:
-                splits = run.split(self._best(run, starts), rule._replace(limit=0))
+                children, costs = run.split(self._best(run, starts), options._replace(max_iter=0))
             self._tree = run.tree
-            self._add_nodes(splits, self._measure(run.tree))
-            for leaf in leaves[~splits.weights.reshape(-1, 2).all(axis=1)]:
+            self._add_nodes(children, costs)
+            for leaf in leaves[~children.weights.reshape(-1, 2).all(axis=1)]:
                 self._scores[leaf] = 0
             self._used, self._wanted = self._replay()
             yield
@@ -104,23 +112,26 @@ class Bisection:
         pruned = Tree(tree.points(nodes), tree.places(np.array(nodes))[tree.parents[splits]])
         return result, pruned, labels[nodes]
 
-    def _best(self, run: Halving, starts: Iterator[np.ndarray]) -> np.ndarray:
+    def _best(self, run: LeafSplitter, starts: Iterator[np.ndarray]) -> np.ndarray:
         """For each leaf, the centres of the run that leaves it the least inertia."""
-        best, least = np.zeros((1, 1)), np.array(math.inf)
+        best, least = np.zeros((1, 1, 1)), np.array(math.inf)
         for start in starts:
-            centres = run.split(start, self._rule).centres
-            errors = round_to_24_bits(self._measure(run.tree)[:, 0].reshape(-1, 2).sum(axis=1))
-            best = np.where((errors < least).repeat(2)[:, None], centres, best)
+            children, costs = run.split(start, self._options)
+            errors = round_to_24_bits(costs[len(self._errors) :, 0].reshape(-1, 2).sum(axis=1))
+            centres = children.centres.reshape(len(errors), 2, -1)
+            best = np.where((errors < least)[:, None, None], centres, best)
             least = np.minimum(errors, least)
         return best
 
-    def _add_nodes(self, splits: Splits, tallies: np.ndarray) -> None:
-        self._words.update(enumerate(splits.totals, len(self._errors)))
-        totals = np.empty(tallies.shape)
-        totals[:, 0], totals[:, 1] = splits.weights, (errors := round_to_24_bits(tallies[:, 0]))
+    def _add_nodes(self, new: GroupClusters, costs: np.ndarray) -> None:
+        """`costs` is what `measure_nodes` gave for all nodes, of which these are the last."""
+        costs = costs[len(self._errors) :]
+        self._words.update(enumerate(new.totals, len(self._errors)))
+        totals = np.empty(costs.shape)
+        totals[:, 0], totals[:, 1] = new.weights, (errors := round_to_24_bits(costs[:, 0]))
         self._totals = np.concatenate((self._totals, totals))
-        self._errors += tallies[:, 0].tolist()
-        self._scores += (tallies[:, 1] * (errors > 0) if self._by_size else errors).tolist()
+        self._errors += costs[:, 0].tolist()
+        self._scores += (costs[:, 1] * (errors > 0) if self._by_size else errors).tolist()
 
     def _inertia(self, leaves: list[int]) -> float:
         return math.fsum(self._errors[leaf] for leaf in leaves)
@@ -149,34 +160,26 @@ class Bisection:
                 heappush(heap, guess)
         return sorted(used), [node for node in wanted if node >= 0]
 
-    def _measure(self, tree: Tree) -> np.ndarray:
-        """The inertia and the number of rows of each node that has not yet been added."""
-        tallies = self._states.fold(partial(_measure, tree=tree), operator.add, None)
-        return tallies[len(self._errors) :]
 
-
-def rule_of(solver: Solver) -> TwoMeansOptions:
+def options_of(solver: Solver) -> LloydOptions:
     blocks = solver.blocks
-    return TwoMeansOptions(
-        solver.scale, blocks.unit, solver.tolerance.shift, solver.max_iter, blocks.dtype
+    return LloydOptions(
+        solver.scale,
+        blocks.unit,
+        tolerance=solver.tolerance.shift,
+        max_iter=solver.max_iter,
+        dtype=blocks.dtype,
+        momentum=_MOMENTUM,
     )
 
 
 def _sum_all(block: Block, scale: FixedPoint) -> Sums:
     """In runs of rows, since threads share out the sums and not the rows."""
     xp, n = block.kernels.xp, block.rows.shape[0]
-    runs = min(_RUNS, n // block.rows.shape[1] + 1)
+    runs = min(_PARTIAL_SUMS, n // block.rows.shape[1] + 1)
     labels = xp.arange(runs, dtype=np.int32).repeat(-(-n // runs))[:n]
     words = sum_rows(block, labels, runs, scale).words
     return Sums(words.sum(axis=0, keepdims=True), scale)
-
-
-def _measure(
-    block: Block, kept: Place | None, total: np.ndarray | None, tree: Tree
-) -> tuple[Place, np.ndarray]:
-    nodes, squares, weights = measured(tree, block, kept)
-    tally(nodes, squares, weights, found := np.zeros((len(tree.centres), 2)))
-    return Place(tree.version, nodes, squares), found if total is None else total + found
 
 
 def _labels(block: Block, kept: Place | None, tree: Tree, labels: np.ndarray) -> Array:

@@ -15,23 +15,25 @@ import numpy as np
 from fastcluster_engine.algorithms.kmeans.bisecting.leaves import race, sample
 from fastcluster_engine.algorithms.kmeans.bisecting.splitting import Place, Tree, measured
 from fastcluster_engine.algorithms.kmeans.clusters import round_to_24_bits
-from fastcluster_engine.algorithms.sampling import only_block
+from fastcluster_engine.algorithms.sampling import require_resident
 from fastcluster_engine.blocks.protocol import Block, Blocks, States
-from fastcluster_engine.kernels.protocol.halving import TwoMeansOptions
+from fastcluster_engine.kernels.protocol.groups import Groups, LloydOptions
 
 Seeding: TypeAlias = str | Callable[[Any], np.ndarray]
 """Either "random" or "k-means++", or a function from some of a leaf's rows to its two centres."""
 
-# Fitted on Gaussians and image patches, where larger values cost more than they save.
-_SAMPLE, _SHARE, _FEWEST = 2048, 40, 32
-"""A round draws about so many rows, or one in so many if fewer, but at least so many a leaf."""
-_TRIALS, _ITERATIONS = 2, 5
-_WIDE = 128
+# These change the seeds. They were fitted on Gaussians and image patches, where larger values cost
+# more than they save.
+_SAMPLE_ROWS, _ROWS_PER_SAMPLED, _MIN_ROWS_PER_LEAF = 2048, 40, 32
+"""A round draws about 2,048 rows, or one in 40 if that is fewer, but at least 32 for each leaf."""
+_TRIALS, _TRIAL_ITERATIONS = 2, 5
+_MAX_TRIAL_WIDTH = 128
 """With more columns than this and than a leaf has rows, trials find no better start."""
-_LEAST = 1e-300
+
+_MIN_TOTAL = 1e-300
 """A leaf's weight or inertia counts as at least this, so that rates are finite."""
-_UNLUCKY = 256
-"""No draw has so many rows beyond twice those expected."""
+_SPARE_ROWS = 256
+"""A draw has room for twice the expected rows and this many more, which chance never exceeds."""
 
 
 @dataclass(frozen=True)
@@ -55,48 +57,51 @@ class LeafSample:
         leaves: np.ndarray,
         totals: np.ndarray,
         seeding: Seeding,
-        rule: TwoMeansOptions,
+        options: LloydOptions,
         rng: np.random.Generator,
     ) -> "LeafSample":
         """`totals` has a row for each node: its weight, and its inertia to 24 bits."""
-        count, amounts = len(leaves), np.maximum(totals[leaves], _LEAST)
+        count, amounts = len(leaves), np.maximum(totals[leaves], _MIN_TOTAL)
         rows = int(blocks.shape[0] * (amounts[:, 0].sum() / totals[0, 0]))
-        size = max(min(_SAMPLE, rows // _SHARE), _FEWEST * count)
+        size = max(min(_SAMPLE_ROWS, rows // _ROWS_PER_SAMPLED), _MIN_ROWS_PER_LEAF * count)
         rates = np.zeros(totals.shape)
         rates[leaves] = size / (2 * count) / amounts
         step = partial(_draw, tree=tree, rates=rates, key=int(rng.integers(2**63)), size=size)
         drawn = zip(*states.summarise(step, operator.add), strict=True)
-        hopeless = blocks.shape[1] > max(_WIDE, rows / count)
+        hopeless = blocks.shape[1] > max(_MAX_TRIAL_WIDTH, rows / count)
         trials = 1 if hopeless and not callable(seeding) else _TRIALS
         numbers, nodes, weights = (np.concatenate(parts * trials) for parts in drawn)
         groups = tree.places(leaves)[nodes]
         for trial in range(1, trials):
             groups[trial * len(groups) // trials :] += count
-        # The rule's sums have room for weights up to this, and for as many rows as there are.
-        heaviest = 2.0 ** (rule.scale.bits - 1) / rule.scale.factors[-1]
+        # The fit's sums have room for weights up to this, and for as many rows as there are.
+        heaviest = 2.0 ** (options.scale.bits - 1) / options.scale.factors[-1]
         weights = round_to_24_bits(weights * (heaviest / weights.max()))
         return cls(blocks.subset(numbers, weights), numbers, groups, weights, count, trials)
 
     def starts(
-        self, seeding: Seeding, rule: TwoMeansOptions, rng: np.random.Generator
+        self, seeding: Seeding, options: LloydOptions, rng: np.random.Generator
     ) -> np.ndarray:
-        """Two points for each leaf, or two rows' numbers. They differ if any of its rows do."""
-        block, picked = only_block(self.blocks), np.zeros((2, self.trials * self.leaves), np.int64)
-        self._pick(self.weights, rng, picked[0])
-        gaps = block.kernels.distances_within(block.rows, picked[0], self.groups)
-        self._pick(self.weights * (gaps if seeding == "k-means++" else gaps > 0), rng, picked[1])
-        starts = picked.T.ravel()
+        """Two points or rows for each leaf, as in `lloyd_groups`. They differ if its rows do."""
+        block, kernels = require_resident(self.blocks), self.blocks.kernels
+        firsts = self._pick(self.weights, rng)
+        centres = kernels.prepare_points(self.blocks.fetch(firsts)[0])
+        squares = kernels.distances(block.rows, centres, kernels.to_device(self.groups))
+        squares = kernels.to_host(squares)
+        chances = self.weights * (squares if seeding == "k-means++" else squares > 0)
+        starts = np.column_stack((firsts, self._pick(chances, rng)))
         if self.trials == 1:
             return self.numbers[starts]
         if callable(seeding):
-            starts = self.blocks.take(starts)[0]
+            starts = self.blocks.take(starts.ravel())[0].reshape(*starts.shape, -1)
             for leaf in range(self.leaves):
                 rows = self.blocks.fetch(np.flatnonzero(self.groups == leaf))[0]
-                starts[2 * leaf : 2 * leaf + 2] = seeding(rows)
-        labels, squares = self.groups.copy(), np.empty(len(self.groups))
-        brief = rule._replace(tolerance=0.0, limit=_ITERATIONS, dtype=np.dtype(np.float64))
-        given = labels, starts, [None] * (len(starts) // 2), brief, squares
-        tried = block.kernels.split(block.rows, block.weights, *given)
+                starts[leaf] = seeding(rows)
+        groups = Groups(labels=self.groups.copy(), squares=squares, totals=[None] * len(starts))
+        brief = options._replace(
+            tolerance=0.0, max_iter=_TRIAL_ITERATIONS, dtype=np.dtype(np.float64)
+        )
+        tried = kernels.lloyd_groups(block.rows, block.weights, groups, starts, brief)
         sizes = tried.weights.reshape(-1, 2)
         errors = round_to_24_bits(np.bincount(self.groups, squares * self.weights, len(sizes)))
         if callable(seeding):  # The other trial only stands in for a start that splits nothing.
@@ -104,11 +109,13 @@ class LeafSample:
         best = errors.reshape(self.trials, -1).argmin(axis=0) * self.leaves + np.arange(self.leaves)
         # The second centre's rows are the ones that get summed, so it should have the fewer.
         larger = 2 * best + sizes[best].argmax(axis=1)
-        return tried.centres[(larger[:, None] ^ (0, 1)).ravel()]
+        return tried.centres[larger[:, None] ^ (0, 1)]
 
-    def _pick(self, chances: np.ndarray, rng: np.random.Generator, out: np.ndarray) -> None:
+    def _pick(self, chances: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """A row of each group, drawn by its chance: the winner of a race of exponential times."""
+        out = np.zeros(self.trials * self.leaves, np.int64)
         race(self.groups, chances / rng.standard_exponential(len(chances)), np.zeros(len(out)), out)
+        return out
 
 
 def _draw(
@@ -116,7 +123,7 @@ def _draw(
 ) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """The numbers of the rows drawn, their nodes, and the weights that they stand for."""
     nodes, squares, weights = measured(tree, block, kept)
-    rows = np.empty(2 * size + _UNLUCKY, np.int64)
+    rows = np.empty(2 * size + _SPARE_ROWS, np.int64)
     rows = rows[: sample(nodes, squares, weights, rates, key, block.first, rows)]
     own, nodes = weights[rows] if len(weights) else 1.0, nodes[rows]
     chances = rates[nodes, 0] + squares[rows] * rates[nodes, 1]

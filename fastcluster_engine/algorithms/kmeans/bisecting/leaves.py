@@ -1,4 +1,4 @@
-"""The bookkeeping of bisecting k-means, in one sweep each and with no array to spare."""
+"""The bookkeeping of bisecting k-means, in one loop each and with no array to spare."""
 
 import numpy as np
 
@@ -24,7 +24,7 @@ def go_down(nodes: np.ndarray, first: int, labels: np.ndarray) -> None:
 
 
 @kernel
-def tally(nodes: np.ndarray, squares: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
+def add_costs(nodes: np.ndarray, squares: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
     """Add each row's cost to `out[node, 0]`, and one to `out[node, 1]`. No `weights` means ones."""
     for row in range(len(nodes)):
         node = np.uintp(nodes[row])

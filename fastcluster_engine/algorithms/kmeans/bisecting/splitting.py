@@ -1,19 +1,19 @@
 """Lloyd's algorithm for two centres in each of many leaves of a tree, all in the same passes."""
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
-from fastcluster_engine.algorithms.kmeans.bisecting.leaves import go_down, relabel
-from fastcluster_engine.algorithms.kmeans.lloyd import no_sums
-from fastcluster_engine.blocks.memory import MemoryBlocks
+from fastcluster_engine.algorithms.kmeans.bisecting.leaves import add_costs, go_down, relabel
 from fastcluster_engine.blocks.protocol import Block, Blocks, States
 from fastcluster_engine.kernels.fixed_point import FixedPoint
-from fastcluster_engine.kernels.generic.two_means import two_means, unsplit
+from fastcluster_engine.kernels.generic.groups import lloyd_passes, starting_sums
+from fastcluster_engine.kernels.generic.means import no_sums
 from fastcluster_engine.kernels.protocol.distance import Centres
-from fastcluster_engine.kernels.protocol.halving import Splits, TwoMeansOptions
+from fastcluster_engine.kernels.protocol.groups import GroupClusters, Groups, LloydOptions
 from fastcluster_engine.kernels.protocol.kmeans import LloydState, Sums
 from fastcluster_engine.kernels.protocol.rows import Array
 
@@ -59,8 +59,8 @@ class Tree:
         kernels, splits = block.kernels, self.places(self.parents)
         children = kernels.prepare_points(np.array(self.centres[1:], np.float64, order="C"))
         while (groups := look_up(splits, nodes)).max() >= 0:
-            given = block.rows, None, kernels.to_device(groups), children, None, None
-            go_down(nodes, 1, labels := kernels.to_host(kernels.halve(*given).labels))
+            sides = _sides(block, kernels.to_device(groups), children)
+            go_down(nodes, 1, labels := kernels.to_host(sides.labels))
             nodes = labels
         return nodes
 
@@ -74,9 +74,9 @@ class Place:
     squares: np.ndarray | None = None
     """Each row's squared distance from its leaf's centre, if it is known."""
     number: int = -1
-    """That of the step that left `groups` and `halves`."""
+    """That of the step that left `groups` and `sides`."""
     groups: Array | None = None
-    halves: LloydState | None = None
+    sides: LloydState | None = None
 
 
 def look_up(table: np.ndarray, nodes: np.ndarray) -> np.ndarray:
@@ -104,10 +104,23 @@ def measured(tree: Tree, block: Block, kept: Place | None) -> tuple[np.ndarray, 
     return place.nodes, squares, weights
 
 
-class Halving:
-    """Splits of some leaves of a tree, in which the leaf `leaves[g]` is the group g.
+def measure_nodes(
+    block: Block, kept: Place | None, total: np.ndarray | None, tree: Tree
+) -> tuple[Place, np.ndarray]:
+    """A step that adds up each node's inertia and its number of rows, as (nodes, 2)."""
+    nodes, squares, weights = measured(tree, block, kept)
+    add_costs(nodes, squares, weights, found := np.zeros((len(tree.centres), 2)))
+    return Place(tree.version, nodes, squares), found if total is None else total + found
 
-    `totals` holds each leaf's entry in `Splits.totals`.
+
+def _sides(block: Block, groups: Array, centres: Centres) -> LloydState:
+    return block.kernels.assign_groups(block.rows, None, groups, 2, centres, None, None)
+
+
+class LeafSplitter:
+    """GroupClusters of some leaves of a tree, in which the leaf `leaves[g]` is the group g.
+
+    `totals` holds each leaf's entry in `GroupClusters.totals`.
     """
 
     def __init__(
@@ -125,39 +138,49 @@ class Halving:
         self.tree = tree
         """The tree that the rows are in."""
 
-    def split(self, starts: np.ndarray, rule: TwoMeansOptions) -> Splits:
-        """Run 2-means from these points or rows, in place of any earlier run."""
-        step = _Step(self.tree, self._groups, len(self._stem.centres), rule.scale, Centres(None))
-        if isinstance(self._blocks, MemoryBlocks):
-            whole = partial(step.split, starts=starts, totals=self._totals, rule=rule)
-            splits = self._states.fold(whole, max, None)
-        else:
-            splits = self._pass_by_pass(step, starts, rule)
-        centres = [*self._stem.centres, *splits.centres]
-        self.tree = Tree(centres, self._parents, self.tree.version + 1)
-        return splits
+    def split(self, starts: np.ndarray, options: LloydOptions) -> tuple[GroupClusters, np.ndarray]:
+        """Run 2-means from these points or rows, in place of any earlier run.
 
-    def _pass_by_pass(self, step: "_Step", starts: np.ndarray, rule: TwoMeansOptions) -> Splits:
+        Returns the children, and what `measure_nodes` gives for the new tree.
+        """
+        first = len(self._stem.centres)
+        step = _Step(self.tree, self._groups, first, options.scale, Centres(None))
+        whole = partial(step.split, starts=starts, totals=self._totals, options=options)
+        measure: Callable[..., tuple[Place, np.ndarray]] = measure_nodes
+        if (children := self._states.on_resident(whole)) is None:
+            children, step = self._pass_by_pass(step, starts, options)
+            measure = step.descend_and_measure
+        centres = [*self._stem.centres, *children.centres]
+        self.tree = Tree(centres, self._parents, self.tree.version + 1)
+        return children, self._states.fold(partial(measure, tree=self.tree), operator.add, None)
+
+    def _pass_by_pass(
+        self, step: "_Step", starts: np.ndarray, options: LloydOptions
+    ) -> tuple[GroupClusters, "_Step"]:
+        """Returns the last step too."""
+
         def assign(centres: Centres, sums: Sums) -> Sums:
             nonlocal step
             step = replace(step, centres=centres, number=step.number + 1)
             return self._states.fold(step, Sums.merge, sums)
 
         kernels = self._blocks.kernels
-        points = self._blocks.take(starts)[0] if starts.ndim == 1 else starts
-        sums = unsplit(kernels, len(starts), self._totals, rule)
-        splits = two_means(kernels, assign, points, sums, rule)
-        self._states.fold(step.grow, max, None)
-        return splits
+        if starts.ndim == 2:
+            starts = self._blocks.take(starts.ravel())[0].reshape(*starts.shape, -1)
+        sums = starting_sums(kernels, self._totals, 2, options)
+        children = lloyd_passes(kernels, assign, starts, sums, options)
+        return children, step
 
 
 @dataclass(frozen=True)
 class _Step:
+    """One assignment of 2-means, numbered from 1, and what else a block is asked in a split."""
+
     tree: Tree
     groups: np.ndarray
     """Each node's group, or -1."""
     first: int
-    """The node that the first half of group 0 becomes."""
+    """The node that the first child of group 0 becomes."""
     scale: FixedPoint
     centres: Centres
     number: int = 0
@@ -166,39 +189,42 @@ class _Step:
         self,
         block: Block,
         kept: Place | None,
-        total: Splits | None,
         starts: np.ndarray,
         totals: Sequence[Array | None],
-        rule: TwoMeansOptions,
-    ) -> tuple[Place, Splits]:
-        """All of the iterations at once, for the only block."""
+        options: LloydOptions,
+    ) -> tuple[Place, GroupClusters]:
+        """All of the iterations at once, for the resident block."""
         nodes, squares, _ = measured(self.tree, block, kept)
         labels = look_up(self.groups, nodes)
-        given = labels, starts, totals, rule, squares
-        splits = block.kernels.split(block.rows, block.weights, *given)
+        groups = Groups(labels=labels, squares=squares, totals=totals)
+        children = block.kernels.lloyd_groups(block.rows, block.weights, groups, starts, options)
         go_down(nodes, self.first, labels)
-        return Place(self.tree.version + 1, labels, squares), splits
+        return Place(self.tree.version + 1, labels, squares), children
 
     def __call__(self, block: Block, kept: Place | None, sums: Sums | None) -> tuple[Place, Sums]:
         place = self._after(block, kept, self.number - 1, self.centres.previous)
         sums = sums or no_sums(block.kernels, len(self.centres.values), self.scale)
-        given = block.rows, block.weights, place.groups, self.centres, sums, place.halves
-        halves = block.kernels.halve(*given)
-        return Place(place.version, place.nodes, None, self.number, place.groups, halves), sums
+        sides = block.kernels.assign_groups(
+            block.rows, block.weights, place.groups, 2, self.centres, sums, place.sides
+        )
+        return Place(place.version, place.nodes, None, self.number, place.groups, sides), sums
 
-    def grow(self, block: Block, kept: Place | None, _: int | None) -> tuple[Place, int]:
+    def descend_and_measure(
+        self, block: Block, kept: Place | None, total: np.ndarray | None, tree: Tree
+    ) -> tuple[Place, np.ndarray]:
+        """`measure_nodes`, after this step's sides have become the newest nodes of `tree`."""
         place = self._after(block, kept, self.number, self.centres.values)
-        assert place.halves is not None
-        nodes = block.kernels.to_host(place.halves.labels).copy()
+        assert place.sides is not None
+        nodes = block.kernels.to_host(place.sides.labels).copy()
         go_down(place.nodes, self.first, nodes)
-        return Place(place.version + 1, nodes), 0
+        return measure_nodes(block, Place(tree.version, nodes), total, tree)
 
     def _after(self, block: Block, kept: Place | None, number: int, points: Array | None) -> Place:
         """The state that step `number` left, whose centres were `points`. Step 0 has none."""
         place = place_in(self.tree, block, kept)
         if place.number == number:
             return place
-        groups, halves = block.kernels.to_device(look_up(self.groups, place.nodes)), None
+        groups, sides = block.kernels.to_device(look_up(self.groups, place.nodes)), None
         if points is not None:  # Lost, though its rows are in the sums.
-            halves = block.kernels.halve(block.rows, None, groups, Centres(points), None, None)
-        return Place(place.version, place.nodes, None, number, groups, halves)
+            sides = _sides(block, groups, Centres(points))
+        return Place(place.version, place.nodes, None, number, groups, sides)

@@ -1,37 +1,37 @@
 """2-means on sparse rows, one group at a time. Its work follows the group's stored values."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu.halving.centre_update import (
-    Walk,
-    advance_together,
-    make_walk,
-    weights_of,
-)
-from fastcluster_engine.kernels.cpu.halving.groups import PASSES, by_cost, list_by_group
 from fastcluster_engine.kernels.cpu.sparse.distances import measure_rows
-from fastcluster_engine.kernels.cpu.sparse.group import ROW_COST, VALUE_COST, Group, Scratch
-from fastcluster_engine.kernels.cpu.sparse.points import Points
+from fastcluster_engine.kernels.cpu.sparse.group import ROW_COST, VALUE_COST, Group, GroupScratch
+from fastcluster_engine.kernels.cpu.sparse.points import PackedPoints
 from fastcluster_engine.kernels.cpu.sparse.rows import SparseRows, entry_or
-from fastcluster_engine.kernels.cpu.sparse.sums import move_rows
-from fastcluster_engine.kernels.protocol.halving import Splits, TwoMeansOptions
+from fastcluster_engine.kernels.cpu.sparse.sums import SlottedSums, move_rows
+from fastcluster_engine.kernels.cpu.two_means.centre_update import (
+    CentrePairs,
+    make_pairs,
+    pair_weights,
+    update_wide_pair,
+)
+from fastcluster_engine.kernels.cpu.two_means.schedule import TYPICAL_PASSES, by_cost, list_by_group
+from fastcluster_engine.kernels.generic.groups import alternate
+from fastcluster_engine.kernels.protocol.groups import GroupClusters, Groups, LloydOptions
 from fastcluster_engine.kernels.runtime import pool
 from fastcluster_engine.kernels.runtime.jit import kernel
 from fastcluster_engine.kernels.runtime.parallel import parallel_reduce
 from fastcluster_engine.kernels.runtime.simd import item, put
 
-_UNEVEN = 0.6
-"""Splits differ so much in their iterations that a thread should have several."""
-_WORTH_KEEPING = 12
-"""Stored values for each column, from which a group's sums are sooner kept than added up again.
-
-Such a group is on all columns.
-"""
-_COUNTED = 256
-"""Rows from which a group's values are counted."""
+# Speed knobs.
+_MAX_IMBALANCE = 0.6
+"""For `by_cost`. Groups differ widely in their iterations, so a thread should have several."""
+_MIN_KEPT_VALUES_PER_COLUMN = 12
+"""A group with this many stored values keeps its sums, rather than add them up again. It must be
+above `group._MAX_NARROWED_VALUES_PER_COLUMN`, since kept sums have all columns."""
+_SAMPLED_ROWS = 256
+"""A group's stored values are estimated from this many of its rows."""
 
 
 @kernel
@@ -53,7 +53,7 @@ def _count_values(
 ) -> None:
     """Estimate each group's stored values from some of its rows."""
     for g in range(len(out)):
-        places = range(edges[g], edges[g + 1], (edges[g + 1] - edges[g]) // _COUNTED + 1)
+        places = range(edges[g], edges[g + 1], (edges[g + 1] - edges[g]) // _SAMPLED_ROWS + 1)
         for place in places:
             values = starts[order[place] + 1] - starts[order[place]]
             out[g] += values * (edges[g + 1] - edges[g]) / len(places)
@@ -76,22 +76,22 @@ def _each_group(
         try:
             own = idle.pop()
         except IndexError:
-            own = Scratch.of(rows.shape[1], depth)
+            own = GroupScratch.of(rows.shape[1], depth)
         for g in some:
             if len(members := order[edges[g] : edges[g + 1]]):
                 task(g, Group(rows, members, float(values[g]), own, threads))
         idle.append(own)
 
-    large, rest = by_cost(costs, threads, _UNEVEN)
+    large, rest = by_cost(costs, threads, _MAX_IMBALANCE)
     run(large, threads)
     # Threads that mostly run Python would only wait for each other.
-    busy = (costs[rest] + depth * rows.shape[1]) * PASSES > pool.WORTH_SHARING
+    busy = (costs[rest] + depth * rows.shape[1]) * TYPICAL_PASSES > pool.WORTH_SHARING
     cuts = [*((place, place + 1) for place in range(busy.sum())), (busy.sum(), len(rest))]
     parallel_reduce(lambda _, start, stop: run(rest[start:stop].tolist(), 1), cuts, threads)
 
 
 def sides(rows: SparseRows, groups: np.ndarray, centres: np.ndarray, threads: int) -> np.ndarray:
-    """The labels of `HalvingKernels.halve`."""
+    """The labels of `GroupKernels.assign_groups` for k = 2."""
     labels = np.full(len(groups), -1, np.int32)
 
     def task(g: int, group: Group) -> None:
@@ -102,57 +102,60 @@ def sides(rows: SparseRows, groups: np.ndarray, centres: np.ndarray, threads: in
     return labels
 
 
-def split(
+def two_means(
     rows: SparseRows,
     weights: np.ndarray | None,
-    groups: np.ndarray,
+    groups: Groups,
     starts: np.ndarray,
-    totals: Sequence[np.ndarray | None],
-    rule: TwoMeansOptions,
-    squares: np.ndarray,
+    options: LloydOptions,
     threads: int,
-) -> Splits:
-    """`HalvingKernels.split`. A half keeps its total if its values far outnumber the columns."""
-    scale, (count, width) = rule.scale, (len(starts), rows.shape[1])
-    splits = Splits(np.zeros((count, width), rule.dtype), np.zeros(count), [None] * count)
+) -> GroupClusters:
+    """`GroupKernels.lloyd_groups` for k = 2."""
+    scale, count, width = options.scale, 2 * len(starts), rows.shape[1]
+    found = GroupClusters(np.zeros((count, width), options.dtype), np.zeros(count), [None] * count)
 
     def task(g: int, group: Group) -> None:
         pair, members = slice(2 * g, 2 * g + 2), group.members
-        means, centres = group.narrow(starts[pair])
+        means, centres = group.narrow(starts[g])
         factors = np.concatenate((group.narrowed(scale.factors[:-1]), scale.factors[-1:]))
         words = group.own.words[: 2 * scale.words * len(factors)].reshape(2, scale.words, -1)
-        walk = make_walk(rule, words, factors, means, centres)
-        _converge(group, weights, walk, factors, totals[g])
-        _spread(centres, group.columns, splits.centres[pair])
-        splits.weights[pair] = weights_of(walk)
-        _label(members, group.sides, 2 * g, groups)
-        dense = Points(centres, 1).dense._replace(values=splits.centres[pair])
-        measure_rows(rows, members, dense, group.sides, squares, group.threads)
-        if group.values >= _WORTH_KEEPING * width:
-            splits.totals[pair] = words.copy()
+        pairs = make_pairs(options, words, factors, means, centres)
+        _converge(group, weights, pairs, factors, groups.totals[g])
+        _spread(centres, group.columns, found.centres[pair])
+        found.weights[pair] = pair_weights(pairs)
+        _label(members, group.sides, 2 * g, groups.labels)
+        dense = PackedPoints(centres, 1).dense._replace(values=found.centres[pair])
+        measure_rows(rows, members, dense, group.sides, groups.squares, group.threads)
+        if group.values >= _MIN_KEPT_VALUES_PER_COLUMN * width:
+            found.totals[pair] = words.copy()
 
-    _each_group(rows, groups, count // 2, scale.words, threads, task)
-    return splits
+    _each_group(rows, groups.labels, len(starts), scale.words, threads, task)
+    return found
 
 
 def _converge(
-    group: Group, weights: np.ndarray | None, walk: Walk, factors: np.ndarray, total: Any
+    group: Group, weights: np.ndarray | None, pairs: CentrePairs, factors: np.ndarray, total: Any
 ) -> None:
     """Alternate between moving the rows and the centres, from a sum of all rows if there is one."""
-    ledger, before = (walk.words, group.slots, factors, walk.base), group.sides.copy()
-    moves, iteration, going = group.follow(walk.centres, 0.0), 0, walk.limit > 0
-    walk.words[:] = 0
+    sums = SlottedSums(pairs.words, slots=group.slots, factors=factors, base=pairs.base)
+    before = group.sides.copy()
+
+    def move(count: int) -> None:
+        if count:
+            labels = before, group.sides
+            move_rows(group.rows, weights, labels, sums, count, group.threads, group.members)
+            before[:] = group.sides
+
+    moves = group.follow(pairs.centres, 0.0)
+    pairs.words[:] = 0
     if total is not None:  # Only the rows of the smaller side need be added.
         seconds = int(np.count_nonzero(group.sides))
         before[:] = larger = int(2 * seconds > len(before))
-        walk.words[larger, :, :-1] = group.narrowed(total[:, :-1])
-        walk.words[larger, :, -1], moves = total[:, -1], min(seconds, len(before) - seconds)
-    while True:
-        if moves:
-            labels = before, group.sides
-            move_rows(group.rows, weights, labels, ledger, moves, group.threads, group.members)
-            before[:] = group.sides
-        if not going:
-            return
-        distance, going = advance_together(walk, iteration := iteration + 1, group.threads)
-        moves = group.follow(walk.centres, distance)
+        pairs.words[larger, :, :-1] = group.narrowed(total[:, :-1])
+        pairs.words[larger, :, -1], moves = total[:, -1], min(seconds, len(before) - seconds)
+    move(moves)
+    alternate(
+        lambda iteration: update_wide_pair(pairs, iteration, group.threads),
+        lambda distance: move(group.follow(pairs.centres, distance)),
+        pairs.max_iter,
+    )

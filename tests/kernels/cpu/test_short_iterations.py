@@ -35,13 +35,13 @@ def test_awkward_rows_end_alike_at_any_limit(problem, max_iter, tol):
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 @pytest.mark.parametrize(("n", "k", "threads"), [(500, 7, 1), (20_000, 7, 2), (4000, 90, 2)])
 def test_most_iterations_of_a_small_fit_run_in_the_kernel(monkeypatch, metric, n, k, threads):
-    rounds, repeat = [], CpuKernels.repeat
+    rounds, iterate = [], CpuKernels.short_iterations
 
     def counted(*arguments):
-        rounds.append((result := repeat(*arguments))[1])
+        rounds.append((result := iterate(*arguments))[1])
         return result
 
-    monkeypatch.setattr(CpuKernels, "repeat", counted)
+    monkeypatch.setattr(CpuKernels, "short_iterations", counted)
     rng = np.random.default_rng(0)
     x, weights = rng.standard_normal((n, 5)), rng.random(n)
     options = {"n_clusters": k, "metric": metric, "n_threads": threads, "random_state": 0}

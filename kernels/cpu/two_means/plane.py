@@ -34,17 +34,23 @@ from fastcluster_engine.kernels.runtime.simd import (
 )
 from fastcluster_engine.kernels.runtime.target import FLOATS
 
-SLACK = 1e-7
+# Constants of the proof.
+REL_ERROR = 1e-7
 """Above the relative rounding of a float64 distance, for any width that fits in memory."""
-TINY = 2.0**-40
+UNDERFLOW_ERROR = 2.0**-40
 """In a scale of at most 2^480, above the root of all that a sum of squares loses to underflow."""
 _OFF_CENTRE = 1 / 64
 """The e in y.(p + q) <= e |y|^2 + |p + q|^2 / 4e; also how far the origin may be rounded."""
-AHEAD = 32
+
+# Speed knobs.
+PREFETCH_ROWS = 32
 """Rows that are being fetched beyond those being read: at least a tile."""
-_WORTH_ROWS = 32
+_MIN_ROW_WISE_WIDTH = 32
 """Columns from which adding along a row beats turning rows into a tile."""
+
 _BIAS, _GROWTH, _REACH, _ERROR, _ALONG = range(5)
+"""Places in `Plane.coefficients`: s = y.(p - q) + bias; R^2 = growth |y|^2 + reach; the bound on
+the error of |s| / R; and 1 if rows are read from `values`."""
 _NO_VALUES = np.frombuffer(b"", np.float32)
 
 
@@ -58,41 +64,51 @@ class Plane(NamedTuple):
     single_origin: np.ndarray
     normal: np.ndarray
     """p - q, padded like `tile` with zeros to an even width."""
-    facts: np.ndarray
+    coefficients: np.ndarray
     tile: np.ndarray
     found: np.ndarray
     """Two vectors of scratch."""
-    pairs: tuple[np.ndarray, np.ndarray, np.ndarray]
-    """Room for the numbers, labels and distances of AHEAD rows."""
+    rechecks: tuple[np.ndarray, np.ndarray, np.ndarray]
+    """Room for the numbers, labels and distances of PREFETCH_ROWS rows."""
 
 
 def plain_values(rows: DenseRows) -> np.ndarray:
     """`Plane.values`."""
-    block, plain = rows.block, rows.shape[1] >= _WORTH_ROWS and rows.factors is None
+    block, plain = rows.block, rows.shape[1] >= _MIN_ROW_WISE_WIDTH and rows.factors is None
     if plain and isinstance(block, np.ndarray) and block.dtype == "f" and block.flags.c_contiguous:
         return np.frombuffer(block.data.toreadonly(), np.float32)
     return _NO_VALUES
 
 
 @jitable
-def carve_plane(at: int, width: int, values: Any) -> tuple[Plane, int]:
+def plane_in_arena(at: int, width: int, values: Any) -> tuple[Plane, int]:
     """A plane in bytes that were zeros at first, and where they end."""
     scale, at = arena_array(at, (1,), np.float64)
     origin, at = arena_array(at, (width,), np.float64)
     single_origin, at = arena_array(at, (width,), np.float32)
     normal, at = arena_array(at, (round_up(width, 2),), np.float32)
-    facts, at = arena_array(at, (5,), np.float32)
+    coefficients, at = arena_array(at, (5,), np.float32)
     tile, at = arena_array(at, (round_up(width, 2), FLOATS), np.float32)
     found, at = arena_array(at, (2 * FLOATS,), np.float32)
-    numbers, at = arena_array(at, (AHEAD,), np.int64)
-    labels, at = arena_array(at, (AHEAD,), np.int32)
-    distances, at = arena_array(at, (AHEAD,), np.float64)
-    pairs = numbers, labels, distances
-    return Plane(values, scale, origin, single_origin, normal, facts, tile, found, pairs), at
+    numbers, at = arena_array(at, (PREFETCH_ROWS,), np.int64)
+    labels, at = arena_array(at, (PREFETCH_ROWS,), np.int32)
+    distances, at = arena_array(at, (PREFETCH_ROWS,), np.float64)
+    plane = Plane(
+        values=values,
+        scale=scale,
+        origin=origin,
+        single_origin=single_origin,
+        normal=normal,
+        coefficients=coefficients,
+        tile=tile,
+        found=found,
+        rechecks=(numbers, labels, distances),
+    )
+    return plane, at
 
 
 @device_function
-def aim(points: np.ndarray, g: int, scale: float, plane: Plane) -> None:
+def set_plane(points: np.ndarray, g: int, scale: float, plane: Plane) -> None:
     """Set the plane between the points 2g and 2g + 1. `scale` is a power of two."""
     width = points.shape[1]
     firsts = seconds = off = 0.0
@@ -109,11 +125,15 @@ def aim(points: np.ndarray, g: int, scale: float, plane: Plane) -> None:
         put(plane.normal, j, p - q)
     share, mean = (width + 16) * 2.0**-23, (firsts + seconds) / 2
     put(plane.scale, 0, scale)
-    put(plane.facts, _BIAS, (seconds - firsts) / 2)
-    put(plane.facts, _GROWTH, (1 + _OFF_CENTRE) * (1 + share))
-    put(plane.facts, _REACH, (mean + off / (4 * _OFF_CENTRE)) * (1 + share) + TINY * TINY)
-    put(plane.facts, _ERROR, share * (1 + share) * math.sqrt(mean) + 2 * TINY)
-    put(plane.facts, _ALONG, singles & (len(plane.values) > 0))
+    put(plane.coefficients, _BIAS, (seconds - firsts) / 2)
+    put(plane.coefficients, _GROWTH, (1 + _OFF_CENTRE) * (1 + share))
+    put(
+        plane.coefficients,
+        _REACH,
+        (mean + off / (4 * _OFF_CENTRE)) * (1 + share) + UNDERFLOW_ERROR * UNDERFLOW_ERROR,
+    )
+    put(plane.coefficients, _ERROR, share * (1 + share) * math.sqrt(mean) + 2 * UNDERFLOW_ERROR)
+    put(plane.coefficients, _ALONG, singles & (len(plane.values) > 0))
 
 
 @inlined
@@ -137,8 +157,8 @@ def _add_along(plane: Plane, numbers: np.ndarray, first: int, count: int) -> Any
     last_scale = where(iota(FLOATS) >= (-width & (FLOATS - 1)), scale, 0)
     for i in range(0, count, 2):
         one, other = item(numbers, first + i) * width, item(numbers, first + i + 1) * width
-        one_ahead = address_of(values, item(numbers, first + AHEAD + i) * width)
-        other_ahead = address_of(values, item(numbers, first + AHEAD + i + 1) * width)
+        one_ahead = address_of(values, item(numbers, first + PREFETCH_ROWS + i) * width)
+        other_ahead = address_of(values, item(numbers, first + PREFETCH_ROWS + i + 1) * width)
         a = b = a_squares = b_squares = splat(np.float32(0), FLOATS)
         for start in range(0, width, FLOATS):
             j, factors = min(start, last), scale if start < last else last_scale
@@ -170,16 +190,21 @@ def find_margins(
 ) -> Any:
     """A vector of the margins of `count` rows, negative where the second centre is the nearer.
 
-    None is zero: TINY^2 stands for that. `numbers` names a vector of rows, and AHEAD more.
+    None is zero: UNDERFLOW_ERROR^2 stands for that. `numbers` names a vector of rows, and
+    PREFETCH_ROWS more.
     """
-    facts, found, (twice, labels, distances) = plane.facts, plane.found, plane.pairs
-    if item(facts, _ALONG):
+    coefficients, found, (twice, labels, distances) = (
+        plane.coefficients,
+        plane.found,
+        plane.rechecks,
+    )
+    if item(coefficients, _ALONG):
         products, squares = _add_along(plane, numbers, first, count)
     else:
         products, squares = _add_down(source, plane, numbers, first)
-    scores = products + item(facts, _BIAS)
-    reach = sqrt(fma(squares, item(facts, _GROWTH), item(facts, _REACH)))
-    margins = fabs(scores) / reach - fma(reach, SLACK, item(facts, _ERROR))
+    scores = products + item(coefficients, _BIAS)
+    reach = sqrt(fma(squares, item(coefficients, _GROWTH), item(coefficients, _REACH)))
+    margins = fabs(scores) / reach - fma(reach, REL_ERROR, item(coefficients, _ERROR))
     store(found, 0, where(scores < 0, 0 - margins, margins))
     unsure = ~bits(margins > 0) & ((1 << count) - 1)
     while unsure:
@@ -188,5 +213,6 @@ def find_margins(
             put(twice, side, item(numbers, first + i))
             put(labels, side, 2 * g + side)
         exact_sqdist(source, twice, 2, points, labels, distances)
-        put(found, i, TINY * (-TINY if item(distances, 1) < item(distances, 0) else TINY))
+        least = UNDERFLOW_ERROR * UNDERFLOW_ERROR
+        put(found, i, -least if item(distances, 1) < item(distances, 0) else least)
     return load(found, 0, FLOATS)

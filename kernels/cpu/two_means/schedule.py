@@ -4,10 +4,13 @@ import numpy as np
 
 from fastcluster_engine.kernels.runtime.jit import kernel
 
-_WORTH_SHARING, _LONGEST_PASS = 400_000, 4_000_000
-"""Cycles. A group whose pass takes longer is split a pass at a time, so that Ctrl-C is answered."""
-PASSES = 6
-"""Roughly the work of a split, in passes over all of its rows."""
+# Speed knobs.
+_MIN_SHARED_CYCLES = 400_000
+"""A group whose pass is shorter goes to one thread."""
+_MAX_UNSHARED_CYCLES = 4_000_000
+"""A group whose pass is longer returns to Python after each, so that Ctrl-C is answered."""
+TYPICAL_PASSES = 6
+"""Roughly the work of a whole run, in passes over all of its rows."""
 
 
 @kernel
@@ -40,10 +43,10 @@ def by_cost(costs: np.ndarray, threads: int, uneven: float) -> tuple[list[int], 
     `costs` are the cycles of each group's pass. One is shared if that is more than `uneven` times a
     thread's share of what is left.
     """
-    if costs.sum() < _WORTH_SHARING:
+    if costs.sum() < _MIN_SHARED_CYCLES:
         return [], np.arange(len(costs))
     costs = costs[order := np.argsort(-costs)]
     even = costs * threads <= uneven * costs[::-1].cumsum()[::-1]
-    alone = (costs < _WORTH_SHARING) | even & (costs <= _LONGEST_PASS)
+    alone = (costs < _MIN_SHARED_CYCLES) | even & (costs <= _MAX_UNSHARED_CYCLES)
     large = int(alone.argmax()) if alone.any() else len(order)
     return order[:large].tolist(), order[large:]

@@ -1,22 +1,24 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
-from fastcluster_engine.algorithms.kmeans.bisecting.bisection import rule_of
-from fastcluster_engine.algorithms.kmeans.lloyd import no_sums
+from fastcluster_engine.algorithms.kmeans.bisecting.bisection import options_of
 from fastcluster_engine.algorithms.kmeans.solver import Solver
 from fastcluster_engine.algorithms.kmeans.tolerance import Tolerance
 from fastcluster_engine.algorithms.survey import survey
 from fastcluster_engine.blocks.memory import MemoryBlocks
 from fastcluster_engine.kernels.cpu.backend import CpuKernels
-from fastcluster_engine.kernels.cpu.halving import centre_update
-from fastcluster_engine.kernels.cpu.halving import groups as listing
-from fastcluster_engine.kernels.cpu.halving.plane import TINY
 from fastcluster_engine.kernels.cpu.sparse import group
+from fastcluster_engine.kernels.cpu.two_means import centre_update, schedule
+from fastcluster_engine.kernels.cpu.two_means.plane import UNDERFLOW_ERROR
 from fastcluster_engine.kernels.fixed_point import FixedPoint
+from fastcluster_engine.kernels.generic.means import no_sums
 from fastcluster_engine.kernels.protocol.distance import Centres
+from fastcluster_engine.kernels.protocol.groups import Groups, LloydOptions
 from fastcluster_engine.kernels.reference import ReferenceKernels
 from fastcluster_engine.kernels.reference.rows import deciding_distances
 from fastcluster_engine.kernels.runtime import spin_scheduler
@@ -44,7 +46,7 @@ def summed(X, weights, labels, scale):
         (700, 33, 1e37, 0, np.float32, 1),
     ],
 )
-def test_halving_follows_brute_force_as_the_centres_move(
+def test_two_sides_follow_brute_force_as_the_centres_move(
     kernels, n, d, size, offset, dtype, smallest
 ):
     """Rows and centres are on a grid whose step is not exact, so that ties hang on the last bit."""
@@ -59,8 +61,8 @@ def test_halving_follows_brute_force_as_the_centres_move(
     for step in (0, 1, 1e-16, 1e-7, 0.02, 0, 0.3):
         points = points + step * size * rng.integers(-1, 2, (12, d)) * (rng.random((12, 1)) < 0.5)
         centres = Centres(kernels.to_device(points), before)
-        given = kernels.to_device(weights), kernels.to_device(groups), centres, sums, state
-        state, before = kernels.halve(rows, *given), centres.values
+        given = kernels.to_device(weights), kernels.to_device(groups), 2, centres, sums, state
+        state, before = kernels.assign_groups(rows, *given), centres.values
         a, b = (deciding_distances(exact, points[2 * groups + side]) for side in (0, 1))
         labels = np.where(groups < 0, -1, 2 * groups + (b < a))
         assert np.array_equal(kernels.to_host(state.labels), labels)
@@ -73,15 +75,15 @@ def test_margins_are_below_the_true_ones_and_not_by_much(d, dtype):
     X = (np.random.default_rng(0).standard_normal((3000, d)) + 50).astype(dtype)
     kernels, points = CpuKernels(1), X[:2].astype(float)
     groups = np.zeros(len(X), np.int32)
-    state = kernels.halve(kernels.prepare(X), None, groups, Centres(points), None, None)
+    state = kernels.assign_groups(kernels.prepare(X), None, groups, 2, Centres(points), None, None)
     a, b = (np.linalg.norm(X - point, axis=1) for point in points)
-    shares = (np.abs(state.limits[: len(X)]) - TINY) / state.scales / np.abs(a - b)
+    shares = (np.abs(state.limits[: len(X)]) - UNDERFLOW_ERROR) / state.scales / np.abs(a - b)
     assert shares.max() <= 1
     assert np.quantile(shares, 0.01) > 0.6
 
 
 def splitting(seed):
-    """Rows with zeros, ties and a constant column, and the other arguments of `split`."""
+    """Rows with zeros, ties and a constant column, and the other arguments of `lloyd_groups`."""
     rng = np.random.default_rng(seed)
     n, d, count = rng.choice([5, 300, 2500]), rng.choice([1, 3, 21, 70]), rng.choice([1, 4])
     n, d = (12, 4101) if seed % 7 == 0 else (n, d)
@@ -98,22 +100,27 @@ def splitting(seed):
         starts = (X[starts] + abs(X).max() * (rng.random((2 * count, d)) < 0.1)).astype(float)
     tolerance, limit = rng.choice([0, 1e-3]) * X.astype(float).var(), rng.choice([1, 2, 100])
     solver = Solver(blocks, survey(blocks).fixed_point(blocks), Tolerance(tolerance), limit, 0)
-    return X, weights, groups, starts, rule_of(solver)
+    return X, weights, groups, starts.reshape(count, 2, *starts.shape[1:]), options_of(solver)
 
 
 @given(st.integers(0, 2**32), st.booleans())
 def test_the_cpu_splits_dense_and_sparse_rows_as_the_reference_does(seed, shared):
-    X, weights, groups, starts, rule = splitting(seed)
+    X, weights, groups, starts, options = splitting(seed)
     results = []
     with pytest.MonkeyPatch.context() as patch:
         if shared:
-            patch.setattr(centre_update, "_FEWEST_STRIPS", 1)
-            patch.setattr(group, "_NARROW", 0)
-            patch.setattr(listing, "_WORTH_SHARING", 0)
+            patch.setattr(centre_update, "_MIN_SHARED_STRIPS", 1)
+            patch.setattr(group, "_MIN_NARROWED_WIDTH", 0)
+            patch.setattr(schedule, "_MIN_SHARED_CYCLES", 0)
             patch.setattr(spin_scheduler, "_WORTH_A_CLAIM", 2000)
         for kernels, block in [(ReferenceKernels(), X), (CPU, X), (CPU, sparse.csr_array(X))]:
-            rows, labels, squares = kernels.prepare(block, rule.unit), groups.copy(), groups * 1.0
-            splits = kernels.split(rows, weights, labels, starts, [None] * 4, rule, squares)
+            rows, labels, squares = (
+                kernels.prepare(block, options.unit),
+                groups.copy(),
+                groups * 1.0,
+            )
+            grouped = Groups(labels, squares, [None] * len(starts))
+            splits = kernels.lloyd_groups(rows, weights, grouped, starts, options)
             results.append((splits.centres, splits.weights, labels, squares))
     for *exact, squares in results[1:]:
         np.testing.assert_equal(exact, list(results[0][:3]))
@@ -124,8 +131,58 @@ def test_momentum_empties_no_side():
     """That would make a cluster look as if it could not be split."""
     X = np.random.default_rng(0).lognormal(0, 2, (6000, 2))
     groups, starts = np.arange(6000, dtype=np.int32) // 6, np.arange(6000).reshape(-1, 6)[:, :2]
-    rule = rule_of(Solver.of(MemoryBlocks(X, CPU), 0, 100))
-    splits = CPU.split(
-        CPU.prepare(X), None, groups, starts.ravel(), [None] * 1000, rule, np.empty(6000)
-    )
-    assert splits.weights.all()
+    options = options_of(Solver.of(MemoryBlocks(X, CPU), 0, 100))
+    grouped = Groups(groups, np.empty(6000), [None] * 1000)
+    assert CPU.lloyd_groups(CPU.prepare(X), None, grouped, starts, options).weights.all()
+
+
+def textbook(X, weights, centres):
+    """The labels, the centres and the number of moves of Lloyd's algorithm, run until it rests."""
+    for moves in range(100):
+        labels = deciding_distances(X[:, None], centres).argmin(axis=1)
+        shares = np.eye(len(centres))[labels].T * weights
+        means = shares @ X / shares.sum(axis=1, keepdims=True)
+        if np.array_equal(means, centres):
+            return labels, centres, moves
+        centres = means
+    raise AssertionError("It never came to rest.")
+
+
+def whole_numbers():
+    """Rows and weights whose sums are exact in float64, and options that wait for rest."""
+    rng = np.random.default_rng(0)
+    X, weights = rng.integers(-20, 21, (300, 4)).astype(float), rng.integers(1, 4, 300) * 1.0
+    blocks = MemoryBlocks(X, ReferenceKernels(), weights)
+    return X, weights, LloydOptions(survey(blocks).fixed_point(blocks), False, 0.0, 100)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("k", [1, 2, 5])
+def test_each_group_ends_as_the_textbook_does_on_its_rows_alone(kernels, k, form):
+    X, weights, options = whole_numbers()
+    owners = np.arange(300, dtype=np.int32) % 4 - 1
+    groups = Groups(owners.copy(), np.full(300, -1.0), [None] * 3)
+    starts = np.array([np.flatnonzero(owners == g)[:k] for g in range(3)])
+    rows, placed = kernels.prepare(form(X)), kernels.to_device(weights)
+    found = kernels.lloyd_groups(rows, placed, groups, starts, options)
+    for g in range(3):
+        own, span = owners == g, slice(k * g, k * g + k)
+        labels, centres, _ = textbook(X[own], weights[own], X[starts[g]])
+        assert np.array_equal(groups.labels[own], k * g + labels)
+        assert np.array_equal(found.centres[span], centres)
+        assert np.array_equal(found.weights[span], np.bincount(labels, weights[own]))
+        np.testing.assert_allclose(groups.squares[own], ((X[own] - centres[labels]) ** 2).sum(1))
+    assert (groups.labels[owners < 0] == -1).all()
+    assert (groups.squares[owners < 0] == -1).all()
+
+
+def test_one_group_of_all_rows_stops_before_its_last_move_or_an_empty_cluster(kernels):
+    X, weights, options = whole_numbers()
+    run = partial(kernels.lloyd_groups, kernels.prepare(X), kernels.to_device(weights), None)
+    labels, centres, moves = textbook(X, weights, X[:6])
+    found = run(X[None, :6], options)
+    assert np.array_equal(kernels.to_host(found.state.labels), labels)
+    assert np.array_equal(found.centres, centres)
+    assert found.iterations == moves > 3
+    assert run(X[None, :6], options._replace(max_iter=3)).iterations == 2
+    assert run(np.array([[0, 1, 1]]), options).iterations == 0
