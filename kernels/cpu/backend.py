@@ -49,3 +49,6 @@ class CpuKernels(DenseKernels):
     assign_sides = _by_rows(SparseKernels.assign_sides)
     two_means = _by_rows(SparseKernels.two_means)
     minibatch_update = _by_rows(SparseKernels.minibatch_update)
+    moments = _by_rows(SparseKernels.moments)
+    project = _by_rows(SparseKernels.project)
+    rmatmul = _by_rows(SparseKernels.rmatmul)

@@ -43,7 +43,7 @@ _RESTART_ROWS, _RESTART_ROWS_PER_CENTRE = 128, 16
 _MAX_REFILLS = 5
 
 _ERROR_PER_ROW = 2.0**-52
-"""A rounding bound: twice the relative error of one addition, since the moved centre is rounded too."""
+"""A bound: twice the relative error of one addition, since the moved centre is rounded too."""
 
 _BatchSums = tuple[np.ndarray, np.ndarray, float]
 """What rows add to the sums and to their weights, and the rows' inertia."""

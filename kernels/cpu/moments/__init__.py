@@ -30,14 +30,12 @@ from fastcluster_engine.kernels.cpu.moments import (
     projection,
     rmatmul,
     scatter,
-    sparse,
 )
 from fastcluster_engine.kernels.cpu.moments.densities import PackedGaussians
 from fastcluster_engine.kernels.cpu.moments.responsibilities import Chunk, fill_posterior
 from fastcluster_engine.kernels.cpu.moments.screening import DensityScreen
 from fastcluster_engine.kernels.cpu.moments.totals import as_moments, totals_shape
 from fastcluster_engine.kernels.cpu.rows.prepared import CpuRows, DenseRows
-from fastcluster_engine.kernels.cpu.sparse.rows import SparseRows
 from fastcluster_engine.kernels.generic.moments import rough_mean, stacked_qr_r
 from fastcluster_engine.kernels.protocol.moments import (
     Expectation,
@@ -128,8 +126,6 @@ class CpuMoments(CpuRows):
     def moments(
         self, rows: Any, weights: np.ndarray | None, arithmetic: np.dtype, diagonal: bool = False
     ) -> Moments:
-        if isinstance(rows, SparseRows):
-            return sparse.moments(rows, self.threads)
         given, about = _NO_WEIGHTS if weights is None else weights, rough_mean(self, rows)
         threads = self._threads_for(rows.shape[0] * rows.shape[1] ** 2)
         return scatter.moments(rows, given, about, arithmetic, diagonal, threads)
@@ -139,15 +135,11 @@ class CpuMoments(CpuRows):
     ) -> np.ndarray:
         out = np.empty((rows.shape[0], matrix.shape[1]), dtype)
         threads = self._threads_for(out.size * len(matrix))
-        if isinstance(rows, SparseRows):
-            sparse.project(rows, centre, matrix, shift, out, threads)
-        else:
-            projection.project(_source(rows, matrix.dtype), centre, matrix, shift, out, threads)
+        projection.project(_source(rows, matrix.dtype), centre, matrix, shift, out, threads)
         return out
 
     def rmatmul(self, rows: Any, centre: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
-        multiply = sparse.rmatmul if isinstance(rows, SparseRows) else rmatmul.rmatmul
-        return multiply(rows, centre, coefficients, self.threads)
+        return rmatmul.rmatmul(rows, centre, coefficients, self.threads)
 
     def qr_r(self, rows: Any, centre: np.ndarray) -> np.ndarray:
         n, d = rows.shape

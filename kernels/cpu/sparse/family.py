@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from fastcluster_engine.kernels.cpu.moments import sparse as products
 from fastcluster_engine.kernels.cpu.sparse import distances, minibatch, search, two_means
 from fastcluster_engine.kernels.cpu.sparse.points import PackedPoints, listed_points
 from fastcluster_engine.kernels.cpu.sparse.rows import ALL, ONES, SparseRows, Stored
@@ -17,6 +18,7 @@ from fastcluster_engine.kernels.protocol.distance import Centres, Pairs
 from fastcluster_engine.kernels.protocol.groups import GroupClusters, Groups, LloydOptions
 from fastcluster_engine.kernels.protocol.kmeans import Labels, LloydState, Sums
 from fastcluster_engine.kernels.protocol.minibatch import RunningMeans
+from fastcluster_engine.kernels.protocol.moments import Moments
 from fastcluster_engine.kernels.protocol.rows import ColumnStats
 from fastcluster_engine.kernels.runtime import pool
 from fastcluster_engine.kernels.runtime.arena import aligned
@@ -38,7 +40,7 @@ _Found = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 @dataclass(frozen=True)
 class SparseKernels:
-    """The kernels of k-means for `SparseRows`. They give the bits that the dense ones give."""
+    """The kernels for `SparseRows`. Those of k-means give the bits that the dense ones give."""
 
     threads: int
 
@@ -193,6 +195,24 @@ class SparseKernels:
         )
         parallel_for(search.fill_matrix, range(n), cost, len(scratch), args=job)
         return out
+
+    def moments(self, rows: SparseRows, *_: Any, **__: Any) -> Moments:
+        return products.moments(rows, self.threads)
+
+    def project(
+        self,
+        rows: SparseRows,
+        centre: np.ndarray,
+        matrix: np.ndarray,
+        dtype: np.dtype,
+        shift: Any = 0.0,
+    ) -> np.ndarray:
+        out = np.empty((rows.shape[0], matrix.shape[1]), dtype)
+        products.project(rows, centre, matrix, shift, out, self.threads)
+        return out
+
+    def rmatmul(self, rows: SparseRows, centre: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+        return products.rmatmul(rows, centre, coefficients, self.threads)
 
     def _points(self, centres: Centres) -> PackedPoints:
         if not isinstance(centres.packed, PackedPoints):

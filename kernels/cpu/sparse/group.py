@@ -226,7 +226,8 @@ class Group:
         count, normal = len(self.members), self.own.normal
         share = (self.rows.shape[1] + 32) * 2.0**-49
         self._drift = (self._drift + distance + _UNDERFLOW_ERROR) * (1 + share)
-        plane = SparsePlane(normal, *_set_normal(centres, self.columns, normal), share, self._drift)
+        first, second = _set_normal(centres, self.columns, normal)
+        plane = SparsePlane(normal, first=first, second=second, share=share, drift=self._drift)
         cost, counts = 1 + self._cost * self._read, np.zeros(3, np.int64)
         job = _ChooseArgs(
             stored=self.rows.stored,
