@@ -12,7 +12,7 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 import fastcluster_engine as engine
-from fastcluster_engine import KMeans, metrics
+from fastcluster_engine import BisectingKMeans, KMeans, metrics
 from fastcluster_engine.backends import choose_kernels
 from fastcluster_engine.blocks import device
 from fastcluster_engine.blocks.outputs import on_host
@@ -197,6 +197,31 @@ def test_a_step_that_runs_out_after_adding_its_rows_adds_them_once(cuda, failing
     fitted(rows, "cuda", **options)  # So that no call of the self-check is counted.
     monkeypatch.setattr(type(cuda), "distances", running_out)
     assert_same_fit(fitted(rows, "cuda", **options), fitted(rows, "reference", **options))
+
+
+@pytest.mark.parametrize("kind", [KMeans, BisectingKMeans])
+def test_a_whole_run_that_runs_out_is_made_again_pass_by_pass(cuda, kind, monkeypatch):
+    rows, lloyd_groups, failed = (
+        np.random.default_rng(0).normal(size=(200, 3)),
+        cuda.lloyd_groups,
+        [],
+    )
+
+    def running_out(_, prepared, *arguments):
+        found = lloyd_groups(prepared, *arguments)
+        if prepared.shape == rows.shape:
+            failed.append(True)
+            raise MemoryError
+        return found
+
+    monkeypatch.setattr(type(cuda), "lloyd_groups", running_out)
+    ours, right = (
+        kind(3, max_iter=4, random_state=0, backend=name).fit(rows)
+        for name in ("cuda", "reference")
+    )
+    assert failed
+    np.testing.assert_array_equal(ours.cluster_centers_, right.cluster_centers_)
+    np.testing.assert_array_equal(ours.labels_, right.labels_)
 
 
 def test_what_cannot_fit_is_refused_with_its_size_and_a_remedy(cupy):

@@ -158,6 +158,7 @@ def test_the_screen_alone_settles_nearly_all_rows():
     rows, labels = CPU.prepare(X).stored, np.empty(500, np.int32)
     dense, screen = points.screen(rows.columns)
     blind = dense._replace(high=dense.high * np.nan)  # Nothing can be measured.
-    job = rows, blind, screen, family._UNLISTED, search.make_scratch(1, 20), labels
+    scratch = search.make_scratch(1, 20)
+    job = search.NearestArgs(rows, blind, screen, family._UNLISTED, scratch, labels)
     spin_scheduler.run(search.find_nearest, job, range(500), 1, 1)
     assert (labels == search.UNDECIDED).mean() < 0.01
