@@ -28,6 +28,7 @@ CLASSES = np.arange(120) % 3
 NOT_CALLS = "metrics", "FallbackWarning"
 PUBLIC = [getattr(engine, name) for name in engine.__all__ if name not in NOT_CALLS]
 PUBLIC += [getattr(metrics, name) for name in metrics.__all__]
+PUBLIC = [each for each in PUBLIC if not (inspect.isclass(each) and issubclass(each, Warning))]
 DISPATCHED = [each for each in PUBLIC if "backend" in inspect.signature(each).parameters]
 
 
