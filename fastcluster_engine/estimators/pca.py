@@ -14,7 +14,7 @@ from fastcluster_engine.algorithms.pca.bases import orient
 from fastcluster_engine.algorithms.pca.choice import SOLVERS, solve
 from fastcluster_engine.algorithms.pca.counting import likeliest_rank
 from fastcluster_engine.algorithms.pca.direct import from_moments
-from fastcluster_engine.algorithms.pca.matrices import require_room
+from fastcluster_engine.algorithms.pca.matrices import require_axes, require_room
 from fastcluster_engine.algorithms.pca.model import Model
 from fastcluster_engine.algorithms.pca.passes import moments_of
 from fastcluster_engine.algorithms.pca.probabilistic import Gaussian
@@ -39,7 +39,6 @@ from fastcluster_engine.estimators.sklearn_private import Interval, RealNotInt, 
 from fastcluster_engine.gpu import cost
 from fastcluster_engine.kernels.protocol.moments import Moments
 from fastcluster_engine.kernels.runtime.blas import uses_blas
-from fastcluster_engine.memory import require_memory
 
 
 @uses_blas
@@ -266,9 +265,10 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         return Gaussian(self.mean_, self.scale_, axes, variances[real], noise, resolution)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # A model saved without this attribute keeps the density that it had, scikit-learn's.
-        earlier = {"_whitening_scales_density": True} if "components_" in state else {}
-        super().__setstate__(earlier | state)
+        super().__setstate__(state)
+        if "components_" in state:
+            # The first release saved no such flag. Its whitened models must score as they did.
+            vars(self).setdefault("_whitening_scales_density", self.whiten)
 
     def _fit(self, X: Any) -> Blocks:
         self._validate_params()
@@ -276,10 +276,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         stored = data.data.nnz if sparse.issparse(data.data) else None
         solver = "arpack" if self.svd_solver == "auto" and stored is not None else self.svd_solver
         request = self._request(data.shape, solver)
-        if isinstance(k := request.n_components, int):
-            what = f"Finding {k:,} x {data.shape[1]:,} dense components"
-            copies = 1 if stored is None else 2
-            require_memory(8 * copies * k * data.shape[1], what, "Lower n_components.")
+        if isinstance(request.n_components, int):
+            require_axes(request.n_components, data.shape[1], copies=1 if stored is None else 2)
         blocks = self._blocks(data, cost.products(min(data.shape) / 2))
         self._store(solve(blocks, request, stored), blocks)
         return blocks

@@ -6,7 +6,7 @@ from sklearn import datasets, decomposition
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
-from fastcluster_engine import PCA, load, save
+from fastcluster_engine import PCA, load, memory, save
 from fastcluster_engine.algorithms.pca import choice, direct, matrices
 from fastcluster_engine.blocks.local import LocalBlocks
 from tests.test_guest import peak_bytes
@@ -335,3 +335,9 @@ def test_what_cannot_be_fitted_is_refused(model, x, message):
 def test_a_matrix_that_cannot_fit_is_refused_at_once(model):
     with pytest.raises(MemoryError, match=r"1,000,000 x 1,000,000 .* GB"):
         model.fit(sparse.eye_array(10**6, format="csr"))
+
+
+def test_a_share_of_the_variance_whose_components_cannot_fit_is_refused(monkeypatch):
+    monkeypatch.setattr(memory, "available_memory", lambda: 2**26)
+    with pytest.raises(MemoryError, match="x 100,000 dense components"):
+        PCA(0.9).fit(sparse.random_array((100, 100_000), density=1e-3, format="csr", rng=0))

@@ -12,6 +12,7 @@ from sklearn import datasets, decomposition
 
 from fastcluster_engine import PCA, scan
 from fastcluster_engine.algorithms.pca import choice, direct
+from fastcluster_engine.algorithms.pca.passes import Centred
 from fastcluster_engine.blocks.local import LocalBlocks
 from tests.estimators.test_pca import SOLVERS, with_spectrum
 
@@ -144,12 +145,60 @@ def test_two_equal_huge_columns_do_not_hide_the_small_ones(solver, shape):
     assert_allclose(model.noise_variance_, variances[5:].sum() / (shape[1] + 1 - 5), 1e-7)
 
 
-def test_all_components_of_the_breast_cancer_table_are_resolved_in_one_pass(monkeypatch):
-    x, passes, fold = datasets.load_breast_cancer().data, [], LocalBlocks.fold
-    monkeypatch.setattr(LocalBlocks, "fold", lambda *given: passes.append(1) or fold(*given))
-    model = PCA().fit(x)
+@pytest.fixture
+def passes(monkeypatch):
+    made, fold = [], LocalBlocks.fold
+    monkeypatch.setattr(LocalBlocks, "fold", lambda *given: made.append(1) or fold(*given))
+    return made
+
+
+@pytest.mark.parametrize("shape", [(300, 12), (40, 300)])
+def test_rows_filled_in_several_columns_leave_the_other_columns_exact(shape):
+    x = table("plain", *shape)
+    x[[4, 9], :3] = 1e20
+    exact = np.c_[3**0.5 * x[:, 0], x[:, 3:]]
+    found = PCA(5).fit(x).explained_variance_
+    assert_allclose(found, jacobi_svd(exact)[0][:5], 1e-7)
+    # Rotating the three columns first keeps their differences, which centring rounds away.
+    differences = (x[:, 0] - x[:, 1]) / 2**0.5, (x[:, 0] + x[:, 1] - 2 * x[:, 2]) / 6**0.5
+    variances = jacobi_svd(np.column_stack([exact, *differences]))[0][:5]
+    theirs = decomposition.PCA(5).fit(x).explained_variance_
+    assert abs(found / variances - 1).max() <= abs(theirs / variances - 1).max()
+
+
+def test_all_components_of_the_breast_cancer_table_are_resolved_in_one_pass(passes):
+    model = PCA().fit(x := datasets.load_breast_cancer().data)
     assert len(passes) == 1
     assert_exact(model, x, 1e-8)
+
+
+@pytest.mark.parametrize(("dtype", "most"), [("f4", 1), ("f8", 2)])
+@pytest.mark.parametrize(("kind", "rank"), [("low rank", 4), ("far", 4), ("one-hot", 15)])
+def test_null_components_take_at_most_one_projection(monkeypatch, passes, dtype, most, kind, rank):
+    monkeypatch.delattr(Centred, "scatter_times_on_host")
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(5000, 4)) @ rng.normal(size=(4, 16)) + 100 * (kind == "far")
+    if kind == "one-hot":
+        x = np.c_[table("plain", 5000, 8), np.eye(8)[rng.integers(8, size=5000)]]
+    model = PCA(backend="cpu").fit(x.astype(dtype))
+    assert len(passes) <= most
+    assert np.count_nonzero(model.explained_variance_) == rank
+
+
+@pytest.mark.parametrize("others", [0, 3])
+def test_a_column_that_repeats_another_in_all_rows_but_one_is_not_null(others):
+    x = np.random.default_rng(0).normal(size=(5000, 3))
+    x = np.c_[x, x[:, 0], 2 * x[:, :others]]
+    x[1234, 3] += 1e-7
+    assert_allclose(PCA().fit(x).explained_variance_[3], jacobi_svd(x)[0][3], 1e-6)
+
+
+def test_the_default_takes_no_extra_steps_on_large_noise_and_is_nearer_than_scikit_learn(passes):
+    x = np.random.default_rng(0).standard_normal((2400, 900), np.float32)
+    exact = np.linalg.eigvalsh(np.cov(x.T))[:-7:-1]
+    ours, theirs = PCA(6, backend="cpu").fit(x), decomposition.PCA(6, random_state=0).fit(x)
+    assert (ours.svd_solver_, len(passes)) == ("randomized", 8)
+    assert (abs(ours.explained_variance_ - exact) < abs(theirs.explained_variance_ - exact)).all()
 
 
 def test_the_default_converges_on_a_flat_spectrum():

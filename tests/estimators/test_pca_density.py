@@ -1,6 +1,9 @@
 """The Gaussian of probabilistic PCA, beside SciPy's."""
 
+import pickle
+
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy.stats import multivariate_normal
@@ -8,6 +11,7 @@ from sklearn import datasets
 
 from fastcluster_engine import PCA, load, save
 from tests.estimators.test_pca_accuracy import jacobi_svd, table
+from tests.estimators.test_saving import STORED
 
 
 def tipping_and_bishop(x, count):
@@ -93,7 +97,22 @@ def test_a_bad_value_is_refused_by_a_singular_model():
         PCA().fit(np.eye(3)).score([[1, 0, 0], [0, 1, np.nan]])
 
 
+def copies(model, folder):
+    save(model, folder / "model")
+    return load(folder / "model"), pickle.loads(pickle.dumps(model))
+
+
 def test_a_whitened_model_scores_the_same_after_saving(tmp_path):
     x = table("plain", 90, 8)
-    save(PCA(3, whiten=True).fit(x), tmp_path / "model")
-    assert load(tmp_path / "model").score(x) == pytest.approx(PCA(3).fit(x).score(x))
+    wanted = multivariate_normal(x.mean(axis=0), tipping_and_bishop(x, 3)).logpdf(x).mean()
+    for model in copies(PCA(3, whiten=True).fit(x), tmp_path):
+        assert model.score(x) == pytest.approx(wanted)
+
+
+def test_a_whitened_model_of_the_first_release_keeps_its_score_until_it_is_fitted_again(tmp_path):
+    x = pd.read_csv(STORED / "version-1" / "rows.csv")[["x", "y", "z"]]
+    stored = load(STORED / "version-1" / "PCA.npz")
+    for model in copies(stored, tmp_path):
+        assert model.score(x) == stored.score(x)
+        assert model.fit(x).score(x) == pytest.approx(PCA(2, standardize=True).fit(x).score(x))
+    assert stored.score(x) != pytest.approx(stored.set_params(whiten=False).score(x))

@@ -26,6 +26,8 @@ _BASIS_COST = 16
 """Lanczos's, for the length of its vectors times their number squared."""
 _CONVERGING_COST = 2000
 """That of running Lanczos to convergence, for each value of a dense matrix."""
+_UNCACHED_SIZE = 1280
+"""The size of float64 matrix from which Lanczos waits on memory, at three times that cost."""
 _SMALL_SCATTER = 512
 """Sparse rows of up to this many columns have their scatter formed, however few their values."""
 
@@ -48,7 +50,7 @@ def _iterative(shape: tuple[int, int], request: Request, stored: int | None) -> 
         solver = "arpack" if stored is not None else "full" if exact else "randomized"
     if solver not in ("arpack", "randomized") or not isinstance(count, int) or count == 0:
         return None
-    search = search_for(request, solver, DOUBLE)
+    search = search_for(request, solver, shape, DOUBLE)
     return solver if search.width * (search.steps + 1) + count <= min(shape) else None
 
 
@@ -66,7 +68,7 @@ def _choose(blocks: Blocks, request: Request, iterative: str | None, stored: int
     if iterative == "arpack":
         costs[iterative] = _converging_cost(int(count)) * n * d
     elif iterative:
-        search = search_for(request, iterative, DOUBLE)
+        search = search_for(request, iterative, blocks.shape, DOUBLE)
         basis = search.width * search.steps
         upkeep = _BASIS_COST * min(n, d) * basis**2 + _eigen_cost(basis, count)
         costs[iterative] = 2 * price * n * d * basis + upkeep
@@ -78,7 +80,7 @@ def _converging_cost(count: int) -> float:
 
 
 def _eigen_cost(size: int, wanted: int | float | str) -> float:
-    if wants_few(size, wanted):  # The matrix is float64, and seldom in cache.
+    if wants_few(size, wanted) and size >= _UNCACHED_SIZE:
         return 3 * _converging_cost(int(wanted)) * size**2
     few = isinstance(wanted, int) and _FEW * wanted <= size
     return (_FEW_PAIRS_COST if few else _ALL_PAIRS_COST) * size**3

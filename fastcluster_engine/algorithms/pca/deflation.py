@@ -6,6 +6,7 @@ import numpy as np
 
 from fastcluster_engine.algorithms.pca.bases import orthonormalise, project_out
 from fastcluster_engine.algorithms.pca.counting import needed
+from fastcluster_engine.algorithms.pca.matrices import require_axes
 from fastcluster_engine.algorithms.pca.passes import Centred
 from fastcluster_engine.algorithms.pca.spectrum import (
     DOUBLE_RANGE,
@@ -42,7 +43,9 @@ class Remainder:
         """The rows to fill with the next `count` axes, of a likely `total`, before `add`."""
         start = len(self.values)
         if start + count > len(self._store):
-            found, self._store = self.axes, np.empty((max(start + count, total), len(self.axes.T)))
+            shape = max(start + count, total), self._store.shape[1]
+            require_axes(*shape, copies=1.25)  # A quarter of them are mixed at a time.
+            found, self._store = self.axes, np.empty(shape)
             self._store[:start] = found
         return self._store[start : start + count]
 

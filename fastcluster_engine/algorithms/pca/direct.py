@@ -70,11 +70,10 @@ def from_moments(
     if spectrum.least <= (cut := DOUBLE_RANGE * values[0]):
         if len(values) < d:
             values, axes = eigenpairs(kernels, placed, d)
-        products = [Product.by_matrix(matrix, last_resort=blocks is None)]
-        if blocks is not None:
-            products.append(Product.by_rows(Centred(blocks, frame).scatter_times_on_host, d))
+        product = Product.by_matrix(matrix, last_resort=blocks is None)
+        rows = None if blocks is None else Centred(blocks, frame)
         first = Spectrum.of(frame, values, axes)
-        spectrum = refine(kernels, first, int((first.values > cut).sum()), wanted, products)
+        spectrum = refine(kernels, first, int((first.values > cut).sum()), wanted, product, rows)
     return Solution("covariance_eigh", spectrum, moments)
 
 
@@ -93,5 +92,5 @@ def by_triangle(blocks: Blocks, request: Request) -> Solution:
             return replace(by_gram(blocks, request), solver="full")
         upper = kernels.to_host(triangle)
         product = Product.by_rows(lambda vectors: upper.T @ (upper @ vectors), d)
-        spectrum = refine(kernels, first, int((first.values > cut).sum()), wanted, [product])
+        spectrum = refine(kernels, first, int((first.values > cut).sum()), wanted, product)
     return Solution("full", spectrum)

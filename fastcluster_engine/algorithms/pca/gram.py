@@ -11,6 +11,9 @@ from fastcluster_engine.algorithms.pca.spectrum import SAME_SCALE
 from fastcluster_engine.blocks.protocol import Blocks
 from fastcluster_engine.kernels.protocol.rows import Array
 
+_TRANSPOSED_ROWS = 256
+"""Rows of a tall matrix that are transposed at a time, so that they stay in cache."""
+
 
 def by_gram(blocks: Blocks, request: Request) -> Solution:
     """The eigenpairs of the rows' products with each other."""
@@ -26,7 +29,9 @@ def mix_axes(remainder: Remainder, values: np.ndarray, mixes: np.ndarray, out: n
     for start in range(0, len(out), batch):
         part = slice(start, min(len(out), start + batch))
         mix = kernels.to_device(mixes[part].T / np.sqrt(values[part]))
-        out[part] = kernels.to_host(remainder.apart(rows.transposed_times(mix))).T
+        axes = kernels.to_host(remainder.apart(rows.transposed_times(mix)))
+        for at in range(0, len(axes), _TRANSPOSED_ROWS):
+            out[part, at : at + _TRANSPOSED_ROWS] = axes[at : at + _TRANSPOSED_ROWS].T
 
 
 class _GramLevels:

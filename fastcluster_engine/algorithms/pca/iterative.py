@@ -19,27 +19,37 @@ from fastcluster_engine.kernels.protocol.rows import Array
 _KRYLOV_STEPS = 7
 """Fitted so that every variance is at least as near as scikit-learn's 7 power iterations get."""
 _AUTO_RESIDUAL = 3e-3
-"""Under "auto", the steps go on until each residual is within this share of its eigenvalue.
+"""A residual within this share of its eigenvalue leaves about five digits in the variance."""
+_MOST_CONVERGED_VALUES = 2**21
+"""Under "auto", the steps go on to `_AUTO_RESIDUAL` for X of up to this size.
 
-That leaves about five digits in each variance. Only a nearly flat spectrum needs more steps for it.
+Only a nearly flat spectrum needs more steps for it. They can triple the time of a fit.
 """
+_LANES = 16
+"""The kernels multiply by a multiple of this many vectors at no extra cost."""
 
 
-def search_for(request: Request, solver: str, dtype: np.dtype) -> Search:
-    """How one of these solvers looks for the components of rows of this type."""
+def search_for(request: Request, solver: str, shape: tuple[int, int], dtype: np.dtype) -> Search:
+    """How one of these solvers looks for the components of rows of this shape and type."""
     count, power = int(request.n_components), request.iterated_power
     if solver == "arpack":
         return Search.restarted(count, dtype, request.tol)
     steps = _KRYLOV_STEPS if isinstance(power, str) else power + 2
-    tolerance = _AUTO_RESIDUAL if request.svd_solver == power == "auto" else None
-    return Search(count, -(-(count + request.n_oversamples) // 16) * 16, steps, tolerance, steps)
+    small = shape[0] * shape[1] <= _MOST_CONVERGED_VALUES
+    return Search(
+        count=count,
+        width=-(-(count + request.n_oversamples) // _LANES) * _LANES,
+        steps=steps,
+        tolerance=_AUTO_RESIDUAL if small and request.svd_solver == power == "auto" else None,
+        least_steps=steps,
+    )
 
 
 def by_lanczos(solver: str, blocks: Blocks, request: Request) -> Solution:
     """Lanczos on the scatter or the Gram matrix, whichever is smaller, without forming it."""
     rows = Centred.of(blocks, request.standardize)
     single = blocks.dtype == SINGLE and solver == "randomized" and rows.frame.suits_single
-    search = search_for(request, solver, blocks.dtype)
+    search = search_for(request, solver, blocks.shape, blocks.dtype)
     levels = _LanczosLevels(search, single, request.make_rng())
     return Solution(solver, deflate(rows, search.count, levels))
 

@@ -11,14 +11,19 @@ from fastcluster_engine.kernels.generic import lapack
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.moments import DOUBLE
 from fastcluster_engine.kernels.protocol.rows import Array
+from fastcluster_engine.memory import require_memory
 
-_RESTARTED_FROM = 1280
-"""The size from which restarted Lanczos finds a few eigenpairs sooner than a factorisation does."""
+_RESTARTED_FROM = 768
+"""The size from which restarted Lanczos finds a few eigenpairs sooner than a factorisation does.
+
+It also leaves BLAS's threads asleep. 20 pairs of 960 take it 16 ms, against 26.
+"""
 
 
 def wants_few(size: int, wanted: int | float | str) -> bool:
     """Whether the eigenpairs of a matrix of this size are left to Lanczos."""
-    return isinstance(wanted, int) and size >= _RESTARTED_FROM and 0 < 16 * wanted <= size
+    most = (size - _RESTARTED_FROM / 2) / 16
+    return isinstance(wanted, int) and size >= _RESTARTED_FROM and 0 < wanted <= most
 
 
 def eigenpairs(kernels: Kernels, matrix: Array, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -32,6 +37,12 @@ def eigenpairs(kernels: Kernels, matrix: Array, count: int) -> tuple[np.ndarray,
         return values, vectors
     values, vectors = lapack.eigenpairs(matrix, max(count, 1), kernels.xp)
     return values, np.ascontiguousarray(vectors)
+
+
+def require_axes(count: int, d: int, copies: float) -> None:
+    """Raise MemoryError unless `copies` of `count` axes can fit."""
+    what = f"Finding {count:,} x {d:,} dense components"
+    require_memory(8 * copies * count * d, what, "Lower n_components.")
 
 
 def require_room(solver: str, height: int, width: int) -> None:

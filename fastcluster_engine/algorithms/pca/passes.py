@@ -127,8 +127,11 @@ def _scattered_in_strips(block: Block, centre: Array, matrix: Array) -> Array:
 
 
 def _squared(block: Block, centre: Array, matrix: Array) -> float:
-    project = partial(block.kernels.project, block.rows, centre, dtype=DOUBLE)
-    return sum(float((project(strip) ** 2).sum()) for strip in _strips(block, matrix))
+    kernels, total = block.kernels, 0.0
+    for strip in _strips(block, matrix):
+        scores = kernels.project(block.rows, centre, strip, DOUBLE).ravel()
+        total += float(kernels.xp.einsum("i,i", scores, scores))
+    return total
 
 
 def _triangle(block: Block, centre: Array) -> Array:

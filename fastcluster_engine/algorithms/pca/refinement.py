@@ -13,6 +13,7 @@ import numpy as np
 
 from fastcluster_engine.algorithms.pca.bases import orthonormalise, project_out
 from fastcluster_engine.algorithms.pca.counting import needed
+from fastcluster_engine.algorithms.pca.passes import Centred
 from fastcluster_engine.algorithms.pca.spectrum import (
     DOUBLE_RANGE,
     EPSILON,
@@ -28,6 +29,8 @@ from fastcluster_engine.kernels.protocol import Kernels
 
 _SCATTER_ROUNDING = 2.0**-42
 """A bound in practice on a stored scatter's error, as a share of what was summed for an entry."""
+_PROBES = 2
+"""Random mixes by which a set of directions is tested for variance. Two make a miss unlikely."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class Product:
     @classmethod
     def by_rows(cls, times: Callable[[np.ndarray], np.ndarray], d: int) -> "Product":
         """One that multiplies by the rows, or by their QR triangle, and then by the transpose."""
-        return cls(times, partial(product_cut, size=d))
+        return cls(times=times, cut=partial(product_cut, size=d))
 
     @classmethod
     def by_matrix(cls, scatter: np.ndarray, last_resort: bool) -> "Product":
@@ -52,7 +55,7 @@ class Product:
         def cut(top: float, magnitude: float) -> float:
             return max(DOUBLE_RANGE * top, share * magnitude, UNDERFLOW)
 
-        return cls(scatter.__matmul__, cut)
+        return cls(times=scatter.__matmul__, cut=cut)
 
 
 def refine(
@@ -60,27 +63,51 @@ def refine(
     first: Spectrum,
     resolved: int,
     wanted: int | float | str,
-    products: list[Product],
+    product: Product,
+    rows: Centred | None = None,
 ) -> Spectrum:
     """The pairs that are `wanted`, from all d of them, of which the leading `resolved` are right.
 
-    Each of the `products` is used until it resolves no more.
+    The `rows` take over from the `product` at the first level that has variance it cannot resolve.
     """
     frame, basis = first.frame, _Basis(kernels, first, resolved)
     while basis.done < frame.varying:
-        top, magnitude = basis.solve_level(products[0])
-        cut, values = products[0].cut(top, magnitude), np.sort(basis.values)[::-1]
+        top, magnitude = basis.solve_level(product)
+        cut, values = product.cut(top, magnitude), np.sort(basis.values)[::-1]
         if Spectrum.of(frame, values, basis.axes[: needed(wanted, values, frame)]).least > cut:
             break
         if top > cut:
             basis.done += int((basis.values[basis.done :] > cut).sum())
-        elif len(products) > 1:
-            products = products[1:]
+            continue
+        directions, magnitudes = basis.largest_directions()
+        if rows is None or _are_null(rows, directions, magnitudes, top):
+            basis.settle_as_null(magnitudes)
         else:
-            basis.drop_largest_nulls()
+            product, rows = Product.by_rows(rows.scatter_times_on_host, len(values)), None
     else:
         basis.values[basis.done :] = 0
     return basis.spectrum(wanted)
+
+
+def _are_null(rows: Centred, directions: np.ndarray, magnitudes: np.ndarray, top: float) -> bool:
+    """Whether the rows have only rounding along `directions`, where the scatter shows up to `top`.
+
+    That is the rounding of float64 products, or that of the data if no column is nearly as small.
+    Only if the scatter leaves it open are the rows read, once, against random mixes of them all.
+    """
+    frame, blocks = rows.frame, rows.blocks
+    of_products = max(rounding(blocks.shape[1]) ** 2 * magnitudes.sum(), UNDERFLOW)
+    of_data = directions**2 @ frame.input_rounding(blocks.dtype)
+    negligible = DOUBLE_RANGE * frame.squares[frame.squares > 0].min()
+    allowed = np.maximum(of_products, np.minimum(of_data, negligible))
+    doubt = _SCATTER_ROUNDING * magnitudes
+    if (top + doubt <= allowed).all():
+        return True
+    if top - doubt.sum() > allowed.sum():
+        return False
+    mixes = np.random.default_rng(0).standard_normal((len(allowed), min(len(allowed), _PROBES)))
+    mixes /= np.sqrt((mixes**2).sum(axis=1) * allowed)[:, None]
+    return rows.sum_of_squares(blocks.kernels.to_device(directions.T @ mixes)) <= 1
 
 
 class _Basis:
@@ -98,17 +125,20 @@ class _Basis:
         self.values[self.done :] = self._rotate(restricted)
         return float(self.values[self.done]), magnitude
 
-    def drop_largest_nulls(self) -> None:
-        """Settle as zero the directions in which the largest columns cancel to their rounding.
+    def largest_directions(self) -> tuple[np.ndarray, np.ndarray]:
+        """Put first the level's directions that draw on the largest columns.
 
-        That rounding would hide the directions of smaller columns, which stay in the level.
+        Returns them and their magnitudes. Their rounding hides the directions of smaller columns.
         """
         level = self.axes[self.done :]
         magnitudes = self._rotate(level * self.frame.squares @ level.T)
-        largest = magnitudes[magnitudes >= SAME_SCALE * magnitudes[0]]
-        dropped = slice(self.done, self.done + max(len(largest), 1))
-        self.null_magnitudes[dropped] = magnitudes[: dropped.stop - self.done]
-        self.values[dropped], self.done = 0, dropped.stop
+        count = max(int((magnitudes >= SAME_SCALE * magnitudes[0]).sum()), 1)
+        return level[:count], magnitudes[:count]
+
+    def settle_as_null(self, magnitudes: np.ndarray) -> None:
+        """Give no variance to the level's first axes, which have these magnitudes."""
+        nulls = slice(self.done, self.done + len(magnitudes))
+        self.values[nulls], self.null_magnitudes[nulls], self.done = 0, magnitudes, nulls.stop
 
     def spectrum(self, wanted: int | float | str) -> Spectrum:
         order = np.argsort(-self.values, kind="stable")
