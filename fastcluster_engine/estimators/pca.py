@@ -9,16 +9,16 @@ from scipy import sparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from fastcluster_engine.algorithms.linalg.bases import orient
 from fastcluster_engine.algorithms.mixture.model import log_likelihood
-from fastcluster_engine.algorithms.pca.bases import orient
 from fastcluster_engine.algorithms.pca.choice import SOLVERS, solve
 from fastcluster_engine.algorithms.pca.counting import likeliest_rank
 from fastcluster_engine.algorithms.pca.direct import from_moments
 from fastcluster_engine.algorithms.pca.matrices import require_axes, require_room
-from fastcluster_engine.algorithms.pca.model import Model
 from fastcluster_engine.algorithms.pca.passes import moments_of
 from fastcluster_engine.algorithms.pca.probabilistic import Gaussian
 from fastcluster_engine.algorithms.pca.problem import Request, Solution
+from fastcluster_engine.algorithms.pca.projection import Projection
 from fastcluster_engine.backends import dispatching
 from fastcluster_engine.blocks.inputs import as_input
 from fastcluster_engine.blocks.protocol import Blocks, PerRow
@@ -157,7 +157,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         """Fit, and return the rows' scores."""
         blocks = self._fit(X)
         require_result_memory(X, blocks, self._n_features_out)
-        return self._model.scores(blocks)
+        return self._projection.scores(blocks)
 
     @fitting
     def partial_fit(self, X: Any, y: Any = None) -> Self:
@@ -194,7 +194,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         blocks = self._blocks(self._input(X, reset=False), cost.transform(self._n_features_out))
         self._require_finite()
         require_result_memory(X, blocks, self._n_features_out)
-        return self._model.scores(blocks)
+        return self._projection.scores(blocks)
 
     @dispatching
     def inverse_transform(self, X: Any) -> PerRow:
@@ -207,7 +207,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         if (given := column_names(X)) and set(given) == set(ours := self.get_feature_names_out()):
             require_columns(X, ours, "X")
         require_result_memory(X, blocks := self._blocks(data, cost.transform(d)), d)
-        return self._model.restored(blocks)
+        return self._projection.restored(blocks)
 
     @dispatching
     def score_samples(self, X: Any) -> PerRow:
@@ -251,9 +251,15 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         return len(self.components_)
 
     @property
-    def _model(self) -> Model:
-        variances = self.explained_variance_, self.resolution_
-        return Model(self.mean_, self.scale_, self.components_, *variances, self.whiten)
+    def _projection(self) -> Projection:
+        return Projection(
+            mean=self.mean_,
+            scale=self.scale_,
+            components=self.components_,
+            variances=self.explained_variance_,
+            resolution=self.resolution_,
+            whiten=self.whiten,
+        )
 
     @property
     def _gaussian(self) -> Gaussian:
@@ -261,8 +267,14 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         real = variances > (noise or self.resolution_)
         if self.whiten and self._whitening_scales_density:
             variances = (variances - noise) * variances + noise
-        axes, resolution = self.components_[real], self.resolution_[real]
-        return Gaussian(self.mean_, self.scale_, axes, variances[real], noise, resolution)
+        return Gaussian(
+            mean=self.mean_,
+            scale=self.scale_,
+            axes=self.components_[real],
+            variances=variances[real],
+            noise=noise,
+            resolution=self.resolution_[real],
+        )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -297,28 +309,28 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         elif wanted == "mle" and shape[0] < shape[1]:
             raise ValueError("n_components='mle' is only supported if n_samples >= n_features")
         return Request(
-            wanted,
-            self.svd_solver,
-            self.standardize,
-            self.tol,
-            self.iterated_power,
-            self.n_oversamples,
-            lambda: generator(0 if self.random_state is None else self.random_state),
+            n_components=wanted,
+            svd_solver=self.svd_solver,
+            standardize=self.standardize,
+            tol=self.tol,
+            iterated_power=self.iterated_power,
+            n_oversamples=self.n_oversamples,
+            make_rng=lambda: generator(0 if self.random_state is None else self.random_state),
         )
 
     def _store(self, solution: Solution, blocks: Blocks) -> Self:
-        spectrum, frame = solution.spectrum, solution.spectrum.frame
+        spectrum, columns = solution.spectrum, solution.spectrum.columns
         if self.n_components == "mle":
             spectrum = spectrum.leading(likeliest_rank(spectrum, blocks.dtype))
-        axes, kept, freedom = spectrum.axes, spectrum.values, max(frame.count - 1, 1)
+        axes, kept, freedom = spectrum.axes, spectrum.values, max(columns.count - 1, 1)
         orient(axes)
         self.components_, self.n_components_ = axes, len(axes)
-        self.mean_, self.scale_, self.n_samples_ = frame.mean, frame.scale, frame.count
+        self.mean_, self.scale_, self.n_samples_ = columns.mean, columns.scale, columns.count
         self.explained_variance_ = kept / freedom
-        self.explained_variance_ratio_ = kept / (frame.total or 1)
+        self.explained_variance_ratio_ = kept / (columns.total or 1)
         self.singular_values_ = np.sqrt(kept)
         self.noise_variance_ = spectrum.noise(blocks.dtype) / freedom
-        self.resolution_ = spectrum.along_axes(frame.input_rounding(blocks.dtype)) / freedom
+        self.resolution_ = spectrum.along_axes(columns.input_rounding(blocks.dtype)) / freedom
         self._whitening_scales_density = False
         self.scatter_ = None if solution.moments is None else solution.moments.scatter[0]
         self.svd_solver_, self.backend_ = solution.solver, blocks.kernels.name

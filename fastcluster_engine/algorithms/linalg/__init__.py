@@ -1,1 +1,5 @@
-"""Eigensolvers for operators that are known only by their products."""
+"""Linear algebra that LAPACK does not offer, or that must run on any backend.
+
+lanczos.py   the largest eigenpairs of an operator that is known only by its products
+bases.py     orthonormalising and projecting, without mixing the scales of columns
+"""

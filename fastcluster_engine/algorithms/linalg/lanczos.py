@@ -1,4 +1,8 @@
-"""The largest eigenpairs of a positive semi-definite operator, by block Lanczos."""
+"""The largest eigenpairs of a positive semi-definite operator, by block Lanczos.
+
+It has thick restarts (Wu and Simon, "Thick-restart Lanczos method for large symmetric eigenvalue
+problems", 2000). Without any, it is the randomized block Krylov method (Musco and Musco, 2015).
+"""
 
 import math
 from collections.abc import Callable
@@ -7,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from fastcluster_engine.algorithms.pca.bases import project_out
-from fastcluster_engine.algorithms.pca.spectrum import DOUBLE_RANGE
+from fastcluster_engine.algorithms.linalg.bases import project_out
 from fastcluster_engine.kernels.generic.lapack import eigenpairs, unthreaded_product
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.moments import DOUBLE, SINGLE
@@ -20,16 +23,19 @@ _LITTLE_CANCELLED = 2.0**-7
 """If this share of a block is left, what rounding left of the basis in it stays near rounding."""
 _NOISE = 2.0**-48
 """A share of the operator's norm that is just above rounding."""
+_RESOLVED = 2.0**-24
+"""Copies are not sought of an eigenvalue below this share of the largest: it has few digits."""
 _LIKELY_GAIN = 30
-"""A step seldom shrinks the residuals more, so convergence is not checked until they might do."""
+"""A speed knob: the most by which a step is likely to shrink the residuals. It spaces checks."""
 _MOST_STEPS = 10_000
 _CONVERGED = {SINGLE: 1e-6, DOUBLE: 1e-10}
+"""The default tolerance for rows of each type."""
 _WIDTHS = (2, 2), (24, 4), (math.inf, 8)
-"""Up to so many eigenpairs, the width of block that converges soonest."""
+"""A speed knob: (the most eigenpairs, the width of block that converges soonest for them)."""
 
 
 @dataclass(frozen=True)
-class Search:
+class KrylovSearch:
     """How to look for `count` eigenpairs."""
 
     count: int
@@ -45,14 +51,20 @@ class Search:
     """What the operator sums before any of it cancels, if that is above its largest eigenvalue."""
 
     @classmethod
-    def restarted(cls, count: int, dtype: np.dtype, tolerance: float = 0) -> "Search":
+    def restarted(cls, count: int, dtype: np.dtype, tolerance: float = 0) -> "KrylovSearch":
         """One that runs to a `tolerance`, or by default to one that suits rows of type `dtype`."""
         width = next(width for most, width in _WIDTHS if count <= most)
         blocks = -(-count // width)
-        return cls(count, width, 2 * blocks + 10, tolerance or _CONVERGED[dtype], blocks + 2)
+        return cls(
+            count=count,
+            width=width,
+            steps=2 * blocks + 10,
+            tolerance=tolerance or _CONVERGED[dtype],
+            least_steps=blocks + 2,
+        )
 
     def excess(self, values: np.ndarray, residuals: np.ndarray, unit: float) -> float:
-        """The most by which a Ritz value's residual, a row in `unit`s, is over what is allowed."""
+        """The largest ratio of a residual to what is allowed. Each is a row, in `unit`s."""
         if self.tolerance is None:
             return 0.0
         noise = 2 * _NOISE * abs(values[0]) ** 0.5 * max(values[0], self.magnitude) ** 0.5
@@ -64,7 +76,7 @@ def largest_eigenpairs(
     kernels: Kernels,
     apply: Callable[[Array], Array],
     size: int,
-    search: Search,
+    search: KrylovSearch,
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, Array]:
     """Falling eigenvalues, and eigenvectors as rows. `apply` multiplies (size, width) columns.
@@ -82,16 +94,14 @@ def largest_eigenpairs(
         found, new = _block_lanczos(kernels, unlocked, size, left, rng)
         top = max(top, found[0])
         search = replace(search, magnitude=max(search.magnitude, top))
-        sure = _before_missed_copies(found, left, DOUBLE_RANGE * top)
-        values, vectors = (
-            np.append(values, found[:sure]),
-            kernels.xp.concatenate((vectors, new[:sure])),
-        )
+        sure = _before_missed_copies(found, left, _RESOLVED * top)
+        values = np.append(values, found[:sure])
+        vectors = kernels.xp.concatenate((vectors, new[:sure]))
     return values, vectors
 
 
-def _before_missed_copies(values: np.ndarray, search: Search, least: float) -> int:
-    """How many `values` come before the first place where a copy of one above `least` may lack."""
+def _before_missed_copies(values: np.ndarray, search: KrylovSearch, least: float) -> int:
+    """How many `values` are sure: those to the end of a tie above `least` that fills a block."""
     tie = 10 * (search.tolerance or 0)
     for last in range(search.width - 1, len(values) - 1):
         value = values[last]
@@ -106,7 +116,7 @@ def _block_lanczos(
     kernels: Kernels,
     apply: Callable[[Array], Array],
     size: int,
-    search: Search,
+    search: KrylovSearch,
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, Array]:
     """Block Lanczos with thick restarts and full reorthogonalisation.
@@ -116,15 +126,15 @@ def _block_lanczos(
     """
     xp, count, width = kernels.xp, search.count, search.width
     most = width * search.steps
-    kept = -(-(2 * count + most) // (3 * width)) * width
+    kept = -(-(2 * count + most) // (3 * width)) * width  # Ritz vectors that a restart keeps.
     basis, projected = xp.empty((most, size)), np.zeros((most, most))
 
     def random() -> Array:
         return kernels.to_device(rng.standard_normal((size, width)))
 
-    # In exact arithmetic, an image has no part in the vectors before `coupled`.
-    block, coupled, filled, largest = _orthonormal(kernels, random(), random)[0], 0, 0, 0.0
-    due: float = width * search.least_steps
+    block, filled, largest = _orthonormal(kernels, random(), random)[0], 0, 0.0
+    coupled = 0  # In exact arithmetic, an image has no part in the vectors before this one.
+    due: float = width * search.least_steps  # The size of basis at which to check the residuals.
     for _ in range(_MOST_STEPS):
         first, filled = filled, filled + width
         basis[first:filled] = block.T
@@ -179,7 +189,7 @@ def _orthonormal(
 ) -> tuple[Array, np.ndarray]:
     """Nearly orthonormal columns that span `block`, and its rising singular values.
 
-    Where it is noise beside one they are random, and those values are given as zero.
+    Directions in which it is only rounding are filled at random, and the values are then zero.
     """
     gram = kernels.to_host(unthreaded_product(block.T, block))
     values, vectors = (falling[::-1] for falling in eigenpairs(gram, len(gram)))

@@ -19,13 +19,13 @@ SOLVERS: dict[str, Callable[[Blocks, Request], Solution]] = {
     "arpack": partial(by_lanczos, "arpack"),
 }
 
-# Costs are times, in float32 multiply-adds.
-_ALL_PAIRS_COST, _FEW_PAIRS_COST, _FEW = 14, 5, 4
-"""A factorisation's, for its size cubed: for all pairs, and for up to one in _FEW."""
+# Speed knobs. A cost is a time, counted in float32 multiply-adds.
+_ALL_PAIRS_COST, _FEW_PAIRS_COST = 14, 5
+"""Of a factorisation, over its size cubed: for all the pairs, and for up to a quarter of them."""
 _BASIS_COST = 16
-"""Lanczos's, for the length of its vectors times their number squared."""
+"""Of keeping Lanczos's basis orthogonal, over its vectors' length times their number squared."""
 _CONVERGING_COST = 2000
-"""That of running Lanczos to convergence, for each value of a dense matrix."""
+"""Of running Lanczos to convergence, for each value of a dense matrix."""
 _UNCACHED_SIZE = 1280
 """The size of float64 matrix from which Lanczos waits on memory, at three times that cost."""
 _SMALL_SCATTER = 512
@@ -38,15 +38,12 @@ def solve(blocks: Blocks, request: Request, stored: int | None) -> Solution:
     return SOLVERS[_choose(blocks, request, iterative, stored)](blocks, request)
 
 
-def _is_tall(shape: tuple[int, int]) -> bool:
-    return shape[1] <= 1000 and shape[0] >= 10 * shape[1]
-
-
 def _iterative(shape: tuple[int, int], request: Request, stored: int | None) -> str | None:
     """The iterative solver that scikit-learn would use, if there is room for its basis."""
     solver, count = request.svd_solver, request.n_components
     if solver == "auto":
-        exact = _is_tall(shape) or max(shape) <= 500
+        n, d = shape
+        exact = (d <= 1000 and n >= 10 * d) or max(n, d) <= 500
         solver = "arpack" if stored is not None else "full" if exact else "randomized"
     if solver not in ("arpack", "randomized") or not isinstance(count, int) or count == 0:
         return None
@@ -82,5 +79,5 @@ def _converging_cost(count: int) -> float:
 def _eigen_cost(size: int, wanted: int | float | str) -> float:
     if wants_few(size, wanted) and size >= _UNCACHED_SIZE:
         return 3 * _converging_cost(int(wanted)) * size**2
-    few = isinstance(wanted, int) and _FEW * wanted <= size
+    few = isinstance(wanted, int) and 4 * wanted <= size
     return (_FEW_PAIRS_COST if few else _ALL_PAIRS_COST) * size**3

@@ -13,15 +13,15 @@ _TIED = 1e-6
 """Eigenvalues within this share of each other are taken as equal."""
 
 
-def needed(wanted: int | float | str, values: np.ndarray, frame: Standardisation) -> int:
+def needed(wanted: int | float | str, values: np.ndarray, columns: Standardisation) -> int:
     """The eigenpairs that a solver must resolve. For a share, it must give all the `values`."""
     if isinstance(wanted, int):
         return wanted
     if isinstance(wanted, str):
-        return len(frame.mean)
-    shares = (np.maximum(values, 0) / (frame.total or 1)).cumsum()
+        return len(columns.mean)
+    shares = (np.maximum(values, 0) / (columns.total or 1)).cumsum()
     passing = int(shares.searchsorted(wanted, side="right")) + 1
-    return max(1, min(passing, frame.rank, int((values > 0).sum())))
+    return max(1, min(passing, columns.rank, int((values > 0).sum())))
 
 
 def likeliest_rank(spectrum: Spectrum, dtype: np.dtype) -> int:
@@ -29,36 +29,40 @@ def likeliest_rank(spectrum: Spectrum, dtype: np.dtype) -> int:
 
     A direction has no noise if rounding the rows to `dtype` could explain its variance.
     """
-    frame, d = spectrum.frame, len(spectrum.values)
-    possible = min(d, frame.count - 1)
-    real = np.flatnonzero(spectrum.values > spectrum.along_axes(frame.input_rounding(dtype)))
+    columns, d = spectrum.columns, len(spectrum.values)
+    possible = min(d, columns.count - 1)
+    real = np.flatnonzero(spectrum.values > spectrum.along_axes(columns.input_rounding(dtype)))
     rank = int(real[-1]) + 1 if len(real) else 0
     if rank == possible > 1:
-        rank = _minka(spectrum.values[:rank], frame.count)
+        rank = _minka(spectrum.values[:rank], columns.count)
     return min(max(rank, 1), d - 1)
 
 
 def _minka(values: np.ndarray, n: int) -> int:
-    """The rank of greatest evidence, among those that do not part equal eigenvalues."""
+    """The rank of greatest evidence, among those that do not part equal eigenvalues.
+
+    The log determinant of the Hessian is a sum over pairs of eigenvalues, built up with the rank.
+    """
     values = np.maximum(values / values[0], np.finfo(float).tiny)
-    d, best, prior, within = len(values), (-math.inf, 1), 0.0, 0.0
-    logs, gaps = np.log(values), 0.0
+    d, logs = len(values), np.log(values)
+    best_rank, best_evidence = 1, -math.inf
+    prior = with_later = among_kept = 0.0
     for rank in range(1, d):
         kept, last, rest = values[:rank], values[rank - 1], values[rank:]
         noise, half = rest.mean(), (d - rank + 1) / 2
         freedom = d * rank - rank * (rank + 1) / 2
         prior += math.lgamma(half) - half * math.log(math.pi) - math.log(2)
-        gaps += (_log_gaps(last, rest, n) + logs[rank - 1]).sum()
-        within += (_log_gaps(kept[:-1], last, n) - logs[rank - 1]).sum()
+        with_later += (_log_gaps(last, rest, n) + logs[rank - 1]).sum()
+        among_kept += (_log_gaps(kept[:-1], last, n) - logs[rank - 1]).sum()
         if rest[0] >= last * (1 - _TIED):
             continue
-        beside = (d - rank) * (np.log1p(-noise / kept) - math.log(noise)).sum()
+        with_noise = (d - rank) * (np.log1p(-noise / kept) - math.log(noise)).sum()
         fit = -n / 2 * (logs[:rank].sum() + (d - rank) * math.log(noise))
-        curvature = gaps + within + beside
-        evidence = prior + fit + (freedom + rank) / 2 * math.log(2 * math.pi / n) - curvature / 2
-        if evidence > best[0]:
-            best = evidence, rank
-    return best[1]
+        hessian = with_later + among_kept + with_noise
+        evidence = prior + fit + (freedom + rank) / 2 * math.log(2 * math.pi / n) - hessian / 2
+        if evidence > best_evidence:
+            best_rank, best_evidence = rank, evidence
+    return best_rank
 
 
 def _log_gaps(larger: np.ndarray, smaller: np.ndarray, n: int) -> np.ndarray:

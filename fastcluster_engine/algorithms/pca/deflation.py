@@ -1,10 +1,13 @@
-"""Resolving small eigenvalues by deflation: the axes found are projected out of the rows."""
+"""Resolving small eigenvalues by deflation: the axes found are projected out of the rows.
+
+It serves the solvers that have no basis of the remaining directions, only a projector onto them.
+"""
 
 from typing import Protocol
 
 import numpy as np
 
-from fastcluster_engine.algorithms.pca.bases import orthonormalise, project_out
+from fastcluster_engine.algorithms.linalg.bases import orthonormalise, project_out
 from fastcluster_engine.algorithms.pca.counting import needed
 from fastcluster_engine.algorithms.pca.matrices import require_axes
 from fastcluster_engine.algorithms.pca.passes import Centred
@@ -26,7 +29,7 @@ class Remainder:
     """The centred rows, less their parts along the axes found so far."""
 
     def __init__(self, rows: Centred) -> None:
-        self.rows, self.frame, self.kernels = rows, rows.frame, rows.blocks.kernels
+        self.rows, self.columns, self.kernels = rows, rows.columns, rows.blocks.kernels
         self.values, self._store = np.empty(0), np.empty((0, rows.blocks.shape[1]))
         self._placed: Array = None
 
@@ -37,7 +40,7 @@ class Remainder:
     @property
     def dimension(self) -> int:
         """The directions that are left among the columns that vary."""
-        return self.frame.varying - len(self.values)
+        return self.columns.varying - len(self.values)
 
     def room(self, count: int, total: int = 0) -> np.ndarray:
         """The rows to fill with the next `count` axes, of a likely `total`, before `add`."""
@@ -50,6 +53,7 @@ class Remainder:
         return self._store[start : start + count]
 
     def add(self, values: np.ndarray) -> None:
+        """Take out the axes that were written to `room`, which have these eigenvalues."""
         self.values, self._placed = np.append(self.values, values), None
 
     def apart(self, vectors: Array) -> Array:
@@ -61,25 +65,26 @@ class Remainder:
             return vectors
         if self._placed is None:
             self._placed = self.kernels.to_device(self.axes)
-        return project_out(self._placed, vectors, 2 * self.frame.projections)
+        return project_out(self._placed, vectors, 2 * self.columns.projections)
 
     def apart_on_host(self, vectors: np.ndarray) -> np.ndarray:
-        return project_out(self.axes, vectors, self.frame.projections)
+        """(d, m) columns on the host, with the axes projected out."""
+        return project_out(self.axes, vectors, self.columns.projections)
 
     def magnitudes(self) -> np.ndarray:
         """Each column's sum of squares, times roughly its share in the directions that are left."""
         if not len(self.values):
-            return self.frame.squares
-        probes = np.random.default_rng(0).standard_normal((len(self.frame.mean), _PROBES))
-        return self.frame.squares * (self.apart_on_host(probes) ** 2).mean(axis=1)
+            return self.columns.squares
+        probes = np.random.default_rng(0).standard_normal((len(self.columns.mean), _PROBES))
+        return self.columns.squares * (self.apart_on_host(probes) ** 2).mean(axis=1)
 
     def drop_largest_nulls(self, magnitudes: np.ndarray) -> bool:
         """Add the directions in which the largest columns cancel, if smaller ones hide behind."""
         largest, d = np.flatnonzero(magnitudes >= SAME_SCALE * magnitudes.max()), len(magnitudes)
-        hiding = (magnitudes[self.frame.squares > 0] < DOUBLE_RANGE * magnitudes.max()).any()
+        hiding = (magnitudes[self.columns.squares > 0] < DOUBLE_RANGE * magnitudes.max()).any()
         if not hiding or len(largest) * d > _MOST_NULL_VALUES:
             return False
-        spanning = self._columns(largest)
+        spanning = self._projector_columns(largest)
         lengths, mixes = np.linalg.eigh(spanning.T @ spanning)
         own = lengths > SAME_SCALE * lengths[-1]
         if not 0 < own.sum() < self.dimension:
@@ -91,25 +96,24 @@ class Remainder:
         """Add axes of no variance, until there are `count` in all."""
         if (missing := count - len(self.values)) > 0:
             rng = np.random.default_rng(0)
-            self._add_nulls(rng.standard_normal((len(self.frame.mean), missing)))
+            self._add_nulls(rng.standard_normal((len(self.columns.mean), missing)))
 
     def sum_of_squares(self) -> float:
         """The remainder's own, without the cancellation of subtracting the values found."""
-        rows, axes, squares = self.rows, self.axes, self.frame.squares
+        rows, axes, squares = self.rows, self.axes, self.columns.squares
         images = rows.scatter_times_on_host(axes.T).T
         left = squares - np.einsum("ij,ij->j", axes, 2 * images - images @ axes.T @ axes)
         cancelled = left < SAME_SCALE**2 * squares
-        if cancelled.sum() > self.frame.count:
+        if cancelled.sum() > self.columns.count:
             return sum(float((self.apart_on_host(x.T) ** 2).sum()) for _, x in rows.batches())
-        total, columns = float(left[~cancelled].sum()), np.flatnonzero(cancelled)
-        for start in range(0, len(columns), rows.batch):
-            matrix = self.kernels.to_device(self._columns(columns[start : start + rows.batch]))
-            total += rows.sum_of_squares(matrix)
+        total, numbers = float(left[~cancelled].sum()), np.flatnonzero(cancelled)
+        for start in range(0, len(numbers), rows.batch):
+            matrix = self._projector_columns(numbers[start : start + rows.batch])
+            total += rows.sum_of_squares(self.kernels.to_device(matrix))
         return total
 
-    def _columns(self, numbers: np.ndarray) -> np.ndarray:
-        """These columns of the projector."""
-        units = np.zeros((len(self.frame.mean), len(numbers)))
+    def _projector_columns(self, numbers: np.ndarray) -> np.ndarray:
+        units = np.zeros((len(self.columns.mean), len(numbers)))
         units[numbers, np.arange(len(numbers))] = 1
         return self.apart_on_host(units)
 
@@ -138,38 +142,39 @@ class LevelSolver(Protocol):
 
 def deflate(rows: Centred, wanted: int | float | str, solver: LevelSolver) -> Spectrum:
     """The pairs that are `wanted`, a level at a time. Most rows have only one level."""
-    frame, remainder, d = rows.frame, Remainder(rows), rows.blocks.shape[1]
-    live, exhausted = np.empty(0), frame.rank == 0
+    columns, remainder, d = rows.columns, Remainder(rows), rows.blocks.shape[1]
+    resolved, exhausted = np.empty(0), columns.rank == 0
     while not exhausted:
         magnitudes = remainder.magnitudes()
         magnitude = float(magnitudes.sum())
-        sought = wanted - len(live) if isinstance(wanted, int) else None
+        sought = wanted - len(resolved) if isinstance(wanted, int) else None
         found = solver.values(remainder, sought, magnitude)
-        count = needed(wanted, np.append(live, found), frame)
-        cut = product_cut(float(found[0]), magnitude, d)
-        missing = max(0, min(count, frame.rank) - len(live))
-        clear = found[: min(missing, remainder.dimension)]
-        clear = clear[clear > cut]
-        rest = frame.total - live.sum() - clear.sum()
-        subtracts = rest > DOUBLE_RANGE * frame.total
-        if len(clear):
-            final = len(clear) == missing and subtracts
-            solver.write_axes(remainder, remainder.room(len(clear), count), final)
-            remainder.add(clear)
-            live = np.append(live, clear)
-        if len(clear) == missing:
+        count = needed(wanted, np.append(resolved, found), columns)
+        missing = max(0, min(count, columns.rank) - len(resolved))
+        new = found[: min(missing, remainder.dimension)]
+        new = new[new > product_cut(float(found[0]), magnitude, d)]
+        rest = columns.total - resolved.sum() - new.sum()
+        rest_is_resolved = rest > DOUBLE_RANGE * columns.total
+        if len(new):
+            final = len(new) == missing and rest_is_resolved
+            solver.write_axes(remainder, remainder.room(len(new), count), final)
+            remainder.add(new)
+            resolved = np.append(resolved, new)
+        if len(new) == missing:
             break
-        if not (remainder.dimension and len(clear)):
-            exhausted = not (remainder.dimension and remainder.drop_largest_nulls(magnitudes))
-    if exhausted or len(live) >= frame.rank:
-        count, rest = needed(wanted, live, frame), 0
-    elif not subtracts:
+        if not remainder.dimension:
+            exhausted = True
+        elif not len(new):
+            exhausted = not remainder.drop_largest_nulls(magnitudes)
+    if exhausted or len(resolved) >= columns.rank:
+        count, rest = needed(wanted, resolved, columns), 0
+    elif not rest_is_resolved:
         rest = _rest(remainder)
     remainder.complete(count)
     order = np.argsort(-remainder.values, kind="stable")[:count]
     in_order = np.array_equal(order, np.arange(len(remainder.values)))
     axes = remainder.axes if in_order else remainder.axes[order]
-    return Spectrum(frame, remainder.values[order], axes, float(rest))
+    return Spectrum(columns, remainder.values[order], axes, float(rest))
 
 
 def _rest(remainder: Remainder) -> float:

@@ -22,9 +22,9 @@ from fastcluster_engine.kernels.protocol.moments import SINGLE, Moments
 from fastcluster_engine.kernels.runtime.blas import factorise
 
 _WORTH_SINGLE = 2**24
-"""Multiply-adds below which float32 saves no time."""
-_FEW_ROWS = 4
-"""Over few rows, float32's errors average out less: a value must be this over n of its sum."""
+"""A speed knob: the multiply-adds below which float32 saves no time."""
+_SINGLE_RANGE_ROWS = 4
+"""Over few rows, float32's errors average out less: its range is at least this divided by n."""
 
 
 def by_covariance(blocks: Blocks, request: Request) -> Solution:
@@ -34,24 +34,29 @@ def by_covariance(blocks: Blocks, request: Request) -> Solution:
     if blocks.dtype == SINGLE and request.svd_solver != "arpack" and n * d * d > _WORTH_SINGLE:
         moments = moments_of(blocks, SINGLE)
         with np.errstate(all="ignore"):
-            frame = Standardisation.of(n, moments.mean[0], moments.squares[0], request.standardize)
-        if np.isfinite(moments.squares).all() and frame.suits_single:
+            columns = _columns_of(moments, request)
+        if np.isfinite(moments.squares).all() and columns.suits_single:
             solution = from_moments(blocks.kernels, moments, request)
             if _single_sufficed(solution.spectrum):
                 return solution
     return from_moments(blocks.kernels, moments_of(blocks), request, blocks)
 
 
+def _columns_of(moments: Moments, request: Request) -> Standardisation:
+    count = round(moments.weight[0])
+    return Standardisation.of(count, moments.mean[0], moments.squares[0], request.standardize)
+
+
 def _single_sufficed(spectrum: Spectrum) -> bool:
     """Whether float32 sums resolved the pairs, and can have hidden no larger one among the rest."""
-    frame = spectrum.frame
-    share = max(SINGLE_RANGE, _FEW_ROWS / frame.count)
-    if (share * spectrum.along_axes(frame.squares) > spectrum.values)[: frame.rank].any():
+    columns = spectrum.columns
+    share = max(SINGLE_RANGE, _SINGLE_RANGE_ROWS / columns.count)
+    if (share * spectrum.along_axes(columns.squares) > spectrum.values)[: columns.rank].any():
         return False
-    if len(spectrum.values) >= frame.rank:
+    if len(spectrum.values) >= columns.rank:
         return True
-    others = spectrum.beside_axes(frame.squares)
-    hidden = min(frame.squares.max(), others)
+    others = spectrum.beside_axes(columns.squares)
+    hidden = min(columns.squares.max(), others)
     return bool(share * others <= spectrum.rest and share * hidden <= spectrum.least)
 
 
@@ -59,20 +64,19 @@ def from_moments(
     kernels: Kernels, moments: Moments, request: Request, blocks: Blocks | None = None
 ) -> Solution:
     """The eigenpairs of the scatter. The `blocks` are read again for any that it cannot resolve."""
-    count, d, wanted = round(moments.weight[0]), moments.mean.shape[1], request.n_components
-    frame = Standardisation.of(count, moments.mean[0], moments.squares[0], request.standardize)
+    columns, d, wanted = _columns_of(moments, request), moments.mean.shape[1], request.n_components
     matrix = moments.scatter[0]
     if request.standardize:
-        matrix = matrix / frame.scale / frame.scale[:, None]
+        matrix = matrix / columns.scale / columns.scale[:, None]
     placed = kernels.to_device(matrix)
     values, axes = eigenpairs(kernels, placed, wanted if isinstance(wanted, int) else d)
-    spectrum = Spectrum.of(frame, values, axes).leading(needed(wanted, values, frame))
+    spectrum = Spectrum.of(columns, values, axes).leading(needed(wanted, values, columns))
     if spectrum.least <= (cut := DOUBLE_RANGE * values[0]):
         if len(values) < d:
             values, axes = eigenpairs(kernels, placed, d)
         product = Product.by_matrix(matrix, last_resort=blocks is None)
-        rows = None if blocks is None else Centred(blocks, frame)
-        first = Spectrum.of(frame, values, axes)
+        rows = None if blocks is None else Centred(blocks, columns)
+        first = Spectrum.of(columns, values, axes)
         spectrum = refine(kernels, first, int((first.values > cut).sum()), wanted, product, rows)
     return Solution("covariance_eigh", spectrum, moments)
 
@@ -82,11 +86,11 @@ def by_triangle(blocks: Blocks, request: Request) -> Solution:
     (n, d), kernels, wanted = blocks.shape, blocks.kernels, request.n_components
     require_room("full", min(n, d), d)
     rows = Centred.of(blocks, request.standardize)
-    triangle, frame = rows.triangle(), rows.frame
+    triangle, columns = rows.triangle(), rows.columns
     factors = factorise(kernels.xp.linalg.svd, triangle, full_matrices=False)
     singular, axes = map(kernels.to_host, factors[1:])
-    first = Spectrum.of(frame, singular**2, axes)
-    spectrum = first.leading(needed(wanted, first.values, frame))
+    first = Spectrum.of(columns, singular**2, axes)
+    spectrum = first.leading(needed(wanted, first.values, columns))
     if spectrum.least <= (cut := DOUBLE_RANGE**2 * first.values[0]):
         if n < d:  # The axes that were lost need not lie in the span of those found.
             return replace(by_gram(blocks, request), solver="full")

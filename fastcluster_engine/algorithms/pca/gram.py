@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastcluster_engine.algorithms.pca.bases import orthonormalise
+from fastcluster_engine.algorithms.linalg.bases import orthonormalise
 from fastcluster_engine.algorithms.pca.deflation import Remainder, deflate
 from fastcluster_engine.algorithms.pca.matrices import eigenpairs, require_room
 from fastcluster_engine.algorithms.pca.passes import Centred
@@ -12,7 +12,7 @@ from fastcluster_engine.blocks.protocol import Blocks
 from fastcluster_engine.kernels.protocol.rows import Array
 
 _TRANSPOSED_ROWS = 256
-"""Rows of a tall matrix that are transposed at a time, so that they stay in cache."""
+"""A speed knob: rows of a tall matrix that are transposed at a time, which stay in cache."""
 
 
 def by_gram(blocks: Blocks, request: Request) -> Solution:
@@ -42,6 +42,7 @@ class _GramLevels:
         self.basis: np.ndarray | None = None
         """Orthonormal mixes that span the remainder, once a level has had all its pairs found."""
         self.whole = False
+        """Whether the last level had all its pairs found."""
 
     def values(self, remainder: Remainder, count: int | None, magnitude: float) -> np.ndarray:
         gram = self._gram(remainder)
@@ -61,7 +62,7 @@ class _GramLevels:
             self.basis = self.mixes[len(out) :]
 
     def _gram(self, remainder: Remainder) -> Array:
-        rows, kernels, n = remainder.rows, remainder.kernels, remainder.frame.count
+        rows, kernels, n = remainder.rows, remainder.kernels, remainder.columns.count
         if self.basis is None:
             gram = kernels.xp.empty((n, n))
             for span, batch in rows.batches():

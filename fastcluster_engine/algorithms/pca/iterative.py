@@ -1,12 +1,15 @@
-"""The solvers that only multiply by the rows: "randomized" and "arpack"."""
+"""The solvers that only multiply by the rows: "randomized" and "arpack".
+
+Both are block Lanczos. The constants here change a seeded result, within the documented error.
+"""
 
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from fastcluster_engine.algorithms.linalg.lanczos import Search, largest_eigenpairs
-from fastcluster_engine.algorithms.pca.bases import orthonormalise
+from fastcluster_engine.algorithms.linalg.bases import orthonormalise
+from fastcluster_engine.algorithms.linalg.lanczos import KrylovSearch, largest_eigenpairs
 from fastcluster_engine.algorithms.pca.deflation import Remainder, deflate
 from fastcluster_engine.algorithms.pca.gram import mix_axes
 from fastcluster_engine.algorithms.pca.passes import Centred
@@ -26,17 +29,19 @@ _MOST_CONVERGED_VALUES = 2**21
 Only a nearly flat spectrum needs more steps for it. They can triple the time of a fit.
 """
 _LANES = 16
-"""The kernels multiply by a multiple of this many vectors at no extra cost."""
+"""A block is widened to a multiple of this many vectors, which takes no longer."""
 
 
-def search_for(request: Request, solver: str, shape: tuple[int, int], dtype: np.dtype) -> Search:
+def search_for(
+    request: Request, solver: str, shape: tuple[int, int], dtype: np.dtype
+) -> KrylovSearch:
     """How one of these solvers looks for the components of rows of this shape and type."""
     count, power = int(request.n_components), request.iterated_power
     if solver == "arpack":
-        return Search.restarted(count, dtype, request.tol)
+        return KrylovSearch.restarted(count, dtype, request.tol)
     steps = _KRYLOV_STEPS if isinstance(power, str) else power + 2
     small = shape[0] * shape[1] <= _MOST_CONVERGED_VALUES
-    return Search(
+    return KrylovSearch(
         count=count,
         width=-(-(count + request.n_oversamples) // _LANES) * _LANES,
         steps=steps,
@@ -48,7 +53,7 @@ def search_for(request: Request, solver: str, shape: tuple[int, int], dtype: np.
 def by_lanczos(solver: str, blocks: Blocks, request: Request) -> Solution:
     """Lanczos on the scatter or the Gram matrix, whichever is smaller, without forming it."""
     rows = Centred.of(blocks, request.standardize)
-    single = blocks.dtype == SINGLE and solver == "randomized" and rows.frame.suits_single
+    single = blocks.dtype == SINGLE and solver == "randomized" and rows.columns.suits_single
     search = search_for(request, solver, blocks.shape, blocks.dtype)
     levels = _LanczosLevels(search, single, request.make_rng())
     return Solution(solver, deflate(rows, search.count, levels))
@@ -57,17 +62,17 @@ def by_lanczos(solver: str, blocks: Blocks, request: Request) -> Solution:
 class _LanczosLevels:
     """Implements `LevelSolver`. Levels after the first run to convergence, in float64."""
 
-    def __init__(self, search: Search, single: bool, rng: np.random.Generator) -> None:
+    def __init__(self, search: KrylovSearch, single: bool, rng: np.random.Generator) -> None:
         self.search, self.single, self.rng = search, single, rng
         self.found, self.vectors = np.empty(0), np.empty((0, 0))
 
     def values(self, remainder: Remainder, count: int | None, magnitude: float) -> np.ndarray:
         if len(remainder.values):
-            converging = Search.restarted(count or self.search.count, DOUBLE)
+            converging = KrylovSearch.restarted(count or self.search.count, DOUBLE)
             return self._solve(remainder, replace(converging, magnitude=magnitude), DOUBLE)
         if self.single:
             found = self._solve(remainder, self.search, SINGLE)
-            if min(found[-1], remainder.frame.total - found.sum()) > SINGLE_RANGE * found[0]:
+            if min(found[-1], remainder.columns.total - found.sum()) > SINGLE_RANGE * found[0]:
                 return found
         return self._solve(remainder, self.search, DOUBLE)
 
@@ -83,7 +88,9 @@ class _LanczosLevels:
             out[:] = (images / self.found[:count]).T
         orthonormalise(out)
 
-    def _solve(self, remainder: Remainder, search: Search, arithmetic: np.dtype) -> np.ndarray:
+    def _solve(
+        self, remainder: Remainder, search: KrylovSearch, arithmetic: np.dtype
+    ) -> np.ndarray:
         kernels, size = remainder.kernels, min(remainder.rows.blocks.shape)
         apply = partial(_apply, remainder, arithmetic)
         self.found, vectors = largest_eigenpairs(kernels, apply, size, search, self.rng)

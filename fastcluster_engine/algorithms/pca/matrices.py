@@ -1,12 +1,12 @@
-"""The eigenpairs of a scatter or Gram matrix that is held in memory."""
+"""The eigenpairs of a scatter or Gram matrix that is held in memory, and the room for them."""
 
 from functools import partial
 
 import numpy as np
 
-from fastcluster_engine.algorithms.linalg.lanczos import Search, largest_eigenpairs
+from fastcluster_engine.algorithms.linalg.bases import orthonormalise
+from fastcluster_engine.algorithms.linalg.lanczos import KrylovSearch, largest_eigenpairs
 from fastcluster_engine.algorithms.mixture.model import require_matrices
-from fastcluster_engine.algorithms.pca.bases import orthonormalise
 from fastcluster_engine.kernels.generic import lapack
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.moments import DOUBLE
@@ -14,7 +14,7 @@ from fastcluster_engine.kernels.protocol.rows import Array
 from fastcluster_engine.memory import require_memory
 
 _RESTARTED_FROM = 768
-"""The size from which restarted Lanczos finds a few eigenpairs sooner than a factorisation does.
+"""A speed knob: the size from which Lanczos finds a few eigenpairs sooner than LAPACK does.
 
 It also leaves BLAS's threads asleep. 20 pairs of 960 take it 16 ms, against 26.
 """
@@ -31,7 +31,7 @@ def eigenpairs(kernels: Kernels, matrix: Array, count: int) -> tuple[np.ndarray,
     if wants_few(len(matrix), count):
         rows, origin = kernels.prepare(matrix), kernels.xp.zeros(len(matrix))
         apply = partial(kernels.project, rows, origin, dtype=DOUBLE)
-        search, rng = Search.restarted(count, DOUBLE), np.random.default_rng(0)
+        search, rng = KrylovSearch.restarted(count, DOUBLE), np.random.default_rng(0)
         values, found = largest_eigenpairs(kernels, apply, len(matrix), search, rng)
         orthonormalise(vectors := kernels.to_host(found))
         return values, vectors

@@ -14,6 +14,7 @@ from fastcluster_engine.kernels.protocol.moments import DOUBLE, Moments
 from fastcluster_engine.kernels.protocol.rows import Array
 from fastcluster_engine.kernels.runtime.blas import factorise
 
+# Speed knobs.
 _BATCH_VALUES = 2**19, 2**23
 """The fewest and most values in a batch of rows or axes that the rows are multiplied by."""
 _SCORES_HELD, _FEWEST_SCORES = 2**22, 8
@@ -32,21 +33,19 @@ def moments_of(blocks: Blocks, arithmetic: np.dtype = DOUBLE) -> Moments:
 class Centred:
     """Products with Z = (rows - mean) / scale, which is never formed. Each takes one pass."""
 
-    def __init__(self, blocks: Blocks, frame: Standardisation) -> None:
+    def __init__(self, blocks: Blocks, columns: Standardisation) -> None:
         (n, d), (fewest, most), place = blocks.shape, _BATCH_VALUES, blocks.kernels.to_device
-        self.blocks, self.frame = blocks, frame
+        self.blocks, self.columns = blocks, columns
         self.batch = max(1, min(max(n // 16, 16, fewest // d), most // d))
         """How many vectors of length d to hold at a time."""
-        self._mean = place(frame.mean)
-        self._scale = place(frame.scale[:, None]) if (frame.scale != 1).any() else None
+        self._mean = place(columns.mean)
+        self._scale = place(columns.scale[:, None]) if (columns.scale != 1).any() else None
 
     @classmethod
     def of(cls, blocks: Blocks, standardize: bool) -> "Centred":
         """After a pass for the columns' means and scales. Raises ValueError for a bad value."""
-        columns = survey(blocks).columns
-        return cls(
-            blocks, Standardisation.of(columns.count, columns.mean, columns.scatter, standardize)
-        )
+        found = survey(blocks).columns
+        return cls(blocks, Standardisation.of(found.count, found.mean, found.scatter, standardize))
 
     def times(self, matrix: Array, arithmetic: np.dtype = DOUBLE) -> Array:
         """Z @ matrix."""
@@ -74,7 +73,7 @@ class Centred:
         return kernels.to_host(self._scaled(self.blocks.fold(step, operator.add)))
 
     def sum_of_squares(self, matrix: Array) -> float:
-        """That of Z @ matrix."""
+        """The sum of the squares of Z @ matrix."""
         step = partial(_squared, centre=self._mean, matrix=self._scaled(matrix))
         return self.blocks.fold(step, operator.add)
 
@@ -85,12 +84,12 @@ class Centred:
 
     def batches(self) -> Iterator[tuple[slice, np.ndarray]]:
         """Z on the host, `batch` rows at a time."""
-        for start in range(0, self.frame.count, self.batch):
-            stop = min(self.frame.count, start + self.batch)
+        for start in range(0, self.columns.count, self.batch):
+            stop = min(self.columns.count, start + self.batch)
             rows = self.blocks.take(np.arange(start, stop))[0]
-            rows -= self.frame.mean
+            rows -= self.columns.mean
             if self._scale is not None:
-                rows /= self.frame.scale
+                rows /= self.columns.scale
             yield slice(start, stop), rows
 
     def _scaled(self, matrix: Array) -> Array:
@@ -116,6 +115,7 @@ def _scattered(block: Block, centre: Array, matrix: Array) -> Array:
 
 
 def _strips(block: Block, matrix: Array) -> list[Array]:
+    """The columns of `matrix`, in groups whose scores are small beside the block."""
     n, d = block.rows.shape
     width = max(min(_FEWEST_SCORES, -(-d // 4)), _SCORES_HELD // n)
     return [matrix[:, start : start + width] for start in range(0, matrix.shape[1], width)]

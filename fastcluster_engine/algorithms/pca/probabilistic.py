@@ -7,8 +7,8 @@ from functools import partial
 
 import numpy as np
 
+from fastcluster_engine.algorithms.linalg.bases import project_out, repeats_for
 from fastcluster_engine.algorithms.mixture.model import Mixture, log_densities, require_matrices
-from fastcluster_engine.algorithms.pca.bases import project_out, repeats_for
 from fastcluster_engine.algorithms.pca.spectrum import DOUBLE_RANGE, EPSILON, rounding
 from fastcluster_engine.algorithms.survey import raise_bad_value
 from fastcluster_engine.blocks.protocol import Block, Blocks
@@ -16,10 +16,10 @@ from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.moments import DOUBLE, Gaussians
 from fastcluster_engine.kernels.protocol.rows import Array
 
-_FEW, _NARROWEST = 8, 128
-"""Up to one component in this many columns, from this many, densities are found from scores."""
+_COLUMNS_PER_COMPONENT, _FEWEST_COLUMNS = 8, 128
+"""Speed knobs: with at least both, densities come from scores, and not from a d x d covariance."""
 _PIECE_VALUES = 2**16
-"""Values in the rows that are scored at a time by their residuals."""
+"""A speed knob: values in the rows that are scored at a time by their residuals."""
 _OFF_SUPPORT = 2.0**-15
 """The share of a column's spread, 256 times float32's rounding, by which a row may miss a plane."""
 
@@ -77,7 +77,7 @@ class Gaussian:
         least = noise if self._free else self.variances.min()
         if not least > DOUBLE_RANGE * self.variances.max(initial=0):
             return partial(self._by_residuals, dtype=blocks.dtype)
-        if d < max(_FEW * k, _NARROWEST):
+        if d < max(_COLUMNS_PER_COMPONENT * k, _FEWEST_COLUMNS):
             return partial(log_densities, gaussians=self._as_mixture(kernels, blocks.dtype))
         # The noise's density, and then what the components explain of each row's distance.
         variances = noise * self.scale[None] ** 2

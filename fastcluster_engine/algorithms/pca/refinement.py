@@ -11,7 +11,7 @@ from functools import partial
 
 import numpy as np
 
-from fastcluster_engine.algorithms.pca.bases import orthonormalise, project_out
+from fastcluster_engine.algorithms.linalg.bases import orthonormalise, project_out
 from fastcluster_engine.algorithms.pca.counting import needed
 from fastcluster_engine.algorithms.pca.passes import Centred
 from fastcluster_engine.algorithms.pca.spectrum import (
@@ -28,7 +28,7 @@ from fastcluster_engine.kernels.generic.lapack import eigenpairs
 from fastcluster_engine.kernels.protocol import Kernels
 
 _SCATTER_ROUNDING = 2.0**-42
-"""A bound in practice on a stored scatter's error, as a share of what was summed for an entry."""
+"""A bound in practice on a stored scatter's error, as a share of the magnitude."""
 _PROBES = 2
 """Random mixes by which a set of directions is tested for variance. Two make a miss unlikely."""
 
@@ -70,11 +70,11 @@ def refine(
 
     The `rows` take over from the `product` at the first level that has variance it cannot resolve.
     """
-    frame, basis = first.frame, _Basis(kernels, first, resolved)
-    while basis.done < frame.varying:
+    columns, basis = first.columns, _Basis(kernels, first, resolved)
+    while basis.done < columns.varying:
         top, magnitude = basis.solve_level(product)
         cut, values = product.cut(top, magnitude), np.sort(basis.values)[::-1]
-        if Spectrum.of(frame, values, basis.axes[: needed(wanted, values, frame)]).least > cut:
+        if Spectrum.of(columns, values, basis.axes[: needed(wanted, values, columns)]).least > cut:
             break
         if top > cut:
             basis.done += int((basis.values[basis.done :] > cut).sum())
@@ -95,10 +95,10 @@ def _are_null(rows: Centred, directions: np.ndarray, magnitudes: np.ndarray, top
     That is the rounding of float64 products, or that of the data if no column is nearly as small.
     Only if the scatter leaves it open are the rows read, once, against random mixes of them all.
     """
-    frame, blocks = rows.frame, rows.blocks
+    columns, blocks = rows.columns, rows.blocks
     of_products = max(rounding(blocks.shape[1]) ** 2 * magnitudes.sum(), UNDERFLOW)
-    of_data = directions**2 @ frame.input_rounding(blocks.dtype)
-    negligible = DOUBLE_RANGE * frame.squares[frame.squares > 0].min()
+    of_data = directions**2 @ columns.input_rounding(blocks.dtype)
+    negligible = DOUBLE_RANGE * columns.squares[columns.squares > 0].min()
     allowed = np.maximum(of_products, np.minimum(of_data, negligible))
     doubt = _SCATTER_ROUNDING * magnitudes
     if (top + doubt <= allowed).all():
@@ -115,9 +115,10 @@ class _Basis:
 
     def __init__(self, kernels: Kernels, first: Spectrum, done: int) -> None:
         self.kernels, self.done = kernels, done
-        self.frame: Standardisation = first.frame
+        self.columns: Standardisation = first.columns
         self.values, self.axes = first.values.copy(), np.array(first.axes, order="C")
         self.null_magnitudes = np.zeros(len(self.values))
+        """The magnitude of each axis that is settled as null, and zero for the others."""
 
     def solve_level(self, product: Product) -> tuple[float, float]:
         """Make the level's axes its Ritz vectors. Returns its largest value and its magnitude."""
@@ -131,7 +132,7 @@ class _Basis:
         Returns them and their magnitudes. Their rounding hides the directions of smaller columns.
         """
         level = self.axes[self.done :]
-        magnitudes = self._rotate(level * self.frame.squares @ level.T)
+        magnitudes = self._rotate(level * self.columns.squares @ level.T)
         count = max(int((magnitudes >= SAME_SCALE * magnitudes[0]).sum()), 1)
         return level[:count], magnitudes[:count]
 
@@ -143,22 +144,26 @@ class _Basis:
     def spectrum(self, wanted: int | float | str) -> Spectrum:
         order = np.argsort(-self.values, kind="stable")
         values = self.values[order]
-        axes = self.axes[order[: needed(wanted, values, self.frame)]]
+        axes = self.axes[order[: needed(wanted, values, self.columns)]]
         # An axis may take in the rounding only of those that draw on smaller columns.
-        rising = np.argsort(axes**2 @ self.frame.squares)
+        rising = np.argsort(axes**2 @ self.columns.squares)
         orthonormalise(ordered := axes[rising])
         axes[rising] = ordered
-        return Spectrum.of(self.frame, values, axes)
+        return Spectrum.of(self.columns, values, axes)
 
     def _rotate(self, restricted: np.ndarray) -> np.ndarray:
+        """Turn the level's axes to diagonalise this matrix. Returns its falling eigenvalues."""
         symmetric = self.kernels.to_device(restricted / 2 + restricted.T / 2)
         values, mixes = eigenpairs(symmetric, len(restricted), self.kernels.xp)
         self.axes[self.done :] = np.ascontiguousarray(mixes) @ self.axes[self.done :]
         return values
 
     def _decouple(self, product: Product) -> tuple[np.ndarray, float]:
-        """Take out of the level what it has of the settled axes, and restrict the scatter to it."""
-        done, squares, previous = self.done, self.frame.squares, math.inf
+        """Take out of the level what it has of the settled axes, and restrict the scatter to it.
+
+        A null axis has no variance to measure a leak by, so its magnitude stands in for that.
+        """
+        done, squares, previous = self.done, self.columns.squares, math.inf
         settled, level = self.axes[:done], self.axes[done:]
         null = self.null_magnitudes[:done] > 0
         pivots = np.where(null, self.null_magnitudes[:done], self.values[:done])[:, None]
@@ -170,7 +175,7 @@ class _Basis:
             leaks = np.divide(coupling, pivots, out=np.zeros_like(coupling), where=pivots > 0)
             level -= leaks.T @ settled
             orthonormalise(level)
-            settled[:] = project_out(level, settled.T, self.frame.projections).T
+            settled[:] = project_out(level, settled.T, self.columns.projections).T
             leaked = float((leaks * coupling).sum())
             harmless = EPSILON * restricted.trace() + rounding(len(squares)) ** 2 * magnitude
             if not harmless < leaked < previous / 4:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastcluster_engine.algorithms.pca.bases import repeats_for
+from fastcluster_engine.algorithms.linalg.bases import repeats_for
 from fastcluster_engine.cached import cached_property
 from fastcluster_engine.kernels.protocol.moments import SINGLE_VARIANCES
 
@@ -13,13 +13,13 @@ EPSILON = 2.0**-52
 UNDERFLOW = 2.0**-1022
 """A smaller eigenvalue has lost digits to the range of float64, and counts as zero."""
 SINGLE_RANGE = 2.0**-14
-"""An eigenvalue above this share of what was summed for it keeps four digits from float32 sums."""
+"""An eigenvalue above this share of its magnitude keeps four digits from float32 sums."""
 DOUBLE_RANGE = 2.0**-24
 """One above this share keeps eight digits from float64 sums."""
 SAME_SCALE = 2.0**-10
 """Values within this ratio are treated together: solving for them apart would gain little."""
 _SURELY_CONSTANT = 1e-10
-"""About a smaller mean, a column's squared deviations may be zero only by float32's underflow."""
+"""A column whose mean is nearer zero than this may seem constant only by float32's underflow."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Standardisation:
     mean: np.ndarray
     scale: np.ndarray
     squares: np.ndarray
-    """Each column's sum of squares in this frame."""
+    """Each column's sum of squares, once it is centred and scaled."""
 
     @classmethod
     def of(
@@ -39,10 +39,10 @@ class Standardisation:
         """From the columns' own scatters. A column that is constant to rounding is not scaled."""
         squares = np.maximum(squares, 0)
         if not standardize:
-            return cls(count, mean, np.ones(len(mean)), squares)
+            return cls(count=count, mean=mean, scale=np.ones(len(mean)), squares=squares)
         deviations = np.sqrt(squares / count)
         scale = np.where(deviations > 8 * EPSILON * np.abs(mean), deviations, 1)
-        return cls(count, mean, scale, squares / scale**2)
+        return cls(count=count, mean=mean, scale=scale, squares=squares / scale**2)
 
     @cached_property
     def total(self) -> float:
@@ -82,9 +82,9 @@ class Standardisation:
 
 @dataclass(frozen=True)
 class Spectrum:
-    """The leading eigenpairs of the scatter in a frame."""
+    """The leading eigenpairs of the scatter of the standardised columns."""
 
-    frame: Standardisation
+    columns: Standardisation
     values: np.ndarray
     """Falling. One that cannot be told from zero in float64 is zero."""
     axes: np.ndarray
@@ -93,25 +93,25 @@ class Spectrum:
     """The sum of the other eigenvalues."""
 
     @classmethod
-    def of(cls, frame: Standardisation, values: np.ndarray, axes: np.ndarray) -> "Spectrum":
+    def of(cls, columns: Standardisation, values: np.ndarray, axes: np.ndarray) -> "Spectrum":
         """From as many falling `values` as are known, which may be more than the `axes`."""
         values, count = np.maximum(values, 0), len(axes)
-        values[frame.rank :] = 0
-        whole = len(values) >= frame.rank
-        rest = values[count:].sum() if whole else max(frame.total - values[:count].sum(), 0)
-        return cls(frame, values[:count], axes, float(rest))
+        values[columns.rank :] = 0
+        whole = len(values) >= columns.rank
+        rest = values[count:].sum() if whole else max(columns.total - values[:count].sum(), 0)
+        return cls(columns, values[:count], axes, float(rest))
 
     def leading(self, count: int) -> "Spectrum":
         """The first `count` pairs."""
         if count == len(self.values):
             return self
         rest = self.rest + float(self.values[count:].sum())
-        return Spectrum(self.frame, self.values[:count], self.axes[:count].copy(), rest)
+        return Spectrum(self.columns, self.values[:count], self.axes[:count].copy(), rest)
 
     @property
     def least(self) -> float:
-        """The smallest of the values and `rest`, but for those that the frame's rank makes zero."""
-        count, rank = len(self.values), self.frame.rank
+        """The smallest of the values and `rest`, but for those that the rank makes zero."""
+        count, rank = len(self.values), self.columns.rank
         smallest = float(self.values[:rank].min(initial=math.inf))
         return smallest if count >= rank else min(smallest, self.rest)
 
@@ -120,14 +120,14 @@ class Spectrum:
         return np.einsum("ij,ij,j->i", self.axes, self.axes, squares)
 
     def beside_axes(self, squares: np.ndarray) -> float:
-        """What they would add to `rest`."""
+        """What independent columns with these sums of squares would add to `rest`."""
         shares = 1 - np.einsum("ij,ij->j", self.axes, self.axes)
         return float(squares @ np.where(shares > rounding(len(shares)), shares, 0))
 
     def noise(self, dtype: np.dtype) -> float:
         """The mean of all the other eigenvalues, or zero if rounding to `dtype` explains them."""
-        (count, d), squares = self.axes.shape, self.frame.squares
-        explicable = self.frame.input_rounding(dtype)
+        (count, d), squares = self.axes.shape, self.columns.squares
+        explicable = self.columns.input_rounding(dtype)
         if 0 < self.rest <= explicable.sum() and self.rest <= self.beside_axes(explicable):
             # The rounding of a large column does not explain what is left of a small one.
             left = squares - np.einsum("ij,ij,i->j", self.axes, self.axes, self.values)
@@ -144,9 +144,8 @@ def rounding(size: int) -> float:
 def product_cut(top: float, magnitude: float, size: int) -> float:
     """The eigenvalue down to which products with the rows resolve a level whose largest is `top`.
 
-    `magnitude` is the level's trace, were its `size` columns independent: what is summed, before
-    any cancels. A product errs by the rounding of sqrt(top * magnitude). If that is above `top`,
-    so is the cut, and the level cannot be told from zero.
+    A product over `size` columns errs by the rounding of sqrt(top * magnitude). If that is above
+    `top`, so is the cut, and the level is null.
     """
     top = max(top, 0)
     summed = math.sqrt(top) * math.sqrt(magnitude)

@@ -10,12 +10,12 @@ from fastcluster_engine.blocks.protocol import Block, Blocks, PerRow
 from fastcluster_engine.kernels.protocol.moments import DOUBLE, SINGLE, SINGLE_VARIANCES
 from fastcluster_engine.kernels.protocol.rows import Array
 
-_SINGLE_RANGE = 2.0**-20
+_LEAST_WHITENED_SINGLE = 2.0**-20
 """A component with this share of the first's variance keeps four digits in float32."""
 
 
 @dataclass(frozen=True)
-class Model:
+class Projection:
     """The fields are `PCA`'s attributes. Components and variances are of (x - mean) / scale."""
 
     mean: np.ndarray
@@ -55,14 +55,13 @@ class Model:
 
     @property
     def _suits_single(self) -> bool:
-        """Whitening needs each component to have digits of its own."""
-        ends = (
-            self.variances[:: len(self.variances) - 1 or 1] if self.whiten else self.variances[:1]
-        )
-        variances = ends.tolist() or [1.0]
-        extremes = *variances, float(self.scale.min()) ** 2, float(self.scale.max()) ** 2
+        """Whether float32 will do. Whitening needs each component to have digits of its own."""
+        first = last = float(self.variances[0]) if len(self.variances) else 1.0
+        if self.whiten and len(self.variances):
+            last = float(self.variances[-1])
+        extremes = first, last, float(self.scale.min()) ** 2, float(self.scale.max()) ** 2
         in_range = SINGLE_VARIANCES[0] < min(extremes) and max(extremes) < SINGLE_VARIANCES[1]
-        return in_range and variances[-1] >= _SINGLE_RANGE * variances[0]
+        return in_range and last >= _LEAST_WHITENED_SINGLE * first
 
 
 def _project(

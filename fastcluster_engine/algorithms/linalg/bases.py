@@ -1,5 +1,6 @@
 """Sets of orthonormal axes, held as rows.
 
+They are made by Cholesky QR, repeated (Fukaya et al., "CholeskyQR2", 2014).
 These steps only add multiples of whole axes, so each column's entries keep their own relative
 accuracy. Householder reflections would leave in every column the rounding of the largest entry.
 """
@@ -15,12 +16,14 @@ _ORTHONORMAL = 2.0**-43
 """The error in a product of two axes that is left uncorrected."""
 _MOST_ROUNDS = 4
 _CACHED_VALUES = 2**15
-"""Entries oriented at a time, which with their magnitudes stay in the second-level cache."""
+"""A speed knob: entries oriented at a time, which stay in the second-level cache."""
 
 
 def project_out(axes: Array, vectors: Array, repeats: int) -> Array:
     """The columns of `vectors`, less their parts along the `axes`."""
-    for _ in range(repeats if len(axes) else 0):
+    if not len(axes):
+        return vectors
+    for _ in range(repeats):
         vectors = vectors - product(axes.T, product(axes, vectors))
     return vectors
 
@@ -36,10 +39,12 @@ def repeats_for(decades: float) -> int:
 def orthonormalise(axes: np.ndarray, start: int = 0) -> None:
     """Make independent rows orthonormal, in order and in place, by repeated Cholesky QR.
 
-    Those before `start` are so already.
+    The rows before `start` must be orthonormal already.
     """
     head, tail = axes[:start], axes[start:]
-    for _ in range(_MOST_ROUNDS if len(tail) else 0):
+    if not len(tail):
+        return
+    for _ in range(_MOST_ROUNDS):
         across, among = product(tail, head.T), product(tail, tail.T)
         if max(abs(across).max(initial=0), abs(among - np.eye(len(tail))).max()) <= _ORTHONORMAL:
             return
