@@ -27,6 +27,8 @@ _MAX_HOST_SIZE = 256
 """A matrix on a GPU is fetched up to this size, where LAPACK should end before cuSOLVER starts."""
 _UNTHREADED_WORK = 450_000
 """Multiply-adds up to which OpenBLAS takes one thread, for a matrix or a vector."""
+_CACHED_VALUES = 2**21
+"""The size of matrix (16 MB) that is likely to stay in the last-level cache."""
 _THREADED_WORK = 2**31
 """Multiply-adds from which a product is left to its threads."""
 
@@ -36,9 +38,10 @@ def unthreaded_product(left: Any, right: Any) -> Any:
     (m, k), n = left.shape, right.shape[1]
     if not (isinstance(left, np.ndarray) and _UNTHREADED_WORK < m * k * n < _THREADED_WORK):
         return left @ right
-    # A narrow product waits on memory, so its tiles stay long where `left` is contiguous.
     tile, favour = [m, k, n], [1, 1, 1]
-    favour[left.strides[0] > left.strides[1]] = max(1, 64 // n) ** 2
+    if left.size > _CACHED_VALUES:
+        # A narrow product then waits on memory, so its tiles stay long where `left` is contiguous.
+        favour[left.strides[0] > left.strides[1]] = max(1, 64 // n) ** 2
     while tile[0] * tile[1] * tile[2] > _UNTHREADED_WORK:
         longest = max(range(3), key=lambda axis: tile[axis] / favour[axis])
         tile[longest] = -(-tile[longest] // 2)

@@ -145,6 +145,14 @@ def test_a_few_eigenpairs_of_a_large_flat_scatter_are_lapacks(monkeypatch):
     assert_same_model(PCA(5).fit(x), decomposition.PCA(5, svd_solver="full").fit(x), 1e-7)
 
 
+@pytest.mark.parametrize("count", [1, 24])
+def test_a_few_eigenpairs_of_a_large_scatter_include_every_copy(count):
+    singular = np.r_[np.full(11, 2.0), np.arange(1, 50) ** -0.3]
+    model = PCA(count, svd_solver="covariance_eigh").fit(with_spectrum(90, 770, singular))
+    assert_allclose(model.singular_values_, singular[:count], 1e-9)
+    assert_allclose(model.components_ @ model.components_.T, np.eye(count), 0, 1e-12)
+
+
 @pytest.mark.parametrize("solver", ["auto", "full", "randomized", "arpack"])
 @pytest.mark.parametrize("d", [140, 160])
 def test_small_singular_values_are_kept(backend, solver, d):

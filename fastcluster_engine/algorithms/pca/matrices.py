@@ -16,7 +16,8 @@ from fastcluster_engine.memory import require_memory
 _RESTARTED_FROM = 768
 """A speed knob: the size from which Lanczos finds a few eigenpairs sooner than LAPACK does.
 
-It also leaves BLAS's threads asleep. 20 pairs of 960 take it 16 ms, against 26.
+It also leaves BLAS's threads asleep, and so saves a third of fitting 20 components of 500,000 x 960
+one-hot rows. A flat spectrum takes it longer, which is why the pairs must be few.
 """
 
 
