@@ -280,7 +280,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         super().__setstate__(state)
         if "components_" in state:
             # The first release saved no such flag. Its whitened models must score as they did.
-            vars(self).setdefault("_whitening_scales_density", self.whiten)
+            self.__dict__.setdefault("_whitening_scales_density", self.whiten)
 
     def _fit(self, X: Any) -> Blocks:
         self._validate_params()

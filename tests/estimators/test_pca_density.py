@@ -1,6 +1,7 @@
 """The Gaussian of probabilistic PCA, beside SciPy's."""
 
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,8 @@ from sklearn import datasets
 
 from fastcluster_engine import PCA, load, save
 from tests.estimators.test_pca_accuracy import jacobi_svd, table
-from tests.estimators.test_saving import STORED
+
+STORED = Path(__file__).parent / "saved" / "version-1"
 
 
 def tipping_and_bishop(x, count):
@@ -110,8 +112,8 @@ def test_a_whitened_model_scores_the_same_after_saving(tmp_path):
 
 
 def test_a_whitened_model_of_the_first_release_keeps_its_score_until_it_is_fitted_again(tmp_path):
-    x = pd.read_csv(STORED / "version-1" / "rows.csv")[["x", "y", "z"]]
-    stored = load(STORED / "version-1" / "PCA.npz")
+    x = pd.read_csv(STORED / "rows.csv")[["x", "y", "z"]]
+    stored = load(STORED / "PCA.npz")
     for model in copies(stored, tmp_path):
         assert model.score(x) == stored.score(x)
         assert model.fit(x).score(x) == pytest.approx(PCA(2, standardize=True).fit(x).score(x))
