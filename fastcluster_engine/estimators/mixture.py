@@ -84,7 +84,8 @@ class GaussianMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Density
         that the fit does not depend on the columns' units.
     max_iter : int, default=100
     n_init : int, default=1
-        Restarts, of which the likeliest is kept.
+        Restarts, of which the likeliest is kept. With `reg_covar="auto"`, a component gains nothing
+        in that comparison by collapsing onto one value of a discrete column.
     init_params : {"kmeans", "k-means++", "random", "random_from_data"}, default="kmeans"
     weights_init, means_init, precisions_init : arrays, optional
         Starting values, in the shapes of the attributes. Each replaces what `init_params` gives.
@@ -203,8 +204,9 @@ class GaussianMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Density
             what = f"Fitting {layout.k:,} matrices of {layout.d:,} x {layout.d:,}"
             instead = "Use covariance_type='diag', or reduce the columns with PCA."
             measure.require_matrices(layout.k * layout.d**2, what, instead)
-        given = layout.start(self.weights_init, self.means_init, self.precisions_init)
         blocks = self._blocks(data, cost.em(layout.work, self.max_iter), sample_weight)
+        inits = self.weights_init, self.means_init, self.precisions_init
+        given = layout.start(*inits, blocks.kernels)
         extent, automatic = survey(blocks), self.reg_covar == "auto"
         scales = cache(partial(Scales.of, blocks, correlated=len(layout.inner) == 3))
         if automatic:
@@ -214,15 +216,20 @@ class GaussianMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Density
             floor = np.full(layout.d, float(self.reg_covar))
         family = Family(self.covariance_type, blocks.kernels.to_device(floor), automatic)
         em = EM(blocks, extent, family)
-        rng, best = generator(self.random_state), None
+        rng, best, best_score = generator(self.random_state), None, -math.inf
         for restart in range(1 if resumed or len(given) == 4 else self.n_init):
             if resumed:
                 run = Run(layout.mixture(self).moved(blocks.kernels.to_device), self.lower_bound_)
             else:
                 run = Run(self._start(em, scales, given, rng))
             stopped = self._follow(run, em, layout, restart)
-            if best is None or run.lower_bound > best.lower_bound + _CLEARLY_BETTER:
-                best = run
+            score = run.lower_bound
+            if automatic and self.n_init > 1 and not family.spherical:
+                # A component on one value of a discrete column is not to win by its floor.
+                blur = blocks.kernels.to_device(scales().blur * scales().discrete)
+                score -= run.mixture.loss_from_blur(blur, blocks.kernels.xp)
+            if best is None or score > best_score + _CLEARLY_BETTER:
+                best, best_score = run, score
             if stopped:
                 break
         assert best is not None
@@ -316,7 +323,7 @@ class GaussianMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Density
         if (frame := None if column_names(means) is None else deepcopy(means)) is not None:
             model._input(frame, reset=True)
         weights, means = layout.weights(weights), layout.means(means)
-        covariances, factors = layout.with_whiteners(covariances, "covariance")
+        covariances, factors = layout.covariances(covariances)
         model._store(Mixture(weights, means, covariances, factors), layout)
         model.n_features_in_ = layout.d
         return model.set_params(

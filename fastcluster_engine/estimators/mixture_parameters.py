@@ -1,5 +1,6 @@
 """A mixture's parameters in scikit-learn's shapes: checked going in, reshaped going out."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -52,7 +53,9 @@ class Layout:
         matrices = self.inner[0] if len(self.inner) == 3 else 0
         return 2 * self.k + matrices * self.d / 2
 
-    def start(self, weights: Any, means: Any, precisions: Any) -> dict[str, np.ndarray]:
+    def start(
+        self, weights: Any, means: Any, precisions: Any, kernels: Kernels
+    ) -> dict[str, np.ndarray]:
         """The fields of a starting `Mixture` that a user has set, checked."""
         given = {}
         if weights is not None:
@@ -60,8 +63,7 @@ class Layout:
         if means is not None:
             given["means"] = self.means(means)
         if precisions is not None:
-            precisions, roots = self.with_whiteners(precisions, "precision")
-            given["covariances"], given["factors"] = precisions_of(roots), factors_of(precisions)
+            given["covariances"], given["factors"] = self._from_precisions(precisions, kernels)
         return given
 
     def weights(self, given: Any) -> np.ndarray:
@@ -83,15 +85,35 @@ class Layout:
         """A user's means, checked."""
         return _shaped(given, (self.k, self.d), "means").copy()
 
-    def with_whiteners(self, given: Any, what: str) -> tuple[np.ndarray, np.ndarray]:
-        """A user's precisions or covariances, checked, and their whiteners, in the inner shape."""
+    def covariances(self, given: Any) -> tuple[np.ndarray, np.ndarray]:
+        """A user's covariances, checked, and their factors, in the inner shape."""
+        return self._factorised(given, "covariance", precision_cholesky)
+
+    def _from_precisions(self, given: Any, kernels: Kernels) -> tuple[np.ndarray, np.ndarray]:
+        """The covariances and factors of a user's precisions, without waking BLAS's threads."""
+
+        def factorise(values: np.ndarray) -> np.ndarray:
+            reverse = kernels.to_device(_reversed(values))
+            return _reversed(kernels.to_host(kernels.precision_cholesky(reverse)))
+
+        precisions, roots = self._factorised(given, "precision", factorise)
+        if precisions.ndim == 2:
+            return 1 / precisions, np.sqrt(precisions)
+        # `roots` is lower triangular, with L @ L.T = inv(P). So P @ L is P's upper factor.
+        factors = np.triu(_products((precisions + precisions.mT) / 2, roots, kernels))
+        return precisions_of(roots, kernels), factors
+
+    def _factorised(
+        self, given: Any, what: str, factorise: Callable[[np.ndarray], np.ndarray]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Checked variances or matrices in the inner shape, and roots of their inverses."""
         name = f"{self.covariance_type} {what}"
         values = _shaped(given, self.public, name).reshape(self.inner).copy()
         if values.ndim == 2:
             if values.min() <= 0:
                 raise ValueError(f"'{name}' should be positive")
             return values, values**-0.5
-        factors, roots = precision_cholesky(values), np.sqrt(abs(diagonals(values)))
+        factors, roots = factorise((values + values.mT) / 2), np.sqrt(abs(diagonals(values)))
         allowed = _ASYMMETRY * roots[:, :, None] * roots[:, None, :]
         if np.isnan(factors).any() or (abs(values - values.mT) > allowed).any():
             raise ValueError(f"'{name}' should be symmetric, positive-definite")
@@ -106,33 +128,36 @@ class Layout:
         )
         columns = np.arange(self.d)
         if factors.ndim == 3 and np.logical_and(factors, columns[:, None] > columns).any():
-            factors = factors_of(precisions_of(factors))
+            factors = _reversed(np.linalg.cholesky(_reversed(precisions_of(factors))))
         weights = _shaped(model.weights_, (self.k,), "weights_")
         return Mixture(
             weights, _shaped(model.means_, (self.k, self.d), "means_"), covariances, factors
         )
 
 
-def factors_of(precisions: np.ndarray) -> np.ndarray:
-    """A `Mixture`'s factors, from precisions in the inner shape."""
-    if precisions.ndim == 2:
-        return np.sqrt(precisions)
-    return np.linalg.cholesky(precisions[:, ::-1, ::-1])[:, ::-1, ::-1].copy()
-
-
 def precisions_of(factors: np.ndarray, kernels: Kernels | None = None) -> np.ndarray:
-    """The reverse of `factors_of`.
+    """The precisions of a `Mixture`'s factors, in the inner shape."""
+    return factors**2 if factors.ndim == 2 else _products(factors, factors.mT, kernels)
 
-    The `kernels` multiply wide factors, after which BLAS's threads would spin through the next
+
+def _products(left: np.ndarray, right: np.ndarray, kernels: Kernels | None) -> np.ndarray:
+    """left @ right, for stacks of square matrices.
+
+    The `kernels` multiply wide ones, after which BLAS's threads would spin through the next
     call: a series of fits to 50,000 x 128 rows, tied, would take 0.155 s each instead of 0.115 s.
     """
-    if kernels is not None and factors.ndim == 3 and (d := factors.shape[1]) > _WIDEST_UNTHREADED:
-        origin, precisions = kernels.xp.zeros(d), np.empty(factors.shape)
-        for precision, factor in zip(precisions, factors, strict=True):
-            rows, matrix = kernels.prepare(factor), kernels.to_device(factor.T.copy())
-            precision[:] = kernels.to_host(kernels.project(rows, origin, matrix, DOUBLE))
-        return precisions
-    return factors**2 if factors.ndim == 2 else factors @ factors.mT
+    if kernels is None or (d := left.shape[1]) <= _WIDEST_UNTHREADED:
+        return left @ right
+    origin, products = kernels.xp.zeros(d), np.empty(left.shape)
+    for product, rows, matrix in zip(products, left, right, strict=True):
+        placed = kernels.prepare(rows), origin, kernels.to_device(matrix.copy())
+        product[:] = kernels.to_host(kernels.project(*placed, DOUBLE))
+    return products
+
+
+def _reversed(matrices: np.ndarray) -> np.ndarray:
+    """With their rows and columns in reverse order, which swaps upper and lower triangles."""
+    return matrices[:, ::-1, ::-1].copy()
 
 
 def _shaped(given: Any, shape: tuple[int, ...], name: str) -> np.ndarray:

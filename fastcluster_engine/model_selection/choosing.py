@@ -10,6 +10,7 @@ import numpy as np
 
 from fastcluster_engine.algorithms.kmeans.solver import Solver
 from fastcluster_engine.backends import choose_kernels, dispatching, limit_blas
+from fastcluster_engine.blocks.protocol import Blocks
 from fastcluster_engine.estimators.base import generator
 from fastcluster_engine.estimators.kmeans import KMeans
 from fastcluster_engine.memory import require_memory
@@ -97,15 +98,15 @@ def choose_k(
     where: dict[str, Any] = {"backend": backend, "n_threads": n_threads}
     if model == "kmeans":
         return _for_kmeans(X, KMeans(wanted[0], **where, **parameters), wanted, criterion, rng)
-    from fastcluster_engine.model_selection.choosing_mixtures import Mixtures, template_for
+    from fastcluster_engine.model_selection.choosing_mixtures import Mixtures, Scaled, template_for
 
-    template = template_for(X, **where, **parameters)
-    fits, gap = _fits(X, KMeans(wanted[0], **where), wanted, rng)
-    mixtures, criterion = (
-        Mixtures.of(X, template, fits),
-        "bic" if criterion == "auto" else criterion,
-    )
-    structure = gap.structure or not mixtures.beaten_by_one(X, fits.blocks, rng)
+    template, kmeans = template_for(X, **where, **parameters), KMeans(wanted[0], **where)
+    blocks, possible = _opened(X, kmeans, wanted)
+    scaled = Scaled.of(blocks, template, possible[-1], rng)
+    fits, gap = _fits(scaled.blocks, kmeans, possible, rng)
+    mixtures = Mixtures.of(X, blocks.shape[0], template, scaled, fits)
+    criterion = "bic" if criterion == "auto" else criterion
+    structure = gap.structure or not mixtures.beaten_by_one(X, blocks, rng)
     best = _best(mixtures.table, criterion) if structure or fits.ks[0] > 1 else 0
     notes = _cautions(fits, wanted, best, structure)
     if structure and fits.ks[best] == 1 < fits.ks[-1]:
@@ -121,7 +122,8 @@ def choose_k(
 def _for_kmeans(
     X: Any, kmeans: KMeans, wanted: list[int], asked: str, rng: np.random.Generator
 ) -> Choice:
-    fits, gap = _fits(X, kmeans, wanted, rng)
+    blocks, possible = _opened(X, kmeans, wanted)
+    fits, gap = _fits(blocks, kmeans, possible, rng)
     sampled = fits.sample.shape[0]
     table = {
         "k": fits.ks,
@@ -142,7 +144,8 @@ def _for_kmeans(
     return Choice(fitted.n_clusters, fitted, criterion, table, tuple(notes))
 
 
-def _fits(X: Any, kmeans: KMeans, wanted: list[int], rng: np.random.Generator) -> tuple[Fits, Gap]:
+def _opened(X: Any, kmeans: KMeans, wanted: list[int]) -> tuple[Blocks, list[int]]:
+    """The rows, and the ks that they are enough for."""
     blocks = kmeans._open_to_fit(X, None, work=sum(wanted))
     possible = [k for k in wanted if k == 1 or 2 * k <= blocks.shape[0] * (1 - kmeans.trim)]
     if not possible:
@@ -152,8 +155,14 @@ def _fits(X: Any, kmeans: KMeans, wanted: list[int], rng: np.random.Generator) -
         f"Keeping {len(possible):,} fits of up to {possible[-1]:,} dense centres",
         "Pass fewer ks, or fewer columns.",
     )
+    return blocks, possible
+
+
+def _fits(
+    blocks: Blocks, kmeans: KMeans, ks: list[int], rng: np.random.Generator
+) -> tuple[Fits, Gap]:
     solver = Solver.of(blocks, kmeans.tol, kmeans.max_iter, kmeans.trim)
-    fits = Fits.of(solver, kmeans.tol, possible, rng)
+    fits = Fits.of(solver, kmeans.tol, ks, rng)
     return fits, fits.gap(choose_kernels("auto", kmeans.n_threads), rng)
 
 

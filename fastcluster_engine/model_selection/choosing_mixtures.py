@@ -7,15 +7,20 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
+from fastcluster_engine.algorithms.mixture import start_sample
+from fastcluster_engine.algorithms.mixture.floor import Scales
+from fastcluster_engine.algorithms.mixture.start_clusters import Clusters
 from fastcluster_engine.algorithms.sampling import Sample
+from fastcluster_engine.algorithms.survey import survey
 from fastcluster_engine.blocks.protocol import Blocks
 from fastcluster_engine.estimators.mixture import GaussianMixture
 from fastcluster_engine.estimators.mixture_parameters import Layout
-from fastcluster_engine.metrics.centroid import Clusters
 from fastcluster_engine.metrics.criteria import Fits
 
 _BOX_ROWS = 2**14
 """Rows whose range stands for that of all."""
+_SAMPLE_ROWS, _SAMPLE_VALUES, _ROWS_PER_COMPONENT = 2**14, 2**21, 24
+"""k-means runs on 16,384 rows or 16 MB of them, whichever is less, but 24 for each component."""
 
 Start = dict[str, Any]
 """The parameters that start a `GaussianMixture`."""
@@ -30,6 +35,40 @@ def template_for(X: Any, **parameters: Any) -> GaussianMixture:
 
 
 @dataclass(frozen=True)
+class Scaled:
+    """A sample of the rows for k-means, and a metric in which the columns' units have no say."""
+
+    points: start_sample.Points
+    metric: np.ndarray
+
+    @classmethod
+    def of(
+        cls, blocks: Blocks, template: GaussianMixture, k: int, rng: np.random.Generator
+    ) -> "Scaled":
+        n, scales = survey(blocks).weighted_rows, Scales.of(blocks, correlated=False)
+        metric = scales.metric(template.covariance_type == "spherical")
+        size = max(min(_SAMPLE_ROWS, _SAMPLE_VALUES // blocks.shape[1]), _ROWS_PER_COMPONENT * k)
+        return cls(start_sample.draw(blocks, n, scales, metric, k, size, rng), metric)
+
+    @property
+    def blocks(self) -> Blocks:
+        return self.points.whitened(self.metric)
+
+    def start(self, centres: np.ndarray, template: GaussianMixture) -> Start:
+        """The clusters of some `centres` of `blocks`, with their pooled variances."""
+        clusters, kind = (
+            Clusters.of(self.points, self.metric, lambda _: centres),
+            template.covariance_type,
+        )
+        floor = 0 if isinstance(template.reg_covar, str) else template.reg_covar
+        inverses = 1 / (clusters.pooled(kind == "spherical") + floor)
+        shared = {"diag": inverses, "spherical": inverses[0]}.get(kind)
+        shape = Layout(kind, *centres.shape).public
+        precisions = np.broadcast_to(np.diag(inverses) if shared is None else shared, shape)
+        return _start(clusters.shares, clusters.centres, precisions.copy())
+
+
+@dataclass(frozen=True)
 class Mixtures:
     """The start of the best fit for each k, and the criteria of those fits."""
 
@@ -40,23 +79,24 @@ class Mixtures:
     """Whether a fit has a component of so few rows that `reg_covar` sets its likelihood."""
 
     @classmethod
-    def of(cls, X: Any, template: GaussianMixture, fits: Fits) -> "Mixtures":
-        """Each k is started from k-means, and from the next k's fit without its lightest parts.
+    def of(
+        cls, X: Any, n: int, template: GaussianMixture, scaled: Scaled, fits: Fits
+    ) -> "Mixtures":
+        """Each k is started from its `fits` to `scaled`, and from the next k's, less its lightest.
 
         The first suits round clusters. The second finds long ones, which k-means cuts across.
         """
         kept, larger = [], None
-        for clusters in reversed(fits.clusters):
-            tried = [_from_clusters(clusters, template)]
+        for centres in reversed(fits.starts):
+            tried = [scaled.start(centres, template)]
             if larger is not None:
-                tried.append(_without_lightest(larger, len(clusters.centres)))
+                tried.append(_without_lightest(larger, len(centres)))
             models = [clone(template).set_params(**start).fit(X) for start in tried]
             scores = [model.score(X) for model in models]
             best = int(np.argmax(scores))
             larger = models[best]
             kept.append((tried[best], scores[best], larger._n_parameters(), larger.weights_.min()))
         starts, means, counts, lightest = zip(*reversed(kept), strict=True)
-        n = fits.clusters[0].spread.weights.sum()
         likelihoods = n * np.array(means)
         deviances, sizes = -2 * likelihoods, np.array(counts)
         table = {
@@ -86,25 +126,6 @@ class Mixtures:
             widths = np.ptp(values, axis=0) * (len(rows) + 1) / (len(rows) - 1)
             rivals.append(2 * n * np.log(np.maximum(widths, floor)).sum() + count * math.log(n))
         return bool(min(rivals) <= self.table["bic"].min(where=~self.collapsed, initial=np.inf))
-
-
-def _from_clusters(clusters: Clusters, template: GaussianMixture) -> Start:
-    """Round components of one variance, so that the first step follows the clusters."""
-    (k, d), weights = clusters.centres.shape, clusters.spread.weights
-    shape = Layout(template.covariance_type, k, d).public
-    unit = np.eye(d) if template.covariance_type in ("full", "tied") else 1.0
-    floor = 0 if isinstance(template.reg_covar, str) else template.reg_covar
-    variance = clusters.within / (weights.sum() * d) + floor
-    return _start(
-        weights,
-        clusters.centres,
-        np.broadcast_to(unit / (variance or _least_variance(clusters.centres)), shape).copy(),
-    )
-
-
-def _least_variance(centres: np.ndarray) -> float:
-    """For clusters of no spread, a variance that is small beside the distances between them."""
-    return 1e-6 * float(centres.var(axis=0).sum()) or 1.0
 
 
 def _without_lightest(model: GaussianMixture, k: int) -> Start:

@@ -232,6 +232,64 @@ def test_choose_k_finds_the_components_at_any_scale(scale):
     assert choose_k(np.c_[X, X.sum(axis=1)] * scale, range(1, 7), model="gmm", rng=0).k == 3
 
 
+@pytest.mark.parametrize(("kind", "n"), [("full", 600), ("tied", 600), ("diag", 40_000)])
+def test_choose_k_fits_the_same_mixtures_in_any_units(kind, n):
+    x = datasets.make_blobs(n, 3, centers=4, cluster_std=1.5, random_state=1)[0]
+    scale, given = np.array([1e-6, 1, 1e5]), {"model": "gmm", "covariance_type": kind, "rng": 0}
+    plain, scaled = (choose_k(rows, range(1, 7), **given) for rows in (x, x * scale))
+    assert plain.k == scaled.k == 4
+    shifted = scaled.table["log_likelihood"] + n * np.log(scale).sum()
+    assert_allclose(shifted, plain.table["log_likelihood"], 1e-9)
+
+
+@by_column
+@pytest.mark.parametrize("noise", ["lognormal", "exponential"])
+def test_skewed_noise_columns_do_not_hide_clusters(kind, noise):
+    x, truth = datasets.make_blobs(2000, 2, centers=5, cluster_std=0.6, random_state=3)
+    x = np.c_[x, getattr(np.random.default_rng(0), noise)(size=(2000, 3))]
+    found = [fit(5, x, kind, random_state=seed).labels_ for seed in range(4)]
+    assert np.mean([adjusted_rand_score(truth, labels) for labels in found]) > 0.9
+
+
+def test_restarts_do_not_cut_a_discrete_column_by_value():
+    x, truth = datasets.load_iris(return_X_y=True)
+    for seed in range(3):
+        years = np.random.default_rng(seed).integers(2007, 2010, len(x))
+        assert adjusted_rand_score(truth, fit(3, np.c_[x, years], n_init=10).labels_) > 0.8
+
+
+def test_bic_is_not_misled_by_starts_with_clusters_of_a_row_or_two():
+    for seed in range(10):
+        x = datasets.make_blobs(60, centers=12 * np.eye(3, 2), random_state=seed)[0]
+        assert np.argmin([fit(k, x).bic(x) for k in range(1, 9)]) == 2
+
+
+def test_measurements_on_a_fine_grid_have_a_floor_that_follows_it():
+    rng = np.random.default_rng(0)
+    levels = rng.integers(1500, size=(3000, 1)) + rng.integers(3, size=(3000, 3))
+    for step in 1e-3, 50:
+        assert_allclose(fit(1, levels * step).reg_covar_, step**2 / 12, 1e-6)
+
+
+def test_a_start_among_touching_clusters_is_closer_than_a_small_sample_allows():
+    rng = np.random.default_rng(0)
+    centres = rng.normal(0, 0.5, (8, 16))
+    x = centres[rng.integers(8, size=100_000)] + rng.normal(size=(100_000, 16))
+    means = fit(8, x, "diag", max_iter=0).means_
+    assert np.linalg.norm(means[:, None] - centres, axis=2).min(axis=0).mean() < 0.45
+
+
+@pytest.mark.parametrize("d", [3, 70])
+def test_given_precisions_are_kept_whatever_their_units(backend, d):
+    rng, scales = np.random.default_rng(0), 10 ** np.linspace(-6, 6, d)
+    x, squares = rng.normal(size=(200, d)) @ rng.normal(size=(d, d)), np.outer(scales, scales)
+    precision = np.linalg.inv(np.cov(x.T))
+    given = {"weights_init": [1], "means_init": x[:1], "precisions_init": [precision / squares]}
+    model = fit(1, x * scales, max_iter=0, backend=backend, **given)
+    assert_allclose(model.precisions_[0] * squares, precision, 0, 1e-8 * precision.max())
+    assert_allclose(model.covariances_[0] / squares, np.cov(x.T), 0, 1e-6)
+
+
 def test_wide_precisions_invert_their_covariances_in_any_units(backend):
     scales = 10 ** np.linspace(-6, 6, 70)
     model = fit(1, np.random.default_rng(0).normal(size=(200, 70)) * scales, backend=backend)

@@ -17,6 +17,8 @@ _SAMPLE_ROWS, _FEWEST_ROWS, _SAMPLE_VALUES = 2048, 128, 2**17
 """Scales are read from 2,048 rows; from fewer, down to 128, if they would exceed 1 MB."""
 _LEVELS = 16
 """A column of up to 16 gaps is discrete. Any other is resolved to 1/16 of its spread."""
+_WIDE_GAP, _CLOSED_DEVIATIONS = 8, 3.1
+"""A normal column's gaps, each cut to at most 8 steps, add up to 3.1 standard deviations."""
 _FLOOR = 1e-6
 """The floor over a squared scale: scikit-learn's default, where the scale is one."""
 
@@ -35,6 +37,8 @@ class Scales:
     """The rows' shares of one."""
     varies: np.ndarray
     """Whether a column has values that differ by more than rounding."""
+    discrete: np.ndarray
+    """Whether it has few of them."""
     middle: np.ndarray
     """The median of the distinct values."""
     step: np.ndarray
@@ -55,27 +59,38 @@ class Scales:
         size = min(max(_SAMPLE_VALUES // blocks.shape[1], _FEWEST_ROWS), _SAMPLE_ROWS)
         sample = Sample.of(blocks, size, np.random.default_rng(0))
         rows, weights = rows_of(sample)
-        middle, step, spread, gaps = _gap_statistics(rows)
+        middle, step, spread, gaps, on_grid = _gap_statistics(rows)
         rounding, span = 4 * np.finfo(blocks.dtype).eps * abs(middle), np.ptp(rows, axis=0)
-        varies, deviation = (gaps > 0) & (span > rounding), _deviations(sample.blocks, correlated)
+        varies = (gaps > 0) & (span > rounding)
+        alone, deviation = _deviations(sample.blocks, correlated)
         resolution = step * np.maximum(gaps / _LEVELS, 1)
         finest = np.minimum(resolution, deviation)
-        resolution = np.where(gaps > _LEVELS, np.fmin(resolution, deviation / _LEVELS), resolution)
+        continuous = gaps > _LEVELS
+        resolution = np.where(continuous, np.fmin(resolution, deviation / _LEVELS), resolution)
+        # Measurements such as pixels say nothing finer than their rounding to a grid. Below that,
+        # EM would spend its iterations, in float64, on components that close in on a few values.
+        grid = np.minimum(step / np.sqrt(12 * _FLOOR), np.minimum(spread, alone))
+        finest = np.where(continuous & on_grid, np.maximum(finest, grid), finest)
 
         # A constant column has no unit. It is given 1, or enough to hide any rounding in it.
         unit, flat = np.maximum(span / _FLOOR, 1.0), ~varies
         if len(rows) == size and flat.any():  # Rows outside the sample may differ.
-            rare = _deviations(blocks, correlated=False)
+            rare, _ = _deviations(blocks, correlated=False)
             varies = varies | (rare > np.maximum(rounding, _ROUNDING * abs(middle)))
             unit = np.where(varies, rare, unit)
         measures = np.maximum(np.where(flat, unit, (step, spread, resolution, finest)), _FINEST)
         step, spread, resolution, finest = measures
-        return cls(rows, weights, varies, middle, step, spread, resolution, _FLOOR * finest**2)
+        discrete, floor = ~flat & ~continuous, _FLOOR * finest**2
+        return cls(rows, weights, varies, discrete, middle, step, spread, resolution, floor)
 
     @property
     def blur(self) -> np.ndarray:
         """The variance of rounding each column to its resolution."""
         return self.resolution**2 / 12
+
+    def metric(self, spherical: bool) -> np.ndarray:
+        """Variances in which fill values and far clusters stay far."""
+        return (self.least(self.spread) if spherical else self.spread) ** 2
 
     def least(self, values: np.ndarray) -> np.ndarray:
         """For every column, the least of the `values` of those that vary, if any does."""
@@ -89,7 +104,10 @@ def rows_of(sample: Sample) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _gap_statistics(rows: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Each column's middle, step, spread and number of gaps."""
+    """Each column's middle, step, spread and number of gaps, and whether its values are on a grid.
+
+    They are if the step is a common gap: one that the lower octile of the gaps also has.
+    """
     values, columns = np.array(rows.T, order="C"), np.arange(rows.shape[1])
     values.sort()
     gaps = np.diff(values, prepend=values[:, :1])
@@ -100,14 +118,15 @@ def _gap_statistics(rows: np.ndarray) -> tuple[np.ndarray, ...]:
     gaps[~real] = np.inf
     gaps.sort()
     step = gaps[columns, np.maximum(count - 1, 0) // 4]
-    # A normal column's gaps, each capped at 8 steps, add up to 3.1 standard deviations.
-    closed = np.minimum(gaps, 8 * step[:, None]).sum(axis=1, where=gaps < np.inf)
-    return middle, step, closed / 3.1, count
+    on_grid = gaps[columns, count // 8] > 0.99 * step
+    # One step more makes the spread of a discrete column about that of its values blurred.
+    closed = step + np.minimum(gaps, _WIDE_GAP * step[:, None]).sum(axis=1, where=gaps < np.inf)
+    return middle, step, closed / _CLOSED_DEVIATIONS, count, on_grid
 
 
 @np.errstate(all="ignore")
-def _deviations(blocks: Blocks, correlated: bool) -> np.ndarray:
-    """Each column's standard deviation; with `correlated`, given the other columns.
+def _deviations(blocks: Blocks, correlated: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's standard deviation, and with `correlated` that given the other columns.
 
     Exact dependences are left aside, since they would leave a column no scale.
     """
@@ -117,13 +136,14 @@ def _deviations(blocks: Blocks, correlated: bool) -> np.ndarray:
     roots = np.sqrt(np.maximum(kernels.to_host(whole.squares)[0], 0))
     deviations = roots / float(whole.weight[0]) ** 0.5
     if not correlated:
-        return deviations
+        return deviations, deviations
     roots[roots == 0] = np.inf
     correlations = kernels.to_host(whole.scatter)[0] / roots / roots[:, None]
     np.fill_diagonal(correlations, 1 + d * _ROUNDING)
     factor = kernels.to_host(kernels.precision_cholesky(kernels.to_device(correlations[None])))[0]
     unexplained = 1 / (factor * factor).sum(axis=1)
-    return deviations * np.sqrt(np.where(unexplained > 32 * d * _ROUNDING, unexplained, 1))
+    unexplained[~(unexplained > 32 * d * _ROUNDING)] = 1
+    return deviations, deviations * np.sqrt(unexplained)
 
 
 def _moments(block: Block) -> Moments:

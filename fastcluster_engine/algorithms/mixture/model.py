@@ -72,9 +72,9 @@ class Mixture:
         """How much whitening magnifies errors that are relative to each column's `squares`."""
         return float((squares * self._precisions).sum(axis=1).max())
 
-    def loss_from_noise(self, variances: Array) -> float:
-        """The mean fall in a row's log density under its own component, if noise is added to it."""
-        return float((self.weights * (variances * self._precisions).sum(axis=1)).sum()) / 2
+    def loss_from_blur(self, variances: Array, xp: Any) -> float:
+        """About the fall in mean log-likelihood if rows and covariances gain these variances."""
+        return float((self.weights * xp.log1p(variances * self._precisions).sum(axis=1)).sum()) / 2
 
     @cached_property
     def condition(self) -> float:

@@ -18,30 +18,29 @@ _INLYING = 30
 """A row within 30 spreads of the middle in every column helps to shape a stretched metric."""
 _BIN, _BINS = 0.1, 128
 """A histogram has 128 bins, each at least a tenth of a standard deviation wide."""
+_FEW_ROWS = 500
+"""With at most 500 rows, bins are twice as wide."""
 _STRETCH = 3
 """An axis is stretched by its clumping to at least this power."""
+_CLUMPED = 1.2
+"""Axes are offered only if one has this clumping. Otherwise they just point at outlying rows."""
 _ICA_STEPS = 4
 
 _STACK_ROWS = 64
 """A speed knob. BLAS multiplies 64 rows without its threads, which would spin during EM."""
 
 
-def standardised(scales: Scales) -> np.ndarray:
-    """The columns' variances."""
-    return _centred(scales.rows - scales.middle, scales.weights)[1] + scales.blur
-
-
 def stretched(scales: Scales, k: int, correlated: bool) -> Iterator[np.ndarray]:
     """Metrics that lengthen the directions in which the rows lie in clumps.
 
-    The first stretches columns. With `correlated`, a second stretches axes in any direction.
+    The first stretches columns. With `correlated`, a second may stretch axes in any direction.
     """
     rows, weights = scales.rows - scales.middle, scales.weights
     inlying = (abs(rows) < _INLYING * scales.spread).all(axis=1)
     if inlying.sum() > 4 * rows.shape[1]:
         rows, weights = rows[inlying], weights[inlying] / weights[inlying].sum()
-    rows, variances = _centred(rows, weights)
-    deviations = np.sqrt(variances + scales.blur)
+    rows -= np.einsum("i,ij", weights, rows)
+    deviations = np.sqrt(np.einsum("i,ij,ij->j", weights, rows, rows) + scales.blur)
     rows /= deviations
     clumping = _clumping(rows, weights, scales.step / deviations)
     # The clumpiest column becomes long enough to hold all k clusters in a line.
@@ -49,7 +48,7 @@ def stretched(scales: Scales, k: int, correlated: bool) -> Iterator[np.ndarray]:
     yield (deviations / clumping**power) ** 2
 
     if correlated:
-        correlations = _inner(rows * weights[:, None], rows)
+        correlations = inner(rows * weights[:, None], rows)
         np.fill_diagonal(correlations, 1)  # With the blur, as in `deviations`.
         root = np.linalg.cholesky(definite(correlations))
         whitener = np.linalg.inv(root).T
@@ -58,15 +57,18 @@ def stretched(scales: Scales, k: int, correlated: bool) -> Iterator[np.ndarray]:
         steps = np.linalg.norm(unmixing * (scales.resolution / deviations)[:, None], axis=0)
         clumping = _clumping(product(rows, unmixing), weights, steps)
         root = deviations[:, None] * (root @ axes) / clumping**_STRETCH
-        yield definite(root @ root.T)
+        if clumping.max() > _CLUMPED:
+            yield definite(root @ root.T)
 
 
 def product(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-    """rows @ matrix, for a small square matrix."""
+    """rows @ matrix, for a small square matrix or the diagonal of one."""
+    if matrix.ndim == 1:
+        return rows * matrix
     return (_stacks(rows) @ matrix).reshape(-1, len(matrix))[: len(rows)]
 
 
-def _inner(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+def inner(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """left.T @ right."""
     return (_stacks(left).mT @ _stacks(right)).sum(axis=0)
 
@@ -76,33 +78,30 @@ def _stacks(rows: np.ndarray) -> np.ndarray:
     return np.concatenate((rows, np.zeros((-n % _STACK_ROWS, d)))).reshape(-1, _STACK_ROWS, d)
 
 
-def _centred(rows: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The rows less their mean, and their variances, for weights that sum to one."""
-    rows = rows - np.einsum("i,ij", weights, rows)
-    return rows, np.einsum("i,ij,ij->j", weights, rows, rows)
-
-
 def _clumping(columns: np.ndarray, weights: np.ndarray, steps: np.ndarray) -> np.ndarray:
-    """For each standardised column, e to its negentropy: 1 if it is normal, more if it has clumps.
+    """For each standardised column, the area of its histogram once the valleys are filled.
 
-    The entropy is that of a histogram whose bins are no narrower than the column's `steps`.
+    That is 1 for one peak, however skewed, and about 2 for two that are 8 deviations apart. Bins
+    are no narrower than the column's `steps`, so the gaps of a discrete column are not valleys.
     """
-    d, widths = columns.shape[1], np.maximum(steps, _BIN)
+    n, d = columns.shape
+    widths = np.maximum(steps, _BIN if n > _FEW_ROWS else 2 * _BIN)
     # The offset is irrational, so that no value of a discrete column lies on a bin's edge.
     bins = np.clip(columns / widths + (_BINS / 2 + 1 / math.pi), 0, _BINS - 1).astype(np.intp)
     bins += _BINS * np.arange(d)
     shares = np.bincount(bins.ravel(), weights.repeat(d), _BINS * d).reshape(d, _BINS)
-    entropy = np.log(widths) - (shares * np.log(shares + (shares == 0))).sum(axis=1)
-    return np.maximum(math.sqrt(2 * math.pi * math.e) * np.exp(-entropy), 1)
+    peaks = shares - np.sqrt(shares * (weights * weights).sum())  # Less a standard error.
+    left, right = np.maximum.accumulate(peaks, 1), np.maximum.accumulate(peaks[:, ::-1], 1)
+    return np.maximum(np.minimum(left, right[:, ::-1]), shares).sum(axis=1)
 
 
 def _independent_axes(whitened: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """An orthogonal matrix whose columns are directions in which the rows are far from normal."""
     weighted, lengths = whitened * weights[:, None], (whitened * whitened).sum(axis=1)
-    axes = np.linalg.eigh(_inner(weighted * lengths[:, None], whitened))[1]
+    axes = np.linalg.eigh(inner(weighted * lengths[:, None], whitened))[1]
     for _ in range(_ICA_STEPS):
         values = np.tanh(product(whitened, axes))
         slopes = 1 - np.einsum("i,ij,ij->j", weights, values, values)
-        left, _, right = np.linalg.svd(_inner(weighted, values) - axes * slopes)
+        left, _, right = np.linalg.svd(inner(weighted, values) - axes * slopes)
         axes = left @ right
     return axes

@@ -1,15 +1,12 @@
-"""The weighted sample on which a mixture's start is sought, and k-means on it in any metric."""
+"""The weighted samples on which a mixture's start is sought."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-from scipy.sparse import csc_array
-from scipy.spatial.distance import cdist
 
 from fastcluster_engine.algorithms.kmeans import seeding
-from fastcluster_engine.algorithms.kmeans.solver import Solver
 from fastcluster_engine.algorithms.mixture.em import EM
 from fastcluster_engine.algorithms.mixture.floor import Scales, rows_of
 from fastcluster_engine.algorithms.mixture.model import log_densities, spheres
@@ -25,12 +22,8 @@ from fastcluster_engine.kernels.protocol.rows import Array
 _SAMPLE_ROWS, _ROWS_PER_COMPONENT = 1024, 64
 _SAMPLE_VALUES, _FEWEST_PER_COMPONENT = 2**17, 24
 """A sample of wide rows is cut to 2**17 values (1 MB), but keeps 24 rows for each component."""
-_LLOYD_ITERATIONS, _LLOYD_TOLERANCE = 50, 1e-4
-_APART = 2.5
-"""A cluster stands apart if its nearest boundary is 2.5 of its standard deviations away.
-
-That of a piece of a normal cluster is 1.3 away, and that of a piece of a uniform one 1.7.
-"""
+_LARGER_SHARE, _LARGER_VALUES = 6, 2**20
+"""The larger sample has a sixth of the rows, and at most 2**20 values (8 MB)."""
 _GRID = 2.0**-20
 """Coordinates are rounded to this, so that ties fall alike in any units."""
 _FAR = 2.0**33
@@ -39,81 +32,49 @@ _FAR = 2.0**33
 
 @dataclass(frozen=True)
 class Points:
-    """Weighted rows on the host."""
+    """Rows on the host, with weights that sum to one."""
 
     rows: np.ndarray
     weights: np.ndarray
     scales: Scales
     kernels: Kernels
 
-    def plusplus(self, metric: np.ndarray, k: int, rng: np.random.Generator) -> np.ndarray:
-        """The rows that k-means++ chooses."""
-        blocks = self._blocks(self._coordinates(self._factor(metric)))
-        return self.rows[seeding.plusplus(blocks, k, rng).numbers]
-
-    def kmeans(
-        self, metric: np.ndarray, k: int, rng: np.random.Generator
-    ) -> tuple[np.ndarray, bool]:
-        """The means of the clusters that k-means finds, and whether they all stand apart."""
-        factor = self._factor(metric)
-        blocks = self._blocks(self._coordinates(factor))
-        seeds = seeding.plusplus(blocks, k, rng)
-        run = Solver.of(blocks, _LLOYD_TOLERANCE, _LLOYD_ITERATIONS).converge(seeds.centres)
-        labels, centres = run.labels(), self.rows[seeds.numbers]
-        # Differences from one of a cluster's rows make its mean exact where it is constant.
-        centres[labels] = self.rows
-        centres += self._means(self.rows - centres[labels], labels, k)
-        return centres, self._stand_apart(centres, labels, factor)
-
-    def _factor(self, metric: np.ndarray) -> np.ndarray:
+    def whitener(self, metric: np.ndarray) -> np.ndarray:
+        """The precision Cholesky factor of a metric, or its diagonal."""
         return self.kernels.to_host(spheres(self.kernels, self.rows[:1], metric).factors)[0]
 
-    def _coordinates(self, factor: np.ndarray) -> np.ndarray:
-        values = _times(self.rows - self.scales.middle, factor)
+    def whitened(self, metric: np.ndarray) -> Blocks:
+        """The rows in coordinates in which `metric` is Euclidean."""
+        values = product(self.rows - self.scales.middle, self.whitener(metric))
         if max(values.max(), -values.min()) > _FAR:
             values = _FAR * np.arcsinh(values / _FAR)
         values /= _GRID
-        return np.multiply(np.rint(values, out=values), _GRID, out=values)
-
-    def _blocks(self, values: np.ndarray) -> Blocks:
-        weights = None if np.ptp(self.weights) == 0 else self.weights
+        np.multiply(np.rint(values, out=values), _GRID, out=values)
+        weights = None if np.ptp(self.weights) == 0 else self.weights * len(values)
         return as_input(values).checked_blocks(self.kernels, weights, unit=False)
 
-    def _means(self, values: np.ndarray, labels: np.ndarray, k: int) -> np.ndarray:
-        """Each cluster's weighted mean of (n, m) `values`, or zero if it is empty."""
-        shares = self.weights / np.bincount(labels, self.weights)[labels]
-        return csc_array((shares, labels, np.arange(len(labels) + 1)), (k, len(labels))) @ values
-
-    @np.errstate(all="ignore")
-    def _stand_apart(self, centres: np.ndarray, labels: np.ndarray, factor: np.ndarray) -> bool:
-        """Whether each cluster is narrow beside the way to its nearest, so that none is a piece."""
-        k, places = len(centres), _times(centres - self.scales.middle, factor)
-        squares = cdist(places, places, "sqeuclidean")
-        np.fill_diagonal(squares, np.inf)
-        nearest, squares = squares.argmin(axis=1), squares.min(axis=1)
-        directions = (places[nearest] - places) / np.sqrt(squares)[:, None]
-        deviations = _times(self.rows - centres[labels], factor)
-        along = np.einsum("ij,ij->i", deviations, directions[labels]) ** 2
-        variances, totals = self._means(
-            np.stack((along, np.einsum("ij,ij->i", deviations, deviations)), axis=1), labels, k
-        ).T
-        variances += (_times(directions, factor.T) ** 2 * self.scales.blur).sum(axis=1)
-        # In many columns, the means of two halves of one cluster differ this much by chance.
-        chance = totals / np.bincount(labels, minlength=k)
-        return bool((squares - chance - chance[nearest] > 4 * _APART**2 * variances).all())
+    def plusplus(self, metric: np.ndarray, k: int, rng: np.random.Generator) -> np.ndarray:
+        """The rows that k-means++ chooses."""
+        return self.rows[seeding.plusplus(self.whitened(metric), k, rng).numbers]
 
 
-def _times(rows: np.ndarray, factor: np.ndarray) -> np.ndarray:
-    return rows * factor if factor.ndim == 1 else product(rows, factor)
+def size_for(n: int, d: int, k: int) -> int:
+    """The rows on which to seek a start."""
+    wanted = max(_SAMPLE_ROWS, _ROWS_PER_COMPONENT * k, 3 * math.isqrt(n))
+    return max(min(wanted, _SAMPLE_VALUES // d), _FEWEST_PER_COMPONENT * k)
 
 
 def draw(
-    em: EM, scales: Scales, metric: np.ndarray, k: int, rng: np.random.Generator
-) -> tuple[Blocks, Points]:
-    """Rows that stand for all, with those of any small cluster that is far off in `metric`."""
-    blocks, kernels, n = em.blocks, em.blocks.kernels, em.extent.weighted_rows
-    wanted = max(_SAMPLE_ROWS, _ROWS_PER_COMPONENT * k, 3 * math.isqrt(n))
-    size = max(min(wanted, _SAMPLE_VALUES // blocks.shape[1]), _FEWEST_PER_COMPONENT * k)
+    blocks: Blocks,
+    n: int,
+    scales: Scales,
+    metric: np.ndarray,
+    k: int,
+    size: int,
+    rng: np.random.Generator,
+) -> Points:
+    """About `size` of the `n` rows with weight, including small clusters far off in `metric`."""
+    kernels = blocks.kernels
     if n <= max(2 * size, len(scales.rows)):
         sample = Sample.of(blocks, n, np.random.default_rng(0))  # All rows, whatever the seed.
     else:
@@ -123,7 +84,20 @@ def draw(
         seen = as_input(scales.rows.astype(blocks.dtype)).checked_blocks(kernels, None, unit=False)
         mean_cost = (seen.map(partial(_costs, rough=rough)) * scales.weights).sum()
         sample = Sample.of(blocks, size, rng, _Remoteness(rough, mean_cost + _GRID, 4 * n / size))
-    return sample.blocks, Points(*rows_of(sample), scales, kernels)
+    return Points(*rows_of(sample), scales, kernels)
+
+
+def larger(em: EM, points: Points, centres: np.ndarray, rng: np.random.Generator) -> Points | None:
+    """A uniform sample of at least twice the rows of `points`, if one is cheap beside a pass.
+
+    The `centres` are its first rows, so that a small cluster which it misses is not lost.
+    """
+    size = min(em.extent.weighted_rows // _LARGER_SHARE, _LARGER_VALUES // centres.shape[1])
+    if size < 2 * len(points.rows):
+        return None
+    rows, weights = rows_of(Sample.of(em.blocks, size, rng))
+    weights = np.concatenate((np.full(len(centres), weights.min()), weights))
+    return replace(points, rows=np.concatenate((centres, rows)), weights=weights / weights.sum())
 
 
 @dataclass(frozen=True)

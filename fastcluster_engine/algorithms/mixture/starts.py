@@ -3,109 +3,94 @@
 No start depends on the columns' units, except for spherical components, whose model does.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
 from fastcluster_engine.algorithms.kmeans import seeding
 from fastcluster_engine.algorithms.mixture import scalings, start_sample
-from fastcluster_engine.algorithms.mixture.em import EM, Family
+from fastcluster_engine.algorithms.mixture.em import EM
 from fastcluster_engine.algorithms.mixture.floor import Scales
-from fastcluster_engine.algorithms.mixture.model import (
-    Mixture,
-    log_densities,
-    log_likelihood,
-    spheres,
-)
-from fastcluster_engine.algorithms.survey import survey
-from fastcluster_engine.blocks.protocol import Block, Blocks
+from fastcluster_engine.algorithms.mixture.model import Mixture, spheres
+from fastcluster_engine.algorithms.mixture.start_clusters import Clusters
+from fastcluster_engine.algorithms.mixture.start_sample import Points
+from fastcluster_engine.blocks.protocol import Block
 from fastcluster_engine.kernels.draws import uniforms
-from fastcluster_engine.kernels.protocol.moments import DOUBLE, Moments, diagonals
+from fastcluster_engine.kernels.protocol.moments import DOUBLE, Moments
 
 # These change results.
-_WIDEST_MATRIX = 64
-"""Beyond 64 columns, a sample is too small to find the axes of a metric."""
+_WIDEST_MATRIX, _ROWS_PER_COLUMN = 64, 4
+"""A metric may be a matrix for up to 64 columns, given a sample of 4 rows for each."""
 _REFINEMENTS = 3
-"""The most runs at the end: in the best clusters' pooled covariance, or if spherical, again."""
+"""The most runs in the pooled covariance of the best clusters so far."""
+_APART, _DISTINCT = 2.5, 2.0
+"""Of `Clusters.separations`. The search ends once all are 2.5.
+
+Another metric's clusters must have a mean of 2: those that only cut the rows in other pieces may
+score higher, yet lead EM to a less likely fit.
+"""
+_LEAST_CHANGE, _MOST_CHANGE = -0.05, 0.1
+"""That mark is moved to within this range of the mean separation of the best clusters so far."""
 _CLEARLY_BETTER, _WORTH_REFINING = 1e-4, 0.02
-"""Gains in the sample's mean log-likelihood."""
+"""Gains in `Clusters.score`."""
 
 
 def _from_kmeans(em: EM, scales: Scales, k: int, rng: np.random.Generator) -> Mixture:
-    """Run k-means on a sample in one metric after another, and let the likeliest label all rows."""
-    kernels, plain = em.blocks.kernels, _plain_metric(em, scales)
+    """Run k-means on a sample in one metric after another, and let the best label all rows."""
+    kernels, plain = em.blocks.kernels, scales.metric(em.family.spherical)
     if k == 1:
         return em.around(spheres(kernels, scales.middle[None], plain))
-    sample, points = start_sample.draw(em, scales, plain, k, rng)
-    search = _Search(em.family, scales, sample, k)
-    for metric in search.metrics(plain):
-        centres, apart = points.kmeans(metric, k, rng)
-        if search.offer(spheres(kernels, centres, metric)) and apart:
-            break
-    return em.around(search.best)
+    points = _sample(em, scales, plain, k, rng)
+    best, apart = _search(em, points, plain, k, rng)
+    # Where clusters touch, Lloyd's iterations on more rows are far cheaper than EM's on all.
+    if not apart and (more := start_sample.larger(em, points, best.centres, rng)):
+        best = Clusters.of(more, best.metric, lambda blocks: blocks.take(np.arange(k))[0])
+    return em.around(spheres(kernels, best.centres, best.metric))
 
 
-class _Search:
-    """The likeliest clusters of a sample so far, and the metrics that are left to try."""
+def _search(
+    em: EM, points: Points, plain: np.ndarray, k: int, rng: np.random.Generator
+) -> tuple[Clusters, bool]:
+    """The best clusters, and whether they all stand apart.
 
-    best: Mixture
-    """Spheres around their centres."""
-
-    def __init__(self, family: Family, scales: Scales, sample: Blocks, k: int) -> None:
-        self._family, self._scales, self._sample, self._k = family, scales, sample, k
-        self._score = -np.inf
-        (n, d), kind = sample.shape, family.covariance_type
-        # Clusters are scored with covariances that the sample can estimate. Full ones serve a tied
-        # model too, whose own likelihood prefers a few outlying rows to real clusters.
-        if not family.diagonal:
-            kind = "full" if n >= 2 * k * d else "tied" if family.tied and n >= 4 * d else "diag"
-        self._correlated = kind in ("full", "tied") and d <= _WIDEST_MATRIX
-        # Rows are scored as if blurred, so that cutting a discrete column by value earns nothing.
-        blur = scales.least(scales.blur) if family.spherical else scales.blur
-        blurred = Family(kind, sample.kernels.to_device(blur), automatic=True)
-        self._em = EM(sample, survey(sample), blurred)
-
-    def offer(self, clusters: Mixture) -> bool:
-        """Keep the clusters if they are the best so far, and say whether they are."""
-        fitted = self._em.around(clusters)
-        gaussians = fitted.gaussians(self._sample.kernels.xp, DOUBLE)
-        total, weight = log_likelihood(self._sample, partial(log_densities, gaussians=gaussians))
-        score = total / weight - fitted.loss_from_noise(self._em.family.floor)
-        if better := score > self._score + _CLEARLY_BETTER:
-            self.best, self._fitted, self._score = clusters, fitted, score
-        return better
-
-    def metrics(self, plain: np.ndarray) -> Iterator[np.ndarray]:
-        """Some depend on what was offered for those before."""
-        yield plain
-        if self._family.spherical:
-            yield from [plain] * _REFINEMENTS
-            return
-        yield self._pooled()
-        yield scalings.standardised(self._scales)
-        yield from scalings.stretched(self._scales, self._k, self._correlated)
-        for _ in range(_REFINEMENTS):
-            before = self._score
-            yield self._pooled()
-            if self._score < before + _WORTH_REFINING:
-                return
-
-    def _pooled(self) -> np.ndarray:
-        """The mean covariance within the best clusters."""
-        fitted = self._fitted.moved(self._sample.kernels.to_host)
-        covariances = fitted.covariances if self._correlated else diagonals(fitted.covariances)
-        return np.einsum("k,k...", fitted.weights, covariances)
+    After `plain` come the stretched metrics, and then the best clusters' own pooled covariance.
+    """
+    family, n, (sampled, d) = em.family, em.extent.weighted_rows, points.rows.shape
+    correlated = not family.diagonal and d <= min(_WIDEST_MATRIX, sampled / _ROWS_PER_COLUMN)
+    least_share = (0 if family.tied else 1.5 if family.diagonal else d + 1.5) / n
+    if family.spherical:
+        guesses = iter([plain] * _REFINEMENTS)
+    else:
+        guesses = scalings.stretched(points.scales, k, correlated)
+    metric, best_score, needed, refinements = plain, -np.inf, 0.0, 0
+    while True:
+        clusters = Clusters.of(points, metric, lambda rows: seeding.plusplus(rows, k, rng).centres)
+        pooled = clusters.pooled(family.spherical, correlated)
+        score = clusters.score(None if family.spherical else pooled, least_share, n)
+        before = best_score
+        if score > best_score + _CLEARLY_BETTER:
+            separations = np.minimum(clusters.separations(), _APART)
+            if separations.min() == _APART:
+                return clusters, True
+            if (separation := clusters.shares @ separations) >= needed or metric is plain:
+                best, best_pooled, best_score = clusters, pooled, score
+                needed = min(max(_DISTINCT, separation + _LEAST_CHANGE), separation + _MOST_CHANGE)
+        if refinements == _REFINEMENTS or (refinements and best_score < before + _WORTH_REFINING):
+            return best, False
+        metric = next(guesses, best_pooled)
+        refinements += metric is best_pooled
 
 
-def _plain_metric(em: EM, scales: Scales) -> np.ndarray:
-    """One in which fill values and far clusters stay far."""
-    return (scales.least(scales.spread) if em.family.spherical else scales.spread) ** 2
+def _sample(em: EM, scales: Scales, metric: np.ndarray, k: int, rng: np.random.Generator) -> Points:
+    n = em.extent.weighted_rows
+    size = start_sample.size_for(n, em.blocks.shape[1], k)
+    return start_sample.draw(em.blocks, n, scales, metric, k, size, rng)
 
 
 def _from_plusplus(em: EM, scales: Scales, k: int, rng: np.random.Generator) -> Mixture:
-    plain = _plain_metric(em, scales)
-    return _from_rows(em, start_sample.draw(em, scales, plain, k, rng)[1].plusplus(plain, k, rng))
+    plain = scales.metric(em.family.spherical)
+    return _from_rows(em, _sample(em, scales, plain, k, rng).plusplus(plain, k, rng))
 
 
 def _from_random_rows(em: EM, _: Scales, k: int, rng: np.random.Generator) -> Mixture:
