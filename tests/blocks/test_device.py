@@ -202,11 +202,8 @@ def test_a_step_that_runs_out_after_adding_its_rows_adds_them_once(cuda, failing
 
 @pytest.mark.parametrize("kind", [KMeans, BisectingKMeans])
 def test_a_whole_run_that_runs_out_is_made_again_pass_by_pass(cuda, kind, monkeypatch):
-    rows, lloyd_groups, failed = (
-        np.random.default_rng(0).normal(size=(200, 3)),
-        cuda.lloyd_groups,
-        [],
-    )
+    rows, failed = np.random.default_rng(0).normal(size=(200, 3)), []
+    lloyd_groups = cuda.lloyd_groups
 
     def running_out(_, prepared, *arguments):
         found = lloyd_groups(prepared, *arguments)

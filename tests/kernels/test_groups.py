@@ -1,3 +1,7 @@
+import os
+import platform
+import subprocess
+import sys
 from functools import partial
 
 import numpy as np
@@ -125,6 +129,16 @@ def test_the_cpu_splits_dense_and_sparse_rows_as_the_reference_does(seed, shared
     for *exact, squares in results[1:]:
         np.testing.assert_equal(exact, list(results[0][:3]))
         np.testing.assert_allclose(squares, results[0][3], 1e-11)
+
+
+@pytest.mark.long
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="it names an x86 target")
+def test_dense_and_sparse_splits_hold_in_the_narrowest_vectors_and_without_fma():
+    test = f"{__file__}::test_the_cpu_splits_dense_and_sparse_rows_as_the_reference_does"
+    target = {"NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": "+sse2", "EXAMPLES": "25"}
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", test]
+    done = subprocess.run(command, env=os.environ | target, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
 
 
 def test_momentum_empties_no_side():

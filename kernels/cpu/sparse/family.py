@@ -68,7 +68,7 @@ class SparseKernels:
 
         def find(stored: Stored, listed: Stored, cost: float, out: np.ndarray) -> np.ndarray:
             workers = worker_count(len(out), cost, self.threads)
-            scratch = search.make_scratch(workers, len(screen.halves))
+            scratch = search.make_scratch(workers, len(screen.half_squares))
             job = search.NearestArgs(
                 stored, dense, screen, listed=listed, scratch=scratch, labels=out
             )

@@ -66,7 +66,7 @@ class ScreenTable(NamedTuple):
 
     table: np.ndarray
     """(columns, places)."""
-    halves: np.ndarray
+    half_squares: np.ndarray
     """Half of each squared length, or NaN where that is too large, and in the padding."""
     lengths: np.ndarray
     scale: float
@@ -165,7 +165,7 @@ def listed_points(points: Any) -> Stored:
 
 @kernel
 def _fill_sizes(squares: np.ndarray, scale: float, sizes: np.ndarray) -> None:
-    """Set its two rows to a screen's `halves` and `lengths`."""
+    """Set its two rows to a screen's `half_squares` and `lengths`."""
     for c in range(sizes.shape[1]):
         square = squares[c] * scale * scale if c < len(squares) else np.nan
         sizes[0, c], sizes[1, c] = square / 2 if square < _MAX_SQNORM else np.nan, math.sqrt(square)

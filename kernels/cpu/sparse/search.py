@@ -161,10 +161,10 @@ def _candidates(
     square = _multiply_floats(stored, dense.slots, row, screen.scale, screen.table, scores)
     error, share = np.float32(stop - start + 4) * np.float32(2.0**-22), screen.share
     reach, lowest = error * np.sqrt(square), splat(np.float32(np.inf), FLOATS)
-    for place in range(0, len(screen.halves), FLOATS):
-        halves = load(screen.halves, place, FLOATS)
-        margin = fma(load(screen.lengths, place, FLOATS), reach, halves * share)
-        score = halves - load(scores, place, FLOATS)
+    for place in range(0, len(screen.half_squares), FLOATS):
+        half_squares = load(screen.half_squares, place, FLOATS)
+        margin = fma(load(screen.lengths, place, FLOATS), reach, half_squares * share)
+        score = half_squares - load(scores, place, FLOATS)
         store(scores, place, score - margin)
         lowest = minimum(score + margin, lowest)
     bound = least_lane(lowest)
