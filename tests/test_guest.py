@@ -72,7 +72,7 @@ def test_ctrl_c_stops_a_pass_between_short_tasks(monkeypatch, request):
     x, jobs, run = np.random.default_rng(0).random((800_000, 8)), [], spin_scheduler.run
 
     def interrupt_once_begun(job):
-        while not job.tally.any():
+        while not job.counters.any():
             time.sleep(0.001)
         signal.raise_signal(signal.SIGINT)
 
@@ -86,7 +86,7 @@ def test_ctrl_c_stops_a_pass_between_short_tasks(monkeypatch, request):
         patch.setattr(spin_scheduler, "run", watched)
         with pytest.raises(KeyboardInterrupt):
             model.predict(x)
-    assert 0 < jobs[0].tally[0] < len(x) / 2
+    assert 0 < jobs[0].counters[0] < len(x) / 2
     assert model.predict(x[:3]).tolist() == [0, 1, 2]
 
 
