@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from fastcluster_engine.cli import fitting, outputs, rows, saved, summary, summary_text
 from fastcluster_engine.cli.dataset import Dataset
-from fastcluster_engine.cli.fitting import Fitted, Request
+from fastcluster_engine.cli.fitting import FitRequest, Fitted
 from fastcluster_engine.cli.labelling import label
 from fastcluster_engine.cli.options import Options
 from fastcluster_engine.cli.reading import Opened
@@ -40,19 +40,19 @@ class _Result:
     centres: Callable[[], pa.Table] = pa.Table
 
 
-def fit(run: Opened, method: Callable[[Request], Fitted]) -> None:
+def fit(run: Opened, method: Callable[[FitRequest], Fitted]) -> None:
     """Fit a model by `method`, and apply it to every row."""
     options, resumed = run.options, None
     if options.init is None:
         assert run.data is not None
-        data = fitting.projected(Request(run.data, run.reporter))
+        data = fitting.projected(FitRequest(run.data, run.reporter))
     else:
         old = saved.load_model(options.init)
         data, resumed = saved.dataset_for(run.table, old.recipe, run.reserved, options), old.model
         saved.refuse_other_features(data)
     sampled = (options.fit_sample or len(data.raw)) < len(data.raw)
     with _naming_zero_rows(data):
-        fitted = method(Request(data, run.reporter, resumed))
+        fitted = method(FitRequest(data, run.reporter, resumed))
         result = _applied(run, data, fitted, trained=not sampled)
     if not hasattr(fitted.model, "covariance_type"):  # A mixture learns each column's scale.
         summary.warn_of_dominant_column(data)
@@ -73,7 +73,7 @@ def predict(run: Opened, path: Path) -> None:
 def evaluate(run: Opened, source: str, metric: str) -> None:
     """Judge the labels in a column or a file."""
     assert run.data is not None
-    data = fitting.projected(Request(run.data, run.reporter))
+    data = fitting.projected(FitRequest(run.data, run.reporter))
     cells = run.table.column(run.labels) if run.labels else _labels_in(source, run.table.count)
     names, codes = summary.codes_of(cells)
     for noise in {"-1", "-1.0"} & set(names):  # pandas writes the second beside an empty cell.

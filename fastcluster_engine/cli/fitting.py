@@ -40,7 +40,7 @@ class Fitted:
 
 
 @dataclass(frozen=True)
-class Request:
+class FitRequest:
     """What a fit is given."""
 
     data: Dataset
@@ -72,7 +72,7 @@ def placement(options: Options) -> dict[str, Any]:
 
 
 def kmeans(
-    request: Request, k: int | range | None, metric: str | None, refine: bool, trim: float | None
+    request: FitRequest, k: int | range | None, metric: str | None, refine: bool, trim: float | None
 ) -> Fitted:
     if isinstance(k, range):
         return choose(request, k, "kmeans", "auto", metric=metric, trim=trim)
@@ -93,7 +93,7 @@ def kmeans(
 
 
 def gmm(
-    request: Request, k: int | range | None, covariance: str | None, reg_covar: float | None
+    request: FitRequest, k: int | range | None, covariance: str | None, reg_covar: float | None
 ) -> Fitted:
     own = {"covariance_type": covariance, "reg_covar": reg_covar}
     if isinstance(k, range):
@@ -115,7 +115,7 @@ def gmm(
     return _iterate(request, model, model.n_components, checkpoint, lambda state: state.lower_bound)
 
 
-def choose(request: Request, ks: range, model: str, criterion: str, **own: Any) -> Fitted:
+def choose(request: FitRequest, ks: range, model: str, criterion: str, **own: Any) -> Fitted:
     for name in request.given("init", "n_init"):
         raise ValueError(f"--{name.replace('_', '-')} needs a number for -k, not auto.")
     request.reporter.stage(f"Trying k from {ks[0]} to {ks[-1]}")
@@ -134,7 +134,7 @@ def choose(request: Request, ks: range, model: str, criterion: str, **own: Any) 
 
 
 def hierarchy(
-    request: Request, k: int | None, threshold: float | None, method: str, metric: str
+    request: FitRequest, k: int | None, threshold: float | None, method: str, metric: str
 ) -> Fitted:
     if isinstance(X := request.training_rows(), Stream):
         raise ValueError(
@@ -149,7 +149,7 @@ def hierarchy(
     return Fitted(engine.AgglomerativeClustering(k, linkage=method, **settings).fit(X))
 
 
-def pca(request: Request, components: int | float | None, whiten: bool = False) -> Fitted:
+def pca(request: FitRequest, components: int | float | None, whiten: bool = False) -> Fitted:
     X = request.training_rows()
     if (components or 0) > min(X.shape):
         raise ValueError(
@@ -164,7 +164,7 @@ def pca(request: Request, components: int | float | None, whiten: bool = False) 
     return Fitted(engine.PCA(components, **settings).fit(X))
 
 
-def projected(request: Request) -> Dataset:
+def projected(request: FitRequest) -> Dataset:
     """The dataset with the projection that --pca asks for."""
     if request.options.pca is None:
         return request.data
@@ -186,7 +186,7 @@ def _require_rows(X: Rows, k: int) -> None:
 
 
 def _require_resumable(
-    request: Request, centres: str, kind: str, k: int | None, **given: Any
+    request: FitRequest, centres: str, kind: str, k: int | None, **given: Any
 ) -> None:
     old, path = request.resumed, request.options.init
     if not hasattr(old, centres):
@@ -201,7 +201,7 @@ def _require_resumable(
 
 
 def _iterate(
-    request: Request,
+    request: FitRequest,
     model: Any,
     k: int,
     checkpoint: Callable[[Any], Any],
@@ -230,7 +230,7 @@ class _Monitor:
 
     def __init__(
         self,
-        request: Request,
+        request: FitRequest,
         most: int,
         checkpoint: Callable[[Any], Any],
         measure: Callable[[Any], float],

@@ -9,7 +9,7 @@ from sklearn.base import clone
 
 from fastcluster_engine.algorithms.mixture import start_sample
 from fastcluster_engine.algorithms.mixture.floor import Scales
-from fastcluster_engine.algorithms.mixture.start_clusters import Clusters
+from fastcluster_engine.algorithms.mixture.start_clusters import StartClusters
 from fastcluster_engine.algorithms.sampling import Sample
 from fastcluster_engine.algorithms.survey import survey
 from fastcluster_engine.blocks.protocol import Blocks
@@ -38,7 +38,7 @@ def template_for(X: Any, **parameters: Any) -> GaussianMixture:
 class Scaled:
     """A sample of the rows for k-means, and a metric in which the columns' units have no say."""
 
-    points: start_sample.Points
+    points: start_sample.SamplePoints
     metric: np.ndarray
 
     @classmethod
@@ -57,7 +57,7 @@ class Scaled:
     def start(self, centres: np.ndarray, template: GaussianMixture) -> Start:
         """The clusters of some `centres` of `blocks`, with their pooled variances."""
         clusters, kind = (
-            Clusters.of(self.points, self.metric, lambda _: centres),
+            StartClusters.of(self.points, self.metric, lambda _: centres),
             template.covariance_type,
         )
         floor = 0 if isinstance(template.reg_covar, str) else template.reg_covar

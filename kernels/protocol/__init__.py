@@ -1,4 +1,12 @@
-"""What a backend must do. Each family of kernels has its contract in a file of this package."""
+"""What a backend must do. Each family of kernels has its contract in a file of this package.
+
+rows       getting rows in and out, and surveying them
+distance   nearest, k nearest and radius; distances of all pairs, and their sums
+kmeans     one iteration of Lloyd's algorithm, and draws for seeding
+groups     Lloyd's algorithm in many groups of rows
+minibatch  one mini-batch
+moments    mixtures and PCA
+"""
 
 from typing import Protocol
 

@@ -1,4 +1,7 @@
-"""The specification: every kernel in plain NumPy and float64."""
+"""The specification: every kernel in plain NumPy and float64, in files named as `protocol`'s are.
+
+Groups and mini-batches are composed from these by `generic`.
+"""
 
 from fastcluster_engine.kernels.generic.groups import ComposedGroups
 from fastcluster_engine.kernels.generic.minibatch import ComposedBatches

@@ -66,14 +66,14 @@ def test_data_that_does_not_fit_the_model_is_refused(sh, people):
 
 
 def stop_after(monkeypatch, iteration, fault):
-    watch = fitting._Watch.__call__
+    watch = fitting._Monitor.__call__
 
     def watch_and_stop(self, state):
         watch(self, state)
         if state.iteration == iteration:
             raise fault
 
-    monkeypatch.setattr(fitting._Watch, "__call__", watch_and_stop)
+    monkeypatch.setattr(fitting._Monitor, "__call__", watch_and_stop)
 
 
 @pytest.mark.parametrize(

@@ -141,7 +141,7 @@ def definite(covariances: Array) -> Array:
 
 
 def require_matrices(values: float, what: str, instead: str) -> None:
-    """Raise MemoryError unless the copies that a fit makes of so many float64 values can fit."""
+    """Raise MemoryError unless there is room for the copies that a fit makes of its parameters."""
     require_memory(8 * _COPIES * values, what, instead)
 
 

@@ -11,7 +11,7 @@ from scipy.special import xlogy
 from fastcluster_engine.algorithms.kmeans.solver import Solver
 from fastcluster_engine.algorithms.mixture.model import definite
 from fastcluster_engine.algorithms.mixture.scalings import inner, product
-from fastcluster_engine.algorithms.mixture.start_sample import Points
+from fastcluster_engine.algorithms.mixture.start_sample import SamplePoints
 from fastcluster_engine.blocks.protocol import Blocks
 
 # These change results.
@@ -24,18 +24,18 @@ Its component would collapse, and gain enough from the floor to pass for real un
 
 
 @dataclass(frozen=True)
-class Clusters:
+class StartClusters:
     """The result of k-means on `points` in `metric`."""
 
-    points: Points
+    points: SamplePoints
     metric: np.ndarray
     centres: np.ndarray
     labels: np.ndarray
 
     @classmethod
     def of(
-        cls, points: Points, metric: np.ndarray, seed: Callable[[Blocks], np.ndarray]
-    ) -> "Clusters":
+        cls, points: SamplePoints, metric: np.ndarray, seed: Callable[[Blocks], np.ndarray]
+    ) -> "StartClusters":
         """Lloyd's algorithm, from the centres that `seed` gives for the whitened rows."""
         blocks, rows = points.whitened(metric), points.rows
         seeds = seed(blocks)

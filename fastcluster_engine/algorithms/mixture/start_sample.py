@@ -31,7 +31,7 @@ _FAR = 2.0**33
 
 
 @dataclass(frozen=True)
-class Points:
+class SamplePoints:
     """Rows on the host, with weights that sum to one."""
 
     rows: np.ndarray
@@ -72,22 +72,24 @@ def draw(
     k: int,
     size: int,
     rng: np.random.Generator,
-) -> Points:
+) -> SamplePoints:
     """About `size` of the `n` rows with weight, including small clusters far off in `metric`."""
     kernels = blocks.kernels
     if n <= max(2 * size, len(scales.rows)):
         sample = Sample.of(blocks, n, np.random.default_rng(0))  # All rows, whatever the seed.
     else:
-        uniform = Points(scales.rows, scales.weights, scales, kernels)
+        uniform = SamplePoints(scales.rows, scales.weights, scales, kernels)
         centres = uniform.plusplus(metric, min(k, len(scales.rows) // 2), rng)
         rough = spheres(kernels, centres, metric).nearest(kernels.xp, blocks.dtype)
         seen = as_input(scales.rows.astype(blocks.dtype)).checked_blocks(kernels, None, unit=False)
         mean_cost = (seen.map(partial(_costs, rough=rough)) * scales.weights).sum()
         sample = Sample.of(blocks, size, rng, _Remoteness(rough, mean_cost + _GRID, 4 * n / size))
-    return Points(*rows_of(sample), scales, kernels)
+    return SamplePoints(*rows_of(sample), scales, kernels)
 
 
-def larger(em: EM, points: Points, centres: np.ndarray, rng: np.random.Generator) -> Points | None:
+def larger(
+    em: EM, points: SamplePoints, centres: np.ndarray, rng: np.random.Generator
+) -> SamplePoints | None:
     """A uniform sample of at least twice the rows of `points`, if one is cheap beside a pass.
 
     The `centres` are its first rows, so that a small cluster which it misses is not lost.

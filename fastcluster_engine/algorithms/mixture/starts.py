@@ -13,8 +13,8 @@ from fastcluster_engine.algorithms.mixture import scalings, start_sample
 from fastcluster_engine.algorithms.mixture.em import EM
 from fastcluster_engine.algorithms.mixture.floor import Scales
 from fastcluster_engine.algorithms.mixture.model import Mixture, spheres
-from fastcluster_engine.algorithms.mixture.start_clusters import Clusters
-from fastcluster_engine.algorithms.mixture.start_sample import Points
+from fastcluster_engine.algorithms.mixture.start_clusters import StartClusters
+from fastcluster_engine.algorithms.mixture.start_sample import SamplePoints
 from fastcluster_engine.blocks.protocol import Block
 from fastcluster_engine.kernels.draws import uniforms
 from fastcluster_engine.kernels.protocol.moments import DOUBLE, Moments
@@ -25,7 +25,7 @@ _WIDEST_MATRIX, _ROWS_PER_COLUMN = 64, 4
 _REFINEMENTS = 3
 """The most runs in the pooled covariance of the best clusters so far."""
 _APART, _DISTINCT = 2.5, 2.0
-"""Of `Clusters.separations`. The search ends once all are 2.5.
+"""Of `StartClusters.separations`. The search ends once all are 2.5.
 
 Another metric's clusters must have a mean of 2: those that only cut the rows in other pieces may
 score higher, yet lead EM to a less likely fit.
@@ -33,7 +33,7 @@ score higher, yet lead EM to a less likely fit.
 _LEAST_CHANGE, _MOST_CHANGE = -0.05, 0.1
 """That mark is moved to within this range of the mean separation of the best clusters so far."""
 _CLEARLY_BETTER, _WORTH_REFINING = 1e-4, 0.02
-"""Gains in `Clusters.score`."""
+"""Gains in `StartClusters.score`."""
 
 
 def _from_kmeans(em: EM, scales: Scales, k: int, rng: np.random.Generator) -> Mixture:
@@ -45,13 +45,13 @@ def _from_kmeans(em: EM, scales: Scales, k: int, rng: np.random.Generator) -> Mi
     best, apart = _search(em, points, plain, k, rng)
     # Where clusters touch, Lloyd's iterations on more rows are far cheaper than EM's on all.
     if not apart and (more := start_sample.larger(em, points, best.centres, rng)):
-        best = Clusters.of(more, best.metric, lambda blocks: blocks.take(np.arange(k))[0])
+        best = StartClusters.of(more, best.metric, lambda blocks: blocks.take(np.arange(k))[0])
     return em.around(spheres(kernels, best.centres, best.metric))
 
 
 def _search(
-    em: EM, points: Points, plain: np.ndarray, k: int, rng: np.random.Generator
-) -> tuple[Clusters, bool]:
+    em: EM, points: SamplePoints, plain: np.ndarray, k: int, rng: np.random.Generator
+) -> tuple[StartClusters, bool]:
     """The best clusters, and whether they all stand apart.
 
     After `plain` come the stretched metrics, and then the best clusters' own pooled covariance.
@@ -65,7 +65,9 @@ def _search(
         guesses = scalings.stretched(points.scales, k, correlated)
     metric, best_score, needed, refinements = plain, -np.inf, 0.0, 0
     while True:
-        clusters = Clusters.of(points, metric, lambda rows: seeding.plusplus(rows, k, rng).centres)
+        clusters = StartClusters.of(
+            points, metric, lambda rows: seeding.plusplus(rows, k, rng).centres
+        )
         pooled = clusters.pooled(family.spherical, correlated)
         score = clusters.score(None if family.spherical else pooled, least_share, n)
         before = best_score
@@ -82,7 +84,9 @@ def _search(
         refinements += metric is best_pooled
 
 
-def _sample(em: EM, scales: Scales, metric: np.ndarray, k: int, rng: np.random.Generator) -> Points:
+def _sample(
+    em: EM, scales: Scales, metric: np.ndarray, k: int, rng: np.random.Generator
+) -> SamplePoints:
     n = em.extent.weighted_rows
     size = start_sample.size_for(n, em.blocks.shape[1], k)
     return start_sample.draw(em.blocks, n, scales, metric, k, size, rng)

@@ -20,7 +20,7 @@ Screens
     microkernels    a tile times a panel, in registers
 Reducers of bounds
     argmin          the nearest point, for k-means; argmin_scratch has its working memory
-    top_k           the k nearest; knn chooses its screen
+    top_k           the k nearest; top_k_points packs its points, and knn chooses its screen
     radius          all pairs within a limit
 Reducers of distances, which `measure` gives them from the same micro-kernels
     top_k_direct    the k nearest, where no screen serves

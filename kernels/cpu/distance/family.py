@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu.distance.knn import PackedPoints, knn
+from fastcluster_engine.kernels.cpu.distance.knn import knn
 from fastcluster_engine.kernels.cpu.distance.layout import PointLayout
 from fastcluster_engine.kernels.cpu.distance.radius import radius
 from fastcluster_engine.kernels.cpu.distance.screen_f32 import pack_f32
 from fastcluster_engine.kernels.cpu.distance.store import distance_matrix
 from fastcluster_engine.kernels.cpu.distance.sum_by_group import group_distances
 from fastcluster_engine.kernels.cpu.distance.sum_by_label import mean_distances
-from fastcluster_engine.kernels.cpu.distance.top_k import Members
+from fastcluster_engine.kernels.cpu.distance.top_k_points import KnnPoints, Members
 from fastcluster_engine.kernels.cpu.rows.prepared import CpuRows, DenseRows
 from fastcluster_engine.kernels.protocol.distance import Centres, Metric, Pairs, Points
 from fastcluster_engine.kernels.protocol.rows import Rows
@@ -46,7 +46,7 @@ class CpuPairs(CpuRows):
     def neighbours(
         self, queries: Points, points: Points, metric: Metric, count: int, farthest: bool = False
     ) -> tuple[np.ndarray, np.ndarray]:
-        packed = PackedPoints(
+        packed = KnnPoints(
             points.values, Members.of(points), -1.0 if farthest else 1.0, self.threads
         )
         keys, found = knn(
@@ -64,8 +64,8 @@ class CpuPairs(CpuRows):
     ) -> np.ndarray:
         return group_distances(values, starts, shares, metric, self.threads)
 
-    def _packed(self, points: Centres) -> PackedPoints:
-        if not isinstance(points.packed, PackedPoints):
+    def _packed(self, points: Centres) -> KnnPoints:
+        if not isinstance(points.packed, KnnPoints):
             members = Members.plain(len(points.values), group=0)
-            points.packed = PackedPoints(points.values, members, 1.0, self.threads)
+            points.packed = KnnPoints(points.values, members, 1.0, self.threads)
         return points.packed

@@ -4,65 +4,30 @@ import math
 
 import numpy as np
 
-from fastcluster_engine.cached import cached_property
-from fastcluster_engine.kernels.cpu.distance.layout import PointLayout
-from fastcluster_engine.kernels.cpu.distance.screen_f32 import Float32Points, pack_f32
+from fastcluster_engine.kernels.cpu.distance.screen_f32 import Float32Points
 from fastcluster_engine.kernels.cpu.distance.screen_i8 import Int8Points
 from fastcluster_engine.kernels.cpu.distance.screens import (
     may_pay,
     pair_cost,
-    quantised,
     recheck_cost,
 )
-from fastcluster_engine.kernels.cpu.distance.shift_scale import shift_scale_of
-from fastcluster_engine.kernels.cpu.distance.top_k import (
-    ADMISSION_CYCLES,
-    Effort,
-    Members,
-    ScreenedPoints,
-    top_k,
-)
+from fastcluster_engine.kernels.cpu.distance.top_k import ADMISSION_CYCLES, Effort, top_k
 from fastcluster_engine.kernels.cpu.distance.top_k_direct import top_k_direct
+from fastcluster_engine.kernels.cpu.distance.top_k_points import (
+    KnnPoints,
+    Members,
+)
 from fastcluster_engine.kernels.cpu.rows.prepared import DenseRows
 from fastcluster_engine.kernels.generic.pair_packing import DIRECT_MAX_WIDTH, PairPacking, scattered
 from fastcluster_engine.kernels.protocol.distance import Metric
 from fastcluster_engine.kernels.runtime.target import LANES
 
-_SAMPLED_POINTS = 31
 _PROBE_QUERIES = 4 * LANES
 """A screen is first tried on this many queries, spread over all of them."""
 
 
-class PackedPoints:
-    """Some rows of a float64 table, packed for each screen when it is first needed."""
-
-    def __init__(self, table: np.ndarray, members: Members, sign: float, threads: int) -> None:
-        """`sign` is -1 to search for the farthest."""
-        self.table, self.sign, self._threads = table, sign, threads
-        self.members = members._replace(numbers=scattered(members.numbers))
-        self._screened: dict[type, ScreenedPoints] = {}
-
-    @cached_property
-    def layout(self) -> PointLayout:
-        numbers = self.members.numbers
-        shift_scale = shift_scale_of(self.table[numbers[:_SAMPLED_POINTS]])
-        return PointLayout.of(shift_scale, numbers, len(self.table))
-
-    @cached_property
-    def floats(self) -> Float32Points:
-        return pack_f32(self.layout, self.table, self._threads)
-
-    def for_screen(self, kind: type) -> ScreenedPoints:
-        if kind not in self._screened:
-            screen = quantised(kind, self.layout, self.floats)
-            self._screened[kind] = ScreenedPoints(
-                self.table, self.members, self.layout, screen, self.sign
-            )
-        return self._screened[kind]
-
-
 def knn(
-    rows: DenseRows, queries: Members, points: PackedPoints, metric: Metric, k: int, threads: int
+    rows: DenseRows, queries: Members, points: KnnPoints, metric: Metric, k: int, threads: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each query's `k` least keys (see `top_k`), and the numbers of their points."""
     n, m, width = len(queries.numbers), len(points.members.numbers), rows.shape[1]

@@ -9,20 +9,17 @@ full.
 
 Bounds are float32, in the screen's units: half the shifted and scaled square. A NaN bound rules
 nothing out. Each is a few sums of a score, the row's terms and the point's, none greater than
-|x|^2 + |c|^2, so widening them by _SUM_ERROR of those squares covers the sums. _KEY_ERROR covers
+|x|^2 + |c|^2, so widening them by SUM_ERROR of those squares covers the sums. KEY_ERROR covers
 what is relative to the key or the spreads.
 """
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastcluster_engine.cached import cached_property
 from fastcluster_engine.kernels.cpu.distance.layout import PointLayout
 from fastcluster_engine.kernels.cpu.distance.quantised_rows import NO_CACHE
 from fastcluster_engine.kernels.cpu.distance.screens import (
-    ScreenPoints,
     load_tile,
     pair_cost,
     score_panel,
@@ -35,10 +32,16 @@ from fastcluster_engine.kernels.cpu.distance.tile import (
     clear_padding,
     lay_out_tile,
 )
+from fastcluster_engine.kernels.cpu.distance.top_k_points import (
+    KEY_ERROR,
+    SUM_ERROR,
+    Members,
+    PointTerms,
+    ScreenedPoints,
+)
 from fastcluster_engine.kernels.cpu.rows.prepared import DenseRows
 from fastcluster_engine.kernels.cpu.rows.row_reader import exact_sqdist
 from fastcluster_engine.kernels.generic.exact_distance import enlist
-from fastcluster_engine.kernels.protocol.distance import Points
 from fastcluster_engine.kernels.runtime import pool
 from fastcluster_engine.kernels.runtime.arena import arena_array, arena_per_worker, worker_arena
 from fastcluster_engine.kernels.runtime.jit import device_function, inlined, jitable, kernel
@@ -59,9 +62,6 @@ from fastcluster_engine.kernels.runtime.simd import (
 )
 from fastcluster_engine.kernels.runtime.target import DOUBLES, LANES, PANEL
 
-_SUM_ERROR = 2.0**-20
-_KEY_ERROR = 2.0**-20
-
 _BAND_TILES = 4
 """Tiles of queries that meet each block of points while it is in the cache."""
 _BLOCK_BYTES = 2**17
@@ -73,60 +73,6 @@ ADMISSION_CYCLES = 80
 # Offsets into `Reservoir.terms`.
 _TERM, _SPAN, _HALF_INVERSE_SIZE = range(0, 3 * LANES, LANES)
 _ALL_LANES = (1 << LANES) - 1
-
-
-class Members(NamedTuple):
-    """`Points` without their values: the rows that are meant, and each row's terms of a key."""
-
-    numbers: np.ndarray
-    groups: np.ndarray
-    half_inverse_size: np.ndarray
-    spreads: np.ndarray
-
-    @classmethod
-    def of(cls, points: Points) -> "Members":
-        return cls(*(getattr(points, name) for name in cls._fields))
-
-    @classmethod
-    def plain(cls, n: int, group: int) -> "Members":
-        """All of `n` rows, in one group, with keys that are their distances."""
-        return cls(
-            numbers=np.arange(n),
-            groups=np.full(n, group, np.int32),
-            half_inverse_size=np.full(n, 0.5),
-            spreads=np.zeros(n),
-        )
-
-
-class PointTerms(NamedTuple):
-    """What each place adds to a bound on a key: float32, but for the int32 `groups`."""
-
-    term: np.ndarray
-    """To the numerator of the lower bound."""
-    span: np.ndarray
-    """More, to that of the upper bound."""
-    half_inverse_size: np.ndarray
-    groups: np.ndarray
-
-
-@dataclass(frozen=True)
-class ScreenedPoints:
-    """Points, packed for one screen and one sign."""
-
-    table: np.ndarray
-    members: Members
-    layout: PointLayout
-    screen: ScreenPoints
-    sign: float
-
-    @cached_property
-    def terms(self) -> PointTerms:
-        term, span, half_inverse_size = np.empty((3, places := len(self.layout.order)), np.float32)
-        terms = PointTerms(term, span, half_inverse_size, groups=np.empty(places, np.int32))
-        _fill_terms(
-            self.members, self.layout, self.screen.bias, self.screen.error_bound, self.sign, terms
-        )
-        return terms
 
 
 class Search(NamedTuple):
@@ -198,27 +144,6 @@ def top_k(
         lambda: arena_per_worker(_BAND_TILES, _lay_out, width, keys.shape[1]),
     )
     return Effort(*map(sum, zip(*efforts, strict=True)))
-
-
-@kernel
-def _fill_terms(
-    points: Members,
-    layout: PointLayout,
-    bias: np.ndarray,
-    error_bound: np.ndarray,
-    sign: float,
-    out: PointTerms,
-) -> None:
-    for place in range(len(layout.order)):
-        point = max(item(layout.order, place), 0)
-        error = np.float64(item(error_bound, point))
-        spread = item(points.spreads, point) * layout.scale * (layout.scale / 2)
-        margin = 2 * _SUM_ERROR * (abs(item(bias, place)) + error) + _KEY_ERROR * spread
-        term = (spread if sign > 0 else -(spread + 2 * error)) - margin
-        put(out.term, place, term if item(layout.order, place) >= 0 else np.inf)
-        put(out.span, place, 2 * (error + margin))
-        put(out.half_inverse_size, place, item(points.half_inverse_size, point))
-        put(out.groups, place, item(points.groups, point))
 
 
 @jitable
@@ -293,7 +218,7 @@ def _begin(search: Search, tile: Tile, own: Reservoir) -> None:
         row, error = item(tile.numbers, i), np.float64(item(tile.lanes, ERROR + i))
         low, high = np.float64(item(tile.lanes, LOW + i)), item(tile.lanes, HIGH + i) + 2 * error
         spread = item(queries.spreads, row) * scale * (scale / 2)
-        margin = 2 * _SUM_ERROR * abs(high) + _KEY_ERROR * spread
+        margin = 2 * SUM_ERROR * abs(high) + KEY_ERROR * spread
         put(own.terms, _TERM + i, (low + spread if search.sign > 0 else -(high + spread)) - margin)
         put(own.terms, _SPAN + i, high - low + 2 * margin)
         put(own.terms, _HALF_INVERSE_SIZE + i, item(queries.half_inverse_size, row))
@@ -306,7 +231,7 @@ def _begin(search: Search, tile: Tile, own: Reservoir) -> None:
 @inlined
 def _thresholds(own: Reservoir) -> Any:
     last = load(own.uppers, own.uppers.size - LANES, LANES)
-    return fma(fabs(last), _KEY_ERROR, last)
+    return fma(fabs(last), KEY_ERROR, last)
 
 
 @inlined

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastcluster_engine.kernels.cpu.distance.measure import measure, pack_lane
-from fastcluster_engine.kernels.cpu.distance.top_k import Members
+from fastcluster_engine.kernels.cpu.distance.top_k_points import Members
 from fastcluster_engine.kernels.cpu.rows.prepared import DenseRows, read_cost
 from fastcluster_engine.kernels.generic.pair_packing import PairPacking
 from fastcluster_engine.kernels.runtime import pool

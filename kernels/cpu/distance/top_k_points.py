@@ -1,0 +1,131 @@
+"""The points of a top-k search: packed for a screen, with their terms of the bounds on a key."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fastcluster_engine.cached import cached_property
+from fastcluster_engine.kernels.cpu.distance.layout import PointLayout
+from fastcluster_engine.kernels.cpu.distance.screen_f32 import Float32Points, pack_f32
+from fastcluster_engine.kernels.cpu.distance.screens import (
+    ScreenPoints,
+    quantised,
+)
+from fastcluster_engine.kernels.cpu.distance.shift_scale import shift_scale_of
+from fastcluster_engine.kernels.generic.pair_packing import scattered
+from fastcluster_engine.kernels.protocol.distance import Points
+from fastcluster_engine.kernels.runtime.jit import kernel
+from fastcluster_engine.kernels.runtime.simd import (
+    item,
+    put,
+)
+
+SUM_ERROR = 2.0**-20
+KEY_ERROR = 2.0**-20
+"""The allowances of the proof in `top_k`."""
+_SAMPLED_POINTS = 31
+"""Enough to place the origin."""
+
+
+class Members(NamedTuple):
+    """`Points` without their values: the rows that are meant, and each row's terms of a key."""
+
+    numbers: np.ndarray
+    groups: np.ndarray
+    half_inverse_size: np.ndarray
+    spreads: np.ndarray
+
+    @classmethod
+    def of(cls, points: Points) -> "Members":
+        return cls(*(getattr(points, name) for name in cls._fields))
+
+    @classmethod
+    def plain(cls, n: int, group: int) -> "Members":
+        """All of `n` rows, in one group, with keys that are their distances."""
+        return cls(
+            numbers=np.arange(n),
+            groups=np.full(n, group, np.int32),
+            half_inverse_size=np.full(n, 0.5),
+            spreads=np.zeros(n),
+        )
+
+
+class PointTerms(NamedTuple):
+    """What each place adds to a bound on a key: float32, but for the int32 `groups`."""
+
+    term: np.ndarray
+    """To the numerator of the lower bound."""
+    span: np.ndarray
+    """More, to that of the upper bound."""
+    half_inverse_size: np.ndarray
+    groups: np.ndarray
+
+
+@dataclass(frozen=True)
+class ScreenedPoints:
+    """Points, packed for one screen and one sign."""
+
+    table: np.ndarray
+    members: Members
+    layout: PointLayout
+    screen: ScreenPoints
+    sign: float
+
+    @cached_property
+    def terms(self) -> PointTerms:
+        term, span, half_inverse_size = np.empty((3, places := len(self.layout.order)), np.float32)
+        terms = PointTerms(term, span, half_inverse_size, groups=np.empty(places, np.int32))
+        _fill_terms(
+            self.members, self.layout, self.screen.bias, self.screen.error_bound, self.sign, terms
+        )
+        return terms
+
+
+class KnnPoints:
+    """Some rows of a float64 table, packed for each screen when it is first needed."""
+
+    def __init__(self, table: np.ndarray, members: Members, sign: float, threads: int) -> None:
+        """`sign` is -1 to search for the farthest."""
+        self.table, self.sign, self._threads = table, sign, threads
+        self.members = members._replace(numbers=scattered(members.numbers))
+        self._screened: dict[type, ScreenedPoints] = {}
+
+    @cached_property
+    def layout(self) -> PointLayout:
+        numbers = self.members.numbers
+        shift_scale = shift_scale_of(self.table[numbers[:_SAMPLED_POINTS]])
+        return PointLayout.of(shift_scale, numbers, len(self.table))
+
+    @cached_property
+    def floats(self) -> Float32Points:
+        return pack_f32(self.layout, self.table, self._threads)
+
+    def for_screen(self, kind: type) -> ScreenedPoints:
+        if kind not in self._screened:
+            screen = quantised(kind, self.layout, self.floats)
+            self._screened[kind] = ScreenedPoints(
+                self.table, self.members, self.layout, screen, self.sign
+            )
+        return self._screened[kind]
+
+
+@kernel
+def _fill_terms(
+    points: Members,
+    layout: PointLayout,
+    bias: np.ndarray,
+    error_bound: np.ndarray,
+    sign: float,
+    out: PointTerms,
+) -> None:
+    for place in range(len(layout.order)):
+        point = max(item(layout.order, place), 0)
+        error = np.float64(item(error_bound, point))
+        spread = item(points.spreads, point) * layout.scale * (layout.scale / 2)
+        margin = 2 * SUM_ERROR * (abs(item(bias, place)) + error) + KEY_ERROR * spread
+        term = (spread if sign > 0 else -(spread + 2 * error)) - margin
+        put(out.term, place, term if item(layout.order, place) >= 0 else np.inf)
+        put(out.span, place, 2 * (error + margin))
+        put(out.half_inverse_size, place, item(points.half_inverse_size, point))
+        put(out.groups, place, item(points.groups, point))
