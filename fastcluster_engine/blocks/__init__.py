@@ -9,6 +9,7 @@ Implementations:
 Helpers:
     arrays, outputs                 frames and lists as blocks; results brought to the host
     ahead, interleave               reading on other threads; many columns copied into rows
+    hashing                         a checksum, to notice rows that change between passes
     directions                      rows of zeros under the cosine metric
     sparse_checks, sparse_formats   refusing malformed sparse matrices
 """

@@ -30,7 +30,7 @@ class Block:
     first: int
     """The number of its first row among all rows."""
     spare: int
-    """The bytes for each row that caches may take, beyond the 32 that every fit may."""
+    """Bytes a row that a backend may use for caches, on top of the 32 that any fit may use."""
 
 
 class States(Protocol):

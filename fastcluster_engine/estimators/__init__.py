@@ -4,6 +4,7 @@
     agglomerative, divisive                  hierarchies, which share `hierarchy`
     linkage, dendrogram                      SciPy's interface to them
     mixture, pca                             Gaussian mixtures and principal components
+    mixture_parameters                       a mixture's parameters in scikit-learn's shapes
     prepared                                 a model with the command line's preprocessing
 
 All stand on `base`, with `checks` on arguments, `progress` for callbacks, `recheck` after a fit on

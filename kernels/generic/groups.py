@@ -161,7 +161,7 @@ class ComposedGroups:
     def _one_group(
         self: Any, rows: Rows, weights: Array | None, start: np.ndarray, options: LloydOptions
     ) -> GroupClusters:
-        """The centres stay on the device, and `lloyd` brings its screens and bounds."""
+        """Plain k-means: `lloyd` and `means` in turn, with the centres kept on the device."""
         centres, sums = self.prepare_points(start), no_sums(self, len(start), options.scale)
         state, moves = None, 0
         while True:

@@ -5,7 +5,7 @@ agglomerative    start here: which algorithm runs, on which form of the clusters
   reciprocal     rounds of reciprocal nearest neighbours, which begin the reducible methods
   nn_chain       the nearest-neighbour chain, which finishes them
   generic        Müllner's generic algorithm, for centroid and median linkage
-  clusters/      the forms that those three merge: centroids, members, or a stored matrix
+  clusters/      the forms that the last three merge: centroids, members, or a stored matrix
   lance_williams the seven methods, and their formula for a union's distances
 divisive         top-down: the diameter method, and DIANA
 tree             merges, SciPy's linkage matrix Z, and cutting it

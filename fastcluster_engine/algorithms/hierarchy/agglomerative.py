@@ -38,7 +38,8 @@ _MATRIX_MAX_ROWS = 2500
 _SINGLE_MATRIX_MAX_ROWS = 500
 _CENTROID_MATRIX_ROWS, _CENTROID_MATRIX_ROWS_PER_COLUMN = 1000, 5
 _PLAIN_TIES_MAX_ROWS, _PLAIN_TIES_MAX_TERMS = 1000, 15 * 10**6
-"""Up to 1,000 rows, and n²d of 15 million, rows give the very tree that their distances would."""
+"""Up to 1,000 rows, and n²d of 15 million, equal rows are not merged first. Ties then break as they
+would for a given matrix of the same distances."""
 _COMPACT_MIN_ROWS = 1000
 """A larger matrix is compacted each time that half of its rows have merged."""
 
@@ -52,7 +53,7 @@ def agglomerate_rows(
         pairs, reduced = mst.boruvka_on_kdtree(space.values, space.reduced_metric, threads)
         return linkage_matrix(Merges(pairs, space.distances(reduced)), sort=True)
 
-    # Equal rows merge first under every method. Left in, they would fill each other's lists.
+    # Equal rows merge first under every method. Left in, they would crowd the candidate lists.
     plain_ties = n <= _PLAIN_TIES_MAX_ROWS and n * n * d <= _PLAIN_TIES_MAX_TERMS and not space.arcs
     codes, firsts = (np.arange(n), np.arange(n)) if plain_ties else number_rows(space.values)
     sizes = np.bincount(codes).astype(np.float64)
@@ -115,7 +116,7 @@ def _merges_of_duplicates(codes: np.ndarray, firsts: np.ndarray) -> Merges:
 def _by_whole_matrix(
     kernels: Kernels, space: MetricSpace, sizes: np.ndarray, method: str, threads: int | None
 ) -> Merges:
-    """All merges of rows that each stand for `sizes` equal ones, as in the next two functions."""
+    """All merges. Here and in the next two functions, row i stands for `sizes[i]` equal rows."""
     matrix = matrices.from_rows(kernels, space, method)
     if method == "single":
         return mst.prim(Triangle(values=matrix.ravel(), size=len(matrix), square=True))

@@ -27,7 +27,7 @@ class _Chain(NamedTuple):
     on_chain: np.ndarray
     """By cluster; not kept for cluster 0."""
     tip: np.ndarray
-    """(1,): the place of the last of `clusters`."""
+    """(1,): the index of the last of `clusters`."""
 
 
 def nn_chain(clusters: Scannable, count: int) -> Merges:

@@ -46,7 +46,7 @@ one cluster that is everybody's nearest would cost O(n³)."""
 
 # When to leave the rounds for the NN-chain. The unit is one scan of all active centroids. The chain
 # costs 3 scans a merge; a round costs 1e6 cycles, 8 scans, and 1/8 of a scan for each query. Rounds
-# end once they have lost the cost of 16 of them, or when 200 clusters are left.
+# end once they are 16 rounds' cost behind the chain, or when 200 clusters are left.
 _CHAIN_SCANS = 3
 _ROUND_CYCLES, _ROUND_SCANS, _QUERY_SCANS = 1e6, 8, 1 / 8
 _MAX_LOST_ROUNDS = 16
@@ -65,7 +65,9 @@ class _CandidateLists(NamedTuple):
     lower_bounds: np.ndarray
     """No cluster that is not listed is nearer than this."""
     measured_at: np.ndarray
+    """When each cluster's list was last measured."""
     changed_at: np.ndarray
+    """When each cluster last took part in a merge."""
     scratch_clusters: np.ndarray
     """The candidates of two lists."""
     scratch_distances: np.ndarray
@@ -138,7 +140,7 @@ def _round(
     clusters: Measurable, lists: _CandidateLists, active: np.ndarray, merges: Merges, done: int
 ) -> tuple[np.ndarray, int]:
     """Merge what the lists can prove. Returns the clusters left, and how many merges are done."""
-    step = steps_per_call(2**10 * clusters.values.shape[1])  # A turn may measure 2^10 pairs.
+    step = steps_per_call(2**10 * clusters.values.shape[1])  # Allow 2^10 pairs a cluster.
     while True:
         before = done
         for start in range(0, len(active), step):

@@ -22,7 +22,7 @@ from fastcluster_engine.kernels.protocol.kmeans import Draw, LloydState, Means, 
 from fastcluster_engine.kernels.protocol.rows import Array
 
 _CACHE_BYTES_PER_ROW = 20
-"""Of a fit's 32 bytes a row, those left by the distances and the best restart's labels."""
+"""A fit may use 32 bytes a row, of which distances take 8 and the best restart's labels 4."""
 
 # These change results.
 _SPARE_ROWS = 1024
@@ -65,7 +65,7 @@ class Lloyd:
             yield shift
 
     def converge(self, limit: int) -> None:
-        """`iterate` from the start, at most `limit` times. Resident rows take one call for most."""
+        """`iterate` from the start, at most `limit` times; in the backend, for resident rows."""
         sums = self._run_resident(limit) or self._assign(self.centres)
         while not self._move(sums)[1] and self.iterations < limit:
             sums = self._assign(self.centres)
@@ -115,7 +115,10 @@ class Lloyd:
         return weights_of(self._blocks.kernels, sums)
 
     def _run_resident(self, limit: int) -> Sums | None:
-        """Iterate up to the first move that ends the run or needs a refill, and leave that one."""
+        """Iterate in one call of `lloyd_groups`. Returns None if the rows are not resident.
+
+        It stops short of a move that ends the run or has an empty cluster, and returns its sums.
+        """
         kernels, step = self._blocks.kernels, self._step
 
         def run(block: Block, _: Kept) -> tuple[Kept, GroupClusters]:

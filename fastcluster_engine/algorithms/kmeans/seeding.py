@@ -1,8 +1,9 @@
 """Greedy k-means++ (Arthur and Vassilvitskii, 2007) on a coreset, in a few passes whatever k is.
 
-The coreset is a sensitivity sample (Feldman and Langberg, 2011) against rough centres. Half of it
-is drawn by cost, which finds the clusters that they missed, and half equally from each of their
-clusters, which shows the small ones that they found. Both halves are priority samples (`sampling`).
+*Rough* centres are first seeded on rows drawn by weight. The coreset is a sensitivity sample
+(Feldman and Langberg, 2011) against them. Half of it is drawn by cost (weight times squared
+distance), which finds the clusters that they missed, and half equally from each of their clusters,
+which shows the small ones that they found. Both halves are priority samples (`sampling`).
 
 One missed cluster can be so costly that it fills the draw and hides another. The seeds then cost
 far less than the rough centres did, and become the rough centres of another round.
@@ -60,7 +61,7 @@ class _Coreset(NamedTuple):
     rows: Any
     """As `Blocks.fetch` gives them."""
     weights: np.ndarray
-    """Their own."""
+    """The rows' own sample weights."""
     importance: np.ndarray
     """The weight that each stands for: its own, over its chance of being drawn."""
 
@@ -121,7 +122,7 @@ def _sample_by_weight(blocks: Blocks, key: int, size: int) -> _Coreset:
 def _clusters_of(
     kernels: Kernels, coreset: _Coreset, chosen: np.ndarray
 ) -> tuple[Centres, np.ndarray]:
-    """The chosen rows as centres, and the weight of the lightest's cluster over that of each."""
+    """The chosen rows as centres, and each cluster's *share*: the least weight over its own."""
     centres = kernels.prepare_points(coreset.rows[chosen])
     labels = kernels.to_host(kernels.nearest(kernels.prepare(coreset.rows), centres))
     weights = np.bincount(labels, coreset.importance, len(chosen))
@@ -170,7 +171,7 @@ def _merge_each(first: tuple[Draw, Draw], second: tuple[Draw, Draw]) -> tuple[Dr
 def _greedy(
     kernels: Kernels, coreset: _Coreset, k: int, per_step: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, float]:
-    """The places in the coreset of `k` centres, and their cost.
+    """The indices in the coreset of `k` centres, and their cost.
 
     The backend measures the trials of many steps at once, in batches that grow with the centres.
     """

@@ -27,7 +27,7 @@ class Solver:
 
     @classmethod
     def of(cls, blocks: Blocks, tol: float, max_iter: int, trim: float = 0.0) -> "Solver":
-        """Validate the rows. `tol` is relative to their variance, or with `trim` to the limit."""
+        """Validate the rows. `tol` is relative to their variance, or to a squared trim radius."""
         extent = survey(blocks)
         tolerance = Tolerance(tol, extent.variance)
         return cls(blocks, extent.fixed_point(blocks), tolerance, max_iter, trim)

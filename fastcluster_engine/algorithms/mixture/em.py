@@ -82,7 +82,7 @@ class EM:
             yield log_likelihood, defined(mixture)
 
     def around(self, spheres: Mixture) -> Mixture:
-        """The mixture of the clusters of rows nearest to each of `mixture.spheres`."""
+        """The mixture of the clusters of rows nearest to each of the `model.spheres`."""
         return self._step(spheres, spheres.nearest(self._xp, self._dtype), hard=True)[1]
 
     @np.errstate(all="ignore")

@@ -38,7 +38,8 @@ def screen_tile(
 ) -> int:
     """Score the `needed` groups, and return the lanes among `present` whose winner is in doubt.
 
-    Sets the labels found, `lows`, and CUTOFF: a score above it loses to the winner.
+    Both are bit masks. Sets the winners in the first row of `tile.words`, `lows`, CUTOFF (a score
+    above it loses to the winner) and UPPER (a bound on half the winner's squared distance).
     """
     groups, nothing = len(layout.edges) - 1, splat(np.float32(np.inf), LANES)
     best, runner_up = nothing, nothing
@@ -139,7 +140,7 @@ def resolve(
 ) -> None:
     """Set the queued rows' `winners` and `least`. A row with no finite distance gets -1."""
     width, distances = centres.shape[1], work.pair_distances
-    # Rough sums serve unless two of a row's are within their error of each other.
+    # Adding in any order is faster, and serves unless two of a row's distances nearly tie.
     roughly, margin = width >= WORTH_ROUGH_SUMS, 1 + (width + 2) * 2.0**-50
     while True:
         exact_sqdist(source, work.pair_rows, pairs, centres, work.pair_centres, distances, roughly)

@@ -21,7 +21,7 @@ QUEUED = 128
 assert QUEUED + LANES <= 256, "A pair's slot is a uint8."
 
 BINS = 256
-"""Of the survivors' radix sort."""
+"""The buckets of the survivors' radix sort."""
 
 
 class ArgminScratch(NamedTuple):
@@ -32,16 +32,17 @@ class ArgminScratch(NamedTuple):
     needs: np.ndarray
     """int32: a bit for each group that a row of the chunk must search."""
     keys: np.ndarray
-    """(2, chunk): a row's place in the chunk, with the groups that it needs above bit 32."""
+    """(2, chunk): a row's offset in the chunk, with the groups that it needs above bit 32."""
     lows: np.ndarray
     """Each group's lowest score, then its lowest but for the winner. Scratch between tiles."""
     hits: np.ndarray
     """int64, for brief lists."""
     doubts: np.ndarray
-    """By slot: the rows that wait for a recheck, their labels, and their least distances."""
+    """The rows that wait for a recheck. A row's *slot* is its index here and in the next two."""
     winners: np.ndarray
     least: np.ndarray
     pair_rows: np.ndarray
+    """With the next three, the waiting pairs: each is a doubtful row and one candidate centre."""
     pair_centres: np.ndarray
     pair_slots: np.ndarray
     pair_distances: np.ndarray

@@ -1,4 +1,8 @@
-"""Exact k nearest neighbours by brute force: the cheapest screen that suits the rows, or none."""
+"""Exact k nearest neighbours by brute force: the cheapest screen that suits the rows, or none.
+
+int8 and then float32 are tried on a probe of the queries. The first whose doubts cost less than it
+saves takes the rest, in `top_k`. If neither does, `top_k_direct` measures every pair.
+"""
 
 import math
 
@@ -68,10 +72,10 @@ def _ladder(rows: DenseRows, metric: Metric, n: int, m: int) -> list[tuple[type,
 
 
 def _cost_of_doubts(effort: Effort, n: int, m: int, k: int, rows: DenseRows) -> float:
-    """The cycles that each of `n` queries lost beside a screen with no error.
+    """The cycles that each of `n` queries lost to the screen's error.
 
-    With that, of `m` points in random order a tile would admit about c (1 + ln(m / c)), where c is
-    LANES k, and a query would recheck k.
+    With no error, a query would recheck k of `m` points in random order, and a tile would admit
+    about c (1 + ln(m / c)) to its reservoir, where c = LANES * k.
     """
     admitted = effort.admitted / n - k * (1 + math.log(max(1, m / (LANES * k))))
     rechecked = effort.rechecked / n - k

@@ -71,7 +71,7 @@ def panel_kernel(step: Step, size: int = PANEL) -> Any:
 
             panel = [I64(p) for p in range(PANEL)]
             offsets = [builder.mul(builder.add(first_, p), width) for p in panel]
-            rows = [  # LLVM would derive each from its neighbour at every step.
+            rows = [  # Opaque, or LLVM would derive each pointer from the last at every step.
                 opaque(builder, pointer(context, builder, points, points_, at))
                 for at in offsets[:size]
             ]
@@ -100,6 +100,7 @@ def _multiply_add(builder: Any, total: Any, x: Any, value: Any) -> Any:
 dot_floats = panel_kernel(_multiply_add)
 """Dot products of float32 or float64 values."""
 dot_few_floats = panel_kernel(_multiply_add, PANEL // 2)
+"""The same for a panel whose second half is padding."""
 
 _BITS = 32 * FLOATS
 _BYTES, _SHORTS, _WORDS = (ir.VectorType(ir.IntType(size), _BITS // size) for size in (8, 16, 32))

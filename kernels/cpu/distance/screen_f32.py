@@ -1,9 +1,10 @@
 """The float32 screen.
 
-A screen scores a point as |c|^2 / 2 - e(c) - x.c, which is at most e(x) above its true value and
-at most e(x) + 2 e(c) below. So a score more than 2 (e(x) + e(c)) above the best one loses. Adding
-the row's LOW or HIGH, which allow for the error in |x|^2 / 2, gives bounds on half the deciding
-distance.
+A row x and a point c are both shifted and scaled. Computing |c|^2 / 2 - x.c errs by at most
+e(x) + e(c): the row's ERROR, and the point's `error_bound`. The *score* is that less e(c), so is at
+most e(x) above the true value and at most e(x) + 2 e(c) below. A score more than 2 (e(x) + e(c))
+above c's therefore loses to it. The row's LOW and HIGH bound |x|^2 / 2 - e(x), so half the
+deciding distance lies between score + LOW and score + HIGH + 2 (e(x) + e(c)).
 
 Let u = 2^-24, and the slack be about (d + 16) u. The d steps of a score err by at most
 
@@ -46,7 +47,7 @@ MAX_POINT_SQNORM = 16 * MAX_SQNORM
 
 _LEAST_RATIO = 1 / 64
 _FOLLOWED = 4096
-"""Two tiles within this many bytes are fetched early enough by the hardware."""
+"""If this tile and the next span at most this many bytes, the hardware prefetches them itself."""
 _RATIO_SAMPLE = 64
 
 

@@ -2,7 +2,7 @@
 
 With x' and c' the vectors rounded to bytes, |x.c - x'.c'| <= |x - x'||c| + |x'||c - c'|. Each
 product ab is at most (a^2 / t + t b^2) / 2 for any t, which splits it between e(x) and e(c). The
-two t are set where that is tight for a typical row and point.
+two t are set where that is tight for a typical row and point. A vector's *residue* is |x - x'|^2.
 """
 
 import math
@@ -67,6 +67,7 @@ class Int8Points(NamedTuple):
     """(segments, places) int32: what cancels the rows' offset."""
     slack: float
     residue_weight: float
+    """e(x) is this times the row's residue, plus `square_weight` times a bound on |x'|^2."""
     square_weight: float
 
 
@@ -124,7 +125,7 @@ def _quantise(tile: Tile, peak: float, norm: float, offset: int) -> None:
         word, lost = splat(np.int32(0), LANES), zero
         for i in range(4):
             x = load(tile.values, (4 * j + i) * LANES, LANES)
-            # A wild row's NaN becomes a valid byte. Its scores are never trusted.
+            # NaN, as from overflow, becomes a valid byte. Such a row is always rechecked.
             code = minimum(maximum(rint(x * inverse), -peak), peak)
             error = x - code * scale
             lost = fma(error, error, lost)

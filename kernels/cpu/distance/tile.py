@@ -26,6 +26,7 @@ class Tile(NamedTuple):
     scores: np.ndarray
     """(points, LANES) float32: lower bounds on half the squared distance, less the row's LOW."""
     lanes: np.ndarray
+    """(6, LANES) float32: each row's LOW, HIGH, ERROR, SCALE, CUTOFF and UPPER."""
     words: np.ndarray
     """int32: one row for the reducer, then PANEL rows of integer dot products."""
 

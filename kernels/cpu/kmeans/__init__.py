@@ -10,6 +10,9 @@ sums       fixed-point sums of the rows that moved; means decodes them
 draw       priority sampling
 
 short_iterations runs whole iterations in one kernel, for `lloyd_groups`.
+
+A *step* is one pass that labels the rows. A *group* is some neighbouring centres, for which a row
+keeps one lower bound. A row *survives*, or is *unpruned*, if its bounds cannot prove its label.
 """
 
 from functools import reduce

@@ -53,7 +53,7 @@ _SCATTERED_GROUP = 1.5
 
 
 class AssignArgs(NamedTuple):
-    """What `assign` is posted with. It keeps the bounds if there are any, and likewise the sums."""
+    """The arguments of `assign`. It updates the bounds and the sums, unless they are empty."""
 
     source: np.ndarray
     centres: np.ndarray
@@ -62,16 +62,16 @@ class AssignArgs(NamedTuple):
     drifts: np.ndarray
     bounds: Bounds
     cache: np.ndarray
-    """Filled by this pass, unless it is `cached` already."""
+    """Quantised rows, or empty. This pass reads them if `cached`, and otherwise writes them."""
     cached: bool
     fresh: bool
     """Whether the rows have no labels or bounds yet."""
     costs: tuple[float, float]
-    """Of reading a row, and of searching a group for it."""
+    """The cycles to read a row, and to search a group for it."""
     shared: SharedSums
     memory: np.ndarray
     counters: np.ndarray
-    """int64 counts, in the order of a `AssignCounters`."""
+    """int64 counts, in the order of an `AssignCounters`."""
 
 
 @inlined
@@ -82,7 +82,11 @@ def _relabel(bounds: Bounds, own_sums: WorkerSums, waiting: int, row: int, label
 
 
 def assign(job: Any, worker: int, start: int, stop: int) -> None:
-    """Label the rows `start:stop`, where `start` begins a tile."""
+    """Label the rows `start:stop`, where `start` begins a tile.
+
+    `needed` has a bit for each group; `present`, `doubtful` and `certain` have one for each lane.
+    Doubtful rows are queued for `resolve`, and rows that change label for `apply_moves`.
+    """
     args = load_args(job)
     source, layout, screen, bounds = args.source, args.layout, args.screen, args.bounds
     groups, bounded = len(layout.edges) - 1, len(bounds.limits) > 0

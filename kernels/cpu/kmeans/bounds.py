@@ -53,7 +53,7 @@ class Bounds(NamedTuple):
 
     labels: np.ndarray
     limits: np.ndarray
-    """(tiles, 1 + groups, LANES) float32: upper, then lower bounds. Empty for one pass."""
+    """(tiles, 1 + groups, LANES) float32: upper, then lower bounds. Empty for `nearest`."""
 
 
 @device_function

@@ -24,11 +24,11 @@ from fastcluster_engine.kernels.runtime.target import LANES, PANEL
 _INT8_MIN_CENTRES = 33
 """With fewer, int8 leaves too many rows in doubt, and groups save less than an int16 cache."""
 _INT16_MIN_CACHED = 0.85
-"""The share of the int16 rows that must fit, for any to be cached."""
+"""Rows are cached as int16 only if there is room for this share of them."""
 _MIN_GROUP_CYCLES = 10.0
 """The least that searching a group should take a row, for its bound to be worth keeping."""
 _STEP_CYCLES_PER_GROUP = 100_000
-"""Forming a group takes about this long, so a step must take longer for each."""
+"""The cost of forming one group. Forming them all must cost less than an unpruned step."""
 _MAX_GAPS_SHARE = 0.03
 """The share of an unpruned step that measuring the distances between centres may take."""
 # Cache the rows as int16 only when convergence is slow enough to repay quantising them.
@@ -39,12 +39,12 @@ _PRUNED_ROW_CYCLES = 4
 
 
 def full_cost(plan: AssignPlan, width: int) -> float:
-    """To label a row with no help from bounds or rounding."""
+    """The cycles to label a row by the float32 screen, with no bounds."""
     return read_cost(width) + len(plan.layout.order) * pair_cost(Float32Points, width)
 
 
 def step_cost(plan: AssignPlan, width: int, unpruned: float) -> float:
-    """For each row, if this share survives its bounds."""
+    """The cycles that a step takes for each row, if this share of them survives its bounds."""
     return _PRUNED_ROW_CYCLES + unpruned * full_cost(plan, width)
 
 
@@ -93,7 +93,7 @@ def make_plan(rows: DenseRows, centres: np.ndarray, room: int = 0) -> AssignPlan
 
 
 def cache_for(plan: AssignPlan, rows: DenseRows) -> np.ndarray:
-    """Room for as many of the first rows as the plan allows, rounded for its screen."""
+    """Room for as many of the first rows as the plan allows, quantised for its screen."""
     (n, width), spare = rows.shape, plan.room // 4 - 1 - len(plan.layout.edges)
     words = CACHED_WORDS[plan.screen](width)
     return make_cache(n if spare >= words else n * spare // words & -LANES, words)
@@ -111,7 +111,7 @@ def unsettled(plan: AssignPlan, unpruned: float) -> bool:
 
 
 def reconsider(plan: AssignPlan, steps: int, unpruned: float, moved: int, before: int) -> None:
-    """Keep the rows as int16, if bounds are not sparing them a reading."""
+    """Start to cache the rows as int16, if bounds skip few of them and convergence is slow."""
     if (
         unsettled(plan, unpruned)
         and steps >= _INT16_MIN_ITERATIONS

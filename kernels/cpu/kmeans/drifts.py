@@ -1,11 +1,13 @@
 """What a move of the centres does to the bounds of a row, by the row's label.
 
+A *drift* is how far a centre moved, and a *gap* is a distance between centres. A centre's
+*neighbours* are those nearly as close as its nearest (_NEIGHBOURLY); the rest are *strangers*.
 Three things bound the distance from a row to another centre c, and the best is kept:
 
 - the old bound, less the most that any centre of c's group has drifted;
 - the gap from the row's own centre to that group, less the row's upper bound;
-- the old bound less the most that the own centre's neighbours have drifted, unless c is not one,
-  and then the gap to the nearest such, less the upper bound.
+- the lesser of two: the old bound less the most that the own centre's neighbours have drifted,
+  which covers those; and the gap to its nearest stranger less the upper bound, for the rest.
 """
 
 import math

@@ -35,8 +35,8 @@ from fastcluster_engine.kernels.runtime.target import LANES
 _PROBE_ROWS, _PROBE_GROWTH = 8 * LANES, 16
 """The int8 screen is tried on 8 tiles of rows, and then on runs that grow 16-fold."""
 _REGROUP_STEP, _REGROUP_MIN_UNPRUNED = 2, 0.98
-"""Starting centres say little of where they will settle. If bounds still spare next to nothing at
-this step, nothing is lost by grouping them afresh."""
+"""Starting centres say little of where they will settle, so they are grouped afresh after two steps
+if over 98% of rows still survive. That discards the lower bounds, which were skipping nothing."""
 _NO_SUMS = Sums(np.empty((0, 0, 1), np.int64), FixedPoint(np.empty(0), 0, 0))
 
 
@@ -48,7 +48,7 @@ def label(
     sums: Sums = _NO_SUMS,
     weights: np.ndarray | None = None,
 ) -> None:
-    """Bring `state`, and `sums` if it keeps bounds, up to date with `centres`."""
+    """Relabel the rows in `state`. Given `sums`, move each row whose label changes between them."""
     plan, (n, width) = state.plan, rows.shape
     if state.steps == _REGROUP_STEP and state.unpruned > _REGROUP_MIN_UNPRUNED:
         _regroup(plan, centres)
@@ -90,7 +90,7 @@ def _assign_all(
     cost, filled = full_cost(plan, width), plan.cached and state.rounded_for is plan.screen
     if not filled:
         state.cache = cache_for(plan, rows) if plan.cached else NO_CACHE
-    # Starting centres are rows, which leave more in doubt than means do: allow for some loss.
+    # `saved` starts in credit: starting centres are rows, which leave more in doubt than means do.
     start, unpruned, moved, saved = 0, 0, 0, _PROBE_ROWS * cost / 2 if fresh else 0.0
     while start < n:
         cache = state.cache if start < len(state.cache) else NO_CACHE

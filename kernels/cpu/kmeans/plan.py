@@ -10,10 +10,10 @@ from fastcluster_engine.kernels.cpu.distance.shift_scale import ShiftScale
 from fastcluster_engine.kernels.runtime.target import PANEL
 
 MOST_GROUPS = 16
-"""A row's groups are sorted as two bytes."""
+"""The groups that a row needs are a mask of two bytes, by which survivors are radix sorted."""
 _POWER_STEPS = 4
 _STANDING_OUT = 0.1
-"""The share of the variance that an axis needs."""
+"""`_split` cuts across the principal axis only if that has this share of the variance."""
 
 
 @dataclass(eq=False, slots=True)
@@ -27,7 +27,7 @@ class AssignPlan:
     fallback: type
     """The screen to take if this one does not pay."""
     cached: bool
-    """Whether the screen's rounded rows are kept, as far as there is room."""
+    """Whether the screen's quantised rows are kept, as far as there is room."""
     shorts: bool
     """Whether cached int16 rows may yet be tried."""
     gaps: bool
@@ -41,7 +41,7 @@ class AssignCounters(NamedTuple):
     """Rows that survived their bounds."""
     screened: int
     met: int
-    """The groups that the screened rows met."""
+    """The groups searched, summed over the screened rows."""
     rechecked: int
     """Pairs."""
     moved: int

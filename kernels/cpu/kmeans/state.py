@@ -55,8 +55,9 @@ class AssignState:
     labels: np.ndarray
     bounds: Bounds
     cache: np.ndarray
-    """The rounded rows, where the plan keeps them."""
+    """The quantised rows, where the plan keeps them."""
     rounded_for: type | None = None
+    """The screen for which `cache` has been filled."""
     steps: int = 0
     unpruned: float = 1.0
     """The share of rows that survived their bounds in the last step."""
@@ -79,7 +80,7 @@ def assign_args(
     cache: np.ndarray = NO_CACHE,
     filled: bool = False,
 ) -> AssignArgs:
-    """What `assign` needs under the plan's screen. With a `cache`, only its rows may be swept."""
+    """What `assign` needs under the plan's screen. Given a `cache`, only for its rows."""
     screen, cached = state.plan.screen, filled and len(cache) > 0
     layout, pack, width = state.layout, packed(centres, state.plan), rows.shape[1]
     places, groups = len(layout.order), len(layout.edges) - 1

@@ -1,4 +1,9 @@
-"""All pairs of rows on the GPU."""
+"""All pairs of rows on the GPU.
+
+- `neighbours`: each query's nearest or farthest points, behind a float32 screen.
+- `tiles` (tiles.cuh): packing rows, and measuring a tile against a panel.
+- pairs.cu: the reductions over pairs.
+"""
 
 import numpy as np
 

@@ -132,7 +132,7 @@ def test_twins_that_were_compiled_in_different_processes_stay_apart(copy):
 
 
 def test_no_two_named_tuples_of_the_kernels_have_one_name_and_the_same_fields():
-    """Numba's dispatch, and so `crew`, would take one for the other."""
+    """Numba's dispatch, and so `spin_scheduler`, would take one for the other."""
     classes = [
         (node.name, *(line.target.id for line in node.body if isinstance(line, ast.AnnAssign)))
         for path in Path(fastcluster_engine.kernels.__file__).parent.rglob("*.py")
