@@ -9,7 +9,7 @@ from fastcluster_engine.kernels.cpu.distance.screen_f32 import pack_f32
 from fastcluster_engine.kernels.cpu.distance.store import distance_matrix
 from fastcluster_engine.kernels.cpu.distance.sum_by_group import group_distances
 from fastcluster_engine.kernels.cpu.distance.sum_by_label import mean_distances
-from fastcluster_engine.kernels.cpu.distance.top_k_points import KnnPoints, Members
+from fastcluster_engine.kernels.cpu.distance.top_k_points import KeyTerms, KnnPoints
 from fastcluster_engine.kernels.cpu.rows.prepared import CpuRows, DenseRows
 from fastcluster_engine.kernels.protocol.distance import Centres, Metric, Pairs, Points
 from fastcluster_engine.kernels.protocol.rows import Rows
@@ -29,7 +29,7 @@ class CpuPairs(CpuRows):
             parts = (self.knn(DenseRows(self.take(rows, run)), points, k, metric) for run in runs)
             found, distances = map(np.concatenate, zip(*parts, strict=True))
             return found, distances
-        queries = Members.plain(rows.shape[0], group=-1)
+        queries = KeyTerms.plain(rows.shape[0], group=-1)
         distances, found = knn(rows, queries, self._packed(points), metric, k, self.threads)
         return found, distances
 
@@ -47,10 +47,10 @@ class CpuPairs(CpuRows):
         self, queries: Points, points: Points, metric: Metric, count: int, farthest: bool = False
     ) -> tuple[np.ndarray, np.ndarray]:
         packed = KnnPoints(
-            points.values, Members.of(points), -1.0 if farthest else 1.0, self.threads
+            points.values, KeyTerms.of(points), -1.0 if farthest else 1.0, self.threads
         )
         keys, found = knn(
-            DenseRows(queries.values), Members.of(queries), packed, metric, count, self.threads
+            DenseRows(queries.values), KeyTerms.of(queries), packed, metric, count, self.threads
         )
         return found, np.negative(keys, out=keys) if farthest else keys
 
@@ -66,6 +66,6 @@ class CpuPairs(CpuRows):
 
     def _packed(self, points: Centres) -> KnnPoints:
         if not isinstance(points.packed, KnnPoints):
-            members = Members.plain(len(points.values), group=0)
-            points.packed = KnnPoints(points.values, members, 1.0, self.threads)
+            key_terms = KeyTerms.plain(len(points.values), group=0)
+            points.packed = KnnPoints(points.values, key_terms, 1.0, self.threads)
         return points.packed

@@ -18,8 +18,8 @@ from fastcluster_engine.kernels.cpu.distance.screens import (
 from fastcluster_engine.kernels.cpu.distance.top_k import ADMISSION_CYCLES, Effort, top_k
 from fastcluster_engine.kernels.cpu.distance.top_k_direct import top_k_direct
 from fastcluster_engine.kernels.cpu.distance.top_k_points import (
+    KeyTerms,
     KnnPoints,
-    Members,
 )
 from fastcluster_engine.kernels.cpu.rows.prepared import DenseRows
 from fastcluster_engine.kernels.generic.pair_packing import DIRECT_MAX_WIDTH, PairPacking, scattered
@@ -31,10 +31,10 @@ _PROBE_QUERIES = 4 * LANES
 
 
 def knn(
-    rows: DenseRows, queries: Members, points: KnnPoints, metric: Metric, k: int, threads: int
+    rows: DenseRows, queries: KeyTerms, points: KnnPoints, metric: Metric, k: int, threads: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each query's `k` least keys (see `top_k`), and the numbers of their points."""
-    n, m, width = len(queries.numbers), len(points.members.numbers), rows.shape[1]
+    n, m, width = len(queries.numbers), len(points.key_terms.numbers), rows.shape[1]
     keys, found = _empty_lists(n, k)
 
     def search(chosen: np.ndarray, kind: type) -> Effort:
@@ -55,7 +55,7 @@ def knn(
             search(~probe, kind)
             return keys, found
     top_k_direct(
-        rows, queries, points.table, points.members, metric, points.sign, (keys, found), threads
+        rows, queries, points.table, points.key_terms, metric, points.sign, (keys, found), threads
     )
     return keys, found
 
@@ -63,7 +63,7 @@ def knn(
 def _ladder(rows: DenseRows, metric: Metric, n: int, m: int) -> list[tuple[type, float]]:
     """The screens to try in turn, each with what a pair would cost under the next choice."""
     width = rows.shape[1]
-    if metric != Metric.SQUARED or width <= DIRECT_MAX_WIDTH or not n:
+    if metric != Metric.SQUARED or width <= DIRECT_MAX_WIDTH or not (n and m):
         return []
     floats = Float32Points, PairPacking.direct(metric, width).cost
     if may_pay(Int8Points, rows, n, m, False):

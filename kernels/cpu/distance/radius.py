@@ -26,7 +26,7 @@ from fastcluster_engine.kernels.runtime.parallel import parallel_reduce
 from fastcluster_engine.kernels.runtime.simd import item, lowest_bit, put
 from fastcluster_engine.kernels.runtime.target import DOUBLES, LANES, PANEL
 
-_BLOCK_POINTS = 32 * PANEL
+_RUN_POINTS = 32 * PANEL
 """Points whose scores stay in the first-level cache until their candidates are listed."""
 _SPARE_PAIRS = 2**15
 """Room in a list of pairs, beyond what one tile could need."""
@@ -86,11 +86,11 @@ def _by_point(lists: list[tuple[_PairList, int]], m: int) -> Pairs:
 @jitable
 def _lay_out(at: int, width: int) -> tuple[Tile, np.ndarray, _PairList, int]:
     """A tile, the places that have candidates, and those candidates."""
-    tile, at = lay_out_tile(at, width, _BLOCK_POINTS, LANES)
-    hits, at = arena_array(at, (_BLOCK_POINTS + 1,), np.int64)
-    points, at = arena_array(at, (_BLOCK_POINTS * LANES + DOUBLES,), np.int32)
-    rows, at = arena_array(at, (_BLOCK_POINTS * LANES + DOUBLES,), np.int64)
-    distances, at = arena_array(at, (_BLOCK_POINTS * LANES + DOUBLES,), np.float64)
+    tile, at = lay_out_tile(at, width, _RUN_POINTS, LANES)
+    hits, at = arena_array(at, (_RUN_POINTS + 1,), np.int64)
+    points, at = arena_array(at, (_RUN_POINTS * LANES + DOUBLES,), np.int32)
+    rows, at = arena_array(at, (_RUN_POINTS * LANES + DOUBLES,), np.int64)
+    distances, at = arena_array(at, (_RUN_POINTS * LANES + DOUBLES,), np.float64)
     return tile, hits, _PairList(points=points, rows=rows, distances=distances), at
 
 
@@ -120,8 +120,8 @@ def _search(
             half = item(limits, start + i) * layout.scale * layout.scale / 2
             cutoff = half * (1 + _LIMIT_ERROR) + UNDERFLOW_ERROR - item(tile.lanes, LOW + i)
             put(tile.lanes, CUTOFF + i, cutoff)
-        for begin in range(0, places, _BLOCK_POINTS):
-            end = min(places, begin + _BLOCK_POINTS)
+        for begin in range(0, places, _RUN_POINTS):
+            end = min(places, begin + _RUN_POINTS)
             for place in range(begin, end, PANEL):
                 score_panel(screen, layout, place, tile, place - begin)
             queued = _list_candidates(layout, tile, begin, end, present, hits, queue)

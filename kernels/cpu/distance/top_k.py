@@ -35,7 +35,7 @@ from fastcluster_engine.kernels.cpu.distance.tile import (
 from fastcluster_engine.kernels.cpu.distance.top_k_points import (
     KEY_ERROR,
     SUM_ERROR,
-    Members,
+    KeyTerms,
     PointTerms,
     ScreenedPoints,
 )
@@ -63,8 +63,8 @@ from fastcluster_engine.kernels.runtime.simd import (
 from fastcluster_engine.kernels.runtime.target import DOUBLES, LANES, PANEL
 
 _BAND_TILES = 4
-"""Tiles of queries that meet each block of points while it is in the cache."""
-_BLOCK_BYTES = 2**17
+"""A *band* is this many tiles of queries, which meet a run of points while it is cached."""
+_RUN_BYTES = 2**17
 _RESERVOIR_PER_NEIGHBOUR, _RESERVOIR_SPARE = 3 * LANES, 128
 _RECHECKED_AT_ONCE = 256
 ADMISSION_CYCLES = 80
@@ -79,10 +79,10 @@ class Search(NamedTuple):
     """Everything about a search that is the same for every screen."""
 
     source: np.ndarray
-    queries: Members
+    queries: KeyTerms
     table: np.ndarray
     """The points' float64 values."""
-    points: Members
+    points: KeyTerms
     layout: PointLayout
     terms: PointTerms
     sign: float
@@ -118,7 +118,7 @@ class Effort(NamedTuple):
 
 def top_k(
     rows: DenseRows,
-    queries: Members,
+    queries: KeyTerms,
     screened: ScreenedPoints,
     out: tuple[np.ndarray, np.ndarray],
     threads: int,
@@ -129,7 +129,7 @@ def top_k(
         source=rows.source,
         queries=queries,
         table=screened.table,
-        points=screened.members,
+        points=screened.key_terms,
         layout=layout,
         terms=screened.terms,
         sign=screened.sign,
@@ -183,11 +183,11 @@ def _search(
     """Search for the queries `start:stop`, and return the fields of an `Effort`."""
     layout, terms, sign = search.layout, search.terms, np.float32(search.sign)
     width, places, k = len(layout.origin), len(layout.order), search.keys.shape[1]
-    block = (_BLOCK_BYTES // (4 * screen.points.shape[1] * PANEL) + 1) * PANEL
+    run = (_RUN_BYTES // (4 * screen.points.shape[1] * PANEL) + 1) * PANEL
     admitted = rechecked = 0
     for band in range(start, stop, _BAND_TILES * LANES):
-        for begin in range(0, places, block):
-            end = min(places, begin + block)
+        for begin in range(0, places, run):
+            end = min(places, begin + run)
             for first in range(band, min(stop, band + _BAND_TILES * LANES), LANES):
                 tile, own, _ = _lay_out(worker_arena(arena, (first - band) // LANES), width, k)
                 present = min(LANES, stop - first)
@@ -266,8 +266,8 @@ def _admit(
     while hits:
         p, hits = lowest_bit(hits), hits & (hits - 1)
         at = place + p
-        foreign = load(own.groups, 0, LANES) != item(terms.groups, at)
-        if item(order, at) < 0 or not bits(foreign):
+        other_group = load(own.groups, 0, LANES) != item(terms.groups, at)
+        if item(order, at) < 0 or not bits(other_group):
             continue
         top = fma(load(scores, p * LANES, LANES), sign, item(terms.term, at))
         top += load(own.terms, _TERM, LANES)
@@ -277,7 +277,7 @@ def _admit(
         put(own.places, size, at)
         size += 1
         upper = (top + (load(own.terms, _SPAN, LANES) + item(terms.span, at))) * inverse
-        upper = where(foreign, minimum(upper, np.inf), np.inf)  # NaN becomes infinity.
+        upper = where(other_group, minimum(upper, np.inf), np.inf)  # NaN becomes infinity.
         for rank in range(0, own.uppers.size, LANES):
             old = load(own.uppers, rank, LANES)
             store(own.uppers, rank, minimum(upper, old))
@@ -290,9 +290,9 @@ def _admit(
 @inlined
 def _lanes_in_doubt(terms: PointTerms, own: Reservoir, entry: int, present: int) -> int:
     """The queries for which a waiting point is still a candidate."""
-    foreign = load(own.groups, 0, LANES) != item(terms.groups, item(own.places, entry))
+    other_group = load(own.groups, 0, LANES) != item(terms.groups, item(own.places, entry))
     beyond = load(own.lowers, entry * LANES, LANES) > _thresholds(own)
-    return bits(foreign) & ~bits(beyond) & ((1 << present) - 1)
+    return bits(other_group) & ~bits(beyond) & ((1 << present) - 1)
 
 
 @device_function

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastcluster_engine.kernels.cpu.distance.measure import measure, pack_lane
-from fastcluster_engine.kernels.cpu.distance.top_k_points import Members
+from fastcluster_engine.kernels.cpu.distance.top_k_points import KeyTerms
 from fastcluster_engine.kernels.cpu.rows.prepared import DenseRows, read_cost
 from fastcluster_engine.kernels.generic.pair_packing import PairPacking
 from fastcluster_engine.kernels.runtime import pool
@@ -32,8 +32,8 @@ from fastcluster_engine.kernels.runtime.target import FLOATS, PANEL
 _LANES = FLOATS
 """Two registers of float64."""
 _BAND_TILES = 8
-"""Tiles of queries that meet each block of points while it is in the cache."""
-_BLOCK_BYTES = 2**17
+"""A *band* is this many tiles of queries, which meet a run of points while it is cached."""
+_RUN_BYTES = 2**17
 _KEY_ERROR = 2.0**-20
 """Far above the rounding of the first test, from which the division is multiplied out."""
 
@@ -54,9 +54,9 @@ class _Tiles(NamedTuple):
 
 def top_k_direct(
     rows: DenseRows,
-    queries: Members,
+    queries: KeyTerms,
     table: np.ndarray,
-    points: Members,
+    points: KeyTerms,
     metric: int,
     sign: float,
     out: tuple[np.ndarray, np.ndarray],
@@ -94,9 +94,9 @@ def top_k_direct(
     parallel_reduce(task, pool.spans(len(keys), cost, threads, _LANES), threads, scratch)
 
 
-def _gathered(members: Members, numbers: np.ndarray) -> Members:
-    """Members whose terms are in the order of these numbers, and no longer by row."""
-    return Members(numbers, *(terms.take(numbers) for terms in members[1:]))
+def _gathered(key_terms: KeyTerms, numbers: np.ndarray) -> KeyTerms:
+    """`KeyTerms` whose terms are in the order of these numbers, and no longer by row."""
+    return KeyTerms(numbers, *(terms.take(numbers) for terms in key_terms[1:]))
 
 
 @kernel
@@ -104,14 +104,14 @@ def _search(
     packing: PairPacking,
     sign: float,
     rows: np.ndarray,
-    queries: Members,
+    queries: KeyTerms,
     table: np.ndarray,
-    points: Members,
+    points: KeyTerms,
     tiles: _Tiles,
     keys: np.ndarray,
     found: np.ndarray,
 ) -> None:
-    block = (_BLOCK_BYTES // (8 * table.shape[1] * PANEL) + 1) * PANEL
+    run = (_RUN_BYTES // (8 * table.shape[1] * PANEL) + 1) * PANEL
     for band in range(0, len(rows), _BAND_TILES * _LANES):
         height = min(_BAND_TILES * _LANES, len(rows) - band)
         used = -(-height // _LANES)
@@ -125,9 +125,9 @@ def _search(
             tiles.half_inverse_size[t, lane] = queries.half_inverse_size[row]
             for rank in range(keys.shape[1]):
                 tiles.keys[t, rank, lane], tiles.found[t, rank, lane] = np.inf, -1
-        for start in range(0, len(table), block):
+        for start in range(0, len(table), run):
             for t in range(used):
-                _scan(packing, sign, tiles, t, table, points, start, min(start + block, len(table)))
+                _scan(packing, sign, tiles, t, table, points, start, min(start + run, len(table)))
         for i in range(height):
             for rank in range(keys.shape[1]):
                 keys[band + i, rank] = tiles.keys[i // _LANES, rank, i % _LANES]
@@ -141,7 +141,7 @@ def _scan(
     tiles: _Tiles,
     t: int,
     table: np.ndarray,
-    points: Members,
+    points: KeyTerms,
     start: int,
     stop: int,
 ) -> None:
@@ -166,11 +166,11 @@ def _scan(
             ) << p
         while hits:
             p, hits = first + lowest_bit(hits), hits & (hits - 1)
-            foreign = load(tiles.groups, at, _LANES) != item(points.groups, p)
-            if bits(foreign):
+            other_group = load(tiles.groups, at, _LANES) != item(points.groups, p)
+            if bits(other_group):
                 top = load(panel, (p - first) * _LANES, _LANES) + (spread + item(points.spreads, p))
                 key = top * sign / (share + item(points.half_inverse_size, p))
-                _insert(keys, found, where(foreign, key, np.inf), item(points.numbers, p))
+                _insert(keys, found, where(other_group, key, np.inf), item(points.numbers, p))
 
 
 @inlined

@@ -28,7 +28,7 @@ _SAMPLED_POINTS = 31
 """Enough to place the origin."""
 
 
-class Members(NamedTuple):
+class KeyTerms(NamedTuple):
     """`Points` without their values: the rows that are meant, and each row's terms of a key."""
 
     numbers: np.ndarray
@@ -37,11 +37,11 @@ class Members(NamedTuple):
     spreads: np.ndarray
 
     @classmethod
-    def of(cls, points: Points) -> "Members":
+    def of(cls, points: Points) -> "KeyTerms":
         return cls(*(getattr(points, name) for name in cls._fields))
 
     @classmethod
-    def plain(cls, n: int, group: int) -> "Members":
+    def plain(cls, n: int, group: int) -> "KeyTerms":
         """All of `n` rows, in one group, with keys that are their distances."""
         return cls(
             numbers=np.arange(n),
@@ -67,7 +67,7 @@ class ScreenedPoints:
     """Points, packed for one screen and one sign."""
 
     table: np.ndarray
-    members: Members
+    key_terms: KeyTerms
     layout: PointLayout
     screen: ScreenPoints
     sign: float
@@ -77,7 +77,7 @@ class ScreenedPoints:
         term, span, half_inverse_size = np.empty((3, places := len(self.layout.order)), np.float32)
         terms = PointTerms(term, span, half_inverse_size, groups=np.empty(places, np.int32))
         _fill_terms(
-            self.members, self.layout, self.screen.bias, self.screen.error_bound, self.sign, terms
+            self.key_terms, self.layout, self.screen.bias, self.screen.error_bound, self.sign, terms
         )
         return terms
 
@@ -85,15 +85,15 @@ class ScreenedPoints:
 class KnnPoints:
     """Some rows of a float64 table, packed for each screen when it is first needed."""
 
-    def __init__(self, table: np.ndarray, members: Members, sign: float, threads: int) -> None:
+    def __init__(self, table: np.ndarray, key_terms: KeyTerms, sign: float, threads: int) -> None:
         """`sign` is -1 to search for the farthest."""
         self.table, self.sign, self._threads = table, sign, threads
-        self.members = members._replace(numbers=scattered(members.numbers))
+        self.key_terms = key_terms._replace(numbers=scattered(key_terms.numbers))
         self._screened: dict[type, ScreenedPoints] = {}
 
     @cached_property
     def layout(self) -> PointLayout:
-        numbers = self.members.numbers
+        numbers = self.key_terms.numbers
         shift_scale = shift_scale_of(self.table[numbers[:_SAMPLED_POINTS]])
         return PointLayout.of(shift_scale, numbers, len(self.table))
 
@@ -105,14 +105,14 @@ class KnnPoints:
         if kind not in self._screened:
             screen = quantised(kind, self.layout, self.floats)
             self._screened[kind] = ScreenedPoints(
-                self.table, self.members, self.layout, screen, self.sign
+                self.table, self.key_terms, self.layout, screen, self.sign
             )
         return self._screened[kind]
 
 
 @kernel
 def _fill_terms(
-    points: Members,
+    points: KeyTerms,
     layout: PointLayout,
     bias: np.ndarray,
     error_bound: np.ndarray,

@@ -38,11 +38,14 @@ _WORTH_DRAWING = 2**17
 """Rows that are worth a thread."""
 
 
-def _plan_for(rows: DenseRows, centres: Centres, room: int = 0) -> AssignPlan:
+def _plan_for(rows: DenseRows, centres: Centres, cache_bytes_per_row: int = 0) -> AssignPlan:
     """The plan that other blocks have used for these centres, or else a new one."""
-    if isinstance(centres.packed, ScreenedCentres) and centres.packed.plan.room == room:
+    if (
+        isinstance(centres.packed, ScreenedCentres)
+        and centres.packed.plan.cache_bytes_per_row == cache_bytes_per_row
+    ):
         return centres.packed.plan
-    return make_plan(rows, centres.values, room)
+    return make_plan(rows, centres.values, cache_bytes_per_row)
 
 
 class CpuKMeans(CpuRows):

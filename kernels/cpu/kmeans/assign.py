@@ -92,7 +92,7 @@ def assign(job: Any, worker: int, start: int, stop: int) -> None:
     groups, bounded = len(layout.edges) - 1, len(bounds.limits) > 0
     work = open_scratch(args.memory, worker, len(layout.origin), len(layout.order), groups)
     own_sums = open_worker_sums(args.shared, worker)
-    unpruned = screened = met = rechecked = moves = waiting = doubts = pairs = 0
+    unpruned = screened = groups_searched = rechecked = moves = waiting = doubts = pairs = 0
     for first in range(start, stop, CHUNK):
         count, survivors, whole = _choose_rows(args, work, first, min(CHUNK, stop - first))
         unpruned += survivors
@@ -105,7 +105,7 @@ def assign(job: Any, worker: int, start: int, stop: int) -> None:
             if doubtful:
                 pairs = queue_doubts(source, layout, work, at, needed, doubtful, doubts, pairs)
                 doubts += bit_count(doubtful)
-            screened, met = screened + rows, met + rows * bit_count(needed)
+            screened, groups_searched = screened + rows, groups_searched + rows * bit_count(needed)
             if bounded:
                 tighten(bounds, work, at, needed, whole, rows)
             certain = present & ~doubtful
@@ -123,7 +123,7 @@ def assign(job: Any, worker: int, start: int, stop: int) -> None:
                 if len(own_sums.words):
                     apply_moves(source, own_sums, waiting)
                 moves, waiting = moves + waiting, 0
-    for field, count in enumerate((unpruned, screened, met, rechecked, moves)):
+    for field, count in enumerate((unpruned, screened, groups_searched, rechecked, moves)):
         add_to(args.counters, field, count)
 
 

@@ -50,64 +50,71 @@ def step_cost(plan: AssignPlan, width: int, unpruned: float) -> float:
 
 def saving(plan: AssignPlan, rows: DenseRows, counters: AssignCounters) -> float:
     """What the plan's screen saved over its fallback, given the counters of a pass."""
-    screened, met, rechecked = counters.screened, counters.met, counters.rechecked
-    pairs = met * len(plan.layout.order) / (len(plan.layout.edges) - 1)
+    screened, groups_searched, rechecked = (
+        counters.screened,
+        counters.groups_searched,
+        counters.rechecked,
+    )
+    pairs = groups_searched * len(plan.layout.order) / (len(plan.layout.edges) - 1)
     saved = saving_over_float32(plan.screen, rows, plan.cached, screened, pairs, rechecked)
     return saved - saving_over_float32(plan.fallback, rows, False, screened, pairs, 0)
 
 
-def make_plan(rows: DenseRows, centres: np.ndarray, room: int = 0) -> AssignPlan:
-    """A plan for one pass, or for iterations that may keep `room` bytes a row."""
+def make_plan(rows: DenseRows, centres: np.ndarray, cache_bytes_per_row: int = 0) -> AssignPlan:
+    """A plan for one pass, or for iterations that may keep `cache_bytes_per_row` bytes a row."""
     (n, width), k = rows.shape, len(centres)
-    words = room // 4 - 2  # Beside the label and the upper bound.
-    most_shorts = int(_INT16_MIN_CACHED * i16_words(width))
-    shorts = words > most_shorts and may_pay(Int16Points, rows, n, k, True)
+    words = cache_bytes_per_row // 4 - 2  # Beside the label and the upper bound.
+    i16_cache = int(_INT16_MIN_CACHED * i16_words(width))
+    may_cache_i16 = words > i16_cache and may_pay(Int16Points, rows, n, k, True)
     plain = Int16Points if may_pay(Int16Points, rows, n, k, False) else Float32Points
+
+    # The screen comes first, with the words of each row that its cache will need.
     screen: type
-    if shorts and k < _INT8_MIN_CENTRES:
-        screen, cached, words = plain, False, words - most_shorts
+    if may_cache_i16 and k < _INT8_MIN_CENTRES:
+        screen, cached, reserved = plain, False, i16_cache
     elif words > i8_words(width) + 3 and may_pay(Int8Points, rows, n, k, True):
-        screen, cached, words = Int8Points, True, words - i8_words(width)
+        screen, cached, reserved = Int8Points, True, i8_words(width)
+    elif may_pay(Int8Points, rows, n, k, False):
+        screen, cached, reserved = Int8Points, False, 0
     else:
-        screen, cached = Int8Points if may_pay(Int8Points, rows, n, k, False) else plain, False
+        screen, cached, reserved = plain, False, 0
+
+    # Each group of centres then takes a word, for its lower bound.
     cost = pair_cost(screen, width)
-    most = min(
-        k / max(_MIN_GROUP_CYCLES / cost, 1.5 * PANEL), n * k * cost / _STEP_CYCLES_PER_GROUP
-    )
-    groups = max(1, min(MOST_GROUPS, int(most), words))
-    shorts &= room // 4 - 2 >= groups + most_shorts
-    gaps = k * (width / 8 + 15) < _MAX_GAPS_SHARE * n * cost
-    layout, fallback = (
-        make_layout(rows.shift_scale, centres, groups),
-        plain if screen is Int8Points else Float32Points,
-    )
+    groups = max(1, min(_useful_groups(n, k, cost), words - reserved))
     return AssignPlan(
-        layout=layout,
-        room=room,
+        layout=make_layout(rows.shift_scale, centres, groups),
+        cache_bytes_per_row=cache_bytes_per_row,
         screen=screen,
-        fallback=fallback,
+        fallback=plain if screen is Int8Points else Float32Points,
         cached=cached,
-        shorts=shorts,
-        gaps=gaps,
+        may_cache_i16=may_cache_i16 and words >= groups + i16_cache,
+        measures_gaps=k * (width / 8 + 15) < _MAX_GAPS_SHARE * n * cost,
     )
+
+
+def _useful_groups(n: int, k: int, cost: float) -> int:
+    """The groups whose bounds repay keeping and forming them, where a pair takes `cost` cycles."""
+    smallest = max(_MIN_GROUP_CYCLES / cost, 1.5 * PANEL)
+    return int(min(k / smallest, n * k * cost / _STEP_CYCLES_PER_GROUP, MOST_GROUPS))
 
 
 def cache_for(plan: AssignPlan, rows: DenseRows) -> np.ndarray:
     """Room for as many of the first rows as the plan allows, quantised for its screen."""
-    (n, width), spare = rows.shape, plan.room // 4 - 1 - len(plan.layout.edges)
+    (n, width), spare = rows.shape, plan.cache_bytes_per_row // 4 - 1 - len(plan.layout.edges)
     words = CACHED_WORDS[plan.screen](width)
     return make_cache(n if spare >= words else n * spare // words & -LANES, words)
 
 
 def drop(plan: AssignPlan) -> None:
     """Give up the plan's screen for good."""
-    plan.shorts &= plan.screen is not Int16Points
+    plan.may_cache_i16 &= plan.screen is not Int16Points
     plan.screen, plan.fallback, plan.cached = plan.fallback, Float32Points, False
 
 
 def unsettled(plan: AssignPlan, unpruned: float) -> bool:
     """Whether `reconsider` may yet change the screen."""
-    return plan.shorts and plan.screen is not Int8Points and unpruned > _INT16_MIN_UNPRUNED
+    return plan.may_cache_i16 and plan.screen is not Int8Points and unpruned > _INT16_MIN_UNPRUNED
 
 
 def reconsider(plan: AssignPlan, steps: int, unpruned: float, moved: int, before: int) -> None:
@@ -117,4 +124,4 @@ def reconsider(plan: AssignPlan, steps: int, unpruned: float, moved: int, before
         and steps >= _INT16_MIN_ITERATIONS
         and moved > _INT16_MIN_MOVED_RATIO * before
     ):
-        plan.screen, plan.cached, plan.shorts = Int16Points, True, False
+        plan.screen, plan.cached, plan.may_cache_i16 = Int16Points, True, False

@@ -29,9 +29,9 @@ _NEIGHBOURLY = 3.0
 
 def drift_table(plan: AssignPlan, centres: np.ndarray, previous: np.ndarray) -> np.ndarray:
     """A float32 row for each centre, rounded outwards; then each group's greatest drift."""
-    columns = (len(plan.layout.edges) - 1 + GAPS + 3) & -4 if plan.gaps else 4
+    columns = (len(plan.layout.edges) - 1 + GAPS + 3) & -4 if plan.measures_gaps else 4
     table = np.empty((len(centres) + MOST_GROUPS // 4, columns), np.float32)
-    fill_drifts(plan.layout, centres, previous, table, np.empty(len(centres) * plan.gaps))
+    fill_drifts(plan.layout, centres, previous, table, np.empty(len(centres) * plan.measures_gaps))
     return table
 
 

@@ -21,16 +21,16 @@ class AssignPlan:
     """A layout, and the screen that has paid so far. No result depends on either."""
 
     layout: PointLayout
-    room: int
+    cache_bytes_per_row: int
     """The bytes that a row may keep between steps."""
     screen: type
     fallback: type
     """The screen to take if this one does not pay."""
     cached: bool
     """Whether the screen's quantised rows are kept, as far as there is room."""
-    shorts: bool
+    may_cache_i16: bool
     """Whether cached int16 rows may yet be tried."""
-    gaps: bool
+    measures_gaps: bool
     """Whether each step measures the gaps between all centres."""
 
 
@@ -40,7 +40,7 @@ class AssignCounters(NamedTuple):
     unpruned: int
     """Rows that survived their bounds."""
     screened: int
-    met: int
+    groups_searched: int
     """The groups searched, summed over the screened rows."""
     rechecked: int
     """Pairs."""

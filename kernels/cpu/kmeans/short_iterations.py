@@ -57,7 +57,7 @@ def short_iterations(
         spin_scheduler.launch_for(assign, job, n, cost, workers, LANES),
         spin_scheduler.launch_for(gather_copies, shared, k, 1.0, 1),
     )
-    scratch = np.empty_like(moving.values), np.empty(k * plan.gaps)
+    scratch = np.empty_like(moving.values), np.empty(k * plan.measures_gaps)
     limit = min(limit, int(workers * pool.LONGEST_TASK / (n * cost)))
     done = _iterate(launches, job, n, options.unit, float(options.tolerance), limit, *scratch)
     if not done:

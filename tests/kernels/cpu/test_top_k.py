@@ -10,7 +10,7 @@ from fastcluster_engine.kernels.cpu.distance import knn
 from fastcluster_engine.kernels.cpu.distance.screen_f32 import Float32Points
 from fastcluster_engine.kernels.cpu.distance.screen_i8 import Int8Points
 from fastcluster_engine.kernels.cpu.distance.top_k import top_k
-from fastcluster_engine.kernels.cpu.distance.top_k_points import Members
+from fastcluster_engine.kernels.cpu.distance.top_k_points import KeyTerms
 from fastcluster_engine.kernels.cpu.rows.prepared import DenseRows
 from fastcluster_engine.kernels.protocol.distance import Metric, Points
 from fastcluster_engine.kernels.reference import ReferenceKernels
@@ -21,10 +21,10 @@ SCREENS = [Float32Points, Int8Points] if target.AVX2 else [Float32Points]
 
 
 def search(queries, points, screen, k, sign=1.0):
-    packed, n = knn.KnnPoints(points.values, Members.of(points), sign, 2), len(queries.numbers)
+    packed, n = knn.KnnPoints(points.values, KeyTerms.of(points), sign, 2), len(queries.numbers)
     keys, found = out = np.full((n, k), np.inf), np.full((n, k), -1, np.int32)
     effort = top_k(
-        DenseRows(queries.values), Members.of(queries), packed.for_screen(screen), out, 2
+        DenseRows(queries.values), KeyTerms.of(queries), packed.for_screen(screen), out, 2
     )
     return (found, sign * keys), effort
 
