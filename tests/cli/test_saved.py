@@ -104,7 +104,7 @@ def test_an_interrupted_fit_resumes_to_the_same_result(sh, monkeypatch, command,
 @pytest.mark.parametrize("terminal", [False, True])
 def test_progress_shows_the_time_left(sh, monkeypatch, terminal):
     np.save("t.npy", np.random.default_rng(0).random((500, 2)))
-    monkeypatch.setattr(console, "_LOGGED_EVERY", 0)
+    monkeypatch.setattr(console, "_LOG_SECONDS", 0)
     monkeypatch.setattr("sys.stderr.isatty", lambda: terminal)
     monkeypatch.setenv("TERM", "xterm")
     ran = sh.ok("kmeans t.npy -k 9")
