@@ -24,7 +24,7 @@ def race(k: int, output: Path | None) -> None:
     X = photographs.reshape(-1, 3).astype(np.float32) / 255
     print(f"Reducing two photographs to {k} colours: k-means on {len(X):,} pixels.")
     print(
-        "Warming up. The first run after installing compiles the kernels: about ten seconds.",
+        "Warming up. The first run after installing compiles the kernels: about fifteen seconds.",
         flush=True,
     )
     KMeans(k, random_state=0, backend="cpu").fit(X)

@@ -118,7 +118,7 @@ def _sides(block: Block, groups: Array, centres: Centres) -> LloydState:
 
 
 class LeafSplitter:
-    """GroupClusters of some leaves of a tree, in which the leaf `leaves[g]` is the group g.
+    """Splits some leaves of a tree. The leaf `leaves[g]` is the group g.
 
     `totals` holds each leaf's entry in `GroupClusters.totals`.
     """
