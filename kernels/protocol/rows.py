@@ -12,6 +12,9 @@ Array: TypeAlias = Any
 Rows: TypeAlias = Any
 """What `prepare` returns. Outside its backend, only `shape` may be read."""
 
+ONES = np.empty(0)
+"""Weights or factors that are all one, for compiled code: None would compile it a second time."""
+
 _TILE_ROWS, _TILE_COLUMNS = 16_392, 16
 """A tile of `Columns.fill` stays in the cache, and its columns are no power of two apart.
 

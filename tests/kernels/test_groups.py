@@ -16,8 +16,8 @@ from fastcluster_engine.algorithms.kmeans.tolerance import Tolerance
 from fastcluster_engine.algorithms.survey import survey
 from fastcluster_engine.blocks.memory import MemoryBlocks
 from fastcluster_engine.kernels.cpu.backend import CpuKernels
-from fastcluster_engine.kernels.cpu.sparse import group
-from fastcluster_engine.kernels.cpu.two_means import centre_update, schedule
+from fastcluster_engine.kernels.cpu.sparse import sides as sparse_sides
+from fastcluster_engine.kernels.cpu.two_means import schedule
 from fastcluster_engine.kernels.cpu.two_means.plane import UNDERFLOW_ERROR
 from fastcluster_engine.kernels.fixed_point import FixedPoint
 from fastcluster_engine.kernels.generic.means import no_sums
@@ -113,8 +113,7 @@ def test_the_cpu_splits_dense_and_sparse_rows_as_the_reference_does(seed, shared
     results = []
     with pytest.MonkeyPatch.context() as patch:
         if shared:
-            patch.setattr(centre_update, "_MIN_SHARED_STRIPS", 1)
-            patch.setattr(group, "_MIN_NARROWED_WIDTH", 0)
+            patch.setattr(sparse_sides, "_MIN_NARROWED_WIDTH", 0)
             patch.setattr(schedule, "_MIN_SHARED_CYCLES", 0)
             patch.setattr(spin_scheduler, "_WORTH_A_CLAIM", 2000)
         for kernels, block in [(ReferenceKernels(), X), (CPU, X), (CPU, sparse.csr_array(X))]:

@@ -19,6 +19,7 @@ from fastcluster_engine.kernels.cpu.rows.row_reader import (
     read_rows,
 )
 from fastcluster_engine.kernels.protocol.kmeans import Sums
+from fastcluster_engine.kernels.protocol.rows import ONES
 from fastcluster_engine.kernels.runtime import pool
 from fastcluster_engine.kernels.runtime.arena import (
     arena_array,
@@ -47,7 +48,6 @@ BATCH = LANES
 _CAPACITY = BATCH + 2 * LANES + QUEUED + DOUBLES
 # Speed knobs: workers copy sums of up to 2 MB, if each has at least 8 rows for each cluster.
 _MAX_COPY_BYTES, _MIN_ROWS_PER_COPIED_SUM = 2**21, 8
-_NO_WEIGHTS = np.empty(0)
 
 
 class SharedSums(NamedTuple):
@@ -85,7 +85,7 @@ def share_sums(sums: Sums, weights: np.ndarray | None, n: int, workers: int) -> 
     copied = words.nbytes <= _MAX_COPY_BYTES and n >= _MIN_ROWS_PER_COPIED_SUM * workers * k
     copies = k if copied else 0
     memory = arena_per_worker(workers, _lay_out, copies, depth, columns)
-    weights = _NO_WEIGHTS if weights is None else weights
+    weights = ONES if weights is None else weights
     begun = np.zeros(workers, np.uint8)
     return SharedSums(words, scale.factors, 2.0**scale.bits, weights, copies, memory, begun)
 

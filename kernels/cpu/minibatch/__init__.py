@@ -14,6 +14,7 @@ from fastcluster_engine.kernels.cpu.rows.row_reader import (
 from fastcluster_engine.kernels.generic.running_means import centres_of
 from fastcluster_engine.kernels.protocol.distance import Centres
 from fastcluster_engine.kernels.protocol.minibatch import RunningMeans
+from fastcluster_engine.kernels.protocol.rows import ONES
 from fastcluster_engine.kernels.runtime.jit import inlined, kernel
 from fastcluster_engine.kernels.runtime.loads import address_of, load_plain, prefetch_bytes
 from fastcluster_engine.kernels.runtime.parallel import parallel_for
@@ -35,15 +36,13 @@ _MIN_SCREENED_CYCLES = 150_000
 """A batch whose deciding distances cost less is not worth setting up a screen for. Skipping it
 saves 62% of an epoch of 300,000 x 8 rows in batches of 100 (0.2 s)."""
 _TRIED_ROWS = 64
-"""Those that meet each centre at a time, with no screen."""
+"""With no screen, each centre is measured against 64 rows at a time."""
 _MIN_SHARED_WIDTH = 32
 """Columns from which threads gain by adding to sums of their own."""
 _STRIP = 512
 """Columns of wide rows that are added at a time, so that their sums stay in the cache."""
-_PREFETCH_ROWS, _PREFETCH_LINES = 8, 8
-"""How far ahead a copy prefetches, and the most cache lines that are prefetched of a row."""
-
-_ONES = np.empty(0)
+_PREFETCH_LINES = 8
+"""The most cache lines that are prefetched of a row."""
 
 
 class _AddArgs(NamedTuple):
@@ -51,7 +50,7 @@ class _AddArgs(NamedTuple):
     numbers: np.ndarray
     weights: np.ndarray
     labels: np.ndarray
-    """Both beside `numbers`. The weights are empty for ones."""
+    """These two have an entry for each of `numbers`. The weights may be ONES."""
     batch_weight: float
     centres: np.ndarray
     origin: np.ndarray
@@ -117,12 +116,8 @@ def _add(job: Any, worker: int, first: int, last: int) -> None:
     args = load_args(job)
     source, numbers, weights, labels = args.source, args.numbers, args.weights, args.labels
     batch_weight, origin, gained = args.batch_weight, args.origin, args.gained
-    shares, strip, listed, staged = (
-        args.shares,
-        args.strip,
-        args.listed[worker],
-        args.staged[worker],
-    )
+    shares, strip = args.shares, args.strip
+    listed, staged = args.listed[worker], args.staged[worker]
     plain, k, count = item(source, PLAIN), len(gained), 0
     for task in range(first, last):
         low, high = k * (task % shares) // shares, k * (task % shares + 1) // shares
@@ -151,32 +146,6 @@ def _add(job: Any, worker: int, first: int, last: int) -> None:
             count = 0
 
 
-def _copy(job: Any, _: int, start: int, stop: int) -> None:
-    """Copy the bytes of the rows with these numbers."""
-    rows, numbers, out = load_args(job)
-    size = out.shape[1]
-    for i in range(start, stop):
-        ahead = item(numbers, min(i + _PREFETCH_ROWS, stop - 1)) * size
-        prefetch_bytes(address_of(rows, ahead), min(size, _PREFETCH_LINES * LINE))
-        first = item(numbers, i) * size
-        for j in range(size):
-            put(out, i * size + j, item(rows, first + j))
-
-
-def _copied(rows: DenseRows, numbers: np.ndarray | None, threads: int) -> DenseRows:
-    """The chosen rows side by side. NumPy's copy would add a sixth to a fit of 768 columns."""
-    if numbers is None:
-        return rows
-    block, factors = rows.block, None if rows.factors is None else rows.factors[numbers]
-    if not (isinstance(block, np.ndarray) and block.flags.c_contiguous):
-        return DenseRows(block[numbers], factors)
-    count, cost = len(numbers), read_cost(block.shape[1])
-    copy = np.empty((count, block.shape[1]), block.dtype)
-    args = np.frombuffer(block.data.toreadonly(), np.uint8), numbers, copy.view(np.uint8)
-    parallel_for(_copy, range(count), cost, worker_count(count, cost, threads), args=args)
-    return DenseRows(copy, factors)
-
-
 class CpuBatches(CpuRows):
     """Implements `BatchKernels` in a class that has `KMeansKernels`."""
 
@@ -190,7 +159,7 @@ class CpuBatches(CpuRows):
     ) -> float:
         centres, (k, width) = centres_of(means), means.start.shape
         count = rows.shape[0] if numbers is None else len(numbers)
-        weights = _ONES if weights is None else weights if numbers is None else weights[numbers]
+        weights = ONES if weights is None else weights if numbers is None else weights[numbers]
         if count * k * (width + 3) < _MIN_SCREENED_CYCLES:
             numbers = np.arange(count) if numbers is None else numbers
             lists = (
@@ -200,7 +169,10 @@ class CpuBatches(CpuRows):
             )
             _try_all(rows.source, numbers, centres, lists, labels := np.empty(count, np.int32))
         else:
-            rows, numbers = _copied(rows, numbers, self.threads), np.arange(count)
+            if numbers is not None:
+                factors = None if rows.factors is None else rows.factors[numbers]
+                rows = DenseRows(rows.block[numbers], factors)
+            numbers = np.arange(count)
             labels = self.nearest(rows, Centres(centres))
         strip = _STRIP if rows.source[PLAIN] else width
         strips, cost = -(-width // strip), 2 * read_cost(width)

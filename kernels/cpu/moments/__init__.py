@@ -44,11 +44,11 @@ from fastcluster_engine.kernels.protocol.moments import (
     MStepOptions,
     Posterior,
 )
+from fastcluster_engine.kernels.protocol.rows import ONES
 from fastcluster_engine.kernels.runtime.arena import aligned
 from fastcluster_engine.kernels.runtime.parallel import parallel_for, parallel_reduce
 from fastcluster_engine.kernels.runtime.pool import add_in_place, longer_spans, summing_spans
 
-_NO_WEIGHTS = np.empty(0)
 _MIN_PARALLEL_WORK = 50_000
 """A job of fewer cycles or multiply-adds runs on the calling thread."""
 _QR_PIECE_VALUES = 2**15
@@ -84,7 +84,7 @@ class CpuMoments(CpuRows):
         plan, source = em.MStepPlan.of(options, model), _source(rows, gaussians.arithmetic)
         screen = DensityScreen.of(model, n, np.minimum(plan.floors, _negligible(model)))
         shape = totals_shape(model.k, d, options.diagonal)
-        given = _NO_WEIGHTS if weights is None else weights
+        given = ONES if weights is None else weights
 
         def task(own: Any, *span: int) -> np.ndarray:
             totals = aligned(shape, np.float64)
@@ -126,7 +126,7 @@ class CpuMoments(CpuRows):
     def moments(
         self, rows: Any, weights: np.ndarray | None, arithmetic: np.dtype, diagonal: bool = False
     ) -> Moments:
-        given, about = _NO_WEIGHTS if weights is None else weights, rough_mean(self, rows)
+        given, about = ONES if weights is None else weights, rough_mean(self, rows)
         threads = self._threads_for(rows.shape[0] * rows.shape[1] ** 2)
         return scatter.moments(rows, given, about, arithmetic, diagonal, threads)
 

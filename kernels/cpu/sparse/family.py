@@ -11,7 +11,7 @@ from scipy import sparse
 from fastcluster_engine.kernels.cpu.moments import sparse as products
 from fastcluster_engine.kernels.cpu.sparse import distances, minibatch, search, two_means
 from fastcluster_engine.kernels.cpu.sparse.points import PackedPoints, listed_points
-from fastcluster_engine.kernels.cpu.sparse.rows import ALL, ONES, SparseRows, Stored
+from fastcluster_engine.kernels.cpu.sparse.rows import ALL, SparseRows, Stored
 from fastcluster_engine.kernels.cpu.sparse.sums import SlottedSums, move_rows, survey
 from fastcluster_engine.kernels.generic.running_means import centres_of
 from fastcluster_engine.kernels.protocol.distance import Centres, Pairs
@@ -19,7 +19,7 @@ from fastcluster_engine.kernels.protocol.groups import GroupClusters, Groups, Ll
 from fastcluster_engine.kernels.protocol.kmeans import Labels, LloydState, Sums
 from fastcluster_engine.kernels.protocol.minibatch import RunningMeans
 from fastcluster_engine.kernels.protocol.moments import Moments
-from fastcluster_engine.kernels.protocol.rows import ColumnStats
+from fastcluster_engine.kernels.protocol.rows import ONES, ColumnStats
 from fastcluster_engine.kernels.runtime import pool
 from fastcluster_engine.kernels.runtime.arena import aligned
 from fastcluster_engine.kernels.runtime.parallel import parallel_for, parallel_reduce
@@ -48,10 +48,9 @@ class SparseKernels:
         rows = SparseRows(block)
         if not unit:
             return rows
+        squares = self._decide(rows, _ORIGIN, np.zeros(block.shape[0], np.int32), 0)
         with np.errstate(all="ignore"):
-            factors = 1 / np.sqrt(
-                self._decide(rows, _ORIGIN, np.zeros(block.shape[0], np.int32), 0)
-            )
+            factors = 1 / np.sqrt(squares)
         if len(bad := np.flatnonzero(~np.isfinite(factors))):  # Such a row must read as NaN.
             block = block + sparse.csr_array((factors[bad] * np.nan, (bad, bad * 0)), block.shape)
         return SparseRows(block, factors)
@@ -166,11 +165,11 @@ class SparseKernels:
             return self._decide(rows, listed_points(values), labels, values.nnz / values.shape[0])
         points, (n, width) = self._points(centres), rows.shape
         length = points.dense.counts[labels].mean()
-        spreading = distances.SPREAD_COST * width * (1 + LANES * len(points.dense.values) / n)
-        spreading += distances.SCATTER_COST * rows.row_length
+        tiling = distances.TILE_COLUMN_COST * width * (1 + LANES * len(points.dense.values) / n)
+        tiling += distances.TILE_VALUE_COST * rows.row_length
         merging = distances.MERGE_COST * (rows.row_length + length)
-        if spreading < merging:
-            return self._decide_by_centre(rows, centres.values, labels, spreading)
+        if tiling < merging:
+            return self._decide_by_centre(rows, centres.values, labels, tiling)
         return self._decide(rows, points.listed(), labels, length)
 
     def radius(self, rows: SparseRows, centres: Centres, limits: np.ndarray) -> Pairs:
@@ -292,6 +291,9 @@ class SparseKernels:
             task,
             pool.spans(len(order), cost + LANES, self.threads, LANES),
             self.threads,
-            lambda: (aligned((distances.SPREAD, LANES), np.float64), np.empty(LANES, np.int64)),
+            lambda: (
+                aligned((distances.TILE_COLUMNS, LANES), np.float64),
+                np.empty(LANES, np.int64),
+            ),
         )
         return out

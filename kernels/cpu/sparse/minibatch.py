@@ -14,7 +14,6 @@ from fastcluster_engine.kernels.cpu.sparse.distances import CANCELLED
 from fastcluster_engine.kernels.cpu.sparse.points import NARROW, PackedPoints
 from fastcluster_engine.kernels.cpu.sparse.rows import (
     ALL,
-    ONES,
     SparseRows,
     Stored,
     entry_or,
@@ -25,6 +24,7 @@ from fastcluster_engine.kernels.cpu.sparse.rows import (
 from fastcluster_engine.kernels.cpu.sparse.search import multiply_doubles, screen_cost, worker_rows
 from fastcluster_engine.kernels.generic.running_means import unscaled_centres
 from fastcluster_engine.kernels.protocol.minibatch import RunningMeans
+from fastcluster_engine.kernels.protocol.rows import ONES
 from fastcluster_engine.kernels.runtime.jit import device_function, inlined
 from fastcluster_engine.kernels.runtime.loads import address_of, prefetch
 from fastcluster_engine.kernels.runtime.parallel import parallel_for
@@ -36,8 +36,9 @@ _UNDERFLOW_ERROR = 1e-290
 
 # Speed knobs.
 _PREFETCH_VALUES = 16
+"""Stored values by which the sums and the table are prefetched."""
 _ADD_CYCLES = 20.0
-"""To add a stored value, with its misses of the caches."""
+"""Cycles to add a stored value, with its misses of the caches."""
 
 
 class Numerators(NamedTuple):
@@ -151,9 +152,8 @@ def _add_to_sums(args: _AddArgs, row: int, weight: float, c: int) -> None:
     start, stop, factor = open_row(stored, row)
     first = c * len(origin)
     for at in range(start, stop):
-        prefetch(
-            address_of(sums, first + item(stored.columns, min(at + _PREFETCH_VALUES, stop - 1)))
-        )
+        later = item(stored.columns, min(at + _PREFETCH_VALUES, stop - 1))
+        prefetch(address_of(sums, first + later))
         j, x = item(stored.columns, at), value_at(stored, at, factor)
         put(sums, first + j, item(sums, first + j) + ((x - item(origin, j)) * weight if x else 0.0))
     put(gained, c, item(gained, c) + weight)

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from fastcluster_engine.kernels.cpu.sparse.rows import ALL, ONES, Stored
+from fastcluster_engine.kernels.cpu.sparse.rows import ALL, Stored
+from fastcluster_engine.kernels.protocol.rows import ONES
 from fastcluster_engine.kernels.runtime import spin_scheduler
 from fastcluster_engine.kernels.runtime.arena import round_up
 from fastcluster_engine.kernels.runtime.jit import inlined, kernel
@@ -41,7 +42,7 @@ _MIN_COLUMNS_PER_ENTRY = 8
 """A block with under one stored value for every 8 columns gets a table of its own columns."""
 _HUGE_PAGE = 2**21
 _TRANSPOSED_COLUMNS = 512
-"""Those transposed at a time: a page of each point."""
+"""Columns that are transposed at a time: a page of each point."""
 NARROW = 8
 """Up to 8 points get a table of that width, which halves what a screen fetches."""
 
@@ -72,7 +73,7 @@ class ScreenTable(NamedTuple):
     scale: float
     share: np.float32
     """A bound on the relative error of a few float32 steps and of a deciding distance."""
-    tame: np.float32
+    max_sqnorm: np.float32
     """The squared length of a scaled row below which the bounds hold."""
 
 
@@ -99,11 +100,8 @@ class PackedPoints:
 
     def screen(self, columns: np.ndarray) -> tuple[DensePoints, ScreenTable]:
         """The points for rows whose entries have these columns; on just those, if they are few."""
-        if (
-            self._screen is None
-            and _MIN_COLUMNS_PER_ENTRY * len(columns) < self.dense.width
-            and self._columns is None
-        ):
+        few = _MIN_COLUMNS_PER_ENTRY * len(columns) < self.dense.width
+        if few and self._screen is None and self._columns is None:
             slots = np.zeros(self.dense.width, np.int32)
             slots[columns] = np.arange(len(columns))
             dense = self.dense._replace(values=self.dense.values.take(columns, 1), slots=slots)
@@ -118,10 +116,8 @@ class PackedPoints:
     def listed(self) -> Stored:
         """The values that are not zero, in order."""
         if self._listed is None:
-            (k, width), starts = (
-                self.dense.values.shape,
-                np.zeros(len(self.dense.high) + 1, np.int64),
-            )
+            k, width = self.dense.values.shape
+            starts = np.zeros(k + 1, np.int64)
             self.dense.counts.cumsum(out=starts[1:])
             listed = Stored(starts, np.empty(starts[-1], np.int32), np.empty(starts[-1]), ONES)
             self._run(_list, (self.dense.values, listed), k, 8 + width)
@@ -137,9 +133,9 @@ class PackedPoints:
         sizes = np.empty((2, round_up(len(squares), FLOATS)), np.float32)
         _fill_sizes(squares, scale, sizes)
         share = np.float32(2.0**-20 + dense.width * 2.0**-50)
-        tame = np.float32(min(_MAX_SQNORM, _MAX_FINITE_SQNORM * scale * scale))
+        max_sqnorm = np.float32(min(_MAX_SQNORM, _MAX_FINITE_SQNORM * scale * scale))
         table = self._transposed(dense.values, np.float32, FLOATS, scale)
-        return ScreenTable(table, sizes[0], sizes[1], scale, share, tame)
+        return ScreenTable(table, sizes[0], sizes[1], scale, share, max_sqnorm)
 
     def _transposed(self, values: np.ndarray, kind: type, lanes: int, scale: float) -> np.ndarray:
         k, width = values.shape
@@ -151,9 +147,8 @@ class PackedPoints:
     def _run(
         self, task: spin_scheduler.Task, job: Any, count: int, cost: float, multiple: int = 1
     ) -> None:
-        parallel_for(
-            task, range(count), cost, worker_count(count, cost, self._threads), multiple, args=job
-        )
+        workers = worker_count(count, cost, self._threads)
+        parallel_for(task, range(count), cost, workers, multiple, args=job)
 
 
 def listed_points(points: Any) -> Stored:
@@ -177,9 +172,9 @@ def unfilled(shape: tuple[int, ...], kind: type) -> np.ndarray:
     Zeroing it would take one thread as long as filling it takes all.
     """
     size = math.prod(shape) * np.dtype(kind).itemsize
-    unit = _HUGE_PAGE if size >= _HUGE_PAGE else LINE
-    memory = np.empty(round_up(size, unit) + unit, np.uint8)
-    return np.ndarray(shape, kind, memory, -memory.ctypes.data % unit)
+    alignment = _HUGE_PAGE if size >= _HUGE_PAGE else LINE
+    memory = np.empty(round_up(size, alignment) + alignment, np.uint8)
+    return np.ndarray(shape, kind, memory, -memory.ctypes.data % alignment)
 
 
 @inlined
@@ -225,9 +220,8 @@ def _transpose(job: Any, _: int, start: int, stop: int) -> None:
             for j in range(low, whole, 4):
                 four = load_four_columns(values, addresses, j)
                 for i in range(4):
-                    store(
-                        table, (j + i) * places + place, convert(four[i] * scale, table.dtype.type)
-                    )
+                    scaled = four[i] * scale
+                    store(table, (j + i) * places + place, convert(scaled, table.dtype.type))
             for j in range(whole, high):
                 column = load_column(values, addresses, j)
                 store(table, j * places + place, convert(column * scale, table.dtype.type))

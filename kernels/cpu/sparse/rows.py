@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from fastcluster_engine.cached import cached_property
+from fastcluster_engine.kernels.protocol.rows import ONES
 from fastcluster_engine.kernels.runtime.jit import inlined, kernel
 from fastcluster_engine.kernels.runtime.loads import address_of, prefetch
 from fastcluster_engine.kernels.runtime.simd import convert, iota, item, load, put, where
@@ -20,8 +21,6 @@ ROWS_AHEAD = 8
 """Speed knob: values are prefetched 8 scattered rows ahead, and where a row starts 16 ahead."""
 ALL = np.empty(0, np.int32)
 """As a list of rows or a table of columns, it stands for all of them in order."""
-ONES = np.empty(0)
-"""As weights or factors."""
 
 
 class Stored(NamedTuple):
@@ -89,7 +88,7 @@ def prefetch_rows(stored: Stored, near: int, far: int) -> None:
 
 
 @kernel
-def spread_rows(stored: Stored, numbers: np.ndarray, slots: np.ndarray, out: np.ndarray) -> None:
+def densify_rows(stored: Stored, numbers: np.ndarray, slots: np.ndarray, out: np.ndarray) -> None:
     """Write the values of these rows into `out`, each column at its slot."""
     for i in range(len(numbers)):
         start, stop, factor = open_row(stored, item(numbers, i))
@@ -150,9 +149,8 @@ class SparseRows:
         """The rows with these numbers in runs, each as its place among the numbers and a copy."""
         ends, start = self._ends(numbers), 0
         while start < len(numbers):
-            end = min(
-                max(int(ends.searchsorted(ends[start] + _COPIED_VALUES)), start + 1), len(numbers)
-            )
+            end = int(ends.searchsorted(ends[start] + _COPIED_VALUES))
+            end = min(max(end, start + 1), len(numbers))
             starts = ends[start : end + 1] - ends[start]
             yield slice(start, end), self._copy(numbers[start:end], starts, ordered)
             start = end
@@ -165,7 +163,7 @@ class SparseRows:
     def take(self, numbers: np.ndarray) -> np.ndarray:
         """Some of the rows, as a new dense float64 array."""
         values = np.zeros((len(numbers), self.shape[1]))
-        spread_rows(self.stored, np.ascontiguousarray(numbers, np.int64), ALL, values)
+        densify_rows(self.stored, np.ascontiguousarray(numbers, np.int64), ALL, values)
         return values
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -179,17 +177,13 @@ class SparseRows:
 
     def _copy(self, numbers: np.ndarray, starts: np.ndarray, ordered: bool) -> Stored:
         stored, count = self.stored, starts[-1]
-        columns, values = (
-            np.empty(count, stored.columns.dtype),
-            np.empty(count, stored.values.dtype),
-        )
+        columns = np.empty(count, stored.columns.dtype)
+        values = np.empty(count, stored.values.dtype)
         _copy_rows(stored, numbers.astype(np.int64, copy=False), columns, values)
         if ordered and not self.matrix.has_sorted_indices:
-            order = np.argsort(
-                (np.arange(len(numbers)) * self.shape[1]).repeat(np.diff(starts)) + columns
-            )
+            row_of_entry = np.arange(len(numbers)).repeat(np.diff(starts))
+            order = np.argsort(row_of_entry * self.shape[1] + columns)
             columns, values = columns.take(order), values.take(order)
         factors = ONES if self.factors is None else self.factors[numbers]
-        return Stored.of(
-            starts.astype(stored.starts.dtype if count < 2**31 else int), columns, values, factors
-        )
+        starts = starts.astype(stored.starts.dtype if count < 2**31 else int)
+        return Stored.of(starts, columns, values, factors)

@@ -59,7 +59,7 @@ class SearchScratch(NamedTuple):
 
 
 class NearestArgs(NamedTuple):
-    """Those of `find_nearest`."""
+    """The arguments of `find_nearest`."""
 
     stored: Stored
     dense: DensePoints
@@ -70,7 +70,7 @@ class NearestArgs(NamedTuple):
 
 
 class MatrixArgs(NamedTuple):
-    """Those of `fill_matrix`."""
+    """The arguments of `fill_matrix`."""
 
     stored: Stored
     dense: DensePoints
@@ -83,10 +83,8 @@ class MatrixArgs(NamedTuple):
 @inlined
 def _entry(stored: Stored, slots: np.ndarray, at: int, places: int) -> tuple[int, int]:
     """Where an entry's row of a table starts, and where that of a later entry does."""
-    column, later = (
-        item(stored.columns, at),
-        item(stored.columns, min(at + _PREFETCH_VALUES, len(stored.columns) - 1)),
-    )
+    column = item(stored.columns, at)
+    later = item(stored.columns, min(at + _PREFETCH_VALUES, len(stored.columns) - 1))
     return entry_or(slots, column, column) * places, entry_or(slots, later, later) * places
 
 
@@ -103,10 +101,8 @@ def _multiplier(lanes: int) -> Any:
         if places == NARROW:
             few = splat(zero, NARROW)
             for at in range(start, stop):
-                x, (first, later) = (
-                    kind(value_at(stored, at, factor * scale)),
-                    _entry(stored, slots, at, NARROW),
-                )
+                x = kind(value_at(stored, at, factor * scale))
+                first, later = _entry(stored, slots, at, NARROW)
                 prefetch(address_of(table, later))
                 few, square = few + load(table, first, NARROW) * x, square + x * x
             store(out, 0, few)
@@ -115,10 +111,8 @@ def _multiplier(lanes: int) -> Any:
             left, square = places - place, zero
             a = b = c = d = splat(zero, lanes)
             for at in range(start, stop):
-                x, (first, later) = (
-                    kind(value_at(stored, at, factor * scale)),
-                    _entry(stored, slots, at, places),
-                )
+                x = kind(value_at(stored, at, factor * scale))
+                first, later = _entry(stored, slots, at, places)
                 first, later = first + place, later + place
                 prefetch(address_of(table, later))
                 a, square = fma(load(table, first, lanes), x, a), square + x * x
@@ -171,8 +165,9 @@ def _candidates(
     if not math.isnan(limit):
         within = limit * screen.scale * screen.scale * (0.5 + share)
         bound = np.float32(within - square * (0.5 - error))
-    tame = square < screen.tame and stop - start < _MAX_ROW_VALUES
-    bound = bound + (square * share + np.float32(_UNDERFLOW_ERROR)) if tame else np.float32(np.inf)
+    bounded = square < screen.max_sqnorm and stop - start < _MAX_ROW_VALUES
+    bound += square * share + np.float32(_UNDERFLOW_ERROR)
+    bound = bound if bounded else np.float32(np.inf)
 
     count, k = 0, len(dense.values)
     for place in range(0, k, FLOATS):
@@ -182,7 +177,7 @@ def _candidates(
         while left:
             put(found, count, place + lowest_bit(left))
             count, left = count + 1, left & (left - 1)
-    return count if tame or count != 1 else -1
+    return count if bounded or count != 1 else -1
 
 
 def find_nearest(job: Any, worker: int, start: int, stop: int) -> None:

@@ -11,7 +11,6 @@ from fastcluster_engine.kernels.cpu.fixed_point import split_digit
 from fastcluster_engine.kernels.cpu.sparse.points import unfilled
 from fastcluster_engine.kernels.cpu.sparse.rows import (
     ALL,
-    ONES,
     SparseRows,
     Stored,
     entry_or,
@@ -20,7 +19,7 @@ from fastcluster_engine.kernels.cpu.sparse.rows import (
     prefetch_rows,
     value_at,
 )
-from fastcluster_engine.kernels.protocol.rows import ColumnStats
+from fastcluster_engine.kernels.protocol.rows import ONES, ColumnStats
 from fastcluster_engine.kernels.runtime import pool
 from fastcluster_engine.kernels.runtime.emit import I32, Index, instruction, pointer
 from fastcluster_engine.kernels.runtime.jit import device_function, inlined, kernel
@@ -50,7 +49,7 @@ _PREFETCH_VALUES = 24
 _ADD_CYCLES = 6.0
 """Cycles to add a stored value to a sum."""
 _CYCLES_PER_SCAN = 20
-"""Cycles of adding for each row that make it worth scanning the labels once more."""
+"""Each share of the sums scans all labels, so there is one share for every 20 cycles a row."""
 _QUEUE = 256
 """Moving rows that are listed before they are read, so that they can be prefetched."""
 

@@ -11,20 +11,13 @@ import numpy as np
 from fastcluster_engine.kernels.cpu.fixed_point import decode_one, decode_vector
 from fastcluster_engine.kernels.fixed_point import FixedPoint
 from fastcluster_engine.kernels.protocol.groups import LloydOptions, Momentum
+from fastcluster_engine.kernels.protocol.rows import ONES
 from fastcluster_engine.kernels.runtime.jit import device_function, inlined, kernel
-from fastcluster_engine.kernels.runtime.parallel import parallel_for
 from fastcluster_engine.kernels.runtime.simd import convert, fma, load, splat, store, total
-from fastcluster_engine.kernels.runtime.spin_scheduler import load_args, worker_count
 from fastcluster_engine.kernels.runtime.target import DOUBLES
 
-_STRIP, _STRIP_CYCLES = 4096, 20_000
-"""The columns that a thread takes at a time, and their cost."""
-_MIN_SHARED_STRIPS = 6
-_NONE, _NO_WORDS = np.empty(0), np.empty((0, 0, 0), np.int64)
-_NO_MOVES = LloydOptions(FixedPoint(_NONE, 0, 0), unit=False, tolerance=0.0, max_iter=0)
-
-_Scalings = tuple[tuple[float, float], tuple[float, float]]
-_Squares = tuple[float, float, float, float]
+_NO_WORDS = np.empty((0, 0, 0), np.int64)
+_NO_MOVES = LloydOptions(FixedPoint(ONES, 0, 0), unit=False, tolerance=0.0, max_iter=0)
 
 
 class CentrePairs(NamedTuple):
@@ -67,7 +60,7 @@ def make_pairs(
 
 def fixed_pairs(centres: np.ndarray) -> CentrePairs:
     """Centres that do not move."""
-    return make_pairs(_NO_MOVES, _NO_WORDS, _NONE, centres, centres)
+    return make_pairs(_NO_MOVES, _NO_WORDS, ONES, centres, centres)
 
 
 def pair_weights(pairs: CentrePairs) -> np.ndarray:
@@ -154,62 +147,23 @@ def _scaling(pairs: CentrePairs, c: int) -> tuple[float, float]:
 
 
 @kernel
-def _scalings(pairs: CentrePairs, g: int) -> _Scalings:
-    return _scaling(pairs, 2 * g), _scaling(pairs, 2 * g + 1)
-
-
-@device_function
-def _push_columns(
-    pairs: CentrePairs, g: int, scalings: _Scalings, start: int, stop: int
-) -> _Squares:
-    whole = stop & -DOUBLES
-    most, rest = (
-        _push(pairs, g, scalings, start, whole),
-        _push_rest(pairs, g, scalings, whole, stop),
-    )
-    return most[0] + rest[0], most[1] + rest[1], most[2] + rest[2], most[3] + rest[3]
-
-
-@kernel
-def _conclude(pairs: CentrePairs, g: int, iteration: int, squares: _Squares) -> tuple[float, bool]:
-    """Take the momentum back unless it is allowed."""
-    (separation, stride, shift, move), width = squares, pairs.means.shape[1]
-    going = shift > pairs.tolerance and iteration < pairs.max_iter
-    momentum = pairs.momentum
-    if going and stride < momentum.max_stride * separation and iteration <= momentum.iterations:
-        return math.sqrt(2 * move), going
-    first, single = 2 * g * width, pairs.single and not going
-    whole = first + (2 * width & -DOUBLES)
-    rounding = _land(pairs, single, first, whole)
-    rounding += _land_rest(pairs, single, whole, first + 2 * width)
-    return math.sqrt(2 * shift) + math.sqrt(2 * rounding), going
-
-
-@kernel
 def update_pair(pairs: CentrePairs, g: int, iteration: int) -> tuple[float, bool]:
     """Make pair g's move of this number, counted from 1.
 
     Returns a bound on the sum of the two distances moved, to rounding, and whether it moves again.
     """
-    squares = _push_columns(pairs, g, _scalings(pairs, g), 0, pairs.means.shape[1])
-    return _conclude(pairs, g, iteration, squares)
-
-
-def update_wide_pair(pairs: CentrePairs, iteration: int, threads: int) -> tuple[float, bool]:
-    """`update_pair` for the only pair, with the same result for any number of threads."""
-    strips = -(-pairs.means.shape[1] // _STRIP)
-    if strips < _MIN_SHARED_STRIPS:
-        return update_pair(pairs, 0, iteration)
-    args = pairs, _scalings(pairs, 0), (squares := np.empty((strips, 4)))
-    workers = worker_count(strips, _STRIP_CYCLES, threads)
-    parallel_for(_push_strips, range(strips), _STRIP_CYCLES, workers, args=args)
-    return _conclude(pairs, 0, iteration, tuple(squares.sum(axis=0).tolist()))
-
-
-def _push_strips(args: Any, _: int, start: int, stop: int) -> None:
-    pairs, scalings, out = load_args(args)
-    for strip in range(start, stop):
-        end = min(pairs.means.shape[1], (strip + 1) * _STRIP)
-        squares = _push_columns(pairs, 0, scalings, strip * _STRIP, end)
-        for i in range(4):
-            out[strip, i] = squares[i]
+    width, momentum = pairs.means.shape[1], pairs.momentum
+    scalings = _scaling(pairs, 2 * g), _scaling(pairs, 2 * g + 1)
+    most = _push(pairs, g, scalings, 0, width & -DOUBLES)
+    rest = _push_rest(pairs, g, scalings, width & -DOUBLES, width)
+    separation, stride = most[0] + rest[0], most[1] + rest[1]
+    shift, move = most[2] + rest[2], most[3] + rest[3]
+    going = shift > pairs.tolerance and iteration < pairs.max_iter
+    if going and stride < momentum.max_stride * separation and iteration <= momentum.iterations:
+        return math.sqrt(2 * move), going
+    # Momentum is not allowed in this move, so the centres go back to the means.
+    first, single = 2 * g * width, pairs.single and not going
+    whole = first + (2 * width & -DOUBLES)
+    rounding = _land(pairs, single, first, whole)
+    rounding += _land_rest(pairs, single, whole, first + 2 * width)
+    return math.sqrt(2 * shift) + math.sqrt(2 * rounding), going

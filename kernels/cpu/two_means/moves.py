@@ -7,22 +7,15 @@ import numpy as np
 from fastcluster_engine.kernels.cpu.fixed_point import split_digit
 from fastcluster_engine.kernels.cpu.rows.row_reader import read_rows
 from fastcluster_engine.kernels.protocol.kmeans import Sums
+from fastcluster_engine.kernels.protocol.rows import ONES
 from fastcluster_engine.kernels.runtime.arena import arena_array, round_up
 from fastcluster_engine.kernels.runtime.atomics import lock, unlock
 from fastcluster_engine.kernels.runtime.jit import device_function, inlined, jitable
-from fastcluster_engine.kernels.runtime.simd import (
-    accumulate,
-    item,
-    load,
-    put,
-    splat,
-    store,
-)
+from fastcluster_engine.kernels.runtime.simd import accumulate, item, load, put, splat, store
 from fastcluster_engine.kernels.runtime.target import DOUBLES, FLOATS
 
 _MAX_WAITING = 2 * FLOATS
 """Moves are carried out once a vector of them waits, and a vector adds at most as many."""
-_NONE = np.empty(0)
 
 
 class PairSums(NamedTuple):
@@ -32,7 +25,7 @@ class PairSums(NamedTuple):
     """Empty if there are none."""
     locks: np.ndarray
     weights: np.ndarray
-    """Empty for ones."""
+    """They may be ONES."""
     factors: np.ndarray
     """Padded with zeros to whole vectors."""
     base: float
@@ -43,11 +36,11 @@ class PairSums(NamedTuple):
             return _NO_SUMS
         factors = np.zeros(round_up(len(sums.scale.factors), DOUBLES))
         factors[: len(sums.scale.factors)] = sums.scale.factors
-        locks, own = np.zeros(len(sums.words) // 2, np.int32), _NONE if weights is None else weights
+        locks, own = np.zeros(len(sums.words) // 2, np.int32), ONES if weights is None else weights
         return cls(sums.words, locks, weights=own, factors=factors, base=2.0**sums.scale.bits)
 
 
-_NO_SUMS = PairSums(np.empty((0, 0, 0), np.int64), np.empty(0, np.int32), _NONE, _NONE, 0.0)
+_NO_SUMS = PairSums(np.empty((0, 0, 0), np.int64), np.empty(0, np.int32), ONES, ONES, 0.0)
 
 
 class Moves(NamedTuple):

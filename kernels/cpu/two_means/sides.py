@@ -52,7 +52,7 @@ _LISTED = _QUEUE + 2 * FLOATS + PREFETCH_ROWS
 _LIMIT_REL_ERROR = 2.0**-21
 """Above the relative rounding of a limit, in float32."""
 _LARGEST_SCALE = 2.0**480
-"""That which the proof of `plane` assumes."""
+"""The bound on a scale that the proof in `plane` assumes."""
 
 
 class Sides(NamedTuple):
@@ -86,10 +86,10 @@ class Sides(NamedTuple):
 @kernel
 def _start(points: np.ndarray, sides: Sides) -> None:
     for g in range(len(sides.scales)):
-        extent = 0.0
+        widest = 0.0
         for j in range(points.shape[1]):
-            extent = max(extent, abs(points[2 * g, j] - points[2 * g + 1, j]))
-        sides.scales[g] = 2.0 ** -math.frexp(extent + 1 / _LARGEST_SCALE)[1] if extent else 1.0
+            widest = max(widest, abs(points[2 * g, j] - points[2 * g + 1, j]))
+        sides.scales[g] = 2.0 ** -math.frexp(widest + 1 / _LARGEST_SCALE)[1] if widest else 1.0
         sides.drift[g] = UNDERFLOW_ERROR
 
 
@@ -119,14 +119,14 @@ class SidesArgs(NamedTuple):
     """Counts the rows that were read."""
     labels: np.ndarray
     squares: np.ndarray
-    """Unless they are empty, these two then get the rows' labels and rounded squared distances."""
+    """Unless empty, these two then get the rows' labels and squared distances, to rounding."""
 
 
 class SidesScratch(NamedTuple):
     """A thread's own."""
 
     places: np.ndarray
-    """Those in `order` of the doubtful rows."""
+    """Where the doubtful rows are in `Sides.order`."""
     numbers: np.ndarray
     plane: Plane
     moves: Moves

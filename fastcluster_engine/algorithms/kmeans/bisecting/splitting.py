@@ -15,9 +15,7 @@ from fastcluster_engine.kernels.generic.means import no_sums
 from fastcluster_engine.kernels.protocol.distance import Centres
 from fastcluster_engine.kernels.protocol.groups import GroupClusters, Groups, LloydOptions
 from fastcluster_engine.kernels.protocol.kmeans import LloydState, Sums
-from fastcluster_engine.kernels.protocol.rows import Array
-
-_NO_WEIGHTS = np.empty(0)
+from fastcluster_engine.kernels.protocol.rows import ONES, Array
 
 
 @dataclass(frozen=True)
@@ -100,7 +98,7 @@ def measured(tree: Tree, block: Block, kept: Place | None) -> tuple[np.ndarray, 
         centres = kernels.prepare_points(np.array(tree.centres, np.float64))
         nodes = kernels.to_device(place.nodes)
         squares = kernels.to_host(kernels.rounded_distances(block.rows, centres, nodes))
-    weights = _NO_WEIGHTS if block.weights is None else kernels.to_host(block.weights)
+    weights = ONES if block.weights is None else kernels.to_host(block.weights)
     return place.nodes, squares, weights
 
 

@@ -19,11 +19,11 @@ from fastcluster_engine.kernels.cpu.sparse.rows import (
     ROWS_AHEAD,
     SparseRows,
     Stored,
+    densify_rows,
     entry_or,
     load_entries,
     open_row,
     prefetch_rows,
-    spread_rows,
 )
 from fastcluster_engine.kernels.cpu.sparse.search import UNDECIDED
 from fastcluster_engine.kernels.runtime.arena import round_up
@@ -209,7 +209,10 @@ class GroupScratch(NamedTuple):
 
 
 class Group:
-    """Some rows, each on the side of the nearer of two centres that have only the `columns`."""
+    """One group of `lloyd_groups`, with each of its rows on the side of the nearer of two centres.
+
+    The centres have only the `columns`. `values` estimates the rows' stored values.
+    """
 
     def __init__(
         self, rows: SparseRows, members: np.ndarray, values: float, own: GroupScratch, threads: int
@@ -242,9 +245,8 @@ class Group:
         read, changed, undecided = counts.tolist()
         self._read = read / count
         if undecided:
-            self._recheck(
-                (self.sides == UNDECIDED).nonzero()[0], PackedPoints(centres, self.threads)
-            )
+            places = np.flatnonzero(self.sides == UNDECIDED)
+            self._recheck(places, PackedPoints(centres, self.threads))
         return changed
 
     def _recheck(self, places: np.ndarray, points: PackedPoints) -> None:
@@ -276,7 +278,7 @@ class Group:
         points = own.points[: 4 * width].reshape(2, 2, width)
         if starts.ndim == 1:
             points[0] = 0
-            spread_rows(stored, starts, self.slots, points[0])
+            densify_rows(stored, starts, self.slots, points[0])
         else:
             points[0] = self.narrowed(starts)
         points[1] = points[0]
