@@ -5,37 +5,18 @@ The next priority is the threshold. A row's chance was its score over that, or o
 """
 
 import operator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Protocol
 
 import numpy as np
 
 from fastcluster_engine.blocks.protocol import Block, Blocks
-from fastcluster_engine.kernels.protocol.distance import Centres
 from fastcluster_engine.kernels.protocol.kmeans import Draw
 from fastcluster_engine.kernels.protocol.rows import Array
 
-
-class Favour(Protocol):
-    """What raises some rows' chances of being drawn."""
-
-    def factors(self, block: Block) -> Array:
-        """A new float64 array of what each row's weight is multiplied by, above zero."""
-
-
-@dataclass(frozen=True)
-class Emphasis:
-    """Draws about half of a sample by cost, so that small far clusters are in it."""
-
-    centres: Centres
-    mean_cost: float
-
-    def factors(self, block: Block) -> Array:
-        labels = block.kernels.nearest(block.rows, self.centres)
-        return (
-            block.kernels.rounded_distances(block.rows, self.centres, labels) / self.mean_cost + 1
-        )
+Emphasis = Callable[[Block], Array]
+"""Gives a new float64 array of factors above zero, which multiply the rows' weights in a draw."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +28,7 @@ class Sample:
 
     @classmethod
     def of(
-        cls, blocks: Blocks, size: int, rng: np.random.Generator, emphasis: Favour | None = None
+        cls, blocks: Blocks, size: int, rng: np.random.Generator, emphasis: Emphasis | None = None
     ) -> "Sample":
         """At most `size` different rows, drawn by weight."""
         step = partial(_draw, key=new_key(rng), size=size + 1, emphasis=emphasis)
@@ -56,9 +37,7 @@ class Sample:
         weights = host_weights(drawn)
         if not threshold:
             return cls(drawn, np.ones(len(numbers)) if weights is None else weights)
-        factors = np.ones(size)
-        if emphasis is not None:
-            factors = drawn.map(emphasis.factors)
+        factors = np.ones(size) if emphasis is None else drawn.map(emphasis)
         weights = np.maximum(1.0 if weights is None else weights, threshold / factors)
         return cls(drawn.subset(np.arange(size), weights), weights)
 
@@ -105,8 +84,8 @@ def _weights(block: Block) -> list[np.ndarray]:
     return [] if block.weights is None else [block.kernels.to_host(block.weights)]
 
 
-def _draw(block: Block, key: int, size: int, emphasis: Favour | None) -> Draw:
-    scores = emphasis.factors(block) if emphasis else block.kernels.xp.ones(block.rows.shape[0])
+def _draw(block: Block, key: int, size: int, emphasis: Emphasis | None) -> Draw:
+    scores = emphasis(block) if emphasis else block.kernels.xp.ones(block.rows.shape[0])
     if block.weights is not None:
         scores *= block.weights
     return block.kernels.draw(scores, block.first, key, size)

@@ -1,4 +1,4 @@
-"""The pass that validates the rows, and learns their range and spread."""
+"""The passes that validate the rows, and learn their range, mean and scatter."""
 
 import operator
 from dataclasses import dataclass, replace
@@ -7,13 +7,15 @@ from typing import NoReturn
 
 import numpy as np
 
+from fastcluster_engine.algorithms.kmeans.clusters import round_to_24_bits
 from fastcluster_engine.blocks.protocol import Block, Blocks
 from fastcluster_engine.kernels.fixed_point import FixedPoint
-from fastcluster_engine.kernels.generic.means import means_of, with_huge_columns
+from fastcluster_engine.kernels.generic.means import means_of, no_sums, with_huge_columns
 from fastcluster_engine.kernels.protocol.distance import Centres
 from fastcluster_engine.kernels.protocol.kmeans import Sums
+from fastcluster_engine.kernels.protocol.moments import DOUBLE, Moments
 from fastcluster_engine.kernels.protocol.rows import Array, ColumnStats
-from fastcluster_engine.memory import ALWAYS_FITS, COLUMN_BYTES, require_memory
+from fastcluster_engine.memory import COLUMN_BYTES, require_memory
 
 LARGEST, SMALLEST = 1e152, 1e-152
 """Beyond these, squares leave the range of float64."""
@@ -49,13 +51,12 @@ class DataStats:
         """
         scatter = self.weighted_scatter
         scatter = self.columns.scatter.sum() if scatter is None else scatter
-        fraction, exponent = np.frexp(scatter / self.weighted_rows)
-        return float(np.ldexp(float(np.float32(fraction)), exponent)) / len(self.columns.scatter)
+        return float(round_to_24_bits(scatter / self.weighted_rows)) / len(self.columns.scatter)
 
     def fixed_point(self, blocks: Blocks) -> FixedPoint:
         """A scale in which sums of the weighted rows lose nothing."""
-        plain = self.lightest == self.heaviest == 1 and not blocks.unit
-        precision = 24 if plain and blocks.dtype == np.float32 else 53
+        unweighted = self.lightest == self.heaviest == 1 and not blocks.unit
+        precision = 24 if unweighted and blocks.dtype == np.float32 else 53
         largest = np.concatenate((self.columns.largest, (1.0,))) * self.heaviest
         smallest = np.concatenate((self.columns.smallest, (1.0,))) * self.lightest
         scale = FixedPoint.spanning(
@@ -67,28 +68,37 @@ class DataStats:
 
 def survey(blocks: Blocks) -> DataStats:
     """Read every row once. Raises ValueError, naming a row and column, for a bad value."""
-    if (size := COLUMN_BYTES * blocks.shape[1]) > ALWAYS_FITS:
-        what = f"Surveying {blocks.shape[1]:,} columns"
-        require_memory(size, what, "Drop the empty ones, or hash them to fewer.")
-    extent = blocks.fold(partial(_survey, unit=blocks.unit), DataStats.merge)
-    largest = float(extent.columns.largest.max())
+    what = f"Surveying {blocks.shape[1]:,} columns"
+    instead = "Drop the empty ones, or hash them to fewer."
+    require_memory(COLUMN_BYTES * blocks.shape[1], what, instead)
+    stats = blocks.fold(partial(_survey, unit=blocks.unit), DataStats.merge)
+    largest = float(stats.columns.largest.max())
     if 0 < largest < SMALLEST:
         raise ValueError(
             f"The largest value in X is {largest:.3g}, so squared distances would underflow "
             "float64. Rescale X."
         )
-    if largest**2 * max(1.0, extent.heaviest) * blocks.shape[0] * blocks.shape[1] > 4e307:
+    if largest**2 * max(1.0, stats.heaviest) * blocks.shape[0] * blocks.shape[1] > 4e307:
         raise ValueError(
             f"Sums of squares would overflow float64: X has values up to {largest:.3g}, and "
-            f"weights up to {extent.heaviest:.3g}. Rescale them."
+            f"weights up to {stats.heaviest:.3g}. Rescale them."
         )
-    if 0 < extent.weighted_rows < blocks.shape[0]:
-        return replace(extent, weighted_scatter=_weighted_scatter(blocks, extent))
-    return extent
+    if 0 < stats.weighted_rows < blocks.shape[0]:
+        return replace(stats, weighted_scatter=_weighted_scatter(blocks, stats))
+    return stats
 
 
-def _weighted_scatter(blocks: Blocks, extent: DataStats) -> float:
-    kernels, scale = blocks.kernels, replace(extent, lightest=1, heaviest=1).fixed_point(blocks)
+def moments_of(blocks: Blocks, arithmetic: np.dtype = DOUBLE, diagonal: bool = False) -> Moments:
+    """The weighted mean and scatter of all the rows, on the backend. They are not validated."""
+    return blocks.fold(partial(_moments, arithmetic=arithmetic, diagonal=diagonal), Moments.merge)
+
+
+def _moments(block: Block, arithmetic: np.dtype, diagonal: bool) -> Moments:
+    return block.kernels.moments(block.rows, block.weights, arithmetic, diagonal)
+
+
+def _weighted_scatter(blocks: Blocks, stats: DataStats) -> float:
+    kernels, scale = blocks.kernels, replace(stats, lightest=1, heaviest=1).fixed_point(blocks)
     sums = blocks.fold(partial(_sum_weighted, scale=scale), Sums.merge)
     mean = means_of(kernels, sums, kernels.xp.zeros((1, blocks.shape[1])), False).centres
     return blocks.fold(partial(_squares_of_weighted, mean=Centres(mean)), operator.add)
@@ -100,7 +110,7 @@ def _has_weight(block: Block) -> Array:
 
 
 def _sum_weighted(block: Block, scale: FixedPoint) -> Sums:
-    sums = Sums(block.kernels.xp.zeros((1, scale.words, len(scale.factors)), np.int64), scale)
+    sums = no_sums(block.kernels, 1, scale)
     block.kernels.add_rows(block.rows, None, _has_weight(block).astype(np.int32) - 1, sums)
     return sums
 

@@ -145,13 +145,13 @@ class KMeans(CentroidEstimator):
         for restart in range(self._restarts(default=10)):
             run = solver.start(self._start(X, blocks, self.n_clusters, rng))
             stopped = self._follow(run, solver, restart)
-            result, tally = run.finish(), None
+            result, errors = run.finish(), None
             if self.refine and not stopped:
                 result = breathing.unlabelled(result)
-                tally = breathing.ClusterErrors.of(run, blocks.kernels)
+                errors = breathing.ClusterErrors.of(run, blocks.kernels)
             del run  # Its bounds, and a loser's labels, would otherwise outlive the next seeding.
-            if tally:
-                result, stopped = self._refine(solver, result, tally, rng, restart)
+            if errors:
+                result, stopped = self._refine(solver, result, errors, rng, restart)
             if best is None or result.inertia < best.inertia * CLEARLY_BETTER:
                 best = result
             del result
@@ -224,7 +224,7 @@ class KMeans(CentroidEstimator):
         self,
         solver: Solver,
         best: Clustering,
-        tally: breathing.ClusterErrors,
+        errors: breathing.ClusterErrors,
         rng: np.random.Generator,
         restart: int,
     ) -> tuple[Clustering, bool]:
@@ -232,7 +232,7 @@ class KMeans(CentroidEstimator):
 
         def attempts(iteration: int) -> Iterator[KMeansState]:
             nonlocal best
-            for found in breathing.refine(solver, best, tally, rng):
+            for found in breathing.refine(solver, best, errors, rng):
                 centres, iteration = found.centres.astype(np.float64), iteration + 1
                 shift, best = float(((centres - best.centres) ** 2).sum()), found
                 measure = partial(self._reported, found.inertia)

@@ -20,7 +20,7 @@ from fastcluster_engine.algorithms.kmeans.minibatch import (
     without_empty,
 )
 from fastcluster_engine.algorithms.kmeans.solver import CLEARLY_BETTER
-from fastcluster_engine.algorithms.sampling import Sample, host_weights
+from fastcluster_engine.algorithms.sampling import Sample, host_weights, new_key
 from fastcluster_engine.algorithms.survey import DataStats, survey
 from fastcluster_engine.blocks.protocol import Blocks, PerRow
 from fastcluster_engine.estimators.base import all_or_nothing, fitting, generator
@@ -131,16 +131,16 @@ class MiniBatchKMeans(CentroidEstimator):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of `X`, of shape (n_samples, n_features)."""
         blocks = self._open_to_fit(X, sample_weight)
-        extent, rng = survey(blocks), generator(self.random_state)
+        stats, rng = survey(blocks), generator(self.random_state)
         weights = None if sample_weight is None else host_weights(blocks)
-        run = partial(self._run, blocks, extent, weights, rng)
-        surprised = run(self._begin(self._best_start(X, blocks, rng), 0, extent), restart=0)
+        run = partial(self._run, blocks, stats, weights, rng)
+        surprised = run(self._begin(self._best_start(X, blocks, rng), 0, stats), restart=0)
         default = isinstance(self.init, str) and self.init == "k-means++" and not self.init_size
         if surprised and default:
             # The start's sample may have missed a few far rows. Seeds from all rows do not, and
             # each counts as a row, so that it is not moved before a batch holds another.
             first, seeds = vars(self).copy(), seeding.plusplus(blocks, self.n_clusters, rng)
-            run(self._begin(seeds.centres, 1, extent), restart=1)
+            run(self._begin(seeds.centres, 1, stats), restart=1)
             if self.inertia_ >= first["inertia_"] * CLEARLY_BETTER:
                 self.__dict__ = first
         return self
@@ -155,11 +155,11 @@ class MiniBatchKMeans(CentroidEstimator):
             blocks = self._blocks(data, cost.nearest(len(self._counts)), sample_weight, self._unit)
         else:
             blocks = self._open_to_fit(X, sample_weight)
-        extent, rng = survey(blocks), generator(self._seed if started else self.random_state)
+        stats, rng = survey(blocks), generator(self._seed if started else self.random_state)
         if started:
-            model = self._resume(extent)
+            model = self._resume(stats)
         else:
-            model = self._begin(self._best_start(X, blocks, rng), 0, extent)
+            model = self._begin(self._best_start(X, blocks, rng), 0, stats)
         model.update(Batch(blocks), 1.0, rng)
         self.n_steps_ = self.n_steps_ + 1 if started else 1
         self._store(model, blocks, rng)
@@ -185,7 +185,7 @@ class MiniBatchKMeans(CentroidEstimator):
     def _run(
         self,
         blocks: Blocks,
-        extent: DataStats,
+        stats: DataStats,
         weights: np.ndarray | None,
         rng: np.random.Generator,
         model: MiniBatch,
@@ -194,7 +194,7 @@ class MiniBatchKMeans(CentroidEstimator):
         """Fit from this model. Returns whether the inertia is far above what the batches showed."""
         n, size = blocks.shape[0], min(self.batch_size, blocks.shape[0])
         progress, self.n_steps_ = Progress.of(n, size, self.n_clusters), 0
-        tolerance = self.tol * extent.variance if self.tol else -math.inf
+        tolerance = self.tol * stats.variance if self.tol else -math.inf
         patience = math.inf if self.max_no_improvement is None else self.max_no_improvement
 
         def shifts() -> Iterator[float]:
@@ -225,7 +225,7 @@ class MiniBatchKMeans(CentroidEstimator):
         self._store(model, blocks, rng, total / n / self.n_steps_)
         expected = self._reported(progress.cheapest * total)
         if self.compute_labels:
-            result = without_empty(blocks, label(blocks, self.cluster_centers_), extent)
+            result = without_empty(blocks, label(blocks, self.cluster_centers_), stats)
             self._warn_if_unused(result.weights)
             self._store_labels(result)
         elif progress.steps:
@@ -241,11 +241,11 @@ class MiniBatchKMeans(CentroidEstimator):
     def _job(self, k: int) -> cost.Workload:
         return cost.minibatch(k, self.batch_size)
 
-    def _begin(self, start: np.ndarray, count: float, extent: DataStats) -> MiniBatch:
+    def _begin(self, start: np.ndarray, count: float, stats: DataStats) -> MiniBatch:
         counts = np.full(len(start), count, np.float64)
-        return MiniBatch.at(start, counts, extent.columns, self._unit, self.reassignment_ratio)
+        return MiniBatch.at(start, counts, stats.columns, self._unit, self.reassignment_ratio)
 
-    def _resume(self, extent: DataStats) -> MiniBatch:
+    def _resume(self, stats: DataStats) -> MiniBatch:
         # Late moves are smaller than float32 can hold, so they are made to the exact centres.
         start, shown = self._centres, np.asarray(self.cluster_centers_)
         self._fitted_centres(self.n_features_in_)
@@ -258,7 +258,7 @@ class MiniBatchKMeans(CentroidEstimator):
                 f"{self._centres.shape}."
             )
         start, counts = (np.require(a, np.float64, ["C", "W"]) for a in (start, self._counts))
-        model = MiniBatch.at(start, counts, extent.columns, self._unit, self.reassignment_ratio)
+        model = MiniBatch.at(start, counts, stats.columns, self._unit, self.reassignment_ratio)
         return replace(model, unchecked=self._unchecked)
 
     def _best_start(self, X: Any, blocks: Blocks, rng: np.random.Generator) -> np.ndarray:
@@ -289,7 +289,7 @@ class MiniBatchKMeans(CentroidEstimator):
     ) -> None:
         """Keep what `partial_fit` goes on from, and drop what described other rows."""
         self._centres, self._counts = model.centres, model.means.counts * row_weight
-        self._unchecked, self._seed = model.unchecked, int(rng.integers(2**63))
+        self._unchecked, self._seed = model.unchecked, new_key(rng)
         self.cluster_centers_ = self._centres.astype(blocks.dtype, copy=False)
         self.backend_ = blocks.kernels.name
         for stale in ("labels_", "inertia_"):

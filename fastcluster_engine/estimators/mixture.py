@@ -207,7 +207,7 @@ class GaussianMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Density
         blocks = self._blocks(data, cost.em(layout.work, self.max_iter), sample_weight)
         inits = self.weights_init, self.means_init, self.precisions_init
         given = layout.start(*inits, blocks.kernels)
-        extent, automatic = survey(blocks), self.reg_covar == "auto"
+        stats, automatic = survey(blocks), self.reg_covar == "auto"
         scales = cache(partial(Scales.of, blocks, correlated=len(layout.inner) == 3))
         if automatic:
             floor = scales().floor
@@ -215,7 +215,7 @@ class GaussianMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Density
         else:
             floor = np.full(layout.d, float(self.reg_covar))
         family = Family(self.covariance_type, blocks.kernels.to_device(floor), automatic)
-        em = EM(blocks, extent, family)
+        em = EM(blocks, stats, family)
         rng, best, best_score = generator(self.random_state), None, -math.inf
         for restart in range(1 if resumed or len(given) == 4 else self.n_init):
             if resumed:

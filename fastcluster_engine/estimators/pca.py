@@ -15,7 +15,7 @@ from fastcluster_engine.algorithms.pca.choice import SOLVERS, solve
 from fastcluster_engine.algorithms.pca.counting import likeliest_rank
 from fastcluster_engine.algorithms.pca.direct import from_moments
 from fastcluster_engine.algorithms.pca.matrices import require_axes, require_room
-from fastcluster_engine.algorithms.pca.passes import moments_of
+from fastcluster_engine.algorithms.pca.passes import checked_moments
 from fastcluster_engine.algorithms.pca.probabilistic import Gaussian
 from fastcluster_engine.algorithms.pca.problem import Request, Solution
 from fastcluster_engine.algorithms.pca.projection import Projection
@@ -179,7 +179,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             )
         blocks = self._blocks(data, cost.products(d / 2))
         require_room("covariance_eigh", d, d)
-        moments = moments_of(blocks)
+        moments = checked_moments(blocks)
         if not first and self.scatter_ is not None:
             require_finite(mean_=self.mean_, scatter_=self.scatter_)
             count = np.array([float(self.n_samples_)])

@@ -31,17 +31,17 @@ _LEVELS_PER_SUCCESS = 2
 _INHALE_ITERATIONS = 6
 """Iterations with the added centres: enough to show which are of use."""
 _NOISE = 0.3
-"""The spread of the logarithm of the factors that vary which clusters are split."""
+"""Errors are multiplied by log-normal factors of this sigma, to vary which clusters are split."""
 _NEIGHBOURS = 6
 """The nearest other centres, among which a row's second choice is looked for."""
 _MAX_SUCCESS_RATIO = 1 - 1e-4
-"""Of the new inertia to the old. A breath that gains less is kept, but counts as a failure."""
+"""A breath that lowers the inertia by under 0.01% is kept, but counts as a failure."""
 _NUDGE = 0.01
 """A new centre's distance from the old, as a share of the cluster's root mean square radius."""
 _MAX_SWAP_CLUSTER_ROWS = 64
 """The mean size of a cluster up to which moving single rows gains."""
 _SWAP_WORK = 2**20
-"""The multiply-adds of one sweep, times the swaps that are tried."""
+"""The budget for random swaps: their number times the multiply-adds of one sweep."""
 
 
 @dataclass(frozen=True)
@@ -77,11 +77,8 @@ def refine(
         before = best
         if last.errors.sum() < best.inertia * CLEARLY_BETTER:
             best = _better(best, run.finish())
-        level = (
-            min(_LEVELS, level + _LEVELS_PER_SUCCESS)
-            if gained and best is not before
-            else level - 1
-        )
+        succeeded = gained and best is not before
+        level = min(_LEVELS, level + _LEVELS_PER_SUCCESS) if succeeded else level - 1
         del run  # Its bounds would otherwise outlive the next run.
         yield best
     if swaps and best.inertia > 0:

@@ -1,4 +1,4 @@
-"""Small facts about clusters, computed so that every backend and source makes the same choices."""
+"""Small facts about clusters, computed so that every backend and input makes the same choices."""
 
 from collections.abc import Iterator
 

@@ -1,6 +1,7 @@
 """Good centres for each k of a range, each found from those of the k before."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 import numpy as np
 
@@ -8,8 +9,10 @@ from fastcluster_engine.algorithms.kmeans import assignment, breathing, seeding
 from fastcluster_engine.algorithms.kmeans.clusters import round_to_24_bits
 from fastcluster_engine.algorithms.kmeans.solver import Solver
 from fastcluster_engine.algorithms.kmeans.trimmed import trimmed_plusplus
-from fastcluster_engine.algorithms.sampling import Emphasis, Sample
-from fastcluster_engine.blocks.protocol import Blocks
+from fastcluster_engine.algorithms.sampling import Sample
+from fastcluster_engine.blocks.protocol import Block, Blocks
+from fastcluster_engine.kernels.protocol.distance import Centres
+from fastcluster_engine.kernels.protocol.rows import Array
 
 _MIN_CORESET_ROWS, _CORESET_ROWS_PER_CENTRE = 2**14, 200
 """Enough to rank optima as all of the rows would. They change seeded results."""
@@ -22,7 +25,13 @@ def coreset(blocks: Blocks, k: int, rng: np.random.Generator) -> Blocks:
         return blocks
     rough = blocks.kernels.prepare_points(seeding.plusplus(blocks, k, rng).centres)
     mean_cost = float(round_to_24_bits(assignment.inertia(blocks, rough))) / blocks.shape[0]
-    return Sample.of(blocks, size, rng, Emphasis(rough, mean_cost or 1.0)).blocks
+    return Sample.of(blocks, size, rng, partial(_by_cost, rough, mean_cost or 1.0)).blocks
+
+
+def _by_cost(centres: Centres, mean_cost: float, block: Block) -> Array:
+    """Draws about half of a sample by cost, so that small far clusters are in it."""
+    labels = block.kernels.nearest(block.rows, centres)
+    return block.kernels.rounded_distances(block.rows, centres, labels) / mean_cost + 1
 
 
 def k_path(

@@ -79,7 +79,7 @@ class Lloyd:
         return Clustering(centres, self.labels(), inertia, self.iterations, self._weights(sums))
 
     def labels(self) -> PerRow:
-        """Those of the last assignment."""
+        """The labels of the last assignment."""
         return self._states.map(self._step.labels)
 
     def summarise(

@@ -13,7 +13,7 @@ from fastcluster_engine.algorithms.kmeans import assignment
 from fastcluster_engine.algorithms.kmeans.clusters import neighbours, round_to_24_bits, sum_by_label
 from fastcluster_engine.algorithms.kmeans.lloyd import Clustering, Lloyd
 from fastcluster_engine.algorithms.kmeans.tolerance import Tolerance
-from fastcluster_engine.algorithms.sampling import by_share, require_resident
+from fastcluster_engine.algorithms.sampling import by_share, new_key, require_resident
 from fastcluster_engine.algorithms.survey import DataStats
 from fastcluster_engine.blocks.protocol import Block, Blocks
 from fastcluster_engine.kernels.generic.means import huge_columns
@@ -25,7 +25,7 @@ from fastcluster_engine.kernels.protocol.rows import Array, ColumnStats, Rows
 
 # These change seeded results.
 _ROWS_BETWEEN_CHECKS = 10
-"""Rows for each centre between looks for starved ones, as in scikit-learn."""
+"""Starved centres are looked for after every 10 rows a centre, as in scikit-learn."""
 _COLUMNS_PER_ROW = 4
 """On wide sparse rows a look costs many batches, so it waits for a row for every 4 columns."""
 _MAX_FETCHED_VALUES, _MIN_FETCHED_BATCHES = 2**22, 8
@@ -37,7 +37,7 @@ _MIN_USEFUL_SHARE = 0.05
 Fitted on Gaussians, whose poor seeds must go, and image patches, whose rare kinds must stay.
 """
 _SETTLING_ROWS = 400
-"""Rows for each centre, after which the inertia is below where scikit-learn stops."""
+"""A fit does not stall before 400 rows a centre. By then its inertia is below scikit-learn's."""
 _RESTART_ROWS, _RESTART_ROWS_PER_CENTRE = 128, 16
 """Starved centres draw their new rows from 128 of a batch, and 16 more for each of them."""
 _MAX_REFILLS = 5
@@ -56,7 +56,7 @@ class Batch:
     blocks: Blocks
     numbers: np.ndarray | None = None
     rows: Rows = None
-    """With `numbers`, those of the resident block."""
+    """The resident block's rows, which `numbers` index."""
 
     @property
     def size(self) -> int:
@@ -156,7 +156,7 @@ class MiniBatch:
         self, batch: Blocks, starved: np.ndarray, batch_weight: float, rng: np.random.Generator
     ) -> None:
         """Put those centres on rows drawn by cost."""
-        centres, counts, key = self.centres, self.means.counts, int(rng.integers(2**63))
+        centres, counts, key = self.centres, self.means.counts, new_key(rng)
         placed = batch.kernels.prepare_points(centres)
         drawn = batch.fold(partial(_draw, centres=placed, key=key, size=len(starved)), Draw.merge)
         if len(drawn.rows):
@@ -189,12 +189,12 @@ def batches(
             numbers = rng.integers(n, size=drawn)
         else:
             numbers = by_share(running, rng.random(drawn))
-        source = blocks
+        held = blocks
         if blocks.resident() is None:
-            source, numbers = blocks.subset(numbers), np.arange(drawn)
-        rows = require_resident(source).rows
+            held, numbers = blocks.subset(numbers), np.arange(drawn)
+        rows = require_resident(held).rows
         for some in numbers.reshape(-1, size):
-            yield Batch(source, some, rows)
+            yield Batch(held, some, rows)
 
 
 @dataclass
@@ -232,12 +232,12 @@ def label(blocks: Blocks, centres: np.ndarray) -> Clustering:
     return Clustering(centres, labels, float(totals[-1]), 0, totals[:-1])
 
 
-def without_empty(blocks: Blocks, result: Clustering, extent: DataStats) -> Clustering:
+def without_empty(blocks: Blocks, result: Clustering, stats: DataStats) -> Clustering:
     """Give rows to the clusters that have none, by iterations of Lloyd's algorithm."""
     for _ in range(_MAX_REFILLS):
         if result.weights.all() or result.inertia == 0:
             break
-        run = Lloyd(blocks, result.centres, extent.fixed_point(blocks), Tolerance(0))
+        run = Lloyd(blocks, result.centres, stats.fixed_point(blocks), Tolerance(0))
         next(run.iterate())
         result = run.finish()
     return result

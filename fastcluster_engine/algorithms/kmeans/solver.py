@@ -28,9 +28,9 @@ class Solver:
     @classmethod
     def of(cls, blocks: Blocks, tol: float, max_iter: int, trim: float = 0.0) -> "Solver":
         """Validate the rows. `tol` is relative to their variance, or to a squared trim radius."""
-        extent = survey(blocks)
-        tolerance = Tolerance(tol, extent.variance)
-        return cls(blocks, extent.fixed_point(blocks), tolerance, max_iter, trim)
+        stats = survey(blocks)
+        tolerance = Tolerance(tol, stats.variance)
+        return cls(blocks, stats.fixed_point(blocks), tolerance, max_iter, trim)
 
     def start(self, centres: np.ndarray) -> Lloyd:
         if self.trim:

@@ -83,11 +83,11 @@ class TrimmedLloyd(Lloyd):
         """One pass finds the limit's bin, and another fetches the distances in it."""
         bins = self._states.summarise(self._step.histogram, operator.add)
         allowed = self._share * bins.sum() * _SLACK
-        place = _last_needed(np.arange(_BINS), bins, allowed)
-        parts = self._states.summarise(partial(self._step.in_bin, place=place), operator.add)
+        index = _last_needed(np.arange(_BINS), bins, allowed)
+        parts = self._states.summarise(partial(self._step.in_bin, index=index), operator.add)
         squares, weights = map(np.concatenate, zip(*parts, strict=True))
         order = np.argsort(squares)
-        limit = _last_needed(squares[order], weights[order], allowed - bins[place + 1 :].sum())
+        limit = _last_needed(squares[order], weights[order], allowed - bins[index + 1 :].sum())
         return limit if self._blocks.unit else squared_limit(math.sqrt(limit))
 
 
@@ -156,8 +156,8 @@ class _TrimmedStep(Step):
             bins += bincount(block.kernels, squares.view(np.int64) >> _SHIFT, weights, _BINS)
         return bins
 
-    def in_bin(self, block: Block, kept: Kept, place: int) -> list[tuple[np.ndarray, np.ndarray]]:
-        low, high = (np.array([place, place + 1]) << _SHIFT).view(np.float64).tolist()
+    def in_bin(self, block: Block, kept: Kept, index: int) -> list[tuple[np.ndarray, np.ndarray]]:
+        low, high = (np.array([index, index + 1]) << _SHIFT).view(np.float64).tolist()
         found, to_host = [], block.kernels.to_host
         for _, squares, weights in self._pieces(block, kept):
             inside = block.kernels.xp.flatnonzero((squares >= low) & (squares < high))
@@ -168,9 +168,8 @@ class _TrimmedStep(Step):
     def beyond(self, block: Block, kept: Kept) -> Sums:
         """Minus the sums of the rows beyond the limit."""
         labels = self._labels(block, kept, operator.gt)
-        return Sums(
-            -sum_rows(block, labels, len(self.centres.values), self.scale).words, self.scale
-        )
+        sums = sum_rows(block, labels, len(self.centres.values), self.scale)
+        return Sums(-sums.words, self.scale)
 
     def _pieces(self, block: Block, kept: Kept) -> Iterator[tuple[slice, Array, Array | None]]:
         squares, weights = self.squares(block, kept), block.weights
@@ -178,7 +177,7 @@ class _TrimmedStep(Step):
             yield span, squares[span], None if weights is None else weights[span]
 
     def _labels(self, block: Block, kept: Kept, compare: Callable[[Array, float], Array]) -> Array:
-        """Those of the rows whose squared distance compares so with the limit; -1 for the rest."""
+        """A row's label if `compare(its squared distance, limit)`, and otherwise -1."""
         xp, labels = block.kernels.xp, super().labels(block, kept).copy()
         for span, squares, _ in self._pieces(block, kept):
             labels[span] = xp.where(compare(squares, self.limit), labels[span], np.int32(-1))
@@ -197,10 +196,8 @@ def trimmed_plusplus(blocks: Blocks, k: int, share: float, rng: np.random.Genera
     However far an outlier is, it is then no likelier to be tried than a row at the limit, and a
     centre on it gains one row's cost, where a centre in a cluster gains many.
     """
-    sample, kernels = (
-        Sample.of(blocks, max(_MIN_SAMPLE_ROWS, _SAMPLE_ROWS_PER_CENTRE * k), rng),
-        blocks.kernels,
-    )
+    kernels = blocks.kernels
+    sample = Sample.of(blocks, max(_MIN_SAMPLE_ROWS, _SAMPLE_ROWS_PER_CENTRE * k), rng)
     block, weights = require_resident(sample.blocks), sample.weights
     allowed = share * weights.sum() * _SLACK
 

@@ -18,9 +18,9 @@ from fastcluster_engine.kernels.protocol.moments import DOUBLE, SINGLE
 from fastcluster_engine.kernels.protocol.rows import Array
 
 _WELL_CONDITIONED = 1e-8
-"""The ratio of a Gram matrix's eigenvalues above which it orthonormalises its block to 1e-8."""
+"""A Gram matrix whose eigenvalues are within this ratio orthonormalises its block to 1e-8."""
 _LITTLE_CANCELLED = 2.0**-7
-"""If this share of a block is left, what rounding left of the basis in it stays near rounding."""
+"""A block that shrinks below this share when the basis is taken out needs that done again."""
 _NOISE = 2.0**-48
 """A share of the operator's norm that is just above rounding."""
 _RESOLVED = 2.0**-24
@@ -63,12 +63,12 @@ class KrylovSearch:
             least_steps=blocks + 2,
         )
 
-    def excess(self, values: np.ndarray, residuals: np.ndarray, unit: float) -> float:
-        """The largest ratio of a residual to what is allowed. Each is a row, in `unit`s."""
+    def excess(self, values: np.ndarray, residuals: np.ndarray, norm: float) -> float:
+        """The largest ratio of a residual to what is allowed. Each is a row, divided by `norm`."""
         if self.tolerance is None:
             return 0.0
         noise = 2 * _NOISE * abs(values[0]) ** 0.5 * max(values[0], self.magnitude) ** 0.5
-        allowed = np.maximum((self.tolerance * values + noise) / unit, _NOISE**2)
+        allowed = np.maximum((self.tolerance * values + noise) / norm, _NOISE**2)
         return float((np.linalg.norm(residuals, axis=1) / allowed).max())
 
 

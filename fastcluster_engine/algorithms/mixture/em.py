@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from fastcluster_engine.algorithms.mixture.model import MOST_REACH, Mixture, definite, widened
-from fastcluster_engine.algorithms.survey import DataStats
+from fastcluster_engine.algorithms.survey import DataStats, moments_of
 from fastcluster_engine.blocks.protocol import Block, Blocks
 from fastcluster_engine.cached import cached_property
 from fastcluster_engine.kernels.protocol.moments import (
@@ -26,21 +26,21 @@ from fastcluster_engine.kernels.protocol.rows import Array
 _PADDING = 10 * 2.0**-52
 """The rows' worth of weight that scikit-learn adds to each component, so that none has zero."""
 _DYING = 2.0**40 * _PADDING
-"""The rows' worth of weight above which that padding changes nothing."""
+"""`_PADDING` changes nothing in a component that has more rows' worth of weight than this."""
 _ROUNDOFF = {SINGLE: 2.0**-24, DOUBLE: 2.0**-53}
 _SINGLE_WEIGHTS = 1e-6, 1e6
 """The heaviest row's weight must be between these for float32 to hold its products."""
 _MOST_FOR_SINGLE_SCATTER = 2.0**12
-"""Times the root of d, the amplification under which a float32 scatter errs by less than a
-hundredth of the variance in any direction, even on repeated rows, whose errors do not average."""
+"""While the amplification is under d + 4,096 sqrt(d), a float32 scatter errs by under 1% of the
+variance in any direction, even on repeated rows, whose errors do not average out."""
 _MARGIN = 0.8
-"""The share of that limit beyond which the next step would too often have to be done again."""
+"""A cheaper step is tried only within 80% of its limit. Nearer, it would too often be redone."""
 _MOST_FOR_A_MOVE = 2.0**20
 """The squared Mahalanobis length of a mean's move at which cancellation leaves ten digits."""
 _MOST_SHRINKAGE = 2.0**6
 """How far a component's weight may fall in one step before what its floor left out could matter."""
 _REDOS = 2
-"""One finds the means if float32 overflowed, and one more gathers about them."""
+"""A step is redone at most twice: to find the means if float32 overflowed, then the scatter."""
 
 
 @dataclass(frozen=True)
@@ -69,10 +69,10 @@ class Family:
 class EM:
     """Fits mixtures of one family to one set of rows."""
 
-    def __init__(self, blocks: Blocks, extent: DataStats, family: Family) -> None:
-        self.blocks, self.extent, self.family = blocks, extent, family
+    def __init__(self, blocks: Blocks, stats: DataStats, family: Family) -> None:
+        self.blocks, self.stats, self.family = blocks, stats, family
         self._xp = blocks.kernels.xp
-        in_range = _SINGLE_WEIGHTS[0] < extent.heaviest < _SINGLE_WEIGHTS[1]
+        in_range = _SINGLE_WEIGHTS[0] < stats.heaviest < _SINGLE_WEIGHTS[1]
         self._dtype = blocks.dtype if in_range else DOUBLE
 
     def iterate(self, mixture: Mixture) -> Iterator[tuple[float, Mixture]]:
@@ -89,7 +89,7 @@ class EM:
     def maximise(self, moments: Moments) -> Mixture:
         """The likeliest mixture, given each component's moments. Its factors may not be finite."""
         xp, family = self._xp, self.family
-        row = float(moments.weight.sum()) / self.extent.weighted_rows
+        row = float(moments.weight.sum()) / self.stats.weighted_rows
         padded, means, scatter = moments.weight + _PADDING * row, moments.mean, moments.scatter
         if family.tied:
             scatter = self._pooled(moments)
@@ -97,8 +97,8 @@ class EM:
             # In scikit-learn the padding draws such a component to the origin, and widens it.
             pull = _PADDING * row / padded * (padded < _DYING * row)
             widening = moments.weight * pull ** (2 if family.covariance_type == "full" else 1)
-            spread = _summed_outer if family.tied else partial(outer, diagonal=family.diagonal)
-            scatter = scatter + spread(means, widening)
+            outers = _summed_outer if family.tied else partial(outer, diagonal=family.diagonal)
+            scatter = scatter + outers(means, widening)
             means = means - means * pull[:, None]
         if family.tied:
             covariances = scatter / padded.sum()
@@ -119,7 +119,7 @@ class EM:
     @cached_property
     def _whole(self) -> Moments:
         """The moments of all the rows together."""
-        return self.blocks.fold(_moments, Moments.merge)
+        return moments_of(self.blocks)
 
     def _pooled(self, moments: Moments) -> Array:
         """The sum of the scatters. Given only diagonals, it is the whole less that of the means."""
@@ -129,7 +129,7 @@ class EM:
 
     def _can_pool(self, mixture: Mixture, arithmetic: np.dtype, margin: float = 1) -> bool:
         """Whether subtracting the scatter of its means from the whole one leaves enough digits."""
-        whole, d, columns = self._whole, self.blocks.shape[1], self.extent.columns
+        whole, d, columns = self._whole, self.blocks.shape[1], self.stats.columns
         variances = whole.squares / whole.weight[0]
         # The means are rounded too, and rows of no weight move the point that `whole` is about.
         unweighted = self.blocks.kernels.to_device(columns.scatter / columns.count)
@@ -152,17 +152,17 @@ class EM:
             gaussians = replace(gaussians, arithmetic=DOUBLE)
             arithmetic, roundoff = DOUBLE, _ROUNDOFF[DOUBLE]
         floors = roundoff * mixture.weights
-        tally = MStepOptions(mixture.means, floors, diagonal or pooled, arithmetic, hard)
+        options = MStepOptions(mixture.means, floors, diagonal or pooled, arithmetic, hard)
         for _ in range(1 + _REDOS):
-            step = partial(_expect, gaussians=gaussians, tally=tally)
+            step = partial(_expect, gaussians=gaussians, options=options)
             expectation = self.blocks.fold(step, Expectation.merge)
             moments = expectation.moments
             better = self.maximise(moments)
             floors = roundoff * better.weights
-            if self._is_accurate(tally, moments, better, floors):
+            if self._is_accurate(options, moments, better, floors):
                 break
-            centres = xp.where(xp.isfinite(moments.mean), moments.mean, tally.centres)
-            tally = MStepOptions(centres, floors, diagonal, DOUBLE, hard)
+            centres = xp.where(xp.isfinite(moments.mean), moments.mean, options.centres)
+            options = MStepOptions(centres, floors, diagonal, DOUBLE, hard)
         return expectation.log_likelihood / float(moments.weight.sum()), better
 
     @property
@@ -172,15 +172,15 @@ class EM:
 
     @np.errstate(all="ignore")
     def _is_accurate(
-        self, tally: MStepOptions, moments: Moments, better: Mixture, floors: Array
+        self, options: MStepOptions, moments: Moments, better: Mixture, floors: Array
     ) -> bool:
         """Whether rounding, and the responsibilities left out, are small beside the result."""
-        if not (tally.hard or float((tally.floors / floors).max()) < _MOST_SHRINKAGE):
+        if not (options.hard or float((options.floors / floors).max()) < _MOST_SHRINKAGE):
             return False
-        if self.family.tied and tally.diagonal and not self._can_pool(better, tally.arithmetic):
+        if self.family.tied and options.diagonal and not self._can_pool(better, options.arithmetic):
             return False
-        moves = (moments.mean - tally.centres) ** 2
-        if tally.arithmetic == DOUBLE:
+        moves = (moments.mean - options.centres) ** 2
+        if options.arithmetic == DOUBLE:
             return better.amplification(moves) < _MOST_FOR_A_MOVE
         return better.amplification(moves + diagonals(better.covariances)) < self._single_limit
 
@@ -222,13 +222,9 @@ def _summed_outer(vectors: Array, weights: Array) -> Array:
     return np.einsum("ki,kj", scaled, scaled)[None]
 
 
-def _moments(block: Block) -> Moments:
-    return block.kernels.moments(block.rows, block.weights, DOUBLE)
-
-
-def _expect(block: Block, gaussians: Gaussians, tally: MStepOptions) -> Expectation:
+def _expect(block: Block, gaussians: Gaussians, options: MStepOptions) -> Expectation:
     while True:
-        expectation = block.kernels.em(block.rows, block.weights, gaussians, tally)
+        expectation = block.kernels.em(block.rows, block.weights, gaussians, options)
         if math.isfinite(expectation.log_likelihood):
             return expectation
-        gaussians, tally = widened(gaussians, block), replace(tally, arithmetic=DOUBLE)
+        gaussians, options = widened(gaussians, block), replace(options, arithmetic=DOUBLE)

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastcluster_engine.algorithms.sampling import Sample
-from fastcluster_engine.blocks.protocol import Block, Blocks
-from fastcluster_engine.kernels.protocol.moments import DOUBLE, Moments
+from fastcluster_engine.algorithms.survey import moments_of
+from fastcluster_engine.blocks.protocol import Blocks
 
 # These change results.
 _SAMPLE_ROWS, _FEWEST_ROWS, _SAMPLE_VALUES = 2048, 128, 2**17
@@ -72,13 +72,13 @@ class Scales:
         grid = np.minimum(step / np.sqrt(12 * _FLOOR), np.minimum(spread, alone))
         finest = np.where(continuous & on_grid, np.maximum(finest, grid), finest)
 
-        # A constant column has no unit. It is given 1, or enough to hide any rounding in it.
-        unit, flat = np.maximum(span / _FLOOR, 1.0), ~varies
+        # A constant column has no scale. It is given 1, or enough to hide any rounding in it.
+        fallback, flat = np.maximum(span / _FLOOR, 1.0), ~varies
         if len(rows) == size and flat.any():  # Rows outside the sample may differ.
             rare, _ = _deviations(blocks, correlated=False)
             varies = varies | (rare > np.maximum(rounding, _ROUNDING * abs(middle)))
-            unit = np.where(varies, rare, unit)
-        measures = np.maximum(np.where(flat, unit, (step, spread, resolution, finest)), _FINEST)
+            fallback = np.where(varies, rare, fallback)
+        measures = np.maximum(np.where(flat, fallback, (step, spread, resolution, finest)), _FINEST)
         step, spread, resolution, finest = measures
         discrete, floor = ~flat & ~continuous, _FLOOR * finest**2
         return cls(rows, weights, varies, discrete, middle, step, spread, resolution, floor)
@@ -132,7 +132,7 @@ def _deviations(blocks: Blocks, correlated: bool) -> tuple[np.ndarray, np.ndarra
     """
     kernels, (n, d) = blocks.kernels, blocks.shape
     correlated = correlated and n >= 2 * d
-    whole = blocks.fold(_moments if correlated else _diagonal_moments, Moments.merge)
+    whole = moments_of(blocks, diagonal=not correlated)
     roots = np.sqrt(np.maximum(kernels.to_host(whole.squares)[0], 0))
     deviations = roots / float(whole.weight[0]) ** 0.5
     if not correlated:
@@ -144,11 +144,3 @@ def _deviations(blocks: Blocks, correlated: bool) -> tuple[np.ndarray, np.ndarra
     unexplained = 1 / (factor * factor).sum(axis=1)
     unexplained[~(unexplained > 32 * d * _ROUNDING)] = 1
     return deviations, deviations * np.sqrt(unexplained)
-
-
-def _moments(block: Block) -> Moments:
-    return block.kernels.moments(block.rows, block.weights, DOUBLE)
-
-
-def _diagonal_moments(block: Block) -> Moments:
-    return block.kernels.moments(block.rows, block.weights, DOUBLE, diagonal=True)

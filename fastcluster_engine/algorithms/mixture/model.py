@@ -26,14 +26,16 @@ from fastcluster_engine.kernels.protocol.rows import Array
 from fastcluster_engine.memory import require_memory
 
 _COPIES = 4
+"""Arrays the size of the covariances that a fit holds at once, at the least."""
 _MOST_FOR_SINGLE_DENSITIES = 2.0**26
 """A whitened row errs by the unit roundoff times the amplification's root: here 5e-4."""
 _RIDGE = 2.0**-42
-"""Times d, a thousand times the error in the eigenvalues of a float64 correlation matrix."""
+"""d * _RIDGE is 1,000 times the error in the eigenvalues of a float64 correlation matrix."""
 _NARROWEST_TIED = 6
 """The columns from which it pays to work with a tied covariance once, not for each component."""
 MOST_REACH = {SINGLE: 2.0**10, DOUBLE: 2.0**20}
-"""The amplification, less d, of deviations from the common centre that leaves 5 digits, or 10."""
+"""Tied components may measure rows from one common centre while the amplification of the means'
+distances from it is below this. That leaves 5 digits in float32, and 10 in float64."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ class Mixture:
 
     @cached_property
     def _precisions(self) -> Array:
-        """Their diagonals."""
+        """The diagonals of the precisions."""
         factors = self.factors
         if factors.ndim == 2:
             return factors * factors
@@ -121,8 +123,8 @@ class Mixture:
         rows = standard_normals((count, d), rng, threads)
         for c, part in enumerate(np.split(rows, counts.cumsum()[:-1])):
             root = roots[c % len(roots)]
-            spread = part @ root.T if full else np.multiply(part, root, out=part)
-            np.add(spread, self.means[c], out=part)
+            deviations = part @ root.T if full else np.multiply(part, root, out=part)
+            np.add(deviations, self.means[c], out=part)
         return rows, np.repeat(np.arange(k), counts)
 
 

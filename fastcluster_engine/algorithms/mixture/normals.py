@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from fastcluster_engine.algorithms.sampling import new_key
 from fastcluster_engine.kernels.runtime import pool
 from fastcluster_engine.kernels.runtime.parallel import parallel_reduce
 
@@ -14,11 +15,11 @@ _RUN = 2**17
 def standard_normals(
     shape: tuple[int, int], rng: np.random.Generator, threads: int | None
 ) -> np.ndarray:
-    """They depend on `rng` alone, not on the number of threads."""
+    """Standard normal values that depend on `rng` alone, not on the number of threads."""
     values = np.empty(shape[0] * shape[1])
     if len(values) <= _RUN:
         return rng.standard_normal(shape)
-    key = int(rng.integers(2**63))
+    key = new_key(rng)
 
     def draw(_: Any, start: int, stop: int) -> None:
         own = np.random.Generator(np.random.SFC64((key, start)))

@@ -78,12 +78,8 @@ class StartClusters:
         if pooled is None:
             squares = ((points.rows - self.centres[self.labels]) ** 2).mean(axis=1, keepdims=True)
             variances = _means(squares, points.weights, self.labels, len(shares))
-            narrowness = (
-                -np.einsum(
-                    "k,kj", shares, np.log(variances + points.scales.least(points.scales.blur))
-                )
-                / 2
-            )
+            blurred = variances + points.scales.least(points.scales.blur)
+            narrowness = -np.einsum("k,kj", shares, np.log(blurred)) / 2
         else:
             factor = points.whitener(pooled)
             narrowness = np.log(factor if factor.ndim == 1 else factor.diagonal())

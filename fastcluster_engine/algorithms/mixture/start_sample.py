@@ -83,7 +83,8 @@ def draw(
         rough = spheres(kernels, centres, metric).nearest(kernels.xp, blocks.dtype)
         seen = as_input(scales.rows.astype(blocks.dtype)).checked_blocks(kernels, None, unit=False)
         mean_cost = (seen.map(partial(_costs, rough=rough)) * scales.weights).sum()
-        sample = Sample.of(blocks, size, rng, _Remoteness(rough, mean_cost + _GRID, 4 * n / size))
+        emphasis = partial(_remoteness, rough, mean_cost + _GRID, 4 * n / size)
+        sample = Sample.of(blocks, size, rng, emphasis)
     return SamplePoints(*rows_of(sample), scales, kernels)
 
 
@@ -94,7 +95,7 @@ def larger(
 
     The `centres` are its first rows, so that a small cluster which it misses is not lost.
     """
-    size = min(em.extent.weighted_rows // _LARGER_SHARE, _LARGER_VALUES // centres.shape[1])
+    size = min(em.stats.weighted_rows // _LARGER_SHARE, _LARGER_VALUES // centres.shape[1])
     if size < 2 * len(points.rows):
         return None
     rows, weights = rows_of(Sample.of(em.blocks, size, rng))
@@ -102,20 +103,15 @@ def larger(
     return replace(points, rows=np.concatenate((centres, rows)), weights=weights / weights.sum())
 
 
-@dataclass(frozen=True)
-class _Remoteness:
-    """Draws about half of a sample by distance from rough centres, in a metric."""
+def _remoteness(rough: Gaussians, mean_cost: float, limit: float, block: Block) -> Array:
+    """Draws about half of a sample by distance from rough centres, in a metric.
 
-    rough: Gaussians
-    mean_cost: float
-    limit: float
-    """The factor that makes a row sure to be drawn. With more, far rows would crowd out others."""
-
-    def factors(self, block: Block) -> Array:
-        costs = _costs(block, self.rough)
-        costs /= self.mean_cost
-        costs += 1
-        return block.kernels.xp.minimum(costs, self.limit, out=costs)
+    A factor of `limit` makes a row sure to be drawn. With more, far rows would crowd out others.
+    """
+    costs = _costs(block, rough)
+    costs /= mean_cost
+    costs += 1
+    return block.kernels.xp.minimum(costs, limit, out=costs)
 
 
 def _costs(block: Block, rough: Gaussians) -> Array:

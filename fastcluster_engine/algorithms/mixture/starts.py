@@ -25,15 +25,15 @@ _WIDEST_MATRIX, _ROWS_PER_COLUMN = 64, 4
 _REFINEMENTS = 3
 """The most runs in the pooled covariance of the best clusters so far."""
 _APART, _DISTINCT = 2.5, 2.0
-"""Of `StartClusters.separations`. The search ends once all are 2.5.
+"""The search ends once all `StartClusters.separations` are 2.5.
 
 Another metric's clusters must have a mean of 2: those that only cut the rows in other pieces may
 score higher, yet lead EM to a less likely fit.
 """
 _LEAST_CHANGE, _MOST_CHANGE = -0.05, 0.1
-"""That mark is moved to within this range of the mean separation of the best clusters so far."""
+"""`_DISTINCT` is clipped to the mean separation of the best clusters so far, plus this range."""
 _CLEARLY_BETTER, _WORTH_REFINING = 1e-4, 0.02
-"""Gains in `StartClusters.score`."""
+"""The gains in `StartClusters.score` that replace the best clusters, and that earn another run."""
 
 
 def _from_kmeans(em: EM, scales: Scales, k: int, rng: np.random.Generator) -> Mixture:
@@ -56,7 +56,7 @@ def _search(
 
     After `plain` come the stretched metrics, and then the best clusters' own pooled covariance.
     """
-    family, n, (sampled, d) = em.family, em.extent.weighted_rows, points.rows.shape
+    family, n, (sampled, d) = em.family, em.stats.weighted_rows, points.rows.shape
     correlated = not family.diagonal and d <= min(_WIDEST_MATRIX, sampled / _ROWS_PER_COLUMN)
     least_share = (0 if family.tied else 1.5 if family.diagonal else d + 1.5) / n
     if family.spherical:
@@ -87,7 +87,7 @@ def _search(
 def _sample(
     em: EM, scales: Scales, metric: np.ndarray, k: int, rng: np.random.Generator
 ) -> SamplePoints:
-    n = em.extent.weighted_rows
+    n = em.stats.weighted_rows
     size = start_sample.size_for(n, em.blocks.shape[1], k)
     return start_sample.draw(em.blocks, n, scales, metric, k, size, rng)
 
@@ -116,13 +116,10 @@ def _from_random_shares(em: EM, _: Scales, k: int, rng: np.random.Generator) -> 
 def _random_moments(block: Block, keys: list[int], diagonal: bool) -> Moments:
     kernels, xp = block.kernels, block.kernels.xp
     numbers = xp.arange(block.first, block.first + block.rows.shape[0], dtype=np.uint64)
-    scale = (1 if block.weights is None else block.weights) / sum(
-        uniforms(key, numbers) for key in keys
-    )
-    each = [
-        kernels.moments(block.rows, uniforms(key, numbers) * scale, DOUBLE, diagonal)
-        for key in keys
-    ]
+    total = sum(uniforms(key, numbers) for key in keys)
+    factors = (1 if block.weights is None else block.weights) / total
+    shares = (uniforms(key, numbers) * factors for key in keys)
+    each = [kernels.moments(block.rows, weights, DOUBLE, diagonal) for weights in shares]
     parts = zip(*((one.weight, one.mean, one.scatter) for one in each), strict=True)
     return Moments(*map(xp.concatenate, parts))
 

@@ -21,11 +21,11 @@ SOLVERS: dict[str, Callable[[Blocks, Request], Solution]] = {
 
 # Speed knobs. A cost is a time, counted in float32 multiply-adds.
 _ALL_PAIRS_COST, _FEW_PAIRS_COST = 14, 5
-"""Of a factorisation, over its size cubed: for all the pairs, and for up to a quarter of them."""
+"""Factorising an m x m matrix costs 14 m^3 for all eigenpairs, and 5 m^3 for up to a quarter."""
 _BASIS_COST = 16
-"""Of keeping Lanczos's basis orthogonal, over its vectors' length times their number squared."""
+"""Keeping b Lanczos vectors of length m orthogonal costs 16 m b^2."""
 _CONVERGING_COST = 2000
-"""Of running Lanczos to convergence, for each value of a dense matrix."""
+"""Running Lanczos to convergence costs 2,000 for each value of a dense matrix."""
 _UNCACHED_SIZE = 1280
 """The size of float64 matrix from which Lanczos waits on memory, at three times that cost."""
 _SMALL_SCATTER = 512

@@ -7,7 +7,7 @@ import numpy as np
 from fastcluster_engine.algorithms.pca.counting import needed
 from fastcluster_engine.algorithms.pca.gram import by_gram
 from fastcluster_engine.algorithms.pca.matrices import eigenpairs, require_room
-from fastcluster_engine.algorithms.pca.passes import Centred, moments_of
+from fastcluster_engine.algorithms.pca.passes import Centred, checked_moments
 from fastcluster_engine.algorithms.pca.problem import Request, Solution
 from fastcluster_engine.algorithms.pca.refinement import Product, refine
 from fastcluster_engine.algorithms.pca.spectrum import (
@@ -15,6 +15,7 @@ from fastcluster_engine.algorithms.pca.spectrum import (
     SINGLE_RANGE,
     Spectrum,
     Standardisation,
+    beside_axes,
 )
 from fastcluster_engine.blocks.protocol import Blocks
 from fastcluster_engine.kernels.protocol import Kernels
@@ -32,14 +33,14 @@ def by_covariance(blocks: Blocks, request: Request) -> Solution:
     n, d = blocks.shape
     require_room("covariance_eigh", d, d)
     if blocks.dtype == SINGLE and request.svd_solver != "arpack" and n * d * d > _WORTH_SINGLE:
-        moments = moments_of(blocks, SINGLE)
+        moments = checked_moments(blocks, SINGLE)
         with np.errstate(all="ignore"):
             columns = _columns_of(moments, request)
         if np.isfinite(moments.squares).all() and columns.suits_single:
             solution = from_moments(blocks.kernels, moments, request)
             if _single_sufficed(solution.spectrum):
                 return solution
-    return from_moments(blocks.kernels, moments_of(blocks), request, blocks)
+    return from_moments(blocks.kernels, checked_moments(blocks), request, blocks)
 
 
 def _columns_of(moments: Moments, request: Request) -> Standardisation:
@@ -55,7 +56,7 @@ def _single_sufficed(spectrum: Spectrum) -> bool:
         return False
     if len(spectrum.values) >= columns.rank:
         return True
-    others = spectrum.beside_axes(columns.squares)
+    others = beside_axes(spectrum.axes, columns.squares)
     hidden = min(columns.squares.max(), others)
     return bool(share * others <= spectrum.rest and share * hidden <= spectrum.least)
 

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from fastcluster_engine.algorithms.pca.spectrum import Standardisation
-from fastcluster_engine.algorithms.survey import SMALLEST, survey
+from fastcluster_engine.algorithms.survey import SMALLEST, moments_of, survey
 from fastcluster_engine.blocks.protocol import Block, Blocks
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.moments import DOUBLE, Moments
@@ -21,9 +21,9 @@ _SCORES_HELD, _FEWEST_SCORES = 2**22, 8
 """A block is projected on 8 vectors at a time (fewer if it is narrow), or on enough for 32 MB."""
 
 
-def moments_of(blocks: Blocks, arithmetic: np.dtype = DOUBLE) -> Moments:
+def checked_moments(blocks: Blocks, arithmetic: np.dtype = DOUBLE) -> Moments:
     """The rows' moments, on the host. Raises ValueError for values that float64 cannot square."""
-    found = blocks.fold(partial(_moments, arithmetic=arithmetic), Moments.merge)
+    found = moments_of(blocks, arithmetic)
     moments = Moments(*map(blocks.kernels.to_host, (found.weight, found.mean, found.scatter)))
     if arithmetic == DOUBLE and not SMALLEST**2 * blocks.shape[0] < moments.squares.sum() < np.inf:
         survey(blocks)
@@ -96,10 +96,6 @@ class Centred:
         return matrix if self._scale is None else matrix / self._scale
 
 
-def _moments(block: Block, arithmetic: np.dtype) -> Moments:
-    return block.kernels.moments(block.rows, None, arithmetic)
-
-
 def _projected(block: Block, centre: Array, matrix: Array) -> list[Array]:
     return [block.kernels.project(block.rows, centre, matrix, matrix.dtype)]
 
@@ -115,7 +111,7 @@ def _scattered(block: Block, centre: Array, matrix: Array) -> Array:
 
 
 def _strips(block: Block, matrix: Array) -> list[Array]:
-    """The columns of `matrix`, in groups whose scores are small beside the block."""
+    """The columns of `matrix`, in strips whose scores are small beside the block."""
     n, d = block.rows.shape
     width = max(min(_FEWEST_SCORES, -(-d // 4)), _SCORES_HELD // n)
     return [matrix[:, start : start + width] for start in range(0, matrix.shape[1], width)]

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastcluster_engine.algorithms.linalg.bases import project_out, repeats_for
 from fastcluster_engine.algorithms.mixture.model import Mixture, log_densities, require_matrices
-from fastcluster_engine.algorithms.pca.spectrum import DOUBLE_RANGE, EPSILON, rounding
+from fastcluster_engine.algorithms.pca.spectrum import DOUBLE_RANGE, EPSILON, beside_axes
 from fastcluster_engine.algorithms.survey import raise_bad_value
 from fastcluster_engine.blocks.protocol import Block, Blocks
 from fastcluster_engine.kernels.protocol import Kernels
@@ -17,16 +17,16 @@ from fastcluster_engine.kernels.protocol.moments import DOUBLE, Gaussians
 from fastcluster_engine.kernels.protocol.rows import Array
 
 _COLUMNS_PER_COMPONENT, _FEWEST_COLUMNS = 8, 128
-"""Speed knobs: with at least both, densities come from scores, and not from a d x d covariance."""
+"""Speed knobs: from 128 columns and 8 a component, densities need no d x d covariance."""
 _PIECE_VALUES = 2**16
 """A speed knob: values in the rows that are scored at a time by their residuals."""
 _OFF_SUPPORT = 2.0**-15
-"""The share of a column's spread, 256 times float32's rounding, by which a row may miss a plane."""
+"""A row may miss a plane by this share of a column's deviation: 256 times float32's rounding."""
 
 
 @dataclass(frozen=True)
 class Gaussian:
-    """That of (x - mean) / scale, with `variances` along the `axes` and `noise` across them.
+    """The density of (x - mean) / scale: `variances` along the `axes`, and `noise` across them.
 
     With no noise and fewer axes than columns it is singular, and lies in the span of the axes.
     """
@@ -72,7 +72,7 @@ class Gaussian:
         return matrix
 
     def log_density(self, blocks: Blocks) -> Callable[[Block], Array]:
-        """The step that gives each row's. A singular model's is on its support, and -inf off it."""
+        """The step that gives each row's log density: -inf off a singular model's support."""
         kernels, (k, d), noise = blocks.kernels, self.axes.shape, self.noise
         least = noise if self._free else self.variances.min()
         if not least > DOUBLE_RANGE * self.variances.max(initial=0):
@@ -116,18 +116,16 @@ class Gaussian:
 
     def _slack(self, dtype: np.dtype) -> float:
         """The squared distance from a singular model's support that rounding could explain."""
-        shares = 1 - np.einsum("ij,ij->j", self.axes, self.axes)
-        spreads = np.einsum("ij,ij,i->j", self.axes, self.axes, self.variances)
+        by_column = np.einsum("ij,ij,i->j", self.axes, self.axes, self.variances)
         offsets = self.mean / self.scale * 16 * (float(np.finfo(dtype).eps) + 8 * EPSILON)
-        allowed = _OFF_SUPPORT**2 * spreads + offsets**2
-        slack = float(allowed @ np.where(shares > rounding(len(shares)), shares, 0))
+        slack = beside_axes(self.axes, _OFF_SUPPORT**2 * by_column + offsets**2)
         # The axes have rounding of their own, even in a constant column.
         along = _OFF_SUPPORT**2 * self.variances + 256 * self._free * self.resolution
         return slack + (float(along.min()) if len(along) else 0)
 
     @np.errstate(invalid="ignore", over="ignore")
     def _by_residuals(self, block: Block, dtype: np.dtype) -> Array:
-        """Log densities from scores and residuals, which are exact for any spread of variances."""
+        """Log densities from scores and residuals, which are exact for any range of variances."""
         (n, d), kernels, out = block.rows.shape, block.kernels, np.empty(block.rows.shape[0])
         step, slack = max(1, _PIECE_VALUES // d), self._slack(dtype)
         for start in range(0, n, step):

@@ -20,7 +20,7 @@ class Request:
     iterated_power: int | str
     n_oversamples: int
     make_rng: Callable[[], np.random.Generator]
-    """Called only by a solver that draws, since seeding takes much of a small fit."""
+    """Called only by a solver that draws, so that no other advances the user's generator."""
 
 
 @dataclass(frozen=True)

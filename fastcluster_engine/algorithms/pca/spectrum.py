@@ -15,7 +15,7 @@ UNDERFLOW = 2.0**-1022
 SINGLE_RANGE = 2.0**-14
 """An eigenvalue above this share of its magnitude keeps four digits from float32 sums."""
 DOUBLE_RANGE = 2.0**-24
-"""One above this share keeps eight digits from float64 sums."""
+"""An eigenvalue above this share keeps eight digits from float64 sums."""
 SAME_SCALE = 2.0**-10
 """Values within this ratio are treated together: solving for them apart would gain little."""
 _SURELY_CONSTANT = 1e-10
@@ -119,16 +119,11 @@ class Spectrum:
         """What independent columns with these sums of squares would add to each value."""
         return np.einsum("ij,ij,j->i", self.axes, self.axes, squares)
 
-    def beside_axes(self, squares: np.ndarray) -> float:
-        """What independent columns with these sums of squares would add to `rest`."""
-        shares = 1 - np.einsum("ij,ij->j", self.axes, self.axes)
-        return float(squares @ np.where(shares > rounding(len(shares)), shares, 0))
-
     def noise(self, dtype: np.dtype) -> float:
         """The mean of all the other eigenvalues, or zero if rounding to `dtype` explains them."""
         (count, d), squares = self.axes.shape, self.columns.squares
         explicable = self.columns.input_rounding(dtype)
-        if 0 < self.rest <= explicable.sum() and self.rest <= self.beside_axes(explicable):
+        if 0 < self.rest <= explicable.sum() and self.rest <= beside_axes(self.axes, explicable):
             # The rounding of a large column does not explain what is left of a small one.
             left = squares - np.einsum("ij,ij,i->j", self.axes, self.axes, self.values)
             if (left <= DOUBLE_RANGE * squares + 16 * explicable).all():
@@ -139,6 +134,12 @@ class Spectrum:
 def rounding(size: int) -> float:
     """A bound in practice on the relative error of a float64 sum of `size` products."""
     return 8 * math.sqrt(size) * EPSILON
+
+
+def beside_axes(axes: np.ndarray, squares: np.ndarray) -> float:
+    """What independent columns with these sums of squares would have across all of the `axes`."""
+    shares = 1 - np.einsum("ij,ij->j", axes, axes)
+    return float(squares @ np.where(shares > rounding(len(shares)), shares, 0))
 
 
 def product_cut(top: float, magnitude: float, size: int) -> float:

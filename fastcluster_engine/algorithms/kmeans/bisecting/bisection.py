@@ -14,12 +14,12 @@ import numpy as np
 
 from fastcluster_engine.algorithms.kmeans.bisecting.leaf_seeding import LeafSample, Seeding
 from fastcluster_engine.algorithms.kmeans.bisecting.splitting import (
+    BlockState,
     LeafSplitter,
-    Place,
     Tree,
     look_up,
     measure_nodes,
-    place_in,
+    state_in,
 )
 from fastcluster_engine.algorithms.kmeans.clusters import round_to_24_bits, sum_rows
 from fastcluster_engine.algorithms.kmeans.lloyd import Clustering
@@ -33,13 +33,14 @@ from fastcluster_engine.kernels.protocol.rows import Array
 
 # These two change seeded results.
 _MOMENTUM = Momentum(share=0.5, iterations=50, max_stride=0.0617)
-"""It saves a third of the passes on Gaussians and image patches, and plain steps are sure to end.
+"""Momentum saves a third of the passes on Gaussians and image patches. It stops after 50
+iterations, since plain steps are sure to end.
 
-That `max_stride` leaves each mean on its own side, so that neither side is emptied. No small
+This `max_stride` leaves each mean on its own side, so that neither side is emptied. No small
 fraction equals it, so on whole numbers rounding does not decide.
 """
 _CHILD_SHARE = 0.6
-"""A guess at a child's score over its parent's. More wastes fewer splits, in more rounds."""
+"""Guesses a child's score over its parent's. A higher one wastes fewer splits, in more rounds."""
 
 _PARTIAL_SUMS = 32
 """Speed knob: the root's sum is taken in this many parts, enough for a workstation's threads."""
@@ -76,9 +77,9 @@ class Bisection:
             weight, inertia = self._totals[leaves].sum(axis=0)
             tolerance = self._tolerance.given(inertia / weight / self._blocks.shape[1])
             options = self._options = self._options._replace(tolerance=tolerance.shift)
-            place = self._blocks, self._states, self._tree, leaves
-            sample = LeafSample.of(*place, self._totals, seeding, options, rng)
-            run = LeafSplitter(*place, [self._words.pop(leaf) for leaf in self._wanted])
+            where = self._blocks, self._states, self._tree, leaves
+            sample = LeafSample.of(*where, self._totals, seeding, options, rng)
+            run = LeafSplitter(*where, [self._words.pop(leaf) for leaf in self._wanted])
             starts = (sample.starts(seeding, options, rng) for _ in range(restarts))
             if restarts == 1:
                 children, costs = run.split(next(starts), options)
@@ -174,7 +175,7 @@ def options_of(solver: Solver) -> LloydOptions:
 
 
 def _sum_all(block: Block, scale: FixedPoint) -> Sums:
-    """In runs of rows, since threads share out the sums and not the rows."""
+    """The sum of all rows, from those of runs of them: threads share out sums, and not rows."""
     xp, n = block.kernels.xp, block.rows.shape[0]
     runs = min(_PARTIAL_SUMS, n // block.rows.shape[1] + 1)
     labels = xp.arange(runs, dtype=np.int32).repeat(-(-n // runs))[:n]
@@ -182,5 +183,5 @@ def _sum_all(block: Block, scale: FixedPoint) -> Sums:
     return Sums(words.sum(axis=0, keepdims=True), scale)
 
 
-def _labels(block: Block, kept: Place | None, tree: Tree, labels: np.ndarray) -> Array:
-    return block.kernels.to_device(look_up(labels, place_in(tree, block, kept).nodes))
+def _labels(block: Block, kept: BlockState | None, tree: Tree, labels: np.ndarray) -> Array:
+    return block.kernels.to_device(look_up(labels, state_in(tree, block, kept).nodes))

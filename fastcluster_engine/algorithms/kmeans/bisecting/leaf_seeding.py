@@ -13,9 +13,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fastcluster_engine.algorithms.kmeans.bisecting.leaves import race, sample
-from fastcluster_engine.algorithms.kmeans.bisecting.splitting import Place, Tree, measured
+from fastcluster_engine.algorithms.kmeans.bisecting.splitting import BlockState, Tree, measured
 from fastcluster_engine.algorithms.kmeans.clusters import round_to_24_bits
-from fastcluster_engine.algorithms.sampling import require_resident
+from fastcluster_engine.algorithms.sampling import new_key, require_resident
 from fastcluster_engine.blocks.protocol import Block, Blocks, States
 from fastcluster_engine.kernels.protocol.groups import Groups, LloydOptions
 
@@ -28,12 +28,12 @@ _SAMPLE_ROWS, _ROWS_PER_SAMPLED, _MIN_ROWS_PER_LEAF = 2048, 40, 32
 """A round draws about 2,048 rows, or one in 40 if that is fewer, but at least 32 for each leaf."""
 _TRIALS, _TRIAL_ITERATIONS = 2, 5
 _MAX_TRIAL_WIDTH = 128
-"""With more columns than this and than a leaf has rows, trials find no better start."""
+"""Trials find no better start with over 128 columns, if a leaf has fewer rows than columns."""
 
 _MIN_TOTAL = 1e-300
 """A leaf's weight or inertia counts as at least this, so that rates are finite."""
 _SPARE_ROWS = 256
-"""A draw has room for twice the expected rows and this many more, which chance never exceeds."""
+"""A draw has room for twice the expected rows plus 256, which chance never exceeds."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class LeafSample:
 
     blocks: Blocks
     numbers: np.ndarray
-    """Those of its rows among all rows."""
+    """The sampled rows' numbers among all rows."""
     groups: np.ndarray
     weights: np.ndarray
     leaves: int
@@ -66,7 +66,7 @@ class LeafSample:
         size = max(min(_SAMPLE_ROWS, rows // _ROWS_PER_SAMPLED), _MIN_ROWS_PER_LEAF * count)
         rates = np.zeros(totals.shape)
         rates[leaves] = size / (2 * count) / amounts
-        step = partial(_draw, tree=tree, rates=rates, key=int(rng.integers(2**63)), size=size)
+        step = partial(_draw, tree=tree, rates=rates, key=new_key(rng), size=size)
         drawn = zip(*states.summarise(step, operator.add), strict=True)
         hopeless = blocks.shape[1] > max(_MAX_TRIAL_WIDTH, rows / count)
         trials = 1 if hopeless and not callable(seeding) else _TRIALS
@@ -119,7 +119,7 @@ class LeafSample:
 
 
 def _draw(
-    block: Block, kept: Place | None, tree: Tree, rates: np.ndarray, key: int, size: int
+    block: Block, kept: BlockState | None, tree: Tree, rates: np.ndarray, key: int, size: int
 ) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """The numbers of the rows drawn, their nodes, and the weights that they stand for."""
     nodes, squares, weights = measured(tree, block, kept)

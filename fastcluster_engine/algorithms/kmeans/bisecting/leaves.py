@@ -1,4 +1,4 @@
-"""The bookkeeping of bisecting k-means, in one loop each and with no array to spare."""
+"""The bookkeeping of bisecting k-means, in compiled loops that make no temporary arrays."""
 
 import numpy as np
 

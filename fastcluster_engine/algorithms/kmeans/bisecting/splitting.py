@@ -23,19 +23,19 @@ class Tree:
     """Node 0 is the root, and split s divides the node `parents[s]` into 2s + 1 and 2s + 2."""
 
     centres: Sequence[np.ndarray] | np.ndarray
-    """Each node's. A growing tree has a list, so that wide centres are not copied in each round."""
+    """One for each node. A growing tree has a list, so as not to copy them in each round."""
     parents: np.ndarray
     version: int = 0
     """Tells apart the trees of one fit."""
 
     def places(self, nodes: np.ndarray) -> np.ndarray:
-        """For each node, its int32 place among `nodes`, or -1."""
+        """For each node, its int32 index among `nodes`, or -1."""
         places = np.full(len(self.centres), -1, np.int32)
         places[nodes] = np.arange(len(nodes))
         return places
 
     def leaves(self, splits: list[int]) -> list[int]:
-        """Those that these splits alone would leave, from left to right."""
+        """The leaves of the tree that has only these splits, from left to right."""
         split_of = dict(zip(self.parents[splits].tolist(), splits, strict=True))
         leaves, stack = [], [0]
         while stack:
@@ -64,7 +64,7 @@ class Tree:
 
 
 @dataclass(frozen=True)
-class Place:
+class BlockState:
     """A block's state: its rows' nodes in a tree, and their sides in the splits under way."""
 
     version: int
@@ -72,7 +72,7 @@ class Place:
     squares: np.ndarray | None = None
     """Each row's squared distance from its leaf's centre, if it is known."""
     number: int = -1
-    """That of the step that left `groups` and `sides`."""
+    """The number of the step that left `groups` and `sides`."""
     groups: Array | None = None
     sides: LloydState | None = None
 
@@ -83,32 +83,32 @@ def look_up(table: np.ndarray, nodes: np.ndarray) -> np.ndarray:
     return entries
 
 
-def place_in(tree: Tree, block: Block, kept: Place | None) -> Place:
+def state_in(tree: Tree, block: Block, kept: BlockState | None) -> BlockState:
     """The block's state, rebuilt if it was lost or is of another tree."""
     if kept is not None and kept.version == tree.version:
         return kept
-    return Place(tree.version, tree.descend(block))
+    return BlockState(tree.version, tree.descend(block))
 
 
-def measured(tree: Tree, block: Block, kept: Place | None) -> tuple[np.ndarray, ...]:
+def measured(tree: Tree, block: Block, kept: BlockState | None) -> tuple[np.ndarray, ...]:
     """Each row's node, its squared distance from that, and its weight if any, on the host."""
-    kernels, place = block.kernels, place_in(tree, block, kept)
-    squares = place.squares
+    kernels, state = block.kernels, state_in(tree, block, kept)
+    squares = state.squares
     if squares is None:
         centres = kernels.prepare_points(np.array(tree.centres, np.float64))
-        nodes = kernels.to_device(place.nodes)
+        nodes = kernels.to_device(state.nodes)
         squares = kernels.to_host(kernels.rounded_distances(block.rows, centres, nodes))
     weights = ONES if block.weights is None else kernels.to_host(block.weights)
-    return place.nodes, squares, weights
+    return state.nodes, squares, weights
 
 
 def measure_nodes(
-    block: Block, kept: Place | None, total: np.ndarray | None, tree: Tree
-) -> tuple[Place, np.ndarray]:
+    block: Block, kept: BlockState | None, total: np.ndarray | None, tree: Tree
+) -> tuple[BlockState, np.ndarray]:
     """A step that adds up each node's inertia and its number of rows, as (nodes, 2)."""
     nodes, squares, weights = measured(tree, block, kept)
     add_costs(nodes, squares, weights, found := np.zeros((len(tree.centres), 2)))
-    return Place(tree.version, nodes, squares), found if total is None else total + found
+    return BlockState(tree.version, nodes, squares), found if total is None else total + found
 
 
 def _sides(block: Block, groups: Array, centres: Centres) -> LloydState:
@@ -137,14 +137,14 @@ class LeafSplitter:
         """The tree that the rows are in."""
 
     def split(self, starts: np.ndarray, options: LloydOptions) -> tuple[GroupClusters, np.ndarray]:
-        """Run 2-means from these points or rows, in place of any earlier run.
+        """Run 2-means from these points or rows, in state of any earlier run.
 
         Returns the children, and what `measure_nodes` gives for the new tree.
         """
         first = len(self._stem.centres)
         step = _Step(self.tree, self._groups, first, options.scale, Centres(None))
         whole = partial(step.split, starts=starts, totals=self._totals, options=options)
-        measure: Callable[..., tuple[Place, np.ndarray]] = measure_nodes
+        measure: Callable[..., tuple[BlockState, np.ndarray]] = measure_nodes
         if (children := self._states.on_resident(whole)) is None:
             children, step = self._pass_by_pass(step, starts, options)
             measure = step.descend_and_measure
@@ -186,43 +186,47 @@ class _Step:
     def split(
         self,
         block: Block,
-        kept: Place | None,
+        kept: BlockState | None,
         starts: np.ndarray,
         totals: Sequence[Array | None],
         options: LloydOptions,
-    ) -> tuple[Place, GroupClusters]:
+    ) -> tuple[BlockState, GroupClusters]:
         """All of the iterations at once, for the resident block."""
         nodes, squares, _ = measured(self.tree, block, kept)
         labels = look_up(self.groups, nodes)
         groups = Groups(labels=labels, squares=squares, totals=totals)
         children = block.kernels.lloyd_groups(block.rows, block.weights, groups, starts, options)
         go_down(nodes, self.first, labels)
-        return Place(self.tree.version + 1, labels, squares), children
+        return BlockState(self.tree.version + 1, labels, squares), children
 
-    def __call__(self, block: Block, kept: Place | None, sums: Sums | None) -> tuple[Place, Sums]:
-        place = self._after(block, kept, self.number - 1, self.centres.previous)
+    def __call__(
+        self, block: Block, kept: BlockState | None, sums: Sums | None
+    ) -> tuple[BlockState, Sums]:
+        state = self._after(block, kept, self.number - 1, self.centres.previous)
         sums = sums or no_sums(block.kernels, len(self.centres.values), self.scale)
         sides = block.kernels.assign_groups(
-            block.rows, block.weights, place.groups, 2, self.centres, sums, place.sides
+            block.rows, block.weights, state.groups, 2, self.centres, sums, state.sides
         )
-        return Place(place.version, place.nodes, None, self.number, place.groups, sides), sums
+        return BlockState(state.version, state.nodes, None, self.number, state.groups, sides), sums
 
     def descend_and_measure(
-        self, block: Block, kept: Place | None, total: np.ndarray | None, tree: Tree
-    ) -> tuple[Place, np.ndarray]:
+        self, block: Block, kept: BlockState | None, total: np.ndarray | None, tree: Tree
+    ) -> tuple[BlockState, np.ndarray]:
         """`measure_nodes`, after this step's sides have become the newest nodes of `tree`."""
-        place = self._after(block, kept, self.number, self.centres.values)
-        assert place.sides is not None
-        nodes = block.kernels.to_host(place.sides.labels).copy()
-        go_down(place.nodes, self.first, nodes)
-        return measure_nodes(block, Place(tree.version, nodes), total, tree)
+        state = self._after(block, kept, self.number, self.centres.values)
+        assert state.sides is not None
+        nodes = block.kernels.to_host(state.sides.labels).copy()
+        go_down(state.nodes, self.first, nodes)
+        return measure_nodes(block, BlockState(tree.version, nodes), total, tree)
 
-    def _after(self, block: Block, kept: Place | None, number: int, points: Array | None) -> Place:
+    def _after(
+        self, block: Block, kept: BlockState | None, number: int, points: Array | None
+    ) -> BlockState:
         """The state that step `number` left, whose centres were `points`. Step 0 has none."""
-        place = place_in(self.tree, block, kept)
-        if place.number == number:
-            return place
-        groups, sides = block.kernels.to_device(look_up(self.groups, place.nodes)), None
+        state = state_in(self.tree, block, kept)
+        if state.number == number:
+            return state
+        groups, sides = block.kernels.to_device(look_up(self.groups, state.nodes)), None
         if points is not None:  # Lost, though its rows are in the sums.
             sides = _sides(block, groups, Centres(points))
-        return Place(place.version, place.nodes, None, number, groups, sides)
+        return BlockState(state.version, state.nodes, None, number, groups, sides)
