@@ -1,12 +1,10 @@
 """The dispatch layer: the only code that knows which backends exist."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import wraps
-from inspect import signature
-from itertools import tee
-from typing import Any, ParamSpec, TypeVar, cast, get_origin
+from typing import Any, ParamSpec, TypeVar, cast
 
 import numpy as np
 from scipy import sparse
@@ -83,7 +81,7 @@ def usable_here(backend: str) -> str:
     return backend if backend.removesuffix(":0") in present else "auto"
 
 
-def plain(value: Any) -> Any:
+def as_python(value: Any) -> Any:
     """A NumPy scalar as Python's, since arithmetic with it would overflow in its own type."""
     return value.item() if isinstance(value, np.generic) else value
 
@@ -92,16 +90,14 @@ def dispatching(function: Callable[Arguments, Result]) -> Callable[Arguments, Re
     """Mark a public call. The GPU and stream that it picks are current until it returns.
 
     If "auto" picked a GPU that turns out busy, full or wrong, the call starts again on the CPU. So
-    it must change nothing before it returns, and take a user's generator through `rewindable`.
+    it must change nothing before it returns, use up no iterator that it was given, and take a
+    user's random generator through `rewindable`.
     """
-    parameters = enumerate(signature(function).parameters.values())
-    iterables = [(at, p.name) for at, p in parameters if get_origin(p.annotation) is Iterable]
 
     @wraps(function)
     def call(*given: Arguments.args, **named: Arguments.kwargs) -> Result:
-        arguments = list(map(plain, given))
-        options = {name: plain(value) for name, value in named.items()} if named else {}
-        again = _second_copy(arguments, options, iterables) if iterables else (arguments, options)
+        arguments = list(map(as_python, given))
+        options = {name: as_python(value) for name, value in named.items()} if named else {}
         attempt = Call()
         try:
             return attempt.run(function, arguments, options)
@@ -110,22 +106,9 @@ def dispatching(function: Callable[Arguments, Result]) -> Callable[Arguments, Re
                 raise
             warn(f"{error} The CPU is used instead.", FallbackWarning)
         attempt.rewind()
-        return Call(cpu_only=True).run(function, *again)
+        return Call(cpu_only=True).run(function, arguments, options)
 
     return call
-
-
-def _second_copy(
-    arguments: list[Any], options: dict[str, Any], iterables: list[tuple[int, str]]
-) -> tuple[list[Any], dict[str, Any]]:
-    """The arguments for a second attempt, which must not find an iterator used up."""
-    spare_arguments, spare_options = arguments.copy(), options.copy()
-    for at, name in iterables:
-        if at < len(arguments) and isinstance(arguments[at], Iterator):
-            arguments[at], spare_arguments[at] = tee(arguments[at])
-        elif isinstance(options.get(name), Iterator):
-            options[name], spare_options[name] = tee(options[name])
-    return spare_arguments, spare_options
 
 
 def gpu_of(data: Any) -> int | None:

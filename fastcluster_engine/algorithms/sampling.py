@@ -31,8 +31,7 @@ class Sample:
         cls, blocks: Blocks, size: int, rng: np.random.Generator, emphasis: Emphasis | None = None
     ) -> "Sample":
         """At most `size` different rows, drawn by weight."""
-        step = partial(_draw, key=new_key(rng), size=size + 1, emphasis=emphasis)
-        numbers, threshold = threshold_of(blocks.fold(step, Draw.merge))
+        numbers, threshold = threshold_of(draw_by_weight(blocks, new_key(rng), size + 1, emphasis))
         drawn = blocks.subset(np.sort(numbers))
         weights = host_weights(drawn)
         if not threshold:
@@ -47,8 +46,9 @@ def new_key(rng: np.random.Generator) -> int:
     return int(rng.integers(2**63))
 
 
-def draw_by_weight(blocks: Blocks, key: int, size: int) -> Draw:
-    return blocks.fold(partial(_draw, key=key, size=size, emphasis=None), Draw.merge)
+def draw_by_weight(blocks: Blocks, key: int, size: int, emphasis: Emphasis | None = None) -> Draw:
+    """The `size` rows of highest priority."""
+    return blocks.fold(partial(_draw, key=key, size=size, emphasis=emphasis), Draw.merge)
 
 
 def threshold_of(draw: Draw) -> tuple[np.ndarray, float]:

@@ -13,7 +13,7 @@ from fastcluster_engine.kernels.runtime.workers import Workers
 Item = TypeVar("Item")
 
 _MOST_READERS = 4
-"""Each holds a block and a decoder's buffers."""
+"""Bounds memory: each reader holds a block and a decoder's buffers."""
 _MOST_THREADS = 1024
 """Threads start only when none is idle. A reader may itself read ahead, so none must be denied."""
 
@@ -37,23 +37,23 @@ def read_ahead(
     def items(reader: Callable[[], Iterable[Item]]) -> Iterator[Item]:
         yield from reader()
 
-    def fetch(source: Iterator[Item]) -> Item | None:
+    def fetch(iterator: Iterator[Item]) -> Item | None:
         allowed_threads.set(threads)
-        return next(source, None)
+        return next(iterator, None)
 
     def start(count: int) -> None:
-        for source in map(items, islice(waiting, count)):
-            active.append((source, _workers.submit(fetch, source)))
+        for iterator in map(items, islice(waiting, count)):
+            active.append((iterator, _workers.submit(fetch, iterator)))
 
     try:
         start(min(threads, _MOST_READERS) + 1)  # The first may turn out to have nothing left.
         while active:
-            source, pending = active[0]
+            iterator, pending = active[0]
             if (item := pending.result()) is None:
                 active.popleft()
                 start(1)
             else:
-                active[0] = source, _workers.submit(fetch, source)
+                active[0] = iterator, _workers.submit(fetch, iterator)
                 yield item
     finally:
         wait([pending for _, pending in active])

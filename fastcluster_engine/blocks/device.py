@@ -11,7 +11,7 @@ import numpy as np
 from fastcluster_engine.backends import gpu_of, use_gpu
 from fastcluster_engine.blocks.arrays import common_type, result_type
 from fastcluster_engine.blocks.local import LocalBlocks, LocalStates
-from fastcluster_engine.blocks.protocol import Block, Blocks, PerRow, Summary
+from fastcluster_engine.blocks.protocol import Advance, Block, Blocks, Merge, PerRow, Summary
 from fastcluster_engine.blocks.sparse import SparseBlocks
 from fastcluster_engine.gpu.call import FallbackWarning, current
 from fastcluster_engine.kernels.cuda.card import CardFullError
@@ -23,9 +23,9 @@ Home: TypeAlias = Callable[[Array], PerRow]
 """Turns a result into the kind of array that the input was, ready for use."""
 
 _SPAN_BYTES = 2**28
-"""A block of rows that cannot all be held: long enough on the link to hide a step's launches."""
+"""The size of a block when not all rows fit. Its upload takes far longer than a step's launches."""
 _PACKED_BYTES = 2**20
-"""Of a strided matrix, what is packed on the card at a time on its way to the host."""
+"""A strided matrix goes to the host 1 MB at a time, since the card must first pack it."""
 _FEWEST_ROWS = 64
 """If a block this short does not fit, it is not the rows that fill the memory."""
 
@@ -82,12 +82,7 @@ def beside_input(X: Any, result: np.ndarray) -> PerRow:
 class _RetriedStates(LocalStates):
     """Each step starts a total of its own, so one that fails half way has added nothing."""
 
-    def fold(
-        self,
-        step: Callable[[Block, Any, Summary | None], tuple[Any, Summary]],
-        merge: Callable[[Summary, Summary], Summary],
-        total: Summary | None,
-    ) -> Summary:
+    def fold(self, step: Advance[Summary], merge: Merge[Summary], total: Summary | None) -> Summary:
         def apart(block: Block, state: Any, before: Summary | None) -> tuple[Any, Summary]:
             state, change = step(block, state, None)
             return state, change if before is None else merge(before, change)
@@ -124,9 +119,6 @@ class DeviceBlocks(LocalBlocks):
             self._whole = self._prepared(data, weights, 0, self._row_bytes // 2)
         if self._whole is None:
             self._shrink(0)
-
-    def __iter__(self) -> Iterator[Block]:
-        return map(self._block, range(len(self._cuts) - 1))
 
     def resident(self) -> Block | None:
         return self._whole

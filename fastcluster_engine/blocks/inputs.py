@@ -67,14 +67,11 @@ class Input:
         unit: bool = False,
     ) -> Blocks:
         """The rows on the backend that a user named, or that suits the job."""
-        return self.blocks(choose_kernels(backend, n_threads, self.data, job), sample_weight, unit)
+        kernels = choose_kernels(backend, n_threads, self.data, job)
+        return self.blocks(kernels, _weights(sample_weight, self.shape[0]), unit)
 
-    def blocks(self, kernels: Kernels, sample_weight: Any = None, unit: bool = False) -> Blocks:
-        weights = None if sample_weight is None else _weights(sample_weight, self.shape[0])
-        return self.checked_blocks(kernels, weights, unit)
-
-    def checked_blocks(self, kernels: Kernels, weights: Any, unit: bool) -> Blocks:
-        """`blocks`, for weights that are known to be valid."""
+    def blocks(self, kernels: Kernels, weights: Any = None, unit: bool = False) -> Blocks:
+        """The rows on this backend. The weights are not checked."""
         weights = None if weights is None else np.require(weights, np.float64, ["C", "A", "W", "E"])
         if isinstance(self.data, Stream):
             return StreamBlocks(self.data, kernels, weights, unit)
@@ -139,20 +136,15 @@ class _DaskInput(Input):
     ) -> Blocks:
         # A GPU here says nothing of the workers, so only the kind of their blocks may choose one.
         kernels = choose_kernels(backend, n_threads, as_values(self.data.meta))
-        return self.blocks(kernels, sample_weight, unit, n_threads)
+        self.require_same_order(sample_weight, "sample_weight")
+        return self.blocks(kernels, _weights(sample_weight, self.shape[0]), unit, n_threads)
 
     def blocks(
-        self,
-        kernels: Kernels,
-        sample_weight: Any = None,
-        unit: bool = False,
-        n_threads: int | None = None,
+        self, kernels: Kernels, weights: Any = None, unit: bool = False, threads: int | None = None
     ) -> Blocks:
         from fastcluster_engine.blocks.dask.blocks import DaskBlocks
 
-        self.require_same_order(sample_weight, "sample_weight")
-        weights = None if sample_weight is None else _weights(sample_weight, self.shape[0])
-        return DaskBlocks(self.data, kernels, weights, unit, n_threads)
+        return DaskBlocks(self.data, kernels, weights, unit, threads)
 
 
 def as_input(X: Any, allow_sparse: bool = False) -> Input:
@@ -203,7 +195,9 @@ def _checked_shape(shape: tuple[int, ...]) -> tuple[int, int]:
 
 
 def _weights(sample_weight: Any, count: int) -> Any:
-    """Valid float64 weights, which are lazy if those given are."""
+    """Valid float64 weights, which are lazy if those given are. None stands for ones."""
+    if sample_weight is None:
+        return None
     if is_lazy(sample_weight):
         from fastcluster_engine.blocks.dask.partitions import in_host_chunks
 

@@ -7,19 +7,20 @@ from typing import Any
 import numpy as np
 
 from fastcluster_engine.blocks.outputs import on_host
-from fastcluster_engine.blocks.protocol import Block, PerRow, Summary
+from fastcluster_engine.blocks.protocol import Advance, Block, Merge, PerRow, Summary
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.rows import Array
 
 
 class LocalBlocks:
-    """`Blocks`, for a subclass that can iterate over its blocks and `take` rows."""
+    """`Blocks`, for a subclass that can `visit` its blocks and `take` rows."""
 
     shape: tuple[int, int]
     kernels: Kernels
     _weights: np.ndarray | None
 
-    def __iter__(self) -> Iterator[Block]:
+    def visit(self, step: Callable[[Block], Summary]) -> Iterator[Summary]:
+        """The result of `step` on each block in turn."""
         raise NotImplementedError
 
     def take(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -39,21 +40,13 @@ class LocalBlocks:
         """An array for the results of all rows, given those delivered for some."""
         return np.empty((self.shape[0], *part.shape[1:]), part.dtype)
 
-    def visit(self, step: Callable[[Block], Summary]) -> Iterator[Summary]:
-        """The result of `step` on each block in turn."""
-        return map(step, self)
-
-    def fold(
-        self, step: Callable[[Block], Summary], merge: Callable[[Summary, Summary], Summary]
-    ) -> Summary:
+    def fold(self, step: Callable[[Block], Summary], merge: Merge[Summary]) -> Summary:
         return reduce(merge, self.visit(step))
 
     def map(self, step: Callable[[Block], Array]) -> PerRow:
         joined: list[PerRow] = []
         for first, result in self.visit(lambda block: (block.first, step(block))):
-            parts = [
-                self.deliver(part) for part in (result if isinstance(result, tuple) else [result])
-            ]
+            parts = list(map(self.deliver, result if isinstance(result, tuple) else [result]))
             if len(parts[0]) == self.shape[0]:
                 joined = parts
                 break
@@ -87,12 +80,7 @@ class LocalStates:
         self._blocks, self._initial = blocks, initial
         self._states: dict[int, tuple[int, Any]] = {}
 
-    def fold(
-        self,
-        step: Callable[[Block, Any, Summary | None], tuple[Any, Summary]],
-        merge: Callable[[Summary, Summary], Summary],
-        total: Summary | None,
-    ) -> Summary:
+    def fold(self, step: Advance[Summary], merge: Merge[Summary], total: Summary | None) -> Summary:
         def advance(block: Block) -> Summary:
             state, summary = step(block, self._state(block), total)
             self._states[block.first] = block.rows.shape[0], state
@@ -110,11 +98,7 @@ class LocalStates:
         self._states[block.first] = block.rows.shape[0], state
         return result
 
-    def summarise(
-        self,
-        step: Callable[[Block, Any], Summary],
-        merge: Callable[[Summary, Summary], Summary],
-    ) -> Summary:
+    def summarise(self, step: Callable[[Block, Any], Summary], merge: Merge[Summary]) -> Summary:
         return self._blocks.fold(lambda block: step(block, self._state(block)), merge)
 
     def map(self, step: Callable[[Block, Any], Array]) -> PerRow:

@@ -1,13 +1,13 @@
 """Rows in this process's memory: one block, which the backend divides as it sees fit."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from fastcluster_engine.blocks.arrays import common_type, result_type
 from fastcluster_engine.blocks.local import LocalBlocks
-from fastcluster_engine.blocks.protocol import Block, Blocks
+from fastcluster_engine.blocks.protocol import Block, Blocks, Summary
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.rows import row_bytes
 
@@ -24,8 +24,8 @@ class MemoryBlocks(LocalBlocks):
         placed = None if weights is None else kernels.to_device(weights)
         self._block = Block(kernels, kernels.prepare(data, unit), placed, 0, row_bytes(data) // 2)
 
-    def __iter__(self) -> Iterator[Block]:
-        return iter((self._block,))
+    def visit(self, step: Callable[[Block], Summary]) -> Iterator[Summary]:
+        return iter((step(self._block),))
 
     def resident(self) -> Block:
         return self._block
@@ -38,7 +38,5 @@ class MemoryBlocks(LocalBlocks):
         data = self._data
         adjacent = isinstance(data, np.ndarray) and data.flags.c_contiguous and data.flags.aligned
         # `take` is the faster, but would first copy any other array whole.
-        return self._like(data.take(numbers, axis=0) if adjacent else data[numbers], weights)
-
-    def _like(self, data: Any, weights: np.ndarray | None) -> Blocks:
-        return MemoryBlocks(data, self.kernels, weights, self.unit)
+        rows = data.take(numbers, axis=0) if adjacent else data[numbers]
+        return type(self)(rows, self.kernels, weights, self.unit)

@@ -15,6 +15,12 @@ from fastcluster_engine.kernels.protocol.rows import Array, Rows
 
 Summary = TypeVar("Summary")
 
+Merge: TypeAlias = Callable[[Summary, Summary], Summary]
+"""Joins the summaries of two consecutive runs of rows."""
+
+Advance: TypeAlias = Callable[["Block", Any, Summary | None], tuple[Any, Summary]]
+"""A step of `States.fold`."""
+
 PerRow: TypeAlias = Any
 """A result for each row, where the input lives: a NumPy, CuPy, PyTorch or lazy Dask array."""
 
@@ -36,12 +42,7 @@ class Block:
 class States(Protocol):
     """Something kept beside each block from one pass to the next. It starts as None."""
 
-    def fold(
-        self,
-        step: Callable[[Block, Any, Summary | None], tuple[Any, Summary]],
-        merge: Callable[[Summary, Summary], Summary],
-        total: Summary | None,
-    ) -> Summary:
+    def fold(self, step: Advance[Summary], merge: Merge[Summary], total: Summary | None) -> Summary:
         """Run `step(block, state, total) -> (state, total)` on each block, and return the total.
 
         A step may update both in place. Where blocks run apart, a step is given None for the total
@@ -55,11 +56,7 @@ class States(Protocol):
         Returns None if there is no such block, or its device has too little memory for the step.
         """
 
-    def summarise(
-        self,
-        step: Callable[[Block, Any], Summary],
-        merge: Callable[[Summary, Summary], Summary],
-    ) -> Summary:
+    def summarise(self, step: Callable[[Block, Any], Summary], merge: Merge[Summary]) -> Summary:
         """`Blocks.fold` with each block's state, which the step leaves as it is."""
 
     def map(self, step: Callable[[Block, Any], Array]) -> PerRow:
@@ -90,9 +87,7 @@ class Blocks(Protocol):
         A device that runs short of memory cuts its rows into several, so the answer may change.
         """
 
-    def fold(
-        self, step: Callable[[Block], Summary], merge: Callable[[Summary, Summary], Summary]
-    ) -> Summary:
+    def fold(self, step: Callable[[Block], Summary], merge: Merge[Summary]) -> Summary:
         """Run `step` on each block, and merge the summaries in a fixed order."""
 
     def map(self, step: Callable[[Block], Array]) -> PerRow:

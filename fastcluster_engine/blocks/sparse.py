@@ -52,6 +52,3 @@ class SparseBlocks(MemoryBlocks):
             owners = np.arange(len(numbers)).repeat(np.diff(rows.indptr))
             rows.data *= 1 / np.sqrt(np.bincount(owners, rows.data * rows.data)[owners])
         return rows, self._weights_of(numbers)
-
-    def _like(self, data: Any, weights: np.ndarray | None) -> "SparseBlocks":
-        return SparseBlocks(data, self.kernels, weights, self.unit)

@@ -59,7 +59,7 @@ class Stream:
     cache: bool = False
     """Whether blocks stay in memory once all have been read."""
     checks: Sequence[Callable[[], None]] = field(default=(), repr=False)
-    """Each raises ValueError if the source has changed. Reading a part checks that part too."""
+    """Each raises ValueError if a file has changed. Reading a part checks that part too."""
     _kept: list[Values] = field(default_factory=list, init=False, repr=False)
 
     @classmethod

@@ -16,12 +16,12 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from fastcluster_engine.backends import dispatching, plain, usable_here
+from fastcluster_engine.backends import as_python, dispatching, usable_here
 from fastcluster_engine.blocks.inputs import Input, as_input, is_sparse
 from fastcluster_engine.blocks.outputs import on_host
 from fastcluster_engine.blocks.protocol import Blocks
 from fastcluster_engine.estimators.checks import column_labels, differences
-from fastcluster_engine.estimators.sklearn_private import Interval
+from fastcluster_engine.estimators.sklearn_private import POSITIVE_INTEGER
 from fastcluster_engine.gpu.call import rewindable
 from fastcluster_engine.gpu.cost import Workload
 
@@ -29,7 +29,7 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 BACKEND_CONSTRAINTS: dict[str, Any] = {
     "backend": [str],
-    "n_threads": [Interval(Integral, 1, None, closed="left"), None],
+    "n_threads": [POSITIVE_INTEGER, None],
 }
 PROGRESS_CONSTRAINTS: dict[str, Any] = {"callback": [callable, None], "verbose": ["verbose"]}
 
@@ -56,7 +56,7 @@ def all_or_nothing(method: Method) -> Method:
         before = vars(self).copy()
         for name, value in self.get_params(deep=False).items():
             if isinstance(value, np.generic):
-                setattr(self, name, plain(value))
+                setattr(self, name, as_python(value))
         try:
             return method(self, *arguments, **options)
         except BaseException:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,7 +14,7 @@ from fastcluster_engine.blocks.protocol import Block
 from fastcluster_engine.estimators.base import fitting, generator
 from fastcluster_engine.estimators.centroids import CentroidEstimator, KMeansState, require_bounded
 from fastcluster_engine.estimators.progress import follow
-from fastcluster_engine.estimators.sklearn_private import Interval, StrOptions, tree_node
+from fastcluster_engine.estimators.sklearn_private import POSITIVE_INTEGER, StrOptions, tree_node
 from fastcluster_engine.gpu import cost
 from fastcluster_engine.kernels.protocol.distance import Centres
 from fastcluster_engine.kernels.protocol.rows import Array
@@ -62,7 +61,7 @@ class BisectingKMeans(CentroidEstimator):
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **CentroidEstimator._parameter_constraints,
         "init": [StrOptions({"k-means++", "random"}), callable],
-        "n_init": [Interval(Integral, 1, None, closed="left")],
+        "n_init": [POSITIVE_INTEGER],
         "copy_x": ["boolean"],
         "algorithm": [StrOptions({"lloyd", "elkan"})],
         "bisecting_strategy": [StrOptions({"biggest_inertia", "largest_cluster"})],

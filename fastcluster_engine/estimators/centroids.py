@@ -5,7 +5,6 @@ import operator
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from numbers import Integral, Real
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,7 +14,6 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
 from fastcluster_engine.algorithms.kmeans import assignment, seeding
-from fastcluster_engine.algorithms.kmeans.solver import Solver
 from fastcluster_engine.algorithms.survey import LARGEST, raise_bad_value
 from fastcluster_engine.backends import dispatching
 from fastcluster_engine.blocks.arrays import numbers
@@ -35,7 +33,7 @@ from fastcluster_engine.estimators.checks import (
     require_result_memory,
     require_starts,
 )
-from fastcluster_engine.estimators.sklearn_private import Interval, StrOptions
+from fastcluster_engine.estimators.sklearn_private import NON_NEGATIVE, POSITIVE_INTEGER, StrOptions
 from fastcluster_engine.gpu import cost
 from fastcluster_engine.kernels.protocol.distance import Centres
 from fastcluster_engine.kernels.protocol.rows import Array, Columns, unit_rows
@@ -72,11 +70,11 @@ class CentroidEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
     """
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
-        "n_clusters": [Interval(Integral, 1, None, closed="left")],
+        "n_clusters": [POSITIVE_INTEGER],
         "init": [StrOptions({"k-means++", "random"}), callable, "array-like"],
-        "n_init": [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left")],
-        "max_iter": [Interval(Integral, 1, None, closed="left")],
-        "tol": [Interval(Real, 0, None, closed="left")],
+        "n_init": [StrOptions({"auto"}), POSITIVE_INTEGER],
+        "max_iter": [POSITIVE_INTEGER],
+        "tol": [NON_NEGATIVE],
         "random_state": ["random_state", np.random.Generator],
         "metric": [StrOptions({"euclidean", "cosine"})],
         **BACKEND_CONSTRAINTS,
@@ -166,12 +164,9 @@ class CentroidEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
         labeller = self._labeller(centres)
         return partial(_measure, labeller=labeller, centres=centres, limit=self._limit)
 
-    def _inertia_of(self, solver: Solver, centres: np.ndarray) -> float:
+    def _inertia_of(self, blocks: Blocks, centres: np.ndarray) -> float:
         """The inertia of float64 centres during a fit."""
-        if solver.trim:
-            return self._reported(solver.start(centres).finish().inertia)
-        placed = solver.blocks.kernels.prepare_points(centres)
-        return self._reported(assignment.inertia(solver.blocks, placed))
+        return self._reported(assignment.inertia(blocks, blocks.kernels.prepare_points(centres)))
 
     def _reported(self, inertia: float) -> float:
         """Between unit vectors, half the squared distance is one minus the cosine."""
@@ -199,7 +194,7 @@ class CentroidEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
         return values
 
     def _open_to_fit(self, X: Any, sample_weight: Any, work: int | None = None) -> Blocks:
-        """`work` is the centres of all of the fits that the rows are opened for."""
+        """`work` is the total of n_clusters, if the rows are opened for several fits."""
         self._validate_params()
         require_starts(self.n_init, self.callback)
         data = self._input(X, reset=True)
@@ -275,18 +270,15 @@ def require_rows(n_samples: int, n_clusters: int) -> None:
 
 def checked_centres(given: Any, unit: bool) -> np.ndarray:
     """A user's centres as a finite float64 matrix, of length one if `unit`."""
-    if sparse.issparse(given) and given.ndim == 2:
+    if not sparse.issparse(given):
+        given = numbers(on_host(given), "The array of centres")
+    elif given.ndim == 2:
         require_centres(given.shape[0], given.shape[1], 2)
         given = as_csr(given).toarray()
-    elif sparse.issparse(given):
-        raise ValueError(
-            f"Centres must have the shape (n_clusters, n_features), not {given.shape}."
-        )
-    centres = np.array(numbers(on_host(given), "The array of centres"), np.float64, order="C")
-    if centres.ndim != 2 or centres.size == 0:
-        raise ValueError(
-            f"Centres must have the shape (n_clusters, n_features), not {centres.shape}."
-        )
+    if given.ndim != 2 or given.size == 0:
+        shape = given.shape
+        raise ValueError(f"Centres must have the shape (n_clusters, n_features), not {shape}.")
+    centres = np.array(given, np.float64, order="C")
     centres = unit_rows(centres) if unit else centres
     if not np.abs(centres).max() <= LARGEST:
         row = np.argmin((np.abs(centres) <= LARGEST).all(axis=1))
@@ -308,11 +300,8 @@ def _as_array(X: Any, dtype: np.dtype) -> Any:
     """Lists and tables as the arrays that scikit-learn would give to a callable `init`."""
     data = as_input(X, allow_sparse=True).data
     if isinstance(data, np.ndarray | Columns):
-        return (
-            np.asarray(data, dtype)
-            if isinstance(X, np.ndarray)
-            else np.array(data, dtype, order="C")
-        )
+        is_array = isinstance(X, np.ndarray)
+        return np.asarray(data, dtype) if is_array else np.array(data, dtype, order="C")
     return X.tocsr() if sparse.issparse(X) else X
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastcluster_engine.backends import gpu_of, plain
+from fastcluster_engine.backends import as_python, gpu_of
 from fastcluster_engine.blocks.outputs import is_lazy
 from fastcluster_engine.blocks.protocol import Blocks
 from fastcluster_engine.memory import ALWAYS_FITS, require_memory
@@ -14,9 +14,7 @@ _MOST_STARTS = 10**6
 
 
 def column_names(table: Any) -> list[Any] | None:
-    """Those of a pandas, Polars, Arrow or Dask frame. None for anything else."""
-    if type(table) is np.ndarray:
-        return None
+    """The column names of a pandas, Polars, Arrow or Dask frame. None for anything else."""
     names = getattr(table, "column_names", None) if not hasattr(table, "iloc") else None
     names = getattr(table, "columns", None) if names is None else names
     return None if names is None else list(names)
@@ -30,7 +28,7 @@ def column_labels(table: Any) -> list[Any] | None:
 def _storable(name: Any) -> Any:
     if isinstance(name, tuple):
         return tuple(map(_storable, name))
-    name = plain(name)
+    name = as_python(name)
     return name if isinstance(name, int | float) and name == name else str(name)
 
 

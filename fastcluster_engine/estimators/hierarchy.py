@@ -1,7 +1,6 @@
 """What the two hierarchical estimators share: opening the rows, and labelling new ones."""
 
 from functools import partial
-from numbers import Integral, Real
 from typing import Any, ClassVar
 
 import numpy as np
@@ -30,7 +29,7 @@ from fastcluster_engine.estimators.linkage import (
     measured,
     pairs_job,
 )
-from fastcluster_engine.estimators.sklearn_private import Interval
+from fastcluster_engine.estimators.sklearn_private import NON_NEGATIVE, POSITIVE_INTEGER
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.rows import Array
 
@@ -42,8 +41,8 @@ class HierarchyEstimator(ClusterMixin, Estimator):
     """An estimator that cuts a tree, and keeps its rows so that it can label others."""
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
-        "n_clusters": [Interval(Integral, 1, None, closed="left"), None],
-        "distance_threshold": [Interval(Real, 0, None, closed="left"), None],
+        "n_clusters": [POSITIVE_INTEGER, None],
+        "distance_threshold": [NON_NEGATIVE, None],
         "metric": [str, callable],
         **BACKEND_CONSTRAINTS,
     }
@@ -112,11 +111,11 @@ class HierarchyEstimator(ClusterMixin, Estimator):
                     f"Distance matrix should be square, of shape {(n, n)}, but the metric returned "
                     f"one of shape {data.shape}."
                 )
-        source = measured(kernels, data, method, metric, self.n_threads)
+        tree_input = measured(kernels, data, method, metric, self.n_threads)
         kept = np.empty((0, n)) if self.metric == "precomputed" else on_host(block)
         self.training_rows_, self.backend_ = np.array(kept, order="C"), kernels.name
         self.effective_metric_ = _name_of(self.metric)
-        return kernels, source
+        return kernels, tree_input
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

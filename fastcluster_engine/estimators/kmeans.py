@@ -209,9 +209,13 @@ class KMeans(CentroidEstimator):
         return super()._start(X, blocks, k, rng)
 
     def _follow(self, run: Lloyd, solver: Solver, restart: int) -> bool:
+        def inertia(centres: np.ndarray) -> float:
+            if self.trim:
+                return self._reported(solver.start(centres).finish().inertia)
+            return self._inertia_of(solver.blocks, centres)
+
         def state(shift: float) -> KMeansState:
-            centres = solver.blocks.kernels.to_host(run.centres)
-            measure = partial(self._inertia_of, solver, centres)
+            measure = partial(inertia, centres := solver.blocks.kernels.to_host(run.centres))
             return KMeansState(restart, run.iterations, centres.copy(), shift, measure)
 
         if self.callback is None and not self.verbose:

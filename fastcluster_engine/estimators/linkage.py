@@ -101,20 +101,20 @@ def linkage(
         kernels = choose_kernels(backend, n_threads)
         if optimal_ordering:
             require_ordering_memory(matrices.rows_of_condensed(X.shape[0]))
-        source: TreeInput = matrices.given(numbers(on_host(X), "X"), method)
+        tree_input: TreeInput = matrices.given(numbers(on_host(X), "X"), method)
     else:
         data = as_input(X)
         if optimal_ordering:
             require_ordering_memory(data.shape[0])
         kernels = kernels_for(data, method, metric, backend, n_threads)
-        source = measured(kernels, data, method, metric, n_threads)
+        tree_input = measured(kernels, data, method, metric, n_threads)
     if not optimal_ordering:
-        return build_tree(kernels, source, method, n_threads)
-    spare = source
-    if isinstance(source, MetricSpace):
-        spare = replace(source, values=source.values.copy())
+        return build_tree(kernels, tree_input, method, n_threads)
+    spare = tree_input
+    if isinstance(tree_input, MetricSpace):
+        spare = replace(tree_input, values=tree_input.values.copy())
     tree = build_tree(kernels, spare, method, n_threads)
-    return optimally_ordered(kernels, tree, source, n_threads)
+    return optimally_ordered(kernels, tree, tree_input, n_threads)
 
 
 def kernels_for(
@@ -162,26 +162,26 @@ def measured(
 
 
 def splitter(
-    kernels: Kernels, source: TreeInput, method: str, n_threads: int | None
+    kernels: Kernels, tree_input: TreeInput, method: str, n_threads: int | None
 ) -> divisive.Splitter:
     """What splits clusters by `method`."""
-    if method == "diameter" and isinstance(source, MetricSpace):
-        return divisive.RowSplitter(kernels, source)
-    if isinstance(source, MetricSpace):
-        return divisive.MatrixSplitter(matrices.from_rows(kernels, source, method), method)
-    return divisive.MatrixSplitter(source.matrix(False, n_threads), method)
+    if method == "diameter" and isinstance(tree_input, MetricSpace):
+        return divisive.RowSplitter(kernels, tree_input)
+    if isinstance(tree_input, MetricSpace):
+        return divisive.MatrixSplitter(matrices.from_rows(kernels, tree_input, method), method)
+    return divisive.MatrixSplitter(tree_input.matrix(False, n_threads), method)
 
 
 def build_tree(
-    kernels: Kernels, source: TreeInput, method: str, n_threads: int | None
+    kernels: Kernels, tree_input: TreeInput, method: str, n_threads: int | None
 ) -> np.ndarray:
     """SciPy's Z. The rows of a `MetricSpace` are overwritten."""
     if method in divisive.METHODS:
-        splits = splitter(kernels, source, method, n_threads)
+        splits = splitter(kernels, tree_input, method, n_threads)
         return linkage_matrix(divisive.divide(splits, splits.count).merges, sort=False)
-    if isinstance(source, MetricSpace):
-        return agglomerative.agglomerate_rows(kernels, source, method, n_threads)
-    return agglomerative.agglomerate_given(source, method, n_threads)
+    if isinstance(tree_input, MetricSpace):
+        return agglomerative.agglomerate_rows(kernels, tree_input, method, n_threads)
+    return agglomerative.agglomerate_given(tree_input, method, n_threads)
 
 
 def _warn_if_distances(x: np.ndarray) -> None:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -27,12 +26,16 @@ from fastcluster_engine.estimators.base import all_or_nothing, fitting, generato
 from fastcluster_engine.estimators.centroids import CentroidEstimator, KMeansState, checked_centres
 from fastcluster_engine.estimators.checks import require_finite
 from fastcluster_engine.estimators.progress import follow
-from fastcluster_engine.estimators.sklearn_private import Interval
+from fastcluster_engine.estimators.sklearn_private import (
+    NON_NEGATIVE,
+    NON_NEGATIVE_INTEGER,
+    POSITIVE_INTEGER,
+)
 from fastcluster_engine.gpu import cost
 from fastcluster_engine.warning import warn
 
 _OUTLIER_INERTIA_RATIO = 4
-"""An inertia this many times that of the cheapest batch is due to rows that batches seldom hold."""
+"""An inertia over 4 times that of the cheapest batch is due to rows that batches seldom hold."""
 
 
 class MiniBatchKMeans(CentroidEstimator):
@@ -83,11 +86,11 @@ class MiniBatchKMeans(CentroidEstimator):
     n_steps_: int
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **CentroidEstimator._parameter_constraints,
-        "batch_size": [Interval(Integral, 1, None, closed="left")],
+        "batch_size": [POSITIVE_INTEGER],
         "compute_labels": ["boolean"],
-        "max_no_improvement": [Interval(Integral, 0, None, closed="left"), None],
-        "init_size": [Interval(Integral, 1, None, closed="left"), None],
-        "reassignment_ratio": [Interval(Real, 0, None, closed="left")],
+        "max_no_improvement": [NON_NEGATIVE_INTEGER, None],
+        "init_size": [POSITIVE_INTEGER, None],
+        "reassignment_ratio": [NON_NEGATIVE],
     }
 
     def __init__(
@@ -198,7 +201,7 @@ class MiniBatchKMeans(CentroidEstimator):
         patience = math.inf if self.max_no_improvement is None else self.max_no_improvement
 
         def shifts() -> Iterator[float]:
-            """Each batch's, if anything asks: it takes a pass over the centres."""
+            """Each batch's squared shift of the centres, or infinity if nothing will read it."""
             for self.n_steps_, batch in enumerate(batches(blocks, weights, size, rng), 1):
                 before = model.centres if self.tol or self.callback else None
                 # Batch t counts t times, since early rows went to poor centres.
@@ -210,12 +213,8 @@ class MiniBatchKMeans(CentroidEstimator):
                     if progress.stalled >= patience or shift <= tolerance:
                         return
 
-        def inertia(centres: np.ndarray) -> float:
-            placed = blocks.kernels.prepare_points(centres)
-            return self._reported(assignment.inertia(blocks, placed))
-
         def state(shift: float) -> KMeansState:
-            measure = partial(inertia, centres := model.centres)
+            measure = partial(self._inertia_of, blocks, centres := model.centres)
             return KMeansState(restart, self.n_steps_, centres.copy(), shift, measure)
 
         title = "mini-batch k-means" if self.verbose else None
@@ -231,12 +230,9 @@ class MiniBatchKMeans(CentroidEstimator):
         elif progress.steps:
             self.inertia_ = self._reported(progress.average * total)
         else:
-            self.inertia_ = inertia(self._centres)
-        return (
-            self.compute_labels
-            and not stopped
-            and self.inertia_ > _OUTLIER_INERTIA_RATIO * expected
-        )
+            self.inertia_ = self._inertia_of(blocks, self._centres)
+        surprising = self.inertia_ > _OUTLIER_INERTIA_RATIO * expected
+        return self.compute_labels and surprising and not stopped
 
     def _job(self, k: int) -> cost.Workload:
         return cost.minibatch(k, self.batch_size)

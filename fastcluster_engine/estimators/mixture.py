@@ -5,7 +5,6 @@ from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -37,7 +36,12 @@ from fastcluster_engine.estimators.checks import (
 )
 from fastcluster_engine.estimators.mixture_parameters import Layout, precisions_of
 from fastcluster_engine.estimators.progress import follow
-from fastcluster_engine.estimators.sklearn_private import Interval, StrOptions
+from fastcluster_engine.estimators.sklearn_private import (
+    NON_NEGATIVE,
+    NON_NEGATIVE_INTEGER,
+    POSITIVE_INTEGER,
+    StrOptions,
+)
 from fastcluster_engine.gpu import cost
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.moments import Gaussians
@@ -126,19 +130,19 @@ class GaussianMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Density
     """
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
-        "n_components": [Interval(Integral, 1, None, closed="left")],
+        "n_components": [POSITIVE_INTEGER],
         "covariance_type": [StrOptions({"full", "tied", "diag", "spherical"})],
-        "tol": [Interval(Real, 0, None, closed="left")],
-        "reg_covar": [Interval(Real, 0, None, closed="left"), StrOptions({"auto"})],
-        "max_iter": [Interval(Integral, 0, None, closed="left")],
-        "n_init": [Interval(Integral, 1, None, closed="left")],
+        "tol": [NON_NEGATIVE],
+        "reg_covar": [NON_NEGATIVE, StrOptions({"auto"})],
+        "max_iter": [NON_NEGATIVE_INTEGER],
+        "n_init": [POSITIVE_INTEGER],
         "init_params": [StrOptions(set(STARTS))],
         "weights_init": ["array-like", None],
         "means_init": ["array-like", None],
         "precisions_init": ["array-like", None],
         "random_state": ["random_state", np.random.Generator],
         "warm_start": ["boolean"],
-        "verbose_interval": [Interval(Integral, 1, None, closed="left")],
+        "verbose_interval": [POSITIVE_INTEGER],
         **BACKEND_CONSTRAINTS,
         **PROGRESS_CONSTRAINTS,
     }

@@ -12,7 +12,6 @@ from fastcluster_engine.kernels.generic.moments import precision_cholesky
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.moments import DOUBLE, diagonals
 
-_SUM_TOLERANCE = {np.dtype(np.float32): 1e-6}
 _WIDEST_UNTHREADED = 64
 """A speed knob: the size of a square product up to which OpenBLAS wakes no threads."""
 _ASYMMETRY = 1e-5
@@ -44,8 +43,8 @@ class Layout:
     def free_parameters(self) -> int:
         """How many numbers a fit chooses."""
         count, width, *square = self.inner
-        spreads = count * (width * (width + 1) // 2 if square else width)
-        return spreads + self.k * self.d + self.k - 1
+        covariances = count * (width * (width + 1) // 2 if square else width)
+        return covariances + self.k * self.d + self.k - 1
 
     @property
     def work(self) -> float:
@@ -74,7 +73,8 @@ class Layout:
                 "The parameter 'weights' should be in the range [0, 1], but got max value "
                 f"{weights.max():.5f}, min value {weights.min():.5f}"
             )
-        if abs(weights.sum() - 1) > _SUM_TOLERANCE.get(np.asarray(on_host(given)).dtype, 1e-8):
+        tolerance = 1e-6 if np.asarray(on_host(given)).dtype == np.float32 else 1e-8
+        if abs(weights.sum() - 1) > tolerance:
             raise ValueError(
                 "The parameter 'weights' should be normalized, but got sum(weights) = "
                 f"{weights.sum():.5f}"
@@ -130,9 +130,8 @@ class Layout:
         if factors.ndim == 3 and np.logical_and(factors, columns[:, None] > columns).any():
             factors = _reversed(np.linalg.cholesky(_reversed(precisions_of(factors))))
         weights = _shaped(model.weights_, (self.k,), "weights_")
-        return Mixture(
-            weights, _shaped(model.means_, (self.k, self.d), "means_"), covariances, factors
-        )
+        means = _shaped(model.means_, (self.k, self.d), "means_")
+        return Mixture(weights, means, covariances, factors)
 
 
 def precisions_of(factors: np.ndarray, kernels: Kernels | None = None) -> np.ndarray:

@@ -1,7 +1,7 @@
 """The principal component analysis estimator."""
 
 from dataclasses import replace
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -35,7 +35,14 @@ from fastcluster_engine.estimators.checks import (
     require_finite,
     require_result_memory,
 )
-from fastcluster_engine.estimators.sklearn_private import Interval, RealNotInt, StrOptions
+from fastcluster_engine.estimators.sklearn_private import (
+    NON_NEGATIVE,
+    NON_NEGATIVE_INTEGER,
+    POSITIVE_INTEGER,
+    Interval,
+    RealNotInt,
+    StrOptions,
+)
 from fastcluster_engine.gpu import cost
 from fastcluster_engine.kernels.protocol.moments import Moments
 from fastcluster_engine.kernels.runtime.blas import uses_blas
@@ -95,7 +102,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         "n_components": [
-            Interval(Integral, 0, None, closed="left"),
+            NON_NEGATIVE_INTEGER,
             Interval(RealNotInt, 0, 1, closed="neither"),
             StrOptions({"mle"}),
             None,
@@ -103,9 +110,9 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         "copy": ["boolean"],
         "whiten": ["boolean"],
         "svd_solver": [StrOptions({"auto", *SOLVERS})],
-        "tol": [Interval(Real, 0, None, closed="left")],
-        "iterated_power": [StrOptions({"auto"}), Interval(Integral, 0, None, closed="left")],
-        "n_oversamples": [Interval(Integral, 1, None, closed="left")],
+        "tol": [NON_NEGATIVE],
+        "iterated_power": [StrOptions({"auto"}), NON_NEGATIVE_INTEGER],
+        "n_oversamples": [POSITIVE_INTEGER],
         "power_iteration_normalizer": [StrOptions({"auto", "QR", "LU", "none"})],
         "random_state": ["random_state", np.random.Generator],
         "standardize": ["boolean"],
@@ -170,9 +177,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         data = self._input(X, reset=first)
         n, d = data.shape[0] + (0 if first else self.n_samples_), data.shape[1]
         request = self._request((max(n, d), d), "covariance_eigh")
-        if self.svd_solver not in ("auto", "covariance_eigh") or not (
-            first or self.scatter_ is not None
-        ):
+        lacks_scatter = not first and self.scatter_ is None
+        if self.svd_solver not in ("auto", "covariance_eigh") or lacks_scatter:
             raise ValueError(
                 "partial_fit adds to the scatter that only svd_solver='covariance_eigh' forms. "
                 "Start with partial_fit and the default solver, or fit with that one."

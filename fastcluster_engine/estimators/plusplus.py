@@ -1,6 +1,5 @@
 """k-means++ seeding as a function."""
 
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -11,18 +10,13 @@ from fastcluster_engine.backends import dispatching
 from fastcluster_engine.blocks.inputs import as_input
 from fastcluster_engine.estimators.base import BACKEND_CONSTRAINTS, generator
 from fastcluster_engine.estimators.centroids import require_rows
-from fastcluster_engine.estimators.sklearn_private import Interval, validate_params
+from fastcluster_engine.estimators.sklearn_private import POSITIVE_INTEGER, validating
 from fastcluster_engine.gpu import cost
 from fastcluster_engine.memory import require_centres, require_memory
 
 
-@validate_params(
-    {
-        "n_clusters": [Interval(Integral, 1, None, closed="left")],
-        "n_local_trials": [Interval(Integral, 1, None, closed="left"), None],
-        **BACKEND_CONSTRAINTS,
-    },
-    prefer_skip_nested_validation=True,
+@validating(
+    n_clusters=[POSITIVE_INTEGER], n_local_trials=[POSITIVE_INTEGER, None], **BACKEND_CONSTRAINTS
 )
 @dispatching
 def kmeans_plusplus(

@@ -4,6 +4,7 @@ Estimators also follow its private conventions for subclasses: `_parameter_const
 `_validate_params` and `_n_features_out`.
 """
 
+from numbers import Integral, Real
 from typing import Any
 
 from sklearn.utils._param_validation import (
@@ -14,7 +15,16 @@ from sklearn.utils._param_validation import (
     validate_params,
 )
 
-__all__ = ["HasMethods", "Interval", "RealNotInt", "StrOptions", "tree_node", "validate_params"]
+__all__ = ["HasMethods", "Interval", "RealNotInt", "StrOptions"]
+
+POSITIVE_INTEGER = Interval(Integral, 1, None, closed="left")
+NON_NEGATIVE_INTEGER = Interval(Integral, 0, None, closed="left")
+NON_NEGATIVE = Interval(Real, 0, None, closed="left")
+
+
+def validating(**constraints: list[Any]) -> Any:
+    """A decorator that holds a function's parameters to these constraints."""
+    return validate_params(constraints, prefer_skip_nested_validation=True)
 
 
 def tree_node(centre: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Scores from each cluster's centre and spread. They take linear time, and stream.
+"""Scores from each cluster's centre and dispersion. They take linear time, and stream.
 
 Caliński and Harabasz, "A dendrite method for cluster analysis" (1974); Davies and Bouldin, "A
 cluster separation measure" (1979).
@@ -29,7 +29,7 @@ _COPIES = 3
 
 
 @dataclass(frozen=True)
-class Spread:
+class Dispersion:
     """How each cluster's rows lie around its centre."""
 
     weights: np.ndarray
@@ -41,7 +41,7 @@ class Spread:
     """The greatest distance."""
 
     @classmethod
-    def of(cls, block: Block, labels: Array, centres: Centres) -> "Spread":
+    def of(cls, block: Block, labels: Array, centres: Centres) -> "Dispersion":
         """Rows labelled -1 are left out."""
         kernels, k = block.kernels, len(centres.values)
         squares = kernels.rounded_distances(block.rows, centres, kernels.xp.maximum(labels, 0))
@@ -56,8 +56,8 @@ class Spread:
         np.maximum.at(radii, places, lengths)
         return cls(np.bincount(places, weights, k + 1)[1:], square_sums, total(lengths), radii[1:])
 
-    def merge(self, other: "Spread") -> "Spread":
-        return Spread(
+    def merge(self, other: "Dispersion") -> "Dispersion":
+        return Dispersion(
             self.weights + other.weights,
             self.squares + other.squares,
             self.lengths + other.lengths,
@@ -67,10 +67,10 @@ class Spread:
 
 @dataclass(frozen=True)
 class Clusters:
-    """The centres of clusters that all have weight, and the spread around them."""
+    """The centres of clusters that all have weight, and the dispersion around them."""
 
     centres: np.ndarray
-    spread: Spread
+    dispersion: Dispersion
     kernels: Kernels
 
     @classmethod
@@ -79,18 +79,18 @@ class Clusters:
         kernels, labels = blocks.kernels, blocks.beside(codes)
         sums = labels.summarise(partial(sum_rows, k=k, scale=scale), Sums.merge)
         means = means_of(kernels, sums, kernels.xp.zeros((k, blocks.shape[1])), False).centres
-        spread = labels.summarise(partial(Spread.of, centres=Centres(means)), Spread.merge)
-        return cls(kernels.to_host(means), spread, kernels)
+        step = partial(Dispersion.of, centres=Centres(means))
+        return cls(kernels.to_host(means), labels.summarise(step, Dispersion.merge), kernels)
 
     @property
     def within(self) -> float:
         """The sum of squares within clusters: the inertia."""
-        return float(self.spread.squares.sum())
+        return float(self.dispersion.squares.sum())
 
     @property
     def between(self) -> float:
         """The sum of squares between clusters."""
-        weights, offsets = self.spread.weights, self.centres - self.centres[0]
+        weights, offsets = self.dispersion.weights, self.centres - self.centres[0]
         offsets -= np.average(offsets, axis=0, weights=weights)
         return float((weights * (offsets * offsets).sum(axis=1)).sum())
 
@@ -104,12 +104,12 @@ class Clusters:
     def calinski_harabasz(self) -> float:
         """Infinite where every row is on its centre, unless all are on one."""
         k = len(self.centres)
-        return self.signal_to_variance * (float(self.spread.weights.sum()) - k) / (k - 1)
+        return self.signal_to_variance * (float(self.dispersion.weights.sum()) - k) / (k - 1)
 
     @property
     def davies_bouldin(self) -> float:
         """Infinite where two clusters have one centre."""
-        widths, total = self.spread.lengths / self.spread.weights, 0.0
+        widths, total = self.dispersion.lengths / self.dispersion.weights, 0.0
         for span, squares in squared_distances(self.centres, self.centres, self.kernels):
             np.fill_diagonal(squares[:, span], np.inf)
             if not squares.all():

@@ -1,7 +1,7 @@
 """The table of classes by clusters, from which every external metric follows."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,8 +13,7 @@ _SMALL_TABLE = 2**12
 """Speed knob: the cells of a dense table that is cheap to keep, however few the labels."""
 
 
-@dataclass(frozen=True)
-class PairCounts:
+class PairCounts(NamedTuple):
     """The pairs of rows, by whether they share a cluster (positive) and a class."""
 
     true_positives: int
@@ -96,7 +95,7 @@ def _ranks(codes: np.ndarray) -> np.ndarray:
 
 
 def _pairs(sizes: np.ndarray) -> int:
-    """The pairs within groups of these sizes, in Python's integers, which cannot overflow."""
+    """The pairs within sets of these sizes, in Python's integers, which cannot overflow."""
     distinct, repeats = np.unique(sizes, return_counts=True)
     counted = zip(distinct.tolist(), repeats.tolist(), strict=True)
     return sum(size * (size - 1) // 2 * times for size, times in counted)

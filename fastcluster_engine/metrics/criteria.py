@@ -37,12 +37,12 @@ class Fits:
     starts: list[np.ndarray]
     """The centres from which Lloyd's algorithm gives each fit."""
     results: list[Clustering]
-    """Without their labels."""
+    """The fits, without their labels."""
     clusters: list[Clusters]
     sample: Blocks
     """The rows that silhouettes are taken on."""
     variances: np.ndarray
-    """Along the principal axes, in proportion."""
+    """The variances along the principal axes, up to a common factor."""
 
     @classmethod
     def of(cls, solver: Solver, tol: float, ks: list[int], rng: np.random.Generator) -> "Fits":
@@ -74,7 +74,7 @@ class Fits:
         """`kernels` fits the references, which are small."""
         if self.ks[-1] == 1:
             return Gap(np.zeros(1), np.zeros(1), False)
-        n = int(self.clusters[0].spread.weights.sum())
+        n = int(self.clusters[0].dispersion.weights.sum())
         reference = Reference.of(self.variances, n, self.ks[-1], kernels)
         shares = [0 if _exact(c) else c.within / (c.within + c.between) for c in self.clusters]
         return Gap.of(self.ks, np.array(shares, float), reference, rng)
@@ -98,7 +98,7 @@ class Fits:
 def _exact(clusters: Clusters) -> bool:
     """Whether every row is on its centre. A constant column, however large, has no say."""
     centres = clusters.centres * (clusters.centres != clusters.centres[0]).any(axis=0)
-    squares = np.einsum("i,ij,ij->", clusters.spread.weights, centres, centres)
+    squares = np.einsum("i,ij,ij->", clusters.dispersion.weights, centres, centres)
     return bool(clusters.within <= _ZERO_INERTIA_SHARE * squares)
 
 
@@ -109,13 +109,13 @@ def _calinski_harabasz(clusters: Clusters) -> float:
 
 
 def _bic(clusters: Clusters) -> float:
-    """That of round Gaussians of one variance, with each row in its own cluster alone."""
+    """The BIC of round Gaussians of one variance, with each row in its own cluster alone."""
     if _exact(clusters):
         return -math.inf
-    (k, d), sizes = clusters.centres.shape, clusters.spread.weights
+    (k, d), sizes = clusters.centres.shape, clusters.dispersion.weights
     n = sizes.sum()
-    spread = n * d * (math.log(2 * math.pi * clusters.within / (n * d)) + 1)
-    return float(spread - 2 * (sizes * np.log(sizes / n)).sum() + k * (d + 1) * math.log(n))
+    deviance = n * d * (math.log(2 * math.pi * clusters.within / (n * d)) + 1)
+    return float(deviance - 2 * (sizes * np.log(sizes / n)).sum() + k * (d + 1) * math.log(n))
 
 
 def _labels(sample: Blocks, result: Clustering) -> np.ndarray:
@@ -139,13 +139,12 @@ def _silhouette(sample: Blocks, result: Clustering, threads: int | None) -> floa
 
 
 def _principal_variances(rows: Blocks, result: Clustering, rng: np.random.Generator) -> np.ndarray:
-    """Those of the rows that `result` does not trim, from the largest down, in proportion."""
+    """The falling principal variances of the rows that `result` does not trim, up to a factor."""
     d = rows.shape[1]
     kept = np.flatnonzero(_labels(rows, result) >= 0)
     values, weights = rows.fetch(kept)
-    if (
-        d > _MAX_COLUMNS
-    ):  # Columns summed with random signs keep the large variances, and the total.
+    if d > _MAX_COLUMNS:
+        # Columns summed with random signs keep the large variances, and the total.
         entries = rng.choice([-1.0, 1.0], d), (np.arange(d), rng.permutation(d) % _MAX_COLUMNS)
         values = values @ sparse.csr_array(entries)
     values = dense(values) - dense(values[:1])  # A far origin would spoil the mean.

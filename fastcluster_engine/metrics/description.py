@@ -1,10 +1,9 @@
-"""Each cluster's size and extent, and the textbook definitions of a cluster that it meets."""
+"""Each cluster's size, radius and diameter, and the textbook definitions that it meets."""
 
 import math
 from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ import numpy as np
 from fastcluster_engine.algorithms.distances.diameter import diameter
 from fastcluster_engine.backends import dispatching
 from fastcluster_engine.blocks.arrays import dense
-from fastcluster_engine.estimators.sklearn_private import Interval, validate_params
+from fastcluster_engine.estimators.sklearn_private import NON_NEGATIVE, validating
 from fastcluster_engine.gpu import cost
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.distance import Metric, Points
@@ -24,12 +23,9 @@ _FETCHED_VALUES = 2**22
 """Speed knob: small clusters are fetched together, since a fetch may cost a pass over files."""
 _MEAN_MARGIN = 1 + 1e-12
 """A mean of distances may pass the threshold by its own rounding."""
-_DISTANCE = [Interval(Real, 0, None, closed="left"), None]
 
 
-@validate_params(
-    {"threshold": _DISTANCE, "max_distance": _DISTANCE}, prefer_skip_nested_validation=True
-)
+@validating(threshold=[NON_NEGATIVE, None], max_distance=[NON_NEGATIVE, None])
 @dispatching
 def describe_clusters(
     X: Any,
@@ -73,7 +69,7 @@ def describe_clusters(
         "label": data.names,
         "size": np.bincount(data.codes),
         "center": clusters.centres,
-        "radius": clusters.spread.radii,
+        "radius": clusters.dispersion.radii,
         "diameter": diameters,
     }
     if threshold is None:
@@ -97,11 +93,11 @@ def _members(data: Labelled) -> Iterator[np.ndarray]:
     order, ends = np.argsort(data.codes, kind="stable"), np.bincount(data.codes).cumsum()
     turns = (ends - 1) // max(1, _FETCHED_VALUES // data.blocks.shape[1])
     start = 0
-    for group in np.split(ends, np.flatnonzero(np.diff(turns)) + 1):
-        rows = data.blocks.fetch(order[start : group[-1]])[0]
-        for first, stop in pairwise([0, *(group - start)]):
+    for batch in np.split(ends, np.flatnonzero(np.diff(turns)) + 1):
+        rows = data.blocks.fetch(order[start : batch[-1]])[0]
+        for first, stop in pairwise([0, *(batch - start)]):
             yield dense(rows[first:stop])
-        start = group[-1]
+        start = batch[-1]
 
 
 def _measure(rows: np.ndarray, threshold: float | None, kernels: Kernels) -> tuple[float, ...]:

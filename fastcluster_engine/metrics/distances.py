@@ -126,9 +126,8 @@ def _given(matrix: Blocks, numbers: np.ndarray, codes: np.ndarray) -> Means:
         lines = matrix.take(numbers[span])[0]
         diagonal = np.arange(len(lines)), numbers[span]
         itself = lines[diagonal].max()
-        if itself > 100 * np.finfo(matrix.dtype).eps and not is_rounding(
-            itself, lines[0], greatest
-        ):
+        tiny = itself <= 100 * np.finfo(matrix.dtype).eps
+        if not (tiny or is_rounding(itself, lines[0], greatest)):
             raise ValueError(
                 "The precomputed distance matrix contains non-zero elements on the diagonal. Use "
                 "np.fill_diagonal(X, 0)."

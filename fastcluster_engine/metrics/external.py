@@ -7,13 +7,12 @@ comparison" (2010).
 
 import math
 from collections.abc import Callable
-from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array, csr_matrix
 
-from fastcluster_engine.estimators.sklearn_private import Interval, StrOptions, validate_params
+from fastcluster_engine.estimators.sklearn_private import NON_NEGATIVE, StrOptions, validating
 from fastcluster_engine.memory import require_memory
 from fastcluster_engine.metrics.contingency import Contingency
 from fastcluster_engine.metrics.hypergeometric import expected_information
@@ -24,9 +23,7 @@ _AVERAGES: dict[str, Callable[[float, float], float]] = {
     "min": min,
     "max": max,
 }
-_checks_average = validate_params(
-    {"average_method": [StrOptions(set(_AVERAGES))]}, prefer_skip_nested_validation=True
-)
+_checks_average = validating(average_method=[StrOptions(set(_AVERAGES))])
 
 
 class PairScores(NamedTuple):
@@ -37,10 +34,7 @@ class PairScores(NamedTuple):
     f: float
 
 
-@validate_params(
-    {"eps": [Interval(Real, 0, None, closed="left"), None], "sparse": ["boolean"]},
-    prefer_skip_nested_validation=True,
-)
+@validating(eps=[NON_NEGATIVE, None], sparse=["boolean"])
 def contingency_matrix(
     labels_true: Any,
     labels_pred: Any,
@@ -90,9 +84,7 @@ def adjusted_rand_score(labels_true: Any, labels_pred: Any) -> float:
     return _adjusted_rand(Contingency.of(labels_true, labels_pred))
 
 
-@validate_params(
-    {"beta": [Interval(Real, 0, None, closed="left")]}, prefer_skip_nested_validation=True
-)
+@validating(beta=[NON_NEGATIVE])
 def pair_precision_recall_f(labels_true: Any, labels_pred: Any, *, beta: float = 1.0) -> PairScores:
     """Precision, recall and F over pairs of rows. Recall counts `beta` times as much as precision.
 
@@ -172,12 +164,12 @@ def _rand(table: Contingency) -> float:
 
 
 def _adjusted_rand(table: Contingency) -> float:
-    tp, fp, fn, tn = vars(table.pairs).values()
+    tp, fp, fn, tn = table.pairs
     return _share(2 * (tp * tn - fn * fp), (tp + fn) * (fn + tn) + (tp + fp) * (fp + tn))
 
 
 def _pair_scores(table: Contingency, beta: float) -> PairScores:
-    tp, fp, fn, _ = vars(table.pairs).values()
+    tp, fp, fn, _ = table.pairs
     if not tp:
         return PairScores(*[float(table.matching)] * 3)
     hits = (1 + beta**2) * tp
@@ -187,7 +179,7 @@ def _pair_scores(table: Contingency, beta: float) -> PairScores:
 def _information(table: Contingency, average_method: str, adjust: bool) -> float:
     if table.matching:
         return 1.0
-    # One group tells nothing. With a group for each row, every shuffle tells the same.
+    # One label tells nothing. With a label for each row, every shuffle tells the same.
     if min(table.shape) == 1 or (adjust and max(table.shape) == table.total):
         return 0.0
     n, a, b = table.total, table.class_sizes, table.cluster_sizes

@@ -91,11 +91,11 @@ def _as_array(given: Any) -> np.ndarray:
     if given and not isinstance(given[0], str | bytes | tuple):
         with suppress(ValueError):
             values = np.asarray(given)
-            rounded = (
+            inexact = (
                 values.dtype == float
                 and (np.isfinite(values) & (abs(values) >= _MAX_EXACT_INTEGER)).any()
             )
-            if values.ndim > 1 or not (rounded or values.dtype.kind in "SU"):
+            if values.ndim > 1 or not (inexact or values.dtype.kind in "SU"):
                 return values
     return np.fromiter(given, object, len(given))
 

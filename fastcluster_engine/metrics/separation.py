@@ -19,7 +19,7 @@ from fastcluster_engine.algorithms.sampling import host_weights, require_residen
 from fastcluster_engine.blocks.protocol import Blocks
 
 TOUCHING = 1.9
-"""Pieces of one cluster are below this, whether it is round, long or flat."""
+"""Pieces of one cluster have a separation below this, whether it is round, long or flat."""
 _VALLEY_DENSITY, _VALLEY_ERRORS = 0.8, 3.0
 """A valley has less than 0.8 of either centre's density, by 3 standard errors."""
 _PEAK_DEVIATIONS = 1.5
@@ -36,7 +36,7 @@ class Partition:
 
     @np.errstate(divide="ignore", invalid="ignore")
     def separations(self) -> np.ndarray:
-        """Those of every two clusters."""
+        """The (k, k) separations of every two clusters."""
         k = len(self.centres)
         deviations, sizes = np.zeros((k, k)), np.zeros(k)
         for own, places, weights in self._lines():
@@ -54,11 +54,9 @@ class Partition:
         # Weights, and their squares, near the centre and beyond a sixth and a third of the line.
         (near, sixth, third), widths, sizes = np.zeros((3, 2, k, k)), np.ones((k, k)), np.zeros(k)
         for own, places, weights in self._lines():
-            reach = (
-                _PEAK_DEVIATIONS * _deviations(places, weights)
-                if len(places) > 1
-                else np.full(k, 1.0)
-            )
+            reach = np.ones(k)
+            if len(places) > 1:
+                reach = _PEAK_DEVIATIONS * _deviations(places, weights)
             reach = reach.clip(np.finfo(np.float32).eps, 1 / 6)
             stretches = abs(places) <= reach, places > 1 / 6, places > 1 / 3
             for sums, inside in zip((near, sixth, third), stretches, strict=True):
@@ -87,7 +85,7 @@ class Partition:
             yield own, places, np.ones(len(places)) if weights is None else weights
 
 
-def count_groups(separations: np.ndarray) -> int:
+def count_components(separations: np.ndarray) -> int:
     """How many clusters are left when those that touch are joined."""
     from scipy.sparse.csgraph import connected_components
 

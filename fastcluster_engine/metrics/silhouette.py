@@ -1,7 +1,6 @@
 """The silhouette (Rousseeuw, 1987): exact, in at most quadratic time and in linear memory."""
 
 from functools import partial
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -12,20 +11,15 @@ from fastcluster_engine.algorithms.survey import survey
 from fastcluster_engine.backends import dispatching
 from fastcluster_engine.blocks.device import beside_input
 from fastcluster_engine.blocks.protocol import Blocks
-from fastcluster_engine.estimators.sklearn_private import Interval, validate_params
+from fastcluster_engine.estimators.sklearn_private import POSITIVE_INTEGER, validating
 from fastcluster_engine.gpu import cost
 from fastcluster_engine.gpu.call import rewindable
 from fastcluster_engine.kernels.protocol.distance import Metric
 from fastcluster_engine.metrics.distances import mean_distances
 from fastcluster_engine.metrics.labelled import labelled, require_clusters
 
-_checks = validate_params(
-    {
-        "metric": [str, callable],
-        "sample_size": [Interval(Integral, 1, None, closed="left"), None],
-        "random_state": ["random_state"],
-    },
-    prefer_skip_nested_validation=True,
+_checks = validating(
+    metric=[str, callable], sample_size=[POSITIVE_INTEGER, None], random_state=["random_state"]
 )
 
 

@@ -16,7 +16,7 @@ from fastcluster_engine.estimators.kmeans import KMeans
 from fastcluster_engine.memory import require_memory
 from fastcluster_engine.metrics.criteria import Fits
 from fastcluster_engine.metrics.gap import Gap
-from fastcluster_engine.metrics.separation import count_groups
+from fastcluster_engine.metrics.separation import count_components
 from fastcluster_engine.model_selection.choice import TITLES, Choice
 from fastcluster_engine.warning import warn
 
@@ -48,7 +48,6 @@ _ROWS_FOR_VALLEYS = 150
 """Fewer rows can hide a real valley."""
 
 
-@dispatching
 def choose_k(
     X: Any,
     ks: Iterable[int] = range(1, 21),
@@ -93,8 +92,24 @@ def choose_k(
     3
     """
     _check_options(model, criterion, parameters)
+    wanted = _checked_ks(ks)  # Before `dispatching`, whose second attempt would find `ks` used up.
+    return _choose(X, wanted, model, criterion, rng, backend, n_threads, **parameters)
+
+
+@dispatching
+def _choose(
+    X: Any,
+    wanted: list[int],
+    model: str,
+    criterion: str,
+    seed: Any,
+    backend: str,
+    n_threads: int | None,
+    /,
+    **parameters: Any,
+) -> Choice:
     limit_blas(n_threads)
-    wanted, rng = _checked_ks(ks), generator(rng)
+    rng = generator(seed)
     where: dict[str, Any] = {"backend": backend, "n_threads": n_threads}
     if model == "kmeans":
         return _for_kmeans(X, KMeans(wanted[0], **where, **parameters), wanted, criterion, rng)
@@ -219,14 +234,14 @@ def _uncut(fits: Fits, best: int, criterion: str) -> tuple[int, list[str]]:
 
     Criteria of inertia gain by cutting a cluster that is larger, wider or longer than the rest.
     """
-    k, groups = int(fits.ks[best]), count_groups(fits.partition(best).separations())
-    if groups == k:
+    k, components = int(fits.ks[best]), count_components(fits.partition(best).separations())
+    if components == k:
         return best, []
-    in_pieces = 2 * groups <= k
+    in_pieces = 2 * components <= k
     if fits.coreset.shape[0] < _ROWS_PER_CLUSTER * k:
         fewer = fits.ks < k
-    else:  # Among many pieces, chance parts some, so the groups may still be too many.
-        fewer = fits.ks <= groups if in_pieces else fits.ks == groups
+    else:  # Among many pieces, chance parts some, so the components may still be too many.
+        fewer = fits.ks <= components if in_pieces else fits.ks == components
     for place in np.flatnonzero(fewer & (fits.ks > 1))[::-1].tolist():
         needed = _FAR_APART if fits.ks[place] == k - 1 else _APART
         if fits.partition(place).separations().min() > needed:

@@ -56,10 +56,8 @@ class Scaled:
 
     def start(self, centres: np.ndarray, template: GaussianMixture) -> Start:
         """The clusters of some `centres` of `blocks`, with their pooled variances."""
-        clusters, kind = (
-            StartClusters.of(self.points, self.metric, lambda _: centres),
-            template.covariance_type,
-        )
+        clusters = StartClusters.of(self.points, self.metric, lambda _: centres)
+        kind = template.covariance_type
         floor = 0 if isinstance(template.reg_covar, str) else template.reg_covar
         inverses = 1 / (clusters.pooled(kind == "spherical") + floor)
         shared = {"diag": inverses, "spherical": inverses[0]}.get(kind)

@@ -51,7 +51,7 @@ class SamplePoints:
         values /= _GRID
         np.multiply(np.rint(values, out=values), _GRID, out=values)
         weights = None if np.ptp(self.weights) == 0 else self.weights * len(values)
-        return as_input(values).checked_blocks(self.kernels, weights, unit=False)
+        return as_input(values).blocks(self.kernels, weights)
 
     def plusplus(self, metric: np.ndarray, k: int, rng: np.random.Generator) -> np.ndarray:
         """The rows that k-means++ chooses."""
@@ -81,7 +81,7 @@ def draw(
         uniform = SamplePoints(scales.rows, scales.weights, scales, kernels)
         centres = uniform.plusplus(metric, min(k, len(scales.rows) // 2), rng)
         rough = spheres(kernels, centres, metric).nearest(kernels.xp, blocks.dtype)
-        seen = as_input(scales.rows.astype(blocks.dtype)).checked_blocks(kernels, None, unit=False)
+        seen = as_input(scales.rows.astype(blocks.dtype)).blocks(kernels)
         mean_cost = (seen.map(partial(_costs, rough=rough)) * scales.weights).sum()
         emphasis = partial(_remoteness, rough, mean_cost + _GRID, 4 * n / size)
         sample = Sample.of(blocks, size, rng, emphasis)

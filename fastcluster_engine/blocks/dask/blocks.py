@@ -16,7 +16,7 @@ from scipy import sparse
 from fastcluster_engine.blocks.arrays import common_type, dense, result_type
 from fastcluster_engine.blocks.dask import tasks
 from fastcluster_engine.blocks.dask.checksum import checksum
-from fastcluster_engine.blocks.dask.column import FrameColumn
+from fastcluster_engine.blocks.dask.column import FrameColumn, unchanged
 from fastcluster_engine.blocks.dask.order import Graph
 from fastcluster_engine.blocks.dask.partitions import (
     Partitions,
@@ -28,7 +28,7 @@ from fastcluster_engine.blocks.dask.partitions import (
 )
 from fastcluster_engine.blocks.inputs import as_input, as_values
 from fastcluster_engine.blocks.outputs import is_lazy, on_host
-from fastcluster_engine.blocks.protocol import Block, Blocks, PerRow, Summary
+from fastcluster_engine.blocks.protocol import Advance, Block, Blocks, Merge, PerRow, Summary
 from fastcluster_engine.cached import cached_property
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.rows import Array
@@ -36,7 +36,7 @@ from fastcluster_engine.kernels.protocol.rows import Array
 _FAN_IN = 8
 """Summaries merged by one task."""
 _STATE_BYTES = 32
-"""For each row, beyond half of the row's own size: what Dask is told that a state may take."""
+"""Dask is told that a state may take 32 bytes a row, plus half of a dense row's own size."""
 
 
 @dataclass(frozen=True)
@@ -79,9 +79,7 @@ class DaskBlocks:
     def resident(self) -> None:
         return None
 
-    def fold(
-        self, step: Callable[[Block], Summary], merge: Callable[[Summary, Summary], Summary]
-    ) -> Summary:
+    def fold(self, step: Callable[[Block], Summary], merge: Merge[Summary]) -> Summary:
         return self.reduce(tasks.run, step, merge)
 
     def map(self, step: Callable[[Block], Array]) -> PerRow:
@@ -98,7 +96,7 @@ class DaskBlocks:
         rows, own = self._fetch(numbers, unit=False)
         weights = own if weights is None and self._weights is not None else weights
         data = as_input(rows.astype(self.dtype, copy=False), allow_sparse=True)
-        return data.checked_blocks(self.kernels, weights, self.unit)
+        return data.blocks(self.kernels, weights, self.unit)
 
     def states(self) -> "DaskStates":
         each = _STATE_BYTES + self.shape[1] * self._infos[0].dtype.itemsize // 2
@@ -126,10 +124,10 @@ class DaskBlocks:
         graph, level = self._tasks(task, step, self._infos, (*self._held, *more))
         checks = self._checksums()
         while len(level) > 1:
-            name, groups = new_name("merge"), range(0, len(level), _FAN_IN)
+            name, firsts = new_name("merge"), range(0, len(level), _FAN_IN)
             level = [
                 Task((name, at), tasks.merged, merge, *(t.ref() for t in level[at : at + _FAN_IN]))
-                for at in groups
+                for at in firsts
             ]
             graph |= keyed(level)
         total, *checksums = compute(graph | checks, [level[0].key, *checks])
@@ -139,18 +137,17 @@ class DaskBlocks:
     def lazily(self, task: Callable[..., Any], step: Any, example: Any, *more: _Column) -> PerRow:
         """Arrays of what `task` gives for each block, which is like `example` but for length."""
         infos = [replace(info, checksum=None) for info in self._infos]
-        columns = self._source, self._column(self._weights), *more
+        columns = self._unheld, self._column(self._weights), *more
         graph, results = self._tasks(task, step, infos, columns)
-        examples = example if isinstance(example, tuple) else (example,)
-        picks: list[Any] = [_whole]
-        if isinstance(example, tuple):
-            picks = list(map(operator.itemgetter, range(len(example))))
+        several = isinstance(example, tuple)
+        examples = example if several else (example,)
+        picks: Any = [*map(operator.itemgetter, range(len(examples)))] if several else [unchanged]
         arrays = [self._array(graph, results, *both) for both in zip(picks, examples, strict=True)]
         frame = self._rows.collection
         if not isinstance(frame, da.Array) and not any(column.graph for column in more):
             run = partial(tasks.on_partition, task, tasks.sealed(step), infos[0], len(more))
             arrays = [FrameColumn.of(*both, frame, run) for both in zip(arrays, picks, strict=True)]
-        return tuple(arrays) if isinstance(example, tuple) else arrays[0]
+        return tuple(arrays) if several else arrays[0]
 
     def stand_in(self) -> Block:
         """One harmless row, on which a step shows the type and width of its result."""
@@ -160,13 +157,14 @@ class DaskBlocks:
     @cached_property
     def _held(self) -> tuple[_Column, _Column]:
         """The rows and their weights."""
-        rows = self._source
+        rows = self._unheld
         if self._client:
             rows = self._persist(rows.graph, [reference.key for reference in rows.arguments])
         return rows, self._column(self._weights, held=True)
 
     @property
-    def _source(self) -> _Column:
+    def _unheld(self) -> _Column:
+        """The rows, on the user's own graph."""
         return _Column.of(self._rows.graph, list(compress(self._rows.keys, self._rows.sizes)))
 
     def _checksums(self) -> Graph:
@@ -258,32 +256,19 @@ class DaskStates:
     """What a lazy result may depend on: no slots, which go when the fit ends."""
     example: Any
 
-    def fold(
-        self,
-        step: Callable[[Block, Any, Summary | None], tuple[Any, Summary]],
-        merge: Callable[[Summary, Summary], Summary],
-        total: Summary | None,
-    ) -> Summary:
+    def fold(self, step: Advance[Summary], merge: Merge[Summary], total: Summary | None) -> Summary:
         change = self.blocks.reduce(tasks.advance, step, merge, self.held)
         return change if total is None else merge(total, change)
 
     def on_resident(self, step: Callable[[Block, Any], tuple[Any, Summary]]) -> None:
         return None
 
-    def summarise(
-        self,
-        step: Callable[[Block, Any], Summary],
-        merge: Callable[[Summary, Summary], Summary],
-    ) -> Summary:
+    def summarise(self, step: Callable[[Block, Any], Summary], merge: Merge[Summary]) -> Summary:
         return self.blocks.reduce(tasks.consult, step, merge, self.held)
 
     def map(self, step: Callable[[Block, Any], Array]) -> PerRow:
         example = step(self.blocks.stand_in(), self.example)
         return self.blocks.lazily(tasks.consult, step, example, self.unheld)
-
-
-def _whole(result: Array) -> Array:
-    return result
 
 
 def _picked(pick: Callable[[Any], Array], on_device: bool, result: Any) -> Array:

@@ -58,20 +58,20 @@ def _sharing_shuffles(rows: Any) -> Any:
     from dask.dataframe.dask_expr import new_collection
     from dask.dataframe.dask_expr._expr import Blockwise
 
-    expr, waiting, sources = rows.expr, [rows.expr], {}
+    expr, waiting, shuffled = rows.expr, [rows.expr], {}
     while waiting:
         if isinstance(node := waiting.pop(), Blockwise):
             waiting += node.dependencies()
         elif node.ndim == 2 and node.dependencies():
-            sources[node._name] = node
-    for node in sources.values():
-        opaque = new_collection(node).map_partitions(_unchanged, meta=node._meta)
+            shuffled[node._name] = node
+    for node in shuffled.values():
+        opaque = new_collection(node).map_partitions(unchanged, meta=node._meta)
         expr = expr.substitute(node, opaque.expr)
     return new_collection(expr)
 
 
-def _unchanged(partition: Any) -> Any:
-    return partition
+def unchanged(value: Any) -> Any:
+    return value
 
 
 def _series(

@@ -14,7 +14,8 @@ import numpy as np
 
 Graph = dict[Hashable, Any]
 
-_SOURCE = "__fastcluster_source_partition"
+_SENDER = "__fastcluster_sending_partition"
+"""A temporary column: the number of the partition that sent each row into a shuffle."""
 
 
 def in_fixed_order(array: da.Array) -> da.Array:
@@ -52,15 +53,15 @@ def _stable_shuffles(graph: Graph) -> Graph:
         if name == "DiskShuffle._shuffle_group":
             stable[key] = function, (_marked, arguments[0], key[1]), *arguments[1:]
         elif name == "collect" and function.__module__ == "dask.dataframe.shuffle":
-            stable[key] = _by_source, task
+            stable[key] = _by_sender, task
     return stable
 
 
 def _marked(partition: Any, number: int) -> Any:
-    return partition.assign(**{_SOURCE: np.int32(number)})
+    return partition.assign(**{_SENDER: np.int32(number)})
 
 
-def _by_source(partition: Any) -> Any:
-    if _SOURCE not in partition.columns:  # No rows were sent to it.
+def _by_sender(partition: Any) -> Any:
+    if _SENDER not in partition.columns:  # No rows were sent to it.
         return partition
-    return partition.sort_values(_SOURCE, kind="stable").drop(columns=_SOURCE)
+    return partition.sort_values(_SENDER, kind="stable").drop(columns=_SENDER)

@@ -43,7 +43,7 @@ class BlockInfo:
     backend: str
     n_threads: int | None
     checksum: tuple[int, int] | None = None
-    """That of its rows and weights on the first pass."""
+    """The checksums of its rows and of its weights on the first pass."""
 
 
 class Slot:
@@ -78,12 +78,11 @@ def _open(info: BlockInfo, values: Any, weights: Any) -> Any:
     data = as_input(values, allow_sparse=True)
     require_type(data.data, info.dtype)
     kernels = choose_kernels(info.backend, info.n_threads, data.data)
-    return data.checked_blocks(kernels, weights, info.unit)
+    return data.blocks(kernels, weights, info.unit)
 
 
 def _block(info: BlockInfo, values: Any, weights: Any) -> Block:
-    block = next(iter(_open(info, values, weights)))
-    if block.rows.shape[0] < info.shape[0]:
+    if (block := _open(info, values, weights).resident()) is None:
         raise MemoryError(f"A chunk of shape {info.shape} does not fit on the GPU. Rechunk X.")
     return replace(block, first=info.first)
 

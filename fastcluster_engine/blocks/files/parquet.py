@@ -35,7 +35,7 @@ def open_parquet(file: File, columns: Sequence[Any] | None) -> Shard:
         width = _list_width(file, names[0], kinds[0]) if listed else len(names)
     dtypes = {_dtype(kind.value_type if listed else kind) for kind in kinds}
     reader = _Reader(file, names, width or 1, listed)
-    sizes = [footer.row_group(group).num_rows for group in range(footer.num_row_groups)]
+    sizes = [footer.row_group(i).num_rows for i in range(footer.num_row_groups)]
     parts, start, count = [], 0, 0
     for stop, size in enumerate(sizes, 1):
         count += size
@@ -72,9 +72,9 @@ def _is_list(kind: Any) -> bool:
 
 
 def _dtype(kind: Any) -> np.dtype:
-    return (
-        np.dtype(float) if pa.types.is_decimal(kind) else pa.array([], kind).to_numpy(False).dtype
-    )
+    if pa.types.is_decimal(kind):
+        return np.dtype(float)
+    return pa.array([], kind).to_numpy(False).dtype
 
 
 def _default_columns(schema: Any) -> list[str]:
@@ -132,33 +132,33 @@ class _Reader:
         run = 1 if self.listed else min(_COLUMN_RUN, _WIDE_BLOCKS * _BLOCK_VALUES // self.width)
         return max(1, run, _BLOCK_VALUES // self.width)
 
-    def read(self, groups: range, count: int) -> Iterator[Values]:
+    def read(self, row_groups: range, count: int) -> Iterator[Values]:
         """The `count` rows of these row groups, in blocks of about equal size."""
         done = 0
         with self.file.reading(pa.ArrowException), _open(self.file) as opened:
-            for batch in self._batches(opened, groups, count):
+            for batch in self._batches(opened, row_groups, count):
                 self.file.require_unchanged()
                 if self.listed:
-                    yield self._matrix(batch.column(self.names[0]), groups.start, done)
+                    yield self._matrix(batch.column(self.names[0]), row_groups.start, done)
                 else:
                     yield as_block(batch.select(self.names))
                 done += len(batch)
             if done != count:
                 raise ValueError(f"{count} rows were promised, and {done} were found.")
 
-    def _batches(self, opened: Any, groups: range, count: int) -> Iterable[Any]:
+    def _batches(self, opened: Any, row_groups: range, count: int) -> Iterable[Any]:
         parallel = not self.listed and allowed_threads.get() >= pa.cpu_count() > 1
         settings = {"columns": list(self.names), "use_threads": parallel}
         blocks = -(-count // self.most_rows)
         # Read whole, columns share a decoder's buffers: it is faster, and takes a third the memory.
         if blocks <= 2 and not self.listed:
-            return [opened.read_row_groups(groups, **settings)]
-        return opened.iter_batches(-(-count // blocks), groups, **settings)
+            return [opened.read_row_groups(row_groups, **settings)]
+        return opened.iter_batches(-(-count // blocks), row_groups, **settings)
 
-    def _matrix(self, lists: Any, group: int, done: int) -> np.ndarray:
+    def _matrix(self, lists: Any, first: int, done: int) -> np.ndarray:
         lengths = lists.value_lengths().to_numpy(zero_copy_only=False)
         for row in np.flatnonzero(lengths != self.width)[:1]:
-            before = sum(_footer(self.file).row_group(g).num_rows for g in range(group)) + done
+            before = sum(_footer(self.file).row_group(i).num_rows for i in range(first)) + done
             raise ValueError(
                 f"row {before + row} has {np.nan_to_num(lengths[row]):.0f} values in column "
                 f"{self.names[0]!r}, not {self.width}."

@@ -68,4 +68,4 @@ class Shard:
     """None if the file has no row to tell it."""
     dtype: np.dtype
     names: tuple[str, ...] | None = None
-    """Of its features, unless they are the items of a list."""
+    """The names of its features, unless they are the items of a list."""

@@ -287,13 +287,9 @@ class SparseKernels:
                     distances.decide_together(some, centres[own[low]], scratch, found[low:high])
                 out[numbers] = found
 
-        parallel_reduce(
-            task,
-            pool.spans(len(order), cost + LANES, self.threads, LANES),
-            self.threads,
-            lambda: (
-                aligned((distances.TILE_COLUMNS, LANES), np.float64),
-                np.empty(LANES, np.int64),
-            ),
-        )
+        def scratch() -> tuple[np.ndarray, np.ndarray]:
+            return aligned((distances.TILE_COLUMNS, LANES), np.float64), np.empty(LANES, np.int64)
+
+        spans = pool.spans(len(order), cost + LANES, self.threads, LANES)
+        parallel_reduce(task, spans, self.threads, scratch)
         return out

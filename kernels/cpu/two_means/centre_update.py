@@ -161,7 +161,7 @@ def update_pair(pairs: CentrePairs, g: int, iteration: int) -> tuple[float, bool
     going = shift > pairs.tolerance and iteration < pairs.max_iter
     if going and stride < momentum.max_stride * separation and iteration <= momentum.iterations:
         return math.sqrt(2 * move), going
-    # Momentum is not allowed in this move, so the centres go back to the means.
+    # This move takes no momentum, so the centres go back to the means.
     first, single = 2 * g * width, pairs.single and not going
     whole = first + (2 * width & -DOUBLES)
     rounding = _land(pairs, single, first, whole)

@@ -137,7 +137,7 @@ class LeafSplitter:
         """The tree that the rows are in."""
 
     def split(self, starts: np.ndarray, options: LloydOptions) -> tuple[GroupClusters, np.ndarray]:
-        """Run 2-means from these points or rows, in state of any earlier run.
+        """Run 2-means from these points or rows, in place of any earlier run.
 
         Returns the children, and what `measure_nodes` gives for the new tree.
         """
