@@ -3,8 +3,10 @@
 Numba's cache watches only a function's own file, trusts what it reads, and numbers its entries in
 an index over which processes race. Ours is keyed on everything that decides the code.
 
-Two things here only save time: the collector is paused while compiling, and `_Callee` compiles once
-for all constants. Together they save a fifth of the first k-means fit (12% and 8%).
+The rest only saves time. Numba optimises a function and makes machine code of it, and does both
+again inside each caller. `_Compiler` does them once for each kernel, and leaves out other needless
+work, which saves a fifth of the first k-means fit. Pausing the collector, and compiling a `_Callee`
+once for all constants, save another fifth.
 """
 
 import gc
@@ -12,6 +14,7 @@ import itertools
 import pickle
 import secrets
 import sys
+from collections import Counter
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
@@ -24,13 +27,17 @@ import numpy as np
 from llvmlite.binding import ffi
 from numba import config, types
 from numba._dispatcher import compute_fingerprint
-from numba.core import serialize, sigutils
+from numba.core import ir, serialize, sigutils
 from numba.core.bytecode import FunctionIdentity
 from numba.core.caching import CompileResultCacheImpl, NullCache
 from numba.core.ccallback import CFunc
-from numba.core.compiler import CompileResult
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler, CompileResult
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.compiler_machinery import register_pass
+from numba.core.lowering import Lower
 from numba.core.registry import CPUDispatcher
+from numba.core.typed_passes import NativeLowering
 
 from fastcluster_engine.kernels.runtime import forking, sources
 from fastcluster_engine.kernels.runtime.store import Store
@@ -50,6 +57,8 @@ _NAMED_IN_FULL = (
     *(types.Array, types.DType, types.NumberClass),
 )
 """Numba's types whose names tell them from all others."""
+_UNUSED_PASSES = ("inline_closure_likes", "inline_overloads", "nopython_rewrites")
+"""Numba's passes for inner functions, `inline="always"` overloads and array expressions."""
 
 
 def _settings() -> str:
@@ -145,11 +154,96 @@ class _Cache(NullCache):
             store.write(key, serialize.dumps(result._reduce()))
 
 
+class _KernelLibrary(JITCodeLibrary):
+    """A kernel's LLVM IR, which is optimised only after that of its callees is linked in."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        pass
+
+
+class _CalleeLibrary(_KernelLibrary):
+    """A callee's, which is neither optimised nor made machine code on its own."""
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class _Lower(Lower):
+    """Emits fewer loads and stores of whole tuples, which LLVM would take apart field by field."""
+
+    def _find_singly_assigned_variable(self) -> None:
+        """These get no stack slot. Add the arguments, and all else that only the entry sets."""
+        super()._find_singly_assigned_variable()
+        targets = {
+            label: [each.target.name for each in block.find_insts(ir.Assign)]
+            for label, block in self.blocks.items()
+        }
+        counts = Counter(itertools.chain(*targets.values()))
+        self._singly_assigned_vars |= {name for name in targets[self.firstblk] if counts[name] == 1}
+
+    def delvar(self, name: str) -> None:
+        """Without Numba's runtime there is no reference to release."""
+
+
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _Lowering(NativeLowering):
+    _name, lowering_class = "fastcluster_engine_lowering", _Lower
+
+
+class _Compiler(Compiler):
+    """Numba's pipeline with the classes above, and without the `_UNUSED_PASSES`."""
+
+    library: Any = _KernelLibrary
+
+    def define_pipelines(self) -> Any:
+        state, (pipeline,) = self.state, super().define_pipelines()
+        state.library = self.library(state.targetctx.codegen(), state.func_id.func_qualname)
+        state.library.enable_object_caching()
+        pipeline.passes = [
+            (_Lowering if step is NativeLowering else step, description)
+            for step, description in pipeline.passes
+            if step.name() not in _UNUSED_PASSES
+        ]
+        pipeline.finalize()
+        return [pipeline]
+
+
+class _CalleeCompiler(_Compiler):
+    library = _CalleeLibrary
+
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        self.state.flags.no_compile = True
+        result = super().compile_extra(function)
+        # Callers look a function up by its entry point. There is none, so the library stands in.
+        return result._replace(entry_point=result.library)
+
+
 class _Callee(CPUDispatcher):
-    """Numba would compile a function again for each constant that it is called with."""
+    """A function that only compiled code calls."""
+
+    def __call__(self, *_: Any) -> None:
+        raise TypeError("Only compiled code can call this.")
 
     def get_call_template(self, args: Any, kws: Any) -> Any:
+        """Numba would compile a function again for each constant that it is called with."""
         return super().get_call_template(tuple(map(types.unliteral, args)), kws)
+
+    def add_overload(self, result: Any) -> None:
+        self.targetctx.insert_user_function(result.entry_point, result.fndesc, [result.library])
+        self.overloads[result.signature.args] = result
+
+
+class _Choice(_Callee):
+    """Stands for the `_Callee` that its Python function returns, given the arguments' types."""
+
+    def get_call_template(self, args: Any, kws: Any) -> Any:
+        return self.py_func(*args).get_call_template(args, kws)
+
+    def get_overload(self, args: Any) -> Any:
+        return self.py_func(*args).get_overload(args)
 
 
 def type_fingerprint(value: Any) -> bytes:
@@ -159,12 +253,23 @@ def type_fingerprint(value: Any) -> bytes:
 
 def callee(function: Callable[..., Any], **options: Any) -> Any:
     """`numba.njit` for a function that only compiled code calls. NUMBA_DISABLE_JIT is ignored."""
-    return _Callee(function, targetoptions=_NJIT | options)
+    return _Callee(function, targetoptions=_NJIT | options, pipeline_class=_CalleeCompiler)
+
+
+def choice(choose: Callable[..., Any]) -> Any:
+    """The `callee` that `choose` returns for the Numba types of a call's arguments."""
+    return _Choice(choose, targetoptions=_NJIT)
+
+
+def substitute(function: Callable[..., Any], compiled: Any) -> None:
+    """Have compiled code call a `callee` wherever it names a plain function."""
+    # The type refers to the callee only weakly.
+    vars(function).update(_numba_type_=types.Dispatcher(compiled), _compiled=compiled)
 
 
 def cached_dispatcher(function: Callable[..., Any], **options: Any) -> Any:
     """The same for one that Python calls."""
-    compiled: Any = CPUDispatcher(function, targetoptions=_NJIT | options)
+    compiled: Any = CPUDispatcher(function, targetoptions=_NJIT | options, pipeline_class=_Compiler)
     compiled._cache = _Cache(function, ("dispatcher", options))
     compiled.compile = partial(_compile, compiled.compile)
     return compiled
@@ -172,7 +277,9 @@ def cached_dispatcher(function: Callable[..., Any], **options: Any) -> Any:
 
 def cached_c_function(function: Callable[..., Any], signature: Any, **options: Any) -> Any:
     """`numba.cfunc`."""
-    compiled: Any = CFunc(function, sigutils.normalize_signature(signature), {}, dict(options))
+    compiled: Any = CFunc(
+        function, sigutils.normalize_signature(signature), {}, dict(options), _Compiler
+    )
     compiled._cache = _Cache(function, ("C function", options))
     _compile(compiled.compile)
     return compiled

@@ -4,8 +4,6 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from numba.extending import overload, register_jitable
-
 from fastcluster_engine.kernels.runtime import compiler
 
 # With no runtime there is no reference counting, and no allocation: callers pass scratch in.
@@ -36,6 +34,7 @@ def device_function(function: Callable[..., Any]) -> Any:
     return compiler.callee(function, **_DEVICE)
 
 
+@cache
 def inlined(function: Callable[..., Any]) -> Any:
     """A `device_function` that is always inlined, as one that takes or returns vectors must be."""
     return compiler.callee(function, **_INLINED)
@@ -43,14 +42,15 @@ def inlined(function: Callable[..., Any]) -> Any:
 
 def jitable(function: Callable[..., Any]) -> Any:
     """A function that is `inlined` in compiled code, and stays plain Python elsewhere."""
-    return register_jitable(**_INLINED)(function)
+    compiler.substitute(function, inlined(function))
+    return function
+
+
+def chosen(choose: Callable[..., Any]) -> Any:
+    """Stands for the compiled function that `choose` returns, given the arguments' Numba types."""
+    return compiler.choice(choose)
 
 
 def by_type(versions: dict[type, Callable[..., Any]]) -> Any:
     """An `inlined` function with a version for each named tuple class of its first argument."""
-
-    def function(*_: Any) -> None:
-        raise TypeError("Only compiled code can call this.")
-
-    overload(function, _INLINED, strict=False)(lambda *kinds: versions[kinds[0].instance_class])
-    return function
+    return chosen(lambda first, *_: inlined(versions[first.instance_class]))

@@ -189,12 +189,12 @@ def _work(job_slot: np.ndarray, worker: int) -> bool:
     return True
 
 
-def _post(launch: Launch, args: Any, start: int, stop: int) -> None:
-    """Cover the items from `start` to `stop`, helped by whichever workers are awake."""
+@inlined
+def _lead(launch: Launch, args_at: int, start: int, stop: int) -> None:
     job_slot, unit = launch.job_slot, launch.unit
     units = (stop - start + unit - 1) // unit
     put(job_slot, _TASK, launch.task)
-    put(job_slot, _ARGS, args_address(args))
+    put(job_slot, _ARGS, args_at)
     put(job_slot, _PADDED_STOP, start + units * unit)
     put(job_slot, _STOP, stop)
     put(job_slot, _UNIT, unit)
@@ -203,6 +203,11 @@ def _post(launch: Launch, args: Any, start: int, stop: int) -> None:
     while latest(job_slot, _UNFINISHED):
         if not _work(job_slot, 0):
             call_address(item(job_slot, _YIELD), ())
+
+
+def _post(launch: Launch, args: Any, start: int, stop: int) -> None:
+    """Cover the items from `start` to `stop`, helped by whichever workers are awake."""
+    _lead(launch, args_address(args), start, stop)
 
 
 post = inlined(_post)

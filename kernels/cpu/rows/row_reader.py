@@ -11,11 +11,10 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.extending import overload
 
 from fastcluster_engine.kernels.protocol.rows import Columns
 from fastcluster_engine.kernels.runtime.emit import instruction
-from fastcluster_engine.kernels.runtime.jit import callback, inlined
+from fastcluster_engine.kernels.runtime.jit import callback, chosen, inlined
 from fastcluster_engine.kernels.runtime.loads import (
     RawBits,
     address_of,
@@ -210,24 +209,25 @@ def _as_tile(values: Any, tile: Any) -> Any:
     )
 
 
-def _column(source: Any, like: Any, numbers: Any, addresses: Any, j: int) -> Any:
-    """Column j of a vector of rows. Only its overloads are called."""
+@inlined
+def _column_by_row(source: Any, like: Any, numbers: Any, addresses: Any, j: int) -> Any:
+    return load_column(like, addresses, j)
 
 
-@overload(_column, jit_options={"forceinline": True, "_nrt": False, "no_cpython_wrapper": True})
-def _(source: Any, like: Any, numbers: Any, addresses: Any, j: Any) -> Any:
-    def by_row(source: Any, like: Any, numbers: Any, addresses: Any, j: Any) -> Any:
-        return load_column(like, addresses, j)
+@inlined
+def _column_by_column(source: Any, like: Any, numbers: Any, addresses: Any, j: int) -> Any:
+    at = 3 * j
+    # There are more columns than the hardware can follow.
+    later = source[_ADDRESS + at] + source[STRIDE + at] * (lane(numbers, 0) + _ROWS_AHEAD)
+    prefetch(later)
+    prefetch(later + LINE)
+    return load_coded(source[_CODE + at], source[_ADDRESS + at], source[STRIDE + at], numbers)
 
-    def by_column(source: Any, like: Any, numbers: Any, addresses: Any, j: Any) -> Any:
-        at = 3 * j
-        # There are more columns than the hardware can follow.
-        later = source[_ADDRESS + at] + source[STRIDE + at] * (lane(numbers, 0) + _ROWS_AHEAD)
-        prefetch(later)
-        prefetch(later + LINE)
-        return load_coded(source[_CODE + at], source[_ADDRESS + at], source[STRIDE + at], numbers)
 
-    return by_column if like.dtype == _BY_COLUMN else by_row
+@chosen
+def _column(source: Any, like: Any, *_: Any) -> Any:
+    """Column j of a vector of rows."""
+    return _column_by_column if like.dtype == _BY_COLUMN else _column_by_row
 
 
 @inlined
