@@ -1,8 +1,10 @@
 import importlib
+import os
 import warnings
 
 import pytest
 from hypothesis import HealthCheck, settings
+from threadpoolctl import OpenBLASController, threadpool_limits
 
 from fastcluster_engine.backends import choose_kernels
 from fastcluster_engine.gpu.call import FallbackWarning
@@ -17,6 +19,34 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")
+
+
+def pytest_configure():
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # Idle threads leave the cores to workers.
+
+
+def _set_blas_threads(count):
+    """As if the machine had that many cores: no limit is left open. Returns how to undo it."""
+    before = threadpool_limits(count, "blas")
+    OpenBLASController.clear_controlling_thread()
+    return before
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _serial_blas():
+    """Where xdist fills the cores, BLAS's threads mostly spin while they wait for each other."""
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        importlib.import_module("scipy.linalg")  # It has a BLAS of its own.
+        _set_blas_threads(1)
+
+
+@pytest.fixture
+def threaded_blas():
+    """BLAS has four threads, for a test that is about them."""
+    before = _set_blas_threads(4)
+    yield
+    before.restore_original_limits()
+    OpenBLASController.clear_controlling_thread()
 
 
 @pytest.fixture

@@ -46,6 +46,7 @@ def python(code, **variables):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.usefixtures("threaded_blas")
 def test_a_forked_child_fits_after_its_parent():
     centres = fit()
     with multiprocessing.get_context("fork").Pool(1) as child:
@@ -100,6 +101,7 @@ CALLS = {
 
 @pytest.mark.parametrize("n_threads", [None, 1, 2])
 @pytest.mark.parametrize("call", CALLS)
+@pytest.mark.usefixtures("threaded_blas")
 def test_a_call_leaves_global_state_alone_and_prints_nothing(capfd, call, n_threads):
     def state():
         legacy = np.random.get_state()  # noqa: NPY002

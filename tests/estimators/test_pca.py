@@ -299,6 +299,7 @@ def test_no_solver_copies_the_rows(shape, solver):
         (PCA(3, svd_solver="arpack"), (20_000, 120), lambda x: sparse.csr_array(x * (x > 0.8))),
     ],
 )
+@pytest.mark.usefixtures("threaded_blas")
 def test_thread_counts_agree_to_rounding(model, shape, form):
     x = form(np.random.default_rng(0).random(shape))
     one, three = (

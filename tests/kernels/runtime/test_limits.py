@@ -5,7 +5,7 @@ from contextlib import contextmanager, nullcontext
 
 import numpy as np
 import pytest
-from threadpoolctl import OpenBLASController, threadpool_info, threadpool_limits
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from fastcluster_engine import PCA, GaussianMixture, KMeans, metrics
 from fastcluster_engine.kernels.runtime import limits, pool
@@ -21,15 +21,10 @@ def blas_threads():
 
 
 @pytest.fixture(autouse=True)
-def _four_threads():
+def _four_threads(threaded_blas):
     """As on a machine of four cores, on which no limit is open."""
     if not limits._libraries().process_blas:
         pytest.skip("this BLAS has no process-wide limit")
-    before = threadpool_limits(4, "blas")
-    OpenBLASController.clear_controlling_thread()
-    yield
-    before.restore_original_limits()
-    OpenBLASController.clear_controlling_thread()
 
 
 class Watched:
