@@ -20,9 +20,31 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 
+_IN_XDIST_WORKER = "PYTEST_XDIST_WORKER" in os.environ
+_FIRST_FILES = [
+    "tests/estimators/test_kmeans.py",
+    "tests/kernels/cuda/test_program.py",
+    "tests/kernels/cpu/test_screens.py",
+    "tests/estimators/test_mixture.py",
+    "tests/test_vector_width.py",
+    "tests/algorithms/hierarchy/test_agglomerative.py",
+    "tests/blocks/test_sparse.py",
+    "tests/estimators/test_pca.py",
+    "tests/kernels/cpu/moments/test_screening.py",
+]
+"""Each compiles much, and different kernels from the others. So workers that begin with them seldom
+compile the same kernel at once, and none is left with a slow file at the end."""
 
-def pytest_configure():
+
+def pytest_configure(config):
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # Idle threads leave the cores to workers.
+    config.option.loadscopereorder = False  # xdist would sort the files by their number of tests.
+
+
+def pytest_collection_modifyitems(items):
+    if _IN_XDIST_WORKER:
+        places = {name: place for place, name in enumerate(_FIRST_FILES)}
+        items.sort(key=lambda item: places.get(item.nodeid.partition("::")[0], len(places)))
 
 
 def _set_blas_threads(count):
@@ -35,7 +57,7 @@ def _set_blas_threads(count):
 @pytest.fixture(scope="session", autouse=True)
 def _serial_blas():
     """Where xdist fills the cores, BLAS's threads mostly spin while they wait for each other."""
-    if "PYTEST_XDIST_WORKER" in os.environ:
+    if _IN_XDIST_WORKER:
         importlib.import_module("scipy.linalg")  # It has a BLAS of its own.
         _set_blas_threads(1)
 
