@@ -17,9 +17,13 @@ TESTS = [
 
 
 @pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="needs an x86 processor")
-def test_pairs_and_trees_are_right_with_only_sse2():
+@pytest.mark.parametrize(
+    "selection", ["test_pairs or (ward and many)", pytest.param("test", marks=pytest.mark.long)]
+)
+def test_pairs_and_trees_are_right_with_only_sse2(selection):
     chosen = [str(Path(__file__).parent / name) for name in TESTS]
-    options = ["-q", "-x", "-p", "no:cacheprovider", "-k", "not cuda and not reference"]
+    on_the_cpu = f"({selection}) and not cuda and not reference"
+    options = ["-q", "-x", "-p", "no:cacheprovider", "-k", on_the_cpu]
     done = subprocess.run(
         [sys.executable, "-m", "pytest", *options, *chosen],
         env=os.environ | {"NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": "+sse2"},

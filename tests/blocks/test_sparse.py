@@ -86,7 +86,9 @@ def test_any_csr_layout_fits_as_a_clean_copy_and_is_left_unchanged(backend, form
 
 
 @pytest.mark.parametrize("form", ["csc", "coo", "lil", "dok", "bsr", "dia"])
-@pytest.mark.parametrize("dtype", [bool, "int8", "uint64"])
+@pytest.mark.parametrize(  # Each type compiles all of the sparse kernels again.
+    "dtype", ["int8", *(pytest.param(each, marks=pytest.mark.long) for each in (bool, "uint64"))]
+)
 def test_other_formats_and_types_fit_as_dense(form, dtype):
     X = (documents(40, 20) * 100).astype(dtype)
     matrix = sparse.csr_array(X).asformat(form)

@@ -17,14 +17,18 @@ PROGRAMS = {
     for value in vars(importlib.import_module(module.name)).values()
     if isinstance(value, Program)
 }
-VARIANTS = [
+BUILDS = [
     pytest.param(
-        program, variant, id="-".join([path, *map("{0[0]}={0[1]}".format, variant.items())])
+        program,
+        variant,
+        capability,
+        id="-".join([path, *map("{0[0]}={0[1]}".format, variant.items()), str(capability)]),
+        marks=[] if capability == 90 or (capability, place) == (75, 0) else pytest.mark.long,
     )
     for path, program in sorted(PROGRAMS.items())
-    for variant in program.variants
+    for place, variant in enumerate(program.variants)
+    for capability in (75, 80, 86, 89, 90, 120)
 ]
-CAPABILITIES = [75, 90, *(pytest.param(each, marks=pytest.mark.long) for each in (80, 86, 89, 120))]
 
 
 def test_every_cu_file_belongs_to_a_program():
@@ -32,8 +36,7 @@ def test_every_cu_file_belongs_to_a_program():
     assert {path.relative_to(root).as_posix() for path in root.rglob("*.cu")} == set(PROGRAMS)
 
 
-@pytest.mark.parametrize("capability", CAPABILITIES)
-@pytest.mark.parametrize(("program", "variant"), VARIANTS)
+@pytest.mark.parametrize(("program", "variant", "capability"), BUILDS)
 def test_every_variant_compiles_and_stays_in_registers(program, variant, capability):
     ptx, kernels = nvrtc.compile_source(program.source, program.options(variant), capability)
     assert set(kernels) == set(re.findall(r"\.entry (\w+)", ptx)) != set()

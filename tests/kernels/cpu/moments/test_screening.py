@@ -171,7 +171,8 @@ def test_narrow_rows_and_diagonal_clusters_that_all_overlap_are_not_screened():
 def test_the_avx2_path_holds_too(selection):
     if not binding.get_host_cpu_features().get("avx2"):
         pytest.skip("this processor cannot run that path")
-    target = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+f16c,+bmi,+bmi2"}
+    features = "+avx,+avx2,+fma,+f16c,+bmi,+bmi2,+popcnt"  # test_screens.py's, to share its cache.
+    target = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": features}
     command = [sys.executable, "-m", "pytest", "-qx", "-p", "no:cacheprovider", __file__]
     done = subprocess.run(
         [*command, "-k", f"({selection}) and not avx2"],
