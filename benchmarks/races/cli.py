@@ -119,20 +119,18 @@ def _compared(ours: dict[str, np.ndarray], theirs: dict[str, np.ndarray]) -> str
 
 def _race(name: str, size: str, suffix: str, k: int = _K) -> Row:
     command, data = COMMANDS[name], f"rows.{suffix}"
-    n, d = {"small": (2000, 8), "large": (command.large, 16), "wide": (command.wide, 384)}[size]
+    n, d = {"large": (command.large, 16), "wide": (command.wide, 384)}[size]
     argument, result = (
         command.argument if k == _K else k,
         "out.npy" if suffix == "npy" else "out.csv",
     )
-    # scikit-learn imports pandas in any case, so Polars cannot win on a small table.
-    libraries = ["pandas"] if size == "small" else ["pandas", "polars"]
     with tempfile.TemporaryDirectory() as place:
         folder, peers, judging = Path(place), {}, name == "evaluate"
         line = _prepare(folder, name, data, workloads.gaussians(n, d, k, dtype="float64"))
         line += f" {command.line.format(argument)}" + f" -o {result}" * (not judging)
         ours = timed(partial(run, folder, f"-m fastcluster_engine {line}"))
         found = {} if judging else _read(folder / result)
-        for library in ["NumPy"] if suffix == "npy" else libraries:
+        for library in ["NumPy"] if suffix == "npy" else ["pandas", "polars"]:
             script = partial(run, folder, f"SCRIPT {library} {name} {data} {result} {argument}")
             theirs = timed(script, warm_up=tuple)  # It has nothing to compile.
             peers[library] = theirs.seconds
@@ -148,6 +146,6 @@ def _race(name: str, size: str, suffix: str, k: int = _K) -> Row:
 JOBS = {
     f"{name}-{size}-{suffix}": partial(_race, name, size, suffix)
     for name in COMMANDS
-    for size in ("small", "large", "wide")
+    for size in ("large", "wide")
     for suffix in ("csv", "parquet", "npy")
 } | {f"kmeans-100-{s}": partial(_race, "kmeans", "large", s, 100) for s in ("csv", "parquet")}
