@@ -157,9 +157,12 @@ def _text(table: pa.Table, separator: str) -> pa.Buffer:
     columns, quoted = [], False
     for name, cells in zip(table.column_names, table.columns, strict=True):
         if not (pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)):
-            cells = _defused(_as_text(cells), f"column {name!r}")
-            structural = compute.match_substring_regex(cells, f'["\r\n{separator}]')
-            quoted = quoted or bool(compute.any(structural).as_py())
+            cells = _as_text(cells)
+            # Most ids are letters and digits, which is far quicker to see than to match patterns.
+            if not compute.all(compute.ascii_is_alnum(cells)).as_py():
+                cells = _defused(cells, f"column {name!r}")
+                structural = compute.match_substring_regex(cells, f'["\r\n{separator}]')
+                quoted = quoted or bool(compute.any(structural).as_py())
         columns.append(cells)
     sink, style = pa.BufferOutputStream(), "needed" if quoted else "none"
     settings = arrow_csv.WriteOptions(
