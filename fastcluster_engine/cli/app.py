@@ -6,7 +6,6 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -136,7 +135,6 @@ def _opened(data: list[str], options: Options, **own: Any) -> Iterator[Any]:
         from fastcluster_engine.cli.reading import opened
 
         with opened(data, options, **own) as reading:
-            import_module("fastcluster_engine.cli.commands")
             _resume_collector()
             yield reading
 

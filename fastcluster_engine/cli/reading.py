@@ -3,7 +3,10 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from importlib import import_module
 from pathlib import Path
+
+import pyarrow as pa
 
 from fastcluster_engine.cli import columns, features, outputs
 from fastcluster_engine.cli.console import Reporter
@@ -16,6 +19,9 @@ from fastcluster_engine.cli.dataset import (
 from fastcluster_engine.cli.options import Options
 from fastcluster_engine.cli.tables.opening import data_files, open_table
 from fastcluster_engine.cli.tables.table import Table
+from fastcluster_engine.kernels.runtime.workers import Workers
+
+_importer = Workers(1, "fastcluster-engine-importer")
 
 
 @dataclass(frozen=True)
@@ -42,24 +48,42 @@ class Opened:
 def opened(
     patterns: Sequence[str], options: Options, model: Path | None = None, labels: str | None = None
 ) -> Iterator[Opened]:
-    """Check the destinations and read the table. `model` is that of `predict`."""
+    """Check the destinations, and read the table while `commands` is imported.
+
+    `model` is that of `predict`.
+    """
     with Reporter(options.quiet).listening() as reporter:
         paths = data_files(patterns)
         outputs.check_destinations(options, [*paths, *(str(p) for p in (model, labels) if p)])
-        reporter.stage(f"Reading {paths[0]}")
-        table = open_table(paths, options)
-        in_table = labels is not None and (labels in table.names or not Path(labels).is_file())
-        run = Opened(
-            table,
-            options,
-            reporter,
-            options.truth and table.find(options.truth, "--truth"),
-            table.find(labels, "--labels") if labels and in_table else None,
-            _keep(table, options),
-        )
-        if model is None and options.init is None:
-            run = replace(run, data=_dataset(run))
+        with _importing("fastcluster_engine.cli.commands"):
+            reporter.stage(f"Reading {paths[0]}")
+            table = open_table(paths, options)
+            in_table = labels is not None and (labels in table.names or not Path(labels).is_file())
+            run = Opened(
+                table,
+                options,
+                reporter,
+                options.truth and table.find(options.truth, "--truth"),
+                table.find(labels, "--labels") if labels and in_table else None,
+                _keep(table, options),
+            )
+            if model is None and options.init is None:
+                run = replace(run, data=_dataset(run))
         yield run
+
+
+@contextmanager
+def _importing(module: str) -> Iterator[None]:
+    """Import a module on another thread, while the block works mostly without the GIL.
+
+    The block must import nothing that the module does, or it could see that half initialised.
+    """
+    pa.array([])  # Arrow's first conversion imports pandas, as scikit-learn is about to.
+    imported = _importer.submit(import_module, module)
+    try:
+        yield
+    finally:
+        imported.result()
 
 
 def _keep(table: Table, options: Options) -> list[str] | None:

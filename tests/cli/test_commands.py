@@ -288,9 +288,9 @@ def test_the_demo_gets_scikit_learns_inertia_from_the_same_start(sh):
     assert Path("picture.png").read_bytes().startswith(b"\x89PNG")
 
 
-def python(*arguments):
+def python(*arguments, **own):
     environment = os.environ | {"PYTHONPATH": str(Path(engine.__file__).parents[1])}
-    return subprocess.check_output([sys.executable, *arguments], text=True, env=environment)
+    return subprocess.check_output([sys.executable, *arguments], text=True, env=environment, **own)
 
 
 def loaded_by(*arguments):
@@ -325,6 +325,16 @@ def test_a_command_turns_the_collector_on_again(people):
     assert python("-c", program, *line.split()) == "True\n"
 
 
-def test_a_bad_table_is_refused_before_the_slow_imports():
+def test_reading_can_begin_before_the_slow_imports():
     program = "import sys, fastcluster_engine.cli.reading; print(*sys.modules)"
     assert not set(python("-c", program).split()) & {"scipy", "numba", "sklearn"}
+
+
+def test_a_bad_table_gets_one_line_while_the_estimators_are_being_imported(people):
+    Path("ragged.csv").write_text("a,b\n1,2\n3,4,5\n")
+    line = "-m fastcluster_engine kmeans ragged.csv -k 2"
+    with pytest.raises(subprocess.CalledProcessError) as failure:
+        python(*line.split(), stderr=subprocess.STDOUT)
+    assert failure.value.returncode == 2
+    assert failure.value.output.startswith("error:")
+    assert failure.value.output.count("\n") == 1

@@ -24,8 +24,11 @@ log = logging.getLogger(__name__)
 _HEAD_LINES = 100
 _BLOCK_BYTES = 2**22
 """What the reader parses at a time, and so the longest row."""
-_COLUMN_BYTES, _BATCH_BYTES = 2**16, 2**26
-"""A batch is just large enough to hide the calls made for each of its columns, up to a limit."""
+_COLUMN_BYTES, _BATCH_BYTES = 2**20, 2**26
+"""A batch's size for each of its columns, and its limit.
+
+Each call on a column gives up the GIL, and may wait 5 ms to get it back from the importing thread.
+"""
 
 
 @dataclass(frozen=True)
