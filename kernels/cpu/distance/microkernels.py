@@ -116,11 +116,16 @@ def _by_register(builder: Any, emit: Callable[..., Any], *vectors: Any) -> Any:
     return join(builder, parts)
 
 
+def _vnni(builder: Any, name: str, *words: Any) -> Any:
+    """Old LLVMs take only int32 operands. New ones declare narrower types, but upgrade these."""
+    return call(builder, f"llvm.x86.avx512.{name}.{_BITS}", _WORDS, *words)
+
+
 def _multiply_add_bytes(builder: Any, *vectors: Any) -> Any:
     def emit(total: Any, unsigned: Any, signed: Any) -> Any:
-        operands = builder.bitcast(unsigned, _BYTES), builder.bitcast(signed, _BYTES)
         if VNNI:
-            return call(builder, f"llvm.x86.avx512.vpdpbusd.{_BITS}", _WORDS, total, *operands)
+            return _vnni(builder, "vpdpbusd", total, unsigned, signed)
+        operands = builder.bitcast(unsigned, _BYTES), builder.bitcast(signed, _BYTES)
         name = _X86.format("pmaddubs.w" if _BITS == 512 else "pmadd.ub.sw")
         pairs = call(builder, name, _SHORTS, *operands)
         return builder.bitcast(builder.add(builder.bitcast(total, _SHORTS), pairs), _WORDS)
@@ -152,9 +157,9 @@ def whole_total(total: Any) -> Any:
 
 def _multiply_add_shorts(builder: Any, *vectors: Any) -> Any:
     def emit(total: Any, *words: Any) -> Any:
-        operands = [builder.bitcast(part, _SHORTS) for part in words]
         if VNNI:
-            return call(builder, f"llvm.x86.avx512.vpdpwssd.{_BITS}", _WORDS, total, *operands)
+            return _vnni(builder, "vpdpwssd", total, *words)
+        operands = [builder.bitcast(part, _SHORTS) for part in words]
         return builder.add(total, call(builder, _ADD_PAIRS, _WORDS, *operands))
 
     return _by_register(builder, emit, *vectors)
