@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-long test-gpu lint bench
+.PHONY: demo test test-long test-gpu test-arm test-windows lint bench
 
 demo: .venv/product
 	$(BIN)/fastcluster-engine demo
@@ -14,6 +14,12 @@ test-long: .venv/test
 
 test-gpu:
 	$(PYTHON) tools/check_gpu.py $(if $(OUT),--out "$(OUT)") $(STEPS)
+
+test-arm:
+	tools/test_arm.sh
+
+test-windows:
+	tools/test_windows.sh
 
 lint: .venv/test
 	$(BIN)/ruff check .
