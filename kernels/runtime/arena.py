@@ -11,6 +11,7 @@ from numba.core import cgutils
 from numba.extending import lower_builtin, type_callable
 from numba.np.arrayobj import populate_array
 
+from fastcluster_engine.kernels.runtime.emit import Index, instruction
 from fastcluster_engine.kernels.runtime.jit import inlined, jitable
 from fastcluster_engine.kernels.runtime.loads import address_of
 from fastcluster_engine.kernels.runtime.target import LINE
@@ -51,6 +52,22 @@ def _(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     populate_array(array, data, sizes, strides[1:], strides[-1], None)
     results = array._getvalue(), builder.add(start, strides[0])
     return context.make_tuple(builder, signature.return_type, results)
+
+
+@instruction
+def moved(arrays: Any, distance: Index) -> Any:
+    """A tuple of arrays, and of such tuples, as if laid out `distance` bytes further on."""
+
+    def move(context: Any, builder: Any, value: Any, distance: Any, kind: Any = arrays) -> Any:
+        if isinstance(kind, types.Array):
+            array = context.make_array(kind)(context, builder, value)
+            array.data = cgutils.pointer_add(builder, array.data, distance)
+            return array._getvalue()
+        parts = zip(cgutils.unpack_tuple(builder, value), kind, strict=True)
+        values = [move(context, builder, part, distance, its) for part, its in parts]
+        return context.make_tuple(builder, kind, values)
+
+    return arrays, move
 
 
 def arena_per_worker(

@@ -12,6 +12,7 @@ Packing
     shift_scale     the origin and scale in which float32 suits the rows
     layout          the order of the points, in groups that a search may skip
     tile            the queries, one in each vector lane
+    band            how many tiles meet how many points at a time, for the cache
     quantised_rows  tiles saved as int8 or int16, for a later pass
 Screens
     screen_f32      float32, and the error bound that the others build on

@@ -1,44 +1,51 @@
-"""A worker's scratch for the argmin reducer, and for the bounds that k-means keeps around it."""
+"""A worker's scratch for the argmin reducer."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu.distance.tile import Tile, clear_padding, lay_out_tile
-from fastcluster_engine.kernels.runtime.arena import (
-    arena_array,
-    arena_per_worker,
-    worker_arena,
-)
-from fastcluster_engine.kernels.runtime.jit import inlined, jitable
-from fastcluster_engine.kernels.runtime.target import DOUBLES, LANES
-
-CHUNK = 16384
-"""Rows whose survivors are sorted together: more give tiles whose rows need the same groups."""
+from fastcluster_engine.kernels.cpu.distance.band import BAND_TILES
+from fastcluster_engine.kernels.cpu.distance.tile import Tile, lay_out_tile
+from fastcluster_engine.kernels.runtime.arena import arena_array, round_up
+from fastcluster_engine.kernels.runtime.jit import jitable
+from fastcluster_engine.kernels.runtime.target import DOUBLES, LANES, LINE
 
 QUEUED = 128
 """Pairs that wait before they are rechecked: enough to hide the fetching of their rows."""
 assert QUEUED + LANES <= 256, "A pair's slot is a uint8."
 
-BINS = 256
-"""The buckets of the survivors' radix sort."""
+_CACHED_BYTES = 2**20
+"""Speed knob: points and their scores up to this size stay cached from one tile to the next."""
 
 
-class ArgminScratch(NamedTuple):
-    """Arrays whose last axis is LANES have a lane for each row of the tile."""
+class ArgminTile(NamedTuple):
+    """A tile, and what its scores have shown. Arrays of two axes have a lane for each row."""
 
     tile: Tile
-    """It has a score for every place, and the numbers of a chunk's rows."""
-    needs: np.ndarray
-    """int32: a bit for each group that a row of the chunk must search."""
-    keys: np.ndarray
-    """(2, chunk): a row's offset in the chunk, with the groups that it needs above bit 32."""
+    needed: np.ndarray
+    """(1,): a bit for each centre group that is to be searched."""
     lows: np.ndarray
-    """Each group's lowest score, then its lowest but for the winner. Scratch between tiles."""
-    hits: np.ndarray
-    """int64, for brief lists."""
-    doubts: np.ndarray
-    """The rows that wait for a recheck. A row's *slot* is its index here and in the next two."""
+    """(2 * groups, LANES): each group's lowest score, then its lowest but for the winner."""
+    leaders: np.ndarray
+    """(groups, LANES) int32: the centre that has each group's lowest score."""
+    order: np.ndarray
+    edges: np.ndarray
+    """With `order`, a `PointLayout` of the centres whose scores a band of tiles keeps."""
+
+
+class Band(NamedTuple):
+    """Tiles of one shape. Tile t is `moved(first, t * tile_bytes)`."""
+
+    first: ArgminTile
+    tile_bytes: int
+    tiles: int
+    """One if the centres are few. It then keeps every score, by place."""
+
+
+class Doubts(NamedTuple):
+    """The rows that wait for a recheck. A row's *slot* is its index in the first three arrays."""
+
+    rows: np.ndarray
     winners: np.ndarray
     least: np.ndarray
     pair_rows: np.ndarray
@@ -46,49 +53,51 @@ class ArgminScratch(NamedTuple):
     pair_centres: np.ndarray
     pair_slots: np.ndarray
     pair_distances: np.ndarray
+    hits: np.ndarray
+    """For `list_hits`."""
 
 
-def scratch_arena(workers: int, width: int, places: int, groups: int) -> np.ndarray:
-    """The bytes in which `open_scratch` lays out each worker's scratch."""
-    return arena_per_worker(workers, _lay_out, width, places, groups)
-
-
-@inlined
-def open_scratch(
-    memory: np.ndarray, worker: int, width: int, places: int, groups: int
-) -> ArgminScratch:
-    work, _ = _lay_out(worker_arena(memory, worker), width, places, groups)
-    clear_padding(work.tile, width)
-    return work
+def band_tiles(screen: Any) -> int:
+    """The tiles that should meet these centres together."""
+    places, words = screen.points.shape
+    return BAND_TILES if 4 * places * (words + LANES) > _CACHED_BYTES else 1
 
 
 @jitable
-def _lay_out(at: int, width: int, places: int, groups: int) -> tuple[ArgminScratch, int]:
-    pairs = QUEUED + places * LANES + DOUBLES
-    tile, at = lay_out_tile(at, width, places, CHUNK)
-    lows, at = arena_array(at, (2 * groups + 2, LANES), np.float32)
-    hits, at = arena_array(at, (places + BINS,), np.int64)
-    doubts, at = arena_array(at, (QUEUED + LANES,), np.int64)
-    winners, at = arena_array(at, (QUEUED + LANES,), np.int32)
-    least, at = arena_array(at, (QUEUED + LANES,), np.float64)
-    needs, at = arena_array(at, (CHUNK,), np.int32)
-    keys, at = arena_array(at, (2, CHUNK), np.int64)
-    rows, at = arena_array(at, (pairs,), np.int64)
-    centres, at = arena_array(at, (pairs,), np.int32)
-    slots, at = arena_array(at, (pairs,), np.uint8)
-    distances, at = arena_array(at, (pairs,), np.float64)
-    work = ArgminScratch(
-        tile=tile,
-        needs=needs,
-        keys=keys,
-        lows=lows,
-        hits=hits,
-        doubts=doubts,
+def lay_out_band(at: int, width: int, places: int, groups: int, tiles: int) -> tuple[Band, int]:
+    start = round_up(at, LINE)
+    tile, at = lay_out_tile(start, width, places)
+    needed, at = arena_array(at, (1,), np.int64)
+    lows, at = arena_array(at, (2 * groups, LANES), np.float32)
+    leaders, at = arena_array(at, (groups, LANES), np.int32)
+    order, at = arena_array(at, (places,), np.int32)
+    edges, at = arena_array(at, (groups + 1,), np.int64)
+    first = ArgminTile(
+        tile=tile, needed=needed, lows=lows, leaders=leaders, order=order, edges=edges
+    )
+    tile_bytes = round_up(at - start, LINE)
+    return Band(first=first, tile_bytes=tile_bytes, tiles=tiles), start + tiles * tile_bytes
+
+
+@jitable
+def lay_out_doubts(at: int, places: int) -> tuple[Doubts, int]:
+    slots, pairs = QUEUED + LANES, QUEUED + places * LANES + DOUBLES
+    rows, at = arena_array(at, (slots,), np.int64)
+    winners, at = arena_array(at, (slots,), np.int32)
+    least, at = arena_array(at, (slots,), np.float64)
+    hits, at = arena_array(at, (places + 1,), np.int64)
+    pair_rows, at = arena_array(at, (pairs,), np.int64)
+    pair_centres, at = arena_array(at, (pairs,), np.int32)
+    pair_slots, at = arena_array(at, (pairs,), np.uint8)
+    pair_distances, at = arena_array(at, (pairs,), np.float64)
+    doubts = Doubts(
+        rows=rows,
         winners=winners,
         least=least,
-        pair_rows=rows,
-        pair_centres=centres,
-        pair_slots=slots,
-        pair_distances=distances,
+        pair_rows=pair_rows,
+        pair_centres=pair_centres,
+        pair_slots=pair_slots,
+        pair_distances=pair_distances,
+        hits=hits,
     )
-    return work, at
+    return doubts, at

@@ -5,7 +5,7 @@ import numpy as np
 from fastcluster_engine.kernels.cpu.distance.knn import knn
 from fastcluster_engine.kernels.cpu.distance.layout import PointLayout
 from fastcluster_engine.kernels.cpu.distance.radius import radius
-from fastcluster_engine.kernels.cpu.distance.screen_f32 import pack_f32
+from fastcluster_engine.kernels.cpu.distance.screens import Screens
 from fastcluster_engine.kernels.cpu.distance.store import distance_matrix
 from fastcluster_engine.kernels.cpu.distance.sum_by_group import group_distances
 from fastcluster_engine.kernels.cpu.distance.sum_by_label import mean_distances
@@ -34,9 +34,10 @@ class CpuPairs(CpuRows):
         return found, distances
 
     def radius(self, rows: DenseRows, points: Centres, limits: np.ndarray) -> Pairs:
-        layout = PointLayout.of(rows.shift_scale, np.arange(m := len(points.values)), m)
-        screen = pack_f32(layout, points.values, self.threads)
-        return radius(rows, points.values, layout, screen, limits, self.threads)
+        if not isinstance(screens := points.packed, Screens):
+            layout = PointLayout.of(rows.shift_scale, np.arange(m := len(points.values)), m)
+            screens = points.packed = Screens(points.values, layout, self.threads)
+        return radius(rows, points.values, screens, limits, self.threads)
 
     def distance_matrix(
         self, rows: DenseRows, points: np.ndarray, dtype: np.dtype, root: bool

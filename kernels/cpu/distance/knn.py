@@ -40,7 +40,7 @@ def knn(
     def search(chosen: np.ndarray, kind: type) -> Effort:
         asked = queries._replace(numbers=queries.numbers[chosen])
         out = _empty_lists(len(asked.numbers), k)
-        effort = top_k(rows, asked, points.for_screen(kind), out, threads)
+        effort = top_k(rows, asked, points, kind, out, threads)
         keys[chosen], found[chosen] = out
         return effort
 

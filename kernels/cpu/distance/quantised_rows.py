@@ -24,11 +24,11 @@ def make_cache(rows: int, words: int) -> np.ndarray:
 
 
 @device_function
-def save_tile(tile: Tile, at: int, cache: np.ndarray) -> None:
+def save_tile(tile: Tile, cache: np.ndarray) -> None:
     """Write the lanes of `tile.codes` to the tile's rows of `cache`, of four words or more."""
     words, codes = cache.shape[1], tile.codes
     for half in range(0, LANES, FLOATS):
-        addresses = load(tile.numbers, at + half, FLOATS) * (4 * words) + address_of(cache, 0)
+        addresses = load(tile.numbers, half, FLOATS) * (4 * words) + address_of(cache, 0)
         for first in range(0, words, 4):
             j = min(first, words - 4)  # The last four may overlap those before.
             to = j * LANES + half
@@ -38,12 +38,12 @@ def save_tile(tile: Tile, at: int, cache: np.ndarray) -> None:
 
 
 @inlined
-def fetch_tile(cache: np.ndarray, tile: Tile, at: int, words: int, out: Any) -> None:
+def fetch_tile(cache: np.ndarray, tile: Tile, words: int, out: Any) -> None:
     """The reverse, four words at a time into any 32-bit `out`, while prefetching the next tile."""
     size, start = 4 * cache.shape[1], address_of(cache, 0)
     for half in range(0, LANES, FLOATS):
-        addresses = load(tile.numbers, at + half, FLOATS) * size + start
-        ahead = load(tile.numbers, at + LANES + half, FLOATS) * size + start
+        addresses = load(tile.numbers, half, FLOATS) * size + start
+        ahead = load(tile.numbers, LANES + half, FLOATS) * size + start
         for j in range(0, words, 4):
             if j & 15 == 0 and j + 1 < words:
                 prefetch_lanes(ahead, 4 * j)

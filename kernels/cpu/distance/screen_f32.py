@@ -29,6 +29,7 @@ from fastcluster_engine.kernels.cpu.distance.tile import (
     ERROR,
     HIGH,
     LOW,
+    NUMBERED,
     Tile,
     code_words,
 )
@@ -124,12 +125,11 @@ def fill_f32(
 
 
 @inlined
-def read_next(source: np.ndarray, layout: PointLayout, tile: Tile, at: int, end: int) -> Any:
-    """Read the tile at `at`, start fetching the next, and return the rows' squared lengths."""
-    last = min(end, at + 2 * LANES) - 1
-    reach = (item(tile.numbers, last) - item(tile.numbers, at)) * item(source, ROW_BYTES)
+def read_next(source: np.ndarray, layout: PointLayout, tile: Tile) -> Any:
+    """Read the tile, start fetching the next, and return the rows' squared lengths."""
+    reach = (item(tile.numbers, NUMBERED - 1) - item(tile.numbers, 0)) * item(source, ROW_BYTES)
     ahead = not 0 <= reach <= _FOLLOWED
-    read_tile(source, tile.numbers, at, layout.origin, layout.scale, tile.values, ahead)
+    read_tile(source, tile.numbers, 0, layout.origin, layout.scale, tile.values, ahead)
     even = odd = splat(np.float32(0), LANES)
     for j in range(0, len(layout.origin), 2):
         x, y = load(tile.values, j * LANES, LANES), load(tile.values, (j + 1) * LANES, LANES)
@@ -145,10 +145,8 @@ def set_row_terms(tile: Tile, square: Any, error: Any, slack: float) -> None:
     store(tile.lanes, ERROR, where(square < MAX_SQNORM, error, np.inf))
 
 
-def load_f32(
-    screen: Any, source: Any, layout: Any, cache: Any, cached: Any, tile: Any, at: Any, end: Any
-) -> None:
-    square = read_next(source, layout, tile, at, end)
+def load_f32(screen: Any, source: Any, layout: Any, cache: Any, cached: Any, tile: Any) -> None:
+    square = read_next(source, layout, tile)
     error = fma(
         square, screen.slack * screen.ratio / 2 * (1 + screen.slack) + REL_ERROR, UNDERFLOW_ERROR
     )

@@ -109,14 +109,12 @@ def _quantise_points(
             )
 
 
-def load_i16(
-    screen: Any, source: Any, layout: Any, cache: Any, cached: Any, tile: Any, at: Any, end: Any
-) -> None:
+def load_i16(screen: Any, source: Any, layout: Any, cache: Any, cached: Any, tile: Any) -> None:
     words = screen.points.shape[1]
     if cached:
-        fetch_tile(cache, tile, at, words + 1, tile.codes)
+        fetch_tile(cache, tile, words + 1, tile.codes)
     else:
-        length = sqrt(read_next(source, layout, tile, at, end))
+        length = sqrt(read_next(source, layout, tile))
         scale = maximum(splat(np.float32(_LEAST_SCALE), LANES), length / _LENGTH)  # Keeps NaN.
         inverse = 1.0 / scale
         for j in range(words):  # A wild row's words are arbitrary. Its scores are never trusted.
@@ -126,7 +124,7 @@ def load_i16(
             store(tile.codes, j * LANES, word)
         store(tile.codes, words * LANES, reinterpret(scale, np.int32))
         if len(cache):
-            save_tile(tile, at, cache)
+            save_tile(tile, cache)
     scale = reinterpret(load(tile.codes, words * LANES, LANES), np.float32)
     store(tile.lanes, SCALE, scale)
     square = (scale * _LENGTH) * (scale * _LENGTH)

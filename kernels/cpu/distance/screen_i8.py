@@ -21,7 +21,13 @@ from fastcluster_engine.kernels.cpu.distance.screen_f32 import (
     read_next,
     set_row_terms,
 )
-from fastcluster_engine.kernels.cpu.distance.tile import SCALE, Tile, code_words, lay_out_tile
+from fastcluster_engine.kernels.cpu.distance.tile import (
+    NUMBERED,
+    SCALE,
+    Tile,
+    code_words,
+    lay_out_tile,
+)
 from fastcluster_engine.kernels.runtime.arena import arena_per_worker, worker_arena
 from fastcluster_engine.kernels.runtime.jit import device_function, kernel
 from fastcluster_engine.kernels.runtime.simd import (
@@ -81,7 +87,7 @@ def pack_i8(layout: PointLayout, floats: Float32Points, width: int) -> Int8Point
     points = np.empty((places, i8_words(width)), np.int32)
     starts = np.zeros((-(-words // _SEGMENT), places), np.int32)
     _quantise_points(
-        floats.points.view(np.int32), points, starts, arena_per_worker(1, lay_out_tile, width, 0, 0)
+        floats.points.view(np.int32), points, starts, arena_per_worker(1, lay_out_tile, width, 0)
     )
     scales, squares, residues = points[:, words:].view(np.float32).astype(float).T
     relative = min(max(math.sqrt(residues.sum() / (squares.sum() + UNDERFLOW_ERROR)), 2.0**-9), 1.0)
@@ -142,13 +148,13 @@ def _quantise_points(
     floats: np.ndarray, points: np.ndarray, starts: np.ndarray, memory: np.ndarray
 ) -> None:
     places, words = len(points), floats.shape[1] // 4
-    tile, _ = lay_out_tile(worker_arena(memory, 0), floats.shape[1], 0, 0)
+    tile, _ = lay_out_tile(worker_arena(memory, 0), floats.shape[1], 0)
     for first in range(0, places, LANES):
-        for i in range(LANES):
+        for i in range(NUMBERED):
             put(tile.numbers, i, min(first + i, places - 1))
-        fetch_tile(floats, tile, 0, floats.shape[1], tile.values)
+        fetch_tile(floats, tile, floats.shape[1], tile.values)
         _quantise(tile, 127.0, _CENTRE_NORM, 0)
-        save_tile(tile, 0, points)
+        save_tile(tile, points)
         for begin in range(0, words, _SEGMENT):
             low = high = splat(np.int32(0), LANES)
             for j in range(begin, min(words, begin + _SEGMENT)):
@@ -161,22 +167,20 @@ def _quantise_points(
                 put(starts, begin // _SEGMENT * places + first + i, item(tile.words, i))
 
 
-def load_i8(
-    screen: Any, source: Any, layout: Any, cache: Any, cached: Any, tile: Any, at: Any, end: Any
-) -> None:
+def load_i8(screen: Any, source: Any, layout: Any, cache: Any, cached: Any, tile: Any) -> None:
     words = screen.points.shape[1] - _TRAILER_WORDS
     if cached:
-        fetch_tile(cache, tile, at, words + _TRAILER_WORDS, tile.codes)
+        fetch_tile(cache, tile, words + _TRAILER_WORDS, tile.codes)
     else:
-        read_next(source, layout, tile, at, end)
+        read_next(source, layout, tile)
         _quantise(tile, _OFFSET - 1.0, _ROW_NORM, _OFFSET)
         if len(cache):
-            save_tile(tile, at, cache)
+            save_tile(tile, cache)
     store(tile.lanes, SCALE, reinterpret(load(tile.codes, words * LANES, LANES), np.float32))
     square = reinterpret(load(tile.codes, (words + 1) * LANES, LANES), np.float32)
     residue = reinterpret(load(tile.codes, (words + 2) * LANES, LANES), np.float32)
-    rounded = sqrt(square) + sqrt(residue)
-    error = fma(rounded * rounded, screen.square_weight, UNDERFLOW_ERROR)
+    length = sqrt(square) + sqrt(residue)
+    error = fma(length * length, screen.square_weight, UNDERFLOW_ERROR)
     set_row_terms(tile, square, fma(residue, screen.residue_weight, error), screen.slack)
 
 

@@ -3,10 +3,13 @@
 The costs were fitted on AVX2 and AVX-512. They are speed knobs: no result depends on the screen.
 """
 
+import numpy as np
+
 from fastcluster_engine.kernels.cpu.distance.layout import PointLayout
 from fastcluster_engine.kernels.cpu.distance.screen_f32 import (
     Float32Points,
     load_f32,
+    pack_f32,
     score_f32,
 )
 from fastcluster_engine.kernels.cpu.distance.screen_i8 import (
@@ -28,14 +31,14 @@ from fastcluster_engine.kernels.cpu.rows.prepared import DenseRows
 from fastcluster_engine.kernels.runtime.jit import by_type
 from fastcluster_engine.kernels.runtime.target import AVX2, FLOATS, VNNI
 
-ScreenPoints = Float32Points | Int16Points | Int8Points
+PackedPoints = Float32Points | Int16Points | Int8Points
 """Points packed for a screen. The class stands for the screen itself."""
 
 load_tile = by_type({Float32Points: load_f32, Int16Points: load_i16, Int8Points: load_i8})
-"""`(screen, source, layout, cache, cached, tile, at, end)`: load the rows `tile.numbers[at:]`.
+"""`(screen, source, layout, cache, cached, tile)`: load the rows that `tile.numbers` names.
 
 Sets their LOW, HIGH and ERROR. An integer screen reads them from `cache` if they are `cached`, and
-otherwise saves them there unless it is empty. Numbers up to `end` may be prefetched.
+otherwise saves them there unless it is empty.
 """
 score_panel = by_type({Float32Points: score_f32, Int16Points: score_i16, Int8Points: score_i8})
 """`(screen, layout, place, tile, to)`: score PANEL points from `place`, into `tile.scores[to:]`."""
@@ -58,11 +61,19 @@ _BYTES_PER_CYCLE = 5
 """What one core gets from memory."""
 
 
-def quantised(screen: type, layout: PointLayout, floats: Float32Points) -> ScreenPoints:
-    """Points that were packed in float32, for any screen."""
-    if screen is Float32Points:
-        return floats
-    return (pack_i8 if screen is Int8Points else pack_i16)(layout, floats, len(layout.origin))
+class Screens:
+    """The rows of a float64 table that a layout places, packed for each screen on first use."""
+
+    def __init__(self, table: np.ndarray, layout: PointLayout, threads: int = 1) -> None:
+        self.layout = layout
+        self._floats = pack_f32(layout, table, threads)
+        self._packed: dict[type, PackedPoints] = {Float32Points: self._floats}
+
+    def __getitem__(self, screen: type) -> PackedPoints:
+        if screen not in self._packed:
+            pack = pack_i8 if screen is Int8Points else pack_i16
+            self._packed[screen] = pack(self.layout, self._floats, len(self.layout.origin))
+        return self._packed[screen]
 
 
 def pair_cost(screen: type, width: int) -> float:

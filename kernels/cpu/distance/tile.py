@@ -12,13 +12,16 @@ from fastcluster_engine.kernels.runtime.target import LANES, PANEL
 # Offsets into `Tile.lanes`. A screen sets LOW, HIGH and ERROR, which `screen_f32` defines, and the
 # SCALE of a quantised row. CUTOFF and UPPER belong to the reducer.
 LOW, HIGH, ERROR, SCALE, CUTOFF, UPPER = range(0, 6 * LANES, LANES)
+ALL_LANES = (1 << LANES) - 1
+NUMBERED = 2 * LANES
+"""The length of `Tile.numbers`."""
 
 
 class Tile(NamedTuple):
     """Scratch. The last axis of every array but `numbers` has a lane for each row."""
 
     numbers: np.ndarray
-    """int64: the rows of this tile and of those that follow it, padded to whole tiles."""
+    """int64: the rows of this tile, then those to prefetch. Both repeat a row to fill up."""
     values: np.ndarray
     """(padded width, LANES) float32: the rows, shifted and scaled."""
     codes: np.ndarray
@@ -38,14 +41,14 @@ def code_words(width: int) -> int:
 
 
 @jitable
-def lay_out_tile(at: int, width: int, points: int, rows: int) -> tuple[Tile, int]:
-    """A tile in an arena, with room for the scores of `points` and the numbers of `rows`."""
+def lay_out_tile(at: int, width: int, points: int) -> tuple[Tile, int]:
+    """A tile in an arena, with room for the scores of `points`."""
     values, at = arena_array(at, (4 * code_words(width), LANES), np.float32)
     codes, at = arena_array(at, (2 * code_words(width) + 4, LANES), np.int32)
     scores, at = arena_array(at, (points, LANES), np.float32)
     lanes, at = arena_array(at, (6, LANES), np.float32)
     words, at = arena_array(at, (1 + PANEL, LANES), np.int32)
-    numbers, at = arena_array(at, (rows + LANES,), np.int64)
+    numbers, at = arena_array(at, (NUMBERED,), np.int64)
     tile = Tile(
         numbers=numbers, values=values, codes=codes, scores=scores, lanes=lanes, words=words
     )

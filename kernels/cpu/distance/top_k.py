@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastcluster_engine.kernels.cpu.distance.band import BAND_ROWS, BAND_TILES, run_places
 from fastcluster_engine.kernels.cpu.distance.layout import PointLayout
 from fastcluster_engine.kernels.cpu.distance.quantised_rows import NO_CACHE
 from fastcluster_engine.kernels.cpu.distance.screens import (
@@ -25,9 +26,11 @@ from fastcluster_engine.kernels.cpu.distance.screens import (
     score_panel,
 )
 from fastcluster_engine.kernels.cpu.distance.tile import (
+    ALL_LANES,
     ERROR,
     HIGH,
     LOW,
+    NUMBERED,
     Tile,
     clear_padding,
     lay_out_tile,
@@ -36,8 +39,8 @@ from fastcluster_engine.kernels.cpu.distance.top_k_points import (
     KEY_ERROR,
     SUM_ERROR,
     KeyTerms,
+    KnnPoints,
     PointTerms,
-    ScreenedPoints,
 )
 from fastcluster_engine.kernels.cpu.rows.prepared import DenseRows
 from fastcluster_engine.kernels.cpu.rows.row_reader import exact_sqdist
@@ -62,9 +65,6 @@ from fastcluster_engine.kernels.runtime.simd import (
 )
 from fastcluster_engine.kernels.runtime.target import DOUBLES, LANES, PANEL
 
-_BAND_TILES = 4
-"""A *band* is this many tiles of queries, which meet a run of points while it is cached."""
-_RUN_BYTES = 2**17
 _RESERVOIR_PER_NEIGHBOUR, _RESERVOIR_SPARE = 3 * LANES, 128
 _RECHECKED_AT_ONCE = 256
 ADMISSION_CYCLES = 80
@@ -72,7 +72,6 @@ ADMISSION_CYCLES = 80
 
 # Offsets into `Reservoir.terms`.
 _TERM, _SPAN, _HALF_INVERSE_SIZE = range(0, 3 * LANES, LANES)
-_ALL_LANES = (1 << LANES) - 1
 
 
 class Search(NamedTuple):
@@ -119,29 +118,31 @@ class Effort(NamedTuple):
 def top_k(
     rows: DenseRows,
     queries: KeyTerms,
-    screened: ScreenedPoints,
+    points: KnnPoints,
+    kind: type,
     out: tuple[np.ndarray, np.ndarray],
     threads: int,
 ) -> Effort:
     """Enter the queries' least keys, and their points' numbers, in lists that start empty."""
-    (keys, found), width, layout, screen = out, rows.shape[1], screened.layout, screened.screen
+    (keys, found), width, layout = out, rows.shape[1], points.screens.layout
+    screen = points.screens[kind]
     search = Search(
         source=rows.source,
         queries=queries,
-        table=screened.table,
-        points=screened.key_terms,
+        table=points.table,
+        points=points.key_terms,
         layout=layout,
-        terms=screened.terms,
-        sign=screened.sign,
+        terms=points.terms(kind),
+        sign=points.sign,
         keys=keys,
         found=found,
     )
-    cost = len(layout.order) * pair_cost(type(screen), width) + 300 * keys.shape[1]
+    cost = len(layout.order) * pair_cost(kind, width) + 300 * keys.shape[1]
     efforts = parallel_reduce(
         lambda arena, start, stop: _search(search, screen, NO_CACHE, arena, start, stop),
         pool.spans(len(keys), cost, threads, LANES),
         threads,
-        lambda: arena_per_worker(_BAND_TILES, _lay_out, width, keys.shape[1]),
+        lambda: arena_per_worker(BAND_TILES, _lay_out, width, keys.shape[1]),
     )
     return Effort(*map(sum, zip(*efforts, strict=True)))
 
@@ -150,7 +151,7 @@ def top_k(
 def _lay_out(at: int, width: int, k: int) -> tuple[Tile, Reservoir, int]:
     capacity = _RESERVOIR_PER_NEIGHBOUR * k + _RESERVOIR_SPARE
     pairs = _RECHECKED_AT_ONCE + LANES + DOUBLES
-    tile, at = lay_out_tile(at, width, PANEL, LANES)
+    tile, at = lay_out_tile(at, width, PANEL)
     terms, at = arena_array(at, (3, LANES), np.float32)
     groups, at = arena_array(at, (LANES,), np.int32)
     uppers, at = arena_array(at, (k, LANES), np.float32)
@@ -183,20 +184,20 @@ def _search(
     """Search for the queries `start:stop`, and return the fields of an `Effort`."""
     layout, terms, sign = search.layout, search.terms, np.float32(search.sign)
     width, places, k = len(layout.origin), len(layout.order), search.keys.shape[1]
-    run = (_RUN_BYTES // (4 * screen.points.shape[1] * PANEL) + 1) * PANEL
+    run = run_places(screen)
     admitted = rechecked = 0
-    for band in range(start, stop, _BAND_TILES * LANES):
+    for band in range(start, stop, BAND_ROWS):
         for begin in range(0, places, run):
             end = min(places, begin + run)
-            for first in range(band, min(stop, band + _BAND_TILES * LANES), LANES):
+            for first in range(band, min(stop, band + BAND_ROWS), LANES):
                 tile, own, _ = _lay_out(worker_arena(arena, (first - band) // LANES), width, k)
                 present = min(LANES, stop - first)
                 if begin == 0:
-                    for i in range(2 * LANES):
+                    for i in range(NUMBERED):
                         row = item(search.queries.numbers, first + min(i, present - 1))
                         put(tile.numbers, i, row)
                     clear_padding(tile, width)
-                    load_tile(screen, search.source, layout, no_cache, False, tile, 0, LANES)
+                    load_tile(screen, search.source, layout, no_cache, False, tile)
                     _begin(search, tile, own)
                 for place in range(begin, end, PANEL):
                     score_panel(screen, layout, place, tile, 0)
@@ -247,7 +248,7 @@ def _may_enter(
     for p in range(PANEL):
         lower = fma(load(scores, p * LANES, LANES), sign, item(terms.term, place + p))
         beyond = lower > fma(threshold, item(terms.half_inverse_size, place + p), base)
-        hits |= (bits(beyond) != _ALL_LANES) << p
+        hits |= (bits(beyond) != ALL_LANES) << p
     return hits
 
 

@@ -1,16 +1,13 @@
 """The points of a top-k search: packed for a screen, with their terms of the bounds on a key."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from fastcluster_engine.cached import cached_property
 from fastcluster_engine.kernels.cpu.distance.layout import PointLayout
-from fastcluster_engine.kernels.cpu.distance.screen_f32 import Float32Points, pack_f32
 from fastcluster_engine.kernels.cpu.distance.screens import (
-    ScreenPoints,
-    quantised,
+    Screens,
 )
 from fastcluster_engine.kernels.cpu.distance.shift_scale import shift_scale_of
 from fastcluster_engine.kernels.generic.pair_packing import scattered
@@ -62,26 +59,6 @@ class PointTerms(NamedTuple):
     groups: np.ndarray
 
 
-@dataclass(frozen=True)
-class ScreenedPoints:
-    """Points, packed for one screen and one sign."""
-
-    table: np.ndarray
-    key_terms: KeyTerms
-    layout: PointLayout
-    screen: ScreenPoints
-    sign: float
-
-    @cached_property
-    def terms(self) -> PointTerms:
-        term, span, half_inverse_size = np.empty((3, places := len(self.layout.order)), np.float32)
-        terms = PointTerms(term, span, half_inverse_size, groups=np.empty(places, np.int32))
-        _fill_terms(
-            self.key_terms, self.layout, self.screen.bias, self.screen.error_bound, self.sign, terms
-        )
-        return terms
-
-
 class KnnPoints:
     """Some rows of a float64 table, packed for each screen when it is first needed."""
 
@@ -89,25 +66,24 @@ class KnnPoints:
         """`sign` is -1 to search for the farthest."""
         self.table, self.sign, self._threads = table, sign, threads
         self.key_terms = key_terms._replace(numbers=scattered(key_terms.numbers))
-        self._screened: dict[type, ScreenedPoints] = {}
+        self._terms: dict[type, PointTerms] = {}
 
     @cached_property
-    def layout(self) -> PointLayout:
+    def screens(self) -> Screens:
         numbers = self.key_terms.numbers
         shift_scale = shift_scale_of(self.table[numbers[:_SAMPLED_POINTS]])
-        return PointLayout.of(shift_scale, numbers, len(self.table))
+        layout = PointLayout.of(shift_scale, numbers, len(self.table))
+        return Screens(self.table, layout, self._threads)
 
-    @cached_property
-    def floats(self) -> Float32Points:
-        return pack_f32(self.layout, self.table, self._threads)
-
-    def for_screen(self, kind: type) -> ScreenedPoints:
-        if kind not in self._screened:
-            screen = quantised(kind, self.layout, self.floats)
-            self._screened[kind] = ScreenedPoints(
-                self.table, self.key_terms, self.layout, screen, self.sign
-            )
-        return self._screened[kind]
+    def terms(self, kind: type) -> PointTerms:
+        """The points' terms under the screen of this class."""
+        if kind not in self._terms:
+            layout, screen = self.screens.layout, self.screens[kind]
+            term, span, half_inverse_size = np.empty((3, places := len(layout.order)), np.float32)
+            terms = PointTerms(term, span, half_inverse_size, groups=np.empty(places, np.int32))
+            _fill_terms(self.key_terms, layout, screen.bias, screen.error_bound, self.sign, terms)
+            self._terms[kind] = terms
+        return self._terms[kind]
 
 
 @kernel

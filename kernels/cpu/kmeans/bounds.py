@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu.distance.argmin_scratch import BINS, ArgminScratch
+from fastcluster_engine.kernels.cpu.distance.argmin_scratch import ArgminTile, Doubts
 from fastcluster_engine.kernels.cpu.distance.layout import PointLayout
 from fastcluster_engine.kernels.cpu.distance.screen_f32 import MAX_SQNORM, UNDERFLOW_ERROR
-from fastcluster_engine.kernels.cpu.distance.tile import LOW, UPPER
+from fastcluster_engine.kernels.cpu.distance.tile import LOW, NUMBERED, UPPER
 from fastcluster_engine.kernels.cpu.kmeans.drifts import (
     DRIFT,
     GAPS,
@@ -22,7 +22,8 @@ from fastcluster_engine.kernels.cpu.kmeans.drifts import (
     STRANGERS_GAP,
 )
 from fastcluster_engine.kernels.cpu.rows.row_reader import ROW_BYTES, plain_address
-from fastcluster_engine.kernels.runtime.jit import device_function, inlined
+from fastcluster_engine.kernels.runtime.arena import arena_array
+from fastcluster_engine.kernels.runtime.jit import device_function, inlined, jitable
 from fastcluster_engine.kernels.runtime.loads import address_of, load_four_columns, prefetch
 from fastcluster_engine.kernels.runtime.simd import (
     bit_count,
@@ -43,6 +44,10 @@ from fastcluster_engine.kernels.runtime.simd import (
 )
 from fastcluster_engine.kernels.runtime.target import FLOATS, LANES
 
+CHUNK = 16384
+"""Rows whose survivors are sorted together: more give tiles whose rows need the same groups."""
+_BINS = 256
+"""The buckets of the survivors' radix sort."""
 _UP, _DOWN = 1 + 2.0**-22, 1 - 2.0**-22
 _NARROW = 32
 """Bytes of a row up to which a chunk's survivors can all wait in the second-level cache."""
@@ -56,12 +61,41 @@ class Bounds(NamedTuple):
     """(tiles, 1 + groups, LANES) float32: upper, then lower bounds. Empty for `nearest`."""
 
 
+class BoundsScratch(NamedTuple):
+    """A worker's scratch for one chunk."""
+
+    needs: np.ndarray
+    """int32: a bit for each group that a row must search; after `unite_needs`, that a tile must."""
+    keys: np.ndarray
+    """(2, rows): a row's offset in the chunk, with the groups that it needs above bit 32."""
+    bins: np.ndarray
+    drifts: np.ndarray
+    """(columns, FLOATS): the table of drifts, at the centres of a vector of rows."""
+    offsets: np.ndarray
+    limits: np.ndarray
+    """With `offsets`, a bound for each row of a tile, and where in `Bounds.limits` it goes."""
+
+
+@jitable
+def lay_out_bounds(at: int, groups: int) -> tuple[BoundsScratch, int]:
+    needs, at = arena_array(at, (CHUNK,), np.int32)
+    keys, at = arena_array(at, (2, CHUNK + NUMBERED), np.int64)
+    bins, at = arena_array(at, (_BINS,), np.int64)
+    drifts, at = arena_array(at, (GAPS + groups + 4, FLOATS), np.float32)
+    offsets, at = arena_array(at, (LANES,), np.int64)
+    limits, at = arena_array(at, (LANES,), np.float32)
+    work = BoundsScratch(
+        needs=needs, keys=keys, bins=bins, drifts=drifts, offsets=offsets, limits=limits
+    )
+    return work, at
+
+
 @device_function
 def loosen(
     bounds: Bounds,
     drifts: np.ndarray,
     layout: PointLayout,
-    work: ArgminScratch,
+    work: BoundsScratch,
     start: int,
     stop: int,
 ) -> tuple[int, int]:
@@ -77,20 +111,20 @@ def loosen(
         labels = convert(load(bounds.labels, first, FLOATS), np.int64)
         rows = labels * (4 * columns) + address_of(drifts, 0)
         for j in range(0, columns, 4):
-            four = load_four_columns(work.tile.words, rows, j)
+            four = load_four_columns(work.needs, rows, j)  # As int32 words.
             for i in range(4):
-                store(work.lows, (j + i) * FLOATS, reinterpret(four[i], np.float32))
-        upper = (load(bounds.limits, at, FLOATS) + load(work.lows, DRIFT * FLOATS, FLOATS)) * _UP
+                store(work.drifts, (j + i) * FLOATS, reinterpret(four[i], np.float32))
+        upper = (load(bounds.limits, at, FLOATS) + load(work.drifts, DRIFT * FLOATS, FLOATS)) * _UP
         store(bounds.limits, at, upper)
-        nearby = load(work.lows, NEIGHBOURS_DRIFT * FLOATS, FLOATS)
-        beyond = load(work.lows, STRANGERS_GAP * FLOATS, FLOATS) - upper
+        nearby = load(work.drifts, NEIGHBOURS_DRIFT * FLOATS, FLOATS)
+        beyond = load(work.drifts, STRANGERS_GAP * FLOATS, FLOATS) - upper
         needed = splat(np.int32(0), FLOATS)
         for g in range(groups):
             at += LANES
             before = load(bounds.limits, at, FLOATS)
             lower = before - item(drifts, by_group + g)
             if gaps:
-                across = load(work.lows, (GAPS + g) * FLOATS, FLOATS) - upper
+                across = load(work.drifts, (GAPS + g) * FLOATS, FLOATS) - upper
                 lower = maximum(maximum(minimum(before - nearby, beyond), across), lower)
             lower *= _DOWN
             store(bounds.limits, at, lower)
@@ -106,7 +140,7 @@ def list_survivors(
     source: np.ndarray,
     bounds: Bounds,
     layout: PointLayout,
-    work: ArgminScratch,
+    work: BoundsScratch,
     start: int,
     size: int,
 ) -> int:
@@ -125,7 +159,7 @@ def list_survivors(
 
 
 @device_function
-def sort_survivors(work: ArgminScratch, count: int, groups: int) -> int:
+def sort_survivors(work: BoundsScratch, count: int, groups: int) -> int:
     """Bring rows that need the same groups together, and return the offset of the sorted keys.
 
     A radix sort in the order of the Gray code, in which neighbouring sets differ by one group.
@@ -134,28 +168,28 @@ def sort_survivors(work: ArgminScratch, count: int, groups: int) -> int:
     if groups <= 2:
         return at
     for shift in range(32, 32 + groups, 8):
-        for digit in range(BINS):
-            put(work.hits, digit, 0)
+        for digit in range(_BINS):
+            put(work.bins, digit, 0)
         for i in range(at, at + count):
             digit = item(work.keys, i) >> shift & 255
-            put(work.hits, digit, item(work.hits, digit) + 1)
+            put(work.bins, digit, item(work.bins, digit) + 1)
         running = to
-        for rank in range(BINS):
+        for rank in range(_BINS):
             digit = rank ^ rank >> 1
-            size = item(work.hits, digit)
-            put(work.hits, digit, running)
+            size = item(work.bins, digit)
+            put(work.bins, digit, running)
             running += size
         for i in range(at, at + count):
             key = item(work.keys, i)
             digit = key >> shift & 255
-            put(work.keys, item(work.hits, digit), key)
-            put(work.hits, digit, item(work.hits, digit) + 1)
+            put(work.keys, item(work.bins, digit), key)
+            put(work.bins, digit, item(work.bins, digit) + 1)
         at, to = to, at
     return at
 
 
 @device_function
-def unite_needs(work: ArgminScratch, at: int, count: int) -> int:
+def unite_needs(work: BoundsScratch, at: int, count: int) -> int:
     """Overwrite `work.needs` with each tile's groups, and return how many those are in all."""
     searched = 0
     for first in range(0, count, LANES):
@@ -168,47 +202,41 @@ def unite_needs(work: ArgminScratch, at: int, count: int) -> int:
 
 
 @inlined
-def tighten(
-    bounds: Bounds, work: ArgminScratch, at: int, needed: int, whole: bool, count: int
-) -> None:
-    """Renew the tile's upper bounds, and the lower ones of the groups that were searched.
+def tighten(bounds: Bounds, work: BoundsScratch, own: ArgminTile, whole: bool, count: int) -> None:
+    """Renew a certified tile's upper bounds, and the lower ones of the groups that were searched.
 
     `whole` says that its rows are consecutive, and so are one tile of `limits`.
     """
-    rows, low = bounds.limits.shape[1], load(work.tile.lanes, LOW, LANES)
-    numbers = load(work.tile.numbers, at, LANES)
-    store(work.hits, 0, (numbers & -LANES) * rows + (numbers & (LANES - 1)))
-    left = needed << 1 | 1
+    rows, low = bounds.limits.shape[1], load(own.tile.lanes, LOW, LANES)
+    numbers = load(own.tile.numbers, 0, LANES)
+    store(work.offsets, 0, (numbers & -LANES) * rows + (numbers & (LANES - 1)))
+    left = item(own.needed, 0) << 1 | 1
     while left:
         row, left = lowest_bit(left), left & (left - 1)
         if row == 0:
-            half = load(work.tile.lanes, UPPER, LANES)
+            half = load(own.tile.lanes, UPPER, LANES)
             limit = sqrt(minimum(half + half, np.inf)) * _UP  # NaN becomes infinity.
         else:
-            half = load(work.lows, (rows + row - 2) * LANES, LANES) + low
+            half = load(own.lows, (rows + row - 2) * LANES, LANES) + low
             limit = sqrt(minimum(maximum(half + half, 0), MAX_SQNORM)) * _DOWN
         if whole:
-            store(bounds.limits, item(work.hits, 0) + row * LANES, limit)
+            store(bounds.limits, item(work.offsets, 0) + row * LANES, limit)
         else:
-            store(work.tile.lanes, UPPER, limit)
+            store(work.limits, 0, limit)
             for i in range(count):
-                put(
-                    bounds.limits,
-                    item(work.hits, i) + row * LANES,
-                    item(work.tile.lanes, UPPER + i),
-                )
+                put(bounds.limits, item(work.offsets, i) + row * LANES, item(work.limits, i))
 
 
 @inlined
-def tighten_rechecked(bounds: Bounds, layout: PointLayout, work: ArgminScratch, pairs: int) -> None:
+def tighten_rechecked(bounds: Bounds, layout: PointLayout, doubts: Doubts, pairs: int) -> None:
     """Give resolved rows their true upper bound, and bring their losers under the lower ones."""
     rows = bounds.limits.shape[1]
     for i in range(pairs):
-        row, centre = item(work.pair_rows, i), item(work.pair_centres, i)
-        won = centre == item(work.winners, item(work.pair_slots, i))
+        row, centre = item(doubts.pair_rows, i), item(doubts.pair_centres, i)
+        won = centre == item(doubts.winners, item(doubts.pair_slots, i))
         at = (row & -LANES) * rows + (row & (LANES - 1))
         at += (1 - won) * (1 + item(layout.group, centre)) * LANES
-        square = item(work.pair_distances, i) * layout.scale * layout.scale
+        square = item(doubts.pair_distances, i) * layout.scale * layout.scale
         outwards = (won * 2 - 1) * (square * 2.0**-20 + UNDERFLOW_ERROR)
         limit = math.sqrt(square + outwards if square + outwards > 0 else 0.0)
         before = item(bounds.limits, at)

@@ -87,7 +87,7 @@ def _assign_all(
 ) -> tuple[int, int]:
     """Return how many rows survived their bounds, and moved. Drop a screen that does not pay."""
     plan, (n, width), fresh = state.plan, rows.shape, state.steps == 0
-    cost, filled = full_cost(plan, width), plan.cached and state.rounded_for is plan.screen
+    cost, filled = full_cost(plan, width), plan.cached and state.cached_for is plan.screen
     if not filled:
         state.cache = cache_for(plan, rows) if plan.cached else NO_CACHE
     # `saved` starts in credit: starting centres are rows, which leave more in doubt than means do.
@@ -103,5 +103,5 @@ def _assign_all(
         if plan.screen is not Float32Points and (saved := saved + saving(plan, rows, counters)) < 0:
             drop(plan)
             state.cache, saved = NO_CACHE, 0.0
-    state.rounded_for = plan.screen if plan.cached else None
+    state.cached_for = plan.screen if plan.cached else None
     return unpruned, moved

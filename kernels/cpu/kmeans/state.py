@@ -4,24 +4,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu.distance.argmin_scratch import scratch_arena
+from fastcluster_engine.kernels.cpu.distance.argmin_scratch import band_tiles
 from fastcluster_engine.kernels.cpu.distance.layout import PointLayout
 from fastcluster_engine.kernels.cpu.distance.quantised_rows import NO_CACHE
-from fastcluster_engine.kernels.cpu.distance.screen_f32 import Float32Points, pack_f32
 from fastcluster_engine.kernels.cpu.distance.screens import (
-    ScreenPoints,
+    Screens,
     pair_cost,
-    quantised,
     row_cost,
 )
-from fastcluster_engine.kernels.cpu.kmeans.assign import AssignArgs
+from fastcluster_engine.kernels.cpu.kmeans.assign import AssignArgs, lay_out_scratch
 from fastcluster_engine.kernels.cpu.kmeans.bounds import Bounds
 from fastcluster_engine.kernels.cpu.kmeans.drifts import drift_table
 from fastcluster_engine.kernels.cpu.kmeans.plan import AssignCounters, AssignPlan
 from fastcluster_engine.kernels.cpu.kmeans.sums import SharedSums
 from fastcluster_engine.kernels.cpu.rows.prepared import DenseRows
 from fastcluster_engine.kernels.protocol.distance import Centres
-from fastcluster_engine.kernels.runtime.arena import aligned, round_up
+from fastcluster_engine.kernels.runtime.arena import aligned, arena_per_worker, round_up
 from fastcluster_engine.kernels.runtime.target import LANES
 
 _NO_LIMITS, _NO_DRIFTS = np.empty((0, 0, 0), np.float32), np.empty((0, 0), np.float32)
@@ -32,16 +30,15 @@ class ScreenedCentres:
     """Centres, packed for a plan's screens."""
 
     plan: AssignPlan
-    floats: Float32Points
+    screens: Screens
     drifts: np.ndarray
-    rounded: ScreenPoints | None = None
 
 
 def packed(centres: Centres, plan: AssignPlan) -> ScreenedCentres:
     if not isinstance(centres.packed, ScreenedCentres) or centres.packed.plan is not plan:
         values, previous = centres.values, centres.previous
         drifts = _NO_DRIFTS if previous is None else drift_table(plan, values, previous)
-        centres.packed = ScreenedCentres(plan, pack_f32(plan.layout, values), drifts)
+        centres.packed = ScreenedCentres(plan, Screens(values, plan.layout), drifts)
     return centres.packed
 
 
@@ -56,7 +53,7 @@ class AssignState:
     bounds: Bounds
     cache: np.ndarray
     """The quantised rows, where the plan keeps them."""
-    rounded_for: type | None = None
+    cached_for: type | None = None
     """The screen for which `cache` has been filled."""
     steps: int = 0
     unpruned: float = 1.0
@@ -84,9 +81,7 @@ def assign_args(
     screen, cached = state.plan.screen, filled and len(cache) > 0
     layout, pack, width = state.layout, packed(centres, state.plan), rows.shape[1]
     places, groups = len(layout.order), len(layout.edges) - 1
-    if screen is not Float32Points and not isinstance(pack.rounded, screen):
-        pack.rounded = quantised(screen, layout, pack.floats)
-    points = pack.floats if screen is Float32Points else pack.rounded
+    tiles = band_tiles(points := pack.screens[screen])
     costs = row_cost(screen, rows, cached), places / groups * pair_cost(screen, width)
     return AssignArgs(
         source=rows.source,
@@ -100,6 +95,7 @@ def assign_args(
         fresh=state.steps == 0,
         costs=costs,
         shared=shared,
-        memory=scratch_arena(len(shared.memory), width, places, groups),
+        memory=arena_per_worker(len(shared.memory), lay_out_scratch, width, places, groups, tiles),
+        band_tiles=tiles,
         counters=np.zeros(len(AssignCounters._fields), np.int64),
     )

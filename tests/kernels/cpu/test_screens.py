@@ -13,6 +13,8 @@ from numpy.testing import assert_array_equal
 
 from fastcluster_engine import KMeans
 from fastcluster_engine.kernels.cpu.backend import CpuKernels
+from fastcluster_engine.kernels.cpu.distance import argmin_scratch
+from fastcluster_engine.kernels.cpu.distance.band import MAX_RUN_PLACES
 from fastcluster_engine.kernels.cpu.distance.screen_f32 import Float32Points
 from fastcluster_engine.kernels.cpu.distance.screen_i8 import Int8Points
 from fastcluster_engine.kernels.cpu.distance.screen_i16 import Int16Points
@@ -53,7 +55,24 @@ def stubborn(monkeypatch):
 def test_labels_and_bounds_hold_while_centres_wander(
     stubborn, screen, problem, groups, gaps, cached
 ):
-    (x, points), rng, previous = problem, np.random.default_rng(0), None
+    wander(*problem, screen, groups, gaps, cached)
+
+
+@pytest.mark.parametrize("screen", SCREENS)
+@settings(max_examples=EXAMPLES // 5)
+@given(problems(widths=(6, 37)), st.sampled_from([1, 2, 9]), st.sampled_from([0, 1e-7, 0.3]))
+def test_bands_of_tiles_hold_too_while_many_centres_wander(
+    stubborn, monkeypatch, screen, problem, groups, jitter
+):
+    monkeypatch.setattr(argmin_scratch, "_CACHED_BYTES", 0)
+    (x, points), rng = problem, np.random.default_rng(0)
+    many = points[rng.integers(len(points), size=2 * MAX_RUN_PLACES + 45)]
+    many = many + jitter * rng.random((len(many), 1)) * (rng.permutation(many) - many)
+    wander(x, many, screen, groups, True, True)
+
+
+def wander(x, points, screen, groups, gaps, cached):
+    rng, previous = np.random.default_rng(0), None
     rows, state = start(x, points, screen, groups, gaps, cached)
     n = len(x)
     for pace in (1, 1e-9, 1e-3, 0, 0.03, 1, 1e-3):

@@ -23,9 +23,7 @@ SCREENS = [Float32Points, Int8Points] if target.AVX2 else [Float32Points]
 def search(queries, points, screen, k, sign=1.0):
     packed, n = knn.KnnPoints(points.values, KeyTerms.of(points), sign, 2), len(queries.numbers)
     keys, found = out = np.full((n, k), np.inf), np.full((n, k), -1, np.int32)
-    effort = top_k(
-        DenseRows(queries.values), KeyTerms.of(queries), packed.for_screen(screen), out, 2
-    )
+    effort = top_k(DenseRows(queries.values), KeyTerms.of(queries), packed, screen, out, 2)
     return (found, sign * keys), effort
 
 
@@ -63,15 +61,13 @@ def test_a_screen_leaves_few_pairs_to_recheck(screen, most, scale, offset):
 
 
 @pytest.mark.skipif(not target.AVX2, reason="needs the int8 screen")
-@pytest.mark.parametrize(
-    ("apart", "wanted"), [(0, Int8Points), (100, Float32Points), (1e7, type(None))]
-)
+@pytest.mark.parametrize(("apart", "wanted"), [(0, Int8Points), (100, Float32Points), (1e7, None)])
 def test_a_screen_that_the_rows_defeat_gives_way_to_the_next(monkeypatch, apart, wanted):
     x = np.random.default_rng(0).normal(size=(3000, 64)) + apart * (np.arange(3000) % 2)[:, None]
     used, direct = [], knn.top_k_direct
-    monkeypatch.setattr(knn, "top_k", lambda *given: used.append(given[2].screen) or top_k(*given))
+    monkeypatch.setattr(knn, "top_k", lambda *given: used.append(given[3]) or top_k(*given))
     monkeypatch.setattr(knn, "top_k_direct", lambda *given: used.append(None) or direct(*given))
     found, keys = CpuKernels(2).neighbours(points := Points.of(x), points, Metric.SQUARED, 2)
-    assert type(used[-1]) is wanted
+    assert used[-1] is wanted
     right = ReferenceKernels().neighbours(points.only(np.arange(40)), points, Metric.SQUARED, 2)
     np.testing.assert_equal((found[:40], keys[:40]), right)
