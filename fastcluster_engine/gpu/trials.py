@@ -268,7 +268,7 @@ def neighbours(kernels: Kernels, d: int, metric: Metric, farthest: bool) -> Outc
     """The nearest or farthest among weighted points: for a few queries, and enough for a screen."""
     rng, points = np.random.default_rng(0), Points.of(_values(_ROWS, d))
     points.half_inverse_size[20:-20] = rng.uniform(0.4, 0.5, _ROWS - 40)
-    points.spreads[20:-20] = rng.uniform(0, 0.5, _ROWS - 40)
+    points.variances[20:-20] = rng.uniform(0, 0.5, _ROWS - 40)
     for count in (5, 230):
         found = kernels.neighbours(points.only(np.arange(count)), points, metric, 3, farthest)
         yield from (Outcome("neighbours", values) for values in found)

@@ -77,8 +77,8 @@ def _by_centres(kernels: Kernels, values: np.ndarray, codes: np.ndarray) -> Mean
     anchors, squares = values[members], np.empty(len(values))
     _centre(values, codes, sizes, anchors, shifts := np.zeros_like(anchors), squares)
     variances = np.bincount(codes, squares) / sizes
-    rows = replace(Points.of(values), groups=codes)
-    clusters = replace(Points.of(anchors + shifts), spreads=variances)
+    rows = replace(Points.of(values), labels=codes)
+    clusters = replace(Points.of(anchors + shifts), variances=variances)
     other = kernels.neighbours(rows, clusters, Metric.SQUARED, 1)[1][:, 0]
     own = (squares + variances[codes]) * (sizes / np.maximum(sizes - 1, 1))[codes]
     return own * (own > _UNIT_ROUNDING), other * (other > _UNIT_ROUNDING)

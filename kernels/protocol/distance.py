@@ -48,7 +48,7 @@ class Points:
 
     Rows a and b are ranked by their metric distance D, adjusted as
 
-        (D + (spreads[a] + spreads[b])) / (half_inverse_size[a] + half_inverse_size[b])
+        (D + (variances[a] + variances[b])) / (half_inverse_size[a] + half_inverse_size[b])
 
     which by default is D.
     """
@@ -57,16 +57,16 @@ class Points:
     """(n, d) float64, finite, in C order."""
     numbers: np.ndarray
     """The int64 numbers of the rows that are meant."""
-    groups: np.ndarray
-    """(n,) int32. Rows of one group are not each other's neighbours."""
+    labels: np.ndarray
+    """(n,) int32. Rows with one label are not each other's neighbours."""
     half_inverse_size: np.ndarray
     """(n,) float64. Half the reciprocal of a cluster's size gives the square of Ward's distance."""
-    spreads: np.ndarray
+    variances: np.ndarray
     """(n,) float64. A cluster's variance gives the mean squared distance between members."""
 
     @classmethod
     def of(cls, values: np.ndarray) -> "Points":
-        """Every row, each in a group of its own."""
+        """Every row, each with a label of its own."""
         n = len(values)
         return cls(values, np.arange(n), np.arange(n, dtype=np.int32), np.full(n, 0.5), np.zeros(n))
 
@@ -77,7 +77,7 @@ class Points:
     @property
     def table(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """The arrays that have an entry for each row."""
-        return self.values, self.groups, self.half_inverse_size, self.spreads
+        return self.values, self.labels, self.half_inverse_size, self.variances
 
 
 class DistanceKernels(RowKernels, Protocol):

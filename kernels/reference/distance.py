@@ -84,9 +84,9 @@ class ReferencePairs(ReferenceRows):
         keys = np.full(found.shape, np.inf)
         for span, strip in _strips(queries.values[queries.numbers], points.values[b], metric):
             a = queries.numbers[span, None]
-            strip += queries.spreads[a] + points.spreads[b]
+            strip += queries.variances[a] + points.variances[b]
             strip /= sign * (queries.half_inverse_size[a] + points.half_inverse_size[b])
-            strip[queries.groups[a] == points.groups[b]] = np.inf
+            strip[queries.labels[a] == points.labels[b]] = np.inf
             best = np.argsort(strip, axis=1, kind="stable")[:, :count]
             found[span, : len(b)], keys[span, : len(b)] = (
                 b[best],

@@ -60,9 +60,9 @@ def test_neighbours_of_clusters_have_the_reference_bits(kernels, kind, farthest)
     plain = Points.of(x)
     clusters = replace(
         plain,
-        groups=rng.integers(9, size=len(x), dtype=np.int32),
+        labels=rng.integers(9, size=len(x), dtype=np.int32),
         half_inverse_size=0.5 / rng.integers(1, 4, len(x)),
-        spreads=rng.integers(3, size=len(x)) * np.median(np.abs(x - x[0])) ** 2,
+        variances=rng.integers(3, size=len(x)) * np.median(np.abs(x - x[0])) ** 2,
     )
     for points, count in (plain, 1), (clusters, 5):
         asked = points.only(rng.permutation(len(x))[:333]), points.only(np.arange(9, len(x)))

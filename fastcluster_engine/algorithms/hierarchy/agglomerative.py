@@ -37,7 +37,7 @@ _MATRIX_MAX_ROWS = 2500
 """Their whole matrix takes 50 MB."""
 _SINGLE_MATRIX_MAX_ROWS = 500
 _CENTROID_MATRIX_ROWS, _CENTROID_MATRIX_ROWS_PER_COLUMN = 1000, 5
-_PLAIN_TIES_MAX_ROWS, _PLAIN_TIES_MAX_TERMS = 1000, 15 * 10**6
+_UNMERGED_MAX_ROWS, _UNMERGED_MAX_TERMS = 1000, 15 * 10**6
 """Up to 1,000 rows, and n²d of 15 million, equal rows are not merged first. Ties then break as they
 would for a given matrix of the same distances."""
 _COMPACT_MIN_ROWS = 1000
@@ -54,13 +54,13 @@ def agglomerate_rows(
         return linkage_matrix(Merges(pairs, space.distances(reduced)), sort=True)
 
     # Equal rows merge first under every method. Left in, they would crowd the candidate lists.
-    plain_ties = n <= _PLAIN_TIES_MAX_ROWS and n * n * d <= _PLAIN_TIES_MAX_TERMS and not space.arcs
-    codes, firsts = (np.arange(n), np.arange(n)) if plain_ties else number_rows(space.values)
+    unmerged = n <= _UNMERGED_MAX_ROWS and n * n * d <= _UNMERGED_MAX_TERMS and not space.arcs
+    codes, firsts = (np.arange(n), np.arange(n)) if unmerged else number_rows(space.values)
     sizes = np.bincount(codes).astype(np.float64)
     if len(firsts) < n:
         space = replace(space, values=space.values[firsts])
 
-    if plain_ties or _suits_matrix(space, method):
+    if unmerged or _suits_matrix(space, method):
         merges = _by_whole_matrix(kernels, space, sizes, method, threads)
     elif method == "single":
         pairs, reduced = mst.boruvka_on_backend(kernels, space.values, space.reduced_metric)
@@ -137,7 +137,7 @@ def _by_centroids(kernels: Kernels, space: MetricSpace, sizes: np.ndarray, metho
         sizes=sizes,
         values=points.values,
         half_inverse_size=points.half_inverse_size,
-        variances=points.spreads,
+        variances=points.variances,
     )
     if method in _IRREDUCIBLE:
         found, squares = kernels.neighbours(points, points, Metric.SQUARED, 1)

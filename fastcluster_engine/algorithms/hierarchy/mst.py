@@ -56,7 +56,7 @@ def boruvka_on_kdtree(values: np.ndarray, metric: Metric, threads: int | None) -
 def boruvka_on_backend(kernels: Kernels, values: np.ndarray, metric: Metric) -> Merges:
     """The tree's edges, by searches over all pairs."""
     lists = ComponentNeighbours.singletons(len(values), _FIRST_NEIGHBOURS)
-    points = replace(Points.of(values), groups=lists.components)
+    points = replace(Points.of(values), labels=lists.components)
     nearest = partial(kernels.neighbours, metric=metric)
     merges = boruvka(lists, partial(_search_all_pairs, nearest, points, lists))
     return merges.then(_prim_on_components(nearest, points))
@@ -161,17 +161,17 @@ def _search_all_pairs(
 
 
 def _prim_on_components(nearest: Callable[..., Any], points: Points) -> Merges:
-    """The edges that join the `groups` of `points`, by Prim's algorithm with a group as a vertex.
+    """The edges that join the `labels` of `points`, by Prim's algorithm with a label as a vertex.
 
     It measures each pair of rows once, where Borůvka's would in every round. That saves a fifth of
     single linkage on 20,000 x 32 rows in 20 blobs.
     """
-    n = len(points.groups)
+    n = len(points.labels)
     to_tree, partners = np.full(n, np.inf), np.empty(n, np.int32)
-    merges = Merges.empty(points.groups.max())
+    merges = Merges.empty(points.labels.max())
     outside, row = points.numbers, 0
     for step in range(len(merges.heights)):
-        joined = points.groups[outside] == points.groups[row]
+        joined = points.labels[outside] == points.labels[row]
         newest, outside = outside[joined], outside[~joined]
         found, distances = nearest(points.only(outside), points.only(newest), count=1)
         closer = distances[:, 0] < to_tree[outside]

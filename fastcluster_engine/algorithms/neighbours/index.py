@@ -53,7 +53,7 @@ class NeighbourIndex:
         if self.tree is not None:
             parallel_for(screen, range(len(rows)), _QUERY_CYCLES, self.threads)
         if len(asked := np.flatnonzero(doubtful)):
-            no_group = np.full(len(rows), -1, np.int32)
-            queries = replace(Points.of(rows), numbers=asked, groups=no_group)
+            no_label = np.full(len(rows), -1, np.int32)
+            queries = replace(Points.of(rows), numbers=asked, labels=no_label)
             found[asked] = kernels.neighbours(queries, self.points, self.metric, 1)[0][:, 0]
         return found

@@ -29,7 +29,7 @@ class CpuPairs(CpuRows):
             parts = (self.knn(DenseRows(self.take(rows, run)), points, k, metric) for run in runs)
             found, distances = map(np.concatenate, zip(*parts, strict=True))
             return found, distances
-        queries = KeyTerms.plain(rows.shape[0], group=-1)
+        queries = KeyTerms.plain(rows.shape[0], label=-1)
         distances, found = knn(rows, queries, self._packed(points), metric, k, self.threads)
         return found, distances
 
@@ -67,6 +67,6 @@ class CpuPairs(CpuRows):
 
     def _packed(self, points: Centres) -> KnnPoints:
         if not isinstance(points.packed, KnnPoints):
-            key_terms = KeyTerms.plain(len(points.values), group=0)
+            key_terms = KeyTerms.plain(len(points.values), label=0)
             points.packed = KnnPoints(points.values, key_terms, 1.0, self.threads)
         return points.packed

@@ -1,6 +1,6 @@
 """The top-k reducer: each query's k nearest or farthest points, behind a screen.
 
-A pair's *key* is sign * (squared distance + both spreads) / (both half inverse sizes), as in
+A pair's *key* is sign * (squared distance + both variances) / (both half inverse sizes), as in
 `Points`, with the sign -1 for the farthest. The screen bounds each key from below and above. A
 query's *threshold* is the k-th least upper bound so far. A point that is within the threshold of
 any query of a tile waits in the tile's reservoir, as in faiss's `ReservoirTopN`. The pairs still
@@ -10,7 +10,7 @@ full.
 Bounds are float32, in the screen's units: half the shifted and scaled square. A NaN bound rules
 nothing out. Each is a few sums of a score, the row's terms and the point's, none greater than
 |x|^2 + |c|^2, so widening them by SUM_ERROR of those squares covers the sums. KEY_ERROR covers
-what is relative to the key or the spreads.
+what is relative to the key or the variances.
 """
 
 from typing import Any, NamedTuple
@@ -94,7 +94,7 @@ class Reservoir(NamedTuple):
     """That of one tile of queries."""
 
     terms: np.ndarray
-    groups: np.ndarray
+    labels: np.ndarray
     uppers: np.ndarray
     """(k, LANES): each query's least upper bounds, ascending."""
     size: np.ndarray
@@ -153,7 +153,7 @@ def _lay_out(at: int, width: int, k: int) -> tuple[Tile, Reservoir, int]:
     pairs = _RECHECKED_AT_ONCE + LANES + DOUBLES
     tile, at = lay_out_tile(at, width, PANEL)
     terms, at = arena_array(at, (3, LANES), np.float32)
-    groups, at = arena_array(at, (LANES,), np.int32)
+    labels, at = arena_array(at, (LANES,), np.int32)
     uppers, at = arena_array(at, (k, LANES), np.float32)
     size, at = arena_array(at, (1,), np.int64)
     places, at = arena_array(at, (capacity,), np.int32)
@@ -164,7 +164,7 @@ def _lay_out(at: int, width: int, k: int) -> tuple[Tile, Reservoir, int]:
     pair_distances, at = arena_array(at, (pairs,), np.float64)
     reservoir = Reservoir(
         terms=terms,
-        groups=groups,
+        labels=labels,
         uppers=uppers,
         size=size,
         places=places,
@@ -218,12 +218,16 @@ def _begin(search: Search, tile: Tile, own: Reservoir) -> None:
     for i in range(LANES):
         row, error = item(tile.numbers, i), np.float64(item(tile.lanes, ERROR + i))
         low, high = np.float64(item(tile.lanes, LOW + i)), item(tile.lanes, HIGH + i) + 2 * error
-        spread = item(queries.spreads, row) * scale * (scale / 2)
-        margin = 2 * SUM_ERROR * abs(high) + KEY_ERROR * spread
-        put(own.terms, _TERM + i, (low + spread if search.sign > 0 else -(high + spread)) - margin)
+        variance = item(queries.variances, row) * scale * (scale / 2)
+        margin = 2 * SUM_ERROR * abs(high) + KEY_ERROR * variance
+        put(
+            own.terms,
+            _TERM + i,
+            (low + variance if search.sign > 0 else -(high + variance)) - margin,
+        )
         put(own.terms, _SPAN + i, high - low + 2 * margin)
         put(own.terms, _HALF_INVERSE_SIZE + i, item(queries.half_inverse_size, row))
-        put(own.groups, i, item(queries.groups, row))
+        put(own.labels, i, item(queries.labels, row))
     put(own.size, 0, 0)
     for at in range(0, own.uppers.size, LANES):
         store(own.uppers, at, splat(np.float32(np.inf), LANES))
@@ -267,8 +271,8 @@ def _admit(
     while hits:
         p, hits = lowest_bit(hits), hits & (hits - 1)
         at = place + p
-        other_group = load(own.groups, 0, LANES) != item(terms.groups, at)
-        if item(order, at) < 0 or not bits(other_group):
+        other_label = load(own.labels, 0, LANES) != item(terms.labels, at)
+        if item(order, at) < 0 or not bits(other_label):
             continue
         top = fma(load(scores, p * LANES, LANES), sign, item(terms.term, at))
         top += load(own.terms, _TERM, LANES)
@@ -278,7 +282,7 @@ def _admit(
         put(own.places, size, at)
         size += 1
         upper = (top + (load(own.terms, _SPAN, LANES) + item(terms.span, at))) * inverse
-        upper = where(other_group, minimum(upper, np.inf), np.inf)  # NaN becomes infinity.
+        upper = where(other_label, minimum(upper, np.inf), np.inf)  # NaN becomes infinity.
         for rank in range(0, own.uppers.size, LANES):
             old = load(own.uppers, rank, LANES)
             store(own.uppers, rank, minimum(upper, old))
@@ -291,9 +295,9 @@ def _admit(
 @inlined
 def _lanes_in_doubt(terms: PointTerms, own: Reservoir, entry: int, present: int) -> int:
     """The queries for which a waiting point is still a candidate."""
-    other_group = load(own.groups, 0, LANES) != item(terms.groups, item(own.places, entry))
+    other_label = load(own.labels, 0, LANES) != item(terms.labels, item(own.places, entry))
     beyond = load(own.lowers, entry * LANES, LANES) > _thresholds(own)
-    return bits(other_group) & ~bits(beyond) & ((1 << present) - 1)
+    return bits(other_label) & ~bits(beyond) & ((1 << present) - 1)
 
 
 @device_function
@@ -334,7 +338,7 @@ def _recheck(search: Search, own: Reservoir, first: int, pairs: int) -> None:
     for i in range(pairs):
         row, point = item(own.pair_rows, i), item(own.pair_points, i)
         top = item(own.pair_distances, i) + (
-            item(queries.spreads, row) + item(points.spreads, point)
+            item(queries.variances, row) + item(points.variances, point)
         )
         bottom = item(queries.half_inverse_size, row) + item(points.half_inverse_size, point)
         key = search.sign * top / bottom

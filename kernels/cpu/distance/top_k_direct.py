@@ -42,9 +42,9 @@ class _Tiles(NamedTuple):
     """A band of queries. The first axis is the tile, and the last the lane."""
 
     values: np.ndarray
-    groups: np.ndarray
+    labels: np.ndarray
     half_inverse_size: np.ndarray
-    spreads: np.ndarray
+    variances: np.ndarray
     keys: np.ndarray
     """(tiles, k, lanes): the lists so far, with `found`."""
     found: np.ndarray
@@ -69,15 +69,15 @@ def top_k_direct(
         PairPacking.direct(metric, width),
     )
     values, packed = table.take(numbers, axis=0), _gathered(points, numbers)
-    packed.spreads[m:] = np.nan  # No test of the padding's keys is true.
+    packed.variances[m:] = np.nan  # No test of the padding's keys is true.
 
     def scratch() -> _Tiles:
         each, lists = (_BAND_TILES, _LANES), (_BAND_TILES, keys.shape[1], _LANES)
         return _Tiles(
             values=aligned((_BAND_TILES, width, _LANES), np.float64),
-            groups=aligned(each, np.int32),
+            labels=aligned(each, np.int32),
             half_inverse_size=aligned(each, np.float64),
-            spreads=aligned(each, np.float64),
+            variances=aligned(each, np.float64),
             keys=aligned(lists, np.float64),
             found=aligned(lists, np.int32),
             panel=aligned((PANEL, _LANES), np.float64),
@@ -118,9 +118,9 @@ def _search(
         for i in range(used * _LANES):
             row, t, lane = band + min(i, height - 1), i // _LANES, i % _LANES
             pack_lane(packing, rows, row, tiles.values[t], lane)
-            tiles.groups[t, lane], tiles.spreads[t, lane] = (
-                queries.groups[row],
-                queries.spreads[row],
+            tiles.labels[t, lane], tiles.variances[t, lane] = (
+                queries.labels[row],
+                queries.variances[row],
             )
             tiles.half_inverse_size[t, lane] = queries.half_inverse_size[row]
             for rank in range(keys.shape[1]):
@@ -155,22 +155,29 @@ def _scan(
     )
     for first in range(start, stop, PANEL):
         measure(packing, values, table, first, panel)
-        spread, share = load(tiles.spreads, at, _LANES), load(tiles.half_inverse_size, at, _LANES)
+        variance, share = (
+            load(tiles.variances, at, _LANES),
+            load(tiles.half_inverse_size, at, _LANES),
+        )
         last = load(keys, keys.size - _LANES, _LANES)
         limit, hits = fma(fabs(last), _KEY_ERROR, last), 0
-        base = limit * share - spread * sign
+        base = limit * share - variance * sign
         for p in range(PANEL):
-            key = fma(load(panel, p * _LANES, _LANES), sign, sign * item(points.spreads, first + p))
+            key = fma(
+                load(panel, p * _LANES, _LANES), sign, sign * item(points.variances, first + p)
+            )
             hits |= (
                 bits(key <= fma(limit, item(points.half_inverse_size, first + p), base)) != 0
             ) << p
         while hits:
             p, hits = first + lowest_bit(hits), hits & (hits - 1)
-            other_group = load(tiles.groups, at, _LANES) != item(points.groups, p)
-            if bits(other_group):
-                top = load(panel, (p - first) * _LANES, _LANES) + (spread + item(points.spreads, p))
+            other_label = load(tiles.labels, at, _LANES) != item(points.labels, p)
+            if bits(other_label):
+                top = load(panel, (p - first) * _LANES, _LANES) + (
+                    variance + item(points.variances, p)
+                )
                 key = top * sign / (share + item(points.half_inverse_size, p))
-                _insert(keys, found, where(other_group, key, np.inf), item(points.numbers, p))
+                _insert(keys, found, where(other_label, key, np.inf), item(points.numbers, p))
 
 
 @inlined

@@ -29,34 +29,34 @@ class KeyTerms(NamedTuple):
     """`Points` without their values: the rows that are meant, and each row's terms of a key."""
 
     numbers: np.ndarray
-    groups: np.ndarray
+    labels: np.ndarray
     half_inverse_size: np.ndarray
-    spreads: np.ndarray
+    variances: np.ndarray
 
     @classmethod
     def of(cls, points: Points) -> "KeyTerms":
         return cls(*(getattr(points, name) for name in cls._fields))
 
     @classmethod
-    def plain(cls, n: int, group: int) -> "KeyTerms":
-        """All of `n` rows, in one group, with keys that are their distances."""
+    def plain(cls, n: int, label: int) -> "KeyTerms":
+        """All of `n` rows, with one label, with keys that are their distances."""
         return cls(
             numbers=np.arange(n),
-            groups=np.full(n, group, np.int32),
+            labels=np.full(n, label, np.int32),
             half_inverse_size=np.full(n, 0.5),
-            spreads=np.zeros(n),
+            variances=np.zeros(n),
         )
 
 
 class PointTerms(NamedTuple):
-    """What each place adds to a bound on a key: float32, but for the int32 `groups`."""
+    """What each place adds to a bound on a key: float32, but for the int32 `labels`."""
 
     term: np.ndarray
     """To the numerator of the lower bound."""
     span: np.ndarray
     """More, to that of the upper bound."""
     half_inverse_size: np.ndarray
-    groups: np.ndarray
+    labels: np.ndarray
 
 
 class KnnPoints:
@@ -80,7 +80,7 @@ class KnnPoints:
         if kind not in self._terms:
             layout, screen = self.screens.layout, self.screens[kind]
             term, span, half_inverse_size = np.empty((3, places := len(layout.order)), np.float32)
-            terms = PointTerms(term, span, half_inverse_size, groups=np.empty(places, np.int32))
+            terms = PointTerms(term, span, half_inverse_size, labels=np.empty(places, np.int32))
             _fill_terms(self.key_terms, layout, screen.bias, screen.error_bound, self.sign, terms)
             self._terms[kind] = terms
         return self._terms[kind]
@@ -98,10 +98,10 @@ def _fill_terms(
     for place in range(len(layout.order)):
         point = max(item(layout.order, place), 0)
         error = np.float64(item(error_bound, point))
-        spread = item(points.spreads, point) * layout.scale * (layout.scale / 2)
-        margin = 2 * SUM_ERROR * (abs(item(bias, place)) + error) + KEY_ERROR * spread
-        term = (spread if sign > 0 else -(spread + 2 * error)) - margin
+        variance = item(points.variances, point) * layout.scale * (layout.scale / 2)
+        margin = 2 * SUM_ERROR * (abs(item(bias, place)) + error) + KEY_ERROR * variance
+        term = (variance if sign > 0 else -(variance + 2 * error)) - margin
         put(out.term, place, term if item(layout.order, place) >= 0 else np.inf)
         put(out.span, place, 2 * (error + margin))
         put(out.half_inverse_size, place, item(points.half_inverse_size, point))
-        put(out.groups, place, item(points.groups, point))
+        put(out.labels, place, item(points.labels, point))

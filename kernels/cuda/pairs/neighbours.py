@@ -5,7 +5,7 @@ are below the last bound listed, nothing unlisted can matter; other queries are 
 
 The bound: rounding x and y to float32 and summing d products errs in 2 x.y by at most
 (d + 2) u (|x|^2 + |y|^2) to first order, for u = 2^-24. The few operations after it add less than
-14 u of the same norms and of the spreads, and `SLACK` covers what is relative to the distance.
+14 u of the same norms and of the variances, and `SLACK` covers what is relative to the distance.
 """
 
 from collections.abc import Callable
@@ -47,12 +47,12 @@ _MOST_QUERIES = 2**18
 """In one launch, which bounds the memory of their lists."""
 
 
-def _offset_of(packing: PairPacking, sign: float, norm: Array, spread: Array) -> Array:
-    """A row's own part of sign * (distance + spreads); if expanded, less its part of the error."""
+def _offset_of(packing: PairPacking, sign: float, norm: Array, variance: Array) -> Array:
+    """A row's own part of sign * (distance + variances); if expanded, less its own error."""
     if not packing.expanded:
-        return sign * spread
+        return sign * variance
     error = (len(packing.origin) + 16) * 2.0**-24
-    size = norm + spread * packing.scale**2
+    size = norm + variance * packing.scale**2
     return sign * size - error * (1 + 2 * error) * size - packing.floor
 
 
@@ -60,9 +60,9 @@ class _Table(NamedTuple):
     """Some `Points` on the device, gathered: each array has an entry for each of the `numbers`."""
 
     values: Array
-    groups: Array
+    labels: Array
     half_inverse_size: Array
-    spreads: Array
+    variances: Array
     numbers: Array
 
     @classmethod
@@ -71,13 +71,13 @@ class _Table(NamedTuple):
         return cls(*map(cuda.to_device, gathered))
 
     @classmethod
-    def of_rows(cls, cuda: CudaRows, rows: DeviceRows, numbers: np.ndarray, group: int) -> "_Table":
-        """Plain rows, all in one group."""
+    def of_rows(cls, cuda: CudaRows, rows: DeviceRows, numbers: np.ndarray, label: int) -> "_Table":
+        """Plain rows, all with one label."""
         xp, n, chosen = cuda.xp, len(numbers), cuda.to_device(numbers)
         values = xp.ascontiguousarray(rows.values[chosen].astype(np.float64))
         if rows.factors is not None:
             values *= rows.factors[chosen][:, None]
-        terms = xp.full(n, group, np.int32), xp.full(n, 0.5), xp.zeros(n)
+        terms = xp.full(n, label, np.int32), xp.full(n, 0.5), xp.zeros(n)
         return cls(values, *terms, chosen.astype(np.int32))
 
 
@@ -96,12 +96,14 @@ class _Side:
 
     @classmethod
     def of(cls, cuda: CudaRows, table: _Table, packing: PairPacking, sign: float) -> "_Side":
-        values, groups, half_inverse_size, spreads, numbers = table
+        values, labels, half_inverse_size, variances, numbers = table
         packed, real = Packed.of(cuda.xp, DeviceRows(values), packing), packing.zeros.dtype
-        offsets = _offset_of(packing, sign, packed.norms[: len(numbers)], spreads)
+        offsets = _offset_of(packing, sign, packed.norms[: len(numbers)], variances)
         usable = not packing.expanded or float(abs(offsets).max()) < LARGEST_NORM
         rounded = (offsets.astype(real), half_inverse_size.astype(real)) if usable else ()
-        return cls(packed, (values, half_inverse_size, spreads, *rounded, groups, numbers), usable)
+        return cls(
+            packed, (values, half_inverse_size, variances, *rounded, labels, numbers), usable
+        )
 
     @property
     def view(self) -> np.ndarray:
@@ -179,11 +181,11 @@ def find_knn(
     """`DistanceKernels.knn`."""
     if not isinstance(points.packed, _KnnPoints):
         order = scattered(np.arange(len(points.values)))
-        table = _Table.of_rows(cuda, DeviceRows(points.values), order, group=0)
+        table = _Table.of_rows(cuda, DeviceRows(points.values), order, label=0)
         points.packed = _KnnPoints(table, table.values[:_SAMPLED_POINTS].get())
     table, sample = points.packed
     packing = PairPacking.around(sample, np.arange(len(sample)), metric, np.float32)
-    gather = partial(_Table.of_rows, cuda, rows, group=-1)
+    gather = partial(_Table.of_rows, cuda, rows, label=-1)
     keys, found = _screen_then_decide(
         cuda, packing, gather, np.arange(rows.shape[0]), table, k, 1.0
     )

@@ -107,9 +107,9 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 
 // `Side.view`: what else is known of packed queries or points.
 struct Side {
-  const double *values, *half_inv, *spreads;
+  const double *values, *half_inv, *variances;
   const Real *offsets, *real_half_inv;
-  const int *groups, *numbers;
+  const int *labels, *numbers;
 };
 
 // Puts an entry into a list sorted by key and then by number, if it fits. Returns the last key.
@@ -136,12 +136,12 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   if (row >= queries.count) return;
   const Real factor = SINGLE ? -2 * sign : sign;
   Real limits[OWN], bases[OWN];
-  int groups[OWN];
+  int labels[OWN];
 #pragma unroll
   for (int r = 0; r < OWN; ++r) {
     const bool present = row + r < queries.count;
     limits[r] = bases[r] = present ? infinity() : -infinity();
-    groups[r] = present ? asking.groups[row + r] : 0;
+    labels[r] = present ? asking.labels[row + r] : 0;
   }
   for (i64 first = slice * span; first < stop; first += PANEL) {
     Real dists[PANEL][OWN];
@@ -151,11 +151,11 @@ extern "C" __global__ void __launch_bounds__(THREADS)
       const i64 point = first + p;
       if (point >= stop) continue;
       const Real offset = asked.offsets[point], half_inv = asked.real_half_inv[point];
-      const int group = asked.groups[point];
+      const int label = asked.labels[point];
 #pragma unroll
       for (int r = 0; r < OWN; ++r) {
         const Real dist = factor * dists[p][r];
-        if (!(dist + offset <= limits[r] * half_inv + bases[r]) || groups[r] == group) continue;
+        if (!(dist + offset <= limits[r] * half_inv + bases[r]) || labels[r] == label) continue;
         const double own = asking.offsets[row + r], soft = asking.half_inv[row + r];
         const i64 list = (slice * queries.count + row + r) * length;
         const double key = (dist + (own + offset)) / (soft + half_inv);
@@ -189,7 +189,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2)
       for (i64 j = 0; j < d; ++j)
         dist =
             __dadd_rn(dist, squared_diff(asking.values[row * d + j], asked.values[point * d + j]));
-      dist = __dadd_rn(dist, __dadd_rn(asking.spreads[row], asked.spreads[point]));
+      dist = __dadd_rn(dist, __dadd_rn(asking.variances[row], asked.variances[point]));
       key = sign * dist / (asking.half_inv[row] + asked.half_inv[point]);
     }
     enlist(best, chosen, count, asked.numbers, key, point);

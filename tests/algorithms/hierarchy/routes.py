@@ -4,7 +4,7 @@ from fastcluster_engine.algorithms.hierarchy import agglomerative
 
 
 def gather_equal_rows(monkeypatch):
-    monkeypatch.setattr(agglomerative, "_PLAIN_TIES_MAX_ROWS", 0)
+    monkeypatch.setattr(agglomerative, "_UNMERGED_MAX_ROWS", 0)
 
 
 def as_for_many_rows(monkeypatch):

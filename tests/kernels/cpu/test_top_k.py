@@ -36,9 +36,9 @@ def test_every_screen_gives_the_reference_bits(screen, problem, k, farthest, clu
     if clusters:
         table = replace(
             table,
-            groups=rng.integers(7, size=len(x), dtype=np.int32),
+            labels=rng.integers(7, size=len(x), dtype=np.int32),
             half_inverse_size=0.5 / rng.choice([1, 3, 10**6], len(x)),
-            spreads=rng.integers(3, size=len(x)) * np.median(abs(x - x[0])) ** 2,
+            variances=rng.integers(3, size=len(x)) * np.median(abs(x - x[0])) ** 2,
         )
     queries, points = table, table.only(rng.permutation(len(x))[len(x) // 4 :])
     found, _ = search(queries, points, screen, k, -1.0 if farthest else 1.0)
