@@ -11,11 +11,13 @@ once for all constants, save another fifth.
 
 import gc
 import itertools
+import logging
 import pickle
 import secrets
 import sys
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from types import FunctionType
@@ -29,7 +31,12 @@ from numba import config, types
 from numba._dispatcher import compute_fingerprint
 from numba.core import ir, serialize, sigutils
 from numba.core.bytecode import FunctionIdentity
-from numba.core.caching import CompileResultCacheImpl, NullCache
+from numba.core.caching import (
+    CompileResultCacheImpl,
+    InTreeCacheLocator,
+    NullCache,
+    UserProvidedCacheLocator,
+)
 from numba.core.ccallback import CFunc
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler, CompileResult
@@ -44,6 +51,9 @@ from fastcluster_engine.kernels.runtime.store import Store
 
 forking.long_locks.append(global_compiler_lock._lock)
 forking.brief_locks.append(ffi.lib._lock._lock)
+
+log = logging.getLogger(__name__)
+"""Has a record for each kernel that is about to be compiled."""
 
 _NJIT = {"nopython": True, "boundscheck": None}
 _CODE_SETTINGS = (
@@ -90,14 +100,19 @@ def _compile(method: Callable[..., Any], *signature: Any) -> Any:
 
 
 @cache
-def _store() -> Store | None:
-    """In the first of Numba's usual places that is writable, if there is one."""
-    try:
-        root = Path(CompileResultCacheImpl(_settings).locator.get_cache_path()).absolute()
-    except (RuntimeError, OSError):
-        return None
+def stores() -> list[Store]:
+    """In Numba's first choice of place, and if that is read-only, in its first that is writable.
+
+    All are read, since another user may have filled the first, as in an image. The last is written.
+    """
+    first = UserProvidedCacheLocator if config.CACHE_DIR else InTreeCacheLocator
+    places = [first(_settings, __file__)]
+    with suppress(RuntimeError, OSError):
+        places.append(CompileResultCacheImpl(_settings).locator)
+    roots = dict.fromkeys(Path(place.get_cache_path()).absolute() for place in places)
     versions = sys.version, numba.__version__, llvmlite.__version__, np.__version__
-    return Store(root, repr((digest, versions))) if (digest := sources.digest()) else None
+    digest = sources.digest()
+    return [Store(root, repr((digest, versions))) for root in roots if digest]
 
 
 def _described(value: Any) -> Any:
@@ -141,17 +156,18 @@ class _Cache(NullCache):
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         # Numba's own first refreshes the context, which takes longer than loading every kernel.
-        store, key = _store(), self._key(signature, context)
-        if store is None or key is None or (stored := store.read(key)) is None:
-            return None
-        return CompileResult._rebuild(context, *pickle.loads(stored))
+        key = self._key(signature, context)
+        for store in stores():
+            if key and (stored := store.read(key)):
+                return CompileResult._rebuild(context, *pickle.loads(stored))
+        log.debug("Compiling %s.%s", self._function.__module__, self._function.__qualname__)
+        return None
 
     def save_overload(self, signature: Any, result: Any) -> None:
-        store = _store()
-        if store is None or result.library.has_dynamic_globals:  # Those are addresses.
+        if not stores() or result.library.has_dynamic_globals:  # Those are addresses.
             return
         if (key := self._key(signature, result.target_context)) and sources.bytecode_is_current():
-            store.write(key, serialize.dumps(result._reduce()))
+            stores()[-1].write(key, serialize.dumps(result._reduce()))
 
 
 class _KernelLibrary(JITCodeLibrary):

@@ -21,14 +21,16 @@ class Store:
 
     def __init__(self, root: Path, version: str) -> None:
         self._version = version
-        self._folder = root / f"{_PREFIX}{sha256(version.encode()).hexdigest()[:16]}"
+        self.folder = root / f"{_PREFIX}{sha256(version.encode()).hexdigest()[:16]}"
+        self.failure: OSError | None = None
+        """Of the last write that failed."""
         with suppress(OSError):
-            os.utime(self._folder)  # Marks it as in use.
+            os.utime(self.folder)  # Marks it as in use.
 
     def _entry(self, key: str) -> tuple[Path, bytes]:
         """An entry's path and header. The file is a checksum of the rest, the header, the bytes."""
         header = f"{self._version}\n{key}\0".encode()
-        return self._folder / sha256(header).hexdigest()[:32], header
+        return self.folder / sha256(header).hexdigest()[:32], header
 
     def read(self, key: str) -> bytes | None:
         path, header = self._entry(key)
@@ -45,23 +47,23 @@ class Store:
         path, header = self._entry(key)
         draft = path.with_suffix(f".{secrets.token_hex(8)}")
         try:
-            if not self._folder.is_dir():
+            if not self.folder.is_dir():
                 with suppress(OSError):
-                    self._folder.unlink()  # A file in its place.
-                self._folder.mkdir(parents=True, exist_ok=True)
+                    self.folder.unlink()  # A file in its place.
+                self.folder.mkdir(parents=True, exist_ok=True)
                 self._prune()
             draft.write_bytes(sha256(header + value).digest() + header + value)
             if path.is_dir():
                 _remove(path)
             draft.replace(path)
-        except OSError:
-            pass
+        except OSError as error:
+            self.failure = error
         finally:
             _remove(draft)
 
     def _prune(self) -> None:
         """A process that is still running a deleted version only has to compile again."""
-        others = set(self._folder.parent.glob(_PREFIX + "[0-9a-f]" * 16)) - {self._folder}
+        others = set(self.folder.parent.glob(_PREFIX + "[0-9a-f]" * 16)) - {self.folder}
         for folder in sorted(others, key=_last_use, reverse=True)[_KEPT_VERSIONS - 1 :]:
             _remove(folder)
 

@@ -190,6 +190,23 @@ def test_a_cache_that_is_removed_or_blocked_meanwhile_stops_nothing(copy):
     assert copy.run(blocked) == ((2, None, None, 2), 1)
 
 
+@pytest.mark.parametrize("named", [True, False], ids=["NUMBA_CACHE_DIR", "beside the package"])
+def test_a_read_only_cache_is_used_and_what_it_lacks_is_kept_elsewhere(copy, named):
+    places = {"NUMBA_CACHE_DIR": str(copy.cache) * named, "XDG_CACHE_HOME": str(copy.root / "own")}
+    first = str(copy.cache if named else copy.root / "fastcluster_engine")
+    # Root can write to any folder, so this fails the trial write by which Numba chooses one.
+    read_only = f"""if True:
+        import tempfile
+        real = tempfile.TemporaryFile
+        tempfile.TemporaryFile = lambda dir: real(dir=dir + "/absent" * dir.startswith({first!r}))
+    """
+    assert copy.run("scaled(1)", **places) == (2, 1)
+    before = sorted(Path(first).rglob("fastcluster-engine-*/*"))
+    assert copy.run("scaled(1), scaled(1.0)", read_only, **places) == ((2, 2), 1)
+    assert copy.run("scaled(1), scaled(1.0)", read_only, **places) == ((2, 2), 0)
+    assert sorted(Path(first).rglob("fastcluster-engine-*/*")) == before != []
+
+
 def test_kernels_are_compiled_although_the_users_own_are_not(copy):
     expression = "chosen(Twin(1, 0.0)), type(__import__('numba').njit(lambda: 0)).__name__"
     assert copy.run(expression, NUMBA_DISABLE_JIT="1") == ((-1, "function"), 1)

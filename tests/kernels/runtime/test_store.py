@@ -67,6 +67,7 @@ def test_a_failing_disk_is_harmless(tmp_path, monkeypatch, step, code):
     store.write("a", VALUE)
     assert store.read("a") is None
     assert len(files(tmp_path)) == (step == "read_bytes")
+    assert step == "read_bytes" or store.failure.errno == code
 
 
 def test_only_the_versions_used_last_are_kept(tmp_path):
