@@ -13,6 +13,11 @@ log = logging.getLogger(__package__)
 
 _LOG_SECONDS = 10.0
 """Seconds between lines of progress where there is no terminal."""
+_compiler_log = logging.getLogger("fastcluster_engine.kernels.runtime.compiler")
+_COMPILING = (
+    "compiling kernels for this processor, which are kept for later runs. "
+    "`fastcluster-engine warmup` compiles them all in advance."
+)
 
 
 def printable(text: str) -> str:
@@ -33,8 +38,14 @@ class Reporter(logging.Handler):
         self.started = self._logged = time.monotonic()
         self._quiet = quiet
         self._bar: Any = None
+        self._announces_compiling = not quiet
 
     def emit(self, record: logging.LogRecord) -> None:
+        if record.name == _compiler_log.name:  # Not kept: a summary does not depend on the cache.
+            if self._announces_compiling:
+                self._announces_compiling = False
+                say("note", _COMPILING)
+            return
         message, warning = record.getMessage(), record.levelno >= logging.WARNING
         if message not in self.notes:
             self.notes.append(message)
@@ -52,9 +63,10 @@ class Reporter(logging.Handler):
 
     @contextmanager
     def listening(self) -> Iterator["Reporter"]:
-        log.addHandler(self)
-        log.setLevel(logging.INFO)
-        log.propagate = False
+        for logger, level in (log, logging.INFO), (_compiler_log, logging.DEBUG):
+            logger.addHandler(self)
+            logger.setLevel(level)
+            logger.propagate = False
         try:
             with warnings.catch_warnings():
                 warnings.showwarning = lambda message, *_, **__: log.warning("%s", message)
@@ -62,6 +74,7 @@ class Reporter(logging.Handler):
         finally:
             self.pause()
             log.removeHandler(self)
+            _compiler_log.removeHandler(self)
 
     def pause(self) -> None:
         """Clear the bar, so that results can be printed."""

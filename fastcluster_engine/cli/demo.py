@@ -9,6 +9,7 @@ from PIL import Image
 from sklearn import cluster
 from sklearn.datasets import load_sample_images
 
+from fastcluster_engine.cli.console import Reporter
 from fastcluster_engine.estimators.kmeans import KMeans
 from fastcluster_engine.kernels.runtime.pool import default_threads
 from fastcluster_engine.persistence.atomic import replacing
@@ -23,11 +24,9 @@ def race(k: int, output: Path | None) -> None:
     photographs = np.hstack(load_sample_images().images)
     X = photographs.reshape(-1, 3).astype(np.float32) / 255
     print(f"Reducing two photographs to {k} colours: k-means on {len(X):,} pixels.")
-    print(
-        "Warming up. The first run after installing compiles the kernels: about fifteen seconds.",
-        flush=True,
-    )
-    KMeans(k, random_state=0, backend="cpu").fit(X)
+    print("Warming up.", flush=True)
+    with Reporter(quiet=False).listening():
+        KMeans(k, random_state=0, backend="cpu").fit(X)
     cluster.KMeans(k, random_state=0, max_iter=2).fit(X[::50])
     print(f"Both libraries run on {default_threads()} thread(s), and are timed after that.")
 

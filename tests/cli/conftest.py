@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 from fastcluster_engine.cli.app import run
+from fastcluster_engine.kernels.runtime import compiler
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,9 @@ class Shell:
 @pytest.fixture
 def sh(capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(
+        compiler.log, "disabled", True
+    )  # What is said must not depend on the cache.
     return Shell(capsys)
 
 
