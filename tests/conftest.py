@@ -47,10 +47,13 @@ def pytest_collection_modifyitems(items):
         items.sort(key=lambda item: places.get(item.nodeid.partition("::")[0], len(places)))
 
 
+_disown = getattr(OpenBLASController, "clear_controlling_thread", lambda: None)
+
+
 def _set_blas_threads(count):
     """As if the machine had that many cores: no limit is left open. Returns how to undo it."""
     before = threadpool_limits(count, "blas")
-    OpenBLASController.clear_controlling_thread()
+    _disown()
     return before
 
 
@@ -68,7 +71,7 @@ def threaded_blas():
     before = _set_blas_threads(4)
     yield
     before.restore_original_limits()
-    OpenBLASController.clear_controlling_thread()
+    _disown()
 
 
 @pytest.fixture

@@ -1,8 +1,9 @@
 """Reading the user's threadpoolctl limits, and lowering BLAS's for a call that names `n_threads`.
 
 OpenMP's and MKL's limits belong to a thread. That of OpenBLAS, as in NumPy's wheels, belongs to the
-process. threadpoolctl lets only one thread set it, the *owner*: the first to open a limit, until it
-leaves that limit. The engine never stays the owner, so a user's limit always takes effect.
+process. From 3.8, threadpoolctl lets only one thread set it, the *owner*: the first to open a
+limit, until it leaves that limit. The engine is never the owner, so a user's limit always takes
+effect. Earlier releases have no owner, and there an open limit must be told from its traces.
 
 This is the only module that uses threadpoolctl's private names.
 """
@@ -16,9 +17,19 @@ from contextlib import ExitStack, contextmanager
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from threadpoolctl import OpenBLASController, ThreadpoolController, _ThreadpoolLimiter
+from threadpoolctl import (
+    MKLController,
+    OpenBLASController,
+    ThreadpoolController,
+    _ThreadpoolLimiter,
+    threadpool_limits,
+)
 
 from fastcluster_engine.kernels.runtime import forking
+
+_OWNERSHIP = getattr(OpenBLASController, "_SHARED_STATE", None)
+_SETS_BY_THREAD = "MKL_Set_Num_Threads_Local" in MKLController.check_symbols
+"""Before 3.7, threadpoolctl set every BLAS's limit for the whole process."""
 
 
 class _Libraries(NamedTuple):
@@ -29,11 +40,12 @@ class _Libraries(NamedTuple):
 
 
 class _Lowered(NamedTuple):
-    """A process-wide limit that the engine lowered, and its owner at the time."""
+    """A process-wide limit that the engine lowered, its owner at the time, and `_limit_count`."""
 
     original: int
     current: int
     owner: threading.Thread | None
+    limit_count: int
 
 
 _lock = threading.RLock()
@@ -57,14 +69,27 @@ def _listed(_modules: int) -> _Libraries:
             found.openmp.append(library)
         elif library.user_api == "blas":
             kind = library.internal_api, getattr(library, "threading_layer", None)
-            by_thread = kind[0] == "mkl" or kind == ("openblas", "openmp")
+            by_thread = _SETS_BY_THREAD and (kind[0] == "mkl" or kind == ("openblas", "openmp"))
             (found.thread_blas if by_thread else found.process_blas).append(library)
     return found
 
 
 def _owner() -> threading.Thread | None:
-    owner = OpenBLASController._SHARED_STATE.controlling_thread
+    owner = _OWNERSHIP and _OWNERSHIP.controlling_thread
     return owner if owner is not None and owner.is_alive() else None
+
+
+def _limit_count() -> int:
+    """Where there is no owner, a number that changes as limits are opened and left.
+
+    Each is an object that refers to its class. To search for the objects takes milliseconds.
+    """
+    return 0 if _OWNERSHIP else sum(map(sys.getrefcount, (_ThreadpoolLimiter, threadpool_limits)))
+
+
+def _set(library: Any, threads: int) -> None:
+    """Set a process-wide limit, whoever its owner is, and without becoming that."""
+    getattr(library, "_real_set_num_threads", library.set_num_threads)(threads)
 
 
 def users_limit() -> int | None:
@@ -76,11 +101,16 @@ def users_limit() -> int | None:
     """
     libraries = _libraries()
     openmp = [library.num_threads for library in libraries.openmp]
-    if _owner() is None:
+    if _OWNERSHIP and _owner() is None:
         return max(openmp, default=None)
     with _lock:
         blas = {_users_value(library) for library in libraries.process_blas}
-    return min(openmp if openmp and len(blas) <= 1 else [*openmp, *blas], default=None)
+    if len(blas) > 1:
+        return min([*openmp, *blas])
+    if _OWNERSHIP:
+        return min(openmp or blas, default=None)
+    # No limit may be open. Then one library's own setting must not hold back the engine.
+    return max(openmp or (() if "OPENBLAS_NUM_THREADS" in os.environ else blas), default=None)
 
 
 def _users_value(library: Any) -> int:
@@ -111,15 +141,15 @@ def _apply_limits() -> None:
                 del _lowered[path]
                 if lowered.owner is None:
                     _correct_open_limits(path, lowered)
+            elif lowered and lowered.limit_count != _limit_count():
+                _correct_open_limits(path, lowered)
             if not mine:
                 continue
             if (wanted := min([original, *asked])) != library.num_threads:
-                library.set_num_threads(wanted)
-                if owner is None:
-                    OpenBLASController.clear_controlling_thread()
+                _set(library, wanted)
             _lowered.pop(path, None)
             if wanted < original:
-                _lowered[path] = _Lowered(original, wanted, owner)
+                _lowered[path] = _Lowered(original, wanted, owner, _limit_count())
 
 
 def thread_limits() -> list[tuple[Any, int]]:
@@ -163,9 +193,9 @@ def _idle_blas_threads() -> Iterator[None]:
     with ExitStack() as restore:
         if others:
             for library in _libraries().process_blas:
-                if library.internal_api == "openblas":  # Whoever the owner is.
-                    restore.callback(library._real_set_num_threads, library.num_threads)
-                    library._real_set_num_threads(1)
+                if library.internal_api == "openblas":
+                    restore.callback(_set, library, library.num_threads)
+                    _set(library, 1)
         forking.await_native_calls(others, ignored=__name__)
         yield
 
