@@ -1,13 +1,34 @@
-PYTHON ?= python3
-BIN := .venv/bin
+PYTHON ?= $(if $(filter Windows_NT,$(OS)),python,python3)
+SCRIPTS := $(if $(filter Windows_NT,$(OS)),Scripts,bin)
+BIN := .venv/$(SCRIPTS)
 
-.PHONY: demo test test-long test-gpu test-arm test-windows lint bench
+# A version, which uv finds or downloads, or the path of an interpreter.
+OLDEST_PYTHON ?= 3.11
+NEWEST_PYTHON ?= 3.15
 
-demo: .venv/product
+INSTALL := $(BIN)/uv pip install -q -e ".[dask,demo,plot]"
+PYTEST := pytest -q -n auto --maxprocesses 4 --dist loadfile $(TESTS)
+
+# Trust the certificates that pip trusts.
+export UV_SYSTEM_CERTS ?= 1
+# uv installs no bytecode, so each of the tests' many processes would compile all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test test-oldest test-newest test-long test-gpu test-arm test-windows lint bench dist
+
+demo: .venv/demo
 	$(BIN)/fastcluster-engine demo
 
 test: lint
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
+	$(BIN)/$(PYTEST)
+
+test-oldest: .venv/oldest/test
+	.venv/oldest/$(SCRIPTS)/$(PYTEST)
+
+test-newest: .venv/uv
+	$(BIN)/uv venv -q --clear -p "$(NEWEST_PYTHON)" .venv/newest
+	$(INSTALL) -p .venv/newest --group test --upgrade
+	.venv/newest/$(SCRIPTS)/$(PYTEST)
 
 test-long: .venv/test
 	$(BIN)/pytest -q -m long
@@ -29,12 +50,29 @@ lint: .venv/test
 bench: .venv/bench
 	$(BIN)/python -m benchmarks --charts build/charts $(RACES)
 
-.venv/product: pyproject.toml
+dist: .venv/uv
+	$(BIN)/uv build -q -p .venv
+
+.venv/pyvenv.cfg:
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q "pip>=25.1"
-	$(BIN)/pip install -qq -e .
+
+.venv/demo: pyproject.toml | .venv/pyvenv.cfg
+	$(BIN)/python -m pip install -qq -e ".[demo]"
 	touch $@
 
-.venv/test .venv/bench: .venv/product
-	$(BIN)/pip install -qq -e ".[dask,plot]" --group $(@F)
+.venv/uv: | .venv/pyvenv.cfg
+	$(BIN)/python -m pip install -qq "uv>=0.14"
+	touch $@
+
+.venv/test: pyproject.toml .venv/uv
+	$(INSTALL) -p .venv --group test --group lint
+	touch $@
+
+.venv/bench: pyproject.toml .venv/uv
+	$(INSTALL) -p .venv --group bench
+	touch $@
+
+.venv/oldest/test: pyproject.toml .venv/uv
+	$(BIN)/uv venv -q --clear -p "$(OLDEST_PYTHON)" $(@D)
+	$(INSTALL) -p $(@D) --group test --resolution lowest-direct
 	touch $@
