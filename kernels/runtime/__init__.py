@@ -2,7 +2,9 @@
 
 Compiling:
     jit             the decorators: `kernel`, `device_function`, `inlined`, `jitable`
-    compiler        running Numba, and the disk cache's keys; the home of Numba's private names
+    compiler        running Numba, and the disk cache's keys
+    pipeline        compiling in less time than Numba's own pipeline
+    numba_names     the private names of Numba that those two use, and what happens without one
     sources, store  the digest of the package's source, and the cache's files
     target          the processor's features, and the tile shapes that follow from them
 

@@ -9,7 +9,6 @@ import numpy as np
 from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, type_callable
-from numba.np.arrayobj import populate_array
 
 from fastcluster_engine.kernels.runtime.emit import Index, instruction
 from fastcluster_engine.kernels.runtime.jit import inlined, jitable
@@ -49,7 +48,9 @@ def _(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         strides.insert(0, builder.mul(strides[0], size))
     array = context.make_array(kind)(context, builder)
     data = builder.inttoptr(start, array.data.type)
-    populate_array(array, data, sizes, strides[1:], strides[-1], None)
+    context.populate_array(
+        array, data=data, shape=sizes, strides=strides[1:], itemsize=strides[-1], meminfo=None
+    )
     results = array._getvalue(), builder.add(start, strides[0])
     return context.make_tuple(builder, signature.return_type, results)
 

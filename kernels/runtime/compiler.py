@@ -1,12 +1,10 @@
-"""Running Numba's compiler, with a disk cache of our own. Its private names are kept here.
+"""Running Numba's compiler, with a disk cache of our own. `numba_names` checks what it needs.
 
 Numba's cache watches only a function's own file, trusts what it reads, and numbers its entries in
 an index over which processes race. Ours is keyed on everything that decides the code.
 
-The rest only saves time. Numba optimises a function and makes machine code of it, and does both
-again inside each caller. `_Compiler` does them once for each kernel, and leaves out other needless
-work, which saves a fifth of the first k-means fit. Pausing the collector, and compiling a `_Callee`
-once for all constants, save another fifth.
+Pausing the collector, and compiling a `_Callee` once for all constants, save a fifth of the first
+k-means fit.
 """
 
 import gc
@@ -15,39 +13,45 @@ import logging
 import pickle
 import secrets
 import sys
-from collections import Counter
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cache, partial
 from pathlib import Path
 from types import FunctionType
 from typing import Any
 
+from fastcluster_engine.kernels.runtime.numba_names import CAN_CACHE, HAS_PIPELINE
+
+# isort: split
 import llvmlite
 import numba
 import numpy as np
 from llvmlite.binding import ffi
 from numba import config, types
 from numba._dispatcher import compute_fingerprint
-from numba.core import ir, serialize, sigutils
-from numba.core.bytecode import FunctionIdentity
-from numba.core.caching import (
-    CompileResultCacheImpl,
-    InTreeCacheLocator,
-    NullCache,
-    UserProvidedCacheLocator,
-)
+from numba.core import caching, sigutils
 from numba.core.ccallback import CFunc
-from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler import Compiler, CompileResult
+from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
-from numba.core.compiler_machinery import register_pass
-from numba.core.lowering import Lower
 from numba.core.registry import CPUDispatcher
-from numba.core.typed_passes import NativeLowering
 
 from fastcluster_engine.kernels.runtime import forking, sources
 from fastcluster_engine.kernels.runtime.store import Store
+
+if CAN_CACHE:
+    from numba.core import serialize
+    from numba.core.bytecode import FunctionIdentity
+    from numba.core.compiler import CompileResult
+
+if HAS_PIPELINE:
+    from fastcluster_engine.kernels.runtime.pipeline import (
+        CalleeCompiler,
+        CalleeDispatcher,
+        KernelCompiler,
+    )
+else:
+    KernelCompiler = CalleeCompiler = Compiler  # type: ignore[misc]
+    CalleeDispatcher = CPUDispatcher  # type: ignore[misc]
 
 forking.long_locks.append(global_compiler_lock._lock)
 forking.brief_locks.append(ffi.lib._lock._lock)
@@ -67,8 +71,6 @@ _NAMED_IN_FULL = (
     *(types.Array, types.DType, types.NumberClass),
 )
 """Numba's types whose names tell them from all others."""
-_UNUSED_PASSES = ("inline_closure_likes", "inline_overloads", "nopython_rewrites")
-"""Numba's passes for inner functions, `inline="always"` overloads and array expressions."""
 
 
 def _settings() -> str:
@@ -79,22 +81,32 @@ _settings_seen = {_settings()}
 """Once there are two, a kernel may be built of parts that were compiled under either."""
 
 
+@contextmanager
+def _unique_symbols() -> Iterator[None]:
+    """A symbol's name omits the modules of named tuples and the values in closures.
+
+    Only a counter tells such twins apart, and every process would start it at one.
+    """
+    numbers = FunctionIdentity._unique_ids
+    try:
+        FunctionIdentity._unique_ids = itertools.count(secrets.randbits(62))
+        yield
+    finally:
+        FunctionIdentity._unique_ids = numbers
+
+
 def _compile(method: Callable[..., Any], *signature: Any) -> Any:
     """Call a `compile` method. What this changes, only the holder of Numba's lock depends on."""
-    with global_compiler_lock:
+    with global_compiler_lock, _unique_symbols() if CAN_CACHE else nullcontext():
         config.reload_config()
         _settings_seen.add(_settings())
-        collecting, numbers = gc.isenabled(), FunctionIdentity._unique_ids
-        disabled = config.DISABLE_JIT
+        collecting, disabled = gc.isenabled(), config.DISABLE_JIT
         try:
             gc.disable()
-            # A symbol's name omits the modules of named tuples and the values in closures. Only
-            # this counter tells such twins apart, and every process would start it at one.
-            FunctionIdentity._unique_ids = itertools.count(secrets.randbits(62))
             config.DISABLE_JIT = 0  # Kernels are written in intrinsics, which Python cannot run.
             return method(*signature)
         finally:
-            FunctionIdentity._unique_ids, config.DISABLE_JIT = numbers, disabled
+            config.DISABLE_JIT = disabled
             if collecting:
                 gc.enable()
 
@@ -105,10 +117,12 @@ def stores() -> list[Store]:
 
     All are read, since another user may have filled the first, as in an image. The last is written.
     """
-    first = UserProvidedCacheLocator if config.CACHE_DIR else InTreeCacheLocator
-    places = [first(_settings, __file__)]
+    if not CAN_CACHE:
+        return []
+    provided, in_tree, *_ = caching.CompileResultCacheImpl._locator_classes
+    places = [(provided if config.CACHE_DIR else in_tree)(_settings, __file__)]
     with suppress(RuntimeError, OSError):
-        places.append(CompileResultCacheImpl(_settings).locator)
+        places.append(caching.CompileResultCacheImpl(_settings).locator)
     roots = dict.fromkeys(Path(place.get_cache_path()).absolute() for place in places)
     versions = sys.version, numba.__version__, llvmlite.__version__, np.__version__
     digest = sources.digest()
@@ -138,14 +152,14 @@ def _described(value: Any) -> Any:
     raise TypeError(f"{value!r} may mean something else in another process.")
 
 
-class _Cache(NullCache):
+class _Cache(caching.NullCache):
     """Where Numba looks for a function's code before it compiles, and leaves it afterwards."""
 
     def __init__(self, function: Callable[..., Any], options: Any) -> None:
         self._function, self._options = function, options
 
     def _key(self, signature: Any, context: Any) -> str | None:
-        if len(_settings_seen) > 1 or not sources.unchanged():
+        if not stores() or len(_settings_seen) > 1 or not sources.unchanged():
             return None
         arguments, result = sigutils.normalize_signature(signature)
         try:
@@ -170,74 +184,7 @@ class _Cache(NullCache):
             stores()[-1].write(key, serialize.dumps(result._reduce()))
 
 
-class _KernelLibrary(JITCodeLibrary):
-    """A kernel's LLVM IR, which is optimised only after that of its callees is linked in."""
-
-    def _optimize_functions(self, module: Any) -> None:
-        pass
-
-
-class _CalleeLibrary(_KernelLibrary):
-    """A callee's, which is neither optimised nor made machine code on its own."""
-
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
-        self._finalized = True
-
-
-class _Lower(Lower):
-    """Emits fewer loads and stores of whole tuples, which LLVM would take apart field by field."""
-
-    def _find_singly_assigned_variable(self) -> None:
-        """These get no stack slot. Add the arguments, and all else that only the entry sets."""
-        super()._find_singly_assigned_variable()
-        targets = {
-            label: [each.target.name for each in block.find_insts(ir.Assign)]
-            for label, block in self.blocks.items()
-        }
-        counts = Counter(itertools.chain(*targets.values()))
-        self._singly_assigned_vars |= {name for name in targets[self.firstblk] if counts[name] == 1}
-
-    def delvar(self, name: str) -> None:
-        """Without Numba's runtime there is no reference to release."""
-
-
-@register_pass(mutates_CFG=True, analysis_only=False)
-class _Lowering(NativeLowering):
-    _name, lowering_class = "fastcluster_engine_lowering", _Lower
-
-
-class _Compiler(Compiler):
-    """Numba's pipeline with the classes above, and without the `_UNUSED_PASSES`."""
-
-    library: Any = _KernelLibrary
-
-    def define_pipelines(self) -> Any:
-        state, (pipeline,) = self.state, super().define_pipelines()
-        state.library = self.library(state.targetctx.codegen(), state.func_id.func_qualname)
-        state.library.enable_object_caching()
-        pipeline.passes = [
-            (_Lowering if step is NativeLowering else step, description)
-            for step, description in pipeline.passes
-            if step.name() not in _UNUSED_PASSES
-        ]
-        pipeline.finalize()
-        return [pipeline]
-
-
-class _CalleeCompiler(_Compiler):
-    library = _CalleeLibrary
-
-    def compile_extra(self, function: Callable[..., Any]) -> Any:
-        self.state.flags.no_compile = True
-        result = super().compile_extra(function)
-        # Callers look a function up by its entry point. There is none, so the library stands in.
-        return result._replace(entry_point=result.library)
-
-
-class _Callee(CPUDispatcher):
+class _Callee(CalleeDispatcher):
     """A function that only compiled code calls."""
 
     def __call__(self, *_: Any) -> None:
@@ -246,10 +193,6 @@ class _Callee(CPUDispatcher):
     def get_call_template(self, args: Any, kws: Any) -> Any:
         """Numba would compile a function again for each constant that it is called with."""
         return super().get_call_template(tuple(map(types.unliteral, args)), kws)
-
-    def add_overload(self, result: Any) -> None:
-        self.targetctx.insert_user_function(result.entry_point, result.fndesc, [result.library])
-        self.overloads[result.signature.args] = result
 
 
 class _Choice(_Callee):
@@ -269,7 +212,7 @@ def type_fingerprint(value: Any) -> bytes:
 
 def callee(function: Callable[..., Any], **options: Any) -> Any:
     """`numba.njit` for a function that only compiled code calls. NUMBA_DISABLE_JIT is ignored."""
-    return _Callee(function, targetoptions=_NJIT | options, pipeline_class=_CalleeCompiler)
+    return _Callee(function, targetoptions=_NJIT | options, pipeline_class=CalleeCompiler)
 
 
 def choice(choose: Callable[..., Any]) -> Any:
@@ -285,7 +228,9 @@ def substitute(function: Callable[..., Any], compiled: Any) -> None:
 
 def cached_dispatcher(function: Callable[..., Any], **options: Any) -> Any:
     """The same for one that Python calls."""
-    compiled: Any = CPUDispatcher(function, targetoptions=_NJIT | options, pipeline_class=_Compiler)
+    compiled: Any = CPUDispatcher(
+        function, targetoptions=_NJIT | options, pipeline_class=KernelCompiler
+    )
     compiled._cache = _Cache(function, ("dispatcher", options))
     compiled.compile = partial(_compile, compiled.compile)
     return compiled
@@ -294,7 +239,7 @@ def cached_dispatcher(function: Callable[..., Any], **options: Any) -> Any:
 def cached_c_function(function: Callable[..., Any], signature: Any, **options: Any) -> Any:
     """`numba.cfunc`."""
     compiled: Any = CFunc(
-        function, sigutils.normalize_signature(signature), {}, dict(options), _Compiler
+        function, sigutils.normalize_signature(signature), {}, dict(options), KernelCompiler
     )
     compiled._cache = _Cache(function, ("C function", options))
     _compile(compiled.compile)

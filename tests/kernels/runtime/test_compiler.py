@@ -3,6 +3,7 @@
 import ast
 import multiprocessing
 import os
+import re
 import shutil
 import sys
 from concurrent.futures import ProcessPoolExecutor
@@ -15,6 +16,7 @@ import pytest
 
 import fastcluster_engine
 from fastcluster_engine import KMeans
+from fastcluster_engine.kernels.runtime import numba_names
 from tests.kernels.runtime.scripts import python
 
 pytestmark = [
@@ -210,6 +212,49 @@ def test_a_read_only_cache_is_used_and_what_it_lacks_is_kept_elsewhere(copy, nam
 def test_kernels_are_compiled_although_the_users_own_are_not(copy):
     expression = "chosen(Twin(1, 0.0)), type(__import__('numba').njit(lambda: 0)).__name__"
     assert copy.run(expression, NUMBA_DISABLE_JIT="1") == ((-1, "function"), 1)
+
+
+def without(name):
+    """Code that deletes a name that Numba itself no longer needs, and keeps warnings in `said`."""
+    return f"""import numba.core.ccallback, warnings
+del numba.core.{name}
+said = []
+warnings.simplefilter("always", RuntimeWarning)
+warnings.showwarning = lambda message, *_: said.append(str(message))
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "consequence", "compiled_again"),
+    [
+        ("caching.CompileResultCacheImpl", "again in each process", 1),
+        ("typed_passes.NativeLowering", "more slowly", 0),
+    ],
+)
+def test_a_numba_that_lacks_a_name_costs_time_and_a_warning(
+    copy, name, consequence, compiled_again
+):
+    for expected in 1, compiled_again:
+        (value, (warning,)), compiled = copy.run("chosen(Twin(1, 0.0)), said", without(name))
+        assert (value, compiled) == (-1, expected)
+        assert re.search(f"Numba {numba.__version__} lacks .*{name}.*{consequence}", warning)
+
+
+def test_a_numba_that_lacks_an_essential_name_is_refused_with_advice(copy):
+    with pytest.raises(ImportError, match=r"lacks numba.core.ccallback.CFunc.*Install a Numba"):
+        copy.run("0", without("ccallback.CFunc"))
+
+
+def test_the_installed_numba_lacks_no_name():
+    assert (numba_names.CAN_CACHE, numba_names.HAS_PIPELINE) == (True, True)
+
+
+@pytest.mark.long
+def test_numbas_own_pipeline_compiles_k_means_to_the_same_bits(tmp_path):
+    code = without("typed_passes.NativeLowering")
+    code += "from tests.test_bits import CASES, fit\n"
+    code += "print({fit(*case[1:-1], 'cpu') == case[-1] for case in CASES.values()}, len(said))"
+    assert python(code, NUMBA_CACHE_DIR=str(tmp_path)) == "{True} 1"
 
 
 def test_a_later_process_compiles_nothing_and_fits_with_the_jit_disabled():
