@@ -3,8 +3,14 @@
 Each name is imported on first use, so that a program pays only for what it runs.
 """
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+__version__ = "0.2.0"
+
+if os.path.isfile(os.path.join(__path__[0], "kernels")):  # Git has written the link as text.
+    __path__.append(os.path.dirname(__path__[0]))
 
 # These prepare for a fork, a shutdown or an upgrade, which may come before the first use.
 from fastcluster_engine.kernels.runtime import forking, sources, workers  # noqa: F401

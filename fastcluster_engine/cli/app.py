@@ -6,13 +6,15 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
+from fastcluster_engine import __version__
 from fastcluster_engine.cli.console import say
-from fastcluster_engine.cli.options import Options, flag, shared
+from fastcluster_engine.cli.options import USAGE_ERROR, Options, flag, shared
 
 app = typer.Typer(
     help="Fast, exact clustering of .npy, Parquet, CSV and TSV files.",
@@ -64,7 +66,7 @@ def run(arguments: Sequence[str]) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return app(arguments or ["--help"], "fastcluster-engine", standalone_mode=False) or 0
-    except typer.TyperException as error:
+    except USAGE_ERROR as error:
         say("error", " ".join(error.format_message().split()))
     except OSError as error:
         say("error", f"{error.strerror}: {error.filename}" if error.filename else str(error))
@@ -81,9 +83,7 @@ def run(arguments: Sequence[str]) -> int:
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        from fastcluster_engine.cli.info import version
-
-        print(version("fastcluster-engine"))
+        print(__version__)
         raise typer.Exit
 
 
@@ -302,6 +302,8 @@ def demo(
     ] = None,
 ) -> None:
     """Reduce two photographs to k colours, in a race with scikit-learn."""
+    if not find_spec("PIL"):
+        raise ValueError("the demo reads its photographs with Pillow: pip install pillow.")
     from fastcluster_engine.cli.demo import race
 
     _resume_collector()

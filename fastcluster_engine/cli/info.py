@@ -5,10 +5,12 @@ import platform
 from dataclasses import asdict
 from importlib import metadata
 
-_PACKAGES = ("fastcluster-engine", "numpy", "numba", "scipy", "scikit-learn", "pyarrow", "dask")
+from fastcluster_engine import __version__
+
+_PACKAGES = ("numpy", "numba", "scipy", "scikit-learn", "pyarrow", "dask")
 
 
-def version(package: str) -> str:
+def _version(package: str) -> str:
     try:
         return metadata.version(package)
     except metadata.PackageNotFoundError:
@@ -20,7 +22,8 @@ def show(as_json: bool) -> None:
     from fastcluster_engine.kernels.runtime.target import DESCRIPTION
 
     system = {
-        **{package: version(package) for package in _PACKAGES},
+        "fastcluster-engine": __version__,
+        **{package: _version(package) for package in _PACKAGES},
         "python": platform.python_version(),
         "system": f"{platform.system()} on {platform.machine()}",
         "cpu kernels": DESCRIPTION,

@@ -288,6 +288,12 @@ def test_the_demo_gets_scikit_learns_inertia_from_the_same_start(sh):
     assert Path("picture.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_the_demo_names_the_package_that_it_lacks(sh, monkeypatch):
+    monkeypatch.setitem(sys.modules, "PIL", None)
+    ran = sh("demo")
+    assert (ran.status, "pip install pillow" in ran.err) == (2, True)
+
+
 def python(*arguments, **own):
     environment = os.environ | {"PYTHONPATH": str(Path(engine.__file__).parents[1])}
     return subprocess.check_output([sys.executable, *arguments], text=True, env=environment, **own)
