@@ -18,7 +18,7 @@ LAYERS = [
     ["blocks", "backends", "gpu"],
     ["algorithms"],
     ["estimators", "metrics", "model_selection", "persistence"],
-    ["cli"],
+    ["cli", "accel"],
     ["__main__"],
 ]
 HEIGHT = {name: height for height, names in enumerate(LAYERS) for name in names}

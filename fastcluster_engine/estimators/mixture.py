@@ -147,6 +147,8 @@ class GaussianMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Density
         **PROGRESS_CONSTRAINTS,
     }
 
+    _starts: ClassVar[dict[str, Callable[..., Mixture]]] = STARTS
+
     lower_bound_: float
 
     def __init__(
@@ -371,7 +373,7 @@ class GaussianMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Density
         placed = {name: em.blocks.kernels.to_device(values) for name, values in given.items()}
         if len(placed) == 4:
             return Mixture(**placed)
-        start = STARTS[self.init_params](em, scales(), self.n_components, rng)
+        start = self._starts[self.init_params](em, scales(), self.n_components, rng)
         return defined(replace(start, **placed))
 
     def _follow(self, run: Run, em: EM, layout: Layout, restart: int) -> bool:

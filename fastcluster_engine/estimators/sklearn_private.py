@@ -7,6 +7,7 @@ Estimators also follow its private conventions for subclasses: `_parameter_const
 from numbers import Integral, Real
 from typing import Any
 
+from sklearn.utils._openmp_helpers import _openmp_effective_n_threads
 from sklearn.utils._param_validation import (
     HasMethods,
     Interval,
@@ -14,12 +15,16 @@ from sklearn.utils._param_validation import (
     StrOptions,
     validate_params,
 )
+from sklearn.utils._set_output import _wrap_data_with_container
 
 __all__ = ["HasMethods", "Interval", "RealNotInt", "StrOptions"]
 
 POSITIVE_INTEGER = Interval(Integral, 1, None, closed="left")
 NON_NEGATIVE_INTEGER = Interval(Integral, 0, None, closed="left")
 NON_NEGATIVE = Interval(Real, 0, None, closed="left")
+
+KMEANS_DISTANCES = "_transform"
+"""The method under both `transform` and `fit_transform` in scikit-learn's k-means family."""
 
 
 def validating(**constraints: list[Any]) -> Any:
@@ -32,3 +37,14 @@ def tree_node(centre: Any) -> Any:
     from sklearn.cluster._bisect_k_means import _BisectingTree
 
     return _BisectingTree(centre, None, 0)
+
+
+def as_set_output(result: Any, X: Any, model: Any) -> Any:
+    """What `model` made of `X`, in the kind of table that `set_output` asked for."""
+    return _wrap_data_with_container("transform", result, X, model)
+
+
+def finish_kmeans(model: Any) -> None:
+    """Leave one of scikit-learn's k-means family, whose centres are ours, ready to predict."""
+    model._n_threads = _openmp_effective_n_threads()
+    vars(model).pop("_X_mean", None)  # An earlier fit's, which would shift the tree of splits.

@@ -1,6 +1,6 @@
 """The mixtures from which expectation-maximisation starts: one function for each `init_params`.
 
-No start depends on the columns' units, except for spherical components, whose model does.
+None of `STARTS` depends on the columns' units, except for spherical components, whose model does.
 """
 
 from collections.abc import Callable
@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 
 from fastcluster_engine.algorithms.kmeans import seeding
+from fastcluster_engine.algorithms.kmeans.solver import Solver
 from fastcluster_engine.algorithms.mixture import scalings, start_sample
 from fastcluster_engine.algorithms.mixture.em import EM
 from fastcluster_engine.algorithms.mixture.floor import Scales
@@ -34,6 +35,8 @@ _LEAST_CHANGE, _MOST_CHANGE = -0.05, 0.1
 """`_DISTINCT` is clipped to the mean separation of the best clusters so far, plus this range."""
 _CLEARLY_BETTER, _WORTH_REFINING = 1e-4, 0.02
 """The gains in `StartClusters.score` that replace the best clusters, and that earn another run."""
+_EUCLIDEAN_TOLERANCE, _EUCLIDEAN_ITERATIONS = 1e-4, 300
+"""The defaults of scikit-learn's `KMeans`."""
 
 
 def _from_kmeans(em: EM, scales: Scales, k: int, rng: np.random.Generator) -> Mixture:
@@ -97,6 +100,17 @@ def _from_plusplus(em: EM, scales: Scales, k: int, rng: np.random.Generator) -> 
     return _from_rows(em, _sample(em, scales, plain, k, rng).plusplus(plain, k, rng))
 
 
+def _from_euclidean_kmeans(em: EM, _: Scales, k: int, rng: np.random.Generator) -> Mixture:
+    kernels = em.blocks.kernels
+    solver = Solver.of(em.blocks, _EUCLIDEAN_TOLERANCE, _EUCLIDEAN_ITERATIONS)
+    centres = kernels.to_host(solver.converge(seeding.plusplus(em.blocks, k, rng).centres).centres)
+    return em.around(spheres(kernels, centres, np.ones(centres.shape[1])))
+
+
+def _from_euclidean_plusplus(em: EM, _: Scales, k: int, rng: np.random.Generator) -> Mixture:
+    return _from_rows(em, seeding.plusplus(em.blocks, k, rng).centres)
+
+
 def _from_random_rows(em: EM, _: Scales, k: int, rng: np.random.Generator) -> Mixture:
     return _from_rows(em, seeding.random_rows(em.blocks, k, rng).centres)
 
@@ -130,3 +144,9 @@ STARTS: dict[str, Callable[[EM, Scales, int, np.random.Generator], Mixture]] = {
     "random_from_data": _from_random_rows,
     "random": _from_random_shares,
 }
+EUCLIDEAN_STARTS = {
+    **STARTS,
+    "kmeans": _from_euclidean_kmeans,
+    "k-means++": _from_euclidean_plusplus,
+}
+"""scikit-learn's starts, which measure all rows in their own units."""
