@@ -17,6 +17,13 @@ def gaussians(n: int, d: int, k: int, spread: float = 2.0, dtype: str = "float32
     return rows
 
 
+def noisy(n: int, d: int, k: int = 20, spread: float = 10.0) -> np.ndarray:
+    """`gaussians`, with a tenth of the rows replaced by uniform noise over their range."""
+    rows = gaussians(n, d, k, spread)
+    rows[::10] = np.random.default_rng(1).uniform(rows.min(0), rows.max(0), rows[::10].shape)
+    return rows
+
+
 def uniform(n: int, d: int) -> np.ndarray:
     """Rows with no structure."""
     return np.random.default_rng(0).random((n, d), np.float32)

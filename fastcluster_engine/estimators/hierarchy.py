@@ -14,7 +14,7 @@ from fastcluster_engine.algorithms.distances.metric_space import (
     standardised,
 )
 from fastcluster_engine.algorithms.hierarchy import matrices
-from fastcluster_engine.algorithms.neighbours.index import NeighbourIndex
+from fastcluster_engine.algorithms.neighbours.index import NeighbourIndex, index_rows
 from fastcluster_engine.algorithms.survey import LARGEST, raise_bad_value
 from fastcluster_engine.backends import dispatching
 from fastcluster_engine.blocks.inputs import as_input
@@ -77,7 +77,8 @@ class HierarchyEstimator(ClusterMixin, Estimator):
             )
         if self.metric in MAPPED_METRICS:
             space = as_metric_space(blocks.kernels, known, self.metric)
-            nearest: Any = NeighbourIndex.of(space, data.shape[0], self.n_threads).nearest
+            index = index_rows(blocks.kernels, space, self.n_threads, asked=data.shape[0])
+            nearest: Any = partial(_nearest_in_index, index=index)
             width = data.shape[1]
         else:
             nearest = partial(_nearest_by_matrix, known=known, metric=self.metric)
@@ -138,11 +139,15 @@ def _predict(block: Block, nearest: Any, labels: np.ndarray, metric: Any, width:
             rows = standardised(rows, block.first + start)
         elif metric == "haversine":
             rows = on_sphere(rows)
-        found[start : start + step] = labels[nearest(block.kernels, rows)]
+        found[start : start + step] = labels[nearest(rows)]
     return block.kernels.to_device(found)
 
 
-def _nearest_by_matrix(_: Kernels, rows: np.ndarray, known: np.ndarray, metric: Any) -> np.ndarray:
+def _nearest_in_index(rows: np.ndarray, index: NeighbourIndex) -> np.ndarray:
+    return index.reduced_knn(rows, 1)[0][:, 0]
+
+
+def _nearest_by_matrix(rows: np.ndarray, known: np.ndarray, metric: Any) -> np.ndarray:
     if metric == "precomputed":
         return rows.argmin(axis=1)
     measure = metric if callable(metric) else scipy_metrics.fitted_metric(known, metric)

@@ -16,13 +16,14 @@ from fastcluster_engine.algorithms.distances.metric_space import (
     checked_rows,
 )
 from fastcluster_engine.algorithms.distances.triangle import Triangle
-from fastcluster_engine.algorithms.hierarchy import agglomerative, divisive, matrices, mst
+from fastcluster_engine.algorithms.hierarchy import agglomerative, divisive, matrices
 from fastcluster_engine.algorithms.hierarchy.lance_williams import METHODS
 from fastcluster_engine.algorithms.hierarchy.leaf_ordering import (
     optimally_ordered,
     require_ordering_memory,
 )
 from fastcluster_engine.algorithms.hierarchy.tree import linkage_matrix
+from fastcluster_engine.algorithms.neighbours.kdtree import suits_kdtree
 from fastcluster_engine.backends import choose_kernels, dispatching
 from fastcluster_engine.blocks.arrays import as_block, numbers
 from fastcluster_engine.blocks.inputs import Input, as_input
@@ -126,7 +127,7 @@ def kernels_for(
 
 def pairs_job(method: str, metric: Any, n: int, d: int) -> cost.Workload:
     """What measuring rows against `n` others costs a backend."""
-    if metric not in METRICS or (method == "single" and mst.suits_kdtree(n, d)):
+    if metric not in METRICS or (method == "single" and suits_kdtree(n, d)):
         return cost.ON_HOST
     if method in ("single", "diameter", *agglomerative.GEOMETRIC):
         return cost.neighbours(n, screened=METRICS[metric] <= Metric.EUCLIDEAN)

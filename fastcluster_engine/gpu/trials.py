@@ -269,6 +269,8 @@ def neighbours(kernels: Kernels, d: int, metric: Metric, farthest: bool) -> Outc
     rng, points = np.random.default_rng(0), Points.of(_values(_ROWS, d))
     points.half_inverse_size[20:-20] = rng.uniform(0.4, 0.5, _ROWS - 40)
     points.variances[20:-20] = rng.uniform(0, 0.5, _ROWS - 40)
+    if not farthest:
+        points.floors[::3] = np.sort(((points.values - points.values[0]) ** 2).sum(axis=1))[4]
     for count in (5, 230):
         found = kernels.neighbours(points.only(np.arange(count)), points, metric, 3, farthest)
         yield from (Outcome("neighbours", values) for values in found)

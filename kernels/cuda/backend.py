@@ -5,7 +5,8 @@ from fastcluster_engine.kernels.cuda.minibatch import CudaBatches
 from fastcluster_engine.kernels.cuda.moments import CudaMoments
 from fastcluster_engine.kernels.cuda.pairs import CudaPairs
 from fastcluster_engine.kernels.generic.groups import ComposedGroups
+from fastcluster_engine.kernels.generic.join import ComposedJoin
 
 
-class CudaKernels(CudaKMeans, ComposedGroups, CudaBatches, CudaMoments, CudaPairs):
+class CudaKernels(CudaKMeans, ComposedGroups, ComposedJoin, CudaBatches, CudaMoments, CudaPairs):
     """The `cuda` backend."""

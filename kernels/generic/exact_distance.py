@@ -7,7 +7,17 @@ import numpy as np
 from fastcluster_engine.kernels.protocol.distance import Metric
 from fastcluster_engine.kernels.runtime.jit import device_function, inlined
 from fastcluster_engine.kernels.runtime.loads import address_of, load_column, load_four_columns
-from fastcluster_engine.kernels.runtime.simd import fabs, item, load, maximum, put, splat, store
+from fastcluster_engine.kernels.runtime.simd import (
+    bits,
+    fabs,
+    item,
+    load,
+    maximum,
+    put,
+    splat,
+    store,
+    where,
+)
 from fastcluster_engine.kernels.runtime.target import DOUBLES
 
 SQUARED, EUCLIDEAN, MANHATTAN, CHEBYSHEV = map(int, Metric)
@@ -72,3 +82,22 @@ def enlist(keys: np.ndarray, found: np.ndarray, row: int, key: float, number: in
         at -= 1
     put(keys, at, key)
     put(found, at, number)
+
+
+def lanewise_enlist(lanes: int) -> Any:
+    """`enlist(keys, found, key, number)` for a vector of keys, in two (k, lanes) matrices."""
+
+    def enlist_lanes(keys: np.ndarray, found: np.ndarray, key: Any, number: int) -> None:
+        at = keys.size - lanes
+        old, old_number = load(keys, at, lanes), load(found, at, lanes)
+        ahead = (key < old) | ((key == old) & (old_number > number))
+        while at and bits(ahead):
+            before, its_number = load(keys, at - lanes, lanes), load(found, at - lanes, lanes)
+            further = (key < before) | ((key == before) & (its_number > number))
+            store(keys, at, where(further, before, where(ahead, key, old)))
+            store(found, at, where(further, its_number, where(ahead, number, old_number)))
+            at, old, old_number, ahead = at - lanes, before, its_number, further
+        store(keys, at, where(ahead, key, old))
+        store(found, at, where(ahead, number, old_number))
+
+    return inlined(enlist_lanes)

@@ -1,8 +1,9 @@
 """The distance core: rows against points, and what is kept of their distances."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -42,6 +43,14 @@ class Pairs:
     distances: np.ndarray
 
 
+class Edges(NamedTuple):
+    """Pairs of rows, in no particular order: two int32 numbers and a float64 distance each."""
+
+    first: np.ndarray
+    second: np.ndarray
+    distances: np.ndarray
+
+
 @dataclass(frozen=True)
 class Points:
     """Some rows of a table on the host. Each row may stand for a cluster.
@@ -50,7 +59,7 @@ class Points:
 
         (D + (variances[a] + variances[b])) / (half_inverse_size[a] + half_inverse_size[b])
 
-    which by default is D.
+    and raised to `floors[b]` where b is the point. By default that is D.
     """
 
     values: np.ndarray
@@ -63,21 +72,30 @@ class Points:
     """(n,) float64. Half the reciprocal of a cluster's size gives the square of Ward's distance."""
     variances: np.ndarray
     """(n,) float64. A cluster's variance gives the mean squared distance between members."""
+    floors: np.ndarray
+    """(n,) float64, for the nearest only. Core distances give the mutual reachability."""
 
     @classmethod
     def of(cls, values: np.ndarray) -> "Points":
         """Every row, each with a label of its own."""
         n = len(values)
-        return cls(values, np.arange(n), np.arange(n, dtype=np.int32), np.full(n, 0.5), np.zeros(n))
+        return cls(
+            values,
+            numbers=np.arange(n),
+            labels=np.arange(n, dtype=np.int32),
+            half_inverse_size=np.full(n, 0.5),
+            variances=np.zeros(n),
+            floors=np.full(n, -np.inf),
+        )
 
     def only(self, numbers: np.ndarray) -> "Points":
         """Other rows of the same table."""
         return replace(self, numbers=np.ascontiguousarray(numbers, np.int64))
 
     @property
-    def table(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    def table(self) -> tuple[np.ndarray, ...]:
         """The arrays that have an entry for each row."""
-        return self.values, self.labels, self.half_inverse_size, self.variances
+        return self.values, self.labels, self.half_inverse_size, self.variances, self.floors
 
 
 class DistanceKernels(RowKernels, Protocol):
@@ -130,6 +148,14 @@ class PairKernels(RowKernels, Protocol):
 
         Exact, with the lowest number winning a tie. Where points run out the number is -1, and the
         distance is infinite (negative if `farthest`). `metric` is not EUCLIDEAN: rank by SQUARED.
+        """
+
+    def join(self, queries: Points, points: Points | None, limit: float) -> Iterator[Edges]:
+        """Every pair of a query and a point whose deciding distance is at most `limit`.
+
+        With no `points` they are the pairs of queries, each once. They come in batches of bounded
+        size, between which the caller may change the labels: a pair whose labels are equal when it
+        is reached is left out.
         """
 
     def mean_distances(

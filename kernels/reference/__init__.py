@@ -1,9 +1,10 @@
 """The specification: every kernel in plain NumPy and float64, in files named as `protocol`'s are.
 
-Groups and mini-batches are composed from these by `generic`.
+Groups, joins and mini-batches are composed from these by `generic`.
 """
 
 from fastcluster_engine.kernels.generic.groups import ComposedGroups
+from fastcluster_engine.kernels.generic.join import ComposedJoin
 from fastcluster_engine.kernels.generic.minibatch import ComposedBatches
 from fastcluster_engine.kernels.reference.distance import ReferencePairs
 from fastcluster_engine.kernels.reference.kmeans import ReferenceKMeans
@@ -11,6 +12,6 @@ from fastcluster_engine.kernels.reference.moments import ReferenceMoments
 
 
 class ReferenceKernels(
-    ReferenceKMeans, ComposedGroups, ComposedBatches, ReferenceMoments, ReferencePairs
+    ReferenceKMeans, ComposedGroups, ComposedJoin, ComposedBatches, ReferenceMoments, ReferencePairs
 ):
     """The `reference` backend."""

@@ -86,6 +86,7 @@ class ReferencePairs(ReferenceRows):
             a = queries.numbers[span, None]
             strip += queries.variances[a] + points.variances[b]
             strip /= sign * (queries.half_inverse_size[a] + points.half_inverse_size[b])
+            np.maximum(strip, points.floors[b], out=strip)
             strip[queries.labels[a] == points.labels[b]] = np.inf
             best = np.argsort(strip, axis=1, kind="stable")[:, :count]
             found[span, : len(b)], keys[span, : len(b)] = (

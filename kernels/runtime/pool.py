@@ -13,6 +13,7 @@ import joblib
 import numpy as np
 
 from fastcluster_engine.kernels.runtime.limits import users_limit
+from fastcluster_engine.kernels.runtime.progress import advance
 from fastcluster_engine.kernels.runtime.workers import Workers
 
 Result = TypeVar("Result")
@@ -124,6 +125,7 @@ def run(
                     return
                 own = scratch() if own is None else own
                 results[index] = task(own, *cut)
+                advance(index + 1, len(cuts))
         finally:
             waiting.clear()
 

@@ -98,8 +98,8 @@ def test_predict_gives_the_nearest_training_rows_label(backend, method, metric):
 @pytest.mark.parametrize("metric", ["euclidean", "cityblock", "chebyshev"])
 @pytest.mark.parametrize("levels", [1, 12, 10**6])
 def test_the_kd_tree_predicts_the_first_of_the_nearest_rows(metric, levels, monkeypatch):
-    for name in "_KDTREE_MIN_QUERIES", "_KDTREE_LOG2_MIN_ROWS":
-        monkeypatch.setattr(index, name, 0)
+    monkeypatch.setattr(index, "_KDTREE_MIN_QUERIES", 0)
+    monkeypatch.setattr(index, "suits_kdtree", lambda n, d: True)
     known, new = np.random.default_rng(0).integers(levels, size=(2, 300, 2))
     model = AgglomerativeClustering(300, linkage="single", metric=metric).fit(known)
     wanted = model.labels_[cdist(new, known, metric).argmin(axis=1)]

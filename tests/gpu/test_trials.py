@@ -69,7 +69,7 @@ def test_no_hard_responsibility_of_a_trial_depends_on_rounding(d, diagonal):
 
 def test_every_kernel_of_the_protocol_has_a_trial_before_it():
     tried_with_prepare = {"take", "survey", "distances", "rounded_distances"}
-    launch_nothing_new = {"to_device", "prepare_points", "to_host", "lloyd_groups"}
+    launch_nothing_new = {"to_device", "prepare_points", "to_host", "lloyd_groups", "join"}
     methods = {
         name for name, _ in inspect.getmembers(Kernels, inspect.isfunction) if name[0] != "_"
     }

@@ -64,7 +64,8 @@ def test_neighbours_of_clusters_have_the_reference_bits(kernels, kind, farthest)
         half_inverse_size=0.5 / rng.integers(1, 4, len(x)),
         variances=rng.integers(3, size=len(x)) * np.median(np.abs(x - x[0])) ** 2,
     )
-    for points, count in (plain, 1), (clusters, 5):
+    floored = replace(plain, floors=np.sort(cdist(x, x, "sqeuclidean"))[:, 4].copy())
+    for points, count in [(plain, 1), (clusters, 5), (floored, 3)][: 3 - farthest]:
         asked = points.only(rng.permutation(len(x))[:333]), points.only(np.arange(9, len(x)))
         found = kernels.neighbours(*asked, Metric.SQUARED, count, farthest)
         wanted = ReferenceKernels().neighbours(*asked, Metric.SQUARED, count, farthest)

@@ -1,6 +1,7 @@
 """Named metrics as one of the pair kernels' own four, on float64 rows that are mapped to suit."""
 
 import math
+from bisect import bisect
 from dataclasses import dataclass
 from typing import Any
 
@@ -44,10 +45,27 @@ class MetricSpace:
         """A metric that orders pairs alike, and takes no root."""
         return Metric.SQUARED if self.metric == Metric.EUCLIDEAN else self.metric
 
-    def distances(self, reduced: Any) -> Any:
-        """The distances that were asked for, from those under `reduced_metric`."""
-        lengths = np.sqrt(reduced) if self.metric == Metric.EUCLIDEAN else reduced
-        return arcs_of(lengths) if self.arcs else lengths * self.factor
+    def distances(self, reduced: Any, out: np.ndarray | None = None) -> Any:
+        """The distances that were asked for, from those under `reduced_metric`.
+
+        `out` may be `reduced` itself, which then need not be kept.
+        """
+        lengths = np.sqrt(reduced, out=out) if self.metric == Metric.EUCLIDEAN else reduced
+        if self.arcs:
+            return arcs_of(lengths, out)
+        return (
+            out if lengths is out and self.factor == 1 else np.multiply(lengths, self.factor, out)
+        )
+
+    def reduced_limit(self, radius: float) -> float:
+        """The greatest finite reduced distance whose distance is at most `radius`."""
+
+        def beyond(word: int) -> bool:  # Positive floats are in the order of their bits.
+            return self.distances(np.int64(word).view(np.float64)) > radius
+
+        words = range(np.float64(np.inf).view(np.int64))
+        with np.errstate(over="ignore"):
+            return float(np.int64(bisect(words, False, key=beyond) - 1).view(np.float64))
 
 
 def checked_rows(kernels: Kernels, block: Any, unit: bool = False, copy: bool = True) -> np.ndarray:
@@ -100,9 +118,9 @@ def on_sphere(rows: np.ndarray) -> np.ndarray:
     )
 
 
-def arcs_of(chords: Any) -> Any:
+def arcs_of(chords: Any, out: np.ndarray | None = None) -> Any:
     """The great-circle distances between the ends of chords of the unit sphere."""
-    return 2 * np.arcsin(np.minimum(chords / 2, 1))
+    return np.multiply(np.arcsin(np.minimum(chords / 2, 1)), 2, out)
 
 
 def as_metric_space(kernels: Kernels, block: Any, metric: str, copy: bool = True) -> MetricSpace:

@@ -26,6 +26,7 @@ from fastcluster_engine.algorithms.hierarchy.generic import generic_linkage
 from fastcluster_engine.algorithms.hierarchy.lance_williams import METHODS
 from fastcluster_engine.algorithms.hierarchy.nn_chain import nn_chain
 from fastcluster_engine.algorithms.hierarchy.tree import Merges, linkage_matrix
+from fastcluster_engine.algorithms.neighbours.kdtree import suits_kdtree
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.distance import Metric, Points
 
@@ -49,9 +50,8 @@ def agglomerate_rows(
 ) -> np.ndarray:
     """SciPy's Z for rows, which are overwritten. `threads` is for work on the host."""
     n, d = space.values.shape
-    if method == "single" and mst.suits_kdtree(n, d):
-        pairs, reduced = mst.boruvka_on_kdtree(space.values, space.reduced_metric, threads)
-        return linkage_matrix(Merges(pairs, space.distances(reduced)), sort=True)
+    if method == "single" and suits_kdtree(n, d):
+        return linkage_matrix(mst.spanning_tree(kernels, space, threads)[0], sort=True)
 
     # Equal rows merge first under every method. Left in, they would crowd the candidate lists.
     unmerged = n <= _UNMERGED_MAX_ROWS and n * n * d <= _UNMERGED_MAX_TERMS and not space.arcs
@@ -63,8 +63,7 @@ def agglomerate_rows(
     if unmerged or _suits_matrix(space, method):
         merges = _by_whole_matrix(kernels, space, sizes, method, threads)
     elif method == "single":
-        pairs, reduced = mst.boruvka_on_backend(kernels, space.values, space.reduced_metric)
-        merges = Merges(pairs, space.distances(reduced))
+        merges = mst.spanning_tree(kernels, space, threads)[0]
     elif _has_centroids(space, method):
         merges = _by_centroids(kernels, space, sizes, method)
     else:

@@ -4,9 +4,9 @@ Borůvka, "O jistém problému minimálním" (1926), for rows; Prim, "Shortest c
 some generalizations" (1957), for given distances. Gower and Ross (1969) made the link.
 
 Each round of Borůvka's algorithm joins every component along its cheapest outgoing edge. Here each
-row keeps a list of its nearest rows in other components, which serves for several rounds. The last
-distance in a list bounds all that are not listed, so a component whose cheapest listed edge is
-within all of its rows' bounds needs no search.
+row keeps a list of its nearest rows in other components, which serves for several rounds, and a
+bound on all that are not listed. A component whose cheapest listed edge is within all of its rows'
+bounds needs no search.
 """
 
 from collections.abc import Callable
@@ -16,50 +16,84 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastcluster_engine.algorithms.distances.metric_space import MetricSpace
 from fastcluster_engine.algorithms.distances.reductions import argmin
 from fastcluster_engine.algorithms.distances.triangle import Triangle, origin_of
 from fastcluster_engine.algorithms.hierarchy.tree import Merges, record
 from fastcluster_engine.algorithms.interrupts import steps_per_call
-from fastcluster_engine.algorithms.neighbours.kdtree import KDTree
-from fastcluster_engine.algorithms.neighbours.kdtree_search import (
+from fastcluster_engine.algorithms.neighbours import kdtree_knn
+from fastcluster_engine.algorithms.neighbours.index import ScreenIndex
+from fastcluster_engine.algorithms.neighbours.kdtree import KDTree, suits_kdtree
+from fastcluster_engine.algorithms.neighbours.kdtree_components import (
     ComponentNeighbours,
     ComponentSearch,
 )
 from fastcluster_engine.algorithms.neighbours.union_find import number_sets, unite
 from fastcluster_engine.kernels.protocol import Kernels
-from fastcluster_engine.kernels.protocol.distance import Metric, Points
+from fastcluster_engine.kernels.protocol.distance import Points
 from fastcluster_engine.kernels.runtime.jit import kernel
+from fastcluster_engine.kernels.runtime.progress import announce
 from fastcluster_engine.kernels.runtime.simd import item, put
 
 _FIRST_NEIGHBOURS = 6
 """Neighbours that a row lists at first: enough that the early rounds need no other search."""
 _MIN_PROVEN_SHARE = 0.25
 """A round skips the search if this share of the components have a proven cheapest edge."""
-_KDTREE_MIN_ROWS = 700
-"""However few the columns."""
 _PRIM_MAX_COMPONENTS = 40
 """Prim's algorithm may finish once there are at most 40 components, of 40 rows on average."""
 
 
-def suits_kdtree(n: int, d: int) -> bool:
-    """Whether a k-d tree prunes enough to beat measuring all pairs, even on uniform rows."""
-    return n >= _KDTREE_MIN_ROWS and n >= 2 ** (min(d, 64) + 7)
+def spanning_tree(
+    kernels: Kernels, space: MetricSpace, threads: int | None, min_samples: int = 1
+) -> tuple[Merges, np.ndarray]:
+    """The edges under mutual reachability, and the core distances.
+
+    A row's *core distance* is to the farthest of its `min_samples` nearest rows, itself included.
+    Two rows' *mutual reachability* is the greatest of their distance and both core distances.
+    """
+    if suits_kdtree(*space.values.shape):
+        merges, cores = _on_kdtree(space, min_samples - 1, threads)
+    else:
+        merges, cores = _on_backend(ScreenIndex(kernels, space, threads), min_samples - 1)
+    return Merges(merges.pairs, space.distances(merges.heights)), space.distances(cores)
 
 
-def boruvka_on_kdtree(values: np.ndarray, metric: Metric, threads: int | None) -> Merges:
-    """The tree's edges, in about O(n log n) time: 0.4 s for a million rows of two columns."""
-    tree = KDTree.of(values, metric, threads)
-    searcher = ComponentSearch.of(tree, threads)
-    return boruvka(searcher.lists, searcher.search).renamed(tree.numbers)
+def _on_kdtree(space: MetricSpace, k: int, threads: int | None) -> tuple[Merges, np.ndarray]:
+    """In about O(n log n) time: 0.4 s for a million rows of two columns."""
+    tree = KDTree.of(space.values, space.reduced_metric, threads)
+    floors, cores = np.zeros((2, tree.size))
+    if k:
+        announce("Core distances")
+        offered = kdtree_knn.Offered.of(tree, places := np.arange(tree.size, dtype=np.int32))
+        ceilings = kdtree_knn.ceilings(tree, tree, k, threads)
+        floors = kdtree_knn.knn(offered, tree, ceilings, k, places, threads, kept=1)[1][:, 0]
+        cores[tree.numbers] = floors
+    announce("Spanning tree")
+    searcher = ComponentSearch.of(tree, floors, threads)
+    return boruvka(searcher.lists, searcher.search).renamed(tree.numbers), cores
 
 
-def boruvka_on_backend(kernels: Kernels, values: np.ndarray, metric: Metric) -> Merges:
-    """The tree's edges, by searches over all pairs."""
+def _on_backend(index: ScreenIndex, k: int) -> tuple[Merges, np.ndarray]:
+    """By searches over all pairs. The k neighbours that give the core distances start the lists."""
+    values, metric = index.space.values, index.space.reduced_metric
     lists = ComponentNeighbours.singletons(len(values), _FIRST_NEIGHBOURS)
-    points = replace(Points.of(values), labels=lists.components)
-    nearest = partial(kernels.neighbours, metric=metric)
+    if k:
+        announce("Core distances")
+        found, distances = index.reduced_knn(None, k)
+        lists.bounds[:] = distances[:, -1]
+        reaches = np.maximum(lists.bounds[found], lists.bounds[:, None], out=distances)
+        best = np.argsort(reaches, kind="stable")[:, :_FIRST_NEIGHBOURS]
+        lists.neighbours[:, :k] = np.take_along_axis(found, best, 1)
+        lists.distances[:, :k] = np.take_along_axis(reaches, best, 1)
+    announce("Spanning tree")
+    points = replace(Points.of(values), labels=lists.components, floors=lists.bounds.copy())
+
+    def nearest(queries: Points, among: Points, count: int) -> tuple[np.ndarray, np.ndarray]:
+        found, distances = index.kernels.neighbours(queries, among, metric, count)
+        return found, np.maximum(distances, points.floors[queries.numbers, None])
+
     merges = boruvka(lists, partial(_search_all_pairs, nearest, points, lists))
-    return merges.then(_prim_on_components(nearest, points))
+    return merges.then(_prim_on_components(nearest, points)), points.floors
 
 
 class _CheapestEdges(NamedTuple):
@@ -76,7 +110,7 @@ class _CheapestEdges(NamedTuple):
 def boruvka(lists: ComponentNeighbours, search: Callable[[np.ndarray], bool]) -> Merges:
     """Join components along their cheapest edges until one is left, or `search` returns False.
 
-    `search(lengths)` refills the empty lists that could hold an edge below their component's entry.
+    `search(lengths)` refills the lists that could lack an edge below their component's entry.
     """
     n = len(lists.components)
     merges, done = Merges.empty(n - 1), 0
@@ -108,11 +142,11 @@ def _find_cheapest(lists: ComponentNeighbours, cheapest: _CheapestEdges) -> None
                 break
             put(lists.neighbours, at, -1)
             at += 1
-        if at == row * k + k:
-            bound = min(item(cheapest.lower_bounds, own), item(lists.distances, at - 1))
-            put(cheapest.lower_bounds, own, bound)
-        elif item(lists.distances, at) < item(cheapest.lengths, own):
-            put(cheapest.lengths, own, item(lists.distances, at))
+        length, bound = item(lists.distances, at) if at < row * k + k else np.inf, lists.bounds[row]
+        if bound < length:
+            put(cheapest.lower_bounds, own, min(item(cheapest.lower_bounds, own), bound))
+        if length < item(cheapest.lengths, own):
+            put(cheapest.lengths, own, length)
             put(cheapest.offsets, own, at)
 
 
@@ -146,8 +180,8 @@ def _search_all_pairs(
 ) -> bool:
     """`boruvka`'s search. It returns False if `_prim_on_components` would measure fewer pairs."""
     n, sizes = len(lists.components), np.bincount(lists.components)
-    empty = lists.neighbours.max(axis=1) < 0
-    needed = empty & (lists.distances[:, -1] <= cheapest[lists.components])
+    listed = lists.distances.min(axis=1, where=lists.neighbours >= 0, initial=np.inf)
+    needed = (lists.bounds < listed) & (lists.bounds <= cheapest[lists.components])
     rows = np.flatnonzero(needed & (lists.components != sizes.argmax()))  # The largest can wait.
     few_and_large = len(sizes) <= min(_PRIM_MAX_COMPONENTS, n // _PRIM_MAX_COMPONENTS)
     if few_and_large and n * n - sizes @ sizes < 2 * n * len(rows):
@@ -157,6 +191,7 @@ def _search_all_pairs(
         count = _FIRST_NEIGHBOURS if len(sizes) == n else 1
         found, distances = nearest(points.only(rows), points, count=count)
         lists.neighbours[rows], lists.distances[rows] = found, distances
+        lists.bounds[rows] = distances[:, -1]
     return True
 
 

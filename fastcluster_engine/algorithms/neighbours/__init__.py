@@ -1,9 +1,12 @@
 """Nearest neighbours, and the structures that graph methods share.
 
-index           the nearest training row to each new row, for `predict`
-kdtree          a k-d tree whose leaves are one vector of rows
-kdtree_search   each row's nearest in another component, on that tree
-union_find      disjoint sets
+index               k nearest and radius search, on a k-d tree or by the backend's screens
+graph               the result of a radius search
+kdtree              a k-d tree whose leaves are one vector of rows, and the steps of a walk over it
+kdtree_knn          on that tree: the k nearest,
+kdtree_radius       the rows within a limit,
+kdtree_components   and each row's nearest in another component
+union_find          disjoint sets
 
 Nothing here knows of hierarchies, which are built on it.
 """

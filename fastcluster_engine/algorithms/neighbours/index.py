@@ -1,59 +1,140 @@
-"""The nearest of many known rows to each new one; among equals, the first."""
+"""Exact k nearest and radius search among known rows, on a k-d tree or by the backend's screens.
 
+Both give the same numbers and bits, so the choice between them is for speed alone.
+"""
+
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from fastcluster_engine.algorithms.counting import number_rows
 from fastcluster_engine.algorithms.distances.metric_space import MetricSpace
+from fastcluster_engine.algorithms.neighbours import kdtree_knn, kdtree_radius
+from fastcluster_engine.algorithms.neighbours.graph import Graph, graph_of, require_graph
+from fastcluster_engine.algorithms.neighbours.kdtree import KDTree, suits_kdtree
+from fastcluster_engine.cached import cached_property
 from fastcluster_engine.kernels.protocol import Kernels
-from fastcluster_engine.kernels.protocol.distance import Metric, Points
-from fastcluster_engine.kernels.runtime.parallel import parallel_for
+from fastcluster_engine.kernels.protocol.distance import Centres, Metric, Points
+from fastcluster_engine.memory import require_memory
 
-_POWERS = {Metric.SQUARED: 2, Metric.MANHATTAN: 1, Metric.CHEBYSHEV: np.inf}
-# Speed knobs. SciPy's k-d tree repays building it from 2,000 new rows and 2^(d + 10) known ones.
-# With 100,000 of each in two columns, `predict` takes 0.06 s instead of 1 s.
-_KDTREE_MIN_QUERIES = 2000
-_KDTREE_LOG2_MIN_ROWS = 10
-_QUERY_CYCLES = 3000
-_TIE_MARGIN = 1 + 1e-9
-"""For the proof: the tree's rounding cannot make a tied second nearest seem this much farther."""
+_KDTREE_MIN_QUERIES = 500
+"""Speed knob: fewer queries than this do not repay building a tree."""
+_SAMPLED_QUERIES = 64
+"""These estimate the size of a radius graph before it is searched for."""
 
 
 @dataclass(frozen=True)
-class NeighbourIndex:
-    """Rows to search. In few columns SciPy's k-d tree screens, and the backend settles ties."""
+class NeighbourIndex(ABC):
+    """Rows to search, which are prepared on first use.
 
-    points: Points
-    metric: Metric
-    tree: Any
+    `queries` are float64 rows in C order, mapped as those of `space` are. None stands for the
+    index's own rows, each of which then is not its own neighbour.
+    """
+
+    kernels: Kernels
+    space: MetricSpace
     threads: int | None
 
-    @classmethod
-    def of(cls, space: MetricSpace, asked: int, threads: int | None) -> "NeighbourIndex":
-        """Ready for `asked` new rows in all."""
-        (n, d), points, tree = space.values.shape, Points.of(space.values), None
-        if asked >= _KDTREE_MIN_QUERIES and n.bit_length() > d + _KDTREE_LOG2_MIN_ROWS:
-            from scipy.spatial import KDTree
+    def knn(self, queries: np.ndarray | None, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each query's k nearest, in order: (n, k) int32 numbers, and distances.
 
-            points = points.only(number_rows(space.values)[1])  # Equal rows would always tie.
-            tree = KDTree(space.values[points.numbers], balanced_tree=False, compact_nodes=False)
-        return cls(points, space.reduced_metric, tree, threads)
+        The lowest number wins a tie. Where rows run out the number is -1.
+        """
+        found, reduced = self.reduced_knn(queries, k)
+        return found, self.space.distances(reduced, out=reduced)
 
-    def nearest(self, kernels: Kernels, rows: np.ndarray) -> np.ndarray:
-        """The number of each row's nearest."""
-        found, doubtful = np.empty(len(rows), np.intp), np.ones(len(rows), bool)
+    def reduced_knn(self, queries: np.ndarray | None, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """`knn`, with reduced distances."""
+        n = len(self.space.values if queries is None else queries)
+        require_memory(12 * n * k, f"Listing {k:,} neighbours of {n:,} rows", "Ask for fewer.")
+        return self._knn(queries, k)
 
-        def screen(start: int, stop: int) -> None:
-            distances, places = self.tree.query(rows[start:stop], 2, p=_POWERS[self.metric])
-            found[start:stop] = self.points.numbers.take(places[:, 0], mode="clip")
-            doubtful[start:stop] = ~(distances[:, 1] > _TIE_MARGIN * distances[:, 0])
+    def radius(self, queries: np.ndarray | None, radius: float) -> Graph:
+        """The rows at most `radius` from each query."""
+        limit = self.space.reduced_limit(radius)
+        rows = self.space.values if queries is None else queries
+        if len(rows) > _SAMPLED_QUERIES**2:
+            sample = rows[:: len(rows) // _SAMPLED_QUERIES].copy()
+            counts = np.diff(self._radius(sample, limit).starts)
+            require_graph(np.sort(counts)[:-2].sum() / len(sample) * len(rows))  # Spared bad luck.
+        graph = self._radius(queries, limit)
+        self.space.distances(graph.distances, out=graph.distances)
+        return graph
 
-        if self.tree is not None:
-            parallel_for(screen, range(len(rows)), _QUERY_CYCLES, self.threads)
-        if len(asked := np.flatnonzero(doubtful)):
-            no_label = np.full(len(rows), -1, np.int32)
-            queries = replace(Points.of(rows), numbers=asked, labels=no_label)
-            found[asked] = kernels.neighbours(queries, self.points, self.metric, 1)[0][:, 0]
-        return found
+    @abstractmethod
+    def _knn(self, queries: np.ndarray | None, k: int) -> tuple[np.ndarray, np.ndarray]: ...
+
+    @abstractmethod
+    def _radius(self, queries: np.ndarray | None, limit: float) -> Graph: ...
+
+
+def index_rows(
+    kernels: Kernels, space: MetricSpace, threads: int | None, asked: float = np.inf
+) -> NeighbourIndex:
+    """The index that suits the shape of the rows, and `asked` queries in all."""
+    on_tree = asked >= _KDTREE_MIN_QUERIES and suits_kdtree(*space.values.shape)
+    return (TreeIndex if on_tree else ScreenIndex)(kernels, space, threads)
+
+
+class TreeIndex(NeighbourIndex):
+    """For few columns. Queries get a tree of their own, so that each leaf of them is compact."""
+
+    @cached_property
+    def _tree(self) -> KDTree:
+        return self._tree_of(self.space.values)
+
+    @cached_property
+    def _offered(self) -> kdtree_knn.Offered:
+        return kdtree_knn.Offered.of(self._tree, self._tree.numbers)
+
+    def _tree_of(self, rows: np.ndarray) -> KDTree:
+        return KDTree.of(rows, self.space.reduced_metric, self.threads)
+
+    def _knn(self, queries: np.ndarray | None, k: int) -> tuple[np.ndarray, np.ndarray]:
+        asking = self._tree if queries is None else self._tree_of(queries)
+        ceilings = kdtree_knn.ceilings(self._tree, asking, k, self.threads)
+        return kdtree_knn.knn(self._offered, asking, ceilings, k, asking.numbers, self.threads)
+
+    def _radius(self, queries: np.ndarray | None, limit: float) -> Graph:
+        asking = self._tree if queries is None else self._tree_of(queries)
+        return kdtree_radius.radius(self._tree, asking, limit, self.threads)
+
+
+class ScreenIndex(NeighbourIndex):
+    """For many columns, or few rows."""
+
+    @cached_property
+    def _points(self) -> Centres:
+        return self.kernels.prepare_points(self.space.values)
+
+    @cached_property
+    def _unscreened(self) -> TreeIndex:
+        return TreeIndex(self.kernels, self.space, self.threads)
+
+    def _knn(self, queries: np.ndarray | None, k: int) -> tuple[np.ndarray, np.ndarray]:
+        kernels, values, metric = self.kernels, self.space.values, self.space.reduced_metric
+        if queries is None:
+            rows = Points.of(values)
+            return kernels.neighbours(rows, rows.only(_first_copies(values, k + 1)), metric, k)
+        found, reduced = kernels.knn(kernels.prepare(queries), self._points, k, metric)
+        return kernels.to_host(found), kernels.to_host(reduced)
+
+    def _radius(self, queries: np.ndarray | None, limit: float) -> Graph:
+        if self.space.reduced_metric != Metric.SQUARED:
+            return self._unscreened._radius(queries, limit)
+        points = Points.of(self.space.values)
+        if queries is None:
+            return graph_of(self.kernels.join(points, None, limit), len(points.numbers), True)
+        asking = replace(Points.of(queries), labels=np.full(len(queries), -1, np.int32))
+        return graph_of(self.kernels.join(asking, points, limit), len(queries), False)
+
+
+def _first_copies(values: np.ndarray, most: int) -> np.ndarray:
+    """The numbers of all rows but the copies of one after its `most` first, which win no tie."""
+    codes = number_rows(values)[0]
+    sizes = np.bincount(codes)
+    if sizes.max() <= most:
+        return np.arange(len(codes))
+    order = np.argsort(codes, kind="stable")
+    return np.sort(order[np.arange(len(codes)) - (sizes.cumsum() - sizes)[codes[order]] < most])

@@ -7,18 +7,37 @@ The nodes are a binary heap: node 1 is the root, and node i has the children 2 i
 fill from the left, so each node's rows are a run that follows from its number.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastcluster_engine.kernels.generic.exact_distance import accumulate_metric
+from fastcluster_engine.kernels.runtime import pool
 from fastcluster_engine.kernels.runtime.jit import device_function, inlined, kernel
-from fastcluster_engine.kernels.runtime.parallel import parallel_for
-from fastcluster_engine.kernels.runtime.simd import item, lane, load, maximum, minimum, put, splat
+from fastcluster_engine.kernels.runtime.parallel import parallel_for, parallel_reduce
+from fastcluster_engine.kernels.runtime.simd import (
+    iota,
+    item,
+    lane,
+    load,
+    maximum,
+    minimum,
+    put,
+    splat,
+)
 
 LEAF = 16
 """Rows in a leaf. It changes which of two equally near rows is found."""
+_MIN_ROWS = 700
+"""However few the columns."""
+_MAX_DEPTH = 64
+
+
+def suits_kdtree(n: int, d: int) -> bool:
+    """Whether a k-d tree prunes enough to beat measuring all pairs, even on uniform rows."""
+    return n >= _MIN_ROWS and n >= 2 ** (min(d, 64) + 7)
 
 
 class KDTree(NamedTuple):
@@ -54,6 +73,45 @@ class KDTree(NamedTuple):
             if level < depth:
                 tree, out = out, tree
         return tree
+
+    @property
+    def search_cost(self) -> float:
+        """Rough cycles for a leaf of queries that each want a few near rows."""
+        return LEAF * 50.0 * 2 ** min(len(self.columns), 32)
+
+    def padded(self, values: Any, padding: Any) -> np.ndarray:
+        """A value for each row, and LEAF more, so that the last leaf can be read as a vector."""
+        out = np.empty(self.size + LEAF, np.result_type(values))
+        out[: self.size], out[self.size :] = values, padding
+        return out
+
+
+def least_by_node(tree: KDTree, values: np.ndarray, empty: Any) -> np.ndarray:
+    """The least in each node of a value for each row, which are in the tree's order."""
+    least, level = np.full(len(tree.boxes), empty, values.dtype), len(tree.boxes) // 2
+    by_leaf = np.minimum.reduceat(values, np.arange(0, tree.size, LEAF))
+    least[level : level + len(by_leaf)] = by_leaf
+    while level := level // 2:
+        children = least[2 * level : 4 * level]
+        least[level : 2 * level] = np.minimum(children[::2], children[1::2])
+    return least
+
+
+def new_stack() -> np.ndarray:
+    """Room for the nodes that a walk has still to visit."""
+    return np.empty(_MAX_DEPTH, np.int64)
+
+
+def for_leaves(
+    task: Callable[..., None],
+    tree: KDTree,
+    cost: float,
+    threads: int | None,
+    scratch: Callable[[], Any] = new_stack,
+) -> None:
+    """Run `task(scratch, first, last)` on spans of leaves, the same for any number of threads."""
+    spans = pool.even_spans(-(-tree.size // LEAF), cost)
+    parallel_reduce(task, spans, threads or pool.default_threads(), scratch)
 
 
 class _SplitScratch(NamedTuple):
@@ -150,35 +208,76 @@ def _quickselect(keys: np.ndarray, spare: np.ndarray, count: int, rank: int) -> 
 
 
 @inlined
-def distances_to_row(tree: KDTree, start: int, row: int) -> Any:
-    """The vector of distances from the leaf that begins at row `start` to one row."""
-    (width, stride), distances = tree.columns.shape, splat(0.0, LEAF)
+def distances_to_row(tree: KDTree, asking: KDTree, start: int, row: int) -> Any:
+    """The vector of distances from the leaf of `asking` that begins at `start` to a row."""
+    (width, stride), distances = asking.columns.shape, splat(0.0, LEAF)
     for j in range(width):
-        x = load(tree.columns, j * stride + start, LEAF)
-        difference = x - item(tree.columns, j * stride + row)
+        x = load(asking.columns, j * stride + start, LEAF)
+        difference = x - item(tree.columns, j * tree.columns.shape[1] + row)
         distances = accumulate_metric(tree.metric, distances, difference)
     return distances
 
 
 @inlined
-def distances_to_box(tree: KDTree, start: int, node: int) -> Any:
+def distances_to_box(tree: KDTree, asking: KDTree, start: int, node: int) -> Any:
     """The same to a node's box. No row of the node is nearer, even after rounding."""
-    (width, stride), distances = tree.columns.shape, splat(0.0, LEAF)
+    (width, stride), distances = asking.columns.shape, splat(0.0, LEAF)
     for j in range(width):
-        x, at = load(tree.columns, j * stride + start, LEAF), 2 * (node * width + j)
+        x, at = load(asking.columns, j * stride + start, LEAF), 2 * (node * width + j)
         outside = maximum(item(tree.boxes, at) - x, x - item(tree.boxes, at + 1))
         distances = accumulate_metric(tree.metric, distances, maximum(outside, 0.0))
     return distances
 
 
 @inlined
-def nearer_child(tree: KDTree, row: int, node: int) -> int:
-    """The child of a node whose box is nearer to a row, by Euclidean distance."""
-    (width, stride), lead = tree.columns.shape, 0.0
+def nearer_child(tree: KDTree, asking: KDTree, query: int, node: int) -> int:
+    """The child of a node whose box is nearer to a row of `asking`, by Euclidean distance."""
+    (width, stride), lead = asking.columns.shape, 0.0
     for j in range(width):
-        x, at = item(tree.columns, j * stride + row), 2 * (2 * node * width + j)
+        x, at = item(asking.columns, j * stride + query), 2 * (2 * node * width + j)
         left = max(item(tree.boxes, at) - x, x - item(tree.boxes, at + 1), 0.0)
         at += 2 * width
         right = max(item(tree.boxes, at) - x, x - item(tree.boxes, at + 1), 0.0)
         lead += left * left - right * right
     return 2 * node + (lead > 0)
+
+
+@inlined
+def begin_walk(tree: KDTree, stack: np.ndarray, start: int, own: bool) -> int:
+    """Stack nodes that cover the tree, for a depth-first walk, and return the top's place.
+
+    A leaf of the tree's `own` begins with itself, and then the siblings of its path.
+    """
+    node, top = len(tree.boxes) // 2 + start // LEAF if own else 1, 0
+    while node >> top > 1:
+        top += 1
+    for up in range(top):
+        put(stack, top - 1 - up, (node >> up) ^ 1)
+    put(stack, top, node)
+    return top
+
+
+@inlined
+def descend(
+    tree: KDTree, asking: KDTree, query: int, node: int, stack: np.ndarray, top: int
+) -> int:
+    """Stack a node's children, if it has any, with that nearer to `query` on top."""
+    if 2 * node >= len(tree.boxes):
+        return top
+    nearer = nearer_child(tree, asking, query, node)
+    put(stack, top + 1, nearer ^ 1)
+    put(stack, top + 2, nearer)
+    return top + 2
+
+
+@inlined
+def rows_of(tree: KDTree, node: int) -> range:
+    """The rows of a leaf. Any other node has none of its own."""
+    begin = (node - len(tree.boxes) // 2) * LEAF
+    return range(begin, min(begin + LEAF, tree.size) if begin >= 0 else begin)
+
+
+@inlined
+def own_rows(start: int, own: bool) -> Any:
+    """Which row of the searched tree each query is. Unless the tree is their `own`, none."""
+    return iota(LEAF) + (start if own else -LEAF)

@@ -7,7 +7,8 @@ The sets are an integer array of `parents`, in which a root is its own parent.
 
 import numpy as np
 
-from fastcluster_engine.kernels.runtime.jit import inlined
+from fastcluster_engine.kernels.runtime.atomics import exchange, latest
+from fastcluster_engine.kernels.runtime.jit import device_function, inlined, kernel
 from fastcluster_engine.kernels.runtime.simd import item, put
 
 
@@ -26,6 +27,35 @@ def unite(parents: np.ndarray, a: int, b: int) -> bool:
     first, second = find_root(parents, a), find_root(parents, b)
     put(parents, max(first, second), min(first, second))
     return first != second
+
+
+@device_function
+def shared_root(parents: np.ndarray, node: int) -> int:
+    """`find_root` while other threads unite. It may since have stopped being a root."""
+    parent = latest(parents, node)
+    while parent != node:
+        above = latest(parents, parent)
+        if above != parent:  # Any ancestor will do, so a race here does no harm.
+            put(parents, node, above)
+        node, parent = parent, above
+    return node
+
+
+@device_function
+def unite_shared(parents: np.ndarray, a: int, b: int) -> int:
+    """`unite` for int32 sets that other threads unite too. Returns the root."""
+    while True:
+        a, b = shared_root(parents, a), shared_root(parents, b)
+        low, high = np.int32(min(a, b)), np.int32(max(a, b))
+        if a == b or exchange(parents, high, high, low):
+            return min(a, b)
+
+
+@kernel
+def flatten(parents: np.ndarray) -> None:
+    """Point each node at its root. No parent may be above its child."""
+    for node in range(len(parents)):
+        put(parents, node, item(parents, item(parents, node)))
 
 
 @inlined

@@ -11,13 +11,14 @@ from fastcluster_engine.kernels.cpu.distance.sum_by_group import group_distances
 from fastcluster_engine.kernels.cpu.distance.sum_by_label import mean_distances
 from fastcluster_engine.kernels.cpu.distance.top_k_points import KeyTerms, KnnPoints
 from fastcluster_engine.kernels.cpu.rows.prepared import CpuRows, DenseRows
+from fastcluster_engine.kernels.generic.join import ComposedJoin
 from fastcluster_engine.kernels.protocol.distance import Centres, Metric, Pairs, Points
 from fastcluster_engine.kernels.protocol.rows import Rows
 
 _DENSE_VALUES = 2**21
 
 
-class CpuPairs(CpuRows):
+class CpuPairs(CpuRows, ComposedJoin):
     """Implements `PairKernels`, and `knn` and `radius` of `DistanceKernels`."""
 
     def knn(

@@ -1,11 +1,11 @@
 """The top-k reducer: each query's k nearest or farthest points, behind a screen.
 
-A pair's *key* is sign * (squared distance + both variances) / (both half inverse sizes), as in
-`Points`, with the sign -1 for the farthest. The screen bounds each key from below and above. A
-query's *threshold* is the k-th least upper bound so far. A point that is within the threshold of
-any query of a tile waits in the tile's reservoir, as in faiss's `ReservoirTopN`. The pairs still
-within their thresholds at the end are rechecked, and so are those of a reservoir that stays half
-full.
+A pair's *key* is sign * (squared distance + both variances) / (both half inverse sizes), or
+the point's floor, as in `Points`. The sign is -1 for the farthest. The screen bounds each key from
+below and above. A query's *threshold* is the k-th least upper bound so far. A point that is within
+the threshold of any query of a tile waits in the tile's reservoir, as in faiss's `ReservoirTopN`.
+The pairs still within their thresholds at the end are rechecked, and so are those of a reservoir
+that stays half full.
 
 Bounds are float32, in the screen's units: half the shifted and scaled square. A NaN bound rules
 nothing out. Each is a few sums of a score, the row's terms and the point's, none greater than
@@ -277,12 +277,12 @@ def _admit(
         top = fma(load(scores, p * LANES, LANES), sign, item(terms.term, at))
         top += load(own.terms, _TERM, LANES)
         bottom = load(own.terms, _HALF_INVERSE_SIZE, LANES) + item(terms.half_inverse_size, at)
-        inverse = 1.0 / bottom
-        store(own.lowers, size * LANES, top * inverse)
+        inverse, floor = 1.0 / bottom, splat(item(terms.floors, at), LANES)
+        store(own.lowers, size * LANES, maximum(floor, top * inverse))
         put(own.places, size, at)
         size += 1
         upper = (top + (load(own.terms, _SPAN, LANES) + item(terms.span, at))) * inverse
-        upper = where(other_label, minimum(upper, np.inf), np.inf)  # NaN becomes infinity.
+        upper = where(other_label, maximum(floor, minimum(upper, np.inf)), np.inf)  # Not NaN.
         for rank in range(0, own.uppers.size, LANES):
             old = load(own.uppers, rank, LANES)
             store(own.uppers, rank, minimum(upper, old))
@@ -341,5 +341,5 @@ def _recheck(search: Search, own: Reservoir, first: int, pairs: int) -> None:
             item(queries.variances, row) + item(points.variances, point)
         )
         bottom = item(queries.half_inverse_size, row) + item(points.half_inverse_size, point)
-        key = search.sign * top / bottom
+        key = max(search.sign * top / bottom, item(points.floors, point))
         enlist(search.keys, search.found, first + item(own.pair_lanes, i), key, point)

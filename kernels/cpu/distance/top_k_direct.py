@@ -4,13 +4,14 @@ It serves the Manhattan and Chebyshev metrics, rows of a few columns, and rows t
 screens.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from fastcluster_engine.kernels.cpu.distance.measure import measure, pack_lane
 from fastcluster_engine.kernels.cpu.distance.top_k_points import KeyTerms
 from fastcluster_engine.kernels.cpu.rows.prepared import DenseRows, read_cost
+from fastcluster_engine.kernels.generic.exact_distance import lanewise_enlist
 from fastcluster_engine.kernels.generic.pair_packing import PairPacking
 from fastcluster_engine.kernels.runtime import pool
 from fastcluster_engine.kernels.runtime.arena import aligned, round_up
@@ -23,8 +24,7 @@ from fastcluster_engine.kernels.runtime.simd import (
     item,
     load,
     lowest_bit,
-    splat,
-    store,
+    maximum,
     where,
 )
 from fastcluster_engine.kernels.runtime.target import FLOATS, PANEL
@@ -36,6 +36,7 @@ _BAND_TILES = 8
 _RUN_BYTES = 2**17
 _KEY_ERROR = 2.0**-20
 """Far above the rounding of the first test, from which the division is multiplied out."""
+_enlist = lanewise_enlist(_LANES)
 
 
 class _Tiles(NamedTuple):
@@ -177,16 +178,5 @@ def _scan(
                     variance + item(points.variances, p)
                 )
                 key = top * sign / (share + item(points.half_inverse_size, p))
-                _insert(keys, found, where(other_label, key, np.inf), item(points.numbers, p))
-
-
-@inlined
-def _insert(keys: np.ndarray, found: np.ndarray, key: Any, number: int) -> None:
-    """Insertion sort by key and then number, in every lane of two (k, lanes) matrices."""
-    moved, moved_number = key, splat(np.int32(number), _LANES)
-    for at in range(0, keys.size, _LANES):
-        old, old_number = load(keys, at, _LANES), load(found, at, _LANES)
-        ahead = (key < old) | ((key == old) & (old_number > number))
-        store(keys, at, where(ahead, moved, old))
-        store(found, at, where(ahead, moved_number, old_number))
-        moved, moved_number = where(ahead, old, moved), where(ahead, old_number, moved_number)
+                key = maximum(key, item(points.floors, p))
+                _enlist(keys, found, where(other_label, key, np.inf), item(points.numbers, p))

@@ -32,6 +32,7 @@ class KeyTerms(NamedTuple):
     labels: np.ndarray
     half_inverse_size: np.ndarray
     variances: np.ndarray
+    floors: np.ndarray
 
     @classmethod
     def of(cls, points: Points) -> "KeyTerms":
@@ -45,6 +46,7 @@ class KeyTerms(NamedTuple):
             labels=np.full(n, label, np.int32),
             half_inverse_size=np.full(n, 0.5),
             variances=np.zeros(n),
+            floors=np.full(n, -np.inf),
         )
 
 
@@ -56,6 +58,7 @@ class PointTerms(NamedTuple):
     span: np.ndarray
     """More, to that of the upper bound."""
     half_inverse_size: np.ndarray
+    floors: np.ndarray
     labels: np.ndarray
 
 
@@ -79,8 +82,8 @@ class KnnPoints:
         """The points' terms under the screen of this class."""
         if kind not in self._terms:
             layout, screen = self.screens.layout, self.screens[kind]
-            term, span, half_inverse_size = np.empty((3, places := len(layout.order)), np.float32)
-            terms = PointTerms(term, span, half_inverse_size, labels=np.empty(places, np.int32))
+            term, span, shares, floors = np.empty((4, places := len(layout.order)), np.float32)
+            terms = PointTerms(term, span, shares, floors, labels=np.empty(places, np.int32))
             _fill_terms(self.key_terms, layout, screen.bias, screen.error_bound, self.sign, terms)
             self._terms[kind] = terms
         return self._terms[kind]
@@ -104,4 +107,5 @@ def _fill_terms(
         put(out.term, place, term if item(layout.order, place) >= 0 else np.inf)
         put(out.span, place, 2 * (error + margin))
         put(out.half_inverse_size, place, item(points.half_inverse_size, point))
+        put(out.floors, place, item(points.floors, point) * layout.scale * (layout.scale / 2))
         put(out.labels, place, item(points.labels, point))

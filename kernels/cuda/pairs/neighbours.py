@@ -63,6 +63,7 @@ class _Table(NamedTuple):
     labels: Array
     half_inverse_size: Array
     variances: Array
+    floors: Array
     numbers: Array
 
     @classmethod
@@ -77,7 +78,7 @@ class _Table(NamedTuple):
         values = xp.ascontiguousarray(rows.values[chosen].astype(np.float64))
         if rows.factors is not None:
             values *= rows.factors[chosen][:, None]
-        terms = xp.full(n, label, np.int32), xp.full(n, 0.5), xp.zeros(n)
+        terms = xp.full(n, label, np.int32), xp.full(n, 0.5), xp.zeros(n), xp.full(n, -np.inf)
         return cls(values, *terms, chosen.astype(np.int32))
 
 
@@ -96,13 +97,15 @@ class _Side:
 
     @classmethod
     def of(cls, cuda: CudaRows, table: _Table, packing: PairPacking, sign: float) -> "_Side":
-        values, labels, half_inverse_size, variances, numbers = table
+        values, labels, half_inverse_size, variances, floors, numbers = table
         packed, real = Packed.of(cuda.xp, DeviceRows(values), packing), packing.zeros.dtype
         offsets = _offset_of(packing, sign, packed.norms[: len(numbers)], variances)
         usable = not packing.expanded or float(abs(offsets).max()) < LARGEST_NORM
         rounded = (offsets.astype(real), half_inverse_size.astype(real)) if usable else ()
         return cls(
-            packed, (values, half_inverse_size, variances, *rounded, labels, numbers), usable
+            packed,
+            (values, half_inverse_size, variances, floors, *rounded, labels, numbers),
+            usable,
         )
 
     @property

@@ -107,7 +107,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 
 // `Side.view`: what else is known of packed queries or points.
 struct Side {
-  const double *values, *half_inv, *variances;
+  const double *values, *half_inv, *variances, *floors;
   const Real *offsets, *real_half_inv;
   const int *labels, *numbers;
 };
@@ -158,7 +158,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
         if (!(dist + offset <= limits[r] * half_inv + bases[r]) || labels[r] == label) continue;
         const double own = asking.offsets[row + r], soft = asking.half_inv[row + r];
         const i64 list = (slice * queries.count + row + r) * length;
-        const double key = (dist + (own + offset)) / (soft + half_inv);
+        const double floor = asked.floors[point] * packing.scale * packing.scale;
+        const double key = fmax((dist + (own + offset)) / (soft + half_inv), floor);
         double last = enlist(keys + list, found + list, length, asked.numbers, key, point);
         last += fabs(last) * slack;
         limits[r] = last, bases[r] = last * soft - own;
@@ -190,7 +191,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2)
         dist =
             __dadd_rn(dist, squared_diff(asking.values[row * d + j], asked.values[point * d + j]));
       dist = __dadd_rn(dist, __dadd_rn(asking.variances[row], asked.variances[point]));
-      key = sign * dist / (asking.half_inv[row] + asked.half_inv[point]);
+      key = fmax(sign * dist / (asking.half_inv[row] + asked.half_inv[point]), asked.floors[point]);
     }
     enlist(best, chosen, count, asked.numbers, key, point);
   }

@@ -168,7 +168,8 @@ def test_ties_are_broken_alike_on_any_number_of_threads(method):
 
 
 def test_a_kd_tree_of_any_depth_gives_scipys_tree(monkeypatch):
-    monkeypatch.setattr(mst, "suits_kdtree", lambda n, d: True)
+    for module in mst, agglomerative:
+        monkeypatch.setattr(module, "suits_kdtree", lambda n, d: True)
     for n in 2, 15, 16, 17, 32, 33, 49, 130, 777:
         x = blobs(n, 1 + n % 3)
         assert_same_tree(linkage(x), hierarchy.linkage(x))

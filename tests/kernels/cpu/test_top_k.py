@@ -40,6 +40,9 @@ def test_every_screen_gives_the_reference_bits(screen, problem, k, farthest, clu
             half_inverse_size=0.5 / rng.choice([1, 3, 10**6], len(x)),
             variances=rng.integers(3, size=len(x)) * np.median(abs(x - x[0])) ** 2,
         )
+    elif not farthest and k % 2:
+        floors = ReferenceKernels().neighbours(table, table, Metric.SQUARED, 1)[1][:, 0]
+        table = replace(table, floors=floors * rng.integers(3, size=len(x)))
     queries, points = table, table.only(rng.permutation(len(x))[len(x) // 4 :])
     found, _ = search(queries, points, screen, k, -1.0 if farthest else 1.0)
     wanted = ReferenceKernels().neighbours(queries, points, Metric.SQUARED, k, farthest)

@@ -4,7 +4,8 @@ March, Ram and Gray, "Fast Euclidean minimum spanning tree" (2010), with a leaf 
 
 A leaf's rows search together, one to a lane, so a node costs one test for them all. A node is
 pruned if all of its rows are in the query's component, or if it is too far to hold a cheaper edge
-than that component already has. SciPy's tree can do neither.
+than that component already has. SciPy's tree can do neither. An edge is at least as long as the
+*floor* of each of its rows, which for HDBSCAN is the core distance.
 """
 
 from dataclasses import dataclass
@@ -15,19 +16,23 @@ import numpy as np
 from fastcluster_engine.algorithms.neighbours.kdtree import (
     LEAF,
     KDTree,
+    begin_walk,
+    descend,
     distances_to_box,
     distances_to_row,
-    nearer_child,
+    for_leaves,
+    least_by_node,
+    new_stack,
+    rows_of,
 )
-from fastcluster_engine.kernels.runtime import pool
-from fastcluster_engine.kernels.runtime.jit import inlined, kernel
-from fastcluster_engine.kernels.runtime.parallel import parallel_reduce
+from fastcluster_engine.kernels.runtime.jit import kernel
 from fastcluster_engine.kernels.runtime.simd import (
     bits,
     item,
     lane,
     load,
     lowest_bit,
+    maximum,
     minimum,
     put,
     splat,
@@ -37,7 +42,6 @@ from fastcluster_engine.kernels.runtime.simd import (
 
 _MIXED = -1
 """The component of a node whose rows are in several."""
-_MAX_DEPTH = 64
 
 
 class ComponentNeighbours(NamedTuple):
@@ -48,7 +52,8 @@ class ComponentNeighbours(NamedTuple):
     neighbours: np.ndarray
     """(n, k) int32, nearest first, or -1."""
     distances: np.ndarray
-    """(n, k). The last is a lower bound for every unlisted row of another component."""
+    bounds: np.ndarray
+    """(n,): no unlisted row of another component is nearer."""
 
     @classmethod
     def singletons(cls, n: int, k: int) -> "ComponentNeighbours":
@@ -57,7 +62,15 @@ class ComponentNeighbours(NamedTuple):
             components=np.arange(n, dtype=np.int32),
             neighbours=np.full((n, k), -1, np.int32),
             distances=np.zeros((n, k)),
+            bounds=np.zeros(n),
         )
+
+
+class _Floors(NamedTuple):
+    """No edge of a row is shorter than its floor, nor any of a node than its least."""
+
+    by_row: np.ndarray
+    by_node: np.ndarray
 
 
 class _SearchScratch(NamedTuple):
@@ -74,13 +87,16 @@ class ComponentSearch:
     tree: KDTree
     padded: ComponentNeighbours
     """The lists, and LEAF more, so that the last leaf can be read as a vector."""
-    threads: int
+    floors: _Floors
+    threads: int | None
 
     @classmethod
-    def of(cls, tree: KDTree, threads: int | None) -> "ComponentSearch":
-        """Every row in a component of its own."""
-        padded = ComponentNeighbours.singletons(tree.size + LEAF, 1)
-        return cls(tree, padded, threads or pool.default_threads())
+    def of(cls, tree: KDTree, floors: np.ndarray, threads: int | None) -> "ComponentSearch":
+        """Every row in a component of its own. `floors` are in the tree's order."""
+        bounds, by_node = tree.padded(floors, 0.0), least_by_node(tree, floors, np.inf)
+        padded = ComponentNeighbours.singletons(len(bounds), 1)
+        padded = padded._replace(distances=bounds.reshape(-1, 1), bounds=bounds)
+        return cls(tree, padded, _Floors(by_row=bounds.copy(), by_node=by_node), threads)
 
     @property
     def lists(self) -> ComponentNeighbours:
@@ -93,11 +109,13 @@ class ComponentSearch:
         node_components = np.full(len(tree.boxes), _MIXED, np.int32)
         _label_nodes(tree.size, lists.components, node_components)
         # A leaf's bounds depend on the leaves before it in its span, so the spans must be fixed.
-        parallel_reduce(
-            lambda own, *span: _search_leaves(tree, node_components, lists, cheapest, own, *span),
-            pool.even_spans(-(-tree.size // LEAF), LEAF * 50.0 * 2 ** len(tree.columns)),
+        given = tree, self.floors, node_components, lists, cheapest
+        for_leaves(
+            lambda *rest: _search_leaves(*given, *rest),
+            tree,
+            tree.search_cost,
             self.threads,
-            lambda: _SearchScratch(np.empty(_MAX_DEPTH, np.int64), upper_bounds=np.empty(LEAF)),
+            lambda: _SearchScratch(new_stack(), upper_bounds=np.empty(LEAF)),
         )
         return True
 
@@ -115,21 +133,10 @@ def _label_nodes(size: int, components: np.ndarray, out: np.ndarray) -> None:
         put(out, node, own if own == item(out, 2 * node + 1) else _MIXED)
 
 
-@inlined
-def _start_from_leaf(stack: np.ndarray, leaf: int) -> int:
-    """Stack a leaf above the siblings of its path, which cover the tree. Returns its place."""
-    top = 0
-    while leaf >> top > 1:
-        top += 1
-    for up in range(top):
-        put(stack, top - 1 - up, (leaf >> up) ^ 1)
-    put(stack, top, leaf)
-    return top
-
-
 @kernel
 def _search_leaves(
     tree: KDTree,
+    floors: _Floors,
     node_components: np.ndarray,
     lists: ComponentNeighbours,
     cheapest: np.ndarray,
@@ -142,7 +149,7 @@ def _search_leaves(
     A row that finds nothing below its upper bound lists no row, and the least distance that it did
     not rule out.
     """
-    stack, leaves = scratch.stack, len(node_components) // 2
+    stack = scratch.stack
     recent, recent_cheapest = -1, np.inf  # The last leaf's component, and its best new edge.
     for start in range(first * LEAF, last * LEAF, LEAF):
         # Choose the queries: the rows with empty lists that could still beat their component.
@@ -160,28 +167,25 @@ def _search_leaves(
 
         # Search depth first, from the queries' own leaf outwards.
         upper, lower = where(querying, upper, 0.0), splat(np.inf, LEAF)
-        top = _start_from_leaf(stack, leaves + start // LEAF)
-        while top >= 0:
-            node = item(stack, top)
-            top -= 1
+        floor, top = load(floors.by_row, start, LEAF), begin_walk(tree, stack, start, True)
+        while top >= 0 and bits(floor < upper):
+            node, top = item(stack, top), top - 1
             foreign = querying & (own != item(node_components, node))
             if not bits(foreign):
                 continue
-            distances = where(foreign, distances_to_box(tree, start, node), np.inf)
+            least = maximum(floor, item(floors.by_node, node))
+            distances = maximum(distances_to_box(tree, tree, start, node), least)
+            distances = where(foreign, distances, np.inf)
             if not bits(distances < upper):
                 lower = minimum(distances, lower)
-            elif node < leaves:
-                nearer = nearer_child(tree, start, node)
-                put(stack, top + 1, nearer ^ 1)
-                put(stack, top + 2, nearer)
-                top += 2
-            else:
-                begin = (node - leaves) * LEAF
-                for row in range(begin, min(begin + LEAF, tree.size)):
-                    distances = distances_to_row(tree, start, row)
-                    distances = where(own != item(lists.components, row), distances, np.inf)
-                    nearest = where(distances < upper, row, nearest)
-                    upper, lower = minimum(distances, upper), minimum(distances, lower)
+                continue
+            top = descend(tree, tree, start, node, stack, top)
+            for row in rows_of(tree, node):
+                least = maximum(floor, item(floors.by_row, row))
+                distances = maximum(distances_to_row(tree, tree, start, row), least)
+                distances = where(own != item(lists.components, row), distances, np.inf)
+                nearest = where(distances < upper, row, nearest)
+                upper, lower = minimum(distances, upper), minimum(distances, lower)
         store(lists.neighbours, start, nearest)
         store(lists.distances, start, where(querying, lower, old_lower))
 

@@ -1,0 +1,6 @@
+"""Clusters as regions of high density.
+
+dbscan          the method, on one slab of rows or on every two
+dbscan_edges    its two passes over a stream of the pairs within eps
+dbscan_kdtree   the same on a k-d tree, which looks at few of those pairs
+"""

@@ -1,0 +1,132 @@
+"""The rows within a limit on a k-d tree: adding up their weights, and listing them.
+
+A leaf of queries searches together, one to a lane. If the queries' tree is the one searched, no
+row finds itself.
+"""
+
+import numpy as np
+from scipy import sparse
+
+from fastcluster_engine.algorithms.neighbours.graph import Graph, require_graph
+from fastcluster_engine.algorithms.neighbours.kdtree import (
+    LEAF,
+    KDTree,
+    begin_walk,
+    descend,
+    distances_to_box,
+    distances_to_row,
+    for_leaves,
+    own_rows,
+    rows_of,
+)
+from fastcluster_engine.kernels.runtime.jit import kernel
+from fastcluster_engine.kernels.runtime.simd import (
+    bits,
+    item,
+    lane,
+    load,
+    lowest_bit,
+    put,
+    splat,
+    store,
+    where,
+)
+
+ENDLESS = 2**63 - 1
+"""A need that no total meets."""
+
+
+def weigh(
+    tree: KDTree,
+    asking: KDTree,
+    limit: float,
+    weights: np.ndarray,
+    needs: np.ndarray | int,
+    threads: int | None,
+) -> np.ndarray:
+    """The total weight within `limit` of each query, or any part of it that meets its need.
+
+    All three are int64, in their trees' orders.
+    """
+    given = tree, asking, asking is tree, limit, weights, asking.padded(needs, 0)
+    totals, cost = asking.padded(0, 0), _cost(tree, np.max(needs))
+    for_leaves(lambda *rest: _weigh(*given, totals, *rest), asking, cost, threads)
+    return totals[: asking.size]
+
+
+def radius(tree: KDTree, asking: KDTree, limit: float, threads: int | None) -> Graph:
+    """The rows within `limit` of each query, with reduced distances."""
+    starts = np.zeros(asking.size + 1, np.int64)
+    counts = weigh(tree, asking, limit, np.ones(tree.size, np.int64), ENDLESS, threads)
+    starts[1:][asking.numbers] = counts
+    require_graph(size := np.cumsum(starts, out=starts)[-1])
+    graph = Graph(starts, np.empty(size, np.int32), np.empty(size))
+    given = tree, asking, asking is tree, limit, starts[asking.numbers], graph
+    for_leaves(lambda *rest: _list(*given, *rest), asking, _cost(tree, counts.max()), threads)
+    matrix = sparse.csr_array((graph.distances, graph.numbers, starts), (asking.size, tree.size))
+    matrix.sort_indices()
+    return Graph(starts, matrix.indices.astype(np.int32, copy=False), matrix.data)
+
+
+def _cost(tree: KDTree, neighbours: int) -> float:
+    """Of a leaf of queries, at worst."""
+    return tree.search_cost + 20.0 * min(neighbours, tree.size)
+
+
+@kernel
+def _weigh(
+    tree: KDTree,
+    asking: KDTree,
+    own: bool,
+    limit: float,
+    weights: np.ndarray,
+    needs: np.ndarray,
+    totals: np.ndarray,
+    stack: np.ndarray,
+    first: int,
+    last: int,
+) -> None:
+    for start in range(first * LEAF, last * LEAF, LEAF):
+        total, need = splat(0, LEAF), load(needs, start, LEAF)
+        selves, top = own_rows(start, own), begin_walk(tree, stack, start, own)
+        while top >= 0 and bits(total < need):
+            node, top = item(stack, top), top - 1
+            if not bits((distances_to_box(tree, asking, start, node) <= limit) & (total < need)):
+                continue
+            top = descend(tree, asking, start, node, stack, top)
+            for row in rows_of(tree, node):
+                near = (distances_to_row(tree, asking, start, row) <= limit) & (selves != row)
+                total = where(near, total + item(weights, row), total)
+        store(totals, start, total)
+
+
+@kernel
+def _list(
+    tree: KDTree,
+    asking: KDTree,
+    own: bool,
+    limit: float,
+    ends: np.ndarray,
+    graph: Graph,
+    stack: np.ndarray,
+    first: int,
+    last: int,
+) -> None:
+    """Append each query's rows at its entry of `ends`, which advances."""
+    for start in range(first * LEAF, last * LEAF, LEAF):
+        present = (1 << min(LEAF, asking.size - start)) - 1
+        selves, top = own_rows(start, own), begin_walk(tree, stack, start, own)
+        while top >= 0:
+            node, top = item(stack, top), top - 1
+            if not present & bits(distances_to_box(tree, asking, start, node) <= limit):
+                continue
+            top = descend(tree, asking, start, node, stack, top)
+            for row in rows_of(tree, node):
+                distances = distances_to_row(tree, asking, start, row)
+                near = present & bits((distances <= limit) & (selves != row))
+                while near:
+                    i, near = lowest_bit(near), near & (near - 1)
+                    to = item(ends, start + i)
+                    put(graph.numbers, to, item(tree.numbers, row))
+                    put(graph.distances, to, lane(distances, i))
+                    put(ends, start + i, to + 1)
