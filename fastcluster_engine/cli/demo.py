@@ -13,6 +13,7 @@ from fastcluster_engine.cli.console import Reporter
 from fastcluster_engine.estimators.kmeans import KMeans
 from fastcluster_engine.kernels.runtime.pool import default_threads
 from fastcluster_engine.persistence.atomic import replacing
+from fastcluster_engine.persistence.writable import require_writable
 
 _ITERATIONS = 20
 _PAUSE_SECONDS = 0.2
@@ -21,6 +22,8 @@ _OURS, _THEIRS = "fastcluster-engine", "scikit-learn"
 
 
 def race(k: int, output: Path | None) -> None:
+    if output is not None:
+        require_writable(output, "--output")
     photographs = np.hstack(load_sample_images().images)
     X = photographs.reshape(-1, 3).astype(np.float32) / 255
     print(f"Reducing two photographs to {k} colours: k-means on {len(X):,} pixels.")

@@ -23,6 +23,7 @@ from fastcluster_engine.cli.tables.numbers import read_each_way
 from fastcluster_engine.kernels.protocol.rows import Columns
 from fastcluster_engine.kernels.runtime.pool import default_threads
 from fastcluster_engine.persistence.atomic import is_replaceable
+from fastcluster_engine.persistence.writable import require_writable
 
 log = logging.getLogger(__name__)
 
@@ -42,8 +43,7 @@ def check_destinations(options: Options, inputs: Iterable[str | Path]) -> None:
         path, option = getattr(options, name), f"--{name}"
         if path is None or (name == "output" and path == STDOUT):
             continue
-        if why := _unwritable(path):
-            raise ValueError(f"{option} cannot write {path}: {why}.")
+        require_writable(path, option)
         known = _SUFFIXES if is_replaceable(path) else (*_SUFFIXES, "")  # A bare pipe gets CSV.
         if name in ("output", "centers") and path.suffix.lower() not in known:
             raise ValueError(f"{option} must end in .csv, .tsv, .parquet or .npy, unlike {path}.")
@@ -55,19 +55,6 @@ def check_destinations(options: Options, inputs: Iterable[str | Path]) -> None:
         if options.init and name != "save" and real == os.path.realpath(options.init):
             raise ValueError(f"{option} would overwrite {path}, which is --init.")
         taken[real] = option
-
-
-def _unwritable(path: Path) -> str | None:
-    """The reason why a file cannot be written, if there is one."""
-    try:
-        if is_replaceable(path):
-            writable = os.access(os.path.dirname(os.path.realpath(path)) + os.sep, os.W_OK)
-            return None if writable else "its folder is missing or read-only"
-    except OSError:
-        return "its folder is missing, or its links lead nowhere"
-    if path.is_dir() or path.is_socket():
-        return f"it is a {'folder' if path.is_dir() else 'socket'}"
-    return None if os.access(path, os.W_OK) else "it is read-only"
 
 
 def is_matrix(path: Path | None) -> bool:
