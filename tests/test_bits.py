@@ -9,8 +9,8 @@ from fastcluster_engine import KMeans
 from fastcluster_engine.kernels.cpu.distance.screen_f32 import Float32Points
 from fastcluster_engine.kernels.cpu.distance.screen_i8 import Int8Points
 from fastcluster_engine.kernels.cpu.distance.screen_i16 import Int16Points
+from fastcluster_engine.kernels.cpu.distance.screens import SCREENS
 from fastcluster_engine.kernels.cpu.kmeans import labelling
-from fastcluster_engine.kernels.runtime import target
 
 CASES = {
     "float32 screen": (Float32Points, 5000, 5, 12, "f8", "4f509d028d9cb503"),
@@ -39,7 +39,7 @@ def test_a_fit_has_the_pinned_bits(monkeypatch, case):
 
     monkeypatch.setattr(labelling, "assign_args", noted)
     assert fit(*problem, "cpu") == digest
-    assert screen in used or not target.AVX2
+    assert screen in used or screen not in SCREENS
 
 
 @pytest.mark.long

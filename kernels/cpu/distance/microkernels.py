@@ -24,7 +24,7 @@ from fastcluster_engine.kernels.runtime.emit import (
     shuffle,
     suffix,
 )
-from fastcluster_engine.kernels.runtime.target import FLOATS, PANEL, VNNI
+from fastcluster_engine.kernels.runtime.target import DOTPROD, FLOATS, NATIVE_BITS, PANEL, VNNI
 
 Step = Callable[[Any, Any, Any, Any], Any]
 """Emits the new total from (builder, total, the rows' column, the point's value in every lane)."""
@@ -102,31 +102,42 @@ dot_floats = panel_kernel(_multiply_add)
 dot_few_floats = panel_kernel(_multiply_add, PANEL // 2)
 """The same for a panel whose second half is padding."""
 
-_BITS = 32 * FLOATS
-_BYTES, _SHORTS, _WORDS = (ir.VectorType(ir.IntType(size), _BITS // size) for size in (8, 16, 32))
-_X86 = "llvm.x86.avx512.{}.512" if _BITS == 512 else "llvm.x86.avx2.{}"
-_ADD_PAIRS = _X86.format("pmaddw.d" if _BITS == 512 else "pmadd.wd")
+_BYTES, _SHORTS, _WORDS = (
+    ir.VectorType(ir.IntType(size), NATIVE_BITS // size) for size in (8, 16, 32)
+)
+_X86 = "llvm.x86.avx512.{}.512" if NATIVE_BITS == 512 else "llvm.x86.avx2.{}"
+_ADD_PAIRS = _X86.format("pmaddw.d" if NATIVE_BITS == 512 else "pmadd.wd")
+
+
+WHOLE_TOTALS = VNNI or DOTPROD
+"""Whether `dot_bytes` sums in int32."""
+TILE_PEAK = 127 if WHOLE_TOTALS else 63
+"""The largest magnitude in its tile. Seven bits keep AVX2's pairs of products from saturating."""
+TILE_OFFSET = 0 if DOTPROD else TILE_PEAK + 1
+"""To be added to each byte of its tile, which x86 takes as unsigned and NEON as signed."""
 
 
 def _by_register(builder: Any, emit: Callable[..., Any], *vectors: Any) -> Any:
     parts = [
-        emit(*(shuffle(builder, v, v, range(at, at + FLOATS)) for v in vectors))
-        for at in range(0, vectors[0].type.count, FLOATS)
+        emit(*(shuffle(builder, v, v, range(at, at + _WORDS.count)) for v in vectors))
+        for at in range(0, vectors[0].type.count, _WORDS.count)
     ]
     return join(builder, parts)
 
 
 def _vnni(builder: Any, name: str, *words: Any) -> Any:
     """Old LLVMs take only int32 operands. New ones declare narrower types, but upgrade these."""
-    return call(builder, f"llvm.x86.avx512.{name}.{_BITS}", _WORDS, *words)
+    return call(builder, f"llvm.x86.avx512.{name}.{NATIVE_BITS}", _WORDS, *words)
 
 
 def _multiply_add_bytes(builder: Any, *vectors: Any) -> Any:
-    def emit(total: Any, unsigned: Any, signed: Any) -> Any:
+    def emit(total: Any, *words: Any) -> Any:
         if VNNI:
-            return _vnni(builder, "vpdpbusd", total, unsigned, signed)
-        operands = builder.bitcast(unsigned, _BYTES), builder.bitcast(signed, _BYTES)
-        name = _X86.format("pmaddubs.w" if _BITS == 512 else "pmadd.ub.sw")
+            return _vnni(builder, "vpdpbusd", total, *words)
+        operands = [builder.bitcast(part, _BYTES) for part in words]
+        if DOTPROD:
+            return call(builder, "llvm.aarch64.neon.sdot.v4i32.v16i8", _WORDS, total, *operands)
+        name = _X86.format("pmaddubs.w" if NATIVE_BITS == 512 else "pmadd.ub.sw")
         pairs = call(builder, name, _SHORTS, *operands)
         return builder.bitcast(builder.add(builder.bitcast(total, _SHORTS), pairs), _WORDS)
 
@@ -134,10 +145,10 @@ def _multiply_add_bytes(builder: Any, *vectors: Any) -> Any:
 
 
 dot_bytes = panel_kernel(_multiply_add_bytes)
-"""Dot products of int32 words that hold four bytes, unsigned in the tile and signed in the points.
+"""Dot products of int32 words that hold four bytes, which in the points are signed.
 
-Needs AVX2. Without VNNI a total is two wrapping int16 sums, one for each pair of bytes in a word,
-and the two products of a pair must not sum past int16.
+Needs AVX2 or DOTPROD. Without WHOLE_TOTALS a total is two wrapping int16 sums, one for each pair of
+bytes in a word, and the two products of a pair must not sum past int16.
 """
 
 
@@ -150,7 +161,7 @@ def whole_total(total: Any) -> Any:
             ones = ir.Constant(_SHORTS, [1] * _SHORTS.count)
             return call(builder, _ADD_PAIRS, _WORDS, builder.bitcast(part, _SHORTS), ones)
 
-        return value if VNNI else _by_register(builder, add_halves, value)
+        return value if WHOLE_TOTALS else _by_register(builder, add_halves, value)
 
     return total, emit
 

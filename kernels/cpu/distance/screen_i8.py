@@ -11,7 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastcluster_engine.kernels.cpu.distance.layout import PointLayout
-from fastcluster_engine.kernels.cpu.distance.microkernels import dot_bytes, whole_total
+from fastcluster_engine.kernels.cpu.distance.microkernels import (
+    TILE_OFFSET,
+    TILE_PEAK,
+    WHOLE_TOTALS,
+    dot_bytes,
+    whole_total,
+)
 from fastcluster_engine.kernels.cpu.distance.quantised_rows import fetch_tile, save_tile
 from fastcluster_engine.kernels.cpu.distance.screen_f32 import (
     REL_ERROR,
@@ -45,17 +51,15 @@ from fastcluster_engine.kernels.runtime.simd import (
     sqrt,
     store,
 )
-from fastcluster_engine.kernels.runtime.target import LANES, PANEL, VNNI
+from fastcluster_engine.kernels.runtime.target import LANES, PANEL
 
 WIDEST = 2**16
 """Beyond this many columns a total could overflow int32."""
-_OFFSET = 128 if VNNI else 64
-"""Makes a row's bytes unsigned. Seven bits keep AVX2's pairs of products from saturating."""
-_SEGMENT = WIDEST if VNNI else 16
+_SEGMENT = WIDEST if WHOLE_TOTALS else 16
 """Words summed between two conversions to float."""
 _ROW_NORM, _CENTRE_NORM = 160 - 3.5, 204 - 3.5
-"""Without VNNI each half of a segment is an int16 sum, and 160 * 204 < 2^15 bounds it. Rounding
-adds at most 3 to the norm of its 32 bytes."""
+"""Without WHOLE_TOTALS each half of a segment is an int16 sum, and 160 * 204 < 2^15 bounds it.
+Rounding adds at most 3 to the norm of its 32 bytes."""
 _TRAILER_WORDS = 3
 """Words after a row's bytes: its scale, squared length and squared rounding error."""
 
@@ -92,7 +96,7 @@ def pack_i8(layout: PointLayout, floats: Float32Points, width: int) -> Int8Point
     scales, squares, residues = points[:, words:].view(np.float32).astype(float).T
     relative = min(max(math.sqrt(residues.sum() / (squares.sum() + UNDERFLOW_ERROR)), 2.0**-9), 1.0)
     ratio = floats.ratio
-    first, second = relative * (1.0 if VNNI else 1.3) / ratio, relative * ratio
+    first, second = relative * (1.0 if WHOLE_TOTALS else 1.3) / ratio, relative * ratio
 
     # Totals are exact, and each segment's takes three float32 operations to join the score.
     half, few = 0.5 + 2 * floats.slack, REL_ERROR * (1 + len(starts))
@@ -124,7 +128,7 @@ def _quantise(tile: Tile, peak: float, norm: float, offset: int) -> None:
             largest = maximum(sizes, largest)
             low, high = fma(a, a, fma(b, b, low)), fma(c, c, fma(d, d, high))
         longest, square = maximum(maximum(low, high), longest), square + low + high
-    scale = largest / peak if VNNI else maximum(largest / peak, sqrt(longest) / norm)
+    scale = largest / peak if WHOLE_TOTALS else maximum(largest / peak, sqrt(longest) / norm)
     scale = maximum(scale, 2.0**-55)
     inverse, residue = 1.0 / scale, zero
     for j in range(words):
@@ -161,8 +165,8 @@ def _quantise_points(
                 word = load(tile.codes, j * LANES, LANES)
                 low += (word << 24 >> 24) + (word << 16 >> 24)
                 high += (word << 8 >> 24) + (word >> 24)
-            low, high = low * -_OFFSET, high * -_OFFSET
-            store(tile.words, 0, low + high if VNNI else (low & 0xFFFF) | high << 16)
+            low, high = low * -TILE_OFFSET, high * -TILE_OFFSET
+            store(tile.words, 0, low + high if WHOLE_TOTALS else (low & 0xFFFF) | high << 16)
             for i in range(min(LANES, places - first)):
                 put(starts, begin // _SEGMENT * places + first + i, item(tile.words, i))
 
@@ -173,7 +177,7 @@ def load_i8(screen: Any, source: Any, layout: Any, cache: Any, cached: Any, tile
         fetch_tile(cache, tile, words + _TRAILER_WORDS, tile.codes)
     else:
         read_next(source, layout, tile)
-        _quantise(tile, _OFFSET - 1.0, _ROW_NORM, _OFFSET)
+        _quantise(tile, float(TILE_PEAK), _ROW_NORM, TILE_OFFSET)
         if len(cache):
             save_tile(tile, cache)
     store(tile.lanes, SCALE, reinterpret(load(tile.codes, words * LANES, LANES), np.float32))
@@ -187,7 +191,7 @@ def load_i8(screen: Any, source: Any, layout: Any, cache: Any, cached: Any, tile
 def score_i8(screen: Any, layout: Any, place: Any, tile: Any, to: Any) -> None:
     words, places = (len(layout.origin) + 3) >> 2, len(screen.points)
     scale = load(tile.lanes, SCALE, LANES)
-    for begin in range(0, 1 if VNNI else words, _SEGMENT):
+    for begin in range(0, 1 if WHOLE_TOTALS else words, _SEGMENT):
         end, at = min(words, begin + _SEGMENT), begin // _SEGMENT * places + place
         dot_bytes(
             tile.codes, screen.points, place, begin, end, screen.starts, at, tile.words, LANES

@@ -1,11 +1,13 @@
 """The three screens behind one interface, and rough costs in cycles for choosing among them.
 
-The costs were fitted on AVX2 and AVX-512. They are speed knobs: no result depends on the screen.
+The costs were fitted on AVX2 and AVX-512, and NEON borrows them. They are speed knobs: no result
+depends on the screen.
 """
 
 import numpy as np
 
 from fastcluster_engine.kernels.cpu.distance.layout import PointLayout
+from fastcluster_engine.kernels.cpu.distance.microkernels import WHOLE_TOTALS
 from fastcluster_engine.kernels.cpu.distance.screen_f32 import (
     Float32Points,
     load_f32,
@@ -29,10 +31,12 @@ from fastcluster_engine.kernels.cpu.distance.screen_i16 import (
 )
 from fastcluster_engine.kernels.cpu.rows.prepared import DenseRows
 from fastcluster_engine.kernels.runtime.jit import by_type
-from fastcluster_engine.kernels.runtime.target import AVX2, FLOATS, VNNI
+from fastcluster_engine.kernels.runtime.target import AVX2, DOTPROD, FLOATS, VNNI
 
 PackedPoints = Float32Points | Int16Points | Int8Points
 """Points packed for a screen. The class stands for the screen itself."""
+SCREENS: list[type] = [Float32Points, *[Int16Points] * AVX2, *[Int8Points] * (AVX2 or DOTPROD)]
+"""Those that this processor has the instructions for."""
 
 load_tile = by_type({Float32Points: load_f32, Int16Points: load_i16, Int8Points: load_i8})
 """`(screen, source, layout, cache, cached, tile)`: load the rows that `tile.numbers` names.
@@ -45,7 +49,11 @@ score_panel = by_type({Float32Points: score_f32, Int16Points: score_i16, Int8Poi
 
 CACHED_WORDS = {Int8Points: i8_words, Int16Points: i16_words}
 """The int32 words of a quantised row, given its width."""
-_SPEEDUP = {Float32Points: 1.0, Int16Points: 2.0 if VNNI else 1.0, Int8Points: 4.0 if VNNI else 2.5}
+_SPEEDUP = {
+    Float32Points: 1.0,
+    Int16Points: 2.0 if VNNI else 1.0,
+    Int8Points: 4.0 if WHOLE_TOTALS else 2.5,
+}
 _LOADING_CYCLES = {Float32Points: 6, Int16Points: 10, Int8Points: 18}
 """To bring one register of values into a tile."""
 _PACKING_CYCLES = {Int16Points: 100_000, Int8Points: 500_000}
@@ -108,7 +116,8 @@ def saving_over_float32(
 def may_pay(screen: type, rows: DenseRows, n: int, k: int, cached: bool) -> bool:
     """Whether an integer screen is worth trying for `n` of the rows against `k` points."""
     width = rows.shape[1]
-    if not (AVX2 and _MIN_WIDTH <= width <= WIDEST and n * k * width > _PACKING_CYCLES[screen]):
+    large = _MIN_WIDTH <= width <= WIDEST and n * k * width > _PACKING_CYCLES[screen]
+    if not (large and screen in SCREENS):
         return False
     rechecked = width / _COLUMNS_PER_RECHECK[screen] + (screen is Int8Points) * min(k / 64, 1)
     least = _MIN_GAIN * (row_cost(Float32Points, rows, False) + k * pair_cost(Float32Points, width))

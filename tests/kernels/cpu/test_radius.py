@@ -7,11 +7,11 @@ from fastcluster_engine.kernels.cpu.backend import CpuKernels
 from fastcluster_engine.kernels.cpu.distance import radius
 from fastcluster_engine.kernels.cpu.distance.screen_f32 import Float32Points
 from fastcluster_engine.kernels.cpu.distance.screen_i8 import Int8Points
+from fastcluster_engine.kernels.cpu.distance.screens import SCREENS
 from fastcluster_engine.kernels.reference import ReferenceKernels
-from fastcluster_engine.kernels.runtime import target
 from tests.kernels.awkward import brute_distances, problems
 
-pytestmark = pytest.mark.skipif(not target.AVX2, reason="needs the int8 screen")
+pytestmark = pytest.mark.skipif(Int8Points not in SCREENS, reason="needs the int8 screen")
 
 
 def check(x, points, limits):

@@ -18,15 +18,15 @@ from fastcluster_engine.kernels.cpu.distance.band import MAX_RUN_PLACES
 from fastcluster_engine.kernels.cpu.distance.screen_f32 import Float32Points
 from fastcluster_engine.kernels.cpu.distance.screen_i8 import Int8Points
 from fastcluster_engine.kernels.cpu.distance.screen_i16 import Int16Points
+from fastcluster_engine.kernels.cpu.distance.screens import SCREENS
 from fastcluster_engine.kernels.cpu.kmeans import labelling
 from fastcluster_engine.kernels.cpu.kmeans.assign import assign
 from fastcluster_engine.kernels.cpu.kmeans.plan import AssignPlan, make_layout
 from fastcluster_engine.kernels.cpu.kmeans.state import AssignState
 from fastcluster_engine.kernels.protocol.distance import Centres
-from fastcluster_engine.kernels.runtime import spin_scheduler, target
+from fastcluster_engine.kernels.runtime import spin_scheduler
 from tests.kernels.awkward import brute_distances, brute_labels, problems
 
-SCREENS = [Float32Points, Int16Points, Int8Points] if target.AVX2 else [Float32Points]
 EXAMPLES = int(os.environ.get("EXAMPLES", "60"))
 
 
@@ -127,7 +127,7 @@ def test_bounds_spare_most_rows_once_centres_settle(tally):
     assert tally[-1][1] < 50
 
 
-@pytest.mark.skipif(not target.AVX2, reason="the integer screens need AVX2")
+@pytest.mark.skipif(Int16Points not in SCREENS, reason="the int16 screen needs AVX2")
 @pytest.mark.parametrize(
     ("n", "d", "k", "spread", "used"),
     [

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fastcluster_engine.kernels.cpu.backend import CpuKernels
-from fastcluster_engine.kernels.cpu.distance import knn
+from fastcluster_engine.kernels.cpu.distance import knn, screens
 from fastcluster_engine.kernels.cpu.distance.screen_f32 import Float32Points
 from fastcluster_engine.kernels.cpu.distance.screen_i8 import Int8Points
 from fastcluster_engine.kernels.cpu.distance.top_k import top_k
@@ -14,10 +14,9 @@ from fastcluster_engine.kernels.cpu.distance.top_k_points import KeyTerms
 from fastcluster_engine.kernels.cpu.rows.prepared import DenseRows
 from fastcluster_engine.kernels.protocol.distance import Metric, Points
 from fastcluster_engine.kernels.reference import ReferenceKernels
-from fastcluster_engine.kernels.runtime import target
 from tests.kernels.awkward import problems
 
-SCREENS = [Float32Points, Int8Points] if target.AVX2 else [Float32Points]
+SCREENS = [screen for screen in (Float32Points, Int8Points) if screen in screens.SCREENS]
 
 
 def search(queries, points, screen, k, sign=1.0):
@@ -63,7 +62,7 @@ def test_a_screen_leaves_few_pairs_to_recheck(screen, most, scale, offset):
     assert search(points, points, screen, 4)[1].rechecked < most * 1000
 
 
-@pytest.mark.skipif(not target.AVX2, reason="needs the int8 screen")
+@pytest.mark.skipif(Int8Points not in SCREENS, reason="needs the int8 screen")
 @pytest.mark.parametrize(("apart", "wanted"), [(0, Int8Points), (100, Float32Points), (1e7, None)])
 def test_a_screen_that_the_rows_defeat_gives_way_to_the_next(monkeypatch, apart, wanted):
     x = np.random.default_rng(0).normal(size=(3000, 64)) + apart * (np.arange(3000) % 2)[:, None]
