@@ -9,6 +9,8 @@ from numba import config, types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
+from fastcluster_engine.kernels.runtime.target import NEON
+
 I32, I64 = ir.IntType(32), ir.IntType(64)
 
 Index = Annotated[Any, "cast to intp"]
@@ -116,13 +118,53 @@ def pointer(context: Any, builder: Any, kind: Any, array: Any, at: Any, count: i
 
 def load_first(builder: Any, where: Any, kind: Any, count: Any) -> Any:
     """Emit a load of the first `count` lanes of an IR vector type. The rest are zero, unread."""
-    where, mask = builder.bitcast(where, kind.as_pointer()), first_lanes(builder, kind, count)
-    return call(
-        builder, f"llvm.masked.load.{suffix(kind)}.p0", kind, where, I32(1), mask, kind(None)
-    )
+    where = builder.bitcast(where, kind.as_pointer())
+    if not NEON:
+        given = where, I32(1), _first_lanes(builder, kind, count), kind(None)
+        return call(builder, f"llvm.masked.load.{suffix(kind)}.p0", kind, *given)
+    result = cgutils.alloca_once(builder, kind)
+    with builder.if_else(builder.icmp_signed(">=", count, count.type(kind.count))) as (whole, part):
+        with whole:
+            builder.store(builder.load(where, align=1), result)
+        with part:
+            vector = kind(None)
+            for lane, place in _lane_places(builder, where, count):
+                vector = builder.insert_element(vector, builder.load(place, align=1), lane)
+            builder.store(vector, result)
+    return builder.load(result)
 
 
-def first_lanes(builder: Any, kind: Any, count: Any) -> Any:
+def store_first_lanes(builder: Any, value: Any, where: Any, count: Any) -> None:
+    """Emit a store of the first `count` lanes of a vector, which touches nothing beyond them."""
+    kind, where = value.type, builder.bitcast(where, value.type.as_pointer())
+    if not NEON:
+        given = value, where, I32(1), _first_lanes(builder, kind, count)
+        call(builder, f"llvm.masked.store.{suffix(kind)}.p0", ir.VoidType(), *given)
+        return
+    with builder.if_else(builder.icmp_signed(">=", count, count.type(kind.count))) as (whole, part):
+        with whole:
+            builder.store(value, where, align=1)
+        with part:
+            for lane, place in _lane_places(builder, where, count):
+                builder.store(builder.extract_element(value, lane), place, align=1)
+
+
+def _lane_places(builder: Any, where: Any, count: Any) -> list[tuple[Any, Any]]:
+    """Each lane but the last, with its address if it is under `count`, or else that of a new zero.
+
+    NEON has no masked loads or stores, and LLVM would make a branch of each lane.
+    """
+    kind = where.type.pointee
+    first = builder.bitcast(where, kind.element.as_pointer())
+    spare = opaque(builder, cgutils.alloca_once_value(builder, kind.element(0)))
+    places = []
+    for lane in map(I32, range(kind.count - 1)):
+        inside = builder.icmp_signed(">", count, count.type(lane.constant))
+        places.append((lane, builder.select(inside, builder.gep(first, [lane]), spare)))
+    return places
+
+
+def _first_lanes(builder: Any, kind: Any, count: Any) -> Any:
     """Emit a mask of the first `count` lanes of an IR vector type."""
     numbers = ir.Constant(ir.VectorType(I32, kind.count), list(range(kind.count)))
     return builder.icmp_signed(

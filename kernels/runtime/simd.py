@@ -21,11 +21,11 @@ from fastcluster_engine.kernels.runtime.emit import (
     Vector,
     broadcast,
     call,
-    first_lanes,
     instruction,
     load_first,
     pointer,
     shuffle,
+    store_first_lanes,
     suffix,
 )
 
@@ -92,11 +92,9 @@ def accumulate_first(array: Any, at: Index, vector: Any, count: Any) -> Any:
     """`accumulate` for the first `count` lanes of integers. It touches no element beyond them."""
 
     def emit(context: Any, builder: Any, values: Any, at: Any, value: Any, count: Any) -> None:
-        kind = value.type
-        where = builder.bitcast(pointer(context, builder, array, values, at), kind.as_pointer())
-        sums = builder.add(load_first(builder, where, kind, count), value)
-        given = sums, where, I32(1), first_lanes(builder, kind, count)
-        call(builder, f"llvm.masked.store.{suffix(kind)}.p0", ir.VoidType(), *given)
+        where = pointer(context, builder, array, values, at)
+        sums = builder.add(load_first(builder, where, value.type, count), value)
+        store_first_lanes(builder, sums, where, count)
 
     return types.void, emit
 

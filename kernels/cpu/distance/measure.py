@@ -14,13 +14,13 @@ from fastcluster_engine.kernels.cpu.distance.microkernels import dot_floats, pan
 from fastcluster_engine.kernels.generic.exact_distance import EUCLIDEAN, MANHATTAN
 from fastcluster_engine.kernels.generic.pair_packing import PairPacking
 from fastcluster_engine.kernels.runtime.emit import (
-    I32,
     Index,
     Vector,
     broadcast,
     call,
     instruction,
     pointer,
+    store_first_lanes,
     suffix,
 )
 from fastcluster_engine.kernels.runtime.jit import device_function, inlined
@@ -74,11 +74,7 @@ def store_first(array: Any, at: Index, vector: Any, count: Any) -> Any:
             with branches[0]:
                 builder.store(value, where, align=1)
             with branches[1]:
-                places = ir.Constant(ir.VectorType(I32, kind.count), list(range(kind.count)))
-                limit = broadcast(builder, builder.trunc(count, I32), kind.count)
-                mask = builder.icmp_signed("<", places, limit)
-                name = f"llvm.masked.store.{suffix(kind)}.p0"
-                call(builder, name, ir.VoidType(), value, where, I32(1), mask)
+                store_first_lanes(builder, value, where, count)
 
     return types.void, emit
 

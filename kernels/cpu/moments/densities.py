@@ -17,10 +17,17 @@ from fastcluster_engine.kernels.cpu.moments.registers import (
 )
 from fastcluster_engine.kernels.protocol.moments import Gaussians
 from fastcluster_engine.kernels.runtime.arena import round_up
-from fastcluster_engine.kernels.runtime.emit import I64, Index, Vector, broadcast, instruction
+from fastcluster_engine.kernels.runtime.emit import (
+    I64,
+    Index,
+    Vector,
+    broadcast,
+    instruction,
+    opaque,
+)
 from fastcluster_engine.kernels.runtime.jit import inlined
 from fastcluster_engine.kernels.runtime.simd import item, store
-from fastcluster_engine.kernels.runtime.target import PANEL
+from fastcluster_engine.kernels.runtime.target import NEON, PANEL
 
 UNROLL = 4
 """Diagonal components measured at once: enough running sums to hide the latency of each."""
@@ -201,6 +208,8 @@ def diagonal_squares(
             column = x.load(vector, b.add(at, b.mul(loop.index, I64(group.lanes))))
             for c, squares in zip(cgutils.unpack_tuple(b, which_), sums, strict=True):
                 place = b.add(b.mul(c, d), loop.index)
+                if NEON:  # Or LLVM may load every component's values first, and spill.
+                    place = opaque(b, place, pinned=True)
                 mean, offset, factor = (array.broadcast(vector, place) for array in parameters)
                 y = fused(b, b.fsub(column, mean), factor, offset)
                 b.store(fused(b, y, y, b.load(squares)), squares)

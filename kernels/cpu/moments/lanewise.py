@@ -7,8 +7,12 @@ from numba.core import cgutils
 
 from fastcluster_engine.kernels.cpu.moments.registers import Memory, fused, per_register
 from fastcluster_engine.kernels.cpu.moments.totals import HEAD_ROWS
-from fastcluster_engine.kernels.runtime.emit import I64, Vector, instruction, shuffle
+from fastcluster_engine.kernels.runtime.emit import I64, Vector, instruction, join, opaque, shuffle
 from fastcluster_engine.kernels.runtime.jit import inlined
+from fastcluster_engine.kernels.runtime.target import NATIVE_BITS, NEON
+
+_BLOCK_HEIGHT = 2 if NEON else 4
+"""The rows of a block off the diagonal that are summed at once. Four take 33 registers."""
 
 
 def _four_totals(b: Any, vectors: list[Any]) -> Any:
@@ -19,7 +23,8 @@ def _four_totals(b: Any, vectors: list[Any]) -> Any:
 
     first, second, third, fourth = vectors
     lanes = first.type.count
-    both = pairwise(pairwise(first, second, lanes), pairwise(third, fourth, lanes), lanes)
+    halves = [pairwise(first, second, lanes), pairwise(third, fourth, lanes)]
+    both = join(b, halves) if lanes == 2 else pairwise(halves[0], halves[1], lanes)
     while (lanes := lanes // 2) >= 4:
         both = pairwise(both, both, lanes)
     return both
@@ -34,10 +39,8 @@ def _block_kernel(pairs: list[tuple[int, int]], crossing: bool) -> Any:
         `indices` is (groups, the tiles' step, the centre's start, the totals' start and step,
         i, j). Sums are in the type of the array `like`. Where i is j, deviations are summed too.
         """
-        register, group = (
-            Vector(like.dtype, per_register(like.dtype)),
-            2 * per_register(tiles.dtype),
-        )
+        register = Vector(like.dtype, NATIVE_BITS // like.dtype.bitwidth)
+        group = 2 * per_register(tiles.dtype)
 
         def emit(context: Any, b: Any, *values: Any) -> None:
             arrays = zip((tiles, own, centres, totals), values, strict=False)
@@ -57,9 +60,11 @@ def _block_kernel(pairs: list[tuple[int, int]], crossing: bool) -> Any:
                     for a in range(4)
                 ]
 
+            # Hidden on NEON, where LLVM 15 would unroll the loop, load far ahead and spill.
+            end = opaque(b, I64(group)) if NEON else I64(group)
             with (
                 cgutils.for_range(b, groups) as loop,
-                cgutils.for_range_slice(b, I64(0), I64(group), I64(register.lanes)) as (lane, _),
+                cgutils.for_range_slice(b, I64(0), end, I64(register.lanes)) as (lane, _),
             ):
                 tile = b.mul(loop.index, step)
                 weight = weights.load(vector, b.add(b.mul(loop.index, I64(group)), lane))
@@ -81,7 +86,7 @@ def _block_kernel(pairs: list[tuple[int, int]], crossing: bool) -> Any:
             if len(pairs) == 4:
                 add(I64(2), pairs)
             else:
-                for a in range(4):
+                for a in range(pairs[-1][0] + 1):
                     add(b.add(i, I64(HEAD_ROWS + a)), [(a, other) for other in range(4)])
 
         return types.void, emit
@@ -91,7 +96,7 @@ def _block_kernel(pairs: list[tuple[int, int]], crossing: bool) -> Any:
 
 _add_squares = _block_kernel([(a, a) for a in range(4)], crossing=False)
 _add_triangle = _block_kernel([(a, b) for a in range(4) for b in range(a, 4)], crossing=False)
-_add_block = _block_kernel([(a, b) for a in range(4) for b in range(4)], crossing=True)
+_add_block = _block_kernel([(a, b) for a in range(_BLOCK_HEIGHT) for b in range(4)], crossing=True)
 
 
 @inlined
@@ -104,5 +109,5 @@ def add_chunk(tiles: Any, groups: int, c: int, plan: Any, queues: Any, totals: A
             _add_squares(tiles, own, plan.centres, totals, like, indices + (j, j))  # noqa: RUF005
             continue
         _add_triangle(tiles, own, plan.centres, totals, like, indices + (j, j))  # noqa: RUF005
-        for i in range(0, j, 4):
+        for i in range(0, j, _BLOCK_HEIGHT):
             _add_block(tiles, own, plan.centres, totals, like, indices + (i, j))  # noqa: RUF005

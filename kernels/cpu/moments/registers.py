@@ -7,11 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 from numba import types
 
 from fastcluster_engine.kernels.runtime.emit import (
-    I32,
     I64,
     Index,
     Vector,
@@ -21,6 +19,7 @@ from fastcluster_engine.kernels.runtime.emit import (
     load_first,
     pointer,
     shuffle,
+    store_first_lanes,
     suffix,
 )
 from fastcluster_engine.kernels.runtime.target import FLOATS
@@ -97,11 +96,7 @@ class Memory:
         b, kind = self.builder, Vector(self.kind.dtype, value.type.count)
         value = as_floats(b, value, self.context.get_value_type(kind))
         place = pointer(self.context, b, self.kind, self.array, at, 0)
-        numbers = ir.Constant(ir.VectorType(I32, kind.lanes), list(range(kind.lanes)))
-        inside = b.icmp_signed("<", numbers, broadcast(b, b.trunc(count, I32), kind.lanes))
-        place = b.bitcast(place, value.type.as_pointer())
-        name = f"llvm.masked.store.{suffix(value.type)}.p0"
-        call(b, name, ir.VoidType(), value, place, I32(1), inside)
+        store_first_lanes(b, value, place, count)
 
     def add(self, value: Any, at: Any, plus: int = 0) -> None:
         place = self._place(at, plus, value.type.count)

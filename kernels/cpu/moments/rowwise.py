@@ -20,11 +20,13 @@ from fastcluster_engine.kernels.cpu.moments.staging import centre_rows
 from fastcluster_engine.kernels.runtime.emit import I64, Vector, instruction, pointer
 from fastcluster_engine.kernels.runtime.jit import inlined
 from fastcluster_engine.kernels.runtime.simd import bits, item, put
+from fastcluster_engine.kernels.runtime.target import NEON
 
 MASK_BITS = 64
 """The bits of a mask, one for each row."""
-_STRIP = 4
-"""Registers of columns at once: with their centres and two sums each, they fit in sixteen."""
+_STRIP = 2 if NEON else 4
+"""Registers of columns at once: with their centres and two sums each, they fit in sixteen. NEON
+needs one more for each, since it cannot subtract from memory."""
 
 
 @inlined

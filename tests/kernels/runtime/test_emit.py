@@ -3,7 +3,9 @@ import numpy as np
 import pytest
 from numba import types
 
+from fastcluster_engine.kernels.runtime import emit
 from fastcluster_engine.kernels.runtime.emit import Constant, Index, instruction, pointer
+from fastcluster_engine.kernels.runtime.simd import accumulate_first, splat
 
 
 @instruction
@@ -31,3 +33,14 @@ def test_a_narrow_offset_that_is_not_an_index_is_refused():
 
     with pytest.raises(TypeError, match="annotate it as an Index"):
         numba.njit(lambda values, n: element(values, n))(np.zeros(300), np.uint8(200))
+
+
+@pytest.mark.parametrize("neon", [False, True])
+def test_masked_loads_and_stores_reach_only_their_lanes(monkeypatch, neon):
+    monkeypatch.setattr(emit, "NEON", neon)
+    add = numba.njit(lambda values, count: accumulate_first(values, 1, splat(10, 4), count))
+    for count in range(-1, 7):
+        values, wanted = np.arange(8), np.arange(8)
+        add(values, count)
+        wanted[1 : 1 + np.clip(count, 0, 4)] += 10
+        assert values.tolist() == wanted.tolist()
