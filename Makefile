@@ -6,6 +6,12 @@ BIN := .venv/$(SCRIPTS)
 OLDEST_PYTHON ?= 3.11
 NEWEST_PYTHON ?= 3.15
 
+# The tests of forks, pipes, signals and the CUDA emulator are written for Linux.
+ifneq ($(shell uname),Linux)
+TESTS ?= $(addprefix tests/,algorithms estimators metrics model_selection kernels/cpu \
+	cli/test_commands.py cli/test_saved.py test_bits.py test_package.py)
+endif
+
 INSTALL := $(BIN)/uv pip install -q -e ".[dask,demo,plot]"
 PYTEST := pytest -q -n auto --maxprocesses 4 --dist loadfile $(TESTS)
 

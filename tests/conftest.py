@@ -1,5 +1,6 @@
 import importlib
 import os
+import sys
 import warnings
 
 import pytest
@@ -77,6 +78,8 @@ def threaded_blas():
 @pytest.fixture
 def cupy(monkeypatch):
     """CuPy if it has a GPU, and otherwise its stand-in, for the length of one test."""
+    if sys.platform != "linux" and not emulator.has_gpu():
+        pytest.skip("the emulator needs Linux")
     warnings.simplefilter("error", FallbackWarning)
     return importlib.import_module("cupy") if emulator.has_gpu() else emulator.install(monkeypatch)
 
