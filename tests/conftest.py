@@ -5,10 +5,11 @@ import warnings
 
 import pytest
 from hypothesis import HealthCheck, settings
-from threadpoolctl import OpenBLASController, threadpool_limits
+from threadpoolctl import ThreadpoolController, threadpool_info
 
 from fastcluster_engine.backends import choose_kernels
 from fastcluster_engine.gpu.call import FallbackWarning
+from fastcluster_engine.kernels.runtime import limits
 from tests import emulator
 
 settings.register_profile(
@@ -48,31 +49,30 @@ def pytest_collection_modifyitems(items):
         items.sort(key=lambda item: places.get(item.nodeid.partition("::")[0], len(places)))
 
 
-_disown = getattr(OpenBLASController, "clear_controlling_thread", lambda: None)
-
-
 def _set_blas_threads(count):
-    """As if the machine had that many cores: no limit is left open. Returns how to undo it."""
-    before = threadpool_limits(count, "blas")
-    _disown()
-    return before
+    """As if the machine had that many cores: no limit is left open."""
+    importlib.import_module("scipy.linalg")  # It has a BLAS of its own.
+    for library in ThreadpoolController().select(user_api="blas").lib_controllers:
+        if counts := limits._fragile_counts(library):
+            library.dynlib.blas_thread_shutdown_()
+            counts[1].value = count
+        limits._set(library, count)
 
 
 @pytest.fixture(scope="session", autouse=True)
 def _serial_blas():
     """Where xdist fills the cores, BLAS's threads mostly spin while they wait for each other."""
     if _IN_XDIST_WORKER:
-        importlib.import_module("scipy.linalg")  # It has a BLAS of its own.
         _set_blas_threads(1)
 
 
 @pytest.fixture
 def threaded_blas():
     """BLAS has four threads, for a test that is about them."""
-    before = _set_blas_threads(4)
+    usual = [each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"]
+    _set_blas_threads(4)
     yield
-    before.restore_original_limits()
-    _disown()
+    _set_blas_threads(min(usual, default=1))
 
 
 @pytest.fixture

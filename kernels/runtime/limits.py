@@ -8,12 +8,13 @@ effect. Earlier releases have no owner, and there an open limit must be told fro
 This is the only module that uses threadpoolctl's private names.
 """
 
+import ctypes
 import gc
 import os
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -87,8 +88,26 @@ def _limit_count() -> int:
     return 0 if _OWNERSHIP else sum(map(sys.getrefcount, (_ThreadpoolLimiter, threadpool_limits)))
 
 
+def _fragile_counts(library: Any) -> list[ctypes.c_int]:
+    """OpenBLAS 0.3.28's variables: whether its threads run, their number, and the limit.
+
+    That release, which is in SciPy 1.15, gives buffers only to the threads that are in use when
+    they start again after a fork. It crashes once a higher limit lets it use another.
+    """
+    release = library.internal_api, str(library.version)[:6]
+    if release == ("openblas", "0.3.28"):
+        with suppress(ValueError):  # A build may hide them.
+            names = "blas_server_avail", "blas_num_threads", "blas_cpu_number"
+            return [ctypes.c_int.in_dll(library.dynlib, name) for name in names]
+    return []
+
+
 def _set(library: Any, threads: int) -> None:
     """Set a process-wide limit, whoever its owner is, and without becoming that."""
+    if counts := _fragile_counts(library):
+        running, total, in_use = counts
+        if not running.value:  # The call below starts the threads before it sets the limit.
+            in_use.value = total.value
     getattr(library, "_real_set_num_threads", library.set_num_threads)(threads)
 
 
@@ -191,7 +210,7 @@ def _idle_blas_threads() -> Iterator[None]:
     """OpenBLAS stops its threads for a fork, and hangs if a call is using them. So let none be."""
     others = {thread.ident for thread, _ in _calls.values()} - {threading.get_ident()}
     with ExitStack() as restore:
-        if others:
+        if others or _lowered:  # A lowered limit is set again after the fork: see `_set`.
             for library in _libraries().process_blas:
                 if library.internal_api == "openblas":
                     restore.callback(_set, library, library.num_threads)

@@ -51,7 +51,9 @@ def test_it_follows_scikit_learn_from_the_same_start(backend, kind):
     ours = GaussianMixture(reg_covar=1e-6, backend=backend, **start(kind, X[:3])).fit(X)
     theirs = mixture.GaussianMixture(**start(kind, X[:3])).fit(X)
     assert_same_model(ours, theirs, 1e-9)
-    assert_allclose(ours.lower_bounds_, theirs.lower_bounds_, 1e-12)
+    bounds = getattr(theirs, "lower_bounds_", [theirs.lower_bound_])  # From scikit-learn 1.7.
+    assert_allclose(ours.lower_bounds_[-len(bounds) :], bounds, 1e-12)
+    assert len(ours.lower_bounds_) == theirs.n_iter_
     assert (ours.n_iter_, ours.converged_, ours.backend_) == (theirs.n_iter_, True, backend)
     assert_array_equal(ours.labels_, theirs.predict(X), strict=True)
     for method in ("predict", "predict_proba", "score_samples", "score", "bic", "aic"):

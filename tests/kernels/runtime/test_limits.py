@@ -5,6 +5,7 @@ from contextlib import contextmanager, nullcontext
 
 import numpy as np
 import pytest
+from scipy import linalg
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from fastcluster_engine import PCA, GaussianMixture, KMeans, metrics
@@ -127,6 +128,23 @@ def test_a_limit_left_during_a_fit_stays_lifted(n_threads):
 def test_a_child_forked_during_a_fit_is_free_of_its_limit():
     with fitting_elsewhere(1), multiprocessing.get_context("fork").Pool(1) as child:
         assert (blas_threads(), child.apply_async(blas_threads).get(300)) == (1, 4)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("elsewhere", [False, True])
+def test_all_of_blas_threads_work_after_a_fork_during_a_fit(elsewhere):
+    """OpenBLAS 0.3.28 would crash."""
+    ones = np.ones((600, 600))
+
+    def square():
+        assert (linalg.blas.dgemm(1, ones, ones) == len(ones)).all()
+
+    with fitting_elsewhere(None) if elsewhere else limits.using_blas(2):
+        (child := multiprocessing.get_context("fork").Process(target=square)).start()
+        square()
+    square()
+    child.join()
+    assert (child.exitcode, blas_threads()) == (0, 4)
 
 
 def test_a_limit_that_belongs_to_a_thread_follows_a_long_factorisation(monkeypatch):
