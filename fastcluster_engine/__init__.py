@@ -23,12 +23,18 @@ if TYPE_CHECKING:
         AgglomerativeClustering as AgglomerativeClustering,
     )
     from fastcluster_engine.estimators.bisecting import BisectingKMeans as BisectingKMeans
+    from fastcluster_engine.estimators.dbscan import DBSCAN as DBSCAN
     from fastcluster_engine.estimators.dendrogram import plot_dendrogram as plot_dendrogram
     from fastcluster_engine.estimators.divisive import DivisiveClustering as DivisiveClustering
     from fastcluster_engine.estimators.kmeans import KMeans as KMeans
     from fastcluster_engine.estimators.linkage import linkage as linkage
     from fastcluster_engine.estimators.minibatch import MiniBatchKMeans as MiniBatchKMeans
     from fastcluster_engine.estimators.mixture import GaussianMixture as GaussianMixture
+    from fastcluster_engine.estimators.neighbours import (
+        KNeighborsTransformer as KNeighborsTransformer,
+    )
+    from fastcluster_engine.estimators.neighbours import NearestNeighbors as NearestNeighbors
+    from fastcluster_engine.estimators.neighbours import kneighbors_graph as kneighbors_graph
     from fastcluster_engine.estimators.pca import PCA as PCA
     from fastcluster_engine.estimators.plusplus import kmeans_plusplus as kmeans_plusplus
     from fastcluster_engine.gpu.call import FallbackWarning as FallbackWarning
@@ -40,7 +46,10 @@ _HOMES = {
     "AgglomerativeClustering": "estimators.agglomerative",
     "DivisiveClustering": "estimators.divisive",
     "BisectingKMeans": "estimators.bisecting",
+    "DBSCAN": "estimators.dbscan",
     "KMeans": "estimators.kmeans",
+    "KNeighborsTransformer": "estimators.neighbours",
+    "NearestNeighbors": "estimators.neighbours",
     "MiniBatchKMeans": "estimators.minibatch",
     "FallbackWarning": "gpu.call",
     "GaussianMixture": "estimators.mixture",
@@ -48,6 +57,7 @@ _HOMES = {
     "available_backends": "backends",
     "choose_k": "model_selection.choosing",
     "kmeans_plusplus": "estimators.plusplus",
+    "kneighbors_graph": "estimators.neighbours",
     "linkage": "estimators.linkage",
     "load": "persistence.saving",
     "plot_dendrogram": "estimators.dendrogram",

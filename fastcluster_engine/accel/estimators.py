@@ -5,6 +5,7 @@ methods read those attributes on every call, so they follow a user's edits.
 """
 
 from functools import cache
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,11 @@ import sklearn
 
 import fastcluster_engine as engine
 from fastcluster_engine.accel.inputs import require, require_observations, rows
-from fastcluster_engine.estimators.sklearn_private import as_set_output, finish_kmeans
+from fastcluster_engine.estimators.sklearn_private import (
+    NEIGHBOURS_ROWS,
+    as_set_output,
+    finish_kmeans,
+)
 
 _KMEANS_ROWS = {"accept_sparse": "csr", "accept_large_sparse": False}
 _PCA_ROWS = {"accept_sparse": ("csr", "csc")}
@@ -20,6 +25,16 @@ _MIXTURE = "weights_", "means_", "covariances_", "precisions_cholesky_"
 _SPECTRUM = "explained_variance_", "explained_variance_ratio_", "singular_values_"
 _TREE = "children_", "labels_", "n_clusters_", "n_leaves_", "n_connected_components_"
 _TREE_METRICS = "euclidean", "l2", "manhattan", "cityblock", "l1", "cosine", "precomputed"
+_SEARCH_METRICS = (
+    "euclidean",
+    "l2",
+    "manhattan",
+    "cityblock",
+    "l1",
+    "chebyshev",
+    "cosine",
+    "haversine",
+)
 
 
 def fit_kmeans(backend: str, model: Any, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
@@ -112,6 +127,43 @@ def fit_agglomerative(backend: str, model: Any, X: Any, y: Any = None) -> Any:
     ours.fit(X)
     _adopt(model, ours, *_TREE, *{"distances_"} & vars(ours).keys())
     return model
+
+
+def fit_dbscan(backend: str, model: Any, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+    ours, X = _searcher(backend, model), rows(X, model, dtype="numeric")
+    labels = ours.fit_predict(X, sample_weight=sample_weight)
+    cores, borders = ours.core_sample_indices_, labels >= 0
+    borders[cores] = False
+    if borders.any():  # The original gives each to the first cluster that reaches it.
+        search = engine.NearestNeighbors(metric=ours.effective_metric_, backend=backend)
+        reached = search.fit(ours.components_).radius_neighbors_graph(X[borders], ours.eps)
+        labels[borders] = np.minimum.reduceat(labels[cores][reached.indices], reached.indptr[:-1])
+    _adopt(model, ours, "labels_", "core_sample_indices_", "components_")
+    return model
+
+
+def kneighbors(
+    backend: str, model: Any, X: Any = None, n_neighbors: Any = None, return_distance: bool = True
+) -> Any:
+    """The original's `kneighbors_graph` and `transform` call this. Ties may fall otherwise."""
+    known = getattr(model, NEIGHBOURS_ROWS, None)
+    require(type(known) is np.ndarray, "the model has no dense rows")
+    require(isinstance(n_neighbors or model.n_neighbors, Integral), "n_neighbors is no integer")
+    ours = _searcher(backend, model).fit(known)
+    require(ours.effective_metric_ == model.effective_metric_, "metric has changed since the fit")
+    X = None if X is None else rows(X, model, reset=False)
+    distances, numbers = ours.kneighbors(X, n_neighbors)
+    if ours.effective_metric_ == "cosine":
+        distances = distances.astype(np.result_type(known, known if X is None else X, np.float32))
+    return (distances, numbers) if return_distance else numbers
+
+
+def _searcher(backend: str, model: Any) -> Any:
+    """Our estimator, if its metric runs on the backend."""
+    ours = _unfitted(backend, model)
+    plain = ours.metric in _SEARCH_METRICS or (ours.metric == "minkowski" and ours.p in (1, 2))
+    require(plain and not ours.metric_params, f"metric is {ours.metric!r}")
+    return ours
 
 
 def _unfitted(backend: str, model: Any, kind: Any = None) -> Any:

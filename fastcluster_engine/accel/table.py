@@ -9,9 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.cluster import hierarchy
 from sklearn import cluster, metrics
-from sklearn.cluster import AgglomerativeClustering, BisectingKMeans, KMeans, MiniBatchKMeans
+from sklearn.cluster import (
+    DBSCAN,
+    AgglomerativeClustering,
+    BisectingKMeans,
+    KMeans,
+    MiniBatchKMeans,
+)
 from sklearn.decomposition import PCA
 from sklearn.mixture import GaussianMixture
+from sklearn.neighbors import KNeighborsTransformer, NearestNeighbors
 
 from fastcluster_engine.accel import estimators, functions
 from fastcluster_engine.accel.inputs import shape_of
@@ -19,6 +26,10 @@ from fastcluster_engine.estimators.sklearn_private import KMEANS_DISTANCES
 
 _UPKEEP_COLUMNS = 32
 """Handling a row costs the originals about as much as 32 more columns."""
+_TREE_COLUMNS, _TREE_ROWS = 15, 20_000
+"""In up to 15 columns the originals search a tree, which costs about as much as 20,000 pairs."""
+_MIN_QUERIES, _MIN_QUERY_SHARE = 2000, 0.02
+"""The engine builds its index on each call, which fewer queries would not repay."""
 
 
 class Row(NamedTuple):
@@ -66,6 +77,17 @@ def _pairs(X: Any, **_: Any) -> float:
     return _values(X) * shape_of(X)[0]
 
 
+def _searching(X: Any, **_: Any) -> float:
+    return _pairs(X) if shape_of(X)[1] > _TREE_COLUMNS else _values(X) * _TREE_ROWS
+
+
+def _asking(model: Any, X: Any = None, **_: Any) -> float:
+    n, d = getattr(model, "n_samples_fit_", 0), getattr(model, "n_features_in_", 0)
+    asked, on_tree = n if X is None else shape_of(X)[0], d <= _TREE_COLUMNS
+    enough = asked >= (_MIN_QUERY_SHARE * n if on_tree else _MIN_QUERIES)
+    return enough * asked * (d + _UPKEEP_COLUMNS) * (min(n, _TREE_ROWS) if on_tree else n)
+
+
 def _merging(y: Any, **_: Any) -> float:
     """Flat distances are already those of the pairs."""
     return _pairs(y) if shape_of(y)[1] else _values(y)
@@ -103,6 +125,9 @@ TABLE = [
     Row(PCA, "fit_transform", estimators.fit_transform_pca, _factorising, 1e11),
     Row(PCA, "transform", estimators.transform_pca, partial(_fitted, "components_"), 1e11),
     Row(AgglomerativeClustering, "fit", estimators.fit_agglomerative, _pairs, 2e9),
+    Row(DBSCAN, "fit", estimators.fit_dbscan, _searching, 1e11),
+    Row(NearestNeighbors, "kneighbors", estimators.kneighbors, _asking, 1e11),
+    Row(KNeighborsTransformer, "kneighbors", estimators.kneighbors, _asking, 1e11),
     Row(hierarchy, "linkage", functions.linkage, _merging, 2e9),
     Row(metrics, "silhouette_samples", functions.silhouette_samples, _pairs, 1e10),
     _score("calinski_harabasz_score", functions.centroid_score, _values, 2e8),

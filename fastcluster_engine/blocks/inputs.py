@@ -18,7 +18,7 @@ from fastcluster_engine.blocks.device import (
 from fastcluster_engine.blocks.directions import with_directions
 from fastcluster_engine.blocks.memory import MemoryBlocks
 from fastcluster_engine.blocks.outputs import is_lazy, on_host
-from fastcluster_engine.blocks.protocol import Blocks
+from fastcluster_engine.blocks.protocol import Blocks, PerRow
 from fastcluster_engine.blocks.sparse import SparseBlocks, as_csr
 from fastcluster_engine.blocks.stream import Stream
 from fastcluster_engine.blocks.streamed import StreamBlocks
@@ -45,6 +45,20 @@ class Input:
 
     def require_same_order(self, values: Any, name: str) -> None:
         """Refuse a value for each row if it cannot be paired with the rows by position."""
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether `whole` has a block to give."""
+        return not isinstance(self.data, Stream)
+
+    def beside(self, values: np.ndarray) -> PerRow:
+        """A result for each row that was made on the host, where the input lives."""
+        return values
+
+    def signed_weights(self, sample_weight: Any) -> np.ndarray | None:
+        """Finite float64 weights on the host, which may be negative. None stands for ones."""
+        self.require_same_order(sample_weight, "sample_weight")
+        return _weights(on_host(sample_weight), self.shape[0], signed=True)
 
     def whole(self, needed_by: str) -> Any:
         """The one block that holds every row, for an algorithm that cannot work block by block."""
@@ -102,6 +116,9 @@ class _GpuInput(Input):
     def whole(self, needed_by: str) -> Any:
         return self._on_host
 
+    def beside(self, values: np.ndarray) -> PerRow:
+        return self.home(values)
+
     def _in_memory(self, kernels: Kernels, weights: np.ndarray | None, unit: bool) -> Blocks:
         data = self._on_host if kernels.xp is np else self.data
         return DeviceBlocks(data, kernels, weights, unit, self.home)
@@ -122,6 +139,15 @@ class _DaskInput(Input):
     def require_same_order(self, values: Any, name: str) -> None:
         if is_lazy(values):
             self.data.require_same_order(values, name)
+
+    @property
+    def is_whole(self) -> bool:
+        return False
+
+    def beside(self, values: np.ndarray) -> PerRow:
+        import dask.array as da
+
+        return da.from_array(values, (self.data.sizes,))
 
     def whole(self, needed_by: str) -> Any:
         raise self._not_whole(needed_by, "X.compute()")
@@ -153,8 +179,8 @@ def as_input(X: Any, allow_sparse: bool = False) -> Input:
         return Input(numbers(X, "X"), _checked_shape(X.shape))
     if not allow_sparse and is_sparse(X):
         raise TypeError(
-            "Sparse input is supported by the k-means family and PCA, but not here. Convert it "
-            "with X.toarray(), or reduce it with PCA first."
+            "Sparse input is supported by the k-means family, PCA, neighbours and DBSCAN, but not "
+            "here. Convert it with X.toarray(), or reduce it with PCA first."
         )
     if is_lazy(X):
         from fastcluster_engine.blocks.dask.partitions import Partitions
@@ -194,7 +220,7 @@ def _checked_shape(shape: tuple[int, ...]) -> tuple[int, int]:
     return shape[0], shape[1]
 
 
-def _weights(sample_weight: Any, count: int) -> Any:
+def _weights(sample_weight: Any, count: int, signed: bool = False) -> Any:
     """Valid float64 weights, which are lazy if those given are. None stands for ones."""
     if sample_weight is None:
         return None
@@ -209,12 +235,12 @@ def _weights(sample_weight: Any, count: int) -> Any:
     if weights.shape not in ((), (count,)):
         raise ValueError(f"sample_weight.shape == {weights.shape}, expected {(count,)}.")
     weights = weights if weights.ndim else np.full(count, float(weights))
-    heaviest = float(weights.max())
-    if not (weights.min() >= 0 and heaviest < np.inf):
-        row = int(np.argmin((weights >= 0) & (weights < np.inf)))
-        raise ValueError(
-            f"sample_weight must be finite and not negative: row {row} has {float(weights[row])}."
-        )
+    sizes = abs(weights) if signed else weights
+    heaviest = float(sizes.max())
+    if not (sizes.min() >= 0 and heaviest < np.inf):
+        row = int(np.argmin((sizes >= 0) & (sizes < np.inf)))
+        rule = "finite" if signed else "finite and not negative"
+        raise ValueError(f"sample_weight must be {rule}: row {row} has {float(weights[row])}.")
     if heaviest == 0:
         raise ValueError("sample_weight is zero for every row; at least one must be non-zero.")
     return weights

@@ -25,6 +25,8 @@ NON_NEGATIVE = Interval(Real, 0, None, closed="left")
 
 KMEANS_DISTANCES = "_transform"
 """The method under both `transform` and `fit_transform` in scikit-learn's k-means family."""
+NEIGHBOURS_ROWS = "_fit_X"
+"""The rows that scikit-learn's neighbour searches were fitted on."""
 
 
 def validating(**constraints: list[Any]) -> Any:

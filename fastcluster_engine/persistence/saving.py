@@ -17,10 +17,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
 from fastcluster_engine.blocks.arrays import as_block
 from fastcluster_engine.blocks.outputs import on_host
+from fastcluster_engine.blocks.sparse import as_csr
 from fastcluster_engine.estimators.checks import column_labels
 from fastcluster_engine.persistence.atomic import replacing
 
@@ -48,6 +50,9 @@ _LOADABLE = {
     "DivisiveClustering": _Loadable("estimators.divisive", {"training_rows_": "nd"}),
     "GaussianMixture": _Loadable("estimators.mixture", {"weights_": "k", "means_": "kd"}),
     "PCA": _Loadable("estimators.pca", {"components_": "kd", "mean_": "d", "scale_": "d"}),
+    "DBSCAN": _Loadable("estimators.dbscan", {"labels_": "n", "core_sample_indices_": "c"}),
+    "KNeighborsTransformer": _Loadable("estimators.neighbours", {"_fit_X": "nd"}),
+    "NearestNeighbors": _Loadable("estimators.neighbours", {"_fit_X": "nd"}),
     "PreparedModel": _Loadable("estimators.prepared"),
     "BisectingKMeans": _Loadable(
         "estimators.bisecting",
@@ -134,7 +139,10 @@ def _encode(value: Any, arrays: dict[str, Any]) -> Any:
     if hasattr(value, "iloc") and value.dtype.kind in "biuf":  # A series, as a row of `init` is.
         labels = column_labels(value.to_frame().T)
         return _encode(np.asarray(value), arrays) | {"labels": _encode(labels, arrays)}
-    array = np.asarray(value.toarray() if hasattr(value, "toarray") else value)
+    if sparse.issparse(value):
+        csr = sparse.csr_array(value)
+        return {"sparse": _encode([csr.data, csr.indices, csr.indptr, csr.shape], arrays)}
+    array = np.asarray(value)
     if array.dtype.kind in _PLAIN_KINDS:
         arrays[name := f"array{len(arrays)}"] = array
         return {"array": name}
@@ -167,6 +175,9 @@ def _decode(value: Any, archive: zipfile.ZipFile) -> Any:
             return _labelled(_read(archive, name), _decode(labels, archive))
         case {"array": name}:
             return _read(archive, name)
+        case {"sparse": parts}:
+            *compressed, shape = _decode(parts, archive)
+            return as_csr(sparse.csr_array(tuple(compressed), shape))
         case {"scalar": array}:
             return _decode(array, archive)[()]
         case {"objects": items}:

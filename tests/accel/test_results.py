@@ -10,7 +10,7 @@ import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.cluster import hierarchy
-from sklearn import cluster, metrics
+from sklearn import cluster, metrics, neighbors
 from sklearn.cluster import AgglomerativeClustering, BisectingKMeans, KMeans, MiniBatchKMeans
 from sklearn.decomposition import PCA
 from sklearn.mixture import BayesianGaussianMixture, GaussianMixture
@@ -80,6 +80,7 @@ MODELS = {
     "kmeans": lambda rows: KMeans(3, init=dense(rows)[:3]),
     "pca": lambda _: PCA(2, whiten=True),
     "pca-share": lambda _: PCA(0.9, svd_solver="covariance_eigh"),
+    "dbscan": lambda rows: cluster.DBSCAN(0.075 * dense(rows).std()),
     "ward": lambda _: AgglomerativeClustering(5),
     "threshold": lambda _: AgglomerativeClustering(None, linkage="average", distance_threshold=9),
     **{
@@ -98,7 +99,7 @@ def test_a_model_has_the_originals_attributes_and_results(accelerated, X, name, 
     found, said = accelerated(lambda: outcome(MODELS[name](rows), rows))
     assert "on the engine" in said
     assert "original" not in said
-    if kind == "integers":  # scikit-learn 1.9 truncates a mixture's distances from integer rows.
+    if kind == "integers" and name != "dbscan":  # scikit-learn 1.9 truncates a mixture's distances.
         rows = np.array(rows, float)
     assert_same(found, outcome(MODELS[name](rows), rows), 1e-2 if kind == "float32" else 1e-6)
 
@@ -121,6 +122,27 @@ def test_the_original_goes_on_from_a_mini_batch_fit(accelerated, X):
     before = model.cluster_centers_.copy()
     moved = model.partial_fit(X + 1).cluster_centers_ - before
     assert ((moved > 0) & (moved < 1)).all()
+
+
+def test_a_border_row_joins_the_first_cluster_as_in_the_original(accelerated):
+    rows = [[0], [1], [2], [3], [13], [22], [23.5], [24], [25]]
+    labels, said = accelerated(lambda: cluster.DBSCAN(10, min_samples=4).fit_predict(rows))
+    assert (labels.tolist(), "original" in said) == ([0] * 5 + [1] * 4, False)
+
+
+@pytest.mark.parametrize("metric", ["minkowski", "cosine"])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_neighbours_are_the_originals(accelerated, metric, dtype):
+    X = np.random.default_rng(0).normal(size=(50, 20)).astype(dtype)
+
+    def run():
+        distances, numbers = neighbors.NearestNeighbors(metric=metric).fit(X).kneighbors()
+        graph = neighbors.KNeighborsTransformer(metric=metric).fit(X[9:]).transform(X[:9])
+        return {"distances": distances, "numbers": numbers, "graph": graph.toarray()}
+
+    found, said = accelerated(run)
+    assert (said.count("on the engine"), "original" in said) == (2, False)
+    assert_same(found, run(), 1e-5)
 
 
 def test_weights_count(accelerated, X):

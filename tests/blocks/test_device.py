@@ -106,6 +106,7 @@ def results(entry, rows, backend):
     """Everything that a public class or function gives for these rows."""
     parameters = inspect.signature(entry).parameters
     known = {"random_state": 0, "rng": 0, "n_clusters": 3, "n_components": 3, "ks": [2, 3]}
+    known |= {"n_neighbors": 3, "eps": 1.5}
     options = {name: value for name, value in known.items() if name in parameters}
     if not inspect.isclass(entry):
         labels = [CLASSES] * ("labels" in parameters)
@@ -113,6 +114,7 @@ def results(entry, rows, backend):
     model = entry(backend=backend, **options).fit(rows)
     methods = ("predict", "transform", "score", "predict_proba", "score_samples")
     found = [getattr(model, name)(rows) for name in methods if hasattr(model, name)]
+    found += model.kneighbors(rows) if hasattr(model, "kneighbors") else ()
     fresh = ("fit_predict", "fit_transform")
     return found + [getattr(clone(model), name)(rows) for name in fresh if hasattr(model, name)]
 

@@ -68,14 +68,18 @@ def test_the_fallback_warning_is_public():
 
 
 def result(model, rows):
-    return model.predict(rows) if hasattr(model, "predict") else model.transform(rows)
+    name = next(name for name in ("predict", "kneighbors", "transform") if hasattr(model, name))
+    return getattr(model, name)(rows)
 
 
 @pytest.mark.parametrize("labels", LABELS)
 @pytest.mark.parametrize("kind", KINDS)
 def test_columns_not_named_by_strings_are_refused_in_another_order(kind, labels, tmp_path):
     frame = pd.DataFrame(X, columns=LABELS[labels])
-    save(fitted := kind(2, backend="reference").fit(frame), tmp_path / "model")
+    size = {"n_clusters", "n_components"} & inspect.signature(kind).parameters.keys()
+    save(
+        fitted := kind(backend="reference", **dict.fromkeys(size, 2)).fit(frame), tmp_path / "model"
+    )
     assert not hasattr(fitted, "feature_names_in_")
     for model in fitted, load(tmp_path / "model"), pickle.loads(pickle.dumps(fitted)):
         assert_array_equal(result(model, frame), result(fitted, frame.to_numpy()))

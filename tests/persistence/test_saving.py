@@ -170,7 +170,8 @@ def test_a_stored_version_1_file_gives_the_results_that_it_first_gave(name):
     assert type(model).__name__ == name.partition("-")[0]
     table = pd.read_csv(folder / "rows.csv")
     found = results(model, table if name == "PreparedModel" else table[["x", "y", "z"]])
-    wanted = json.loads((folder / "results.json").read_text())[name]
+    own = folder / f"{name}.json"
+    wanted = json.loads((own if own.exists() else folder / "results.json").read_text())[name]
     for method, values in wanted.items():
         np.testing.assert_allclose(found[method], values, rtol=1e-7, atol=1e-7)
 

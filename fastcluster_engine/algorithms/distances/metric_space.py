@@ -123,10 +123,12 @@ def arcs_of(chords: Any, out: np.ndarray | None = None) -> Any:
     return np.multiply(np.arcsin(np.minimum(chords / 2, 1)), 2, out)
 
 
-def as_metric_space(kernels: Kernels, block: Any, metric: str, copy: bool = True) -> MetricSpace:
-    """A block's rows under one of `MAPPED_METRICS`."""
+def as_metric_space(
+    kernels: Kernels, block: Any, metric: str, copy: bool = True, first: int = 0
+) -> MetricSpace:
+    """A block's rows, numbered from `first`, under one of `MAPPED_METRICS`."""
     rows = checked_rows(kernels, block, metric == "cosine", copy)
     if metric == "haversine":
         return MetricSpace(on_sphere(rows), Metric.EUCLIDEAN, arcs=True)
-    rows = standardised(rows) if metric == "correlation" else rows
+    rows = standardised(rows, first) if metric == "correlation" else rows
     return MetricSpace(rows, METRICS[metric], 0.5 if metric in ANGULAR else 1.0)

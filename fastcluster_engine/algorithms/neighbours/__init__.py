@@ -1,6 +1,7 @@
 """Nearest neighbours, and the structures that graph methods share.
 
 index               k nearest and radius search, on a k-d tree or by the backend's screens
+given               the same by brute force, for other metrics and precomputed distances
 graph               the result of a radius search
 kdtree              a k-d tree whose leaves are one vector of rows, and the steps of a walk over it
 kdtree_knn          on that tree: the k nearest,

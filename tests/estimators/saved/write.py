@@ -1,6 +1,7 @@
 """Stores a file of each estimator in the current format: `python -m tests.estimators.saved.write`.
 
-Run it once for each new format version. Stored files stand for users' files, so never rewrite them.
+Run it for each new estimator or format version. Stored files stand for users' files, so it only
+adds those that are missing.
 """
 
 import json
@@ -13,6 +14,7 @@ import pandas as pd
 from sklearn.base import clone
 
 import fastcluster_engine as fe
+from fastcluster_engine.blocks.arrays import dense
 from fastcluster_engine.persistence.saving import VERSION
 
 ESTIMATORS = {
@@ -26,6 +28,9 @@ ESTIMATORS = {
     },
     "PCA": fe.PCA(2, whiten=True, standardize=True, svd_solver="covariance_eigh"),
     "AgglomerativeClustering": fe.AgglomerativeClustering(3),
+    "DBSCAN": fe.DBSCAN(1.5, min_samples=3),
+    "KNeighborsTransformer": fe.KNeighborsTransformer(n_neighbors=2, metric="cosine"),
+    "NearestNeighbors": fe.NearestNeighbors(n_neighbors=2, p=3),
     "DivisiveClustering": fe.DivisiveClustering(3),
 }
 _COMMAND = "kmeans rows.csv -k 3 --seed 0 --columns x,y,gappy,colour --categorical colour "
@@ -34,8 +39,8 @@ _COMMAND += "--missing median --standardize --pca 3 --save PreparedModel.npz --q
 
 def results(model, rows):
     """What each method that has a result for each row gives."""
-    methods = ("predict", "transform", "score_samples")
-    return {name: getattr(model, name)(rows) for name in methods if hasattr(model, name)}
+    methods = ("predict", "transform", "score_samples", "kneighbors")
+    return {name: dense(getattr(model, name)(rows)) for name in methods if hasattr(model, name)}
 
 
 def _table(rng, count):
@@ -46,20 +51,26 @@ def _table(rng, count):
     return table.assign(gappy=gappy.round(), colour=np.array(["red", "green", "blue"])[kinds])
 
 
-def main():
-    (folder := Path(__file__).parent / f"version-{VERSION}").mkdir()
-    rng = np.random.default_rng(0)
-    fitted, new = _table(rng, 30), _table(rng, 12)
-    fitted.to_csv(folder / "rows.csv", index=False)
-    command = [sys.executable, "-m", "fastcluster_engine", *_COMMAND.split()]
-    subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
-    new.to_csv(folder / "rows.csv", index=False)
-    found = {"PreparedModel": results(fe.load(folder / "PreparedModel.npz"), new)}
-    for name, estimator in ESTIMATORS.items():
-        fe.save(model := clone(estimator).fit(fitted[["x", "y", "z"]]), folder / f"{name}.npz")
-        found[name] = results(model, new[["x", "y", "z"]])
+def _store_results(path, rows):
+    found = {path.stem: results(fe.load(path), rows)}
     text = json.dumps(found, default=lambda values: values.round(9).tolist())
-    (folder / "results.json").write_text(text + "\n")
+    path.with_suffix(".json").write_text(text + "\n")
+
+
+def main():
+    folder, rng = Path(__file__).parent / f"version-{VERSION}", np.random.default_rng(0)
+    fitted, new = _table(rng, 30), _table(rng, 12)
+    if not folder.exists():
+        folder.mkdir()
+        fitted.to_csv(folder / "rows.csv", index=False)
+        command = [sys.executable, "-m", "fastcluster_engine", *_COMMAND.split()]
+        subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+        new.to_csv(folder / "rows.csv", index=False)
+        _store_results(folder / "PreparedModel.npz", new)
+    for name, estimator in ESTIMATORS.items():
+        if not (path := folder / f"{name}.npz").exists():
+            fe.save(clone(estimator).fit(fitted[["x", "y", "z"]]), path)
+            _store_results(path, new[["x", "y", "z"]])
 
 
 if __name__ == "__main__":
