@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastcluster_engine.kernels.runtime.jit import kernel
+from fastcluster_engine.kernels.runtime.jit import kernel, read_only
 from fastcluster_engine.kernels.runtime.simd import item
 
 _FIBONACCI_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
@@ -41,7 +41,8 @@ def number_rows(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
     Equal rows share a code, and codes count up as they first appear.
     """
-    n, words = len(values), values.view(f"u{values.itemsize}")
+    n, values = len(values), read_only(values)
+    words = values.view(f"u{values.itemsize}")
     codes, firsts = np.empty(n, np.int32), np.empty(n, np.intp)
     count = _number(values, words, np.zeros(2 << n.bit_length(), np.int32), codes, firsts)
     return codes, firsts[:count]

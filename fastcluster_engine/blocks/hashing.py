@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastcluster_engine.kernels.runtime.jit import kernel
+from fastcluster_engine.kernels.runtime.jit import kernel, read_only
 
 
 @kernel
@@ -21,5 +21,5 @@ def digest(array: np.ndarray) -> int:
     """A hash of the values in C order, the same in every process. It is not cryptographic."""
     data = np.ravel(array).view(np.uint8)
     whole = len(data) // 8 * 8
-    words = np.frombuffer(data[:whole].data.toreadonly(), np.uint64)
-    return hash((_mix(np.require(words, requirements="A")), *data[whole:].tolist()))
+    words = np.require(data[:whole].view(np.uint64), requirements="A")
+    return hash((_mix(read_only(words)), *data[whole:].tolist()))

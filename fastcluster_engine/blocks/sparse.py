@@ -8,6 +8,7 @@ from scipy import sparse
 from fastcluster_engine.blocks.memory import MemoryBlocks
 from fastcluster_engine.blocks.sparse_checks import has_repeats, is_canonical
 from fastcluster_engine.blocks.sparse_formats import require_compressed, require_convertible
+from fastcluster_engine.kernels.runtime.jit import read_only
 
 _WIDEST = 2**31 - 1
 
@@ -24,7 +25,7 @@ def as_csr(X: Any) -> sparse.csr_array:
     matrix = sparse.csr_array(X)
     # Kernels trust the indices. NumPy's checks take longer than labelling by a few centres does.
     native = all(array.dtype.isnative for array in (matrix.indptr, matrix.indices, matrix.data))
-    canonical = native and is_canonical(matrix.indptr, matrix.indices, matrix.shape[1])
+    canonical = native and is_canonical(*_structure(matrix), matrix.shape[1])
     if not canonical:
         require_compressed(matrix, *matrix.shape)
     if matrix.dtype.itemsize > 8:
@@ -35,10 +36,14 @@ def as_csr(X: Any) -> sparse.csr_array:
     matrix.check_format()  # Which also puts the arrays in native byte order.
     if not matrix.has_canonical_format:
         seen = np.zeros(matrix.shape[1], matrix.indptr.dtype)
-        if has_repeats(matrix.indptr, matrix.indices, seen):
+        if has_repeats(*_structure(matrix), seen):
             matrix = matrix.copy()
             matrix.sum_duplicates()
     return matrix
+
+
+def _structure(matrix: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
+    return read_only(matrix.indptr), read_only(matrix.indices)
 
 
 class SparseBlocks(MemoryBlocks):

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+import numpy as np
+
 from fastcluster_engine.kernels.runtime import compiler
 
 # With no runtime there is no reference counting, and no allocation: callers pass scratch in.
@@ -15,6 +17,13 @@ _INLINED = {"forceinline": True, **_DEVICE}
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls. It releases the GIL, and is cached on disk."""
     return compiler.cached_dispatcher(function, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    """A view to give a kernel for a user's array, so that a read-only one compiles nothing more."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
 
 
 @cache

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastcluster_engine.algorithms.distances.reductions import extremes
 from fastcluster_engine.algorithms.interrupts import steps_per_call
-from fastcluster_engine.kernels.runtime.jit import jitable, kernel
+from fastcluster_engine.kernels.runtime.jit import jitable, kernel, read_only
 from fastcluster_engine.kernels.runtime.loads import address_of, load_four_columns
 from fastcluster_engine.kernels.runtime.parallel import parallel_for
 from fastcluster_engine.kernels.runtime.simd import convert, iota, item, load, put, store
@@ -21,6 +21,11 @@ class Triangle(NamedTuple):
     """Flat and contiguous, float32 or float64. It is never written."""
     size: int
     square: bool
+
+    @classmethod
+    def of(cls, distances: np.ndarray, size: int) -> "Triangle":
+        """For a square or a condensed matrix in C order."""
+        return cls(values=read_only(distances.ravel()), size=size, square=distances.ndim == 2)
 
     def extremes(self) -> tuple[float, float]:
         """The least and greatest of zero and the distances; NaN unless all are finite."""

@@ -118,7 +118,7 @@ def _by_whole_matrix(
     """All merges. Here and in the next two functions, row i stands for `sizes[i]` equal rows."""
     matrix = matrices.from_rows(kernels, space, method)
     if method == "single":
-        return mst.prim(Triangle(values=matrix.ravel(), size=len(matrix), square=True))
+        return mst.prim(Triangle.of(matrix, len(matrix)))
     if method in GEOMETRIC:
         np.square(matrix, out=matrix)
     if method == "ward" and sizes.max() > 1:

@@ -50,7 +50,7 @@ def given(distances: np.ndarray, method: str) -> Triangle:
     n = len(distances) if square else rows_of_condensed(len(distances))
     if distances.dtype in _READ_IN_PLACE and distances.flags.c_contiguous:
         require_matrix_memory(n, method, n * n * (method != "single"))
-        triangle = Triangle(values=distances.ravel(), size=n, square=square)
+        triangle = Triangle.of(distances, n)
     else:
         triangle = _copied(distances, n, method)
     low, high = triangle.extremes()
@@ -60,9 +60,8 @@ def given(distances: np.ndarray, method: str) -> Triangle:
     if square:
         _check_unread(distances, triangle, low, high)
     if low < 0 and is_rounding(low, triangle.values[slice(*triangle.span(0))], high):
-        if np.may_share_memory(triangle.values, distances):
-            triangle = _copied(distances, n, method)
-        np.maximum(triangle.values, 0, out=triangle.values)
+        del triangle  # It may be a copy too.
+        triangle = _copied(distances, n, method, clip=True)
     elif low < 0 and method not in _SIGNED_METHODS:
         _raise_bad_distance(triangle, low / 2, f"Method {method!r} cannot take negative distances.")
     return triangle
@@ -85,11 +84,12 @@ def _check_unread(square: np.ndarray, upper: Triangle, low: float, high: float) 
         )
 
 
-def _copied(distances: np.ndarray, n: int, method: str) -> Triangle:
-    """A condensed float64 copy."""
+def _copied(distances: np.ndarray, n: int, method: str, clip: bool = False) -> Triangle:
+    """A condensed float64 copy. With `clip`, negative distances become zero."""
     require_matrix_memory(n, method, n * n * ((method != "single") + 0.5))
     runs = [distances[i, i + 1 :] for i in range(n)] if distances.ndim == 2 else [distances]
-    return Triangle(values=np.concatenate(runs, dtype=np.float64), size=n, square=False)
+    values = np.concatenate(runs, dtype=np.float64)
+    return Triangle.of(np.maximum(values, 0, out=values) if clip else values, n)
 
 
 def _raise_bad_distance(triangle: Triangle, least: float, reason: str) -> None:

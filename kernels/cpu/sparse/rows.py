@@ -10,7 +10,7 @@ from scipy import sparse
 
 from fastcluster_engine.cached import cached_property
 from fastcluster_engine.kernels.protocol.rows import ONES
-from fastcluster_engine.kernels.runtime.jit import inlined, kernel
+from fastcluster_engine.kernels.runtime.jit import inlined, kernel, read_only
 from fastcluster_engine.kernels.runtime.loads import address_of, prefetch
 from fastcluster_engine.kernels.runtime.simd import convert, iota, item, load, put, where
 from fastcluster_engine.kernels.runtime.target import DOUBLES
@@ -42,10 +42,8 @@ class Stored(NamedTuple):
 
 
 def _frozen(array: np.ndarray) -> np.ndarray:
-    """A read-only view, so that a read-only matrix compiles nothing more."""
-    view = np.ascontiguousarray(array).view(np.uint8 if array.dtype == bool else array.dtype)
-    view.flags.writeable = False
-    return view
+    kind = np.uint8 if array.dtype == bool else array.dtype
+    return read_only(np.ascontiguousarray(array).view(kind))
 
 
 @inlined
