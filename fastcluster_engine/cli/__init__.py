@@ -7,8 +7,8 @@ A command passes through these in order:
     outputs                           tables of results
     summary, summary_text, report     the facts of the run, in words, and as HTML with `charts`
 
-`rows` hides whether rows are in memory, and `console` shows notes and progress. `info` and `demo`
-are commands of their own.
+`rows` hides whether rows are in memory, and `console` shows notes and progress. `info`, `demo` and
+`warmup`, with its `warmup_jobs`, are commands of their own.
 """
 
 import gc

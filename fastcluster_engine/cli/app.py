@@ -294,6 +294,21 @@ def info(json: Annotated[bool, flag("Print JSON.", "--json")] = False) -> None:
 
 
 @app.command()
+def warmup(
+    processes: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=1, help="By default, as many as cores and memory allow."),
+    ] = None,
+    quiet: Annotated[bool, flag("Print only errors.", "--quiet", "-q")] = False,
+) -> None:
+    """Compile every kernel now, for an image or a CI cache, so that no later run has to."""
+    from fastcluster_engine.cli.warmup import warm_up
+
+    _resume_collector()
+    warm_up(processes, quiet)
+
+
+@app.command()
 def demo(
     k: Annotated[int, typer.Option("-k", metavar="N", min=2, max=4096, help="Colours.")] = 64,
     output: Annotated[

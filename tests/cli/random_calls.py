@@ -1,0 +1,139 @@
+"""Public calls with random shapes, types, layouts and options, written apart from `warmup_jobs`.
+
+`python -m tests.cli.random_calls COUNT` prints each function that they compile.
+"""
+
+import sys
+import tempfile
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from numba.core import event
+from scipy import sparse
+from scipy.spatial.distance import pdist
+
+import fastcluster_engine as engine
+from fastcluster_engine import metrics
+
+METRICS = "euclidean", "sqeuclidean", "cosine", "correlation", "manhattan", "chebyshev"
+
+
+def frozen(array):
+    return np.frombuffer(array.tobytes(), array.dtype).reshape(array.shape)
+
+
+class Call:
+    def __init__(self, seed, folder):
+        self.rng, self.folder = np.random.default_rng(seed), folder
+        self.on = {"backend": "cpu", "n_threads": self.pick(1, 2)}
+
+    def pick(self, *choices):
+        return choices[self.rng.integers(len(choices))]
+
+    def values(self, most_rows, cost):
+        """Rows in k clusters, where `cost(n, d, k)` is under a tenth of a second or so."""
+        while True:
+            n, d, k = map(
+                int, np.exp(self.rng.uniform(np.log([40, 2, 2]), np.log([1e5, 800, 600])))
+            )
+            if 8 * k < n < most_rows and n * d < 2e6 and cost(n, d, k) < 2e8:
+                break
+        centres = self.rng.normal(0, self.pick(0, 1, 10), (k, d))
+        x = centres[self.rng.integers(k, size=n)] + self.rng.normal(size=(n, d))
+        x = self.pick(
+            x, x, x + 100, np.round(x) + np.linspace(0.1, 0.4, d), x * np.geomspace(1, 1e-3, d)
+        )
+        return x.astype(self.pick("f2", "f4", "f4", "f8", "f8")), k
+
+    def held(self, x, *others):
+        strided = lambda x: x.repeat(2, axis=-1)[..., ::2]  # noqa: E731
+        return self.pick(np.asarray, np.asfortranarray, frozen, strided, *others)(x)
+
+    def in_file(self, x):
+        if self.pick(True, False):
+            np.save(path := self.folder / "rows.npy", x)
+        else:
+            pd.DataFrame(x).rename(columns=str).to_parquet(path := self.folder / "rows.parquet")
+        return engine.scan(path)
+
+    def sparse(self, x):
+        kept = self.rng.random(x.shape) < self.pick(0.02, 0.5)
+        kept[:, 0] = True
+        m = sparse.csr_array((x * kept).astype(np.result_type(x, "f4")))
+        index, hold = self.pick("i4", "i8"), self.pick(np.asarray, frozen)
+        arrays = m.data, m.indices.astype(index), m.indptr.astype(index)
+        return sparse.csr_array(tuple(map(hold, arrays)), m.shape)
+
+    def weights(self, n):
+        return self.pick(None, self.held(self.rng.uniform(0.5, 2, n)))
+
+    def labels(self, n, k):
+        return self.held((self.rng.permutation(n) % k).astype(self.pick("i4", "i8", "f8", str)))
+
+    def centroids(self):
+        x, k = self.values(np.inf, lambda n, d, k: n * (d + 10) * (k + 20))
+        X = self.held(x, pd.DataFrame, self.in_file, self.sparse, self.sparse)
+        kind, options = self.pick(
+            (engine.KMeans, self.pick({}, {"trim": 0.1})),
+            (engine.KMeans, self.pick({}, {"refine": True})),
+            (engine.MiniBatchKMeans, {}),
+            (engine.BisectingKMeans, {}),
+        )
+        options |= {"metric": self.pick("euclidean", "cosine"), "max_iter": 8, "random_state": 0}
+        model = kind(k, init=self.pick("random", "k-means++"), **options, **self.on)
+        model.fit(X, sample_weight=self.weights(len(x)))
+        for method in model.predict, model.transform, model.score:
+            method(X)
+        metrics.evaluate(X, self.labels(len(x), k), **self.on)
+
+    def mixture(self):
+        x, k = self.values(np.inf, lambda n, d, k: n * (d + 16) ** 2 * k / 8)
+        X, shape = self.held(x, pd.DataFrame, self.in_file), self.pick("full", "tied", "diag")
+        model = engine.GaussianMixture(
+            k, covariance_type=shape, max_iter=4, random_state=0, **self.on
+        )
+        model.fit(X, sample_weight=self.weights(len(x))).predict_proba(X)
+
+    def pca(self):
+        x, k = self.values(np.inf, lambda n, d, _: 3 * n * d * d)
+        X = self.held(x, pd.DataFrame, self.in_file, self.sparse)
+        solver, whiten = self.pick("auto", "randomized", "arpack"), self.pick(True, False)
+        count = min(k, *(side - 1 for side in x.shape))
+        model = engine.PCA(count, svd_solver=solver, whiten=whiten, random_state=0, **self.on)
+        model.inverse_transform(self.held(model.fit_transform(X)))
+
+    def hierarchy(self):
+        x, k = self.values(6000, lambda n, d, _: n * n * (d + 20) / 20)
+        method = self.pick("single", "complete", "average", "centroid", "ward")
+        metric = "euclidean" if method in ("centroid", "ward") else self.pick(*METRICS)
+        X = self.held(x, pd.DataFrame)
+        if self.pick(True, False):
+            model = engine.AgglomerativeClustering(k, linkage=method, metric=metric, **self.on)
+        else:
+            method = self.pick("diameter", "diana")
+            model = engine.DivisiveClustering(3, method=method, metric=metric, **self.on)
+        model.fit(X).predict(X)
+        given = self.held(pdist(x[:200]).astype(x.dtype))
+        engine.linkage(given, method, optimal_ordering=True, **self.on)
+
+    def scores(self):
+        x, k = self.values(6000, lambda n, d, _: n * n * (d + 20) / 20)
+        X, labels = self.held(x, pd.DataFrame, self.sparse), self.labels(len(x), k)
+        metric = self.pick("euclidean", "cosine", "manhattan")
+        metrics.silhouette_score(X, labels, metric=metric, **self.on)
+        metrics.describe_clusters(X, labels, **self.on)
+        metrics.compare(labels, self.labels(len(x), 3))
+        engine.choose_k(X, range(1, 4), rng=0, **self.on)
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    kinds = Call.centroids, Call.centroids, Call.mixture, Call.pca, Call.hierarchy, Call.scores
+    for seed in range(int(sys.argv[1])):
+        kind = kinds[seed % len(kinds)]
+        with tempfile.TemporaryDirectory() as folder, event.install_recorder("numba:run_pass") as r:
+            kind(Call(seed, Path(folder)))
+        for name in {f"{e.data['module']}.{e.data['qualname']}" for _, e in r.buffer}:
+            print(f"{kind.__name__} with seed {seed} compiled {name}")
