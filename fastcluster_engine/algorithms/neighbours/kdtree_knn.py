@@ -20,12 +20,13 @@ from fastcluster_engine.algorithms.neighbours.kdtree import (
 )
 from fastcluster_engine.kernels.generic.exact_distance import accumulate_metric, lanewise_enlist
 from fastcluster_engine.kernels.runtime.arena import aligned
-from fastcluster_engine.kernels.runtime.jit import inlined, kernel
+from fastcluster_engine.kernels.runtime.jit import device_function, inlined, kernel
 from fastcluster_engine.kernels.runtime.simd import (
     bits,
     item,
     lane,
     load,
+    lowest_bit,
     put,
     splat,
     store,
@@ -34,6 +35,8 @@ from fastcluster_engine.kernels.runtime.simd import (
 
 NOT_OFFERED = 2**31 - 1
 """The number of a row that is nobody's neighbour, and of an empty place in a list."""
+_MAX_SORTED = 40
+"""Speed knob: longer lists are binary heaps, which make 200 neighbours three times as fast."""
 _enlist = lanewise_enlist(LEAF)
 
 
@@ -54,7 +57,7 @@ class Offered(NamedTuple):
 class _Scratch(NamedTuple):
     stack: np.ndarray
     keys: np.ndarray
-    """(k, LEAF): the lists so far, with `found`."""
+    """(k, LEAF): the lists so far, with `found`. The last is the greatest: a heap's root."""
     found: np.ndarray
 
 
@@ -77,7 +80,7 @@ def knn(
     for_leaves(
         lambda *rest: _search(offered, asking, own, ceilings, places, found, keys, *rest),
         asking,
-        offered.tree.search_cost + 20 * k * (k + LEAF),
+        offered.tree.search_cost + 3000 * k,
         threads,
         lambda: _Scratch(new_stack(), aligned((k, LEAF), np.float64), aligned((k, LEAF), np.int32)),
     )
@@ -116,12 +119,46 @@ def _find_ceilings(
 
 
 @inlined
-def _may_enter(lists: _Scratch, distances: Any, number: int) -> bool:
-    """Whether a row of this number, at these distances, beats the last of any list."""
+def _entering(lists: _Scratch, distances: Any, number: int) -> int:
+    """The lanes in which a row of this number, at these distances, beats the last of the list."""
     at = lists.keys.size - LEAF
     last = load(lists.keys, at, LEAF)
     ties = (distances == last) & (load(lists.found, at, LEAF) > number)
-    return bits((distances < last) | ties) != 0
+    return bits((distances < last) | ties)
+
+
+@device_function
+def _replace_root(lists: _Scratch, i: int, size: int, key: float, number: int) -> None:
+    """Sift a pair down lane i's heap of `size`, whose node h is h places before the last."""
+    root, node = lists.keys.size - LEAF + i, 0
+    while 2 * node + 1 < size:
+        left, right = root - (2 * node + 1) * LEAF, root - min(2 * node + 2, size - 1) * LEAF
+        rightwards = _is_after(lists, right, item(lists.keys, left), item(lists.found, left))
+        child = left - rightwards * LEAF
+        if not _is_after(lists, child, key, number):
+            break
+        put(lists.keys, root - node * LEAF, item(lists.keys, child))
+        put(lists.found, root - node * LEAF, item(lists.found, child))
+        node = 2 * node + 1 + rightwards
+    put(lists.keys, root - node * LEAF, key)
+    put(lists.found, root - node * LEAF, number)
+
+
+@inlined
+def _is_after(lists: _Scratch, at: int, key: float, number: int) -> bool:
+    its = item(lists.keys, at)
+    return (its > key) | ((its == key) & (item(lists.found, at) > number))
+
+
+@inlined
+def _pop(lists: _Scratch, i: int, size: int) -> tuple[float, int]:
+    """Take the greatest of the `size` pairs that are left in lane i."""
+    k = len(lists.keys)
+    at = (size - 1 if k <= _MAX_SORTED else k - 1) * LEAF + i
+    key, number, leaf = item(lists.keys, at), item(lists.found, at), (k - size) * LEAF + i
+    if k > _MAX_SORTED:
+        _replace_root(lists, i, size - 1, item(lists.keys, leaf), item(lists.found, leaf))
+    return key, number
 
 
 @kernel
@@ -148,17 +185,22 @@ def _search(
             least = item(offered.least, node)
             if least == NOT_OFFERED:
                 continue
-            if not _may_enter(lists, distances_to_box(tree, asking, start, node), least):
+            if not _entering(lists, distances_to_box(tree, asking, start, node), least):
                 continue
             top = descend(tree, asking, start, node, lists.stack, top)
             for row in rows_of(tree, node):
                 number = item(offered.numbers, row)
                 distances = where(selves == row, np.nan, distances_to_row(tree, asking, start, row))
-                if _may_enter(lists, distances, number) and number != NOT_OFFERED:
+                lanes = _entering(lists, distances, number) if number != NOT_OFFERED else 0
+                if lanes and k <= _MAX_SORTED:
                     _enlist(lists.keys, lists.found, distances, number)
+                    continue
+                while lanes:
+                    i, lanes = lowest_bit(lanes), lanes & (lanes - 1)
+                    _replace_root(lists, i, k, lane(distances, i), number)
         for i in range(min(LEAF, asking.size - start)):
             to = (item(places, start + i) + 1) * kept - k
-            for rank in range(k - kept, k):
-                number, key = item(lists.found, rank * LEAF + i), item(lists.keys, rank * LEAF + i)
+            for rank in range(k - 1, k - kept - 1, -1):
+                key, number = _pop(lists, i, rank + 1)
                 put(found, to + rank, -1 if number == NOT_OFFERED else number)
                 put(keys, to + rank, np.inf if number == NOT_OFFERED else key)

@@ -13,6 +13,8 @@ Packing
     layout          the order of the points, in groups that a search may skip
     tile            the queries, one in each vector lane
     band            how many tiles meet how many points at a time, for the cache
+    partition       a quick k-means that sorts many points and queries into cells
+    cells           skipping cells by the triangle inequality
     quantised_rows  tiles saved as int8 or int16, for a later pass
 Screens
     screen_f32      float32, and the error bound that the others build on
@@ -22,7 +24,8 @@ Screens
 Reducers of bounds
     argmin          the nearest point, for k-means; argmin_scratch has its working memory
     top_k           the k nearest; top_k_points packs its points, and knn chooses its screen
-    radius          all pairs within a limit
+    radius          the points within each row's own limit, for seeding
+    join            all pairs within one limit, in batches
 Reducers of distances, which `measure` gives them from the same micro-kernels
     top_k_direct    the k nearest, where no screen serves
     store           the matrix of distances

@@ -26,14 +26,23 @@ from fastcluster_engine.kernels.generic.pair_packing import DIRECT_MAX_WIDTH, Pa
 from fastcluster_engine.kernels.protocol.distance import Metric
 from fastcluster_engine.kernels.runtime.target import LANES
 
-_PROBE_QUERIES = 4 * LANES
-"""A screen is first tried on this many queries, spread over all of them."""
+_MIN_PROBE_TILES, _PROBE_SHARE = 4, 1 / 100
+"""A screen is first tried on these tiles of queries, spread over all of them."""
 
 
 def knn(
-    rows: DenseRows, queries: KeyTerms, points: KnnPoints, metric: Metric, k: int, threads: int
+    rows: DenseRows,
+    queries: KeyTerms,
+    order: np.ndarray,
+    points: KnnPoints,
+    metric: Metric,
+    k: int,
+    threads: int,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each query's `k` least keys (see `top_k`), and the numbers of their points."""
+    """Each query's `k` least keys (see `top_k`), and the numbers of their points.
+
+    The queries are searched for in this `order`.
+    """
     n, m, width = len(queries.numbers), len(points.key_terms.numbers), rows.shape[1]
     keys, found = _empty_lists(n, k)
 
@@ -44,15 +53,18 @@ def knn(
         keys[chosen], found[chosen] = out
         return effort
 
-    probe = np.zeros(n, bool)
-    probe[scattered(np.arange(n))[:_PROBE_QUERIES]] = True
+    tiles = np.zeros(-(-n // LANES), bool)
+    tiles[scattered(np.arange(len(tiles)))[: _MIN_PROBE_TILES + int(len(tiles) * _PROBE_SHARE)]] = 1
+    probe = tiles.repeat(LANES)[:n]
     for kind, next_cost in _ladder(rows, metric, n, m):
-        effort = search(probe, kind)
-        if probe.all():
+        effort, probed = search(order[probe], kind), int(probe.sum())
+        if probed == n:
             return keys, found
-        saving = m * (next_cost - pair_cost(kind, width))
-        if _cost_of_doubts(effort, int(probe.sum()), m, k, rows) < saving:
-            search(~probe, kind)
+        scored = effort.scored / probed if kind is Int8Points else m  # Direct search skips nothing.
+        if _cost_of_doubts(effort, probed, m, k, rows) < scored * (
+            next_cost - pair_cost(kind, width)
+        ):
+            search(order[~probe], kind)
             return keys, found
     top_k_direct(
         rows, queries, points.table, points.key_terms, metric, points.sign, (keys, found), threads

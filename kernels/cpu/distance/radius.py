@@ -36,12 +36,12 @@ from fastcluster_engine.kernels.cpu.rows.row_reader import exact_sqdist
 from fastcluster_engine.kernels.protocol.distance import Pairs
 from fastcluster_engine.kernels.runtime import pool
 from fastcluster_engine.kernels.runtime.arena import arena_array, arena_per_worker, worker_arena
-from fastcluster_engine.kernels.runtime.jit import device_function, jitable, kernel
+from fastcluster_engine.kernels.runtime.jit import device_function, inlined, jitable, kernel
 from fastcluster_engine.kernels.runtime.parallel import parallel_reduce
 from fastcluster_engine.kernels.runtime.simd import item, lowest_bit, put
 from fastcluster_engine.kernels.runtime.target import DOUBLES, LANES, PANEL
 
-_RUN_PAIRS = MAX_RUN_PLACES * LANES
+RUN_PAIRS = MAX_RUN_PLACES * LANES
 _FIRST_CAPACITY = 2**15
 """Speed knob: the pairs in a task's first list. Each further list is twice as long."""
 _LIMIT_ERROR = 2.0**-22
@@ -80,7 +80,7 @@ def radius(
             lambda arena, start, stop: _list_all(given, arena, first + start, first + stop),
             pool.spans(last - first, cost, threads, BAND_ROWS),
             threads,
-            lambda: arena_per_worker(BAND_TILES, _lay_out, width),
+            lambda: arena_per_worker(BAND_TILES, lay_out_queue, width),
         )
         return [found for part in parts for found in part]
 
@@ -96,7 +96,7 @@ def _list_all(given: tuple[Any, ...], arena: np.ndarray, start: int, stop: int) 
     """The pairs of the rows `start:stop`, in as many lists as they fill."""
     lists, capacity = [], _FIRST_CAPACITY
     while start < stop:
-        points, numbers = np.empty((2, capacity + _RUN_PAIRS), np.int32)
+        points, numbers = np.empty((2, capacity + RUN_PAIRS), np.int32)
         pairs = _PairList(points=points, rows=numbers, distances=np.empty(len(numbers)))
         start, count, rechecked = _search(*given, arena, pairs, start, stop)
         lists.append(_Found(pairs=pairs, size=count, rechecked=rechecked))
@@ -117,13 +117,13 @@ def _by_point(lists: list[_Found], m: int) -> Pairs:
 
 
 @jitable
-def _lay_out(at: int, width: int) -> tuple[Tile, np.ndarray, _PairList, int]:
+def lay_out_queue(at: int, width: int) -> tuple[Tile, np.ndarray, _PairList, int]:
     """A tile, the places that have candidates, and those candidates."""
     tile, at = lay_out_tile(at, width, MAX_RUN_PLACES)
     hits, at = arena_array(at, (MAX_RUN_PLACES + 1,), np.int64)
-    points, at = arena_array(at, (_RUN_PAIRS + DOUBLES,), np.int32)
-    rows, at = arena_array(at, (_RUN_PAIRS + DOUBLES,), np.int64)
-    distances, at = arena_array(at, (_RUN_PAIRS + DOUBLES,), np.float64)
+    points, at = arena_array(at, (RUN_PAIRS + DOUBLES,), np.int32)
+    rows, at = arena_array(at, (RUN_PAIRS + DOUBLES,), np.int64)
+    distances, at = arena_array(at, (RUN_PAIRS + DOUBLES,), np.float64)
     return tile, hits, _PairList(points=points, rows=rows, distances=distances), at
 
 
@@ -151,16 +151,19 @@ def _search(
         for begin in range(0, places, run):
             end = min(places, begin + run)
             for first in range(band, min(stop, band + BAND_ROWS), LANES):
-                if count + _RUN_PAIRS > len(found.rows):
+                if count + RUN_PAIRS > len(found.rows):
                     return before
-                tile, hits, queue, _ = _lay_out(worker_arena(arena, (first - band) // LANES), width)
+                tile, hits, queue, _ = lay_out_queue(
+                    worker_arena(arena, (first - band) // LANES), width
+                )
                 present = min(LANES, stop - first)
                 if begin == 0:
                     for i in range(NUMBERED):
                         put(tile.numbers, i, min(first + i, stop - 1))
                     clear_padding(tile, width)
                     load_tile(screen, source, layout, no_cache, False, tile)
-                    _set_cutoffs(tile, limits, layout.scale)
+                    for i in range(LANES):
+                        set_cutoff(tile, i, item(limits, item(tile.numbers, i)), layout.scale)
                 for place in range(begin, end, PANEL):
                     score_panel(screen, layout, place, tile, place - begin)
                 queued = _list_candidates(layout.order, tile, begin, end, present, hits, queue)
@@ -169,13 +172,11 @@ def _search(
     return stop, count, rechecked
 
 
-@device_function
-def _set_cutoffs(tile: Tile, limits: np.ndarray, scale: float) -> None:
+@inlined
+def set_cutoff(tile: Tile, lane: int, limit: float, scale: float) -> None:
     """A score above its row's CUTOFF is of a point beyond the row's limit."""
-    for i in range(LANES):
-        half = item(limits, item(tile.numbers, i)) * scale * scale / 2
-        cutoff = half * (1 + _LIMIT_ERROR) + UNDERFLOW_ERROR - item(tile.lanes, LOW + i)
-        put(tile.lanes, CUTOFF + i, cutoff)
+    half = limit * scale * scale / 2 * (1 + _LIMIT_ERROR) + UNDERFLOW_ERROR
+    put(tile.lanes, CUTOFF + lane, half - item(tile.lanes, LOW + lane))
 
 
 @device_function

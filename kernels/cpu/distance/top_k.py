@@ -18,6 +18,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastcluster_engine.kernels.cpu.distance.band import BAND_ROWS, BAND_TILES, run_places
+from fastcluster_engine.kernels.cpu.distance.cells import (
+    Cells,
+    end_within_reach,
+    measure_centres,
+    reach_of,
+)
 from fastcluster_engine.kernels.cpu.distance.layout import PointLayout
 from fastcluster_engine.kernels.cpu.distance.quantised_rows import NO_CACHE
 from fastcluster_engine.kernels.cpu.distance.screens import (
@@ -46,7 +52,12 @@ from fastcluster_engine.kernels.cpu.rows.prepared import DenseRows
 from fastcluster_engine.kernels.cpu.rows.row_reader import exact_sqdist
 from fastcluster_engine.kernels.generic.exact_distance import enlist
 from fastcluster_engine.kernels.runtime import pool
-from fastcluster_engine.kernels.runtime.arena import arena_array, arena_per_worker, worker_arena
+from fastcluster_engine.kernels.runtime.arena import (
+    arena_array,
+    arena_per_worker,
+    moved,
+    worker_arena,
+)
 from fastcluster_engine.kernels.runtime.jit import device_function, inlined, jitable, kernel
 from fastcluster_engine.kernels.runtime.parallel import parallel_reduce
 from fastcluster_engine.kernels.runtime.simd import (
@@ -54,6 +65,7 @@ from fastcluster_engine.kernels.runtime.simd import (
     fabs,
     fma,
     item,
+    least_lane,
     load,
     lowest_bit,
     maximum,
@@ -67,11 +79,13 @@ from fastcluster_engine.kernels.runtime.target import DOUBLES, LANES, PANEL
 
 _RESERVOIR_PER_NEIGHBOUR, _RESERVOIR_SPARE = 3 * LANES, 128
 _RECHECKED_AT_ONCE = 256
+_NEAREST_FIRST = 24
+"""A band visits this many cells in order of distance, and then the rest."""
 ADMISSION_CYCLES = 80
 """To put one point into a reservoir and prune it again."""
 
 # Offsets into `Reservoir.terms`.
-_TERM, _SPAN, _HALF_INVERSE_SIZE = range(0, 3 * LANES, LANES)
+_TERM, _SPAN, _HALF_INVERSE_SIZE, _REACH = range(0, 4 * LANES, LANES)
 
 
 class Search(NamedTuple):
@@ -83,7 +97,10 @@ class Search(NamedTuple):
     """The points' float64 values."""
     points: KeyTerms
     layout: PointLayout
+    cells: Cells
     terms: PointTerms
+    greatest_share: float
+    """The greatest half inverse size of a point."""
     sign: float
     keys: np.ndarray
     """(queries, k): the result, with `found`."""
@@ -93,6 +110,9 @@ class Search(NamedTuple):
 class Reservoir(NamedTuple):
     """That of one tile of queries."""
 
+    span: np.ndarray
+    """(2,): its first query's place in the search, and how many it has."""
+    to_centres: np.ndarray
     terms: np.ndarray
     labels: np.ndarray
     uppers: np.ndarray
@@ -108,9 +128,17 @@ class Reservoir(NamedTuple):
     pair_distances: np.ndarray
 
 
-class Effort(NamedTuple):
-    """What a screen could not rule out: points that entered a tile's reservoir, and pairs."""
+class _Visits(NamedTuple):
+    """A band's cells in the order of its search, and their least distances from it."""
 
+    cells: np.ndarray
+    distances: np.ndarray
+
+
+class Effort(NamedTuple):
+    """Pairs that were scored, points that entered a tile's reservoir, and pairs rechecked."""
+
+    scored: int
     admitted: int
     rechecked: int
 
@@ -124,7 +152,7 @@ def top_k(
     threads: int,
 ) -> Effort:
     """Enter the queries' least keys, and their points' numbers, in lists that start empty."""
-    (keys, found), width, layout = out, rows.shape[1], points.screens.layout
+    (keys, found), width, (layout, cells) = out, rows.shape[1], points.layout_and_cells
     screen = points.screens[kind]
     search = Search(
         source=rows.source,
@@ -132,7 +160,9 @@ def top_k(
         table=points.table,
         points=points.key_terms,
         layout=layout,
+        cells=cells,
         terms=points.terms(kind),
+        greatest_share=points.greatest_half_inverse_size,
         sign=points.sign,
         keys=keys,
         found=found,
@@ -140,19 +170,23 @@ def top_k(
     cost = len(layout.order) * pair_cost(kind, width) + 300 * keys.shape[1]
     efforts = parallel_reduce(
         lambda arena, start, stop: _search(search, screen, NO_CACHE, arena, start, stop),
-        pool.spans(len(keys), cost, threads, LANES),
+        pool.spans(len(keys), cost, threads, BAND_ROWS if points.partition else LANES),
         threads,
-        lambda: arena_per_worker(BAND_TILES, _lay_out, width, keys.shape[1]),
+        lambda: arena_per_worker(
+            BAND_TILES, _lay_out, width, keys.shape[1], len(cells.layout.order)
+        ),
     )
     return Effort(*map(sum, zip(*efforts, strict=True)))
 
 
 @jitable
-def _lay_out(at: int, width: int, k: int) -> tuple[Tile, Reservoir, int]:
+def _lay_out(at: int, width: int, k: int, centres: int) -> tuple[Tile, Reservoir, _Visits, int]:
     capacity = _RESERVOIR_PER_NEIGHBOUR * k + _RESERVOIR_SPARE
     pairs = _RECHECKED_AT_ONCE + LANES + DOUBLES
     tile, at = lay_out_tile(at, width, PANEL)
-    terms, at = arena_array(at, (3, LANES), np.float32)
+    span, at = arena_array(at, (2,), np.int64)
+    to_centres, at = arena_array(at, (centres, LANES), np.float32)
+    terms, at = arena_array(at, (4, LANES), np.float32)
     labels, at = arena_array(at, (LANES,), np.int32)
     uppers, at = arena_array(at, (k, LANES), np.float32)
     size, at = arena_array(at, (1,), np.int64)
@@ -163,6 +197,8 @@ def _lay_out(at: int, width: int, k: int) -> tuple[Tile, Reservoir, int]:
     pair_points, at = arena_array(at, (pairs,), np.int32)
     pair_distances, at = arena_array(at, (pairs,), np.float64)
     reservoir = Reservoir(
+        span=span,
+        to_centres=to_centres,
         terms=terms,
         labels=labels,
         uppers=uppers,
@@ -174,45 +210,81 @@ def _lay_out(at: int, width: int, k: int) -> tuple[Tile, Reservoir, int]:
         pair_points=pair_points,
         pair_distances=pair_distances,
     )
-    return tile, reservoir, at
+    cells, at = arena_array(at, (centres,), np.int32)
+    distances, at = arena_array(at, (centres,), np.float32)
+    return tile, reservoir, _Visits(cells=cells, distances=distances), at
 
 
 @kernel
 def _search(
     search: Search, screen: Any, no_cache: np.ndarray, arena: np.ndarray, start: int, stop: int
-) -> tuple[int, int]:
+) -> tuple[int, int, int]:
     """Search for the queries `start:stop`, and return the fields of an `Effort`."""
-    layout, terms, sign = search.layout, search.terms, np.float32(search.sign)
-    width, places, k = len(layout.origin), len(layout.order), search.keys.shape[1]
-    run = run_places(screen)
-    admitted = rechecked = 0
+    layout, cells, terms = search.layout, search.cells, search.terms
+    width, count, sign = len(layout.origin), len(layout.edges) - 1, np.float32(search.sign)
+    run, step = run_places(screen), arena.shape[1]
+    first_tile, first_own, visits, _ = _lay_out(
+        worker_arena(arena, 0), width, search.keys.shape[1], len(cells.layout.order)
+    )
+    scored = admitted = rechecked = 0
     for band in range(start, stop, BAND_ROWS):
-        for begin in range(0, places, run):
-            end = min(places, begin + run)
-            for first in range(band, min(stop, band + BAND_ROWS), LANES):
-                tile, own, _ = _lay_out(worker_arena(arena, (first - band) // LANES), width, k)
-                present = min(LANES, stop - first)
-                if begin == 0:
-                    for i in range(NUMBERED):
-                        row = item(search.queries.numbers, first + min(i, present - 1))
-                        put(tile.numbers, i, row)
-                    clear_padding(tile, width)
-                    load_tile(screen, search.source, layout, no_cache, False, tile)
-                    _begin(search, tile, own)
-                for place in range(begin, end, PANEL):
-                    score_panel(screen, layout, place, tile, 0)
-                    hits = _may_enter(terms, sign, place, tile.scores, own)
-                    if hits:
-                        admitted += _admit(terms, layout.order, sign, place, hits, tile.scores, own)
-                        if item(own.size, 0) > len(own.places) - PANEL:
-                            rechecked += _drain(search, own, first, present, False)
-                if end == places:
-                    rechecked += _drain(search, own, first, present, True)
-    return admitted, rechecked
+        tiles = min(BAND_TILES, -((band - stop) // LANES))
+        for t in range(tiles):
+            tile, own = moved(first_tile, t * step), moved(first_own, t * step)
+            for i in range(NUMBERED):
+                row = item(search.queries.numbers, min(band + t * LANES + i, stop - 1))
+                put(tile.numbers, i, row)
+            clear_padding(tile, width)
+            measure_centres(cells, search.source, no_cache, tile, own.to_centres)
+            load_tile(screen, search.source, layout, no_cache, False, tile)
+            _begin(search, tile, own, band + t * LANES, stop)
+        _plan_visits(first_own.to_centres, tiles, step, count, visits)
+        for visit in range(count):
+            cell = item(visits.cells, visit)
+            last = item(layout.edges, cell + 1)
+            for begin in range(item(layout.edges, cell), last, run):
+                for t in range(tiles):
+                    tile, own = moved(first_tile, t * step), moved(first_own, t * step)
+                    gaps = load(own.to_centres, cell * LANES, LANES) - load(
+                        own.terms, _REACH, LANES
+                    )
+                    end = end_within_reach(cells, begin, min(last, begin + run), gaps)
+                    scored, before = scored + (end - begin) * LANES, admitted
+                    for place in range(begin, end, PANEL):
+                        score_panel(screen, layout, place, tile, 0)
+                        hits = _may_enter(terms, sign, place, tile.scores, own)
+                        if hits:
+                            admitted += _admit(terms, layout.order, sign, place, hits, tile, own)
+                            if item(own.size, 0) > len(own.places) - PANEL:
+                                rechecked += _drain(search, own, False)
+                    if admitted > before:
+                        sizes = load(own.terms, _HALF_INVERSE_SIZE, LANES) + search.greatest_share
+                        store(own.terms, _REACH, reach_of(_thresholds(own) * sizes))
+        for t in range(tiles):
+            rechecked += _drain(search, moved(first_own, t * step), True)
+    return scored, admitted, rechecked
 
 
 @device_function
-def _begin(search: Search, tile: Tile, own: Reservoir) -> None:
+def _plan_visits(to_centres: np.ndarray, tiles: int, step: int, count: int, out: _Visits) -> None:
+    """Order the cells so that a band begins with its nearest, which lower its thresholds early."""
+    for cell in range(count):
+        least = load(to_centres, cell * LANES, LANES)
+        for t in range(1, tiles):
+            least = minimum(load(moved(to_centres, t * step), cell * LANES, LANES), least)
+        put(out.cells, cell, cell)
+        put(out.distances, cell, least_lane(least))
+    for visit in range(min(count, _NEAREST_FIRST)):
+        best, least_distance = visit, item(out.distances, visit)
+        for other in range(visit + 1, count):
+            if item(out.distances, other) < least_distance:
+                best, least_distance = other, item(out.distances, other)
+        out.cells[visit], out.cells[best] = out.cells[best], out.cells[visit]
+        put(out.distances, best, item(out.distances, visit))
+
+
+@device_function
+def _begin(search: Search, tile: Tile, own: Reservoir, first: int, stop: int) -> None:
     """Empty the reservoir of a tile that has just been loaded, and set its queries' terms."""
     queries, scale = search.queries, search.layout.scale
     for i in range(LANES):
@@ -228,7 +300,8 @@ def _begin(search: Search, tile: Tile, own: Reservoir) -> None:
         put(own.terms, _SPAN + i, high - low + 2 * margin)
         put(own.terms, _HALF_INVERSE_SIZE + i, item(queries.half_inverse_size, row))
         put(own.labels, i, item(queries.labels, row))
-    put(own.size, 0, 0)
+    store(own.terms, _REACH, splat(np.float32(np.inf), LANES))
+    own.size[0], own.span[0], own.span[1] = 0, first, min(LANES, stop - first)
     for at in range(0, own.uppers.size, LANES):
         store(own.uppers, at, splat(np.float32(np.inf), LANES))
 
@@ -263,7 +336,7 @@ def _admit(
     sign: float,
     place: int,
     hits: int,
-    scores: np.ndarray,
+    tile: Tile,
     own: Reservoir,
 ) -> int:
     """Put these points of a panel in the reservoir, lower the thresholds, and count them."""
@@ -274,7 +347,7 @@ def _admit(
         other_label = load(own.labels, 0, LANES) != item(terms.labels, at)
         if item(order, at) < 0 or not bits(other_label):
             continue
-        top = fma(load(scores, p * LANES, LANES), sign, item(terms.term, at))
+        top = fma(load(tile.scores, p * LANES, LANES), sign, item(terms.term, at))
         top += load(own.terms, _TERM, LANES)
         bottom = load(own.terms, _HALF_INVERSE_SIZE, LANES) + item(terms.half_inverse_size, at)
         inverse, floor = 1.0 / bottom, splat(item(terms.floors, at), LANES)
@@ -301,9 +374,9 @@ def _lanes_in_doubt(terms: PointTerms, own: Reservoir, entry: int, present: int)
 
 
 @device_function
-def _drain(search: Search, own: Reservoir, first: int, present: int, last: bool) -> int:
+def _drain(search: Search, own: Reservoir, last: bool) -> int:
     """Prune the reservoir. If it stays half full, or if `last`, recheck it and count the pairs."""
-    size = 0
+    size, first, present = 0, item(own.span, 0), item(own.span, 1)
     for entry in range(item(own.size, 0)):
         wanted = _lanes_in_doubt(search.terms, own, entry, present) != 0
         store(own.lowers, size * LANES, load(own.lowers, entry * LANES, LANES))
@@ -330,7 +403,7 @@ def _drain(search: Search, own: Reservoir, first: int, present: int, last: bool)
 
 @inlined
 def _recheck(search: Search, own: Reservoir, first: int, pairs: int) -> None:
-    """Enter the exact keys of the listed pairs in the result."""
+    """Enter the exact keys of the listed pairs in the result, which then bounds the thresholds."""
     queries, points = search.queries, search.points
     exact_sqdist(
         search.source, own.pair_rows, pairs, search.table, own.pair_points, own.pair_distances
@@ -343,3 +416,10 @@ def _recheck(search: Search, own: Reservoir, first: int, pairs: int) -> None:
         bottom = item(queries.half_inverse_size, row) + item(points.half_inverse_size, point)
         key = max(search.sign * top / bottom, item(points.floors, point))
         enlist(search.keys, search.found, first + item(own.pair_lanes, i), key, point)
+    k, scale = len(own.uppers), search.layout.scale
+    for i in range(item(own.span, 1)):
+        exact, at = (
+            item(search.keys, (first + i + 1) * k - 1) * scale * (scale / 2),
+            (k - 1) * LANES + i,
+        )
+        put(own.uppers, at, exact if exact < item(own.uppers, at) else item(own.uppers, at))

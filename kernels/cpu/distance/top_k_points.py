@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastcluster_engine.cached import cached_property
+from fastcluster_engine.kernels.cpu.distance.cells import Cells, Partition, lay_out_cells
 from fastcluster_engine.kernels.cpu.distance.layout import PointLayout
 from fastcluster_engine.kernels.cpu.distance.screens import (
     Screens,
@@ -65,18 +66,34 @@ class PointTerms(NamedTuple):
 class KnnPoints:
     """Some rows of a float64 table, packed for each screen when it is first needed."""
 
-    def __init__(self, table: np.ndarray, key_terms: KeyTerms, sign: float, threads: int) -> None:
-        """`sign` is -1 to search for the farthest."""
-        self.table, self.sign, self._threads = table, sign, threads
+    def __init__(
+        self,
+        table: np.ndarray,
+        key_terms: KeyTerms,
+        sign: float,
+        threads: int,
+        partition: Partition | None = None,
+    ) -> None:
+        """`sign` is -1 to search for the farthest, which takes no `partition`."""
+        self.table, self.sign, self._threads, self.partition = table, sign, threads, partition
         self.key_terms = key_terms._replace(numbers=scattered(key_terms.numbers))
+        self.in_cells: KnnPoints | None = None
+        """The same points with a partition, once a search has wanted one."""
         self._terms: dict[type, PointTerms] = {}
 
     @cached_property
-    def screens(self) -> Screens:
+    def layout_and_cells(self) -> tuple[PointLayout, Cells]:
         numbers = self.key_terms.numbers
         shift_scale = shift_scale_of(self.table[numbers[:_SAMPLED_POINTS]])
-        layout = PointLayout.of(shift_scale, numbers, len(self.table))
-        return Screens(self.table, layout, self._threads)
+        return lay_out_cells(shift_scale, numbers, len(self.table), self.partition)
+
+    @cached_property
+    def screens(self) -> Screens:
+        return Screens(self.table, self.layout_and_cells[0], self._threads)
+
+    @cached_property
+    def greatest_half_inverse_size(self) -> float:
+        return float(self.key_terms.half_inverse_size.max())
 
     def terms(self, kind: type) -> PointTerms:
         """The points' terms under the screen of this class."""
