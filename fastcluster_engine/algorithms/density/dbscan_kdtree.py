@@ -67,7 +67,7 @@ class TreeNeighbourhoods:
             self.threads,
         )
         ceilings = tree.padded(np.where(core, -1.0, self.limit), -1.0)
-        nearest, distances = kdtree_knn.knn(offered, tree, ceilings, 1, tree.numbers, self.threads)
+        nearest, distances = kdtree_knn.knn(offered, tree, ceilings, 1, self.threads)
         links = Links(np.empty(tree.size, np.int32), nearest[:, 0], distances[:, 0])
         _by_number(tree, parents, np.full(tree.size, tree.size, np.int32), links.parents)
         return links

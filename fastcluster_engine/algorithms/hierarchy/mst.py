@@ -21,13 +21,13 @@ from fastcluster_engine.algorithms.distances.reductions import argmin
 from fastcluster_engine.algorithms.distances.triangle import Triangle, origin_of
 from fastcluster_engine.algorithms.hierarchy.tree import Merges, record
 from fastcluster_engine.algorithms.interrupts import steps_per_call
-from fastcluster_engine.algorithms.neighbours import kdtree_knn
 from fastcluster_engine.algorithms.neighbours.index import ScreenIndex
 from fastcluster_engine.algorithms.neighbours.kdtree import KDTree, suits_kdtree
 from fastcluster_engine.algorithms.neighbours.kdtree_components import (
     ComponentNeighbours,
     ComponentSearch,
 )
+from fastcluster_engine.algorithms.neighbours.kdtree_kth import kth_distances
 from fastcluster_engine.algorithms.neighbours.union_find import number_sets, unite
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.distance import Points
@@ -64,10 +64,7 @@ def _on_kdtree(space: MetricSpace, k: int, threads: int | None) -> tuple[Merges,
     floors, cores = np.zeros((2, tree.size))
     if k:
         announce("Core distances")
-        offered = kdtree_knn.Offered.of(tree, places := np.arange(tree.size, dtype=np.int32))
-        ceilings = kdtree_knn.ceilings(tree, tree, k, threads)
-        floors = kdtree_knn.knn(offered, tree, ceilings, k, places, threads, kept=1)[1][:, 0]
-        cores[tree.numbers] = floors
+        cores[tree.numbers] = floors = kth_distances(tree, k + 1, threads)
     announce("Spanning tree")
     searcher = ComponentSearch.of(tree, floors, threads)
     return boruvka(searcher.lists, searcher.search).renamed(tree.numbers), cores

@@ -5,6 +5,7 @@ given               the same by brute force, for other metrics and precomputed d
 graph               the result of a radius search
 kdtree              a k-d tree whose leaves are one vector of rows, and the steps of a walk over it
 kdtree_knn          on that tree: the k nearest,
+kdtree_kth          the distance of the k-th alone,
 kdtree_radius       the rows within a limit,
 kdtree_components   and each row's nearest in another component
 union_find          disjoint sets

@@ -94,7 +94,7 @@ class TreeIndex(NeighbourIndex):
     def _knn(self, queries: np.ndarray | None, k: int) -> tuple[np.ndarray, np.ndarray]:
         asking = self._tree if queries is None else self._tree_of(queries)
         ceilings = kdtree_knn.ceilings(self._tree, asking, k, self.threads)
-        return kdtree_knn.knn(self._offered, asking, ceilings, k, asking.numbers, self.threads)
+        return kdtree_knn.knn(self._offered, asking, ceilings, k, self.threads)
 
     def _radius(self, queries: np.ndarray | None, limit: float) -> Graph:
         asking = self._tree if queries is None else self._tree_of(queries)

@@ -149,7 +149,7 @@ def _split_nodes(
             put(keys, i, item(columns, side + i))
         pivot, ties = np.inf, 0
         if count > half:
-            pivot, ties = _quickselect(keys, scratch.spare[start:], count, half)
+            pivot, ties = quickselect(keys, scratch.spare[start:], count, half)
 
         # Move each row to its child, with no branch on the keys.
         left, right = start, start + half
@@ -183,7 +183,7 @@ def _extent(columns: np.ndarray, start: int, stop: int) -> tuple[float, float]:
 
 
 @device_function
-def _quickselect(keys: np.ndarray, spare: np.ndarray, count: int, rank: int) -> tuple[float, int]:
+def quickselect(keys: np.ndarray, spare: np.ndarray, count: int, rank: int) -> tuple[float, int]:
     """The key of this rank, and how many of its equals rank below it. Both arrays are overwritten.
 
     The pivot is the median of a pseudo-random key, the middle one and the last.

@@ -20,13 +20,12 @@ from fastcluster_engine.algorithms.neighbours.kdtree import (
 )
 from fastcluster_engine.kernels.generic.exact_distance import accumulate_metric, lanewise_enlist
 from fastcluster_engine.kernels.runtime.arena import aligned
-from fastcluster_engine.kernels.runtime.jit import device_function, inlined, kernel
+from fastcluster_engine.kernels.runtime.jit import inlined, kernel
 from fastcluster_engine.kernels.runtime.simd import (
     bits,
     item,
     lane,
     load,
-    lowest_bit,
     put,
     splat,
     store,
@@ -35,8 +34,6 @@ from fastcluster_engine.kernels.runtime.simd import (
 
 NOT_OFFERED = 2**31 - 1
 """The number of a row that is nobody's neighbour, and of an empty place in a list."""
-_MAX_SORTED = 40
-"""Speed knob: longer lists are binary heaps, which make 200 neighbours three times as fast."""
 _enlist = lanewise_enlist(LEAF)
 
 
@@ -57,7 +54,7 @@ class Offered(NamedTuple):
 class _Scratch(NamedTuple):
     stack: np.ndarray
     keys: np.ndarray
-    """(k, LEAF): the lists so far, with `found`. The last is the greatest: a heap's root."""
+    """(k, LEAF): the lists so far, with `found`."""
     found: np.ndarray
 
 
@@ -66,21 +63,19 @@ def knn(
     asking: KDTree,
     ceilings: np.ndarray,
     k: int,
-    places: np.ndarray,
     threads: int | None,
-    kept: int | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The numbers and reduced distances of the k nearest, or of only the last `kept` of them.
+    """The numbers and reduced distances of the k nearest, in the order of the queries' numbers.
 
-    Row i of `asking` looks no farther than `ceilings[i]`, which is padded with -1, and its list
-    goes to row `places[i]`. If `asking` is the offered tree, no row finds itself.
+    Row i of `asking` looks no farther than `ceilings[i]`, which is padded with -1. If `asking` is
+    the offered tree, no row finds itself.
     """
-    shape, own = (asking.size, kept or k), asking is offered.tree
+    shape, own = (asking.size, k), asking is offered.tree
     found, keys = np.empty(shape, np.int32), np.empty(shape)
     for_leaves(
-        lambda *rest: _search(offered, asking, own, ceilings, places, found, keys, *rest),
+        lambda *rest: _search(offered, asking, own, ceilings, found, keys, *rest),
         asking,
-        offered.tree.search_cost + 3000 * k,
+        offered.tree.search_cost + 20 * k * (k + LEAF),
         threads,
         lambda: _Scratch(new_stack(), aligned((k, LEAF), np.float64), aligned((k, LEAF), np.int32)),
     )
@@ -119,46 +114,12 @@ def _find_ceilings(
 
 
 @inlined
-def _entering(lists: _Scratch, distances: Any, number: int) -> int:
-    """The lanes in which a row of this number, at these distances, beats the last of the list."""
+def _may_enter(lists: _Scratch, distances: Any, number: int) -> bool:
+    """Whether a row of this number, at these distances, beats the last of any list."""
     at = lists.keys.size - LEAF
     last = load(lists.keys, at, LEAF)
     ties = (distances == last) & (load(lists.found, at, LEAF) > number)
-    return bits((distances < last) | ties)
-
-
-@device_function
-def _replace_root(lists: _Scratch, i: int, size: int, key: float, number: int) -> None:
-    """Sift a pair down lane i's heap of `size`, whose node h is h places before the last."""
-    root, node = lists.keys.size - LEAF + i, 0
-    while 2 * node + 1 < size:
-        left, right = root - (2 * node + 1) * LEAF, root - min(2 * node + 2, size - 1) * LEAF
-        rightwards = _is_after(lists, right, item(lists.keys, left), item(lists.found, left))
-        child = left - rightwards * LEAF
-        if not _is_after(lists, child, key, number):
-            break
-        put(lists.keys, root - node * LEAF, item(lists.keys, child))
-        put(lists.found, root - node * LEAF, item(lists.found, child))
-        node = 2 * node + 1 + rightwards
-    put(lists.keys, root - node * LEAF, key)
-    put(lists.found, root - node * LEAF, number)
-
-
-@inlined
-def _is_after(lists: _Scratch, at: int, key: float, number: int) -> bool:
-    its = item(lists.keys, at)
-    return (its > key) | ((its == key) & (item(lists.found, at) > number))
-
-
-@inlined
-def _pop(lists: _Scratch, i: int, size: int) -> tuple[float, int]:
-    """Take the greatest of the `size` pairs that are left in lane i."""
-    k = len(lists.keys)
-    at = (size - 1 if k <= _MAX_SORTED else k - 1) * LEAF + i
-    key, number, leaf = item(lists.keys, at), item(lists.found, at), (k - size) * LEAF + i
-    if k > _MAX_SORTED:
-        _replace_root(lists, i, size - 1, item(lists.keys, leaf), item(lists.found, leaf))
-    return key, number
+    return bits((distances < last) | ties) != 0
 
 
 @kernel
@@ -167,14 +128,13 @@ def _search(
     asking: KDTree,
     own: bool,
     ceilings: np.ndarray,
-    places: np.ndarray,
     found: np.ndarray,
     keys: np.ndarray,
     lists: _Scratch,
     first: int,
     last: int,
 ) -> None:
-    tree, k, kept = offered.tree, len(lists.keys), keys.shape[1]
+    tree, k = offered.tree, len(lists.keys)
     for start in range(first * LEAF, last * LEAF, LEAF):
         for at in range(0, k * LEAF, LEAF):
             store(lists.keys, at, load(ceilings, start, LEAF))
@@ -185,22 +145,17 @@ def _search(
             least = item(offered.least, node)
             if least == NOT_OFFERED:
                 continue
-            if not _entering(lists, distances_to_box(tree, asking, start, node), least):
+            if not _may_enter(lists, distances_to_box(tree, asking, start, node), least):
                 continue
             top = descend(tree, asking, start, node, lists.stack, top)
             for row in rows_of(tree, node):
                 number = item(offered.numbers, row)
                 distances = where(selves == row, np.nan, distances_to_row(tree, asking, start, row))
-                lanes = _entering(lists, distances, number) if number != NOT_OFFERED else 0
-                if lanes and k <= _MAX_SORTED:
+                if _may_enter(lists, distances, number) and number != NOT_OFFERED:
                     _enlist(lists.keys, lists.found, distances, number)
-                    continue
-                while lanes:
-                    i, lanes = lowest_bit(lanes), lanes & (lanes - 1)
-                    _replace_root(lists, i, k, lane(distances, i), number)
         for i in range(min(LEAF, asking.size - start)):
-            to = (item(places, start + i) + 1) * kept - k
-            for rank in range(k - 1, k - kept - 1, -1):
-                key, number = _pop(lists, i, rank + 1)
+            to = item(asking.numbers, start + i) * k
+            for rank in range(k):
+                number, key = item(lists.found, rank * LEAF + i), item(lists.keys, rank * LEAF + i)
                 put(found, to + rank, -1 if number == NOT_OFFERED else number)
                 put(keys, to + rank, np.inf if number == NOT_OFFERED else key)

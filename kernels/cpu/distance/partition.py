@@ -36,7 +36,8 @@ def in_cells(
     if points.in_cells is None:
         partition = _quick_kmeans(points.table, points.key_terms.numbers, threads)
         points.in_cells = KnnPoints(points.table, points.key_terms, 1.0, threads, partition)
-    centres, known, known_squares = points.in_cells.partition or ()
+    assert points.in_cells.partition
+    centres, known, known_squares = points.in_cells.partition
     cells, squares = np.full(n, -1, np.int32), np.empty(n)
     if rows.block is points.table:
         cells, squares = known[numbers], known_squares[numbers]

@@ -29,7 +29,7 @@ def reduced(queries, x, metric):
 
 
 @KINDS
-@given(problems(widths=(1, 2, 3, 7)), METRICS, st.sampled_from([1, 2, 9, 41, 70]), st.booleans())
+@given(problems(widths=(1, 2, 3, 7)), METRICS, st.sampled_from([1, 2, 9, 70]), st.booleans())
 def test_the_k_nearest_are_those_of_brute_force(kind, problem, metric, k, own):
     x, queries = problem[0].astype(float), None if own else problem[1]
     found, keys = kind(CpuKernels(2), MetricSpace(x, metric), 2).reduced_knn(queries, k)

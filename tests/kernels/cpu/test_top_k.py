@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 
 from fastcluster_engine.kernels.cpu.backend import CpuKernels
 from fastcluster_engine.kernels.cpu.distance import knn, screens
-from fastcluster_engine.kernels.cpu.distance import knn
 from fastcluster_engine.kernels.cpu.distance.cells import Partition
 from fastcluster_engine.kernels.cpu.distance.screen_f32 import Float32Points
 from fastcluster_engine.kernels.cpu.distance.screen_i8 import Int8Points
@@ -91,7 +90,9 @@ def test_far_cells_are_skipped_even_among_noise(monkeypatch, scale):
     x = rng.normal(size=(20_000, 12)) + rng.normal(0, 10, (20, 12))[np.arange(20_000) % 20]
     x[::51] = rng.uniform(-30, 30, x[::51].shape)
     monkeypatch.setattr(knn, "top_k", lambda *given: efforts.append(top_k(*given)) or efforts[-1])
-    found, keys = CpuKernels(2).neighbours(points := Points.of(x * scale), points, Metric.SQUARED, 5)
+    found, keys = CpuKernels(2).neighbours(
+        points := Points.of(x * scale), points, Metric.SQUARED, 5
+    )
     assert sum(effort.scored for effort in efforts) < 0.2 * len(x) ** 2
     right = ReferenceKernels().neighbours(points.only(np.arange(110)), points, Metric.SQUARED, 5)
     np.testing.assert_equal((found[:110], keys[:110]), right)
