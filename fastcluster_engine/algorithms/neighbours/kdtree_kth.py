@@ -4,7 +4,7 @@ HDBSCAN asks for this with k in the hundreds, where keeping sorted lists is five
 lane gathers distances below its threshold, and selects the k least whenever it has twice that many.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,14 +20,28 @@ from fastcluster_engine.algorithms.neighbours.kdtree import (
     quickselect,
     rows_of,
 )
-from fastcluster_engine.kernels.runtime.jit import device_function, kernel
-from fastcluster_engine.kernels.runtime.simd import bits, item, load, lowest_bit, put, splat, store
+from fastcluster_engine.kernels.runtime.jit import device_function, inlined, kernel
+from fastcluster_engine.kernels.runtime.simd import (
+    bits,
+    item,
+    load,
+    lowest_bit,
+    maximum,
+    minimum,
+    put,
+    splat,
+    store,
+)
+
+_MAX_SORTED = 100
+"""Speed knob: up to this k the lanes keep sorted lists instead, which saves a third of the spanning
+tree of a million rows of two columns."""
 
 
 class _Scratch(NamedTuple):
     stack: np.ndarray
     gathered: np.ndarray
-    """(LEAF, 2 k + LEAF), of which lane i has `sizes[i]`."""
+    """(LEAF, 2 k + LEAF), of which lane i has `sizes[i]`; or, as (k, LEAF), the sorted lists."""
     sizes: np.ndarray
     measured: np.ndarray
     """(LEAF, LEAF): the distances from the rows of the leaf in hand."""
@@ -72,12 +86,26 @@ def _select(own: _Scratch, i: int, k: int) -> float:
     return kth
 
 
+@inlined
+def _insert(own: _Scratch, count: int, k: int) -> Any:
+    """Enter the measured rows in the sorted lists, and return their last distances."""
+    for row in range(count):
+        distances = load(own.measured, row * LEAF, LEAF)
+        for at in range(0, k * LEAF, LEAF):
+            old = load(own.gathered, at, LEAF)
+            store(own.gathered, at, minimum(distances, old))
+            distances = maximum(distances, old)
+    return load(own.gathered, (k - 1) * LEAF, LEAF)
+
+
 @kernel
 def _search(
     tree: KDTree, k: int, thresholds: np.ndarray, own: _Scratch, first: int, last: int
 ) -> None:
     for start in range(first * LEAF, last * LEAF, LEAF):
         store(own.sizes, 0, splat(0, LEAF))
+        for at in range(0, k * LEAF, LEAF):
+            store(own.gathered, at, splat(np.inf, LEAF))
         top = begin_walk(tree, own.stack, start, True)
         while top >= 0:
             node, top, limits = item(own.stack, top), top - 1, load(thresholds, start, LEAF)
@@ -89,6 +117,9 @@ def _search(
                 distances = distances_to_row(tree, tree, start, row)
                 store(own.measured, count * LEAF, distances)
                 count += bits(distances < limits) != 0
+            if k <= _MAX_SORTED:
+                store(thresholds, start, minimum(_insert(own, count, k), limits))
+                continue
             while lanes and count:
                 i, lanes = lowest_bit(lanes), lanes & (lanes - 1)
                 size, limit = item(own.sizes, i), item(thresholds, start + i)
@@ -98,5 +129,6 @@ def _search(
                 put(own.sizes, i, size)
                 if size >= 2 * k:
                     put(thresholds, start + i, _select(own, i, k))
-        for i in range(min(LEAF, tree.size - start)):
-            put(thresholds, start + i, _select(own, i, k))
+        if k > _MAX_SORTED:
+            for i in range(min(LEAF, tree.size - start)):
+                put(thresholds, start + i, _select(own, i, k))

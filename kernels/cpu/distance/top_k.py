@@ -77,7 +77,8 @@ from fastcluster_engine.kernels.runtime.simd import (
 )
 from fastcluster_engine.kernels.runtime.target import DOUBLES, LANES, PANEL
 
-_RESERVOIR_PER_NEIGHBOUR, _RESERVOIR_SPARE = 3 * LANES, 128
+_RESERVOIR_PER_NEIGHBOUR, _RESERVOIR_SPARE = 10 * LANES, 128
+_MAX_RESERVOIR = 2**16
 _RECHECKED_AT_ONCE = 256
 _NEAREST_FIRST = 24
 """A band visits this many cells in order of distance, and then the rest."""
@@ -122,6 +123,8 @@ class Reservoir(NamedTuple):
     places: np.ndarray
     lowers: np.ndarray
     """(capacity, LANES): the lower bounds of the points at those `places`."""
+    rechecked: np.ndarray
+    """The lanes in which each of those points has been."""
     pair_lanes: np.ndarray
     pair_rows: np.ndarray
     pair_points: np.ndarray
@@ -181,7 +184,7 @@ def top_k(
 
 @jitable
 def _lay_out(at: int, width: int, k: int, centres: int) -> tuple[Tile, Reservoir, _Visits, int]:
-    capacity = _RESERVOIR_PER_NEIGHBOUR * k + _RESERVOIR_SPARE
+    capacity = min(_RESERVOIR_PER_NEIGHBOUR * k + _RESERVOIR_SPARE, _MAX_RESERVOIR)
     pairs = _RECHECKED_AT_ONCE + LANES + DOUBLES
     tile, at = lay_out_tile(at, width, PANEL)
     span, at = arena_array(at, (2,), np.int64)
@@ -192,6 +195,7 @@ def _lay_out(at: int, width: int, k: int, centres: int) -> tuple[Tile, Reservoir
     size, at = arena_array(at, (1,), np.int64)
     places, at = arena_array(at, (capacity,), np.int32)
     lowers, at = arena_array(at, (capacity, LANES), np.float32)
+    rechecked, at = arena_array(at, (capacity,), np.int64)
     pair_lanes, at = arena_array(at, (pairs,), np.int32)
     pair_rows, at = arena_array(at, (pairs,), np.int64)
     pair_points, at = arena_array(at, (pairs,), np.int32)
@@ -205,6 +209,7 @@ def _lay_out(at: int, width: int, k: int, centres: int) -> tuple[Tile, Reservoir
         size=size,
         places=places,
         lowers=lowers,
+        rechecked=rechecked,
         pair_lanes=pair_lanes,
         pair_rows=pair_rows,
         pair_points=pair_points,
@@ -373,6 +378,15 @@ def _lanes_in_doubt(terms: PointTerms, own: Reservoir, entry: int, present: int)
     return bits(other_label) & ~bits(beyond) & ((1 << present) - 1)
 
 
+@inlined
+def _lanes_within(terms: PointTerms, own: Reservoir, entry: int) -> int:
+    """The queries for which a waiting point's upper bound is about within the threshold."""
+    at = item(own.places, entry)
+    span = load(own.terms, _SPAN, LANES) + item(terms.span, at)
+    bottom = load(own.terms, _HALF_INVERSE_SIZE, LANES) + item(terms.half_inverse_size, at)
+    return bits(load(own.lowers, entry * LANES, LANES) + span / bottom <= _thresholds(own))
+
+
 @device_function
 def _drain(search: Search, own: Reservoir, last: bool) -> int:
     """Prune the reservoir. If it stays half full, or if `last`, recheck it and count the pairs."""
@@ -387,8 +401,15 @@ def _drain(search: Search, own: Reservoir, last: bool) -> int:
         return 0
     put(own.size, 0, 0)
     rechecked = pairs = 0
-    for entry in range(size):
+    # The pairs that set the thresholds go first. Their exact keys then rule out many of the rest.
+    for turn in range(2 * size):
+        entry = turn - size if turn >= size else turn
         lanes = _lanes_in_doubt(search.terms, own, entry, present)
+        if turn < size:
+            lanes &= _lanes_within(search.terms, own, entry)
+            put(own.rechecked, entry, lanes)
+        else:
+            lanes &= ~item(own.rechecked, entry)
         while lanes:
             lane, lanes = lowest_bit(lanes), lanes & (lanes - 1)
             put(own.pair_lanes, pairs, lane)

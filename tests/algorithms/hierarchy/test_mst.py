@@ -25,7 +25,7 @@ def assert_spans(kernels, x, min_samples):
 
 
 @pytest.mark.parametrize("on_tree", [False, True])
-@given(problems(widths=(1, 2, 6)), st.sampled_from([1, 2, 5, 9, 50]))
+@given(problems(widths=(1, 2, 6)), st.sampled_from([1, 2, 5, 9, 101]))
 def test_the_tree_is_least_under_mutual_reachability(on_tree, problem, min_samples):
     x = np.vstack(problem)
     with pytest.MonkeyPatch.context() as patch:
