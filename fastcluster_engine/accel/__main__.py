@@ -50,7 +50,8 @@ def main() -> None:
         parser.error(str(error))
     # `runpy.run_path` would put this module back before threads and `atexit` have finished.
     program = sys.modules["__main__"] = ModuleType("__main__")
-    vars(program).update(__builtins__=builtins, __annotations__={})
+    usual: dict[str, object] = {"__builtins__": builtins, "__annotations__": {}, "__cached__": None}
+    vars(program).update({name: usual[name] for name in usual.keys() & globals()})  # By version.
     run_module = vars(runpy)["_run_module_as_main"]  # What `python -m` itself calls.
     sys.argv[:] = words
     path, after_cwd = os.path.abspath(target), int(not sys.flags.safe_path)
@@ -63,7 +64,7 @@ def main() -> None:
         else:
             sys.path[:after_cwd] = [os.path.dirname(os.path.realpath(path))] * after_cwd
             loader = SourceFileLoader("__main__", path)
-            vars(program).update(__file__=path, __cached__=None, __loader__=loader)
+            vars(program).update(__file__=path, __loader__=loader)
             exec(compile(loader.get_data(path), path, "exec"), vars(program))
     except BaseException as error:
         hook, frames = sys.excepthook, error.__traceback__ and error.__traceback__.tb_next
