@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from fastcluster_engine.estimators.dbscan import DBSCAN as DBSCAN
     from fastcluster_engine.estimators.dendrogram import plot_dendrogram as plot_dendrogram
     from fastcluster_engine.estimators.divisive import DivisiveClustering as DivisiveClustering
+    from fastcluster_engine.estimators.hdbscan import HDBSCAN as HDBSCAN
     from fastcluster_engine.estimators.kmeans import KMeans as KMeans
     from fastcluster_engine.estimators.linkage import linkage as linkage
     from fastcluster_engine.estimators.minibatch import MiniBatchKMeans as MiniBatchKMeans
@@ -47,6 +48,7 @@ _HOMES = {
     "DivisiveClustering": "estimators.divisive",
     "BisectingKMeans": "estimators.bisecting",
     "DBSCAN": "estimators.dbscan",
+    "HDBSCAN": "estimators.hdbscan",
     "KMeans": "estimators.kmeans",
     "KNeighborsTransformer": "estimators.neighbours",
     "NearestNeighbors": "estimators.neighbours",

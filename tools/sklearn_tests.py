@@ -18,6 +18,7 @@ import fastcluster_engine
 MODULES = {
     "kmeans": "cluster/tests/test_k_means.py",
     "bisecting": "cluster/tests/test_bisect_k_means.py",
+    "hdbscan": "cluster/tests/test_hdbscan.py",
     "hierarchies": "cluster/tests/test_hierarchical.py",
     "dbscan": "cluster/tests/test_dbscan.py",
     "neighbours": "neighbors/tests/test_neighbors.py",

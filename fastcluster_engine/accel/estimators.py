@@ -14,6 +14,7 @@ import sklearn
 import fastcluster_engine as engine
 from fastcluster_engine.accel.inputs import require, require_observations, rows
 from fastcluster_engine.estimators.sklearn_private import (
+    HDBSCAN_TREE,
     NEIGHBOURS_ROWS,
     as_set_output,
     finish_kmeans,
@@ -139,6 +140,16 @@ def fit_dbscan(backend: str, model: Any, X: Any, y: Any = None, sample_weight: A
         reached = search.fit(ours.components_).radius_neighbors_graph(X[borders], ours.eps)
         labels[borders] = np.minimum.reduceat(labels[cores][reached.indices], reached.indptr[:-1])
     _adopt(model, ours, "labels_", "core_sample_indices_", "components_")
+    return model
+
+
+def fit_hdbscan(backend: str, model: Any, X: Any, y: Any = None) -> Any:
+    """Ties may fall otherwise, as they do in the original for another order of the rows."""
+    ours, X = _searcher(backend, model), rows(X, model)
+    require(ours.alpha == 1, "alpha is given, whose effect there depends on algorithm")
+    fitted = ours.fit(X).to_sklearn()
+    centres = {"centroids_", "medoids_"} & vars(ours).keys()
+    _adopt(model, fitted, "labels_", "probabilities_", HDBSCAN_TREE, *centres)
     return model
 
 

@@ -11,6 +11,7 @@ from scipy.cluster import hierarchy
 from sklearn import cluster, metrics
 from sklearn.cluster import (
     DBSCAN,
+    HDBSCAN,
     AgglomerativeClustering,
     BisectingKMeans,
     KMeans,
@@ -126,6 +127,7 @@ TABLE = [
     Row(PCA, "transform", estimators.transform_pca, partial(_fitted, "components_"), 1e11),
     Row(AgglomerativeClustering, "fit", estimators.fit_agglomerative, _pairs, 2e9),
     Row(DBSCAN, "fit", estimators.fit_dbscan, _searching, 1e11),
+    Row(HDBSCAN, "fit", estimators.fit_hdbscan, _pairs, 1e10),
     Row(NearestNeighbors, "kneighbors", estimators.kneighbors, _asking, 1e11),
     Row(KNeighborsTransformer, "kneighbors", estimators.kneighbors, _asking, 1e11),
     Row(hierarchy, "linkage", functions.linkage, _merging, 2e9),

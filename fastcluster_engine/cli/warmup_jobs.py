@@ -92,6 +92,11 @@ def hierarchies() -> None:
         engine.linkage(_blobs(500, 8), method, "cosine", optimal_ordering=True, **_CPU)
 
 
+def hdbscan() -> None:
+    for d in 3, 64:  # A k-d tree, and the screens.
+        engine.HDBSCAN(**_CPU).fit(X := _blobs(2600, d)).predict(X)
+
+
 def mixtures() -> None:
     for dtype in _FLOATS:
         X = _blobs(12_000, 64, dtype)
@@ -136,6 +141,6 @@ def sparse_rows(dtype: str, index: str) -> None:
 JOBS: list[partial[None]] = [
     *map(partial, (kmeans, hierarchies, mixtures)),
     *(partial(sparse_rows, dtype, index) for dtype in _FLOATS for index in ("int32", "int64")),
-    *map(partial, (metrics, readers, pca)),
+    *map(partial, (metrics, hdbscan, readers, pca)),
 ]
 """The longest come first."""

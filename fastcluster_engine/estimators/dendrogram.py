@@ -11,6 +11,8 @@ from fastcluster_engine.algorithms.hierarchy.tree import cut, truncate
 
 _UNCUT = "0.45"
 """The grey of links between clusters."""
+_UNJOINED_HEIGHT = 1.2
+"""An infinite link is drawn this many times as high as the highest other."""
 
 
 def plot_dendrogram(
@@ -38,7 +40,7 @@ def plot_dendrogram(
         check_is_fitted(tree)
         if len(tree.linkage_matrix_) + 1 < len(tree.labels_):
             rows = np.bincount(tree.labels_)
-        n_clusters = tree.n_clusters_ if n_clusters is None else n_clusters
+        n_clusters = getattr(tree, "n_clusters_", None) if n_clusters is None else n_clusters
         tree = tree.linkage_matrix_
     tree = np.asarray(tree, np.float64)
     is_valid_linkage(tree, throw=True, name="tree")
@@ -46,6 +48,8 @@ def plot_dendrogram(
         check_scalar(n_clusters, "n_clusters", Integral, min_val=1, max_val=len(tree) + 1)
 
     top, nodes, sizes = truncate(tree, max_leaves, rows)
+    highest = tree[:, 2].max(initial=0, where=tree[:, 2] < np.inf)
+    top[top[:, 2] == np.inf, 2] = _UNJOINED_HEIGHT * highest
     names = [
         str(node) if size == 1 and rows is None else f"({size:,})"
         for node, size in zip(nodes, sizes, strict=True)

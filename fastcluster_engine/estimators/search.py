@@ -62,6 +62,8 @@ class Search:
     known: MetricSpace | GivenIndex
     metric: Any
     threads: int | None
+    takes_gaps: bool
+    """Whether a query may have NaN or infinity. The question must then look for them."""
     packed: tuple[str, Any] | None = None
     """The last backend that was used, and its index."""
 
@@ -88,6 +90,9 @@ class Search:
         rows = np.ascontiguousarray(block.kernels.take(block.rows, np.arange(start, stop)))
         checked = np.where(np.isnan(rows), 0, rows) if self.metric == "nan_euclidean" else rows
         low, high = extremes(checked, 0, rows.size)
+        if self.takes_gaps and np.isnan(low):
+            low, high = extremes(np.where(finite := np.isfinite(rows), rows, 0), 0, rows.size)
+            rows = rows if self.metric == "precomputed" else np.where(finite, rows, np.nan)
         if not -LARGEST <= low <= high <= LARGEST:
             raise_bad_value(block, self.metric == "cosine")
         if self.metric == "correlation":
@@ -112,6 +117,7 @@ class SearchEstimator(Estimator):
         "verbose": ["verbose"],
         **BACKEND_CONSTRAINTS,
     }
+    _takes_gaps = False
 
     metric: Any
     metric_params: dict[str, Any] | None
@@ -134,7 +140,7 @@ class SearchEstimator(Estimator):
     def _input_to_fit(self, X: Any) -> Input:
         """Check the parameters and the shape of `X`, and settle the metric."""
         self._validate_params()
-        data, options = self._input(X, reset=True), dict(self.metric_params or {})
+        data, options = self._input(X, reset=True), self._metric_options()
         name = "callable" if callable(self.metric) else _ALIASES.get(self.metric, self.metric)
         if name == "minkowski":
             if "p" in options and self.p not in (None, options["p"]):
@@ -157,6 +163,13 @@ class SearchEstimator(Estimator):
             )
         self.effective_metric_, self.effective_metric_params_ = name, options
         return data
+
+    def _metric_options(self) -> dict[str, Any]:
+        """`metric_params`, as SciPy takes them."""
+        options = dict(self.metric_params or {})
+        if self.metric == "mahalanobis" and "V" in options:
+            options.setdefault("VI", np.linalg.inv(options.pop("V")))
+        return options
 
     def _job(self, shape: tuple[int, int]) -> Workload:
         """What searching known rows of this shape costs a backend."""
@@ -224,7 +237,9 @@ class SearchEstimator(Estimator):
             or not search
             or (search.metric, search.threads) != (metric, self.n_threads)
         ):
-            search = Search(self._known(kernels, rows, copy), metric, self.n_threads)
+            search = Search(
+                self._known(kernels, rows, copy), metric, self.n_threads, self._takes_gaps
+            )
             _SEARCHES[self] = rows, search
         return search
 

@@ -25,6 +25,8 @@ NON_NEGATIVE = Interval(Real, 0, None, closed="left")
 
 KMEANS_DISTANCES = "_transform"
 """The method under both `transform` and `fit_transform` in scikit-learn's k-means family."""
+HDBSCAN_TREE = "_single_linkage_tree_"
+"""Where `HDBSCAN` keeps its `single_linkage_records`."""
 NEIGHBOURS_ROWS = "_fit_X"
 """The rows that scikit-learn's neighbour searches were fitted on."""
 
@@ -50,3 +52,11 @@ def finish_kmeans(model: Any) -> None:
     """Leave one of scikit-learn's k-means family, whose centres are ours, ready to predict."""
     model._n_threads = _openmp_effective_n_threads()
     vars(model).pop("_X_mean", None)  # An earlier fit's, which would shift the tree of splits.
+
+
+def single_linkage_records(tree: Any) -> Any:
+    """SciPy's Z as the records that scikit-learn's `HDBSCAN` keeps."""
+    from numpy.lib.recfunctions import unstructured_to_structured
+    from sklearn.cluster._hdbscan._tree import HIERARCHY_dtype
+
+    return unstructured_to_structured(tree, HIERARCHY_dtype)

@@ -51,6 +51,9 @@ _LOADABLE = {
     "GaussianMixture": _Loadable("estimators.mixture", {"weights_": "k", "means_": "kd"}),
     "PCA": _Loadable("estimators.pca", {"components_": "kd", "mean_": "d", "scale_": "d"}),
     "DBSCAN": _Loadable("estimators.dbscan", {"labels_": "n", "core_sample_indices_": "c"}),
+    "HDBSCAN": _Loadable(
+        "estimators.hdbscan", {"labels_": "n", "core_distances_": "n", "training_rows_": "md"}
+    ),
     "KNeighborsTransformer": _Loadable("estimators.neighbours", {"_fit_X": "nd"}),
     "NearestNeighbors": _Loadable("estimators.neighbours", {"_fit_X": "nd"}),
     "PreparedModel": _Loadable("estimators.prepared"),

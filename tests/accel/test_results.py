@@ -145,6 +145,19 @@ def test_neighbours_are_the_originals(accelerated, metric, dtype):
     assert_same(found, run(), 1e-5)
 
 
+@pytest.mark.parametrize("kind", ["float32", "frame"])
+def test_hdbscan_is_the_originals_where_nothing_ties(accelerated, X, kind):
+    def run():
+        model = cluster.HDBSCAN(4, 2, store_centers="both", copy=True).fit(KINDS[kind](X))
+        found, flat = state(model), model.dbscan_clustering(0.9)
+        found["heights"] = found.pop("_single_linkage_tree_")["value"]
+        return found | {"together": flat == flat[:, None]}
+
+    found, said = accelerated(run)
+    assert ("on the engine" in said, "original" in said) == (True, False)
+    assert_same(found, run())
+
+
 def test_weights_count(accelerated, X):
     def run():
         model = KMeans(3, init=X[:3])

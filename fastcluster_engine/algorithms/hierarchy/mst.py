@@ -21,8 +21,7 @@ from fastcluster_engine.algorithms.distances.reductions import argmin
 from fastcluster_engine.algorithms.distances.triangle import Triangle, origin_of
 from fastcluster_engine.algorithms.hierarchy.tree import Merges, record
 from fastcluster_engine.algorithms.interrupts import steps_per_call
-from fastcluster_engine.algorithms.neighbours.index import ScreenIndex
-from fastcluster_engine.algorithms.neighbours.kdtree import KDTree, suits_kdtree
+from fastcluster_engine.algorithms.neighbours.index import NeighbourIndex, TreeIndex, index_rows
 from fastcluster_engine.algorithms.neighbours.kdtree_components import (
     ComponentNeighbours,
     ComponentSearch,
@@ -30,7 +29,7 @@ from fastcluster_engine.algorithms.neighbours.kdtree_components import (
 from fastcluster_engine.algorithms.neighbours.kdtree_kth import kth_distances
 from fastcluster_engine.algorithms.neighbours.union_find import number_sets, unite
 from fastcluster_engine.kernels.protocol import Kernels
-from fastcluster_engine.kernels.protocol.distance import Points
+from fastcluster_engine.kernels.protocol.distance import Metric, Points
 from fastcluster_engine.kernels.runtime.jit import kernel
 from fastcluster_engine.kernels.runtime.progress import announce
 from fastcluster_engine.kernels.runtime.simd import item, put
@@ -46,39 +45,53 @@ _PRIM_MAX_COMPONENTS = 40
 def spanning_tree(
     kernels: Kernels, space: MetricSpace, threads: int | None, min_samples: int = 1
 ) -> tuple[Merges, np.ndarray]:
+    """`reachability_tree`, for a caller with no other use for an index."""
+    return reachability_tree(index_rows(kernels, space, threads), min_samples)
+
+
+def reachability_tree(
+    index: NeighbourIndex, min_samples: int, alpha: float = 1
+) -> tuple[Merges, np.ndarray]:
     """The edges under mutual reachability, and the core distances.
 
     A row's *core distance* is to the farthest of its `min_samples` nearest rows, itself included.
-    Two rows' *mutual reachability* is the greatest of their distance and both core distances.
+    Two rows' *mutual reachability* is the greatest of their distance over `alpha` and both core
+    distances. Arcs need an `alpha` of 1.
     """
-    if suits_kdtree(*space.values.shape):
-        merges, cores = _on_kdtree(space, min_samples - 1, threads)
+    space = index.space
+    # The search multiplies the core distances instead, which ranks the edges alike.
+    stretch = alpha * alpha if space.metric == Metric.EUCLIDEAN else alpha
+    if isinstance(index, TreeIndex):
+        merges, cores = _on_kdtree(index, min_samples - 1, stretch)
     else:
-        merges, cores = _on_backend(ScreenIndex(kernels, space, threads), min_samples - 1)
-    return Merges(merges.pairs, space.distances(merges.heights)), space.distances(cores)
+        merges, cores = _on_backend(index, min_samples - 1, stretch)
+    heights = space.distances(merges.heights / stretch)
+    return Merges(merges.pairs, heights), space.distances(cores)
 
 
-def _on_kdtree(space: MetricSpace, k: int, threads: int | None) -> tuple[Merges, np.ndarray]:
+def _on_kdtree(index: TreeIndex, k: int, stretch: float) -> tuple[Merges, np.ndarray]:
     """In about O(n log n) time: 0.4 s for a million rows of two columns."""
-    tree = KDTree.of(space.values, space.reduced_metric, threads)
+    tree, threads = index.tree, index.threads
     floors, cores = np.zeros((2, tree.size))
     if k:
         announce("Core distances")
         cores[tree.numbers] = floors = kth_distances(tree, k + 1, threads)
     announce("Spanning tree")
-    searcher = ComponentSearch.of(tree, floors, threads)
+    searcher = ComponentSearch.of(tree, stretch * floors, threads)
     return boruvka(searcher.lists, searcher.search).renamed(tree.numbers), cores
 
 
-def _on_backend(index: ScreenIndex, k: int) -> tuple[Merges, np.ndarray]:
+def _on_backend(index: NeighbourIndex, k: int, stretch: float) -> tuple[Merges, np.ndarray]:
     """By searches over all pairs. The k neighbours that give the core distances start the lists."""
     values, metric = index.space.values, index.space.reduced_metric
     lists = ComponentNeighbours.singletons(len(values), _FIRST_NEIGHBOURS)
+    cores = np.zeros(len(values))
     if k:
         announce("Core distances")
         found, distances = index.reduced_knn(None, k)
-        lists.bounds[:] = distances[:, -1]
-        reaches = np.maximum(lists.bounds[found], lists.bounds[:, None], out=distances)
+        cores[:], lists.bounds[:] = distances[:, -1], stretch * distances[:, -1]
+        floors = np.maximum(lists.bounds[found], lists.bounds[:, None])
+        reaches = np.maximum(floors, distances, out=distances)
         best = np.argsort(reaches, kind="stable")[:, :_FIRST_NEIGHBOURS]
         lists.neighbours[:, :k] = np.take_along_axis(found, best, 1)
         lists.distances[:, :k] = np.take_along_axis(reaches, best, 1)
@@ -90,7 +103,7 @@ def _on_backend(index: ScreenIndex, k: int) -> tuple[Merges, np.ndarray]:
         return found, np.maximum(distances, points.floors[queries.numbers, None])
 
     merges = boruvka(lists, partial(_search_all_pairs, nearest, points, lists))
-    return merges.then(_prim_on_components(nearest, points)), points.floors
+    return merges.then(_prim_on_components(nearest, points)), cores
 
 
 class _CheapestEdges(NamedTuple):

@@ -81,24 +81,24 @@ class TreeIndex(NeighbourIndex):
     """For few columns. Queries get a tree of their own, so that each leaf of them is compact."""
 
     @cached_property
-    def _tree(self) -> KDTree:
+    def tree(self) -> KDTree:
         return self._tree_of(self.space.values)
 
     @cached_property
     def _offered(self) -> kdtree_knn.Offered:
-        return kdtree_knn.Offered.of(self._tree, self._tree.numbers)
+        return kdtree_knn.Offered.of(self.tree, self.tree.numbers)
 
     def _tree_of(self, rows: np.ndarray) -> KDTree:
         return KDTree.of(rows, self.space.reduced_metric, self.threads)
 
     def _knn(self, queries: np.ndarray | None, k: int) -> tuple[np.ndarray, np.ndarray]:
-        asking = self._tree if queries is None else self._tree_of(queries)
-        ceilings = kdtree_knn.ceilings(self._tree, asking, k, self.threads)
+        asking = self.tree if queries is None else self._tree_of(queries)
+        ceilings = kdtree_knn.ceilings(self.tree, asking, k, self.threads)
         return kdtree_knn.knn(self._offered, asking, ceilings, k, self.threads)
 
     def _radius(self, queries: np.ndarray | None, limit: float) -> Graph:
-        asking = self._tree if queries is None else self._tree_of(queries)
-        return kdtree_radius.radius(self._tree, asking, limit, self.threads)
+        asking = self.tree if queries is None else self._tree_of(queries)
+        return kdtree_radius.radius(self.tree, asking, limit, self.threads)
 
 
 class ScreenIndex(NeighbourIndex):

@@ -11,6 +11,7 @@ from scipy.spatial.distance import pdist, squareform
 from fastcluster_engine import linkage
 from fastcluster_engine.algorithms import interrupts
 from fastcluster_engine.algorithms.hierarchy import agglomerative, mst, reciprocal
+from fastcluster_engine.algorithms.neighbours import index
 from fastcluster_engine.kernels.cpu.backend import CpuKernels
 from tests.algorithms.hierarchy.routes import as_for_many_rows, gather_equal_rows
 
@@ -168,7 +169,7 @@ def test_ties_are_broken_alike_on_any_number_of_threads(method):
 
 
 def test_a_kd_tree_of_any_depth_gives_scipys_tree(monkeypatch):
-    for module in mst, agglomerative:
+    for module in index, agglomerative:
         monkeypatch.setattr(module, "suits_kdtree", lambda n, d: True)
     for n in 2, 15, 16, 17, 32, 33, 49, 130, 777:
         x = blobs(n, 1 + n % 3)
@@ -179,7 +180,7 @@ def test_a_kd_tree_of_any_depth_gives_scipys_tree(monkeypatch):
 @pytest.mark.parametrize("levels", [1, 4, 40, 10**9])
 def test_the_kd_tree_spans_rows_that_repeat_and_tie(metric, levels):
     x = np.random.default_rng(0).integers(levels, size=(1111, 3)).astype(float)
-    assert mst.suits_kdtree(*x.shape)
+    assert index.suits_kdtree(*x.shape)
     found, wanted = linkage(x, metric=metric), hierarchy.linkage(x, metric=metric)
     np.testing.assert_allclose(hierarchy.cophenet(found), hierarchy.cophenet(wanted), 1e-14)
 

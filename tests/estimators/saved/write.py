@@ -29,6 +29,7 @@ ESTIMATORS = {
     "PCA": fe.PCA(2, whiten=True, standardize=True, svd_solver="covariance_eigh"),
     "AgglomerativeClustering": fe.AgglomerativeClustering(3),
     "DBSCAN": fe.DBSCAN(1.5, min_samples=3),
+    "HDBSCAN": fe.HDBSCAN(4, store_centers="both"),
     "KNeighborsTransformer": fe.KNeighborsTransformer(n_neighbors=2, metric="cosine"),
     "NearestNeighbors": fe.NearestNeighbors(n_neighbors=2, p=3),
     "DivisiveClustering": fe.DivisiveClustering(3),
