@@ -142,8 +142,9 @@ class MiniBatch:
             return small
         centres, allowed = self.centres, _MIN_USEFUL_SHARE * mean_cost * counts.mean()
         # The distance to any other centre bounds that to the nearest, which is dear to find.
+        runs = np.array_split(small, len(small) * centres.shape[1] // 2**16 + 1)  # To stay cached.
         squares = round_to_24_bits(
-            np.array([((centres[c] - centres[largest]) ** 2).sum() for c in small])
+            np.concatenate([((centres[run] - centres[largest]) ** 2).sum(axis=1) for run in runs])
         )
         far = (counts[small] * squares > allowed) | (small == largest)
         if far.any() and len(counts) > 1:
