@@ -1,14 +1,17 @@
-"""Hierarchies: whole trees, a few splits, and prediction."""
+"""Hierarchies: whole trees, trees on a graph, a few splits, and prediction."""
 
+import numpy as np
 from scipy.spatial.distance import pdist
+from sklearn.feature_extraction.image import grid_to_graph
 
-from fastcluster_engine import DivisiveClustering, linkage
+from fastcluster_engine import AgglomerativeClustering, DivisiveClustering, linkage
 
 from .common import BACKENDS, THREADS, blobs, skip_unless_useful
 
 SHAPES = [(100, 3), (1_000, 8), (20_000, 2), (20_000, 32), (5_000, 384)]
 METHODS = [
     "single",
+    "genie",
     "complete",
     "average",
     "average cosine",
@@ -47,6 +50,24 @@ class GivenDistancesSuite:
         linkage(self.distances, method)
 
     peakmem_linkage = time_linkage
+
+
+class ConnectivitySuite:
+    """Pixels on their grid. Where few differ from the background, it has most of the edges."""
+
+    params = ([256, 1024], [1.0, 0.1], ["ward", "average", "single"])
+    param_names = ("side", "share of noisy pixels", "method")
+
+    def setup(self, side, share, method):
+        rng = np.random.default_rng(0)
+        self.X = rng.integers(256, size=(side**2, 3)) * (rng.random((side**2, 1)) < share)
+        graph = grid_to_graph(side, side)
+        self.model = AgglomerativeClustering(connectivity=graph, linkage=method).fit(self.X)
+
+    def time_fit(self, *_):
+        self.model.fit(self.X)
+
+    peakmem_fit = time_fit
 
 
 class DivisiveSuite:

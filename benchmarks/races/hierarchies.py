@@ -1,4 +1,4 @@
-"""Hierarchies, beside fastcluster, quitefastmst, and a divisive baseline on SciPy."""
+"""Hierarchies, beside fastcluster, quitefastmst, genieclust, scikit-learn, and SciPy's `pdist`."""
 
 from functools import partial
 
@@ -7,7 +7,12 @@ from scipy.spatial.distance import cdist, pdist
 
 from benchmarks.timing import Row, timed
 from benchmarks.workloads import gaussians, uniform
-from fastcluster_engine import DivisiveClustering, available_backends, linkage
+from fastcluster_engine import (
+    AgglomerativeClustering,
+    DivisiveClustering,
+    available_backends,
+    linkage,
+)
 
 _METHODS = ("single", "complete", "average", "weighted", "centroid", "median", "ward")
 _H100_BUDGET = 0.15
@@ -61,6 +66,30 @@ def _single(name: str, X: np.ndarray, target: float) -> Row:
     )
 
 
+def _genie(name: str, X: np.ndarray, target: float) -> Row:
+    from genieclust import Genie
+
+    ours = timed(lambda: AgglomerativeClustering(20, linkage="genie").fit_predict(X))
+    peer = timed(lambda: Genie(20).fit_predict(X))
+    np.testing.assert_equal(len(np.unique(20 * ours.result + peer.result)), 20)
+    return Row(f"genie, {name}", ours.seconds, {"genieclust": peer.seconds}, target, "same labels")
+
+
+def _ward_on_a_photograph() -> Row:
+    from skimage.data import astronaut
+    from sklearn import cluster
+    from sklearn.feature_extraction.image import grid_to_graph
+
+    X, grid = astronaut().reshape(-1, 3), grid_to_graph(512, 512)
+    ours = timed(lambda: AgglomerativeClustering(30, connectivity=grid).fit(X))
+    peer = timed(
+        lambda: cluster.AgglomerativeClustering(30, connectivity=grid).fit(X), warm_up=lambda: None
+    )
+    np.testing.assert_array_equal(ours.result.children_, peer.result.children_)
+    peers = {"scikit-learn": peer.seconds}
+    return Row("ward, grid of a 512 x 512 photograph", ours.seconds, peers, 20, "same tree")
+
+
 def _divide_by_pdist(X: np.ndarray, k: int) -> np.ndarray:
     def measured(members: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         if len(members) == 1:
@@ -106,6 +135,9 @@ JOBS = {
     "complete": partial(_bottom_up, "complete", 8),
     "single": lambda: _single("20k x 32", _blobs(), 4),
     "plane": lambda: _single("1M x 2", uniform(1_000_000, 2).astype(np.float64), 1.5),
+    "genie": lambda: _genie("20k x 32", _blobs(), 4),
+    "genie-plane": lambda: _genie("1M x 2", np.random.default_rng(0).random((10**6, 2)), 1.5),
+    "photograph": _ward_on_a_photograph,
     "diameter": _divisive,
     "condensed": _worst_method_on_distances,
     "gpu": _ward_on_gpu,

@@ -119,7 +119,6 @@ def transform_pca(backend: str, model: Any, X: Any) -> Any:
 
 def fit_agglomerative(backend: str, model: Any, X: Any, y: Any = None) -> Any:
     ours = _unfitted(backend, model)
-    require(ours.connectivity is None, "connectivity is given")
     require(ours.memory is None, "memory is given")
     require(ours.metric in _TREE_METRICS, f"metric is {ours.metric!r}")
     X = rows(X, model, dtype="numeric", ensure_min_samples=2)

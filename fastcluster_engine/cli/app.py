@@ -56,7 +56,16 @@ Covariance = Annotated[
     typer.Option(help="The shape of each component. By default, full."),
 ]
 Method = Literal[
-    "ward", "average", "complete", "single", "weighted", "centroid", "median", "diameter", "diana"
+    "ward",
+    "average",
+    "complete",
+    "single",
+    "weighted",
+    "centroid",
+    "median",
+    "genie",
+    "diameter",
+    "diana",
 ]
 
 

@@ -83,11 +83,16 @@ def kmeans() -> None:
 
 
 def hierarchies() -> None:
-    for method in "single", "complete", "centroid", "ward":
+    for method in "single", "genie", "complete", "centroid", "ward":
         for n, d in (100, 3), (2600, 3), (2600, 64):  # A matrix, a k-d tree, and the screens.
             engine.AgglomerativeClustering(linkage=method, **_CPU).fit(_blobs(n, d, spread=0))
         for dtype in _FLOATS:
             engine.linkage(pdist(_blobs(100, 3)).astype(dtype), method, **_CPU)
+    for method in "ward", "average":
+        chain = sparse.eye(100, k=1)
+        engine.AgglomerativeClustering(connectivity=chain, linkage=method, **_CPU).fit(
+            _blobs(100, 3)
+        )
     for method in "diameter", "diana":
         engine.linkage(_blobs(500, 8), method, "cosine", optimal_ordering=True, **_CPU)
 

@@ -17,7 +17,7 @@ from fastcluster_engine.algorithms.hierarchy import matrices
 from fastcluster_engine.algorithms.neighbours.index import NeighbourIndex, index_rows
 from fastcluster_engine.algorithms.survey import LARGEST, raise_bad_value
 from fastcluster_engine.backends import dispatching
-from fastcluster_engine.blocks.inputs import as_input
+from fastcluster_engine.blocks.inputs import Input, as_input
 from fastcluster_engine.blocks.outputs import on_host
 from fastcluster_engine.blocks.protocol import Block, PerRow
 from fastcluster_engine.estimators.base import BACKEND_CONSTRAINTS, Estimator
@@ -81,14 +81,19 @@ class HierarchyEstimator(ClusterMixin, Estimator):
             nearest: Any = partial(_nearest_in_index, index=index)
             width = data.shape[1]
         else:
-            nearest = partial(_nearest_by_matrix, known=known, metric=self.metric)
+            nearest = partial(_nearest_by_matrix, known=known, metric=self._matrix_metric)
             width = len(self.labels_)
         return blocks.map(
             partial(_predict, nearest=nearest, labels=labels, metric=self.metric, width=width)
         )
 
-    def _measured(self, X: Any, method: str) -> tuple[Kernels, TreeInput]:
-        """Check the parameters and `X`, keep its rows, and make them ready for `method`."""
+    @property
+    def _matrix_metric(self) -> Any:
+        """`metric` as a name, or as a function that gives the matrix between two sets of rows."""
+        return self.metric
+
+    def _opened(self, X: Any) -> Input:
+        """Check the parameters and the shape of `X`, and keep its rows."""
         self._validate_params()
         if (self.n_clusters is None) == (self.distance_threshold is None):
             raise ValueError(
@@ -102,21 +107,27 @@ class HierarchyEstimator(ClusterMixin, Estimator):
                 f"Cannot extract more clusters than samples: {self.n_clusters} clusters were given "
                 f"for a tree with {n} leaves."
             )
-        kernels = kernels_for(data, method, self.metric, self.backend, self.n_threads)
-        metric = self.metric
+        kept = np.empty((0, n)) if self.metric == "precomputed" else on_host(block)
+        self.training_rows_, self.effective_metric_ = (
+            np.array(kept, order="C"),
+            _name_of(self.metric),
+        )
+        return data
+
+    def _measured(self, X: Any, method: str) -> tuple[Kernels, TreeInput]:
+        """The `_opened` rows, made ready for `method`."""
+        data, metric = self._opened(X), self.metric
+        kernels, n = kernels_for(data, method, metric, self.backend, self.n_threads), data.shape[0]
+        self.backend_ = kernels.name
         if callable(metric):
             matrices.require_matrix_memory(n, method, 2 * n * n)
-            data, metric = as_input(metric(np.asarray(on_host(block)))), "precomputed"
+            data, metric = as_input(metric(self.training_rows_.copy())), "precomputed"
             if data.shape != (n, n):
                 raise ValueError(
                     f"Distance matrix should be square, of shape {(n, n)}, but the metric returned "
                     f"one of shape {data.shape}."
                 )
-        tree_input = measured(kernels, data, method, metric, self.n_threads)
-        kept = np.empty((0, n)) if self.metric == "precomputed" else on_host(block)
-        self.training_rows_, self.backend_ = np.array(kept, order="C"), kernels.name
-        self.effective_metric_ = _name_of(self.metric)
-        return kernels, tree_input
+        return kernels, measured(kernels, data, method, metric, self.n_threads)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

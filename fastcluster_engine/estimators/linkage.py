@@ -1,7 +1,7 @@
 """SciPy's `linkage`, and the way from any input and metric to a tree."""
 
 from dataclasses import replace
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from fastcluster_engine.algorithms.distances.metric_space import (
 )
 from fastcluster_engine.algorithms.distances.triangle import Triangle
 from fastcluster_engine.algorithms.hierarchy import agglomerative, divisive, matrices
-from fastcluster_engine.algorithms.hierarchy.lance_williams import METHODS
+from fastcluster_engine.algorithms.hierarchy.lance_williams import METHODS, SPANNING
 from fastcluster_engine.algorithms.hierarchy.leaf_ordering import (
     optimally_ordered,
     require_ordering_memory,
@@ -35,7 +35,7 @@ from fastcluster_engine.warning import warn
 
 NEEDED_BY = "Hierarchical clustering"
 _MAX_ROWS = 2**31 - 1
-_ALL_METHODS = METHODS + divisive.METHODS
+_ALL_METHODS = (*METHODS, "genie", *divisive.METHODS)
 _SYMMETRY_TOLERANCE = 1e-5
 """Within this share of its greatest value, a matrix looks symmetric with a zero diagonal."""
 
@@ -50,6 +50,7 @@ def linkage(
     metric: Any = "euclidean",
     optimal_ordering: bool = False,
     *,
+    gini_threshold: float = 0.3,
     backend: str = "auto",
     n_threads: int | None = None,
 ) -> np.ndarray:
@@ -59,8 +60,8 @@ def linkage(
     ----------
     X : array of shape (n, d), or condensed distances of shape (n * (n - 1) / 2,)
     method : str, default="single"
-        Bottom-up: "single", "complete", "average", "weighted", "centroid", "median" or "ward".
-        Top-down: "diameter" or "diana"; see `DivisiveClustering`.
+        Bottom-up: "single", "complete", "average", "weighted", "centroid", "median", "ward" or
+        "genie". Top-down: "diameter" or "diana"; see `DivisiveClustering`.
     metric : str or callable, default="euclidean"
         "euclidean", "sqeuclidean", "cosine", "correlation", "manhattan" and "chebyshev" run on the
         backend, as does "haversine", for latitudes and longitudes in radians. Any other goes to
@@ -69,6 +70,9 @@ def linkage(
     optimal_ordering : bool, default=False
         Swap children so that the sum of the distances between neighbouring leaves is least. It
         takes 10n² bytes, and up to cubic time.
+    gini_threshold : float in [0, 1], default=0.3
+        For "genie", which is single linkage, except that a smallest cluster merges next while the
+        Gini index of the clusters' sizes is above this.
     backend : {"auto", "cpu", "cuda", "cuda:N", "reference"}, default="auto"
     n_threads : int, optional
 
@@ -94,6 +98,9 @@ def linkage(
         )
     if not (isinstance(metric, str) or callable(metric)):
         raise TypeError(f"metric must be a name or a function of two rows, not {metric!r}.")
+    check_scalar(gini_threshold, "gini_threshold", Real)
+    if not 0 <= gini_threshold <= 1:
+        raise ValueError(f"gini_threshold must be from 0 to 1, not {gini_threshold}.")
     if n_threads is not None:
         check_scalar(n_threads, "n_threads", Integral, min_val=1)
     if isinstance(X, (list, tuple)):
@@ -110,11 +117,11 @@ def linkage(
         kernels = kernels_for(data, method, metric, backend, n_threads)
         tree_input = measured(kernels, data, method, metric, n_threads)
     if not optimal_ordering:
-        return build_tree(kernels, tree_input, method, n_threads)
+        return build_tree(kernels, tree_input, method, gini_threshold, n_threads)
     spare = tree_input
     if isinstance(tree_input, MetricSpace):
         spare = replace(tree_input, values=tree_input.values.copy())
-    tree = build_tree(kernels, spare, method, n_threads)
+    tree = build_tree(kernels, spare, method, gini_threshold, n_threads)
     return optimally_ordered(kernels, tree, tree_input, n_threads)
 
 
@@ -127,9 +134,9 @@ def kernels_for(
 
 def pairs_job(method: str, metric: Any, n: int, d: int) -> cost.Workload:
     """What measuring rows against `n` others costs a backend."""
-    if metric not in METRICS or (method == "single" and suits_kdtree(n, d)):
+    if metric not in METRICS or (method in SPANNING and suits_kdtree(n, d)):
         return cost.ON_HOST
-    if method in ("single", "diameter", *agglomerative.GEOMETRIC):
+    if method in (*SPANNING, "diameter", *agglomerative.GEOMETRIC):
         return cost.neighbours(n, screened=METRICS[metric] <= Metric.EUCLIDEAN)
     return cost.matrix(n / 2)
 
@@ -139,27 +146,37 @@ def measured(
 ) -> TreeInput:
     """The rows under a metric of the kernels', or else their distances."""
     block, (n, d) = data.whole(NEEDED_BY), data.shape
-    if not 2 <= n <= _MAX_ROWS:
-        raise ValueError(
-            f"Found array with {n} sample(s) (shape={data.shape}) while a minimum of 2, and at "
-            f"most {_MAX_ROWS}, is required."
-        )
+    require_rows(data)
     if metric == "precomputed":
         if n != d:
             raise ValueError(f"Distance matrix should be square, got matrix of shape {(n, d)}.")
         return matrices.given(np.asarray(on_host(block)), method)
+    require_metric(method, metric)
+    if n == d:
+        _warn_if_distances(np.asarray(on_host(block)))
+    if metric in MAPPED_METRICS:
+        return as_metric_space(kernels, block, metric)
+    matrices.require_matrix_memory(n, method, n * n * (0.5 + (method not in SPANNING)))
+    distances = scipy_metrics.condensed(checked_rows(kernels, block), metric, n_threads)
+    return matrices.given(distances, method)
+
+
+def require_rows(data: Input) -> None:
+    """Raise ValueError unless a tree can have so many leaves."""
+    if not 2 <= data.shape[0] <= _MAX_ROWS:
+        raise ValueError(
+            f"Found array with {data.shape[0]} sample(s) (shape={data.shape}) while a minimum of "
+            f"2, and at most {_MAX_ROWS}, is required."
+        )
+
+
+def require_metric(method: str, metric: Any) -> None:
+    """Raise ValueError unless `method` is defined for rows under `metric`."""
     if method in agglomerative.GEOMETRIC and METRICS.get(metric) != Metric.EUCLIDEAN:
         raise ValueError(
             f"{metric} was provided as metric. {method.title()} can only work with euclidean "
             "distances (i.e. 'euclidean' and 'l2')."
         )
-    if n == d:
-        _warn_if_distances(np.asarray(on_host(block)))
-    if metric in MAPPED_METRICS:
-        return as_metric_space(kernels, block, metric)
-    matrices.require_matrix_memory(n, method, n * n * (0.5 + (method != "single")))
-    distances = scipy_metrics.condensed(checked_rows(kernels, block), metric, n_threads)
-    return matrices.given(distances, method)
 
 
 def splitter(
@@ -174,15 +191,21 @@ def splitter(
 
 
 def build_tree(
-    kernels: Kernels, tree_input: TreeInput, method: str, n_threads: int | None
+    kernels: Kernels,
+    tree_input: TreeInput,
+    method: str,
+    gini_threshold: float,
+    n_threads: int | None,
 ) -> np.ndarray:
     """SciPy's Z. The rows of a `MetricSpace` are overwritten."""
     if method in divisive.METHODS:
         splits = splitter(kernels, tree_input, method, n_threads)
         return linkage_matrix(divisive.divide(splits, splits.count).merges, sort=False)
     if isinstance(tree_input, MetricSpace):
-        return agglomerative.agglomerate_rows(kernels, tree_input, method, n_threads)
-    return agglomerative.agglomerate_given(tree_input, method, n_threads)
+        merges = agglomerative.agglomerate_rows(kernels, tree_input, method, n_threads)
+    else:
+        merges = agglomerative.agglomerate_given(tree_input, method, n_threads)
+    return agglomerative.tree_of(merges, method, gini_threshold)
 
 
 def _warn_if_distances(x: np.ndarray) -> None:

@@ -82,6 +82,7 @@ MODELS = {
     "pca-share": lambda _: PCA(0.9, svd_solver="covariance_eigh"),
     "dbscan": lambda rows: cluster.DBSCAN(0.075 * dense(rows).std()),
     "ward": lambda _: AgglomerativeClustering(5),
+    "chain": lambda rows: AgglomerativeClustering(5, connectivity=np.eye(len(rows), k=1)),
     "threshold": lambda _: AgglomerativeClustering(None, linkage="average", distance_threshold=9),
     **{
         kind: lambda rows, kind=kind: mixture(rows, kind)
@@ -284,8 +285,8 @@ LEFT = {
     "n_components is 4": lambda X: PCA(4, svd_solver="arpack").fit(X),
     "X is sparse": lambda X: PCA(2, svd_solver="full").fit(sparse.csr_array(X)),
     "Sparse data": lambda X: GaussianMixture(2).fit(sparse.csr_array(X)),
-    "connectivity": lambda X: (
-        AgglomerativeClustering(connectivity=np.ones((90, 90))).fit(X).labels_
+    "metric is 'hamming'": lambda X: (
+        AgglomerativeClustering(metric="hamming", linkage="single").fit(X).labels_
     ),
     "method is 'diana'": lambda X: hierarchy.linkage(X, "diana"),
     "metric is 'canberra'": lambda X: hierarchy.linkage(X, metric="canberra"),

@@ -175,6 +175,12 @@ def test_hierarchy_cuts_scipys_tree(sh, people, cut):
     np.testing.assert_allclose(result["distance"], np.linalg.norm(X - means, axis=1))
 
 
+def test_hierarchy_gives_the_estimators_genie_clusters(sh, people):
+    sh.ok("hierarchy people.csv -k 6 --method genie --standardize -o l.csv --backend reference")
+    wanted = engine.AgglomerativeClustering(6, linkage="genie").fit_predict(scale(people[FEATURES]))
+    assert same_partition(pd.read_csv("l.csv")["cluster"], wanted)
+
+
 @pytest.mark.parametrize("n", [2, 0.95])
 def test_pca_gives_scikit_learns_scores(sh, people, n):
     sh.ok(f"pca people.csv -n {n} --standardize -o s.npy --centers c.npy --backend reference")

@@ -191,7 +191,6 @@ def test_bad_input_is_refused_by_name(arguments, message):
     [
         ({"n_clusters": 121}, "121 clusters .* 120 leaves"),
         ({"distance_threshold": 1}, "Exactly one of"),
-        ({"connectivity": np.eye(120)}, "connectivity is not supported"),
     ],
 )
 def test_bad_parameters_are_refused_by_name(parameters, message):

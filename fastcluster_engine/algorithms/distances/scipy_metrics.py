@@ -36,7 +36,7 @@ def _variances(rows: np.ndarray) -> np.ndarray:
     return np.where(varies, rows.var(axis=0, ddof=1, dtype=np.float64), 1.0)
 
 
-def fitted_metric(rows: np.ndarray, metric: str) -> Measure:
+def fitted_metric(rows: np.ndarray, metric: Any) -> Measure:
     """SciPy's `cdist`, with the options that it would take from these rows."""
     from scipy.spatial.distance import cdist
 

@@ -1,7 +1,7 @@
 """Bottom-up clustering: which algorithm runs, on which form of the clusters.
 
 method                                  from rows                       from a matrix
-single                                  Borůvka                         Prim
+single, genie                           Borůvka                         Prim
 centroid, median                        generic, on centroids           generic
 ward; average and weighted of squares   reciprocal, then the NN-chain,  NN-chain
                                         on centroids
@@ -18,12 +18,12 @@ import numpy as np
 from fastcluster_engine.algorithms.counting import number_rows
 from fastcluster_engine.algorithms.distances.metric_space import MetricSpace
 from fastcluster_engine.algorithms.distances.triangle import Triangle
-from fastcluster_engine.algorithms.hierarchy import matrices, mst, reciprocal
+from fastcluster_engine.algorithms.hierarchy import genie, matrices, mst, reciprocal
 from fastcluster_engine.algorithms.hierarchy.clusters.centroids import Centroids, PackedCentroids
 from fastcluster_engine.algorithms.hierarchy.clusters.members import MemberLists
 from fastcluster_engine.algorithms.hierarchy.clusters.stored_matrix import StoredMatrix
 from fastcluster_engine.algorithms.hierarchy.generic import generic_linkage
-from fastcluster_engine.algorithms.hierarchy.lance_williams import METHODS
+from fastcluster_engine.algorithms.hierarchy.lance_williams import METHODS, SPANNING
 from fastcluster_engine.algorithms.hierarchy.nn_chain import nn_chain
 from fastcluster_engine.algorithms.hierarchy.tree import Merges, linkage_matrix
 from fastcluster_engine.algorithms.neighbours.kdtree import suits_kdtree
@@ -47,11 +47,11 @@ _COMPACT_MIN_ROWS = 1000
 
 def agglomerate_rows(
     kernels: Kernels, space: MetricSpace, method: str, threads: int | None
-) -> np.ndarray:
-    """SciPy's Z for rows, which are overwritten. `threads` is for work on the host."""
+) -> Merges:
+    """The merges of rows, which are overwritten. `threads` is for work on the host."""
     n, d = space.values.shape
-    if method == "single" and suits_kdtree(n, d):
-        return linkage_matrix(mst.spanning_tree(kernels, space, threads)[0], sort=True)
+    if method in SPANNING and suits_kdtree(n, d):
+        return mst.spanning_tree(kernels, space, threads)[0]
 
     # Equal rows merge first under every method. Left in, they would crowd the candidate lists.
     unmerged = n <= _UNMERGED_MAX_ROWS and n * n * d <= _UNMERGED_MAX_TERMS and not space.arcs
@@ -62,23 +62,28 @@ def agglomerate_rows(
 
     if unmerged or _suits_matrix(space, method):
         merges = _by_whole_matrix(kernels, space, sizes, method, threads)
-    elif method == "single":
+    elif method in SPANNING:
         merges = mst.spanning_tree(kernels, space, threads)[0]
     elif _has_centroids(space, method):
         merges = _by_centroids(kernels, space, sizes, method)
     else:
         merges = _by_members(kernels, space, sizes, method, threads)
-    merges = _merges_of_duplicates(codes, firsts).then(merges.renamed(firsts))
-    return linkage_matrix(merges, sort=method not in _IRREDUCIBLE)
+    return _merges_of_duplicates(codes, firsts).then(merges.renamed(firsts))
 
 
-def agglomerate_given(triangle: Triangle, method: str, threads: int | None) -> np.ndarray:
-    """SciPy's Z for given distances."""
-    if method == "single":
+def agglomerate_given(triangle: Triangle, method: str, threads: int | None) -> Merges:
+    """The merges for given distances."""
+    if method in SPANNING:
         merges = mst.prim(triangle)
-    else:
-        matrix = triangle.matrix(method in GEOMETRIC, threads)
-        merges = _merge_matrix(matrix, np.ones(triangle.size), method, threads)
+        return genie.edges_of_prim(triangle, merges) if method == "genie" else merges
+    matrix = triangle.matrix(method in GEOMETRIC, threads)
+    return _merge_matrix(matrix, np.ones(triangle.size), method, threads)
+
+
+def tree_of(merges: Merges, method: str, gini_threshold: float) -> np.ndarray:
+    """SciPy's Z from what either of those found, which for Genie is yet to be put in order."""
+    if method == "genie":
+        return genie.genie(merges, gini_threshold)
     return linkage_matrix(merges, sort=method not in _IRREDUCIBLE)
 
 
@@ -95,7 +100,7 @@ def _suits_matrix(space: MetricSpace, method: str) -> bool:
     average linkage (0.2 s), and more than halves that of centroid linkage (0.3 s).
     """
     n, d = space.values.shape
-    if method == "single":
+    if method in SPANNING:
         return n <= _SINGLE_MATRIX_MAX_ROWS
     if space.arcs:  # The kernels cannot average arcs.
         return True
@@ -117,8 +122,8 @@ def _by_whole_matrix(
 ) -> Merges:
     """All merges. Here and in the next two functions, row i stands for `sizes[i]` equal rows."""
     matrix = matrices.from_rows(kernels, space, method)
-    if method == "single":
-        return mst.prim(Triangle.of(matrix, len(matrix)))
+    if method in SPANNING:
+        return agglomerate_given(Triangle.of(matrix, len(matrix)), method, threads)
     if method in GEOMETRIC:
         np.square(matrix, out=matrix)
     if method == "ward" and sizes.max() > 1:

@@ -12,6 +12,8 @@ from fastcluster_engine.kernels.runtime.simd import maximum
 
 METHODS = ("single", "complete", "average", "weighted", "centroid", "median", "ward")
 SINGLE, COMPLETE, AVERAGE, WEIGHTED, CENTROID, MEDIAN, WARD = range(len(METHODS))
+SPANNING = ("single", "genie")
+"""The methods that need only a minimum spanning tree."""
 
 
 @inlined

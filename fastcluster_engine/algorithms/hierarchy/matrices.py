@@ -7,19 +7,20 @@ import numpy as np
 from fastcluster_engine.algorithms.distances.metric_space import MetricSpace, arcs_of
 from fastcluster_engine.algorithms.distances.precomputed import is_rounding
 from fastcluster_engine.algorithms.distances.triangle import Triangle
+from fastcluster_engine.algorithms.hierarchy.lance_williams import SPANNING
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.memory import require_memory
 from fastcluster_engine.warning import warn
 
 _MAX_DISTANCE = 1e140
 """Beyond this, Ward's weighted squares could overflow."""
-_SIGNED_METHODS = ("single", "complete", "average", "weighted")
+_SIGNED_METHODS = (*SPANNING, "complete", "average", "weighted")
 """Methods that can take negated similarities. The rest square distances, or start from zero."""
 _READ_IN_PLACE = np.dtype(np.float64), np.dtype(np.float32)
 _MATRIX_FREE_ADVICE = (
     "Given rows, these need no matrix: 'ward', 'centroid' and 'median'; 'average' and 'weighted' "
-    "with the cosine, correlation or sqeuclidean metric; 'single' and 'diameter' with those or "
-    "euclidean, manhattan, chebyshev or haversine."
+    "with the cosine, correlation or sqeuclidean metric; 'single', 'genie' and 'diameter' with "
+    "those or euclidean, manhattan, chebyshev or haversine."
 )
 
 
@@ -49,7 +50,7 @@ def given(distances: np.ndarray, method: str) -> Triangle:
     square = distances.ndim == 2
     n = len(distances) if square else rows_of_condensed(len(distances))
     if distances.dtype in _READ_IN_PLACE and distances.flags.c_contiguous:
-        require_matrix_memory(n, method, n * n * (method != "single"))
+        require_matrix_memory(n, method, n * n * (method not in SPANNING))
         triangle = Triangle.of(distances, n)
     else:
         triangle = _copied(distances, n, method)
@@ -86,7 +87,7 @@ def _check_unread(square: np.ndarray, upper: Triangle, low: float, high: float) 
 
 def _copied(distances: np.ndarray, n: int, method: str, clip: bool = False) -> Triangle:
     """A condensed float64 copy. With `clip`, negative distances become zero."""
-    require_matrix_memory(n, method, n * n * ((method != "single") + 0.5))
+    require_matrix_memory(n, method, n * n * ((method not in SPANNING) + 0.5))
     runs = [distances[i, i + 1 :] for i in range(n)] if distances.ndim == 2 else [distances]
     values = np.concatenate(runs, dtype=np.float64)
     return Triangle.of(np.maximum(values, 0, out=values) if clip else values, n)

@@ -43,16 +43,16 @@ def record(merges: Merges, at: int, a: int, b: int, height: float) -> None:
     put(merges.heights, at, height)
 
 
-def linkage_matrix(merges: Merges, sort: bool) -> np.ndarray:
-    """Z, with the merges as they come or else by height."""
+def linkage_matrix(merges: Merges, sort: bool, lower_first: bool = True) -> np.ndarray:
+    """Z, with the merges as they come or else by height, and two children likewise or by number."""
     n = len(merges.heights) + 1
-    order = _stable_order(merges.heights) if sort else np.arange(n - 1)
+    order = stable_order(merges.heights) if sort else np.arange(n - 1)
     sets = _NodeSets(
         parents=np.arange(n, dtype=np.uint32),
         nodes=np.arange(n, dtype=np.uint32),
         sizes=np.ones(n, np.uint32),
     )
-    _number_merges(merges, order, sets, matrix := np.empty((n - 1, 4)))
+    _number_merges(merges, order, sets, lower_first, matrix := np.empty((n - 1, 4)))
     return matrix
 
 
@@ -65,7 +65,9 @@ class _NodeSets(NamedTuple):
 
 
 @kernel
-def _number_merges(merges: Merges, order: np.ndarray, sets: _NodeSets, out: np.ndarray) -> None:
+def _number_merges(
+    merges: Merges, order: np.ndarray, sets: _NodeSets, lower_first: bool, out: np.ndarray
+) -> None:
     """Fill Z with the merges in `order`. Merge i makes node n + i."""
     for step in range(len(order)):
         at = item(order, step)
@@ -77,13 +79,13 @@ def _number_merges(merges: Merges, order: np.ndarray, sets: _NodeSets, out: np.n
         put(sets.parents, a + b - larger, larger)
         put(sets.nodes, larger, len(sets.parents) + step)
         put(sets.sizes, larger, size)
-        put(out, 4 * step, min(first, second))
-        put(out, 4 * step + 1, max(first, second))
+        put(out, 4 * step, min(first, second) if lower_first else first)
+        put(out, 4 * step + 1, max(first, second) if lower_first else second)
         put(out, 4 * step + 2, item(merges.heights, at))
         put(out, 4 * step + 3, size)
 
 
-def _stable_order(heights: np.ndarray) -> np.ndarray:
+def stable_order(heights: np.ndarray) -> np.ndarray:
     """A stable argsort, from NumPy's unstable sorts, which are vectorised and far faster."""
     order = np.argsort(heights)
     ranked = heights[order]
@@ -94,14 +96,17 @@ def _stable_order(heights: np.ndarray) -> np.ndarray:
     return np.sort(order) & 0xFFFFFFFF
 
 
-def cut(children: np.ndarray, n_clusters: int) -> np.ndarray:
-    """Each leaf's label once the last merges are undone, numbered as scikit-learn numbers them."""
+def cut(children: np.ndarray, n_clusters: int, by_node: bool = False) -> np.ndarray:
+    """Each leaf's label once the last merges are undone, numbered as scikit-learn numbers them.
+
+    It numbers them `by_node` where it stops building the tree early.
+    """
     n = len(children) + 1
     tops = [-(2 * n - 2)]
     for low, high in children[n - n_clusters :][::-1].tolist():
         heapq.heappush(tops, -low)
         heapq.heappushpop(tops, -high)
-    return _labels(children, np.negative(tops))
+    return _labels(children, np.sort(np.negative(tops)) if by_node else np.negative(tops))
 
 
 def truncate(
