@@ -9,9 +9,11 @@ scikit-learn's own code still uses its own classes. Tests that use none of our n
 import inspect
 import sys
 from pathlib import Path
+from types import FunctionType, SimpleNamespace
 
 import pytest
 import sklearn
+from sklearn import cluster, neighbors
 
 import fastcluster_engine
 
@@ -46,6 +48,13 @@ class Swap:
         self.ours = _our_names()
 
     def _swapped(self, value):
+        if value is neighbors:
+            return SimpleNamespace(**self._swapped(vars(value)))
+        if value is cluster.dbscan:  # A wrapper of the class, through which most tests reach it.
+            plain = inspect.unwrap(value)
+            twin = FunctionType(plain.__code__, self.ours, None, plain.__defaults__)
+            twin.__kwdefaults__ = plain.__kwdefaults__
+            return twin
         if isinstance(value, dict):
             return {key: self._swapped(entry) for key, entry in value.items()}
         if callable(value) and getattr(value, "__module__", "").startswith("sklearn."):
@@ -56,11 +65,13 @@ class Swap:
         swapped = set()
         for module in {item.module for item in items}:
             for name, value in list(vars(module).items()):
-                if name.isupper() or name in self.ours:
+                if name.isupper() or name in (*self.ours, "dbscan", "neighbors"):
                     new = self._swapped(value)
                     if isinstance(value, dict) or new is not value:
                         setattr(module, name, new)
                         swapped.add(name)
+        swapped.discard("neighbors")
+        swapped |= {f"neighbors.{name}" for name in self.ours}
         for item in list(items):
             given = item.callspec.params if hasattr(item, "callspec") else {}
             given.update(self._swapped(given))

@@ -15,6 +15,8 @@ from scipy import sparse
 from scipy.spatial.distance import pdist, squareform
 
 import fastcluster_engine as engine
+from fastcluster_engine.algorithms.density.dbscan import dbscan_rows
+from fastcluster_engine.algorithms.distances.metric_space import as_metric_space
 from fastcluster_engine.backends import choose_kernels
 from fastcluster_engine.blocks.hashing import digest
 from fastcluster_engine.blocks.interleave import by_rows
@@ -102,6 +104,23 @@ def hdbscan() -> None:
         engine.HDBSCAN(**_CPU).fit(X := _blobs(2600, d)).predict(X)
 
 
+def neighbours() -> None:
+    kernels = choose_kernels("cpu", 2)
+    for d in 2, 64, 256:  # A k-d tree, and the screens.
+        X = _blobs(3000, d)
+        for metric in "euclidean", "manhattan":
+            search = engine.NearestNeighbors(metric=metric, **_CPU).fit(X)
+            eps = search.kneighbors()[0].mean()
+            for queries in None, X[:600]:
+                search.kneighbors(queries)
+                search.radius_neighbors(queries, eps)
+            engine.DBSCAN(eps, metric=metric, **_CPU).fit(X).predict(X)
+    # Only a file of over 128 MB would be read in slabs.
+    read = lambda start, stop: as_metric_space(kernels, X[start:stop], "euclidean")  # noqa: E731
+    dbscan_rows(kernels, read, X.shape, 20, 5, None, 2, slab_rows=1000)
+    engine.DBSCAN(metric="canberra", **_CPU).fit(X[:20])
+
+
 def mixtures() -> None:
     for dtype in _FLOATS:
         X = _blobs(12_000, 64, dtype)
@@ -144,7 +163,7 @@ def sparse_rows(dtype: str, index: str) -> None:
 
 
 JOBS: list[partial[None]] = [
-    *map(partial, (kmeans, hierarchies, mixtures)),
+    *map(partial, (kmeans, hierarchies, neighbours, mixtures)),
     *(partial(sparse_rows, dtype, index) for dtype in _FLOATS for index in ("int32", "int64")),
     *map(partial, (metrics, hdbscan, readers, pca)),
 ]

@@ -124,7 +124,7 @@ class KNeighborsEstimator(SearchEstimator):
         if not lazy:
             what = f"A list of {k:,} neighbours for each of {asked:,} rows"
             require_memory(_NEIGHBOUR_BYTES * asked * k, what, "Ask for fewer at a time.")
-        question = partial(_knn, k=k, wide=per_row, threads=self.n_threads)
+        question = partial(_knn, k=k, wide=per_row)
         with stages(self.verbose):
             announce("Nearest neighbours")
             if data is None:
@@ -430,13 +430,13 @@ def _require_mode(mode: Any) -> None:
         )
 
 
-def _knn(index: Any, queries: Any, k: int, wide: bool, threads: int | None) -> Arrays:
+def _knn(index: Any, queries: Any, k: int, wide: bool) -> Arrays:
     found, distances = index.knn(queries, k)
     if not wide:
         return found, distances
     numbers = np.empty(found.shape, np.intp)
     parallel_for(
-        lambda a, b: np.copyto(numbers[a:b], found[a:b]), range(len(found)), 4 * k, threads
+        lambda a, b: np.copyto(numbers[a:b], found[a:b]), range(len(found)), 4 * k, index.threads
     )
     return numbers, distances
 

@@ -27,6 +27,7 @@ from fastcluster_engine.algorithms.survey import LARGEST, raise_bad_value, surve
 from fastcluster_engine.backends import choose_kernels
 from fastcluster_engine.blocks.arrays import dense
 from fastcluster_engine.blocks.inputs import Input, is_sparse
+from fastcluster_engine.blocks.outputs import is_lazy
 from fastcluster_engine.blocks.protocol import Block, Blocks, PerRow
 from fastcluster_engine.blocks.sparse import SparseBlocks
 from fastcluster_engine.estimators.base import BACKEND_CONSTRAINTS, Estimator
@@ -34,6 +35,7 @@ from fastcluster_engine.estimators.linkage import pairs_job
 from fastcluster_engine.estimators.sklearn_private import POSITIVE_INTEGER, Interval, StrOptions
 from fastcluster_engine.gpu.cost import Workload
 from fastcluster_engine.kernels.protocol import Kernels
+from fastcluster_engine.kernels.runtime.parallel import parallel_for
 from fastcluster_engine.warning import warn
 
 _POWERS = {1: "manhattan", 2: "euclidean", np.inf: "chebyshev"}
@@ -45,8 +47,12 @@ _FROM_SQUARES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "cosine": partial(np.multiply, 0.5),
 }
 _MANHATTAN = "manhattan", "cityblock", "l1"
+_SEEN_PLACES = 1000
+"""The rows that are looked at to tell degrees from radians."""
 _RUN_VALUES = 2**24
 """Speed knob: the values of queries that are held as float64 at a time."""
+_SORT_CYCLES = 500
+"""Speed knob: roughly what sorting one neighbour into place costs."""
 _DENSE_VALUES, _DENSE_SHARE = 2**24, 0.1
 """Sparse rows are made dense if that gives at most 2**24 values, or a tenth of them are stored."""
 
@@ -140,6 +146,7 @@ class SearchEstimator(Estimator):
     def _input_to_fit(self, X: Any) -> Input:
         """Check the parameters and the shape of `X`, and settle the metric."""
         self._validate_params()
+        _SEARCHES.pop(self, None)
         data, options = self._input(X, reset=True), self._metric_options()
         name = "callable" if callable(self.metric) else _ALIASES.get(self.metric, self.metric)
         if name == "minkowski":
@@ -161,6 +168,10 @@ class SearchEstimator(Estimator):
             raise ValueError(
                 f"X has {data.shape[0]:,} rows, and at most {2**31 - 1:,} can be fitted."
             )
+        if name == "haversine" and not is_lazy(X):
+            seen = data.sample(np.arange(min(data.shape[0], _SEEN_PLACES)))
+            if 2 * np.pi < np.abs(seen).max() <= 360:
+                warn("metric='haversine' takes radians, but X looks like degrees: use np.radians.")
         self.effective_metric_, self.effective_metric_params_ = name, options
         return data
 
@@ -286,8 +297,15 @@ def within(index: Any, queries: Any, radius: float, sort: bool) -> Arrays:
     counts = np.diff(starts)
     if not sort:
         return counts, numbers, distances
-    order = np.lexsort((distances, np.arange(len(counts)).repeat(counts)))
-    return counts, numbers[order], distances[order]
+
+    def by_distance(start: int, stop: int) -> None:
+        part = slice(starts[start], starts[stop])
+        order = np.lexsort((distances[part], np.arange(start, stop).repeat(counts[start:stop])))
+        numbers[part], distances[part] = numbers[part][order], distances[part][order]
+
+    cost = _SORT_CYCLES * (1 + len(numbers) / len(counts))
+    parallel_for(by_distance, range(len(counts)), cost, index.threads)
+    return counts, numbers, distances
 
 
 def _suits_dense(rows: Any, metric: str) -> bool:

@@ -118,6 +118,16 @@ class Call:
         given = self.held(pdist(x[:200]).astype(x.dtype))
         engine.linkage(given, method, optimal_ordering=True, **self.on)
 
+    def neighbours(self):
+        x, k = self.values(20_000, lambda n, d, _: n * n * (d + 20) / 100)
+        X, options = self.held(x, pd.DataFrame, self.in_file), {"metric": self.pick(*METRICS)}
+        search = engine.NearestNeighbors(n_neighbors=k, **options, **self.on).fit(X)
+        queries = self.pick(None, X, self.held(x[:30]))
+        eps = np.median(search.kneighbors(queries)[0][:, 1]) + 1e-30
+        search.radius_neighbors(self.held(x[:300]), eps)
+        model = engine.DBSCAN(eps, **options, **self.on)
+        model.fit(X, sample_weight=self.weights(len(x))).predict(X)
+
     def scores(self):
         x, k = self.values(6000, lambda n, d, _: n * n * (d + 20) / 20)
         X, labels = self.held(x, pd.DataFrame, self.sparse), self.labels(len(x), k)
@@ -131,6 +141,7 @@ class Call:
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     kinds = Call.centroids, Call.centroids, Call.mixture, Call.pca, Call.hierarchy, Call.scores
+    kinds += (Call.neighbours,)
     for seed in range(int(sys.argv[1])):
         kind = kinds[seed % len(kinds)]
         with tempfile.TemporaryDirectory() as folder, event.install_recorder("numba:run_pass") as r:

@@ -76,6 +76,11 @@ def test_each_metric_fits_and_predicts(metric, eps):
     assert_array_equal(model.predict(new), labels)
 
 
+def test_haversine_warns_of_degrees():
+    with pytest.warns(UserWarning, match="looks like degrees"):
+        DBSCAN(metric="haversine", backend="reference").fit([[51.5, -0.1], [48.9, 2.4]])
+
+
 def test_haversine_joins_rows_across_the_date_line_and_the_pole():
     places = np.radians([[0, 179.9], [0, -179.9], [89.9, 0], [89.9, 180], [0, 179]])
     labels = DBSCAN(np.radians(0.3), min_samples=2, metric="haversine").fit_predict(places)
@@ -108,6 +113,14 @@ def test_a_graph_may_hold_each_pair_in_either_or_both_directions():
     whole = kneighbors_graph(rows, 60, mode="distance")
     for graph in whole, sparse.triu(whole), sparse.tril(whole):
         assert_is_dbscan(DBSCAN(0.8, metric="precomputed").fit(graph), cdist(rows, rows))
+
+
+def test_a_dense_matrix_may_hold_each_pair_once_and_rounding_below_zero():
+    rows = np.vstack((X, X[:30]))
+    matrix = cdist(rows, rows)
+    given = np.where(np.tri(len(rows)), matrix - 1e-16, 99)
+    assert_is_dbscan(DBSCAN(0.8, metric="precomputed").fit(given), matrix)
+    assert given.min() < 0
 
 
 def test_an_empty_row_of_a_graph_is_noise_and_a_stored_zero_is_a_neighbour():
@@ -166,7 +179,7 @@ def test_what_slabs_cannot_take_is_named(metric, value, message, monkeypatch):
         DBSCAN(metric=metric).fit(da.from_array(rows, 100))
 
 
-@pytest.mark.parametrize("d", [2])
+@pytest.mark.parametrize("d", [2, 24])
 def test_memory_is_linear_when_eps_reaches_every_row(d):
     rows = RNG.random((20_000, d))
     (model := DBSCAN(10, min_samples=100)).fit(rows[:2000])  # Compiling is not counted.

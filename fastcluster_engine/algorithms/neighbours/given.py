@@ -87,19 +87,20 @@ class GivenIndex:
             whole = _unordered(*self._entries(None, 0, self.rows.shape[0], radius))
             return lambda: iter([whole])
 
-        def later(start: int, stop: int) -> Edges:
-            strip = self._strip(self.rows, start, stop)[:, start:]
-            if self.measure is None:  # `fmin` leaves a NaN to be named by its own strip.
-                strip = np.fmin(strip, np.maximum(self.rows[start:, start:stop].T, 0))
-            lines, columns = np.triu(strip <= radius, 1).nonzero()
-            first, second = (np.add(each, start, dtype=np.int32) for each in (lines, columns))
-            return Edges(first, second, strip[lines, columns].astype(np.float64))
+        def once(start: int, stop: int) -> Edges:
+            lines, second, distances = self._entries(None, start, stop, radius)
+            first = np.add(lines, start, dtype=np.int32)
+            chosen = first < second
+            if self.measure is None:
+                back = np.maximum(self.rows[second, first], 0)
+                chosen, distances = chosen | (_as_float(back) > radius), np.minimum(distances, back)
+            return Edges(first[chosen], second[chosen], distances[chosen])
 
         kept: list[Edges] = []
 
         def measured() -> Iterator[Edges]:
             parts, count = [], 0
-            for part in self._by_strips(later, None):
+            for part in self._by_strips(once, None):
                 if (count := count + len(part.first)) <= _KEPT_EDGES:
                     parts.append(part)
                 yield part
@@ -125,7 +126,7 @@ class GivenIndex:
             yield from results
 
     def _strip(self, queries: Any, start: int, stop: int) -> Any:
-        """A new matrix of the distances of `queries[start:stop]`, checked."""
+        """The distances of `queries[start:stop]`, checked."""
         if self.measure is None:
             return checked_distances(queries[start:stop], start)
         strip = self.measure(queries[start:stop])
@@ -144,21 +145,20 @@ class GivenIndex:
             lines, columns, values = (graph := strip.tocoo()).row, graph.col, graph.data
         else:
             limit = radius if k is None else np.partition(strip, k - 1 + own)[:, [k - 1 + own]]
-            lines, columns = (strip <= limit).nonzero()
+            lines, columns = np.divmod(np.flatnonzero(strip <= limit), strip.shape[1])
             values = strip[lines, columns]
         kept = (values <= radius) & (lines + start != columns if own else True)
         return lines[kept], columns[kept].astype(np.int32), values[kept].astype(np.float64)
 
 
 def checked_distances(given: Any, first: int = 0) -> Any:
-    """A copy of precomputed distances, dense or CSR, whose lines are numbered from `first`.
+    """Precomputed distances, dense or CSR, whose lines are numbered from `first`. CSR is copied.
 
-    What rounding took below zero becomes zero. Float32 stays so, and a radius is then rounded to
-    it: a distance that was stored as equal to the radius is within it.
+    What rounding took below zero becomes zero.
     """
-    strip = given.astype(np.float32 if given.dtype == np.float32 else np.float64)
+    strip = _as_float(given)
     if is_graph := sparse.issparse(strip):
-        strip.sort_indices()
+        strip = strip.sorted_indices()
     values = strip.data if is_graph else strip
     low, high = float(values.min(initial=0)), float(values.max(initial=0))
     if not np.isfinite(low - high):
@@ -170,8 +170,14 @@ def checked_distances(given: Any, first: int = 0) -> Any:
     if low < 0:
         if not is_rounding(low, values.ravel(), high):
             raise ValueError("Negative values in data passed as precomputed distances.")
-        np.maximum(values, 0, out=values)
+        clipped = np.maximum(values, 0, out=values if is_graph else None)
+        return strip if is_graph else clipped
     return strip
+
+
+def _as_float(distances: Any) -> Any:
+    """Float32 stays so: a radius is then rounded as a distance that equalled it was."""
+    return distances.astype(np.float32 if distances.dtype == np.float32 else np.float64, copy=False)
 
 
 def _unordered(lines: np.ndarray, columns: np.ndarray, distances: np.ndarray) -> Edges:
