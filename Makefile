@@ -42,10 +42,10 @@ test-long: .venv/test
 test-gpu:
 	$(PYTHON) tools/check_gpu.py $(if $(OUT),--out "$(OUT)") $(STEPS)
 
-test-arm:
+test-arm: .venv/uv
 	tools/test_arm.sh
 
-test-windows:
+test-windows: .venv/uv
 	tools/test_windows.sh
 
 lint: .venv/test
