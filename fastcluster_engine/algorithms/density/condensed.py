@@ -72,11 +72,12 @@ def condense(merges: Merges, tree: np.ndarray, min_size: int) -> CondensedTree:
         queue=np.empty(n - 1, np.int32),
     )
     _rank_from_leaves(merges.pairs, np.zeros((n, 2), np.int32), nodes.ranks)
+    _ascend(tree, min_size, nodes)
     most = 1 + 2 * (n // min_size)
     clusters = Clusters(*np.zeros((2, most), np.intp), *np.zeros((4, most)))
-    rows = CondensedTree(clusters, np.empty(n, np.intp), np.empty(n))
-    count = _condense(tree, min_size, nodes, rows)
-    return rows._replace(clusters=Clusters(*(column[:count] for column in clusters)))
+    count = _descend(tree, min_size, nodes, clusters)
+    _find_exits(tree, nodes, last := np.empty(n, np.intp), exits := np.empty(n))
+    return CondensedTree(Clusters(*(column[:count] for column in clusters)), last, exits)
 
 
 @kernel
@@ -102,36 +103,25 @@ def _rank_from_leaves(pairs: np.ndarray, links: np.ndarray, ranks: np.ndarray) -
 
 
 @kernel
-def _condense(tree: np.ndarray, min_size: int, nodes: _Nodes, out: CondensedTree) -> int:
-    """Fill `out`, whose clusters start as zeros, and return their count."""
-    n, clusters = len(tree) + 1, out.clusters
+def _ascend(tree: np.ndarray, min_size: int, nodes: _Nodes) -> None:
+    """Fill in each merge's rank and pieces."""
+    n = len(tree) + 1
     for merge in range(n - 1):
         a, b = _children(tree, merge)
         put(nodes.ranks, n + merge, max(item(nodes.ranks, a), item(nodes.ranks, b)))
-        put(nodes.pieces, merge, 0)
+        pieces = 0
         for child in a - n, b - n:
             if _is_large(tree, child, min_size):
-                pieces = _pieces(tree, nodes.pieces, merge, child)
-                put(nodes.pieces, merge, item(nodes.pieces, merge) + pieces)
-
-    count = _descend(tree, min_size, nodes, clusters)
-    for cluster in range(count - 1, 0, -1):
-        parent = item(clusters.parents, cluster)
-        put(clusters.peaks, parent, min(item(clusters.peaks, parent), clusters.peaks[cluster]))
-
-    for merge in range(n - 2, -1, -1):
-        if item(nodes.exits, n + merge) >= 0:
-            for child in _children(tree, merge):
-                put(nodes.exits, child, item(nodes.exits, n + merge))
-    for row in range(n):
-        put(out.last_clusters, row, item(nodes.clusters, item(nodes.exits, row)))
-        put(out.exits, row, _height(tree, item(nodes.exits, row)))
-    return count
+                pieces += _pieces(tree, nodes.pieces, merge, child)
+        put(nodes.pieces, merge, pieces)
 
 
-@inlined
+@kernel
 def _descend(tree: np.ndarray, min_size: int, nodes: _Nodes, clusters: Clusters) -> int:
-    """Visit the large merges breadth first, making the clusters. Returns their count."""
+    """Visit the large merges breadth first, filling `clusters`, which start as zeros.
+
+    Returns their count.
+    """
     n, count, visited, queued = len(tree) + 1, 1, 0, 1
     put(clusters.births, 0, np.inf)
     _carry_on(clusters, 0, tree, n - 2, np.inf)
@@ -158,7 +148,23 @@ def _descend(tree: np.ndarray, min_size: int, nodes: _Nodes, clusters: Clusters)
             queued += 1
         if height == item(clusters.births, cluster):  # What leaves at its birth was never in it.
             put(nodes.clusters, merge, item(clusters.parents, cluster))
+    for cluster in range(count - 1, 0, -1):
+        parent = item(clusters.parents, cluster)
+        put(clusters.peaks, parent, min(item(clusters.peaks, parent), clusters.peaks[cluster]))
     return count
+
+
+@kernel
+def _find_exits(tree: np.ndarray, nodes: _Nodes, last: np.ndarray, exits: np.ndarray) -> None:
+    """Pass the exit of each small piece down to its rows, and fill in its cluster and height."""
+    n = len(tree) + 1
+    for merge in range(n - 2, -1, -1):
+        if item(nodes.exits, n + merge) >= 0:
+            for child in _children(tree, merge):
+                put(nodes.exits, child, item(nodes.exits, n + merge))
+    for row in range(n):
+        put(last, row, item(nodes.clusters, item(nodes.exits, row)))
+        put(exits, row, _height(tree, item(nodes.exits, row)))
 
 
 @inlined
