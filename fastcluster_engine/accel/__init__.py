@@ -22,7 +22,7 @@ import fastcluster_engine
 __all__ = ["install", "uninstall"]
 
 MIN_SECONDS = 0.1
-"""About what loading compiled kernels costs, so that a shorter call could not gain."""
+"""A shorter call has too little to gain for the loading or compiling of kernels."""
 
 _installed = ExitStack()
 

@@ -7,6 +7,7 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 from scipy.cluster import hierarchy
 from sklearn import cluster, metrics
 from sklearn.cluster import (
@@ -69,9 +70,13 @@ def _seeding(X: Any, n_clusters: Any, **_: Any) -> float:
     return _values(X) * _count(n_clusters)
 
 
-def _factorising(X: Any, **_: Any) -> float:
-    values = _values(X)
-    return values * min(getattr(X, "shape", None) or shape_of(X))
+def _factorising(model: Any, X: Any, **_: Any) -> float:
+    """The original's solvers are ten times slower, but for the one that it gives tall rows."""
+    n, stored = shape_of(X)
+    d = X.shape[-1] if sparse.issparse(X) else stored
+    tall = model.svd_solver == "auto" and d == stored <= min(1000, n / 10)
+    work = _values(X) * (min(n, d) + _UPKEEP_COLUMNS)
+    return work if tall or model.svd_solver == "covariance_eigh" else 10 * work
 
 
 def _pairs(X: Any, **_: Any) -> float:
