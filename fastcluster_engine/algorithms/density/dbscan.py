@@ -54,10 +54,9 @@ def dbscan(
     needs, may_stop = goal - weights, weights.min() >= 0
     announce("Finding core rows")
     for rows, job in jobs() if needs.max() > 0 or not may_stop else ():
-        own = needs[rows]
-        needs[rows] = own - job.weigh(
-            weights[rows], own if may_stop else np.full_like(own, ENDLESS)
-        )
+        enough = needs[rows] if may_stop else np.full_like(needs[rows], ENDLESS)
+        needs[rows] -= job.weigh(weights[rows], enough)
+        del job  # Before the next one is read.
     core = needs <= 0
 
     announce("Linking them")
@@ -67,6 +66,7 @@ def dbscan(
             links = job.link(core)
         else:
             _merge(job.link(core[rows]), rows, links)
+        del job
     flatten(links.parents)
     _label(links, core, labels := np.empty(n, np.intp))
     return labels, core
@@ -137,14 +137,16 @@ def dbscan_rows(
         return dbscan(lambda: [(slice(None), job)], n, min_samples, weights)
     slabs = [(start, min(n, start + slab_rows)) for start in range(0, n, slab_rows)]
 
+    def beside(held: MetricSpace, slab: tuple[int, int]) -> MetricSpace:
+        return replace(held, values=np.vstack((held.values, read(*slab).values)))
+
     def jobs() -> Iterator[tuple[np.ndarray, Neighbourhoods]]:
         for first, second in combinations_with_replacement(slabs, 2):
             if first == second:
                 held = read(*first)
                 yield np.arange(*first), of(held, 0)
             else:
-                both = replace(held, values=np.vstack((held.values, read(*second).values)))
-                yield np.r_[slice(*first), slice(*second)], of(both, len(held.values))
+                yield np.r_[slice(*first), slice(*second)], of(beside(held, second), slab_rows)
 
     return dbscan(jobs, n, min_samples, weights)
 
