@@ -123,7 +123,9 @@ def stores() -> list[Store]:
     places = [(provided if config.CACHE_DIR else in_tree)(_settings, __file__)]
     with suppress(RuntimeError, OSError):
         places.append(caching.CompileResultCacheImpl(_settings).locator)
-    roots = dict.fromkeys(Path(place.get_cache_path()).absolute() for place in places)
+    # Under NUMBA_CACHE_DIR Numba adds a hash of the package's path, which a CI job may not keep.
+    paths = (config.CACHE_DIR if type(p) is provided else p.get_cache_path() for p in places)
+    roots = dict.fromkeys(Path(path).absolute() for path in paths)
     versions = sys.version, numba.__version__, llvmlite.__version__, np.__version__
     digest = sources.digest()
     return [Store(root, repr((digest, versions))) for root in roots if digest]

@@ -13,7 +13,7 @@ from pathlib import Path
 
 _PREFIX = "fastcluster-engine-"
 _KEPT_VERSIONS = 4
-"""Those used most recently. Installs at one path, as in containers, may share a cache."""
+"""Those used most recently. Several installs may share a cache."""
 
 
 class Store:

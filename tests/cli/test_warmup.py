@@ -127,7 +127,7 @@ def test_an_interrupted_warmup_says_nothing_and_leaves_no_process(tmp_path, send
         start_new_session=True,
         preexec_fn=partial(signal.signal, signal.SIGINT, signal.SIG_DFL),
     ) as command:
-        while not any(tmp_path.glob("*/*/*")) and command.poll() is None:
+        while not any(tmp_path.glob("*/*")) and command.poll() is None:
             time.sleep(0.1)
         children = psutil.Process(command.pid).children()
         getattr(os, send)(command.pid, getattr(signal, number))

@@ -209,6 +209,12 @@ def test_a_read_only_cache_is_used_and_what_it_lacks_is_kept_elsewhere(copy, nam
     assert sorted(Path(first).rglob("fastcluster-engine-*/*")) == before != []
 
 
+def test_a_named_cache_serves_the_same_source_at_another_path(copy, tmp_path_factory):
+    assert copy.run("scaled(1)") == (2, 1)
+    moved = Copy(tmp_path_factory.mktemp("moved"))
+    assert moved.run("scaled(1)", NUMBA_CACHE_DIR=str(copy.cache)) == (2, 0)
+
+
 def test_kernels_are_compiled_although_the_users_own_are_not(copy):
     expression = "chosen(Twin(1, 0.0)), type(__import__('numba').njit(lambda: 0)).__name__"
     assert copy.run(expression, NUMBA_DISABLE_JIT="1") == ((-1, "function"), 1)
