@@ -95,9 +95,9 @@ class Search:
     def _queries(self, block: Block, start: int, stop: int) -> np.ndarray:
         rows = np.ascontiguousarray(block.kernels.take(block.rows, np.arange(start, stop)))
         checked = np.where(np.isnan(rows), 0, rows) if self.metric == "nan_euclidean" else rows
-        low, high = extremes(checked, 0, rows.size)
+        low, high = extremes(checked)
         if self.takes_gaps and np.isnan(low):
-            low, high = extremes(np.where(finite := np.isfinite(rows), rows, 0), 0, rows.size)
+            low, high = extremes(np.where(finite := np.isfinite(rows), rows, 0))
             rows = rows if self.metric == "precomputed" else np.where(finite, rows, np.nan)
         if not -LARGEST <= low <= high <= LARGEST:
             raise_bad_value(block, self.metric == "cosine")

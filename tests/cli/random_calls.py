@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from numba.core import event
 from scipy import sparse
-from scipy.spatial.distance import pdist
+from scipy.spatial.distance import pdist, squareform
 
 import fastcluster_engine as engine
 from fastcluster_engine import metrics
@@ -106,7 +106,7 @@ class Call:
 
     def hierarchy(self):
         x, k = self.values(6000, lambda n, d, _: n * n * (d + 20) / 20)
-        method = self.pick("single", "complete", "average", "centroid", "ward")
+        method = self.pick("single", "complete", "average", "centroid", "ward", "genie")
         metric = "euclidean" if method in ("centroid", "ward") else self.pick(*METRICS)
         X = self.held(x, pd.DataFrame)
         if self.pick(True, False):
@@ -128,6 +128,13 @@ class Call:
         model = engine.DBSCAN(eps, **options, **self.on)
         model.fit(X, sample_weight=self.weights(len(x))).predict(X)
 
+    def hdbscan(self):
+        x, k = self.values(20_000, lambda n, d, _: n * n * (d + 20) / 100)
+        X = self.held(x, pd.DataFrame)
+        engine.HDBSCAN(k, metric=self.pick(*METRICS), **self.on).fit(X).predict(X)
+        given = self.held(squareform(pdist(x[:200])).astype(x.dtype))
+        engine.HDBSCAN(metric="precomputed", **self.on).fit(given)
+
     def scores(self):
         x, k = self.values(6000, lambda n, d, _: n * n * (d + 20) / 20)
         X, labels = self.held(x, pd.DataFrame, self.sparse), self.labels(len(x), k)
@@ -141,7 +148,7 @@ class Call:
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     kinds = Call.centroids, Call.centroids, Call.mixture, Call.pca, Call.hierarchy, Call.scores
-    kinds += (Call.neighbours,)
+    kinds += Call.neighbours, Call.hdbscan
     for seed in range(int(sys.argv[1])):
         kind = kinds[seed % len(kinds)]
         with tempfile.TemporaryDirectory() as folder, event.install_recorder("numba:run_pass") as r:

@@ -55,7 +55,7 @@ def of_space(
     kernels: Kernels, space: MetricSpace, min_samples: int, alpha: float, threads: int | None
 ) -> Reachability:
     """In memory linear in the rows, unless the kernels cannot apply `alpha`: to arcs, or safely."""
-    sizes = (alpha, 1 / alpha, *map(abs, extremes(space.values, 0, space.values.size)))
+    sizes = (alpha, 1 / alpha, *map(abs, extremes(space.values)))
     if alpha != 1 and (space.arcs or max(sizes) > _MAX_SAFE_SIZE):
         return of_matrix(as_given(space, threads), min_samples, alpha)
     index = index_rows(kernels, space, threads)
@@ -113,7 +113,7 @@ def of_matrix(given: GivenIndex, min_samples: int, alpha: float) -> Reachability
     cores = distances[:, -1].copy()
     for span in _spans(0, n, n):
         matrix[span] = np.maximum(matrix[span] / alpha, np.maximum(cores[span, None], cores))
-    merges = prim(Triangle(values=matrix.ravel(), size=n, square=True))
+    merges = prim(Triangle.of(matrix, n))
     return Reachability(merges, cores, lambda rows: (found[rows], distances[rows]))
 
 

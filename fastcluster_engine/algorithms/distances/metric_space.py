@@ -12,7 +12,7 @@ from fastcluster_engine.algorithms.survey import survey
 from fastcluster_engine.blocks.memory import MemoryBlocks
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.distance import Metric
-from fastcluster_engine.kernels.runtime.jit import kernel, read_only
+from fastcluster_engine.kernels.runtime.jit import kernel
 
 METRICS = {
     **dict.fromkeys(("euclidean", "l2"), Metric.EUCLIDEAN),
@@ -75,7 +75,7 @@ def checked_rows(kernels: Kernels, block: Any, unit: bool = False, copy: bool = 
     block itself may be overwritten and returned.
     """
     rows = np.array(block, np.float64, order="C", copy=copy or None)
-    low, high = extremes(read_only(rows.ravel()), 0, rows.size)
+    low, high = extremes(rows)
     lengths = None
     if unit:
         _row_lengths(rows, lengths := np.empty(len(rows)))

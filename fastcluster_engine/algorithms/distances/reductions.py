@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastcluster_engine.kernels.runtime.jit import inlined, kernel
+from fastcluster_engine.kernels.runtime.jit import inlined, kernel, read_only
 from fastcluster_engine.kernels.runtime.simd import (
     bits,
     convert,
@@ -39,16 +39,20 @@ def argmin(values: np.ndarray, start: int, count: int) -> tuple[int, float]:
     return last - start + lowest_bit(bits(load(values, last, FLOATS) == best)), best
 
 
+def extremes(values: np.ndarray) -> tuple[float, float]:
+    """The least and greatest of zero and the values; NaN unless all are finite."""
+    return _extremes(read_only(values.ravel("K")))
+
+
 @kernel
-def extremes(values: np.ndarray, start: int, stop: int) -> tuple[float, float]:
-    """The least and greatest of zero and `values.flat[start:stop]`; NaN unless all are finite."""
-    whole = stop - (stop - start) % FLOATS
+def _extremes(values: np.ndarray) -> tuple[float, float]:
+    whole = len(values) - len(values) % FLOATS
     lows = negated = nans = splat(0.0, FLOATS)
-    for at in range(start, whole, FLOATS):
+    for at in range(0, whole, FLOATS):
         x = convert(load(values, at, FLOATS), np.float64)
         lows, negated, nans = minimum(x, lows), minimum(0.0 - x, negated), fma(x, 0.0, nans)
     low, high, nan_or_zero = least_lane(lows), -least_lane(negated), total(nans)
-    for at in range(whole, stop):
+    for at in range(whole, len(values)):
         value = item(values, at)
         low, high, nan_or_zero = min(low, value), max(high, value), nan_or_zero + 0.0 * value
     return low + nan_or_zero, high + nan_or_zero

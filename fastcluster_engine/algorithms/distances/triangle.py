@@ -34,7 +34,7 @@ class Triangle(NamedTuple):
         else:
             count, step = len(self.values), steps_per_call(1)
             spans = [(start, min(start + step, count)) for start in range(0, count, step)]
-        found = np.array([extremes(self.values, start, stop) for start, stop in spans])
+        found = np.array([extremes(self.values[start:stop]) for start, stop in spans])
         return found.min(), found.max()
 
     def span(self, i: int) -> tuple[int, int]:
