@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from fastcluster_engine.estimators.neighbours import kneighbors_graph as kneighbors_graph
     from fastcluster_engine.estimators.pca import PCA as PCA
     from fastcluster_engine.estimators.plusplus import kmeans_plusplus as kmeans_plusplus
+    from fastcluster_engine.estimators.spectral import SpectralClustering as SpectralClustering
     from fastcluster_engine.gpu.call import FallbackWarning as FallbackWarning
     from fastcluster_engine.model_selection.choosing import choose_k as choose_k
     from fastcluster_engine.persistence.saving import load as load
@@ -56,6 +57,7 @@ _HOMES = {
     "FallbackWarning": "gpu.call",
     "GaussianMixture": "estimators.mixture",
     "PCA": "estimators.pca",
+    "SpectralClustering": "estimators.spectral",
     "available_backends": "backends",
     "choose_k": "model_selection.choosing",
     "kmeans_plusplus": "estimators.plusplus",

@@ -26,6 +26,7 @@ MODULES = {
     "neighbours": "neighbors/tests/test_neighbors.py",
     "graphs": "neighbors/tests/test_graph.py",
     "pipelines": "neighbors/tests/test_neighbors_pipeline.py",
+    "spectral": "cluster/tests/test_spectral.py",
     "mixtures": "mixture/tests/test_gaussian_mixture.py",
     "pca": "decomposition/tests/test_pca.py",
     "supervised": "metrics/cluster/tests/test_supervised.py",

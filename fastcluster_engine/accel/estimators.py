@@ -25,6 +25,7 @@ _PCA_ROWS = {"accept_sparse": ("csr", "csc")}
 _MIXTURE = "weights_", "means_", "covariances_", "precisions_cholesky_"
 _SPECTRUM = "explained_variance_", "explained_variance_ratio_", "singular_values_"
 _TREE = "children_", "labels_", "n_clusters_", "n_leaves_", "n_connected_components_"
+_SIGNED_KERNELS = "additive_chi2", "cosine", "linear", "poly", "polynomial", "sigmoid"
 _TREE_METRICS = "euclidean", "l2", "manhattan", "cityblock", "l1", "cosine", "precomputed"
 _SEARCH_METRICS = (
     "euclidean",
@@ -149,6 +150,21 @@ def fit_hdbscan(backend: str, model: Any, X: Any, y: Any = None) -> Any:
     fitted = ours.fit(X).to_sklearn()
     centres = {"centroids_", "medoids_"} & vars(ours).keys()
     _adopt(model, fitted, "labels_", "probabilities_", HDBSCAN_TREE, *centres)
+    return model
+
+
+def fit_spectral(backend: str, model: Any, X: Any, y: Any = None) -> Any:
+    """The original's `spectral_clustering` calls this."""
+    ours = _unfitted(backend, model)
+    require(not callable(ours.affinity), "affinity is a callable")
+    require(ours.affinity not in _SIGNED_KERNELS, "the affinity can be negative")
+    X = rows(X, model, accept_sparse=("csr", "csc", "coo"), dtype=np.float64, ensure_min_samples=2)
+    require(ours.metric == "precomputed" or X.shape[0] != X.shape[1], "X is square")
+    require(ours.affinity != "precomputed" or X.min() >= 0, "an affinity is negative")
+    ours.eigen_tol = "auto" if ours.eigen_tol else 0  # The original's is not an angle.
+    _adopt(model, ours.fit(X), "labels_", "affinity_matrix_")
+    if ours.affinity == "precomputed":
+        model.affinity_matrix_ = X
     return model
 
 

@@ -133,6 +133,7 @@ TABLE = [
     Row(AgglomerativeClustering, "fit", estimators.fit_agglomerative, _pairs, 2e9),
     Row(DBSCAN, "fit", estimators.fit_dbscan, _searching, 1e11),
     Row(HDBSCAN, "fit", estimators.fit_hdbscan, _pairs, 1e10),
+    Row(cluster.SpectralClustering, "fit", estimators.fit_spectral, _pairs, 2e9),
     Row(NearestNeighbors, "kneighbors", estimators.kneighbors, _asking, 1e11),
     Row(KNeighborsTransformer, "kneighbors", estimators.kneighbors, _asking, 1e11),
     Row(hierarchy, "linkage", functions.linkage, _merging, 2e9),

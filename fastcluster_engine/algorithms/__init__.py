@@ -1,6 +1,7 @@
 """Each algorithm once, above Kernels and Blocks.
 
 kmeans, mixture, pca, hierarchy  the methods
+spectral                         clustering by the normalised cut
 neighbours, distances, linalg    what several of them stand on
 survey, sampling, counting       validating rows, drawing some, and numbering distinct ones
 interrupts                       how often compiled steps return for Ctrl-C

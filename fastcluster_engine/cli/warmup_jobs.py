@@ -121,6 +121,11 @@ def neighbours() -> None:
     engine.DBSCAN(metric="canberra", **_CPU).fit(X[:20])
 
 
+def spectral() -> None:
+    for affinity in "nearest_neighbors", "rbf":  # More rows than LAPACK is given.
+        engine.SpectralClustering(2, affinity=affinity, **_SEEDED).fit(_blobs(400, 3, spread=0))
+
+
 def mixtures() -> None:
     for dtype in _FLOATS:
         X = _blobs(12_000, 64, dtype)
@@ -165,6 +170,6 @@ def sparse_rows(dtype: str, index: str) -> None:
 JOBS: list[partial[None]] = [
     *map(partial, (kmeans, hierarchies, neighbours, mixtures)),
     *(partial(sparse_rows, dtype, index) for dtype in _FLOATS for index in ("int32", "int64")),
-    *map(partial, (metrics, hdbscan, readers, pca)),
+    *map(partial, (metrics, hdbscan, spectral, readers, pca)),
 ]
 """The longest come first."""

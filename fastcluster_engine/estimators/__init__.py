@@ -3,7 +3,7 @@
     kmeans, minibatch, bisecting, plusplus   the k-means family, which shares `centroids`
     agglomerative, divisive                  hierarchies, which share `hierarchy`
     linkage, dendrogram                      SciPy's interface to them
-    neighbours, dbscan, hdbscan              searches and density methods, which share `search`
+    neighbours, dbscan, hdbscan, spectral    searches and what stands on them, which share `search`
     mixture, pca                             Gaussian mixtures and principal components
     mixture_parameters                       a mixture's parameters in scikit-learn's shapes
     prepared                                 a model with the command line's preprocessing

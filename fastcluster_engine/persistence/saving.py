@@ -57,6 +57,7 @@ _LOADABLE = {
     "KNeighborsTransformer": _Loadable("estimators.neighbours", {"_fit_X": "nd"}),
     "NearestNeighbors": _Loadable("estimators.neighbours", {"_fit_X": "nd"}),
     "PreparedModel": _Loadable("estimators.prepared"),
+    "SpectralClustering": _Loadable("estimators.spectral", {"training_rows_": "nd"}),
     "BisectingKMeans": _Loadable(
         "estimators.bisecting",
         {"cluster_centers_": "kd", "_node_centres": "md", "_node_labels": "m", "_parents": "s"},

@@ -125,6 +125,18 @@ def test_the_original_goes_on_from_a_mini_batch_fit(accelerated, X):
     assert ((moved > 0) & (moved < 1)).all()
 
 
+@pytest.mark.parametrize("affinity", ["rbf", "nearest_neighbors", "precomputed"])
+def test_spectral_clustering_gives_the_same_affinities_and_partition(affinity, accelerated):
+    rows = np.random.default_rng(0).normal(size=(90, 2)) + 5 * np.eye(3, 2)[CLASSES]
+    rows = metrics.pairwise.rbf_kernel(rows) if affinity == "precomputed" else rows
+    model = cluster.SpectralClustering(3, affinity=affinity, n_neighbors=35, random_state=0)
+    expected = state(model.fit(rows))
+    found, said = accelerated(lambda: state(model.fit(rows)))
+    assert "original" not in said
+    assert metrics.adjusted_rand_score(found.pop("labels_"), expected.pop("labels_")) == 1
+    assert_same(found, expected)
+
+
 def test_a_border_row_joins_the_first_cluster_as_in_the_original(accelerated):
     rows = [[0], [1], [2], [3], [13], [22], [23.5], [24], [25]]
     labels, said = accelerated(lambda: cluster.DBSCAN(10, min_samples=4).fit_predict(rows))

@@ -154,7 +154,11 @@ def test_a_loaded_estimator_is_the_one_that_was_saved(path, name):
     save(model := clone(ESTIMATORS[name]).set_params(backend="reference").fit(X), path)
     loaded = load(path)
     assert type(loaded) is type(model)
-    np.testing.assert_equal(vars(loaded), vars(model))
+    states = (
+        {name: v.toarray() if hasattr(v, "nnz") else v for name, v in vars(each).items()}
+        for each in (loaded, model)
+    )
+    np.testing.assert_equal(*states)
     np.testing.assert_equal(results(loaded, X[::-1] * 2), results(model, X[::-1] * 2))
 
 

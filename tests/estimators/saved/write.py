@@ -32,6 +32,7 @@ ESTIMATORS = {
     "HDBSCAN": fe.HDBSCAN(4, store_centers="both"),
     "KNeighborsTransformer": fe.KNeighborsTransformer(n_neighbors=2, metric="cosine"),
     "NearestNeighbors": fe.NearestNeighbors(n_neighbors=2, p=3),
+    "SpectralClustering": fe.SpectralClustering(3, affinity="nearest_neighbors", random_state=0),
     "DivisiveClustering": fe.DivisiveClustering(3),
 }
 _COMMAND = "kmeans rows.csv -k 3 --seed 0 --columns x,y,gappy,colour --categorical colour "
