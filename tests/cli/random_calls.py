@@ -17,7 +17,7 @@ from scipy.spatial.distance import pdist, squareform
 import fastcluster_engine as engine
 from fastcluster_engine import metrics
 
-METRICS = "euclidean", "sqeuclidean", "cosine", "correlation", "manhattan", "chebyshev"
+METRICS = "euclidean", "sqeuclidean", "cosine", "manhattan", "chebyshev"
 
 
 def frozen(array):
