@@ -106,6 +106,23 @@ def cases() -> Iterator[Case]:
     tree = ours.AgglomerativeClustering(_K)
     yield Case("AgglomerativeClustering: predict", partial(_fitted, tree, "predict"), 50_000)
 
+    def neighbours(X: np.ndarray) -> Any:
+        return ours.NearestNeighbors(n_neighbors=15).fit(X).kneighbors()
+
+    genie = ours.AgglomerativeClustering(_K, linkage="genie").fit
+    spectral = ours.SpectralClustering(_K, affinity="nearest_neighbors", **seeded).fit
+    for name, job, eps in (
+        ("NearestNeighbors", neighbours, None),
+        ("DBSCAN", ours.DBSCAN, (0.05, 3.0)),
+        ("DBSCAN, eps reaching all rows", ours.DBSCAN, (99.0, 99.0)),
+        ("HDBSCAN", ours.HDBSCAN(15).fit, None),
+        ("Genie", genie, None),
+        ("SpectralClustering", spectral, None),
+    ):
+        narrow, wide = (job, job) if eps is None else (job(value).fit for value in eps)
+        yield Case(f"{name}: 2 columns", _call(narrow), 100_000, N_LOG_N, d=2)
+        yield Case(f"{name}: 16 columns", _call(wide), 10_000, QUADRATIC)
+
     for name in ours.metrics.__all__:
         external = getattr(ours.metrics, name).__module__.endswith(".external")
         sizes = (4000, QUADRATIC) if "silhouette" in name else (500_000 if external else 200_000,)
