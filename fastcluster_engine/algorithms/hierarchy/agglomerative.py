@@ -25,7 +25,11 @@ from fastcluster_engine.algorithms.hierarchy.clusters.stored_matrix import Store
 from fastcluster_engine.algorithms.hierarchy.generic import generic_linkage
 from fastcluster_engine.algorithms.hierarchy.lance_williams import METHODS, SPANNING
 from fastcluster_engine.algorithms.hierarchy.nn_chain import nn_chain
-from fastcluster_engine.algorithms.hierarchy.tree import Merges, linkage_matrix
+from fastcluster_engine.algorithms.hierarchy.tree import (
+    Merges,
+    linkage_matrix,
+    merges_of_duplicates,
+)
 from fastcluster_engine.algorithms.neighbours.kdtree import suits_kdtree
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.distance import Metric, Points
@@ -68,7 +72,7 @@ def agglomerate_rows(
         merges = _by_centroids(kernels, space, sizes, method)
     else:
         merges = _by_members(kernels, space, sizes, method, threads)
-    return _merges_of_duplicates(codes, firsts).then(merges.renamed(firsts))
+    return merges_of_duplicates(codes, firsts).then(merges.renamed(firsts))
 
 
 def agglomerate_given(triangle: Triangle, method: str, threads: int | None) -> Merges:
@@ -108,13 +112,6 @@ def _suits_matrix(space: MetricSpace, method: str) -> bool:
         limit = _CENTROID_MATRIX_ROWS + _CENTROID_MATRIX_ROWS_PER_COLUMN * d
         return n <= min(limit, _MATRIX_MAX_ROWS)
     return n <= _MATRIX_MAX_ROWS
-
-
-def _merges_of_duplicates(codes: np.ndarray, firsts: np.ndarray) -> Merges:
-    """Each row with the first that has its code, at height zero."""
-    later = np.flatnonzero(firsts[codes] != np.arange(len(codes)))
-    pairs = np.column_stack((firsts[codes[later]], later)).astype(np.int32)
-    return Merges(pairs, np.zeros(len(later)))
 
 
 def _by_whole_matrix(

@@ -16,10 +16,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastcluster_engine.algorithms.counting import number_rows
 from fastcluster_engine.algorithms.distances.metric_space import MetricSpace
 from fastcluster_engine.algorithms.distances.reductions import argmin
 from fastcluster_engine.algorithms.distances.triangle import Triangle, origin_of
-from fastcluster_engine.algorithms.hierarchy.tree import Merges, record
+from fastcluster_engine.algorithms.hierarchy.tree import Merges, merges_of_duplicates, record
 from fastcluster_engine.algorithms.interrupts import steps_per_call
 from fastcluster_engine.algorithms.neighbours.index import NeighbourIndex, TreeIndex, index_rows
 from fastcluster_engine.algorithms.neighbours.kdtree_components import (
@@ -83,19 +84,34 @@ def _on_kdtree(index: TreeIndex, k: int, stretch: float) -> tuple[Merges, np.nda
 
 def _on_backend(index: NeighbourIndex, k: int, stretch: float) -> tuple[Merges, np.ndarray]:
     """By searches over all pairs. The k neighbours that give the core distances start the lists."""
-    values, metric = index.space.values, index.space.reduced_metric
+    values, n = index.space.values, len(index.space.values)
+    if not k:
+        lists = ComponentNeighbours.singletons(n, _FIRST_NEIGHBOURS)
+        return _by_all_pairs(index, values, lists), np.zeros(n)
+    announce("Core distances")
+    found, distances = index.reduced_knn(None, k)
+    cores = distances[:, -1].copy()
+
+    # Equal rows would tie in every search, so each joins its first copy, at their core distance.
+    codes, firsts = number_rows(values)
+    copies = merges_of_duplicates(codes, firsts).pairs
+    if len(copies):
+        values, found, distances = values[firsts], codes[found[firsts]], distances[firsts]
+
     lists = ComponentNeighbours.singletons(len(values), _FIRST_NEIGHBOURS)
-    cores = np.zeros(len(values))
-    if k:
-        announce("Core distances")
-        found, distances = index.reduced_knn(None, k)
-        cores[:], lists.bounds[:] = distances[:, -1], stretch * distances[:, -1]
-        floors = np.maximum(lists.bounds[found], lists.bounds[:, None])
-        reaches = np.maximum(floors, distances, out=distances)
-        best = np.argsort(reaches, kind="stable")[:, :_FIRST_NEIGHBOURS]
-        lists.neighbours[:, :k] = np.take_along_axis(found, best, 1)
-        lists.distances[:, :k] = np.take_along_axis(reaches, best, 1)
+    lists.bounds[:] = stretch * cores[firsts]
+    reaches = np.maximum(np.maximum(lists.bounds[found], lists.bounds[:, None]), distances)
+    best = np.argsort(reaches, kind="stable")[:, :_FIRST_NEIGHBOURS]
+    lists.neighbours[:, :k] = np.take_along_axis(found, best, 1)
+    lists.distances[:, :k] = np.take_along_axis(reaches, best, 1)
+    merges = _by_all_pairs(index, values, lists).renamed(firsts)
+    return Merges(copies, stretch * cores[copies[:, 0]]).then(merges), cores
+
+
+def _by_all_pairs(index: NeighbourIndex, values: np.ndarray, lists: ComponentNeighbours) -> Merges:
+    """The tree of these rows, whose lists' bounds begin as their floors."""
     announce("Spanning tree")
+    metric = index.space.reduced_metric
     points = replace(Points.of(values), labels=lists.components, floors=lists.bounds.copy())
 
     def nearest(queries: Points, among: Points, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -103,7 +119,7 @@ def _on_backend(index: NeighbourIndex, k: int, stretch: float) -> tuple[Merges, 
         return found, np.maximum(distances, points.floors[queries.numbers, None])
 
     merges = boruvka(lists, partial(_search_all_pairs, nearest, points, lists))
-    return merges.then(_prim_on_components(nearest, points)), cores
+    return merges.then(_prim_on_components(nearest, points))
 
 
 class _CheapestEdges(NamedTuple):

@@ -43,6 +43,13 @@ def record(merges: Merges, at: int, a: int, b: int, height: float) -> None:
     put(merges.heights, at, height)
 
 
+def merges_of_duplicates(codes: np.ndarray, firsts: np.ndarray) -> Merges:
+    """Each row with the first that has its code, at height zero."""
+    later = np.flatnonzero(firsts[codes] != np.arange(len(codes)))
+    pairs = np.column_stack((firsts[codes[later]], later)).astype(np.int32)
+    return Merges(pairs, np.zeros(len(later)))
+
+
 def linkage_matrix(merges: Merges, sort: bool, lower_first: bool = True) -> np.ndarray:
     """Z, with the merges as they come or else by height, and two children likewise or by number."""
     n = len(merges.heights) + 1
