@@ -3,12 +3,13 @@
 A command passes through these in order:
     app, options                      its arguments
     reading                           DATA as a `dataset`, by `tables/`, `columns` and `features`
-    commands                          `fitting` or loading (`saved`) a model, then `labelling`
+    commands                          `fitting` (or `graphs`) or loading (`saved`), then `labelling`
     outputs                           tables of results
     summary, summary_text, report     the facts of the run, in words, and as HTML with `charts`
 
-`rows` hides whether rows are in memory, and `console` shows notes and progress. `info`, `demo` and
-`warmup`, with its `warmup_jobs`, are commands of their own.
+`rows` hides whether rows are in memory, and `console` shows notes and progress. `coordinates` reads
+latitudes and longitudes, and `earth` measures them. `info`, `demo` and `warmup`, with its
+`warmup_jobs`, are commands of their own.
 """
 
 import gc

@@ -2,10 +2,12 @@
 
 import gc
 import io
+import math
 import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -43,9 +45,11 @@ MaxK = Annotated[
 Metric = Annotated[
     Literal["euclidean", "cosine"] | None, typer.Option(help="Use cosine for embeddings.")
 ]
+_RowMetric = Literal["euclidean", "sqeuclidean", "cosine", "correlation", "manhattan", "chebyshev"]
+RowMetric = Annotated[_RowMetric, typer.Option(help="The distance between rows.")]
 AnyMetric = Annotated[
-    Literal["euclidean", "sqeuclidean", "cosine", "correlation", "manhattan", "chebyshev"],
-    typer.Option(help="The distance between rows."),
+    Literal[_RowMetric, "haversine"],
+    typer.Option(help="The distance between rows. haversine takes degrees, and gives kilometres."),
 ]
 Trim = Annotated[
     float | None,
@@ -149,11 +153,18 @@ def _opened(data: list[str], options: Options, **own: Any) -> Iterator[Any]:
 
 
 def _fit(data: list[str], options: Options, method: str, *own: Any, **named: Any) -> None:
-    """Run the function of `fitting` that has this name."""
-    with _opened(data, options) as reading:
-        from fastcluster_engine.cli import commands, fitting
+    """Run the function of `fitting` that has this name, or of the module that it names."""
+    with _opened(data, options, degrees=named.get("metric") == "haversine") as reading:
+        from fastcluster_engine.cli import commands
 
-        commands.fit(reading, lambda request: getattr(fitting, method)(request, *own, **named))
+        module, _, name = method.rpartition(".")
+        fit = getattr(import_module(f"{__package__}.{module or 'fitting'}"), name)
+        commands.fit(reading, lambda request: fit(request, *own, **named))
+
+
+def _require_positive(option: str, value: float | None) -> None:
+    if value is not None and not 0 < value < math.inf:
+        raise ValueError(f"{option} must be a number above 0, not {value:g}.")
 
 
 @app.command()
@@ -207,7 +218,7 @@ def hierarchy(
         float | None, typer.Option(metavar="T", min=0, help="Or the height at which to cut.")
     ] = None,
     method: Annotated[Method, typer.Option(help="The last two split; the others merge.")] = "ward",
-    metric: AnyMetric = "euclidean",
+    metric: RowMetric = "euclidean",
     *,
     options: Options,
 ) -> None:
@@ -215,6 +226,83 @@ def hierarchy(
     if (k is None) == (threshold is None):
         raise ValueError("say where to cut the tree with either -k or --threshold.")
     _fit(data, options, "hierarchy", k, threshold, method, metric)
+
+
+@app.command()
+@shared(without=_ITERATIVE)
+def dbscan(
+    data: Data,
+    eps: Annotated[
+        float | None,
+        typer.Option(metavar="E", help="How far a neighbourhood reaches. Leave it out for a hint."),
+    ] = None,
+    min_samples: Annotated[
+        int,
+        typer.Option(metavar="N", min=1, help="The rows within --eps of a core row, with itself."),
+    ] = 5,
+    metric: AnyMetric = "euclidean",
+    *,
+    options: Options,
+) -> None:
+    """Find dense clusters of any shape, and leave the rest as noise."""
+    _require_positive("--eps", eps)
+    _fit(data, options, "graphs.dbscan", eps, min_samples, metric=metric)
+
+
+@app.command()
+@shared(without=_ITERATIVE)
+def hdbscan(
+    data: Data,
+    min_cluster_size: Annotated[
+        int, typer.Option(metavar="N", min=2, help="The fewest rows in a cluster.")
+    ] = 5,
+    min_samples: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=1, help="More gives more noise. By default, the size above."),
+    ] = None,
+    eps: Annotated[
+        float | None, typer.Option(metavar="E", help="Keep together clusters nearer than this.")
+    ] = None,
+    selection: Annotated[
+        Literal["eom", "leaf"], typer.Option(help="The most stable clusters, or the smallest.")
+    ] = "eom",
+    allow_single_cluster: Annotated[
+        bool, flag("Let all of the rows be one cluster.", "--allow-single-cluster")
+    ] = False,
+    metric: AnyMetric = "euclidean",
+    *,
+    options: Options,
+) -> None:
+    """Find clusters of any shape and density, and noise, with no k or distance to choose."""
+    _require_positive("--eps", eps)
+    own = min_cluster_size, min_samples, eps or 0.0, selection, allow_single_cluster
+    _fit(data, options, "graphs.hdbscan", *own, metric=metric)
+
+
+@app.command()
+@shared(without=("max_iter", "tol", "init"))
+def spectral(
+    data: Data,
+    k: Annotated[int, typer.Option("-k", metavar="N", min=1, help="How many clusters.")],
+    affinity: Annotated[
+        Literal["nearest_neighbors", "rbf"],
+        typer.Option(help="Join each row to its neighbours, or to all rows, which few can afford."),
+    ] = "nearest_neighbors",
+    neighbors: Annotated[
+        int | None, typer.Option(metavar="N", min=2, help="Of each row, with itself: 10.")
+    ] = None,
+    gamma: Annotated[
+        float | None, typer.Option(metavar="G", help="rbf is exp(-G * squared distance): 1.")
+    ] = None,
+    *,
+    options: Options,
+) -> None:
+    """Cut a graph of the rows into k clusters of any shape."""
+    _require_positive("--gamma", gamma)
+    option, unused = ("--neighbors", neighbors) if affinity == "rbf" else ("--gamma", gamma)
+    if unused is not None:
+        say("warning", f"{option} has no effect with --affinity {affinity}.")
+    _fit(data, options, "graphs.spectral", k, affinity, neighbors, gamma)
 
 
 @app.command()
@@ -288,7 +376,7 @@ def evaluate(
     options: Options,
 ) -> None:
     """Score a clustering, alone or against known classes."""
-    with _opened(data, options, labels=labels) as reading:
+    with _opened(data, options, labels=labels, degrees=metric == "haversine") as reading:
         from fastcluster_engine.cli import commands
 
         commands.evaluate(reading, labels, metric)

@@ -14,6 +14,8 @@ _PALETTE = (
     *("#3b74c4", "#ee8a2b", "#3a9e5f", "#d64550", "#8b63c7"),
     *("#1fa8b8", "#d46fb0", "#9aa32a", "#9c6b4e", "#e2b928"),
 )
+_NAME_WIDTH, _NAME_HEIGHT = 11, 14
+"""Of one character of a cluster's name."""
 _GREY = "#9aa3ad"
 
 
@@ -53,7 +55,7 @@ def colour(cluster: int) -> str:
 def scatter(
     points: np.ndarray, labels: np.ndarray, names: dict[int, str], titles: Sequence[str]
 ) -> str:
-    """Points in the colours of their clusters, with the `names` of some on top."""
+    """Points in the colours of their clusters, under those `names` that have room."""
     height = 400
     x, y = _axes(points[:, 0], points[:, 1], height)
     marks, size = _frame(x, y, titles), 4 if len(points) > 500 else 7
@@ -64,9 +66,15 @@ def scatter(
         marks.append(
             f'<path class="dots" stroke="{colour(cluster)}" stroke-width="{size}" d="{dots}"/>'
         )
+    taken: list[tuple[float, float, float]] = []
     for cluster, name in names.items():
-        if (own := labels == cluster).any():
-            marks.append(_text(np.median(across[own]), np.median(down[own]) + 4, name, "name"))
+        if len(own := np.column_stack([across, down])[labels == cluster]):
+            # On the row nearest the middle, since a ring's middle is empty.
+            a, b = own[np.linalg.norm(own - np.median(own, axis=0), axis=1).argmin()]
+            half = _NAME_WIDTH * len(name) / 2
+            if all(abs(a - c) > half + h or abs(b - d) > _NAME_HEIGHT for c, d, h in taken):
+                taken.append((a, b, half))
+                marks.append(_text(a, b + 4, name, "name"))
     return _svg(marks, height)
 
 

@@ -30,6 +30,8 @@ _CODE = re.compile(r"(.* )?(zip|(zip|post|postal|area) ?code|phone( number)?|sku
 _DATE = re.compile(r"(.* )?(date|datetime|timestamp|(created|updated) at)")
 _CLASSES = re.compile(r"(true )?(label|class|target|cluster|truth)")
 
+_MEASURES = ["distance"], ["probability"], ["core"], ["probability", "outlier_score"]
+"""What follows the column `cluster` in a table of results."""
 _DATE_CELL = r"^\s*\d{1,4}([-/.]\d{1,2}[-/.]| [A-Za-z]{3,9} )\d{2,4}([ T].*)?$"
 _PADDED_CELL = re.compile(r" 0\d\d+ ")
 _AMOUNT_CELL = r"^\s*([<>~]|[A-Z]{3} )?\s*[-+]?\d[\d.,]*\s*[^\d\s]{0,4}\s*$"
@@ -121,8 +123,9 @@ def kinds_of(table: Table) -> dict[str, str]:
     for name in (table.schema.pandas_metadata or {}).get("index_columns", ()):
         if isinstance(name, str) and name in kinds:
             kinds[name] = ID
-    if table.names[-2:] in (["cluster", "distance"], ["cluster", "probability"]):
-        kinds |= dict.fromkeys(table.names[-2:], RESULT)
+    for measures in _MEASURES:
+        if (last := table.names[-1 - len(measures) :]) == ["cluster", *measures]:
+            kinds |= dict.fromkeys(last, RESULT)
     return kinds
 
 
@@ -157,7 +160,8 @@ def _usual_mark(table: Table, name: str, cells: pa.Array) -> str:
     return "."
 
 
-def _words(name: str) -> str:
+def words_of(name: str) -> str:
+    """A name as lower-case words with spaces between them."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
     return " ".join(re.findall(r"[^\W_]+|#", spaced.lower()))
 
@@ -169,7 +173,7 @@ def _kind(table: Table, field: pa.Field) -> str:
         return LIST if plain and _is_number(kind.value_type) else NESTED
     if (cells := table.samples.get(field.name)) is None:
         return NUMBER
-    words = _words(field.name) if table.named else "?"
+    words = words_of(field.name) if table.named else "?"
     if not len(cells):
         return EMPTY
     if _is_number(kind) or (is_text(kind) and _is_bare(cells)):
@@ -257,7 +261,7 @@ def _refuse_unusable(
 
 def _warn_of_doubtful(table: Table, features: list[str]) -> None:
     for name in features:
-        if _CLASSES.fullmatch(_words(name)):
+        if _CLASSES.fullmatch(words_of(name)):
             log.warning("column %r is used as a feature: for classes, pass it as --truth.", name)
         elif name in table.samples and (values := _whole_numbers(table.samples[name])) is not None:
             if len(values) >= _ROW_NUMBER_RUN and values[0] >= 0 and (np.diff(values) > 0).all():

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from fastcluster_engine.cli import fitting, outputs, rows, saved, summary, summary_text
+from fastcluster_engine.cli import earth, fitting, outputs, rows, saved, summary, summary_text
 from fastcluster_engine.cli.dataset import Dataset
 from fastcluster_engine.cli.fitting import FitRequest, Fitted
-from fastcluster_engine.cli.labelling import label
+from fastcluster_engine.cli.labelling import label, original_means
 from fastcluster_engine.cli.options import Options
 from fastcluster_engine.cli.reading import Opened
 from fastcluster_engine.cli.summary import Summary
@@ -38,6 +38,8 @@ class _Result:
     per_row: Iterable[pa.Table] = ()
     """The columns of -o for the kept rows."""
     centres: Callable[[], pa.Table] = pa.Table
+    no_label: int = -1
+    """That of a dropped row in .npy."""
 
 
 def fit(run: Opened, method: Callable[[FitRequest], Fitted]) -> None:
@@ -76,22 +78,23 @@ def evaluate(run: Opened, source: str, metric: str) -> None:
     data = fitting.projected(FitRequest(run.data, run.reporter))
     cells = run.table.column(run.labels) if run.labels else _labels_in(source, run.table.count)
     names, codes = summary.codes_of(cells)
-    for noise in {"-1", "-1.0"} & set(names):  # pandas writes the second beside an empty cell.
-        place = names.index(noise)
-        codes, _ = np.where(codes == place, -1, codes - (codes > place)), names.pop(place)
     if not (judged := codes[data.kept] >= 0).any():
         raise ValueError(f"{source} has no labels.")
     if not judged.all():
-        log.info("left out %d rows whose label is empty or -1.", (~judged).sum())
+        log.info("left out %d rows whose label is empty.", (~judged).sum())
         data = data.only(judged)
+    for noise in {"-1", "-1.0"} & set(names):  # pandas writes the second beside an empty cell.
+        place = names.index(noise)
+        codes, _ = np.where(codes == place, -1, codes - (codes > place)), names.pop(place)
     summary.warn_of_dominant_column(data)
     run.reporter.stage("Scoring")
-    labels = codes[data.kept]
-    if len(labels) > _SILHOUETTE_ROWS:
+    inside = (labels := codes[data.kept]) >= 0
+    if inside.sum() > _SILHOUETTE_ROWS:
         log.info("the silhouette is that of a sample of %s rows.", f"{_SILHOUETTE_ROWS:,}")
-    facts = {"method": source, **summary.of_clusters(data, labels, names)}
-    with _naming_zero_rows(data):
-        facts |= summary.scores(data, data.X, labels, metric, _SILHOUETTE_ROWS)
+    facts = {"method": source, **summary.of_clusters(data, labels, names, metric)}
+    if inside.any():
+        with _naming_zero_rows(scored := data if inside.all() else data.only(inside)):
+            facts |= summary.scores(data, scored.X, labels[inside], metric, _SILHOUETTE_ROWS)
     _finish(run, data, _Result(facts, labels=labels))
 
 
@@ -101,7 +104,7 @@ def _labels_in(path: str, count: int) -> Any:
             raise ValueError(
                 f"{path} must hold one label for each row, not the shape {array.shape}."
             )
-        cells = pa.chunked_array([array])
+        cells = pa.chunked_array([pa.array(array, mask=array == outputs.NO_VALUE)])
     else:
         table = open_table([path], Options(), keep_blank=True)
         only = len(table.names) == 1
@@ -127,20 +130,28 @@ def _naming_zero_rows(data: Dataset) -> Iterator[None]:
 
 
 def _method(model: Any) -> str:
-    if hasattr(model, "components_"):
+    if hasattr(model, "explained_variance_"):
         return "PCA"
     if hasattr(model, "covariance_type"):
         return f"Gaussian mixture ({model.covariance_type})"
     metric = "" if model.metric == "euclidean" else f", {model.metric}"
     if hasattr(model, "cluster_centers_"):
         return f"k-means{metric}"
+    if hasattr(model, "eps"):
+        factor, unit = earth.unit(model.metric)
+        return f"DBSCAN (eps {model.eps * factor:g}{unit}, min samples {model.min_samples}{metric})"
+    if hasattr(model, "min_cluster_size"):
+        return f"HDBSCAN (min cluster size {model.min_cluster_size}{metric})"
+    if hasattr(model, "affinity"):
+        graph = f"{model.n_neighbors} neighbours" * (model.affinity == "nearest_neighbors")
+        return f"Spectral clustering ({graph or model.affinity})"
     return f"Hierarchy ({getattr(model, 'linkage', None) or model.method}{metric})"
 
 
 def _applied(run: Opened, data: Dataset, fitted: Fitted, trained: bool) -> _Result:
     model, options, features = fitted.model, run.options, data.recipe.names
     facts = {"method": _method(model)}
-    if hasattr(model, "components_"):
+    if hasattr(model, "explained_variance_"):
         if run.truth is not None:
             raise ValueError("--truth needs a model that clusters, not a PCA.")
         names = [f"pc{number + 1}" for number in range(model.n_components_)]
@@ -155,17 +166,23 @@ def _applied(run: Opened, data: Dataset, fitted: Fitted, trained: bool) -> _Resu
         )
     run.reporter.stage("Labelling")
     found = label(model, data, fitted.centres, trained)
-    if hasattr(model, "training_rows_"):
+    if hasattr(model, "n_clusters_"):
         fitted = replace(fitted, centres=found.centres)
-    columns = {"cluster": found.labels, found.measure: found.values}
-    per_row = pa.table(columns).select([0] if outputs.is_matrix(options.output) else [0, 1])
-    numbers = {} if outputs.is_matrix(options.centers) else {"cluster": range(len(found.centres))}
+    measures = {} if outputs.is_matrix(options.output) else found.measures
+    numbers = {} if outputs.is_matrix(options.centers) else {"cluster": np.arange(found.k)}
+
+    def centres() -> np.ndarray:
+        if found.centres is None:
+            return original_means(data, found.labels, found.k, model.metric)
+        return data.recipe.undo(found.centres)
+
     return _Result(
         facts | summary.of_labelling(data, model, found),
         fitted,
         found.labels,
-        [per_row],
-        lambda: outputs.table_of(numbers, features, data.recipe.undo(found.centres)),
+        [pa.table({"cluster": found.labels, **measures})],
+        lambda: outputs.table_of(numbers, features, centres()),
+        outputs.NO_VALUE if hasattr(model, "min_samples") else -1,
     )
 
 
@@ -190,7 +207,7 @@ def _finish(run: Opened, data: Dataset, result: _Result) -> None:
             if piped:
                 run.reporter.pause()
             file = sys.stdout.buffer if piped else drafts.enter_context(replacing(options.output))
-            outputs.write_table(file, options.output, tables, data.table.count)
+            outputs.write_table(file, options.output, tables, data.table.count, result.no_label)
         if options.centers is not None:
             file, centres = drafts.enter_context(replacing(options.centers)), result.centres()
             outputs.write_table(file, options.centers, [centres], len(centres))

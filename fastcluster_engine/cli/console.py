@@ -6,6 +6,7 @@ import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
@@ -61,6 +62,10 @@ class Reporter(logging.Handler):
         left = timedelta(seconds=round(max(0, most - done) * seconds_each))
         self._show(title, most, done, f"at most {left} left")
 
+    def share(self, title: str, done: int, total: int) -> None:
+        """Show how much of a pass is over, where more may follow."""
+        self._show(title, total, done, f"{done / max(total, 1):.0%} of this pass")
+
     @contextmanager
     def listening(self) -> Iterator["Reporter"]:
         for logger, level in (log, logging.INFO), (_compiler_log, logging.DEBUG):
@@ -93,10 +98,29 @@ class Reporter(logging.Handler):
         self._bar = self._bar or _started_bar()
         for task in self._bar.task_ids:
             if (self._bar.tasks[0].total is None) == (most is None):
-                self._bar.update(task, description=printable(title), completed=done, left=left)
+                shown = {"description": printable(title), "left": left}
+                self._bar.update(task, total=most, completed=done, **shown)
                 return
             self._bar.remove_task(task)
         self._bar.add_task(printable(title), total=most, completed=done, left=left)
+
+
+@dataclass
+class Stages:
+    """Shows the stages that an algorithm announces: a listener for `runtime.progress`."""
+
+    reporter: Reporter
+    title: str = "Fitting"
+
+    def announce(self, title: str) -> None:
+        self.title = title[:1].upper() + title[1:]
+        self.reporter.stage(self.title)
+
+    def advance(self, done: int, total: int) -> None:
+        if done < total:  # A full bar would stop its clock.
+            self.reporter.share(self.title, done, total)
+        else:
+            self.reporter.stage(self.title)
 
 
 def _started_bar() -> Any:

@@ -104,7 +104,7 @@ def with_fills_and_scales(data: Dataset) -> Dataset:
     recipe = data.recipe
     if recipe.missing == "median":
         recipe = replace(recipe, fills=_medians(data))
-    if data.options.standardize:
+    if data.options.standardize and not recipe.degrees:
         means, deviations = _moments(data.raw, recipe)
         plain = recipe.indicators
         recipe = replace(

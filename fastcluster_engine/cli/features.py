@@ -1,7 +1,6 @@
 """Reading a table's features as numbers."""
 
 import logging
-import tempfile
 import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -65,7 +64,7 @@ def read_features(
 
     stream = Stream.of(read, (table.count, len(recipe.names)), np.float64)
     if isinstance(table.files[0], TextFile) and not rows.fits(stream, memory):
-        return _spilled(stream)
+        return rows.streamed(rows.spilled(stream))  # Or it would be parsed on every pass.
     return rows.settled(stream, memory)
 
 
@@ -131,15 +130,6 @@ def _lists(table: Table, name: str, width: int) -> Stream:
             yield block
 
     return Stream.of(read, (table.count, width), dtype)
-
-
-def _spilled(stream: Stream) -> Stream:
-    """The rows in a nameless temporary file, so that text is not parsed on every pass."""
-    with tempfile.TemporaryFile() as file:
-        for _, block in rows.blocks(stream):
-            file.write(np.ascontiguousarray(block).data)
-        file.flush()
-        return rows.streamed(np.asarray(np.memmap(file, stream.dtype, "r", shape=stream.shape)))
 
 
 def _values(table: Table, name: str) -> set[str]:

@@ -37,6 +37,8 @@ class Fitted:
     """What `choose_k` returned."""
     centres: np.ndarray | None = None
     """The means of a hierarchy's clusters."""
+    spacing: np.ndarray | None = None
+    """For DBSCAN, each percentile from 0 to 100 of the least --eps at which a row is core."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,16 @@ class FitRequest:
         if (most := self.options.fit_sample) is None or most >= len(self.data.raw):
             return self.data.X
         return self.data.recipe.apply(rows.take(self.data.raw, self.data.random_rows(most)))
+
+    def rows_in_memory(self, method: str) -> np.ndarray:
+        """The training rows, for a method that cannot stream."""
+        if isinstance(X := self.training_rows(), Stream):
+            size = len(X) * X.shape[1] * X.dtype.itemsize
+            raise ValueError(
+                f"{method} needs all rows at once, and these {len(X):,} take {size / 2**30:.2g}G, "
+                "which is more than --memory: raise it, or pass --fit-sample."
+            )
+        return X
 
     def given(self, *names: str, **own: Any) -> dict[str, Any]:
         """Those of these options, and of a command's `own`, that a user set."""
@@ -136,12 +148,7 @@ def choose(request: FitRequest, ks: range, model: str, criterion: str, **own: An
 def hierarchy(
     request: FitRequest, k: int | None, threshold: float | None, method: str, metric: str
 ) -> Fitted:
-    if isinstance(X := request.training_rows(), Stream):
-        raise ValueError(
-            f"a hierarchy needs all rows at once, and these {len(X):,} take more than --memory: "
-            "raise it, or pass --fit-sample."
-        )
-    _require_rows(X, k or 1)
+    require_rows(X := request.rows_in_memory("a hierarchy"), k or 1)
     settings = {"distance_threshold": threshold, "metric": metric, **placement(request.options)}
     request.reporter.stage(f"Building the tree of {len(X):,} rows")
     if method in _DIVISIVE:
@@ -180,9 +187,11 @@ def _required(k: int | None) -> int:
     return k
 
 
-def _require_rows(X: Rows, k: int) -> None:
-    if len(X) < k:
-        raise ValueError(f"-k {k} needs at least {k:,} rows to fit on, and there are {len(X):,}.")
+def require_rows(X: Rows, count: int, option: str = "-k") -> None:
+    if len(X) < count:
+        raise ValueError(
+            f"{option} {count} needs at least {count:,} rows to fit on, and there are {len(X):,}."
+        )
 
 
 def _require_resumable(
@@ -208,7 +217,7 @@ def _iterate(
     measure: Callable[[Any], float],
 ) -> Fitted:
     X, options = request.training_rows(), request.options
-    _require_rows(X, k)
+    require_rows(X, k)
     monitor = _Monitor(request, model.max_iter, checkpoint, measure)
     model.set_params(callback=monitor, random_state=options.seed, **placement(options))
     if options.n_init is not None:

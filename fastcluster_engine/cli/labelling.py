@@ -1,14 +1,13 @@
 """What a fitted model says of each row."""
 
 from dataclasses import dataclass
-from functools import reduce
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from fastcluster_engine.algorithms.distances.scipy_metrics import Measure, fitted_metric
-from fastcluster_engine.cli import rows
+from fastcluster_engine.cli import earth, rows
 from fastcluster_engine.cli.dataset import Dataset
 from fastcluster_engine.cli.rows import Change, Rows
 
@@ -19,32 +18,50 @@ _SCIPY_NAMES = {"manhattan": "cityblock", "l1": "cityblock", "l2": "euclidean"}
 
 @dataclass(frozen=True)
 class Assignment:
-    """Each kept row's cluster, or -1 if it was trimmed, and how well it belongs there."""
+    """Each kept row's cluster among `k`, or -1 for noise, and how well it belongs there."""
 
     labels: np.ndarray
-    measure: str
-    values: np.ndarray
-    centres: np.ndarray
-    """In the model's space."""
+    k: int
+    measures: dict[str, np.ndarray]
+    centres: np.ndarray | None = None
+    """In the model's space, if distances were measured from them."""
 
 
 def label(model: Any, data: Dataset, centres: np.ndarray | None, trained: bool) -> Assignment:
     """`centres` are a hierarchy's, if known. `trained`: it was fitted on these very rows."""
     if hasattr(model, "assign"):
-        labels, distances = model.assign(data.X)
-        return Assignment(labels, "distance", distances, model.cluster_centers_)
+        (labels, distances), centres = model.assign(data.X), model.cluster_centers_
+        return Assignment(labels, len(centres), {"distance": distances}, centres)
     if hasattr(model, "predict_proba"):
         return _by_responsibility(model, data.X)
-    return _by_tree(model, data, centres, trained)
+    labels = model.labels_ if trained else model.predict(data.X)
+    if hasattr(model, "n_clusters_"):
+        return _by_tree(model, data, centres, labels)
+    return Assignment(labels, int(model.labels_.max()) + 1, _densities(model) if trained else {})
 
 
-def _by_tree(model: Any, data: Dataset, centres: np.ndarray | None, trained: bool) -> Assignment:
+def _densities(model: Any) -> dict[str, np.ndarray]:
+    """What a fit found of its own rows. The mean of a cluster of any shape may be far from all."""
+    if hasattr(model, "outlier_scores_"):
+        return {"probability": model.probabilities_, "outlier_score": model.outlier_scores_}
+    return {"core": core_rows(model)} if hasattr(model, "core_sample_indices_") else {}
+
+
+def core_rows(model: Any) -> np.ndarray:
+    """Whether each row of a DBSCAN fit is core."""
+    core = np.zeros(len(model.labels_), bool)
+    core[model.core_sample_indices_] = True
+    return core
+
+
+def _by_tree(
+    model: Any, data: Dataset, centres: np.ndarray | None, labels: np.ndarray
+) -> Assignment:
     if centres is None:
         centres = cluster_means(model.training_rows_, model.labels_, model.n_clusters_)
-    labels = model.labels_ if trained else model.predict(data.X)
     measure = _measure(model.training_rows_, model.metric)
     found = rows.mapped(lambda span, X: _distances(X, labels[span], centres, measure), data.X)
-    return Assignment(labels, "distance", np.concatenate(list(found)), centres)
+    return Assignment(labels, len(centres), {"distance": np.concatenate(list(found))}, centres)
 
 
 def _measure(known: np.ndarray, metric: str) -> Measure | None:
@@ -70,14 +87,26 @@ def _distances(
 def cluster_means(X: Rows, labels: np.ndarray, k: int, change: Change = np.asarray) -> np.ndarray:
     """The mean of each cluster's rows, NaN if it has none. A label of -1 is in no cluster."""
 
-    def totals(span: slice, block: np.ndarray) -> np.ndarray:
-        n = len(block)
-        members = sparse.csc_array((np.ones(n), labels[span] + 1, np.arange(n + 1)), (k + 1, n))
-        return members @ change(block).astype(np.float64, copy=False)
+    def totals(span: slice, block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        n, own = len(block), labels[span] + 1
+        met, own = np.unique(own, return_inverse=True) if k > n else (np.arange(k + 1), own)
+        members = sparse.csc_array((np.ones(n), own, np.arange(n + 1)), (len(met), n))
+        return met, members @ change(block).astype(np.float64, copy=False)
 
-    sums = reduce(np.add, rows.mapped(totals, X))
+    sums = np.zeros((k + 1, change(np.zeros((1, X.shape[1]))).shape[1]))
+    for met, part in rows.mapped(totals, X):
+        sums[met] += part
     with np.errstate(invalid="ignore"):
         return (sums / np.bincount(labels + 1, minlength=k + 1)[:, None])[1:]
+
+
+def original_means(data: Dataset, labels: np.ndarray, k: int, metric: str) -> np.ndarray:
+    """`cluster_means` in the columns' own units. Those of places are taken on the globe."""
+    if metric == "haversine":
+        return data.recipe.undo(earth.above(cluster_means(data.X, labels, k, earth.points)))
+    if data.overwritten is not None:
+        return data.recipe.undo(cluster_means(data.overwritten, labels, k))
+    return cluster_means(data.raw, labels, k, data.recipe.filled)
 
 
 def _by_responsibility(model: Any, X: Rows) -> Assignment:
@@ -89,4 +118,4 @@ def _by_responsibility(model: Any, X: Rows) -> Assignment:
             best = shares.argmax(axis=1)
             labels[span][first : first + step] = best
             probabilities[span][first : first + step] = shares[np.arange(len(best)), best]
-    return Assignment(labels, "probability", probabilities, model.means_)
+    return Assignment(labels, model.n_components, {"probability": probabilities}, model.means_)

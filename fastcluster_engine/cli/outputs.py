@@ -28,11 +28,14 @@ from fastcluster_engine.persistence.writable import require_writable
 log = logging.getLogger(__name__)
 
 STDOUT = Path("-")
+NO_VALUE = -3
+"""In .npy, the label of a dropped row where -1 is noise, as in scikit-learn's HDBSCAN."""
 _SEPARATORS = {".csv": ",", ".tsv": "\t", "": ","}
 _SUFFIXES = (".csv", ".tsv", ".parquet", ".npy")
 _ROWS_AT_ONCE = 2**16
 _CELLS_AT_ONCE = 2**17
 """What a thread turns into text at a time."""
+_NEVER_QUOTED = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 
 
@@ -92,8 +95,10 @@ def _apart(name: str, results: list[str], keep: Sequence[str]) -> str:
     return new
 
 
-def write_table(file: BinaryIO, path: Path, tables: Iterable[pa.Table], count: int) -> None:
-    """Write `count` rows in the format that `path` names."""
+def write_table(
+    file: BinaryIO, path: Path, tables: Iterable[pa.Table], count: int, no_label: int = -1
+) -> None:
+    """Write `count` rows in the format that `path` names. .npy has `no_label` for an empty one."""
     tables = iter(tables)
     first, suffix = next(tables), path.suffix.lower()
     every = chain([first], tables)
@@ -102,7 +107,7 @@ def write_table(file: BinaryIO, path: Path, tables: Iterable[pa.Table], count: i
             for table in every:
                 writer.write_table(table)
     elif suffix == ".npy":
-        _write_matrix(file, map(_matrix, every), count)
+        _write_matrix(file, (_matrix(table, no_label) for table in every), count)
     else:
         _write_text(file, first.column_names, every, _SEPARATORS[suffix])
 
@@ -112,10 +117,10 @@ def table_of(columns: Mapping[str, Any], names: Sequence[str], matrix: np.ndarra
     return pa.table([*columns.values(), *np.ascontiguousarray(matrix.T)], [*columns, *names])
 
 
-def _matrix(table: pa.Table) -> np.ndarray:
-    """Labels are a vector with -1 for none; anything else is a matrix with NaN for none."""
+def _matrix(table: pa.Table, no_label: int) -> np.ndarray:
+    """Labels are a vector; anything else is a matrix with NaN for none."""
     if table.column_names == ["cluster"] and pa.types.is_integer(table["cluster"].type):
-        return table["cluster"].fill_null(-1).to_numpy()
+        return table["cluster"].fill_null(no_label).to_numpy()
     return np.asarray(Columns(tuple(column.to_numpy() for column in table.columns)))
 
 
@@ -143,7 +148,7 @@ def _write_text(
 def _text(table: pa.Table, separator: str) -> pa.Buffer:
     columns, quoted = [], False
     for name, cells in zip(table.column_names, table.columns, strict=True):
-        if not (pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)):
+        if not any(is_plain(cells.type) for is_plain in _NEVER_QUOTED):
             cells = _as_text(cells)
             # Most ids are letters and digits, which is far quicker to see than to match patterns.
             if not compute.all(compute.ascii_is_alnum(cells)).as_py():

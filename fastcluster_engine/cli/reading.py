@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from fastcluster_engine.cli import columns, features, outputs
+from fastcluster_engine.cli import columns, coordinates, features, outputs
 from fastcluster_engine.cli.console import Reporter
 from fastcluster_engine.cli.dataset import (
     Dataset,
@@ -46,11 +46,15 @@ class Opened:
 
 @contextmanager
 def opened(
-    patterns: Sequence[str], options: Options, model: Path | None = None, labels: str | None = None
+    patterns: Sequence[str],
+    options: Options,
+    model: Path | None = None,
+    labels: str | None = None,
+    degrees: bool = False,
 ) -> Iterator[Opened]:
     """Check the destinations, and read the table while `commands` is imported.
 
-    `model` is that of `predict`.
+    `model` is that of `predict`. With `degrees`, the rows are places on the Earth.
     """
     with Reporter(options.quiet).listening() as reporter:
         paths = data_files(patterns)
@@ -68,7 +72,7 @@ def opened(
                 _keep(table, options),
             )
             if model is None and options.init is None:
-                run = replace(run, data=_dataset(run))
+                run = replace(run, data=_dataset(run, degrees))
         yield run
 
 
@@ -96,8 +100,8 @@ def _keep(table: Table, options: Options) -> list[str] | None:
     return columns.named_columns(table, options.keep, "--keep")
 
 
-def _dataset(run: Opened) -> Dataset:
-    selection = columns.select(run.table, run.options, run.reserved)
-    recipe = features.recipe_for(run.table, selection)
-    data = read_dataset(run.table, selection, recipe, run.options)
+def _dataset(run: Opened, degrees: bool) -> Dataset:
+    selection = (coordinates if degrees else columns).select(run.table, run.options, run.reserved)
+    recipe = replace(features.recipe_for(run.table, selection), degrees=degrees)
+    data = coordinates.checked(read_dataset(run.table, selection, recipe, run.options))
     return scaled_in_place(with_fills_and_scales(data))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastcluster_engine.algorithms.hierarchy.tree import truncate
-from fastcluster_engine.cli import charts
+from fastcluster_engine.cli import charts, earth
 from fastcluster_engine.cli.dataset import Dataset
 from fastcluster_engine.cli.fitting import Fitted, placement
 from fastcluster_engine.cli.summary import Summary
@@ -20,6 +20,8 @@ from fastcluster_engine.model_selection.choice import TITLES
 _PROFILED_FEATURES = 12
 """The most features in the table of profiles."""
 _BRANCHES = 30
+_NOISE_MARGIN = 1
+"""Noise is drawn as far as this many widths of the other rows beyond them."""
 _FULL_SHADE = 2
 """Standard deviations."""
 
@@ -64,39 +66,48 @@ def _table(section: Section) -> str:
     return f"{heading}<table>{head}<tbody>{body}</tbody></table>"
 
 
-def _shown(facts: Summary) -> dict[int, dict[str, Any]]:
-    """The clusters that the summary shows, by their labels."""
-    places = {cluster["cluster"]: place for place, cluster in enumerate(facts["clusters"])}
-    return {places[cluster["cluster"]]: cluster for cluster in shown_clusters(facts)}
-
-
 def _projection(facts: Summary, data: Dataset, labels: np.ndarray | None) -> tuple[str, str]:
     own = np.zeros(len(data.sampled), int) if labels is None else labels[data.sampled]
-    drawn = (own >= 0) | (own < 0).all()  # Trimmed rows would squeeze the others into a dot.
-    points, titles = data.sample[drawn], [*data.recipe.names, "row"]
+    points, titles = _plane(data, own >= 0)
+    # Far noise would squeeze the clusters into a dot.
+    framed = np.vstack([points[own >= 0], np.percentile(points, [25, 75], axis=0)])
+    margin = _NOISE_MARGIN * np.ptp(framed, axis=0)
+    near = (points >= framed.min(axis=0) - margin) & (points <= framed.max(axis=0) + margin)
+    drawn = near.all(axis=1) | (own < 0).all()
+    title = "The rows" if len(points) == len(data.raw) else f"A sample of {len(points):,} rows"
+    title += ", with noise in grey" * bool((own < 0).any())
+    title += f" ({(~drawn).sum():,} too far out to draw)" * (not drawn.all())
+    shown = {} if labels is None else shown_clusters(facts)
+    names = {label: str(cluster["cluster"]) for label, cluster in shown.items()}
+    return title, charts.scatter(points[drawn], own[drawn], names, titles)
+
+
+def _plane(data: Dataset, clustered: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    """The sample in two dimensions, which suit its `clustered` rows, and the axes' titles."""
+    points, titles = data.sample, [*data.recipe.names, "row"]
+    if data.recipe.degrees:
+        north, east = points.T
+        across_date_line = np.ptp(east % 360) < np.ptp(east) / 2
+        return np.column_stack([east % 360 if across_date_line else east, north]), titles[1::-1]
     if points.shape[1] > 2 and len(points) > 2:
         X = data.recipe.scaled(points)
-        plane = PCA(2, random_state=0, **placement(data.options)).fit(X)
-        points, shares = plane.transform(X), plane.explained_variance_ratio_
-        titles = [
-            f"component {n}, {share:.0%} of the variance" for n, share in enumerate(shares, 1)
-        ]
-    elif points.shape[1] == 1:
-        points = np.column_stack([points, data.sampled[drawn]])
-    title = "The rows" if len(points) == len(data.raw) else f"A sample of {len(points):,} rows"
-    shown = {} if labels is None else _shown(facts)
-    names = {label: str(cluster["cluster"]) for label, cluster in shown.items()}
-    return title, charts.scatter(points, own[drawn], names, titles)
+        plane = PCA(2, random_state=0, **placement(data.options))
+        shares = plane.fit(X[clustered] if clustered.sum() > 2 else X).explained_variance_ratio_
+        titles = [f"component {n}, {s:.0%} of the variance" for n, s in enumerate(shares, 1)]
+        return plane.transform(X), titles
+    return np.column_stack([points, data.sampled])[:, :2], titles
 
 
 def _sizes(facts: Summary) -> str:
-    shown = _shown(facts)
+    shown = shown_clusters(facts)
+    if facts["noise"]:
+        shown[-1] = {"cluster": "noise", "size": facts["noise"]}
     names = [str(cluster["cluster"]) for cluster in shown.values()]
     return charts.bars(list(shown), names, [cluster["size"] for cluster in shown.values()])
 
 
 def _profiles(facts: Summary) -> str:
-    shown, overall, spreads = _shown(facts), facts["means"], facts["deviations"]
+    shown, overall, spreads = shown_clusters(facts), facts["means"], facts["deviations"]
 
     def apart(cluster: dict[str, Any], name: str) -> float:
         offset = np.nan_to_num(cluster["means"][name] - overall[name])
@@ -117,9 +128,10 @@ def _profiles(facts: Summary) -> str:
     ]
     head = "".join(f"<th>{escape(name)}</th>" for name in names)
     foot = "".join(f"<td>{figure(overall[name], spreads[name])}</td>" for name in names)
+    overall_title = "all but noise" if facts["noise"] else "all"
     return (
         f'<table class="profiles"><thead><tr><th>cluster</th>{head}</tr></thead>'
-        f"<tbody>{''.join(rows)}<tr><th>all</th>{foot}</tr></tbody></table>"
+        f"<tbody>{''.join(rows)}<tr><th>{overall_title}</th>{foot}</tr></tbody></table>"
     )
 
 
@@ -135,11 +147,17 @@ def _model_charts(fitted: Fitted) -> Iterator[tuple[str, str]]:
         titles = "iteration", "squared shift of the centres" if shifts else "mean log-likelihood"
         steps = np.arange(1, len(history) + 1)
         yield "Convergence", charts.curve(steps, np.array(history), titles, logarithmic=shifts)
-    if hasattr(model, "components_"):
+    if hasattr(model, "explained_variance_"):
         shares = 100 * model.explained_variance_ratio_
         titles = "component", "% of the variance"
         yield "Scree plot", charts.curve(np.arange(1, len(shares) + 1), shares, titles)
-    if len(getattr(model, "linkage_matrix_", ())):
+    if fitted.spacing is not None:
+        percents, title = np.arange(1, 100), "The eps that gives rows enough neighbours"
+        titles = "% of the rows", f"eps{earth.unit(model.metric)[1].replace(' ', ', in ')}"
+        reached = fitted.spacing[1:-1].searchsorted(model.eps * earth.unit(model.metric)[0])
+        chart = charts.curve(percents, fitted.spacing[percents], titles, chosen=reached)
+        yield f"{title}, with this run dashed", chart
+    if hasattr(model, "n_clusters_") and len(getattr(model, "linkage_matrix_", ())):
         yield "The top of the tree", _dendrogram(model.linkage_matrix_, model.labels_)
 
 

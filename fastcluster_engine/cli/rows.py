@@ -1,5 +1,6 @@
 """Rows that are a matrix where they fit in memory, and a `Stream` where they do not."""
 
+import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -33,6 +34,15 @@ def streamed(rows: Rows) -> Stream:
         return rows
     parts = [Part(len(p), partial(iter, [p]), p.__getitem__) for p in _pieces(rows)]
     return Stream(parts, (len(rows), rows.shape[1]), rows.dtype)
+
+
+def spilled(rows: Rows) -> np.ndarray:
+    """The rows in a nameless temporary file."""
+    with tempfile.TemporaryFile() as file:
+        for _, block in blocks(rows):
+            file.write(np.ascontiguousarray(block).data)
+        file.flush()
+        return np.asarray(np.memmap(file, rows.dtype, "r", shape=rows.shape))
 
 
 def blocks(rows: Rows) -> Iterator[tuple[slice, np.ndarray]]:

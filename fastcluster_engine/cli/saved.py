@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastcluster_engine.cli import columns, features
+from fastcluster_engine.cli import columns, coordinates, features
 from fastcluster_engine.cli.dataset import Dataset, read_dataset, scaled_in_place
 from fastcluster_engine.cli.options import Options
 from fastcluster_engine.cli.tables.table import Table, counted, listed
@@ -22,12 +22,13 @@ _STARTS = {"init": "k-means++", "weights_init": None, "means_init": None, "preci
 
 
 def save_model(model: Any, recipe: Recipe, path: Path, centres: np.ndarray | None = None) -> None:
-    """Save what `predict` needs: no start, and labels only for a hierarchy."""
+    """Save what `predict` needs: no start or affinities, and no labels where centres give them."""
     model = copy(model)
     model.set_params(**{name: _STARTS[name] for name in _STARTS.keys() & model.get_params()})
-    if centres is None:
-        vars(model).pop("labels_", None)
-    save(PreparedModel(model, vars(recipe), centres), path)
+    vars(model).pop("labels_" if hasattr(model, "cluster_centers_") else "affinity_matrix_", None)
+    # Without the field, a release that does not know it can use the file too.
+    preparation = {n: value for n, value in vars(recipe).items() if n != "degrees" or value}
+    save(PreparedModel(model, preparation, centres), path)
 
 
 def load_model(path: Path) -> PreparedModel:
@@ -35,6 +36,12 @@ def load_model(path: Path) -> PreparedModel:
     model = load(path)
     if isinstance(model, PreparedModel):
         return model
+    if hasattr(model, "kneighbors"):
+        raise ValueError(f"{path} holds a {type(model).__name__}, which gives no clusters.")
+    if (metric := getattr(model, "metric", None)) == "precomputed":
+        raise ValueError(f"{path} was fitted on a precomputed matrix, so it cannot take a table.")
+    if metric == "haversine":
+        log.warning("%s was saved from Python, so it takes radians, not degrees.", path)
     names = list(map(str, getattr(model, "feature_names_in_", ())))
     vars(model).pop("feature_names_in_", None)
     width = model.n_features_in_
@@ -52,7 +59,7 @@ def dataset_for(table: Table, saved: Recipe, reserved: dict[str, str], options: 
     left_out = {n: why.replace("--columns", "the model") for n, why in selection.left_out.items()}
     features.warn_of_new_categories(table, recipe)
     selection = replace(selection, left_out=left_out)
-    return scaled_in_place(read_dataset(table, selection, recipe, options))
+    return scaled_in_place(coordinates.checked(read_dataset(table, selection, recipe, options)))
 
 
 def refuse_other_features(data: Dataset) -> None:
@@ -83,13 +90,14 @@ def _matched(table: Table, saved: Recipe, reserved: dict[str, str]) -> Recipe:
         return saved
     if saved.categories:
         raise ValueError(f"{table.title} lacks the model's columns, {listed(saved.columns)}.")
-    found = features.recipe_for(table, columns.select(table, Options(), reserved))
+    selection = (coordinates if saved.degrees else columns).select(table, Options(), reserved)
+    found = features.recipe_for(table, selection)
     if len(found.names) != len(saved.names):
         raise ValueError(
             f"{table.title} has {counted(len(found.names), 'feature')}, but the model was fitted "
             f"on {len(saved.names):,}."
         )
-    if any(recipe.named and recipe.list_width is None for recipe in (saved, found)):
+    if not saved.degrees and any(r.named and r.list_width is None for r in (saved, found)):
         log.info("matched the columns of %s to the model's by their order.", table.title)
     where = {name: getattr(found, name) for name in ("columns", "table_width", "list_width")}
     return replace(saved, **where)

@@ -2,14 +2,16 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from fastcluster_engine import metrics
+from fastcluster_engine.cli import earth, rows
 from fastcluster_engine.cli.dataset import Dataset
 from fastcluster_engine.cli.fitting import Fitted, placement
-from fastcluster_engine.cli.labelling import Assignment, cluster_means
+from fastcluster_engine.cli.labelling import Assignment, original_means
 from fastcluster_engine.cli.rows import Rows
 from fastcluster_engine.persistence.preprocessing import categories_of
 
@@ -26,6 +28,34 @@ _ROWS_TO_SCORE = 10
 """With fewer of a cluster's rows in the sample, its scores would mislead."""
 _DOMINANT_SHARE, _DOMINANT_RATIO = 0.9, 100
 """A column dominates with 90% of the variance, or with half and 100 times the others' median."""
+
+
+@dataclass(frozen=True)
+class Clusters:
+    """The facts of each cluster, by its label. There may be millions, of which a few are shown."""
+
+    names: Sequence[Any]
+    sizes: np.ndarray
+    features: Sequence[str] = ()
+    means: np.ndarray | None = None
+    deviations: np.ndarray | None = None
+    """Of `means` from the overall means, in standard deviations."""
+    radii: np.ndarray | None = None
+
+    def facts(self, labels: np.ndarray) -> list[Summary]:
+        """Those of the clusters with these labels. An empty cluster's means are NaN."""
+        found = {"cluster": [self.names[n] for n in labels], "size": self.sizes[labels].tolist()}
+        if self.means is not None:
+            means = self.means[labels].tolist()
+            found["means"] = [dict(zip(self.features, own, strict=True)) for own in means]
+        if self.deviations is not None:
+            order = (-(apart := abs(self.deviations[labels]))).argsort(axis=1)[:, :_TRAITS]
+            counts = (apart >= _NOTABLE_DEVIATIONS).sum(axis=1).tolist()
+            ranked = np.array(self.features, object)[order].tolist()
+            found["set_apart_by"] = [own[:n] for own, n in zip(ranked, counts, strict=True)]
+        if self.radii is not None:
+            found["radius_km"] = self.radii[labels].tolist()
+        return [dict(zip(found, own, strict=True)) for own in zip(*found.values(), strict=True)]
 
 
 def of_data(data: Dataset) -> Summary:
@@ -47,7 +77,12 @@ def of_data(data: Dataset) -> Summary:
 
 def of_fit(fitted: Fitted) -> Summary:
     model, choice = fitted.model, fitted.choice
-    names = {"iterations": "n_iter_", "backend": "backend_", "log_likelihood": "lower_bound_"}
+    names = {
+        "iterations": "n_iter_",
+        "backend": "backend_",
+        "log_likelihood": "lower_bound_",
+        "eigenvalues": "eigenvalues_",
+    }
     facts = {name: getattr(model, own) for name, own in names.items() if hasattr(model, own)}
     if choice is not None:
         facts.pop("iterations")  # Only the last few, from the best fit of the search.
@@ -56,52 +91,51 @@ def of_fit(fitted: Fitted) -> Summary:
 
 
 def of_labelling(data: Dataset, model: Any, labelling: Assignment) -> Summary:
-    labels, k = labelling.labels, len(labelling.centres)
-    metric = getattr(model, "metric", "euclidean")
-    facts = of_clusters(data, labels, range(k))
+    labels, k, metric = labelling.labels, labelling.k, getattr(model, "metric", "euclidean")
+    facts = of_clusters(data, labels, range(k), metric)
     if hasattr(model, "cluster_centers_"):
-        near = labelling.values[labels >= 0]
+        near = labelling.measures["distance"][labels >= 0]
         facts["inertia"] = (near if metric == "cosine" else near * near).sum()
+        facts["trimmed"] = facts["noise"]
     inside = labels[data.sampled] >= 0
-    if len(inside) == len(labels) or len(inside) >= _ROWS_TO_SCORE * k:
+    if inside.any() and (len(inside) == len(labels) or inside.sum() >= _ROWS_TO_SCORE * k):
         X = data.recipe.apply(data.sample[inside])
         facts |= scores(data, X, labels[data.sampled][inside], metric, None)
-        facts["scored_rows"] = len(inside)
+        facts["scored_rows"] = inside.sum()
+    elif k > 1:
+        log.info("a sample has too few rows of each cluster for scores: `evaluate` uses all.")
     return facts
 
 
-def of_clusters(data: Dataset, labels: np.ndarray, names: Sequence[Any]) -> Summary:
+def of_clusters(data: Dataset, labels: np.ndarray, names: Sequence[Any], metric: str) -> Summary:
     """Each cluster's size, and its means in the original units where features mean something."""
-    recipe, sizes = data.recipe, np.bincount(labels + 1, minlength=len(names) + 1)
-    clusters = [{"cluster": n, "size": size} for n, size in zip(names, sizes[1:], strict=True)]
-    facts = {"k": len(names), "trimmed": sizes[0], "clusters": clusters}
-    if not _has_meaningful_features(data) or sizes[0] == len(labels):
+    k, features = len(names), data.recipe.names
+    noise, sizes = np.split(np.bincount(labels + 1, minlength=k + 1), [1])
+    clusters = Clusters(names, sizes, features)
+    facts = {"k": k, "noise": noise[0], "noise_share": noise[0] / len(labels), "clusters": clusters}
+    if not (_has_meaningful_features(data) and sizes.any()):
         return facts
-    features = recipe.names
-    if data.overwritten is None:
-        means = cluster_means(data.raw, labels, len(names), recipe.filled)
-    else:
-        means = recipe.undo(cluster_means(data.overwritten, labels, len(names)))
-    overall = np.average(np.nan_to_num(means), axis=0, weights=sizes[1:])
+    clusters = replace(clusters, means=(means := original_means(data, labels, k, metric)))
+    if metric == "haversine":
+        radii = earth.radii(data.X, labels, data.recipe.apply(means))
+        return facts | {"clusters": replace(clusters, radii=radii)}
+    overall = np.average(np.nan_to_num(means), axis=0, weights=sizes)
     inside = data.sample[labels[data.sampled] >= 0]
     spread = inside.std(axis=0) if len(inside) else np.zeros(len(features))
     deviations = np.nan_to_num((means - overall) / np.where(spread > 0, spread, np.inf))
-    for cluster, own, apart in zip(clusters, means.tolist(), deviations, strict=True):
-        notable = [
-            j for j in np.argsort(-abs(apart))[:_TRAITS] if abs(apart[j]) >= _NOTABLE_DEVIATIONS
-        ]
-        cluster["means"] = dict(zip(features, own, strict=True))
-        cluster["set_apart_by"] = [features[j] for j in notable]
     return facts | {
+        "clusters": replace(clusters, deviations=deviations),
         "means": dict(zip(features, overall, strict=True)),
         "deviations": dict(zip(features, spread, strict=True)),
     }
 
 
 def scores(data: Dataset, X: Rows, labels: np.ndarray, metric: str, most: int | None) -> Summary:
-    """The internal scores, the silhouette on up to `most` rows. One cluster has none."""
+    """The internal scores of rows that are not noise, the silhouette on up to `most` of them."""
     if not 1 < len(np.unique(labels)) < len(labels):
         return {}
+    if metric == "haversine":  # Most of the scores need means, and so straight lines.
+        X, metric = rows.settled(rows.changed(X, earth.points), data.options.memory), "euclidean"
     where, size = placement(data.options), most if most and most < len(labels) else None
     silhouette = metrics.silhouette_score(
         X, labels, metric=metric, sample_size=size, random_state=data.options.seed, **where
@@ -122,6 +156,8 @@ def against_truth(data: Dataset, column: str, labels: np.ndarray) -> Summary:
         raise ValueError(f"--truth column {column!r} is empty.")
     if not known.all():
         log.info("the scores against %r leave out %d rows that have none.", column, (~known).sum())
+    if not (known := known & (labels >= 0)).any():
+        return {}
     return {"truth": column, "agreement": metrics.compare(classes[known], labels[known])}
 
 
@@ -149,7 +185,7 @@ def of_components(data: Dataset, model: Any) -> Summary:
 
 
 def warn_of_dominant_column(data: Dataset) -> None:
-    if data.recipe.scales is not None or len(data.recipe.columns) < 2:
+    if data.recipe.scales is not None or data.recipe.degrees or len(data.recipe.columns) < 2:
         return
     variances = data.sample.var(axis=0)
     top, others = int(variances.argmax()), np.sort(variances[variances > 0])[:-1]

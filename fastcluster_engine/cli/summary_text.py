@@ -12,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from fastcluster_engine.cli.console import printable
-from fastcluster_engine.cli.summary import Summary
+from fastcluster_engine.cli.summary import Clusters, Summary
 from fastcluster_engine.cli.tables.table import counted
 from fastcluster_engine.model_selection.choice import TITLES
 
@@ -20,8 +20,10 @@ MOST_ROWS = 20
 """Of clusters or components. --json has them all."""
 _MOST_NAMES = 40
 _PIPED_WIDTH = 120
+_MOST_INDENTED = 10_000
+"""Clusters. Python's JSON encoder is several times slower when it indents."""
 _SCORES = {
-    "silhouette": ("silhouette", "above 0.5 is well separated"),
+    "silhouette": ("silhouette", "above 0.5 is well separated, for round clusters"),
     "calinski_harabasz": (TITLES["calinski_harabasz"], "higher is better"),
     "davies_bouldin": (TITLES["davies_bouldin"], "lower is better"),
     "signal_to_variance": ("signal to variance", "between clusters over within"),
@@ -59,13 +61,21 @@ def figure(value: float, spread: float = 0) -> str:
     return text.rstrip("0").rstrip(".") if "." in text else text
 
 
+def percent(share: float) -> str:
+    """To one decimal, but never rounded to none or to all."""
+    if 0 < min(share, 1 - share) < 0.0005:
+        return "<0.1%" if share < 0.5 else ">99.9%"
+    return f"{share:.1%}"
+
+
 def headline(summary: Summary) -> str:
     what = (
         counted(summary["k"], "cluster")
         if "k" in summary
         else counted(len(summary["components"]), "component")
     )
-    return f"{summary['method']}: {what} of {counted(summary['rows_used'], 'row')}"
+    noise = f", {percent(summary['noise_share'])} noise" if summary.get("noise") else ""
+    return f"{summary['method']}: {what} of {counted(summary['rows_used'], 'row')}{noise}"
 
 
 def sections(summary: Summary) -> Iterator[Section]:
@@ -73,28 +83,31 @@ def sections(summary: Summary) -> Iterator[Section]:
     if "choice" in summary:
         yield _choice(summary)
     yield _clusters(summary) if "clusters" in summary else _components(summary)
+    noise = summary.get("noise", 0)
+    without = ", without the noise" * bool(noise)
     if "scores" in summary:
-        scored = summary.get("scored_rows", summary["rows_used"])
-        where = f", on a sample of {scored:,} rows" * (scored < summary["rows_used"])
+        scored = summary.get("scored_rows", clustered := summary["rows_used"] - noise)
+        where = f", on a sample of {scored:,} rows" * bool(scored < clustered)
         rows = [(_SCORES[n][0], figure(v), _SCORES[n][1]) for n, v in summary["scores"].items()]
-        yield Section(f"Quality{where}", (), "<><", rows)
+        yield Section(f"Quality{without}{where}", (), "<><", rows)
     if "agreement" in summary:
         scores = summary["agreement"].items()
         pairs = [(_AGREEMENT.get(n, n.replace("_", " ")), f"{v:.3f}") for n, v in scores]
-        yield Section(f"Agreement with {summary['truth']}, where 1 is perfect", (), "<>", pairs)
+        title = f"Agreement with {summary['truth']}{without}, where 1 is perfect"
+        yield Section(title, (), "<>", pairs)
 
 
-def shown_clusters(summary: Summary) -> list[dict[str, Any]]:
-    """All of the clusters in order, or else the largest."""
-    clusters = summary["clusters"]
-    if len(clusters) <= MOST_ROWS:
-        return clusters
-    return sorted(clusters, key=lambda cluster: -cluster["size"])[:MOST_ROWS]
+def shown_clusters(summary: Summary) -> dict[int, Summary]:
+    """All of the clusters in order, or else the largest, by their labels."""
+    clusters, k = summary["clusters"], summary["k"]
+    labels = np.arange(k) if k <= MOST_ROWS else (-clusters.sizes).argsort(kind="stable")
+    return dict(zip(labels[:MOST_ROWS].tolist(), clusters.facts(labels[:MOST_ROWS]), strict=True))
 
 
 def print_summary(summary: Summary, file: IO[str], as_json: bool) -> None:
     if as_json:
-        print(json.dumps(_plain(summary), indent=2), file=file)
+        indent = 2 if summary.get("k", 0) <= _MOST_INDENTED else None
+        print(json.dumps(_plain(summary), indent=indent), file=file)
         return
     console = Console(file=file, width=None if file.isatty() else _PIPED_WIDTH)
     lines = [Text(printable(headline(summary)), "bold")]
@@ -114,6 +127,9 @@ def print_summary(summary: Summary, file: IO[str], as_json: bool) -> None:
 
 def _plain(value: Any) -> Any:
     """`value` as strict JSON can hold it."""
+    if isinstance(value, Clusters):
+        clusters = value.facts(np.arange(len(value.sizes)))
+        return [cluster if cluster["size"] else _plain(cluster) for cluster in clusters]
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, dict):
@@ -159,7 +175,7 @@ def _overview(summary: Summary) -> Iterator[tuple[str, str]]:
 
 
 def _clusters(summary: Summary) -> Section:
-    shown, profiled = shown_clusters(summary), "means" in summary
+    shown, sizes = shown_clusters(summary).values(), summary["clusters"].sizes
     indicators = {f"{n}={value}" for n, values in summary["categories"].items() for value in values}
 
     def trait(name: str, mean: float) -> str:
@@ -170,19 +186,33 @@ def _clusters(summary: Summary) -> Section:
         side = "high" if mean > overall else "low"
         return f"{side} {label} {figure(mean, spread)} ({figure(overall, spread)})"
 
-    rows = []
-    for cluster in shown:
-        size = cluster["size"]
+    def description(cluster: Summary) -> str:
+        if "radius_km" in cluster:
+            centre = ", ".join(f"{angle:.4f}" for angle in cluster["means"].values())
+            return f"{centre} ({figure(round(cluster['radius_km'], 3))} km)"
         traits = (trait(name, cluster["means"][name]) for name in cluster.get("set_apart_by", ()))
-        apart = ", ".join(traits) or ("near the overall means" if size else "")
-        share = f"{size / summary['rows_used']:.1%}"
-        rows.append([str(cluster["cluster"]), f"{size:,}", share, *[apart] * profiled])
+        return ", ".join(traits) or "near the overall means"
+
+    header = ["cluster", "rows", "share"]
+    if "means" in summary:
+        header.append("set apart by its mean (overall mean)")
+    elif summary["clusters"].radii is not None:
+        header.append("centre (its farthest row)")
+    entries = [(str(c["cluster"]), c["size"], description(c) if c["size"] else "") for c in shown]
     title = "Clusters"
-    if len(shown) < summary["k"]:
-        smallest = min(cluster["size"] for cluster in summary["clusters"])
-        title = f"The {len(shown)} largest clusters; the smallest has {counted(smallest, 'row')}"
-    header = ["cluster", "rows", "share", *["set apart by its mean (overall mean)"] * profiled]
-    return Section(title, header, ">>>" + "<" * profiled, rows)
+    if others := len(sizes) - len(shown):
+        entries.append((f"{others:,} more", sizes.sum() - sum(c["size"] for c in shown), ""))
+        title = (
+            f"The {len(shown)} largest clusters; the median has "
+            f"{counted(int(np.median(sizes)), 'row')}, and the smallest {sizes.min():,}"
+        )
+    if summary["noise"]:
+        entries.append(("noise", summary["noise"], "in no cluster, with the label -1"))
+    rows = [
+        [name, f"{size:,}", percent(size / summary["rows_used"]), text][: len(header)]
+        for name, size, text in entries
+    ]
+    return Section(title, header, ">>><"[: len(header)], rows)
 
 
 def _components(summary: Summary) -> Section:

@@ -15,6 +15,8 @@ from pyarrow import compute
 from fastcluster_engine.blocks.arrays import result_type
 from fastcluster_engine.kernels.protocol.rows import Columns
 
+_MOST_DEGREES = {"latitude": 90, "longitude": 360}
+
 
 @dataclass(frozen=True, eq=False)
 class Recipe:
@@ -35,6 +37,8 @@ class Recipe:
     origin: np.ndarray | None = None
     axes: np.ndarray | None = None
     """(components, features): principal axes through `origin`, in scaled units."""
+    degrees: bool = False
+    """Whether the features are a latitude and a longitude, which the model sees in radians."""
 
     def features(self) -> Iterator[tuple[str, str]]:
         """Each feature's column, and its own name."""
@@ -61,7 +65,7 @@ class Recipe:
 
     @property
     def changes_rows(self) -> bool:
-        return not (self.fills is None and self.scales is None and self.axes is None)
+        return self.degrees or any(a is not None for a in (self.fills, self.scales, self.axes))
 
     def encode(self, table: pa.Table) -> Columns:
         """The float64 features of a table of plain columns, with NaN for an empty cell."""
@@ -90,6 +94,10 @@ class Recipe:
     def apply(self, rows: np.ndarray | Columns) -> np.ndarray:
         """Encoded features as the model sees them."""
         rows = np.asarray(rows)
+        if self.degrees:
+            if fault := first_off_earth(rows, self.columns):
+                raise ValueError(f"Row {fault[0]} of X has {fault[1]}.")
+            return np.radians(rows, dtype=np.float64)
         dtype, rows = result_type(rows.dtype), self.scaled(rows)
         if self.origin is None or self.axes is None:
             return rows
@@ -97,11 +105,22 @@ class Recipe:
 
     def undo(self, points: np.ndarray) -> np.ndarray:
         """Points of the model's space, in the features' original units."""
+        if self.degrees:
+            return np.degrees(points)
         if self.origin is not None and self.axes is not None:
             points = points @ self.axes + self.origin
         if self.offsets is not None and self.scales is not None:
             points = points * self.scales + self.offsets
         return points
+
+
+def first_off_earth(degrees: np.ndarray, columns: list[str]) -> tuple[int, str] | None:
+    """The first row that is no latitude and longitude, and what is wrong with it."""
+    if not (beyond := abs(degrees) > list(_MOST_DEGREES.values())).any():
+        return None
+    row, column = divmod(int(beyond.argmax()), 2)
+    kind, most = list(_MOST_DEGREES.items())[column]
+    return row, f"the {kind} {degrees[row, column]} in column {columns[column]!r}, beyond {most}"
 
 
 def categories_of(cells: Any) -> tuple[list[str | None], np.ndarray]:

@@ -126,7 +126,7 @@ def test_many_clusters_or_components_are_cut_short_except_in_json(sh, command):
     np.save("t.npy", np.random.default_rng(0).random((200, 30)))
     line = f"{command} 25 t.npy --report r.html --save m.npz --backend reference"
     table = sh.ok(f"{line} -o l.npy").out.split("\n\n")[1]
-    assert len(table.splitlines()) == 22
+    assert len(table.splitlines()) == (22 if "pca" in command else 23)  # A line has the rest.
     facts = sh.json("predict m.npz t.npy --report r.html --backend reference")
     assert len(facts.get("clusters") or facts["components"]) == 25
 
@@ -139,6 +139,9 @@ def test_many_clusters_or_components_are_cut_short_except_in_json(sh, command):
         ("gmm -k 3", {"Convergence", "mean log-likelihood"}),
         ("choose-k --max-k 4", {"Scree plot", "Calinski-Harabasz, which chose k"}),
         ("pca", {"Scree plot", "% of the variance"}),
+        ("dbscan --eps 0.3", {"Cluster sizes", "% of the rows"}),
+        ("hdbscan", {"Cluster sizes"}),
+        ("spectral -k 3", {"Cluster sizes"}),
         ("hierarchy -k 3", {"The top of the tree"}),
         ("hierarchy -k 40 --method diameter", {"The top of the tree"}),
     ],
