@@ -10,12 +10,9 @@ from fastcluster_engine.algorithms.distances import scipy_metrics
 from fastcluster_engine.algorithms.distances.metric_space import (
     MAPPED_METRICS,
     as_metric_space,
-    on_sphere,
-    standardised,
 )
 from fastcluster_engine.algorithms.hierarchy import matrices
 from fastcluster_engine.algorithms.neighbours.index import NeighbourIndex, index_rows
-from fastcluster_engine.algorithms.survey import LARGEST, raise_bad_value
 from fastcluster_engine.backends import dispatching
 from fastcluster_engine.blocks.inputs import Input, as_input
 from fastcluster_engine.blocks.outputs import on_host
@@ -29,6 +26,7 @@ from fastcluster_engine.estimators.linkage import (
     measured,
     pairs_job,
 )
+from fastcluster_engine.estimators.search import queries_of
 from fastcluster_engine.estimators.sklearn_private import NON_NEGATIVE, POSITIVE_INTEGER
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.rows import Array
@@ -143,13 +141,7 @@ def _predict(block: Block, nearest: Any, labels: np.ndarray, metric: Any, width:
     n, step = block.rows.shape[0], max(1, _PREDICT_VALUES // width)
     found = np.empty(n, labels.dtype)
     for start in range(0, n, step):
-        rows = block.kernels.take(block.rows, np.arange(start, min(n, start + step)))
-        if not np.abs(rows).max() <= LARGEST:
-            raise_bad_value(block, metric == "cosine")
-        if metric == "correlation":
-            rows = standardised(rows, block.first + start)
-        elif metric == "haversine":
-            rows = on_sphere(rows)
+        rows = queries_of(block, start, min(n, start + step), metric)
         found[start : start + step] = labels[nearest(rows)]
     return block.kernels.to_device(found)
 

@@ -86,24 +86,31 @@ class Search:
         (n, d), index = block.rows.shape, self.index(block.kernels)
         step = max(1, _RUN_VALUES // d)
         spans = ((start, min(n, start + step)) for start in range(0, n, step))
-        return [question(index, self._queries(block, *span)) for span in spans]
+        return [
+            question(index, queries_of(block, *span, self.metric, self.takes_gaps))
+            for span in spans
+        ]
 
     def per_row(self, question: Question, block: Block) -> Arrays:
         """A step of `Blocks.map`."""
         return tuple(map(block.kernels.to_device, joined(self.answers(question, block))))
 
-    def _queries(self, block: Block, start: int, stop: int) -> np.ndarray:
-        rows = np.ascontiguousarray(block.kernels.take(block.rows, np.arange(start, stop)))
-        checked = np.where(np.isnan(rows), 0, rows) if self.metric == "nan_euclidean" else rows
-        low, high = extremes(checked)
-        if self.takes_gaps and np.isnan(low):
-            low, high = extremes(np.where(finite := np.isfinite(rows), rows, 0))
-            rows = rows if self.metric == "precomputed" else np.where(finite, rows, np.nan)
-        if not -LARGEST <= low <= high <= LARGEST:
-            raise_bad_value(block, self.metric == "cosine")
-        if self.metric == "correlation":
-            return standardised(rows, block.first + start)
-        return on_sphere(rows) if self.metric == "haversine" else rows
+
+def queries_of(
+    block: Block, start: int, stop: int, metric: Any, takes_gaps: bool = False
+) -> np.ndarray:
+    """Some of a block's rows as float64, checked, and mapped as known rows are under the metric."""
+    rows = np.ascontiguousarray(block.kernels.take(block.rows, np.arange(start, stop)))
+    checked = np.where(np.isnan(rows), 0, rows) if metric == "nan_euclidean" else rows
+    low, high = extremes(checked)
+    if takes_gaps and np.isnan(low):
+        low, high = extremes(np.where(finite := np.isfinite(rows), rows, 0))
+        rows = rows if metric == "precomputed" else np.where(finite, rows, np.nan)
+    if not -LARGEST <= low <= high <= LARGEST:
+        raise_bad_value(block, metric == "cosine")
+    if metric == "correlation":
+        return standardised(rows, block.first + start)
+    return on_sphere(rows) if metric == "haversine" else rows
 
 
 _SEARCHES: "WeakKeyDictionary[Any, tuple[Any, Search]]" = WeakKeyDictionary()

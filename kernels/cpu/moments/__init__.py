@@ -15,7 +15,7 @@
 | | `totals` | the float64 arrays in which moments are added up |
 | | `registers` | vectors sized by an array's type |
 
-A *group* is two registers of rows, one row to a lane. A *chunk* is the rows that a thread has in
+A *tile* is two registers of rows, one row to a lane. A *chunk* is the rows that a thread has in
 its first-level cache. `source` is a descriptor from `rows/row_reader.py`. Sizes and costs here are
 for speed. Changing one can reorder sums, and so change results by rounding, but by no more.
 """

@@ -1,4 +1,4 @@
-"""The log densities of groups of rows under Gaussians: squared Mahalanobis distances."""
+"""The log densities of tiles of rows under Gaussians: squared Mahalanobis distances."""
 
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from fastcluster_engine.kernels.cpu.distance.microkernels import dot_floats
 from fastcluster_engine.kernels.cpu.moments.registers import (
     Memory,
     fused,
-    load_group,
+    load_lanes,
     per_register,
     register_lanes,
 )
@@ -33,7 +33,7 @@ UNROLL = 4
 """Diagonal components measured at once: enough running sums to hide the latency of each."""
 _CHUNK_BYTES = 40 * 1024
 """A chunk's rows and responsibilities: about the first-level cache."""
-_MIN_CHUNK_GROUPS, _MAX_CHUNK_ROWS = 4, 512
+_MIN_CHUNK_TILES, _MAX_CHUNK_ROWS = 4, 512
 _ROOT_HALF = 0.5**0.5
 
 
@@ -102,9 +102,9 @@ class PackedGaussians(NamedTuple):
 
     @property
     def chunk_rows(self) -> int:
-        group = 2 * per_register(self.means.dtype)
+        tile_vector = 2 * per_register(self.means.dtype)
         fitting = _CHUNK_BYTES // (sum(self.means.shape) * self.means.itemsize)
-        return max(min(fitting, _MAX_CHUNK_ROWS) // group, _MIN_CHUNK_GROUPS) * group
+        return max(min(fitting, _MAX_CHUNK_ROWS) // tile_vector, _MIN_CHUNK_TILES) * tile_vector
 
 
 @instruction
@@ -119,23 +119,23 @@ def full_squares(
     d: Any,
     early_exit: Any,
 ) -> Any:
-    """|(x - mean) @ factor + offset|^2 for the group at `tiles[at]`, touching only the triangle.
+    """|(x - mean) @ factor + offset|^2 for the tile at `tiles[at]`, touching only the triangle.
 
     The mean and offset start at `row`, and the factor at `first`. The first one to PANEL outputs
     are made singly; the rest in panels, each a loop over earlier columns and an unrolled triangle.
     `early_exit` is None, or (log scale, tops, cutoff): the sum then stops short at the first panel
     before which log scale - sum - top < cutoff in every lane.
     """
-    group = Vector(tiles.dtype, 2 * per_register(tiles.dtype))
+    tile_vector = Vector(tiles.dtype, 2 * per_register(tiles.dtype))
 
     def emit(context: Any, b: Any, *values: Any) -> Any:
         tiles_, at, means_, offsets_, row, factors_, first, d, early_exit_ = values
-        vector = context.get_value_type(group)
+        vector = context.get_value_type(tile_vector)
         arrays = (tiles, tiles_), (means, means_), (offsets, offsets_), (factors, factors_)
         x, mean, offset, factor = (Memory(context, b, *array) for array in arrays)
 
         def deviation(j: Any) -> Any:
-            column = x.load(vector, b.add(at, b.mul(j, I64(group.lanes))))
+            column = x.load(vector, b.add(at, b.mul(j, I64(tile_vector.lanes))))
             return b.fsub(column, mean.broadcast(vector, b.add(row, j)))
 
         def entry(j: Any, column: Any, plus: int) -> Any:
@@ -161,9 +161,11 @@ def full_squares(
         with cgutils.for_range_slice(b, head, d, I64(PANEL)) as (start, _):
             if early_exit != types.none:
                 log_scale, top, cutoff = cgutils.unpack_tuple(b, early_exit_)
-                bound = b.fsub(broadcast(b, log_scale, group.lanes), b.load(squares))
-                under = b.fcmp_ordered("<", b.fsub(bound, top), broadcast(b, cutoff, group.lanes))
-                mask = b.bitcast(under, ir.IntType(group.lanes))
+                bound = b.fsub(broadcast(b, log_scale, tile_vector.lanes), b.load(squares))
+                under = b.fcmp_ordered(
+                    "<", b.fsub(bound, top), broadcast(b, cutoff, tile_vector.lanes)
+                )
+                mask = b.bitcast(under, ir.IntType(tile_vector.lanes))
                 b.cbranch(
                     b.icmp_signed("==", mask, mask.type(-1)), end, on := b.append_basic_block()
                 )
@@ -187,7 +189,7 @@ def full_squares(
         b.position_at_end(end)
         return b.load(squares)
 
-    return group, emit
+    return tile_vector, emit
 
 
 @instruction
@@ -195,17 +197,17 @@ def diagonal_squares(
     tiles: Any, at: Index, means: Any, offsets: Any, factors: Any, which: Any, d: Any
 ) -> Any:
     """|(x - mean) * factor + offset|^2 under each of the UNROLL diagonal components `which`."""
-    group = Vector(tiles.dtype, 2 * per_register(tiles.dtype))
-    result = types.UniTuple(group, UNROLL)
+    tile_vector = Vector(tiles.dtype, 2 * per_register(tiles.dtype))
+    result = types.UniTuple(tile_vector, UNROLL)
 
     def emit(context: Any, b: Any, *values: Any) -> Any:
         tiles_, at, means_, offsets_, factors_, which_, d = values
-        vector = context.get_value_type(group)
+        vector = context.get_value_type(tile_vector)
         arrays = (tiles, tiles_), (means, means_), (offsets, offsets_), (factors, factors_)
         x, *parameters = (Memory(context, b, *array) for array in arrays)
         sums = [cgutils.alloca_once_value(b, vector(None)) for _ in range(UNROLL)]
         with cgutils.for_range(b, d) as loop:
-            column = x.load(vector, b.add(at, b.mul(loop.index, I64(group.lanes))))
+            column = x.load(vector, b.add(at, b.mul(loop.index, I64(tile_vector.lanes))))
             for c, squares in zip(cgutils.unpack_tuple(b, which_), sums, strict=True):
                 place = b.add(b.mul(c, d), loop.index)
                 if NEON:  # Or LLVM may load every component's values first, and spill.
@@ -219,21 +221,21 @@ def diagonal_squares(
 
 
 @inlined
-def whiten(model: Any, tiles: np.ndarray, groups: int, out: np.ndarray) -> None:
-    """Set each group of `out`, which is as high as `whitening`, to whitening @ (row - origin)."""
+def whiten(model: Any, tiles: np.ndarray, tile_count: int, out: np.ndarray) -> None:
+    """Set each tile of `out`, which is as high as `whitening`, to whitening @ (row - origin)."""
     whitening, origin, lanes = model.whitening, model.origin, 2 * register_lanes(tiles)
     height, d = whitening.shape
-    for g in range(groups):
+    for g in range(tile_count):
         tile, at = out[g], g * tiles.shape[1] * lanes
         for j in range(d):
-            store(tile, j * lanes, load_group(tiles, at + j * lanes, tiles) - item(origin, j))
+            store(tile, j * lanes, load_lanes(tiles, at + j * lanes, tiles) - item(origin, j))
         for i in range(height - PANEL, -1, -PANEL):  # Each overwrites what no later one reads.
             dot_floats(tile, whitening, i, 0, min(d, i + PANEL), origin, d, tile, i * lanes)
 
 
 @inlined
-def all_log_densities(model: Any, tiles: np.ndarray, groups: int, resp: np.ndarray) -> None:
-    """Set `resp` to the log density of each group under every component."""
+def all_log_densities(model: Any, tiles: np.ndarray, tile_count: int, resp: np.ndarray) -> None:
+    """Set `resp` to the log density of each tile under every component."""
     log_scales, means, offsets = model.log_scales, model.means, model.offsets
     factors, k = model.precision_cholesky, model.k
     d, lanes = means.shape[1], 2 * register_lanes(tiles)
@@ -241,14 +243,14 @@ def all_log_densities(model: Any, tiles: np.ndarray, groups: int, resp: np.ndarr
     if factors.shape[1] == 1:
         for c in range(0, k, UNROLL):
             four = c, c + 1, c + 2, c + 3
-            for g in range(groups):
+            for g in range(tile_count):
                 each = diagonal_squares(tiles, g * tile_step, means, offsets, factors, four, d)
                 for i in range(UNROLL):
                     store(resp, g * resp_step + (c + i) * lanes, item(log_scales, c + i) - each[i])
         return
     factor_step = d * d if len(factors) > 1 else 0
     for c in range(k):
-        for g in range(groups):
+        for g in range(tile_count):
             squares = full_squares(
                 tiles, g * tile_step, means, offsets, c * d, factors, c * factor_step, d, None
             )

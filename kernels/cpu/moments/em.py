@@ -16,8 +16,8 @@ from fastcluster_engine.kernels.cpu.moments.lanewise import add_chunk
 from fastcluster_engine.kernels.cpu.moments.products import add_scatter
 from fastcluster_engine.kernels.cpu.moments.registers import (
     as_float64,
-    fill_group,
-    load_group,
+    fill_lanes,
+    load_lanes,
     load_like,
     per_register,
     register_lanes,
@@ -154,42 +154,42 @@ def step(
 ) -> float:
     """Add the rows' moments to `totals`; return their log-likelihood. No `weights` means ones."""
     resp, own, lanes = chunk.resp, queues.own, 2 * register_lanes(chunk.tiles)
-    likelihood = as_float64(fill_group(0, own))
+    likelihood = as_float64(fill_lanes(0, own))
     by_rows = plan.diagonal and len(screen.axis) > 0 and len(own) <= _QUEUE_ROWS
     for first in range(span[0], span[1], len(own)):
         count = min(len(own), span[1] - first)
-        begin, groups, alive = e_step(source, span, first, model, screen, plan.hard, chunk)
-        for i in range(groups * lanes):
+        begin, tile_count, alive = e_step(source, span, first, model, screen, plan.hard, chunk)
+        for i in range(tile_count * lanes):
             weight = item(weights, item(chunk.numbers, begin + i)) if len(weights) else 1.0
             put(queues.weights, i, weight if i < count else 0.0)
-        for at in range(0, groups * lanes, lanes):
-            weighed = as_float64(load_group(queues.weights, at, own))
+        for at in range(0, tile_count * lanes, lanes):
+            weighed = as_float64(load_lanes(queues.weights, at, own))
             likelihood += weighed * load_like(chunk.log_densities, at, weighed)
         if by_rows:
             copy_rows(source, chunk.numbers, begin, count, queues)
         for turn in range(alive):
             c = item(chunk.live, turn)
-            floor, counted, mass = item(plan.floors, c), 0, fill_group(0, own)
-            for g in range(groups):
+            floor, counted, mass = item(plan.floors, c), 0, fill_lanes(0, own)
+            for g in range(tile_count):
                 if plan.hard:
-                    r = where(load_group(chunk.labels, g * lanes, own) == c, fill_group(1, own), 0)
+                    r = where(load_lanes(chunk.labels, g * lanes, own) == c, fill_lanes(1, own), 0)
                 else:
-                    r = load_group(resp, (g * resp.shape[1] + c) * lanes, own)
-                    r *= load_group(chunk.inverses, g * lanes, own)
-                r = where(r > floor, r, 0) * load_group(queues.weights, g * lanes, own)
+                    r = load_lanes(resp, (g * resp.shape[1] + c) * lanes, own)
+                    r *= load_lanes(chunk.inverses, g * lanes, own)
+                r = where(r > floor, r, 0) * load_lanes(queues.weights, g * lanes, own)
                 store(own, g * lanes, r)
                 counted, mass = counted + bit_count(bits(r > 0)), mass + r
             if by_rows or counted >= plan.min_lanewise_rows:
                 totals[c, 0, 0] += total(as_float64(mass))
                 if by_rows:
-                    add_rows(queues, groups, item(source, WIDTH), c, plan.centres, totals)
+                    add_rows(queues, tile_count, item(source, WIDTH), c, plan.centres, totals)
                 else:
-                    add_chunk(chunk.tiles, groups, c, plan, queues, totals)
+                    add_chunk(chunk.tiles, tile_count, c, plan, queues, totals)
                 continue
             if not counted:
                 continue
-            for at in range(0, groups * lanes, lanes):
-                mask = bits(load_group(own, at, own) > 0)
+            for at in range(0, tile_count * lanes, lanes):
+                mask = bits(load_lanes(own, at, own) > 0)
                 while mask:
                     i, length = at + lowest_bit(mask), item(queues.lengths, c)
                     mask &= mask - 1

@@ -36,38 +36,38 @@ def _block_kernel(pairs: list[tuple[int, int]], crossing: bool) -> Any:
     def typer(tiles: Any, own: Any, centres: Any, totals: Any, like: Any, indices: Any) -> Any:
         """Add weighted products of columns i:i + 4 and j:j + 4 to a component's totals.
 
-        `indices` is (groups, the tiles' step, the centre's start, the totals' start and step,
+        `indices` is (tiles, the tiles' step, the centre's start, the totals' start and step,
         i, j). Sums are in the type of the array `like`. Where i is j, deviations are summed too.
         """
         register = Vector(like.dtype, NATIVE_BITS // like.dtype.bitwidth)
-        group = 2 * per_register(tiles.dtype)
+        tile_rows = 2 * per_register(tiles.dtype)
 
         def emit(context: Any, b: Any, *values: Any) -> None:
             arrays = zip((tiles, own, centres, totals), values, strict=False)
             x, weights, centre, out = (Memory(context, b, *array) for array in arrays)
-            groups, step, origin, start, pitch, i, j = cgutils.unpack_tuple(b, values[-1])
+            tile_count, step, origin, start, pitch, i, j = cgutils.unpack_tuple(b, values[-1])
             vector = context.get_value_type(register)
             slots: list[Any] = [*pairs, *([] if crossing else range(4))]
             sums = {slot: cgutils.alloca_once_value(b, vector(None)) for slot in slots}
 
             def deviations(tile: Any, first: Any, lane: Any) -> list[Any]:
-                at = b.add(b.add(tile, lane), b.mul(first, I64(group)))
+                at = b.add(b.add(tile, lane), b.mul(first, I64(tile_rows)))
                 return [
                     b.fsub(
-                        x.load(vector, at, a * group),
+                        x.load(vector, at, a * tile_rows),
                         centre.broadcast(vector, b.add(origin, first), a),
                     )
                     for a in range(4)
                 ]
 
             # Hidden on NEON, where LLVM 15 would unroll the loop, load far ahead and spill.
-            end = opaque(b, I64(group)) if NEON else I64(group)
+            end = opaque(b, I64(tile_rows)) if NEON else I64(tile_rows)
             with (
-                cgutils.for_range(b, groups) as loop,
+                cgutils.for_range(b, tile_count) as loop,
                 cgutils.for_range_slice(b, I64(0), end, I64(register.lanes)) as (lane, _),
             ):
                 tile = b.mul(loop.index, step)
-                weight = weights.load(vector, b.add(b.mul(loop.index, I64(group)), lane))
+                weight = weights.load(vector, b.add(b.mul(loop.index, I64(tile_rows)), lane))
                 down = deviations(tile, i, lane)
                 across = deviations(tile, j, lane) if crossing else down
                 weighted = [b.fmul(column, weight) for column in down]
@@ -100,10 +100,16 @@ _add_block = _block_kernel([(a, b) for a in range(_BLOCK_HEIGHT) for b in range(
 
 
 @inlined
-def add_chunk(tiles: Any, groups: int, c: int, plan: Any, queues: Any, totals: Any) -> None:
-    """Add the groups' rows, weighted by `queues.own`, to `totals[c]`."""
+def add_chunk(tiles: Any, tile_count: int, c: int, plan: Any, queues: Any, totals: Any) -> None:
+    """Add the tiles' rows, weighted by `queues.own`, to `totals[c]`."""
     own, like, pitch = queues.own, queues.staging.centred, totals.shape[2]
-    indices = groups, tiles.shape[1] * tiles.shape[2], c * pitch, c * totals.shape[1] * pitch, pitch
+    indices = (
+        tile_count,
+        tiles.shape[1] * tiles.shape[2],
+        c * pitch,
+        c * totals.shape[1] * pitch,
+        pitch,
+    )
     for j in range(0, tiles.shape[1], 4):
         if plan.diagonal:
             _add_squares(tiles, own, plan.centres, totals, like, indices + (j, j))  # noqa: RUF005

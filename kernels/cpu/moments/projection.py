@@ -9,7 +9,7 @@ from numba.core import cgutils
 from fastcluster_engine.kernels.cpu.moments.products import two_registers
 from fastcluster_engine.kernels.cpu.moments.registers import (
     Memory,
-    fill_group,
+    fill_lanes,
     per_register,
     register_lanes,
     transposed,
@@ -104,7 +104,7 @@ def _project(args: Any, worker: int, start: int, stop: int) -> None:
         for begin in range(0, m, _OUTPUTS_AT_ONCE):
             end = min(len(columns), begin + _OUTPUTS_AT_ONCE)
             for j in range(begin, end):
-                store(tile, (d + j - begin) * lanes, fill_group(item(starts, j), tile))
+                store(tile, (d + j - begin) * lanes, fill_lanes(item(starts, j), tile))
             for t in range(0, d, _COLUMNS_AT_ONCE):
                 depth = min(_COLUMNS_AT_ONCE, d - t)
                 for j in range(begin, end, PANEL):

@@ -1,6 +1,6 @@
 """Vectors sized by an array's type, so that one kernel's source serves float32 and float64.
 
-A *group* is two registers' worth of rows, one to a lane.
+A *tile* is two registers' worth of rows, one to a lane.
 """
 
 from dataclasses import dataclass
@@ -113,8 +113,8 @@ def register_lanes(array: Any) -> Any:
 
 
 @instruction
-def load_group(array: Any, at: Index, like: Any) -> Any:
-    """As many elements as a group of the array `like` has, in that one's type."""
+def load_lanes(array: Any, at: Index, like: Any) -> Any:
+    """As many elements as a tile of the array `like` has, in that one's type."""
     vector = Vector(like.dtype, 2 * per_register(like.dtype))
 
     def emit(context: Any, builder: Any, values: Any, at: Any, _: Any) -> Any:
@@ -132,8 +132,8 @@ def load_like(array: Any, at: Index, like: Any) -> Any:
 
 
 @instruction
-def fill_group(value: Any, like: Any) -> Any:
-    """A value in every lane of a group of the array `like`."""
+def fill_lanes(value: Any, like: Any) -> Any:
+    """A value in every lane of a tile of the array `like`."""
     vector = Vector(like.dtype, 2 * per_register(like.dtype))
     return vector, lambda context, builder, number, _: broadcast(
         builder, context.cast(builder, number, value, like.dtype), vector.lanes

@@ -14,8 +14,8 @@ from fastcluster_engine.kernels.cpu.moments.densities import (
 from fastcluster_engine.kernels.cpu.moments.elementary import exp, log
 from fastcluster_engine.kernels.cpu.moments.registers import (
     as_float64,
-    fill_group,
-    load_group,
+    fill_lanes,
+    load_lanes,
     per_register,
     register_lanes,
 )
@@ -38,14 +38,14 @@ class Chunk(NamedTuple):
     """A thread's scratch for the rows that it has in cache."""
 
     numbers: np.ndarray
-    """The rows of a window, in the order in which they are taken, and a group to spare."""
+    """The rows of a window, in the order in which they are taken, and a tile to spare."""
     origin: np.ndarray
     tiles: np.ndarray
-    """(groups, d up to a multiple of 4, rows in a group)."""
+    """(tiles, d up to a multiple of 4, rows in a tile)."""
     whitened: np.ndarray
     """The same, as high as the model's whitening matrix."""
     resp: np.ndarray
-    """(groups, over k, rows in a group): each component's density over the row's greatest.
+    """(tiles, over k, rows in a tile): each component's density over the row's greatest.
 
     These times `inverses` are the responsibilities. Before the softmax they are log densities.
     """
@@ -63,18 +63,21 @@ class Chunk(NamedTuple):
     @classmethod
     def make(cls, model: PackedGaussians, screen: DensityScreen) -> "Chunk":
         (k, d), dtype, rows = model.means.shape, model.means.dtype, model.chunk_rows
-        group = 2 * per_register(dtype)
+        tile_rows = 2 * per_register(dtype)
         # `resp` is an odd number high, to spread over the cache's sets.
-        groups, heights = rows // group, (round_up(d, 4), len(model.whitening), k + 1, 1, 1)
-        memory, ends = aligned((groups * sum(heights), group), dtype), (0, *accumulate(heights))
-        parts = (memory[groups * a : groups * b] for a, b in pairwise(ends))
+        tile_count, heights = rows // tile_rows, (round_up(d, 4), len(model.whitening), k + 1, 1, 1)
+        memory, ends = (
+            aligned((tile_count * sum(heights), tile_rows), dtype),
+            (0, *accumulate(heights)),
+        )
+        parts = (memory[tile_count * a : tile_count * b] for a, b in pairwise(ends))
         tiles, whitened, resp, inverses, labels = parts
         chunk = cls(
-            numbers=np.empty(screen.window(model) + group, np.int64),
+            numbers=np.empty(screen.window(model) + tile_rows, np.int64),
             origin=np.zeros(d),
-            tiles=tiles.reshape(groups, -1, group),
-            whitened=whitened.reshape(groups, -1, group),
-            resp=resp.reshape(groups, -1, group),
+            tiles=tiles.reshape(tile_count, -1, tile_rows),
+            whitened=whitened.reshape(tile_count, -1, tile_rows),
+            resp=resp.reshape(tile_count, -1, tile_rows),
             inverses=inverses.ravel(),
             labels=labels.ravel(),
             log_densities=np.empty(rows),
@@ -103,7 +106,7 @@ def e_step(
     """Fill `chunk` for the rows whose turn is from `first`, with labels if asked.
 
     Call it for each chunk of the `span` in order. It returns where the rows are in `chunk.numbers`,
-    the groups in use, and the live components' count. The last row is repeated to fill its group.
+    the tiles in use, and the live components' count. The last row is repeated to fill its tile.
     """
     lanes, left = 2 * register_lanes(chunk.tiles), span[1] - first
     window = len(chunk.numbers) - lanes
@@ -111,56 +114,56 @@ def e_step(
     if at == 0:
         for i in range(round_up(size, lanes) + lanes):
             put(chunk.numbers, i, first + min(i, size - 1))
-    groups = (min(len(chunk.inverses), left) + lanes - 1) // lanes
+    tile_count = (min(len(chunk.inverses), left) + lanes - 1) // lanes
     args = args_address((source, model, screen, chunk))
-    call_address(chunk.measure, (args, at, size, groups, np.int64(label)))
-    return at, groups, item(chunk.live, model.k)
+    call_address(chunk.measure, (args, at, size, tile_count, np.int64(label)))
+    return at, tile_count, item(chunk.live, model.k)
 
 
-def _measure_all(args: Any, at: int, size: int, groups: int, label: int) -> None:
+def _measure_all(args: Any, at: int, size: int, tile_count: int, label: int) -> None:
     source, model, screen, chunk = load_args(args)
     tiles, tied = chunk.tiles, len(model.whitening) > 0
-    for g in range(groups):
+    for g in range(tile_count):
         read_tile(source, chunk.numbers, g * tiles.shape[2], chunk.origin, 1.0, tiles[g], False)
     if tied:
-        whiten(model, tiles, groups, chunk.whitened)
-    all_log_densities(model, chunk.whitened if tied else tiles, groups, chunk.resp)
-    _softmax(screen.cutoffs, groups, model.k, label, chunk)
+        whiten(model, tiles, tile_count, chunk.whitened)
+    all_log_densities(model, chunk.whitened if tied else tiles, tile_count, chunk.resp)
+    _softmax(screen.cutoffs, tile_count, model.k, label, chunk)
 
 
-def _measure_screened(args: Any, at: int, size: int, groups: int, label: int) -> None:
+def _measure_screened(args: Any, at: int, size: int, tile_count: int, label: int) -> None:
     source, model, screen, chunk = load_args(args)
     tiles = chunk.tiles
     if at == 0:
         sort_rows(source, size, screen.axis, chunk)
-    for g in range(groups):
+    for g in range(tile_count):
         read_tile(source, chunk.numbers, at + g * tiles.shape[2], chunk.origin, 1.0, tiles[g], True)
-    alive = screened_log_densities(model, screen, groups, chunk)
+    alive = screened_log_densities(model, screen, tile_count, chunk)
     put(chunk.live, model.k, alive)
-    _softmax(screen.cutoffs, groups, alive, label, chunk)
+    _softmax(screen.cutoffs, tile_count, alive, label, chunk)
 
 
 @inlined
-def _softmax(cutoffs: np.ndarray, groups: int, alive: int, label: int, chunk: Any) -> None:
+def _softmax(cutoffs: np.ndarray, tile_count: int, alive: int, label: int, chunk: Any) -> None:
     """Turn the live components' log densities into `resp`, and fill in the rest of the chunk."""
     resp, inverses, live = chunk.resp, chunk.inverses, chunk.live
     labels, log_densities = chunk.labels, chunk.log_densities
     lanes = 2 * register_lanes(resp)
-    for g in range(groups):
+    for g in range(tile_count):
         begin = g * resp.shape[1] * lanes
-        top, total = fill_group(-np.inf, resp), fill_group(0, resp)
+        top, total = fill_lanes(-np.inf, resp), fill_lanes(0, resp)
         if label:
             best = total
             for i in range(alive):
-                value = load_group(resp, begin + item(live, i) * lanes, resp)
+                value = load_lanes(resp, begin + item(live, i) * lanes, resp)
                 best, top = where(value > top, item(live, i), best), maximum(value, top)
             store(labels, g * lanes, best)
         else:
             for i in range(alive):
-                top = maximum(load_group(resp, begin + item(live, i) * lanes, resp), top)
+                top = maximum(load_lanes(resp, begin + item(live, i) * lanes, resp), top)
         for i in range(alive):
             c = item(live, i)
-            density = exp(load_group(resp, begin + c * lanes, resp) - top, item(cutoffs, c))
+            density = exp(load_lanes(resp, begin + c * lanes, resp) - top, item(cutoffs, c))
             store(resp, begin + c * lanes, density)
             total += density
         store(inverses, g * lanes, 1 / total)

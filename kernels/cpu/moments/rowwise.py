@@ -12,7 +12,7 @@ from numba.core import cgutils
 from fastcluster_engine.kernels.cpu.moments.registers import (
     Memory,
     fused,
-    load_group,
+    load_lanes,
     per_register,
     register_lanes,
 )
@@ -85,14 +85,18 @@ _add_register, _add_strip = _strip_kernel(1), _strip_kernel(_STRIP)
 
 
 @inlined
-def add_rows(queues: Any, groups: int, d: int, c: int, centres: Any, totals: Any) -> None:
+def add_rows(queues: Any, tile_count: int, d: int, c: int, centres: Any, totals: Any) -> None:
     """Add the staged rows, weighted by `queues.own`, to the sums and squares in `totals[c]`."""
     rows, masks, own = queues.staging.centred, queues.masks, queues.own
-    group = 2 * register_lanes(own)
-    for at in range(0, groups * group, group):
+    tile_rows = 2 * register_lanes(own)
+    for at in range(0, tile_count * tile_rows, tile_rows):
         before = item(masks, at // MASK_BITS) if at % MASK_BITS else 0
-        put(masks, at // MASK_BITS, before | bits(load_group(own, at, own) > 0) << at % MASK_BITS)
-    words, pitch, lanes = -(-groups * group // MASK_BITS), totals.shape[2], register_lanes(rows)
+        put(masks, at // MASK_BITS, before | bits(load_lanes(own, at, own) > 0) << at % MASK_BITS)
+    words, pitch, lanes = (
+        -(-tile_count * tile_rows // MASK_BITS),
+        totals.shape[2],
+        register_lanes(rows),
+    )
     indices = words, rows.shape[1], c * pitch, c * totals.shape[1] * pitch, pitch
     whole = (d + lanes - 1) // (_STRIP * lanes) * _STRIP * lanes
     for j in range(0, whole, _STRIP * lanes):

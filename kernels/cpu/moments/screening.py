@@ -1,14 +1,14 @@
-"""Densities of only the components that can matter to a group of rows.
+"""Densities of only the components that can matter to a tile of rows.
 
 A responsibility below its component's cutoff is zero, whether or not its density was computed. So
-screening changes nothing of a row's result: it finds out sooner, for a whole group, by two bounds.
+screening changes nothing of a row's result: it finds out sooner, for a whole tile, by two bounds.
 
 - A full component's sum of squares only grows, and is given up once it is too large: partial
   distance search (Bei and Gray, 1985).
 - A diagonal one's is at least its least precision times the squared distance between the row's and
   the mean's cylindrical *coordinates*: how far each is along one axis, and how far from that axis.
 
-Either needs the rows of a group to be alike, so a window of rows is first sorted by coordinates.
+Either needs the rows of a tile to be alike, so a window of rows is first sorted by coordinates.
 """
 
 from functools import cache
@@ -23,7 +23,7 @@ from fastcluster_engine.kernels.cpu.moments.densities import (
     full_squares,
 )
 from fastcluster_engine.kernels.cpu.moments.elementary import least_exponent
-from fastcluster_engine.kernels.cpu.moments.registers import fill_group, load_group, register_lanes
+from fastcluster_engine.kernels.cpu.moments.registers import fill_lanes, load_lanes, register_lanes
 from fastcluster_engine.kernels.cpu.rows.row_reader import read_tile
 from fastcluster_engine.kernels.runtime.arena import aligned, round_up
 from fastcluster_engine.kernels.runtime.jit import device_function, inlined
@@ -61,8 +61,8 @@ _TYPICAL_ROWS = 32
 _POWER_STEPS = 4
 _BOUND_BATCH = 32
 """Components bounded at a stretch, with no branch, before those kept are measured."""
-_BINS, _MAX_BANDS, _GROUPS_PER_SQUARED_BAND = 512, 8, 3
-"""The counting sort has up to 8 bands of 512 bins, and about sqrt(groups / 3) bands."""
+_BINS, _MAX_BANDS, _TILES_PER_SQUARED_BAND = 512, 8, 3
+"""The counting sort has up to 8 bands of 512 bins, and about sqrt(tiles / 3) bands."""
 
 
 class DensityScreen(NamedTuple):
@@ -163,13 +163,13 @@ class ScreenScratch(NamedTuple):
     counts: np.ndarray
     """The counting sort's rows in each bin of each band."""
     order: np.ndarray
-    """The components: first those that mattered to the last group."""
+    """The components: first those that mattered to the last tile."""
     front: np.ndarray
     """(1,): how many did."""
     measured: np.ndarray
     """The positions in that order of those that the bound kept."""
-    groups: np.ndarray
-    """For each component, a bit for each of the chunk's groups that it matters to."""
+    tile_masks: np.ndarray
+    """For each component, a bit for each of the chunk's tiles that it matters to."""
 
     @classmethod
     def make(cls, model: PackedGaussians, screen: DensityScreen) -> "ScreenScratch":
@@ -188,7 +188,7 @@ def _scratch(window: int, k: int, dtype: np.dtype) -> ScreenScratch:
         order=np.arange(k),
         front=np.zeros(1, np.int64),
         measured=np.zeros(k, np.int64),
-        groups=np.zeros(k, np.int64),
+        tile_masks=np.zeros(k, np.int64),
     )
 
 
@@ -199,22 +199,22 @@ def _empty_scratch(dtype: np.dtype) -> ScreenScratch:
 
 @inlined
 def _centred(tiles: np.ndarray, at: int, axis: np.ndarray, j: int) -> Any:
-    return load_group(tiles, at + j * 2 * register_lanes(tiles), tiles) - item(axis, j)
+    return load_lanes(tiles, at + j * 2 * register_lanes(tiles), tiles) - item(axis, j)
 
 
 @device_function
 def _set_coordinates(
     tiles: np.ndarray, at: int, axis: np.ndarray, coordinates: np.ndarray, to: int
 ) -> None:
-    """Set `coordinates[:, to:]` to those of the group at `tiles[at]`."""
+    """Set `coordinates[:, to:]` to those of the tile at `tiles[at]`."""
     width = axis.shape[1]
-    even = odd = fill_group(0, tiles)
+    even = odd = fill_lanes(0, tiles)
     for j in range(0, width, 2):
         even = fma(_centred(tiles, at, axis, j), item(axis, width + j), even)
         odd = fma(_centred(tiles, at, axis, j + 1), item(axis, width + j + 1), odd)
     along = even + odd
     back = 0 - along
-    even = odd = fill_group(0, tiles)
+    even = odd = fill_lanes(0, tiles)
     for j in range(0, width, 2):
         one = fma(back, item(axis, width + j), _centred(tiles, at, axis, j))
         other = fma(back, item(axis, width + j + 1), _centred(tiles, at, axis, j + 1))
@@ -244,18 +244,18 @@ def sort_rows(source: np.ndarray, count: int, axis: np.ndarray, chunk: Any) -> N
         read_tile(source, numbers, at, chunk.origin, 1.0, tiles[0], True)
         _set_coordinates(tiles, 0, axis, coordinates, at)
     for half in (0, second):
-        sizes = fill_group(0, tiles)
+        sizes = fill_lanes(0, tiles)
         for at in range(half, half + count, lanes):
-            sizes += fabs(load_group(coordinates, at, tiles))
+            sizes += fabs(load_lanes(coordinates, at, tiles))
         for at in range(half, half + count, lanes):
-            store(keys, at, _bins(load_group(coordinates, at, tiles), total(sizes) / count))
+            store(keys, at, _bins(load_lanes(coordinates, at, tiles), total(sizes) / count))
 
     for key in range(_BINS):
         put(bands, key, 0)
     for i in range(count):
         key = item(keys, second + i)
         put(bands, key, item(bands, key) + 1)
-    band_count = min(int(np.sqrt(count / lanes / _GROUPS_PER_SQUARED_BAND)) + 1, _MAX_BANDS)
+    band_count = min(int(np.sqrt(count / lanes / _TILES_PER_SQUARED_BAND)) + 1, _MAX_BANDS)
     before = 0
     for key in range(_BINS):
         size = item(bands, key)
@@ -282,7 +282,7 @@ def sort_rows(source: np.ndarray, count: int, axis: np.ndarray, chunk: Any) -> N
 
 @inlined
 def _matters(value: Any, top: Any, cutoff: float, tiles: np.ndarray) -> int:
-    """One if a group's log densities may give a responsibility, as NaN may; otherwise zero."""
+    """One if a tile's log densities may give a responsibility, as NaN may; otherwise zero."""
     return 1 - bit_count(bits(value - top < cutoff)) // (2 * register_lanes(tiles))
 
 
@@ -294,10 +294,10 @@ def _diagonal(model: Any, screen: Any, chunk: Any, at: int, to: int) -> tuple[in
     tiles, scratch, bounds = chunk.tiles, chunk.scratch, screen.bounds
     order, measured, d, lanes = scratch.order, scratch.measured, means.shape[1], tiles.shape[2]
     _set_coordinates(tiles, at, screen.axis, scratch.coordinates, 0)
-    along = load_group(scratch.coordinates, 0, tiles)
-    across = load_group(scratch.coordinates, scratch.coordinates.shape[1], tiles)
+    along = load_lanes(scratch.coordinates, 0, tiles)
+    across = load_lanes(scratch.coordinates, scratch.coordinates.shape[1], tiles)
     slack = fma(along, along, across * across) * -screen.slack
-    top, largest = fill_group(-np.inf, tiles), fill_group(_MAX_SQDIST, tiles)
+    top, largest = fill_lanes(-np.inf, tiles), fill_lanes(_MAX_SQDIST, tiles)
     count = done = begin = 0
     end = (item(scratch.front, 0) // UNROLL + 1) * UNROLL
     while begin < k:
@@ -329,7 +329,7 @@ def _full(model: Any, screen: Any, chunk: Any, at: int, to: int) -> tuple[int, A
     """As `_diagonal`, but measuring every component until it is seen not to matter."""
     log_scales, means, offsets = model.log_scales, model.means, model.offsets
     factors, k = model.precision_cholesky, model.k
-    tiles, d, top = chunk.tiles, means.shape[1], fill_group(-np.inf, chunk.tiles)
+    tiles, d, top = chunk.tiles, means.shape[1], fill_lanes(-np.inf, chunk.tiles)
     factor_step = d * d if len(factors) > 1 else 0
     for position in range(k):
         c = item(chunk.scratch.order, position)
@@ -344,13 +344,13 @@ def _full(model: Any, screen: Any, chunk: Any, at: int, to: int) -> tuple[int, A
 
 
 @device_function
-def screened_log_densities(model: Any, screen: Any, groups: int, chunk: Any) -> int:
+def screened_log_densities(model: Any, screen: Any, tile_count: int, chunk: Any) -> int:
     """List in `chunk.live` the components that matter to any row, and return how many there are.
 
     Their `chunk.resp` become log densities, or values too low to give a responsibility.
     """
     tiles, resp, scratch, lanes = chunk.tiles, chunk.resp, chunk.scratch, chunk.tiles.shape[2]
-    for g in range(groups):
+    for g in range(tile_count):
         at, to, front = g * tiles.shape[1] * lanes, g * resp.shape[1] * lanes, 0
         if len(screen.bounds):
             count, top = _diagonal(model, screen, chunk, at, to)
@@ -359,22 +359,22 @@ def screened_log_densities(model: Any, screen: Any, groups: int, chunk: Any) -> 
         for i in range(count):
             position = item(scratch.measured, i)
             c = item(scratch.order, position)
-            value = load_group(resp, to + c * lanes, resp)
+            value = load_lanes(resp, to + c * lanes, resp)
             matters = _matters(value, top, item(screen.cutoffs, c), tiles)
             other = position + (front - position) * matters  # A branch would often be mispredicted.
-            put(scratch.groups, c, item(scratch.groups, c) | matters << g)
+            put(scratch.tile_masks, c, item(scratch.tile_masks, c) | matters << g)
             put(scratch.order, position, item(scratch.order, other))
             put(scratch.order, other, c)
             front += matters
         put(scratch.front, 0, front)
     live = 0
     for c in range(model.k):
-        mask = item(scratch.groups, c)
+        mask = item(scratch.tile_masks, c)
         if mask:
-            for g in range(groups):
+            for g in range(tile_count):
                 if not mask >> g & 1:
-                    store(resp, (g * resp.shape[1] + c) * lanes, fill_group(-np.inf, resp))
-            put(scratch.groups, c, 0)
+                    store(resp, (g * resp.shape[1] + c) * lanes, fill_lanes(-np.inf, resp))
+            put(scratch.tile_masks, c, 0)
             put(chunk.live, live, c)
             live += 1
     return live

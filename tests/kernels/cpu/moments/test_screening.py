@@ -70,7 +70,7 @@ def assert_as_unscreened(x, gaussians):
 
 @kinds
 @types
-def test_few_components_matter_to_a_group_of_sorted_rows(kind, dtype):
+def test_few_components_matter_to_a_tile_of_sorted_rows(kind, dtype):
     x, _, gaussians = strung_out(kind, dtype, length=300.0)
     (model, screen), rows = screen_for(gaussians, len(x)), CPU.prepare(x)
     source, chunk = rows.source if dtype == SINGLE else rows.source64, Chunk.make(model, screen)
