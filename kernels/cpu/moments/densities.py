@@ -23,7 +23,6 @@ from fastcluster_engine.kernels.runtime.emit import (
     Vector,
     broadcast,
     instruction,
-    opaque,
 )
 from fastcluster_engine.kernels.runtime.jit import inlined
 from fastcluster_engine.kernels.runtime.simd import item, store
@@ -31,6 +30,8 @@ from fastcluster_engine.kernels.runtime.target import NEON, PANEL
 
 UNROLL = 4
 """Diagonal components measured at once: enough running sums to hide the latency of each."""
+_PER_LOOP = 2 if NEON else UNROLL
+"""Those of them that share a loop over the columns. With four, NEON spills."""
 _CHUNK_BYTES = 40 * 1024
 """A chunk's rows and responsibilities: about the first-level cache."""
 _MIN_CHUNK_TILES, _MAX_CHUNK_ROWS = 4, 512
@@ -206,15 +207,15 @@ def diagonal_squares(
         arrays = (tiles, tiles_), (means, means_), (offsets, offsets_), (factors, factors_)
         x, *parameters = (Memory(context, b, *array) for array in arrays)
         sums = [cgutils.alloca_once_value(b, vector(None)) for _ in range(UNROLL)]
-        with cgutils.for_range(b, d) as loop:
-            column = x.load(vector, b.add(at, b.mul(loop.index, I64(tile_vector.lanes))))
-            for c, squares in zip(cgutils.unpack_tuple(b, which_), sums, strict=True):
-                place = b.add(b.mul(c, d), loop.index)
-                if NEON:  # Or LLVM may load every component's values first, and spill.
-                    place = opaque(b, place, pinned=True)
-                mean, offset, factor = (array.broadcast(vector, place) for array in parameters)
-                y = fused(b, b.fsub(column, mean), factor, offset)
-                b.store(fused(b, y, y, b.load(squares)), squares)
+        components = list(zip(cgutils.unpack_tuple(b, which_), sums, strict=True))
+        for first in range(0, UNROLL, _PER_LOOP):
+            with cgutils.for_range(b, d) as loop:
+                column = x.load(vector, b.add(at, b.mul(loop.index, I64(tile_vector.lanes))))
+                for c, squares in components[first : first + _PER_LOOP]:
+                    place = b.add(b.mul(c, d), loop.index)
+                    mean, offset, factor = (array.broadcast(vector, place) for array in parameters)
+                    y = fused(b, b.fsub(column, mean), factor, offset)
+                    b.store(fused(b, y, y, b.load(squares)), squares)
         return context.make_tuple(b, result, [b.load(squares) for squares in sums])
 
     return result, emit
