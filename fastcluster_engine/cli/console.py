@@ -53,18 +53,14 @@ class Reporter(logging.Handler):
             if warning or not self._quiet:
                 say("warning" if warning else "note", message)
 
-    def stage(self, title: str) -> None:
-        """Begin work of unknown length."""
-        self._show(title, None, 0, "")
+    def stage(self, title: str, so_far: str = "") -> None:
+        """Show work of unknown length."""
+        self._show(title, None, 0, so_far)
 
     def advance(self, title: str, done: int, most: int, seconds_each: float) -> None:
         """Show that `done` of at most `most` iterations are over."""
         left = timedelta(seconds=round(max(0, most - done) * seconds_each))
         self._show(title, most, done, f"at most {left} left")
-
-    def share(self, title: str, done: int, total: int) -> None:
-        """Show how much of a pass is over, where more may follow."""
-        self._show(title, total, done, f"{done / max(total, 1):.0%} of this pass")
 
     @contextmanager
     def listening(self) -> Iterator["Reporter"]:
@@ -98,8 +94,7 @@ class Reporter(logging.Handler):
         self._bar = self._bar or _started_bar()
         for task in self._bar.task_ids:
             if (self._bar.tasks[0].total is None) == (most is None):
-                shown = {"description": printable(title), "left": left}
-                self._bar.update(task, total=most, completed=done, **shown)
+                self._bar.update(task, description=printable(title), completed=done, left=left)
                 return
             self._bar.remove_task(task)
         self._bar.add_task(printable(title), total=most, completed=done, left=left)
@@ -117,10 +112,7 @@ class Stages:
         self.reporter.stage(self.title)
 
     def advance(self, done: int, total: int) -> None:
-        if done < total:  # A full bar would stop its clock.
-            self.reporter.share(self.title, done, total)
-        else:
-            self.reporter.stage(self.title)
+        self.reporter.stage(self.title, f"{done / total:.0%} of this pass" if done < total else "")
 
 
 def _started_bar() -> Any:

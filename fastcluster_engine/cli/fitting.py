@@ -1,6 +1,7 @@
 """Fitting each kind of model as the options say, with progress and checkpoints."""
 
 import logging
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -66,9 +67,9 @@ class FitRequest:
     def rows_in_memory(self, method: str) -> np.ndarray:
         """The training rows, for a method that cannot stream."""
         if isinstance(X := self.training_rows(), Stream):
-            size = len(X) * X.shape[1] * X.dtype.itemsize
+            size = math.ceil(len(X) * X.shape[1] * X.dtype.itemsize / 2**20)
             raise ValueError(
-                f"{method} needs all rows at once, and these {len(X):,} take {size / 2**30:.2g}G, "
+                f"{method} needs all rows at once, and these {len(X):,} take {size}M, "
                 "which is more than --memory: raise it, or pass --fit-sample."
             )
         return X
