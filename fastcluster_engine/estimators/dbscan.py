@@ -29,7 +29,7 @@ from fastcluster_engine.estimators.search import Arrays, SearchEstimator, within
 from fastcluster_engine.estimators.sklearn_private import POSITIVE_INTEGER, Interval
 from fastcluster_engine.memory import require_memory
 
-_ROW_BYTES = 32
+_ROW_BYTES = 64
 """What a fit keeps for each row beside its values, at the least."""
 
 

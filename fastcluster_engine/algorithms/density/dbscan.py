@@ -29,8 +29,10 @@ from fastcluster_engine.kernels.runtime.jit import kernel
 from fastcluster_engine.kernels.runtime.progress import announce
 from fastcluster_engine.kernels.runtime.simd import item, put
 
-_MIN_SLAB_BYTES, _SLAB_BYTES_PER_ROW = 2**26, 32
-"""Speed knobs: a slab of a file is 64 MB as float64, or 32 bytes for each of the file's rows."""
+_MIN_SLAB_BYTES, _SLAB_BYTES_PER_ROW = 2**26, 8
+"""Speed knobs: a slab of a file takes 64 MB, or 8 bytes for each of the file's rows."""
+_WORK_BYTES = 32
+"""What a row of a slab takes beside its float64 values."""
 
 
 class Neighbourhoods(Protocol):
@@ -117,7 +119,8 @@ def dbscan_edges(
 
 def slab_rows_for(shape: tuple[int, int]) -> int:
     """The rows of a file to hold in one slab. Two are held at a time."""
-    return max(_MIN_SLAB_BYTES, _SLAB_BYTES_PER_ROW * shape[0]) // (8 * shape[1]) + 1
+    size = max(_MIN_SLAB_BYTES, _SLAB_BYTES_PER_ROW * shape[0])
+    return size // (8 * shape[1] + _WORK_BYTES) + 1
 
 
 def dbscan_rows(
