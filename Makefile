@@ -80,5 +80,6 @@ dist: .venv/uv
 
 .venv/oldest/test: pyproject.toml .venv/uv
 	$(BIN)/uv venv -q --clear -p "$(OLDEST_PYTHON)" $(@D)
-	$(INSTALL) -p $(@D) --group test --resolution lowest-direct
+	echo "click<9" > $(@D)/limits.txt  # The oldest Typer imports names that Click 9 removes.
+	$(INSTALL) -p $(@D) --group test --resolution lowest-direct -c $(@D)/limits.txt
 	touch $@
