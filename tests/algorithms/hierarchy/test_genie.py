@@ -82,6 +82,11 @@ def test_equal_rows_merge_first_however_the_tree_joins_them(copies):
     assert_allclose(hierarchy.cophenet(tree), hierarchy.cophenet(given), 1e-12)
 
 
+def test_many_rows_that_are_all_equal_merge_at_zero():
+    tree = linkage(np.ones((1100, 10)), "genie")
+    assert (hierarchy.is_valid_linkage(tree), len(tree), tree[:, 2].any()) == (True, 1099, False)
+
+
 @pytest.mark.parametrize("threshold", [-0.1, 1.1, np.nan, "low"])
 def test_a_threshold_that_is_no_gini_index_is_refused(threshold):
     with pytest.raises((ValueError, TypeError), match="gini_threshold"):
