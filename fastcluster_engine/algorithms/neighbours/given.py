@@ -48,8 +48,10 @@ class GivenIndex:
 
         The lowest number wins a tie. None stands for the known rows, each without itself.
         """
+        shape = (self.rows if queries is None else queries).shape[0], k
+        found, lengths = np.empty(shape, np.int32), np.empty(shape)
 
-        def nearest(start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
+        def nearest(start: int, stop: int) -> None:
             lines, numbers, distances = self._entries(queries, start, stop, k=k)
             counts = np.bincount(lines, minlength=stop - start)
             if counts.min() < k:
@@ -59,10 +61,10 @@ class GivenIndex:
                 )
             places = (counts.cumsum() - counts)[:, None] + np.arange(k)
             chosen = np.lexsort((distances, lines))[places]
-            return numbers[chosen], distances[chosen]
+            found[start:stop], lengths[start:stop] = numbers[chosen], distances[chosen]
 
-        numbers, distances = zip(*self._by_strips(nearest, queries), strict=True)
-        return np.concatenate(numbers), np.concatenate(distances)
+        list(self._by_strips(nearest, queries))
+        return found, lengths
 
     def radius(self, queries: Any, radius: float) -> Graph:
         """The rows at most `radius` from each query."""

@@ -41,6 +41,19 @@ def test_the_k_nearest_are_those_of_brute_force(kind, problem, metric, k, own):
 
 
 @KINDS
+@pytest.mark.parametrize("metric", [Metric.EUCLIDEAN, Metric.MANHATTAN, Metric.CHEBYSHEV])
+def test_a_large_k_keeps_no_sorted_lists(kind, metric, monkeypatch):
+    monkeypatch.setattr(kind, "_knn", None)  # It takes 16 s to rank 100,000 rows for one query.
+    x = np.random.default_rng(0).integers(9, size=(603, 5)) / 7
+    index = kind(CpuKernels(2), MetricSpace(x, metric), 2)
+    for queries, k in (None, 520), (None, 602), (x[:9] + 0.1, 603):
+        matrix = reduced(queries, x, metric)
+        best = np.argsort(matrix, axis=1, kind="stable")[:, :k]
+        wanted = best, np.take_along_axis(matrix, best, 1)
+        np.testing.assert_equal(index.reduced_knn(queries, k), wanted)
+
+
+@KINDS
 @given(problems(widths=(1, 2, 3, 7)), METRICS, st.floats(0, 1), st.booleans())
 def test_a_radius_includes_a_row_exactly_that_far(kind, problem, metric, share, own):
     x, queries = problem[0].astype(float), None if own else problem[1]
