@@ -11,6 +11,7 @@ from sklearn import get_config
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from fastcluster_engine.algorithms.counting import number_rows
 from fastcluster_engine.algorithms.distances.metric_space import MAPPED_METRICS
 from fastcluster_engine.algorithms.neighbours.given import checked_distances
 from fastcluster_engine.backends import dispatching
@@ -95,7 +96,10 @@ class KNeighborsEstimator(SearchEstimator):
         from sklearn import neighbors
 
         name = "KNeighborsTransformer" if hasattr(self, "transform") else "NearestNeighbors"
-        model = self._as_sklearn(getattr(neighbors, name)).fit(self._fit_X.copy())
+        model = self._as_sklearn(getattr(neighbors, name))
+        if self.metric in ("seuclidean", "mahalanobis"):  # It does not estimate their variances.
+            model.set_params(metric_params=dict(self.effective_metric_params_))
+        model.fit(self._fit_X.copy())
         if hasattr(self, "feature_names_in_"):
             model.feature_names_in_ = self.feature_names_in_.copy()
         return model
@@ -158,7 +162,8 @@ class KNeighborsEstimator(SearchEstimator):
         parallel_for(fill, range(n), 10 * k, self.n_threads)
         # A copy of an earlier row comes after it.
         if len(copies := np.flatnonzero((lengths[:, 0] == 0) & (others[:, 0] < np.arange(n)))):
-            numbers[copies], distances[copies] = index.knn(index.space.values[copies], k)
+            codes, firsts = number_rows(rows := index.space.values[copies])
+            numbers[copies], distances[copies] = (a[codes] for a in index.knn(rows[firsts], k))
         return numbers, distances
 
     def _queries(self, X: Any) -> Input | None:

@@ -122,6 +122,18 @@ def test_a_metric_that_is_fitted_to_the_rows_is_fitted_once():
     assert_searches(model, 3 * Q, cdist(3 * Q, X, "seuclidean", V=X.var(axis=0, ddof=1)))
 
 
+@pytest.mark.parametrize("metric", ["seuclidean", "mahalanobis"])
+def test_scikit_learns_model_gets_the_fitted_variances(metric):
+    model = nearest(metric=metric).fit(X)
+    assert_allclose(model.to_sklearn().kneighbors(Q), model.kneighbors(Q))
+
+
+def test_copies_of_a_fitted_row_share_one_search():
+    rows = np.eye(12)[np.arange(600_000) % 3]  # A search for each would take many minutes.
+    numbers = NearestNeighbors(n_neighbors=2).fit(rows).kneighbors(rows)[1]
+    assert_array_equal(numbers, np.arange(600_000)[:, None] % 3 + [0, 3])
+
+
 def test_boolean_metrics_break_ties_by_number():
     rows = RNG.integers(3, size=(60, 8))
     model = nearest(metric="dice").fit(rows)
