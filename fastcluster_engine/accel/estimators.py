@@ -179,8 +179,8 @@ def kneighbors(
     require(ours.effective_metric_ == model.effective_metric_, "metric has changed since the fit")
     X = None if X is None else rows(X, model, reset=False)
     distances, numbers = ours.kneighbors(X, n_neighbors)
-    if ours.effective_metric_ == "cosine":
-        distances = distances.astype(np.result_type(known, known if X is None else X, np.float32))
+    if ours.effective_metric_ == "cosine" and known.dtype == np.float32:
+        distances = distances.astype(known.dtype if X is None else X.dtype)
     return (distances, numbers) if return_distance else numbers
 
 

@@ -144,7 +144,7 @@ def test_a_border_row_joins_the_first_cluster_as_in_the_original(accelerated):
 
 
 @pytest.mark.parametrize("metric", ["minkowski", "cosine"])
-@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
 def test_neighbours_are_the_originals(accelerated, metric, dtype):
     X = np.random.default_rng(0).normal(size=(50, 20)).astype(dtype)
 
