@@ -179,8 +179,9 @@ def as_input(X: Any, allow_sparse: bool = False) -> Input:
         return Input(numbers(X, "X"), _checked_shape(X.shape))
     if not allow_sparse and is_sparse(X):
         raise TypeError(
-            "Sparse input is supported by the k-means family, PCA, neighbours and DBSCAN, but not "
-            "here. Convert it with X.toarray(), or reduce it with PCA first."
+            "Sparse input is supported by the k-means family, PCA, neighbours, DBSCAN, HDBSCAN and "
+            "spectral clustering, but not here. Convert it with X.toarray(), or reduce it with PCA "
+            "first."
         )
     if is_lazy(X):
         from fastcluster_engine.blocks.dask.partitions import Partitions

@@ -147,7 +147,11 @@ class DBSCAN(ClusterMixin, SearchEstimator):
                 f"The model's components_, of shape {rows.shape}, do not fit its {len(cores):,} "
                 f"core_sample_indices_ and the {data.shape[1]} columns of X."
             )
-        labels, eps = on_host(self.labels_), float(self.eps)
+        labels, eps = np.asarray(on_host(self.labels_)), float(self.eps)
+        if len(cores) and cores[-1] >= len(labels):
+            raise ValueError(
+                f"The model's {len(labels):,} labels_ do not fit its core_sample_indices_."
+            )
         if self.effective_metric_ == "precomputed":
             question = partial(_label_by_distances, cores=cores, labels=labels, eps=eps)
         else:

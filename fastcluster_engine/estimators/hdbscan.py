@@ -223,7 +223,7 @@ class HDBSCAN(ClusterMixin, SearchEstimator):
         `metric="precomputed"`, `X` holds each row's distances to the fitted rows.
         """
         data, rows = self._input(X, reset=False), self.training_rows_
-        labels, cores = on_host(self.labels_), self.core_distances_
+        labels, cores = np.asarray(on_host(self.labels_)), self.core_distances_
         count = rows.shape[given := self.effective_metric_ == "precomputed"]
         if sparse.issparse(data.data) and not given and (gaps := _labels_of_gaps(data.data)).any():
             # The search checks sparse rows as a whole, and would refuse these.

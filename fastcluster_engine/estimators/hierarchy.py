@@ -65,7 +65,7 @@ class HierarchyEstimator(ClusterMixin, Estimator):
             )
         job = pairs_job("single", self.metric, len(self.labels_), data.shape[1])
         blocks = self._blocks(data, job, unit=self.metric == "cosine")
-        known, labels = self.training_rows_, on_host(self.labels_)
+        known, labels = self.training_rows_, np.asarray(on_host(self.labels_))
         require_finite(training_rows_=known, labels_=labels if labels.dtype.kind == "f" else 0)
         rows = 0 if self.metric == "precomputed" else len(labels)
         if known.shape != (rows, data.shape[1]) or not (rows or len(labels) == data.shape[1]):

@@ -203,7 +203,7 @@ class SpectralClustering(ClusterMixin, SearchEstimator):
         If the fit's `X` was precomputed, this one holds each row's affinities or distances to the
         training rows.
         """
-        data, labels = self._input(X, reset=False), on_host(self.labels_)
+        data, labels = self._input(X, reset=False), np.asarray(on_host(self.labels_))
         rows = 0 if self.metric == "precomputed" else len(labels)
         if self.training_rows_.shape != (rows, data.shape[1]):
             raise ValueError(

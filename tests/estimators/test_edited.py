@@ -138,6 +138,24 @@ def test_other_attributes_that_are_not_finite_are_refused(model, names, methods,
                 getattr(edited, method)(X)
 
 
+@pytest.mark.parametrize(
+    "model",
+    [
+        engine.DBSCAN(30, min_samples=3),
+        engine.HDBSCAN(),
+        engine.SpectralClustering(2, gamma=1e-4, assign_labels="cluster_qr"),
+        engine.AgglomerativeClustering(),
+    ],
+)
+def test_edited_labels_are_read_by_position_and_must_fit(model):
+    labels = model.fit_predict(X)
+    model.labels_ = pd.Series(labels, index=np.arange(60)[::-1])
+    np.testing.assert_array_equal(model.predict(X), labels)
+    model.labels_ = labels[:5]
+    with pytest.raises(ValueError, match="5 labels_"):
+        model.predict(X)
+
+
 def test_a_trim_radius_of_nan_is_refused():
     model = KMeans(2, trim=0.1).fit(X)
     model.trim_radius_ = np.nan
