@@ -61,7 +61,10 @@ class Call:
     def sparse(self, x):
         kept = self.rng.random(x.shape) < self.pick(0.02, 0.5)
         kept[:, 0] = True
-        m = sparse.csr_array((x * kept).astype(np.result_type(x, "f4")))
+        return self.csr(x * kept)
+
+    def csr(self, x):
+        m = sparse.csr_array(x.astype(np.result_type(x, "f4")))
         index, hold = self.pick("i4", "i8"), self.pick(np.asarray, frozen)
         arrays = m.data, m.indices.astype(index), m.indptr.astype(index)
         return sparse.csr_array(tuple(map(hold, arrays)), m.shape)
@@ -135,6 +138,17 @@ class Call:
         given = self.held(squareform(pdist(x[:200])).astype(x.dtype))
         engine.HDBSCAN(metric="precomputed", **self.on).fit(given)
 
+    def spectral(self):
+        x, _ = self.values(2000, lambda n, d, _: n * n * (d + 200) / 2)
+        X, affinity = self.held(x, pd.DataFrame), self.pick("nearest_neighbors", "rbf")
+        if self.pick(True, False):
+            graph = engine.kneighbors_graph(x, 8)
+            graph, affinity = (graph + graph.T).toarray().astype(x.dtype), "precomputed"
+            X = self.held(graph, self.csr)
+        options = {"gamma": 1 / x.astype(float).var(axis=0).sum(), "random_state": 0, **self.on}
+        rule = self.pick("kmeans", "discretize", "cluster_qr")
+        engine.SpectralClustering(3, affinity=affinity, assign_labels=rule, **options).fit(X)
+
     def scores(self):
         x, k = self.values(6000, lambda n, d, _: n * n * (d + 20) / 20)
         X, labels = self.held(x, pd.DataFrame, self.sparse), self.labels(len(x), k)
@@ -148,7 +162,7 @@ class Call:
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     kinds = Call.centroids, Call.centroids, Call.mixture, Call.pca, Call.hierarchy, Call.scores
-    kinds += Call.neighbours, Call.hdbscan
+    kinds += Call.neighbours, Call.hdbscan, Call.spectral
     for seed in range(int(sys.argv[1])):
         kind = kinds[seed % len(kinds)]
         with tempfile.TemporaryDirectory() as folder, event.install_recorder("numba:run_pass") as r:
