@@ -172,7 +172,7 @@ def kneighbors(
     backend: str, model: Any, X: Any = None, n_neighbors: Any = None, return_distance: bool = True
 ) -> Any:
     """The original's `kneighbors_graph` and `transform` call this. Ties may fall otherwise."""
-    known = getattr(model, NEIGHBOURS_ROWS, None)
+    known: Any = getattr(model, NEIGHBOURS_ROWS, None)
     require(type(known) is np.ndarray, "the model has no dense rows")
     require(isinstance(n_neighbors or model.n_neighbors, Integral), "n_neighbors is no integer")
     ours = _searcher(backend, model).fit(known)
