@@ -283,6 +283,8 @@ def _nearest(labels: np.ndarray, index: Any, queries: Any) -> Arrays:
 
 
 def _most_similar(labels: np.ndarray, _: Any, queries: Any) -> Arrays:
-    if sparse.issparse(queries) and not np.isfinite(queries.data).all():
-        raise ValueError("X contains NaN or infinity.")
+    if sparse.issparse(queries):
+        if not np.isfinite(queries.data).all():
+            raise ValueError("X contains NaN or infinity.")
+        queries = queries.sorted_indices()  # A copy: `argmax` would sort the user's in place.
     return (labels[np.ravel(queries.argmax(axis=1))],)

@@ -186,6 +186,15 @@ def test_a_matrix_that_cannot_fit_is_refused_with_its_size(monkeypatch):
         model().fit(np.zeros((100_000, 2)))
 
 
+def test_sparse_affinities_are_never_sorted_in_place():
+    n, values = len(X), np.exp(-cdist(X, X))[:, ::-1].ravel()
+    columns = np.tile(np.arange(n, dtype=np.int32)[::-1], n)
+    graph = sparse.csr_array((values, columns.copy(), np.arange(n + 1, dtype=np.int32) * n))
+    fitted = model(affinity="precomputed").fit(graph)
+    assert_array_equal(fitted.predict(graph), fitted.labels_)
+    assert_array_equal(graph.indices, columns)
+
+
 def test_predict_gives_the_label_of_the_nearest_row_from_any_input(tmp_path):
     new = np.random.default_rng(0).uniform(0, 12, (200, 2))
     np.save(tmp_path / "new.npy", new)
