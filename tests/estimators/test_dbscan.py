@@ -193,5 +193,5 @@ def test_memory_is_linear_when_eps_reaches_every_row(d):
 
 
 def test_rows_that_cannot_fit_are_refused_with_their_size():
-    with pytest.raises(MemoryError, match=r"16,032\.0 GB.*scan"):
+    with pytest.raises(MemoryError, match=r"16,064\.0 GB.*scan"):
         DBSCAN().fit(np.broadcast_to(1.0, (10**9, 1000)))
