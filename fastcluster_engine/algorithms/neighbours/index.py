@@ -9,17 +9,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fastcluster_engine.algorithms.counting import number_rows
+from fastcluster_engine.algorithms.distances.diameter import distances_from
 from fastcluster_engine.algorithms.distances.metric_space import MetricSpace
 from fastcluster_engine.algorithms.neighbours import kdtree_knn, kdtree_radius
 from fastcluster_engine.algorithms.neighbours.given import GivenIndex
 from fastcluster_engine.algorithms.neighbours.graph import Graph, graph_of, require_graph
 from fastcluster_engine.algorithms.neighbours.kdtree import KDTree, suits_kdtree
 from fastcluster_engine.cached import cached_property
-from fastcluster_engine.kernels.generic.exact_distance import distances_to
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.distance import Centres, Metric, Points
-from fastcluster_engine.kernels.runtime.jit import kernel
-from fastcluster_engine.kernels.runtime.target import DOUBLES
 from fastcluster_engine.memory import require_memory
 
 _KDTREE_MIN_QUERIES = 500
@@ -56,18 +54,16 @@ class NeighbourIndex(ABC):
         n = len(self.space.values if queries is None else queries)
         require_memory(12 * n * k, f"Listing {k:,} neighbours of {n:,} rows", "Ask for fewer.")
         m, d = self.space.values.shape
-        if _SELECTED_MIN_K <= k <= m - (queries is None) and 2 * k * k > m * (
-            d + _SELECTION_COLUMNS
-        ):
+        is_large = k >= _SELECTED_MIN_K and 2 * k * k > m * (d + _SELECTION_COLUMNS)
+        if is_large and k <= m - (queries is None):
             return GivenIndex(self.space.values, self._to_all, self.threads).knn(queries, k)
         return self._knn(queries, k)
 
     def _to_all(self, queries: np.ndarray) -> np.ndarray:
         """The matrix of reduced distances from the queries to all rows."""
-        values, m = self.space.values, len(self.space.values)
-        out = np.empty((len(queries), m + DOUBLES))
-        _measure_all(int(self.space.reduced_metric), queries, values, np.arange(m + DOUBLES), out)
-        return out[:, :m]
+        values, metric = self.space.values, self.space.reduced_metric
+        numbers = np.arange(len(values))
+        return np.array([distances_from(query, values, numbers, metric) for query in queries])
 
     def radius(self, queries: np.ndarray | None, radius: float) -> Graph:
         """The rows at most `radius` from each query."""
@@ -86,14 +82,6 @@ class NeighbourIndex(ABC):
 
     @abstractmethod
     def _radius(self, queries: np.ndarray | None, limit: float) -> Graph: ...
-
-
-@kernel
-def _measure_all(
-    metric: int, queries: np.ndarray, values: np.ndarray, numbers: np.ndarray, out: np.ndarray
-) -> None:
-    for i in range(len(queries)):
-        distances_to(metric, queries, i, values, numbers, len(values), out[i])
 
 
 def index_rows(
