@@ -81,6 +81,7 @@ def _as_integers(weights: np.ndarray | None, n: int, min_samples: int) -> tuple[
     """
     if weights is None:
         return np.ones(n, np.int64), min(min_samples, n + 1)
+    weights = np.maximum(weights, -np.maximum(weights, 0).sum())  # For no neighbour to be core.
     enough = min_samples - np.minimum(weights, 0).sum()  # For any neighbour to be core.
     weights = np.minimum(weights, enough)
     scale = 2.0 ** (61 - math.frexp(np.abs(weights).sum() + min_samples)[1])

@@ -57,9 +57,10 @@ def test_ten_weights_of_a_tenth_make_one(route):
 
 
 @ROUTES
-def test_a_huge_weight_does_not_swamp_small_ones(route):
-    x, weights = np.array([[0.0], [5.0], [5.0], [9.0]]), np.array([1e300, 1.5, 0.5, 1.9999999])
-    assert run(route, x, 1.0, 2, weights)[0].tolist() == [0, 1, 1, -1]
+@pytest.mark.parametrize(("huge", "labels"), [(1e300, [0, 1, 1, -1]), (-1e30, [-1, 0, 0, -1])])
+def test_a_huge_weight_does_not_swamp_small_ones(route, huge, labels):
+    x, weights = np.array([[0.0], [5.0], [5.0], [9.0]]), np.array([huge, 1.5, 0.5, 1.9999999])
+    assert run(route, x, 1.0, 2, weights)[0].tolist() == labels
 
 
 def test_threads_that_unite_at_once_find_the_same_clusters():
