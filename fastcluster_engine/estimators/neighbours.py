@@ -148,7 +148,7 @@ class KNeighborsEstimator(SearchEstimator):
         )
 
     def _with_themselves(self, k: int, dtype: type) -> Arrays:
-        """The nearest of the fitted rows, by the self-join, which measures each pair only once."""
+        """The nearest of the fitted rows, by the index's own search, which needs no second copy."""
         index, n = self._own_index(), len(self._fit_X)
         others, lengths = index.knn(None, k - 1)
         numbers: np.ndarray = np.empty((n, k), dtype)

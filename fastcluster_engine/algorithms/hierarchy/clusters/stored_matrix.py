@@ -11,8 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from fastcluster_engine.algorithms.distances.reductions import argmin
-from fastcluster_engine.algorithms.hierarchy.lance_williams import coefficients_of, union_distances
-from fastcluster_engine.kernels.runtime.jit import device_function, kernel
+from fastcluster_engine.algorithms.hierarchy.lance_williams import (
+    AVERAGE,
+    COMPLETE,
+    WARD,
+    coefficients_of,
+    union_distances,
+)
+from fastcluster_engine.kernels.runtime.jit import device_function, inlined, kernel
 from fastcluster_engine.kernels.runtime.loads import address_of, prefetch
 from fastcluster_engine.kernels.runtime.parallel import parallel_for
 from fastcluster_engine.kernels.runtime.simd import item, load, put, store
@@ -81,12 +87,24 @@ def _catch_up(matrix: StoredMatrix, row: int, done: int) -> None:
     if done - item(matrix.applied, row) > width // _PREFETCH_ENTRIES_PER_MERGE:
         for at in range(start, start + width, LINE // 8):
             prefetch(address_of(distances, at))
+    # A loop for each formula. LLVM would test the method at every entry, which costs a tenth.
+    if matrix.method == COMPLETE:
+        _replay(matrix, COMPLETE, row, done)
+    elif matrix.method == WARD:
+        _replay(matrix, WARD, row, done)
+    else:
+        _replay(matrix, AVERAGE, row, done)
+
+
+@inlined
+def _replay(matrix: StoredMatrix, method: int, row: int, done: int) -> None:
+    distances, start = matrix.distances, item(matrix.starts, row)
     size, pairs, log = load(matrix.sizes, row, 1), matrix.logged_pairs, matrix.logged_coefficients
     for at in range(item(matrix.applied, row), done):
         a, b = start + item(pairs, 2 * at), start + item(pairs, 2 * at + 1)
         coefficients = item(log, 3 * at), item(log, 3 * at + 1), item(log, 3 * at + 2)
         to_a, to_b = load(distances, a, 1), load(distances, b, 1)
-        store(distances, a, union_distances(matrix.method, coefficients, to_a, to_b, size))
+        store(distances, a, union_distances(method, coefficients, to_a, to_b, size))
         put(distances, b, np.inf)
     put(matrix.applied, row, done)
 
