@@ -23,6 +23,7 @@ from fastcluster_engine.kernels.cuda.card import (
     usable_card,
 )
 from fastcluster_engine.kernels.protocol import Kernels
+from fastcluster_engine.kernels.protocol.rows import Columns
 from fastcluster_engine.kernels.reference import ReferenceKernels
 from fastcluster_engine.kernels.runtime.blas import n_threads_limit
 from fastcluster_engine.kernels.runtime.pool import default_threads
@@ -168,6 +169,11 @@ def choose_kernels(
             )
         return _cuda_kernels(number, n_threads)
     raise ValueError(f"backend must be 'auto', 'cpu', 'cuda' or 'reference', not {backend!r}.")
+
+
+def may_search_flat(backend: str, data: Any) -> bool:
+    """Whether the CPU's flat search is open to these rows. It takes too few for a GPU to gain."""
+    return backend in ("auto", "cpu") and isinstance(data, (np.ndarray, Columns))
 
 
 def _gains_from_gpu(job: cost.Workload, data: Any, n_threads: int | None) -> bool:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import psutil
 
 ALWAYS_FITS = 2**26
+_EASY_SHARE = 0.25
 COLUMN_BYTES = 32
 """What the survey of the rows keeps for each column, however sparse."""
 _PROCESS = Path("/proc/self")
@@ -70,6 +71,11 @@ def total_memory() -> float:
 def available_memory() -> float:
     """The bytes that this process can still take without swapping."""
     return min(limit.available for limit in _limits())
+
+
+def fits_easily(size: float) -> bool:
+    """Whether `size` bytes may be taken unasked, just to save time."""
+    return size <= ALWAYS_FITS or size <= _EASY_SHARE * available_memory()
 
 
 def require_memory(size: float, what: str, instead: str) -> None:

@@ -10,6 +10,7 @@ Helpers:
     arrays, outputs                 frames and lists as blocks; results brought to the host
     ahead, interleave               reading on other threads; many columns copied into rows
     hashing                         a checksum, to notice rows that change between passes
+    comparison                      whether an array has changed, given a copy
     directions                      rows of zeros under the cosine metric
     sparse_checks, sparse_formats   refusing malformed sparse matrices
 """

@@ -51,9 +51,18 @@ class Input:
         """Whether `whole` has a block to give."""
         return not isinstance(self.data, Stream)
 
+    @property
+    def is_local(self) -> bool:
+        """Whether steps run in this process, before the call returns."""
+        return True
+
     def beside(self, values: np.ndarray) -> PerRow:
         """A result for each row that was made on the host, where the input lives."""
         return values
+
+    def weights(self, sample_weight: Any) -> np.ndarray | None:
+        """Valid float64 weights on the host. None stands for ones."""
+        return _weights(on_host(sample_weight), self.shape[0])
 
     def signed_weights(self, sample_weight: Any) -> np.ndarray | None:
         """Finite float64 weights on the host, which may be negative. None stands for ones."""
@@ -142,6 +151,10 @@ class _DaskInput(Input):
 
     @property
     def is_whole(self) -> bool:
+        return False
+
+    @property
+    def is_local(self) -> bool:
         return False
 
     def beside(self, values: np.ndarray) -> PerRow:

@@ -50,6 +50,7 @@ def _centroids(X: Any) -> None:
             model = kind(8, init="k-means++", max_iter=3, metric=metric, **_SEEDED).fit(X)
             model.score(X)
             model.transform(X)
+    model.assign(X, 2)
     engine.KMeans(8, trim=0.05, max_iter=3, **_SEEDED).fit(X)
 
 
@@ -82,6 +83,12 @@ def kmeans() -> None:
     X = _blobs(6000, 256, "float32", spread=0)
     for k in 24, 64, 512:
         engine.KMeans(k, max_iter=8, tol=0, **_SEEDED).fit(X).predict(X)
+    for centres in X[:4096], X[:4096].astype(np.float64):  # Flat search, alone and shared.
+        model = engine.KMeans.from_centers(centres, **_CPU)
+        for rows in X[:1], X[:1].astype(np.float64), X[:200]:
+            model.assign(rows, 2)
+            model.transform(rows)
+    engine.KMeans.from_centers(X[:8], metric="cosine", **_CPU).transform(X[:1])
 
 
 def hierarchies() -> None:

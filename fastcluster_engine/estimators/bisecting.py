@@ -8,8 +8,8 @@ import numpy as np
 
 from fastcluster_engine.algorithms.kmeans.bisecting.bisection import Bisection
 from fastcluster_engine.algorithms.kmeans.bisecting.splitting import Tree, look_up
+from fastcluster_engine.algorithms.kmeans.prediction import require_finite_rows
 from fastcluster_engine.algorithms.kmeans.solver import Solver
-from fastcluster_engine.algorithms.survey import raise_bad_value
 from fastcluster_engine.blocks.protocol import Block
 from fastcluster_engine.estimators.base import fitting, generator
 from fastcluster_engine.estimators.centroids import CentroidEstimator, KMeansState, require_bounded
@@ -67,6 +67,7 @@ class BisectingKMeans(CentroidEstimator):
         "bisecting_strategy": [StrOptions({"biggest_inertia", "largest_cluster"})],
     }
     _centre_copies = 5
+    _labels_by_nearest = False
 
     def __init__(
         self,
@@ -157,10 +158,5 @@ class BisectingKMeans(CentroidEstimator):
 
 
 def _descend(block: Block, tree: Tree, labels: np.ndarray, unit: bool) -> Array:
-    kernels, root = block.kernels, np.array(tree.centres[:1], np.float64)
-    zeros = kernels.xp.zeros(block.rows.shape[0], np.int32)
-    squares = kernels.rounded_distances(block.rows, kernels.prepare_points(root), zeros)
-    if not squares.max() < np.inf:
-        raise_bad_value(block, unit)
-    del zeros, squares
-    return kernels.to_device(look_up(labels, tree.descend(block)))
+    require_finite_rows(block, unit)
+    return block.kernels.to_device(look_up(labels, tree.descend(block)))

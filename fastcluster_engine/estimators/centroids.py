@@ -13,11 +13,12 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transfor
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
-from fastcluster_engine.algorithms.kmeans import assignment, seeding
-from fastcluster_engine.algorithms.survey import LARGEST, raise_bad_value
-from fastcluster_engine.backends import dispatching
-from fastcluster_engine.blocks.arrays import numbers
-from fastcluster_engine.blocks.inputs import as_input
+from fastcluster_engine.algorithms.kmeans import assignment, prediction, seeding
+from fastcluster_engine.algorithms.kmeans.exemplars import exemplars
+from fastcluster_engine.algorithms.survey import LARGEST
+from fastcluster_engine.backends import dispatching, may_search_flat
+from fastcluster_engine.blocks.arrays import common_type, numbers, result_type
+from fastcluster_engine.blocks.inputs import Input, as_input
 from fastcluster_engine.blocks.outputs import on_host
 from fastcluster_engine.blocks.protocol import Block, Blocks, PerRow
 from fastcluster_engine.blocks.sparse import as_csr
@@ -30,18 +31,18 @@ from fastcluster_engine.estimators.base import (
 )
 from fastcluster_engine.estimators.checks import (
     require_columns,
+    require_count,
     require_result_memory,
     require_starts,
 )
+from fastcluster_engine.estimators.kept_centres import forget_centres, kept_centres
 from fastcluster_engine.estimators.sklearn_private import NON_NEGATIVE, POSITIVE_INTEGER, StrOptions
 from fastcluster_engine.gpu import cost
-from fastcluster_engine.kernels.protocol.distance import Centres
-from fastcluster_engine.kernels.protocol.rows import Array, Columns, unit_rows
-from fastcluster_engine.memory import require_centres
+from fastcluster_engine.kernels.cpu.distance.flat import flat_knn, flat_matrix
+from fastcluster_engine.kernels.protocol.distance import LASTING_ROWS, Centres
+from fastcluster_engine.kernels.protocol.rows import UNIT_SLACK, Array, Columns, unit_rows
+from fastcluster_engine.memory import require_centres, require_memory
 from fastcluster_engine.warning import warn
-
-_UNIT_SLACK = 1e-5
-"""How far from one rounding may leave the squared length of a centre under "cosine"."""
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,8 @@ class CentroidEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
 
     _centre_copies: ClassVar[int] = 3
     """Float64 arrays the size of the centres that a fit holds at once, at the least."""
+    _labels_by_nearest: ClassVar[bool] = True
+    """False if `_labeller` gives a row anything but its nearest centre."""
 
     n_clusters: int
     init: Any
@@ -109,10 +112,39 @@ class CentroidEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
         return self._predict(X)
 
     @dispatching
-    def assign(self, X: Any) -> tuple[PerRow, PerRow]:
-        """Each row's label, and its float64 distance from that centre, in one pass."""
-        blocks, centres = self._open_fitted(X)
-        return blocks.map(partial(_assign, measure=self._measurer(centres), unit=blocks.unit))
+    def assign(self, X: Any, n_nearest: int | None = None) -> tuple[PerRow, PerRow]:
+        """Each row's label, and its float64 distance from that centre, in one pass.
+
+        With `n_nearest`, both have that many columns: the nearest centres, in order. Under `trim`,
+        a centre that is farther than `trim_radius_` has the label -1.
+        """
+        data, unit = self._input(X, reset=False), self._unit
+        if n_nearest is not None:
+            require_count("n_nearest", n_nearest, len(self.cluster_centers_), "centres")
+        if few := self._flat(data, n_nearest):
+            return few[0], prediction.as_distances(few[1], unit)
+        if n_nearest is None:
+            blocks, centres = self._open_fitted(data)
+            measure = self._measurer(centres)
+        else:
+            blocks, centres = self._open_fitted(data, job=partial(cost.neighbours, screened=True))
+            require_result_memory(X, blocks, n_nearest, item_bytes=12)
+            step, limit = prediction.nearest_centres, self._limit
+            measure = partial(step, centres=centres, count=n_nearest, limit=limit, unit=unit)
+        return blocks.map(partial(prediction.assign, measure=measure, unit=unit))
+
+    @dispatching
+    def exemplars(self, X: Any, n: int = 1) -> np.ndarray:
+        """For each cluster, the numbers of its `n` rows of `X` that are nearest the centre.
+
+        They have the shape (n_clusters, n), nearest first. A cluster's rows are those that
+        `predict` gives it, and where it has fewer than `n`, the numbers end in -1.
+        """
+        data, k = self._input(X, reset=False), len(self.cluster_centers_)
+        require_count("n", n)
+        require_memory(8 * k * n, f"A result of {k:,} x {n:,} row numbers", "Lower n.")
+        blocks, centres = self._open_fitted(data)
+        return exemplars(blocks, self._measurer(centres, exact=True), k, n)
 
     @dispatching
     def transform(self, X: Any) -> PerRow:
@@ -122,26 +154,49 @@ class CentroidEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
     @dispatching
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of `X` against the nearest centres, without rows that are trimmed."""
-        blocks, centres = self._open_fitted(X, sample_weight)
+        data = self._input(X, reset=False)
+        if few := self._flat(data, None):
+            return -self._reported(prediction.total_cost(*few, data.weights(sample_weight)))
+        blocks, centres = self._open_fitted(data, sample_weight)
         if self._limit == math.inf:
             return -self._reported(assignment.inertia(blocks, centres))
-        step = partial(_inertia, measure=self._measurer(centres))
+        step = partial(prediction.inertia, measure=self._measurer(centres))
         return -self._reported(blocks.fold(step, operator.add))
 
     def _predict(self, X: Any, sample_weight: Any = None) -> PerRow:
         """`predict`. Weights only excuse rows that have neither weight nor direction."""
-        blocks, centres = self._open_fitted(X, sample_weight)
+        data = self._input(X, reset=False)
+        if few := self._flat(data, None, measure=False):
+            return few[0]
+        blocks, centres = self._open_fitted(data, sample_weight)
         if self._limit == math.inf:
             return blocks.map(self._labeller(centres))
-        return blocks.map(partial(_labels, measure=self._measurer(centres)))
+        return blocks.map(partial(prediction.labels, measure=self._measurer(centres)))
 
     def _distances(self, X: Any, sample_weight: Any = None) -> PerRow:
         """`transform`, with weights as in `_predict`."""
-        blocks, centres = self._open_fitted(X, sample_weight, cost.transform)
+        data, unit = self._input(X, reset=False), self._unit
+        if may_search_flat(self.backend, data.data):
+            dtype = result_type(common_type(data.data))
+            matrix = flat_matrix(data.data, self.cluster_centers_, unit, dtype, self.n_threads)
+            if matrix is not None:
+                return prediction.as_distances(matrix, unit) if unit else matrix
+        blocks, centres = self._open_fitted(data, sample_weight, cost.transform)
         require_result_memory(X, blocks, len(centres.values))
         return blocks.map(
-            partial(_transform, centres=centres, dtype=blocks.dtype, unit=blocks.unit)
+            partial(prediction.transform, centres=centres, dtype=blocks.dtype, unit=unit)
         )
+
+    def _flat(
+        self, data: Input, count: int | None, measure: bool = True
+    ) -> tuple[np.ndarray, np.ndarray] | None:
+        """The `count` nearest centres or else the label, and squared distances, of a few rows."""
+        if not (may_search_flat(self.backend, data.data) and (count or self._labels_by_nearest)):
+            return None
+        limit, centres = self._limit, self.cluster_centers_
+        measure |= limit < math.inf
+        found = flat_knn(data.data, centres, self._unit, count, measure, self.n_threads)
+        return found and prediction.within(limit, *found)
 
     @property
     def _n_features_out(self) -> int:
@@ -160,9 +215,9 @@ class CentroidEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
         """The step that gives each row its cluster."""
         return partial(assignment.nearest, centres=centres, unit=self._unit)
 
-    def _measurer(self, centres: Centres) -> Callable[[Block], tuple[Array, Array]]:
-        labeller = self._labeller(centres)
-        return partial(_measure, labeller=labeller, centres=centres, limit=self._limit)
+    def _measurer(self, centres: Centres, exact: bool = False) -> prediction.Measure:
+        step, labeller = prediction.own_centre, self._labeller(centres)
+        return partial(step, labeller=labeller, centres=centres, limit=self._limit, exact=exact)
 
     def _inertia_of(self, blocks: Blocks, centres: np.ndarray) -> float:
         """The inertia of float64 centres during a fit."""
@@ -173,29 +228,37 @@ class CentroidEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
         return inertia / 2 if self._unit else inertia
 
     def _open_fitted(
-        self, X: Any, sample_weight: Any = None, job: Callable[[int], cost.Workload] = cost.nearest
+        self,
+        data: Input,
+        sample_weight: Any = None,
+        job: Callable[[int], cost.Workload] = cost.nearest,
     ) -> tuple[Blocks, Centres]:
-        data = self._input(X, reset=False)
-        blocks = self._blocks(data, job(len(self.cluster_centers_)), sample_weight, self._unit)
-        return blocks, blocks.kernels.prepare_points(self._fitted_centres(data.shape[1]))
+        work = job(len(self.cluster_centers_))
+        blocks = self._blocks(data, work, sample_weight, self._unit)
+        shown = self._shown_centres(data.shape[1])
+        kept = kept_centres(self, shown, self._unit, self.n_threads, _fitted_values)
+        # A card's memory is not held between calls, and Dask sends the centres to its workers.
+        if blocks.kernels.xp is np and data.is_local and data.shape[0] < LASTING_ROWS:
+            return blocks, kept.prepared((work, sparse.issparse(data.data), self.n_threads))
+        return blocks, blocks.kernels.prepare_points(kept.values)
 
     def _fitted_centres(self, width: int) -> np.ndarray:
-        """A float64 copy of `cluster_centers_`, checked, since users assign their own."""
+        """`cluster_centers_` as float64, checked, since users assign their own."""
+        return _fitted_values(self._shown_centres(width), self._unit)
+
+    def _shown_centres(self, width: int) -> np.ndarray:
         if type(shown := self.cluster_centers_) is not np.ndarray:
             require_columns(shown, self._fitted_columns, "cluster_centers_")
-        values = np.array(shown, np.float64, order="C")
-        if values.shape[1:] != (width,) or not len(values):
+        if (shown := np.asarray(shown)).shape[1:] != (width,) or not len(shown):
             raise ValueError(
-                f"cluster_centers_ has the shape {values.shape}, but X has {width} columns."
+                f"cluster_centers_ has the shape {shown.shape}, but X has {width} columns."
             )
-        require_bounded(values, "cluster_centers_")
-        if self._unit and abs(np.einsum("ij,ij->i", values, values) - 1).max() > _UNIT_SLACK:
-            return checked_centres(values, unit=True)
-        return values
+        return shown
 
     def _open_to_fit(self, X: Any, sample_weight: Any, work: int | None = None) -> Blocks:
         """`work` is the total of n_clusters, if the rows are opened for several fits."""
         self._validate_params()
+        forget_centres(self)
         require_starts(self.n_init, self.callback)
         data = self._input(X, reset=True)
         require_rows(data.shape[0], self.n_clusters)
@@ -296,6 +359,14 @@ def require_bounded(centres: np.ndarray, name: str) -> None:
         )
 
 
+def _fitted_values(shown: np.ndarray, unit: bool) -> np.ndarray:
+    """The float64 centres that `cluster_centers_` stands for."""
+    require_bounded(values := shown.astype(np.float64, copy=False), "cluster_centers_")
+    if unit and abs(np.einsum("ij,ij->i", values, values) - 1).max() > UNIT_SLACK:
+        return checked_centres(values, unit=True)
+    return values
+
+
 def _as_array(X: Any, dtype: np.dtype) -> Any:
     """Lists and tables as the arrays that scikit-learn would give to a callable `init`."""
     data = as_input(X, allow_sparse=True).data
@@ -303,42 +374,3 @@ def _as_array(X: Any, dtype: np.dtype) -> Any:
         is_array = isinstance(X, np.ndarray)
         return np.asarray(data, dtype) if is_array else np.array(data, dtype, order="C")
     return X.tocsr() if sparse.issparse(X) else X
-
-
-def _measure(
-    block: Block, labeller: Callable[[Block], Array], centres: Centres, limit: float
-) -> tuple[Array, Array]:
-    """Each row's label, which is -1 beyond the limit, and its squared distance."""
-    labels = labeller(block)
-    if limit == math.inf:
-        return labels, block.kernels.rounded_distances(block.rows, centres, labels)
-    squares = block.kernels.distances(block.rows, centres, labels)
-    labels[squares > limit] = -1
-    return labels, squares
-
-
-def _labels(block: Block, measure: Callable[[Block], tuple[Array, Array]]) -> Array:
-    return measure(block)[0]
-
-
-def _inertia(block: Block, measure: Callable[[Block], tuple[Array, Array]]) -> float:
-    labels, costs = measure(block)
-    costs[labels < 0] = 0
-    return float((costs if block.weights is None else costs * block.weights).sum())
-
-
-def _assign(
-    block: Block, measure: Callable[[Block], tuple[Array, Array]], unit: bool
-) -> tuple[Array, Array]:
-    labels, squares = measure(block)
-    xp = block.kernels.xp
-    return labels, xp.multiply(squares, 0.5, out=squares) if unit else xp.sqrt(squares, out=squares)
-
-
-def _transform(block: Block, centres: Centres, dtype: np.dtype, unit: bool) -> Array:
-    matrix = block.kernels.distance_matrix(block.rows, centres.values, dtype, root=not unit)
-    if not block.kernels.xp.isfinite(matrix[:, 0]).all():
-        raise_bad_value(block, unit)
-    if unit:
-        matrix *= 0.5
-    return matrix

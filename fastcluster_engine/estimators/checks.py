@@ -1,5 +1,6 @@
 """Checks on what users give to an estimator beside X, or leave in its attributes."""
 
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -76,9 +77,17 @@ def require_starts(n_init: int | str, callback: Any) -> None:
         )
 
 
-def require_result_memory(X: Any, blocks: Blocks, width: int) -> None:
+def require_count(name: str, value: Any, most: int | None = None, of: str = "") -> None:
+    """Refuse an argument that is not a positive integer, or is above the `most` that there are."""
+    if not isinstance(value, Integral) or int(value) < 1:
+        raise ValueError(f"{name} must be a positive integer, not {value!r}.")
+    if most is not None and int(value) > most:
+        raise ValueError(f"{name} is {value:,}, but there are only {most:,} {of}.")
+
+
+def require_result_memory(X: Any, blocks: Blocks, width: int, item_bytes: int = 0) -> None:
     """Raise MemoryError unless `width` results for each row can fit, if they go to this memory."""
-    size = blocks.shape[0] * width * blocks.dtype.itemsize
+    size = blocks.shape[0] * width * (item_bytes or blocks.dtype.itemsize)
     if size > ALWAYS_FITS and not is_lazy(X) and gpu_of(X) is None:
         what = f"A result of {blocks.shape[0]:,} x {width:,} values"
         require_memory(size, what, "Pass fewer rows at a time.")

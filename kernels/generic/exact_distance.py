@@ -52,7 +52,9 @@ def distances_to(
     for i in range(count, -(-count // DOUBLES) * DOUBLES):
         put(numbers, i, item(numbers, i - 1))
     for first in range(0, count, DOUBLES):
-        addresses = load(numbers, first, DOUBLES) * (8 * width) + address_of(others, 0)
+        addresses = load(numbers, first, DOUBLES) * (others.itemsize * width) + address_of(
+            others, 0
+        )
         distance = splat(0.0, DOUBLES)
         for j in range(0, width & -4, 4):
             four = load_four_columns(others, addresses, j)

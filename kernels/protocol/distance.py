@@ -9,6 +9,9 @@ import numpy as np
 
 from fastcluster_engine.kernels.protocol.rows import Array, RowKernels, Rows
 
+LASTING_ROWS = 2**15
+"""Speed knob: lasting centres are packed as for this many rows. More repay a pack of their own."""
+
 
 class Metric(IntEnum):
     """A distance between two rows: float64, folded in column order with no FMA."""
@@ -31,6 +34,8 @@ class Centres:
     """The `values` of the last `lloyd` step, from which its bounds are carried over."""
     packed: Any = None
     """A backend's own form of them, made on first use and shared by all blocks."""
+    lasting: bool = False
+    """Whether they will serve many calls of one search, on any rows and from several threads."""
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,9 @@ Rows: TypeAlias = Any
 ONES = np.empty(0)
 """Weights or factors that are all one, for compiled code: None would compile it a second time."""
 
+UNIT_SLACK = 1e-5
+"""How far from one rounding may leave the squared length of a centre under "cosine"."""
+
 _TILE_ROWS, _TILE_COLUMNS = 16_392, 16
 """A tile of `Columns.fill` stays in the cache, and its columns are no power of two apart.
 

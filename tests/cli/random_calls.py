@@ -87,8 +87,12 @@ class Call:
         options |= {"metric": self.pick("euclidean", "cosine"), "max_iter": 8, "random_state": 0}
         model = kind(k, init=self.pick("random", "k-means++"), **options, **self.on)
         model.fit(X, sample_weight=self.weights(len(x)))
-        for method in model.predict, model.transform, model.score:
-            method(X)
+        few = self.held(x[: self.pick(1, 10, 100)].astype(self.pick("f4", "f8")), pd.DataFrame)
+        model.cluster_centers_ = self.held(model.cluster_centers_)
+        for rows in X, few:
+            for method in model.predict, model.transform, model.score, model.exemplars:
+                method(rows)
+            model.assign(rows, self.pick(1, 2, k))
         metrics.evaluate(X, self.labels(len(x), k), **self.on)
 
     def mixture(self):

@@ -31,6 +31,8 @@ Reducers of distances, which `measure` gives them from the same micro-kernels
     store           the matrix of distances
     sum_by_label    the silhouette's means; silhouette_pruning spares it far clusters
     sum_by_group    the matrix of average and complete linkage
+Without tiles or packing
+    flat            a fitted model's answers for a few rows; flat_microkernel has its arithmetic
 
-`family` makes these members of the backend.
+`family` makes the reducers members of the backend.
 """

@@ -15,7 +15,14 @@ from fastcluster_engine.kernels.cpu.distance.sum_by_group import group_distances
 from fastcluster_engine.kernels.cpu.distance.sum_by_label import mean_distances
 from fastcluster_engine.kernels.cpu.distance.top_k_points import KeyTerms, KnnPoints
 from fastcluster_engine.kernels.cpu.rows.prepared import CpuRows, DenseRows
-from fastcluster_engine.kernels.protocol.distance import Centres, Edges, Metric, Pairs, Points
+from fastcluster_engine.kernels.protocol.distance import (
+    LASTING_ROWS,
+    Centres,
+    Edges,
+    Metric,
+    Pairs,
+    Points,
+)
 from fastcluster_engine.kernels.protocol.rows import Rows
 
 _DENSE_VALUES = 2**21
@@ -83,5 +90,6 @@ class CpuPairs(CpuRows):
     def _packed(self, points: Centres) -> KnnPoints:
         if not isinstance(points.packed, KnnPoints):
             key_terms = KeyTerms.plain(len(points.values), label=0)
-            points.packed = KnnPoints(points.values, key_terms, 1.0, self.threads)
+            points.packed = packed = KnnPoints(points.values, key_terms, 1.0, self.threads)
+            packed.later_queries = points.lasting * LASTING_ROWS
         return points.packed

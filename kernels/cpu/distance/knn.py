@@ -56,7 +56,7 @@ def knn(
     tiles = np.zeros(-(-n // LANES), bool)
     tiles[scattered(np.arange(len(tiles)))[: _MIN_PROBE_TILES + int(len(tiles) * _PROBE_SHARE)]] = 1
     probe = tiles.repeat(LANES)[:n]
-    for kind, next_cost in _ladder(rows, metric, n, m):
+    for kind, next_cost in _ladder(rows, metric, n + points.later_queries, m):
         effort, probed = search(order[probe], kind), int(probe.sum())
         if probed == n:
             return keys, found

@@ -79,6 +79,8 @@ class KnnPoints:
         self.key_terms = key_terms._replace(numbers=scattered(key_terms.numbers))
         self.in_cells: KnnPoints | None = None
         """The same points with a partition, once a search has wanted one."""
+        self.later_queries = 0
+        """How many queries of later searches will share the cost of packing."""
         self._terms: dict[type, PointTerms] = {}
 
     @cached_property

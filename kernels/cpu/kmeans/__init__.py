@@ -15,6 +15,7 @@ A *step* is one pass that labels the rows. A *group* is some neighbouring centre
 keeps one lower bound. A row *survives*, or is *unpruned*, if its bounds cannot prove its label.
 """
 
+from dataclasses import replace
 from functools import reduce
 from itertools import pairwise
 from typing import Any
@@ -29,7 +30,7 @@ from fastcluster_engine.kernels.cpu.kmeans.plan import AssignPlan
 from fastcluster_engine.kernels.cpu.kmeans.state import AssignState, ScreenedCentres
 from fastcluster_engine.kernels.cpu.kmeans.sums import move_rows
 from fastcluster_engine.kernels.cpu.rows.prepared import CpuRows, DenseRows, read_cost
-from fastcluster_engine.kernels.protocol.distance import Centres
+from fastcluster_engine.kernels.protocol.distance import LASTING_ROWS, Centres
 from fastcluster_engine.kernels.protocol.kmeans import Draw, LloydState, Means, Sums
 from fastcluster_engine.kernels.runtime import pool
 from fastcluster_engine.kernels.runtime.parallel import parallel_reduce
@@ -45,15 +46,27 @@ def _plan_for(rows: DenseRows, centres: Centres, cache_bytes_per_row: int = 0) -
         and centres.packed.plan.cache_bytes_per_row == cache_bytes_per_row
     ):
         return centres.packed.plan
+    if centres.lasting:  # The first rows may be few, or unlike the rest.
+        return make_plan(DenseRows(centres.values), centres.values, count=LASTING_ROWS)
     return make_plan(rows, centres.values, cache_bytes_per_row)
+
+
+def _private(centres: Centres) -> Centres:
+    """The same packed points with a plan of their own, which a pass may change."""
+    packed = centres.packed
+    return Centres(
+        centres.values, None, packed and replace(packed, plan=replace(packed.plan)), True
+    )
 
 
 class CpuKMeans(CpuRows):
     """Implements `KMeansKernels`, with `nearest` as the first step of Lloyd's algorithm."""
 
     def nearest(self, rows: DenseRows, centres: Centres) -> np.ndarray:
-        state = AssignState.new(_plan_for(rows, centres), rows.shape[0], bounded=False)
-        label(rows, centres, state, self.threads)
+        own = _private(centres) if centres.lasting else centres
+        state = AssignState.new(_plan_for(rows, own), rows.shape[0], bounded=False)
+        label(rows, own, state, self.threads)
+        centres.packed = own.packed
         return state.labels
 
     def distances(self, rows: DenseRows, centres: Centres, labels: np.ndarray) -> np.ndarray:

@@ -60,9 +60,11 @@ def saving(plan: AssignPlan, rows: DenseRows, counters: AssignCounters) -> float
     return saved - saving_over_float32(plan.fallback, rows, False, screened, pairs, 0)
 
 
-def make_plan(rows: DenseRows, centres: np.ndarray, cache_bytes_per_row: int = 0) -> AssignPlan:
+def make_plan(
+    rows: DenseRows, centres: np.ndarray, cache_bytes_per_row: int = 0, count: int = 0
+) -> AssignPlan:
     """A plan for one pass, or for iterations that may keep `cache_bytes_per_row` bytes a row."""
-    (n, width), k = rows.shape, len(centres)
+    n, (k, width) = count or rows.shape[0], centres.shape  # `count` rows that are like these.
     words = cache_bytes_per_row // 4 - 2  # Beside the label and the upper bound.
     i16_cache = int(_INT16_MIN_CACHED * i16_words(width))
     may_cache_i16 = words > i16_cache and may_pay(Int16Points, rows, n, k, True)
