@@ -72,14 +72,14 @@ def moved(arrays: Any, distance: Index) -> Any:
 
 
 def arena_per_worker(
-    workers: int, lay_out: Callable[..., tuple[Any, ...]], *sizes: int
+    workers: int, lay_out: Callable[..., tuple[Any, ...]], *sizes: Any
 ) -> np.ndarray:
     """Each worker's uncleared bytes for `lay_out(address, *sizes)`, which returns its end last."""
     return np.empty((workers, _measure(lay_out, sizes)), np.uint8)
 
 
 @lru_cache
-def _measure(lay_out: Callable[..., tuple[Any, ...]], sizes: tuple[int, ...]) -> int:
+def _measure(lay_out: Callable[..., tuple[Any, ...]], sizes: tuple[Any, ...]) -> int:
     return lay_out(1, *sizes)[-1]
 
 

@@ -128,6 +128,12 @@ def _transpose(builder: Any, a: Any, b: Any, c: Any, d: Any) -> list[Any]:
     ]
 
 
+def _read_four(builder: Any, starts: list[Any], kind: str) -> list[Any]:
+    """Four columns of the rows whose values are at `starts`."""
+    runs = [_read(builder, start, ir.VectorType(_element(kind), 4)) for start in starts]
+    return _transpose(builder, *(join(builder, runs[first::4]) for first in range(4)))
+
+
 @instruction
 def load_run(like: Any, address: Any, at: Index, lanes: Constant) -> Any:
     """Consecutive values of the row at `address`, from column `at`."""
@@ -178,11 +184,24 @@ def load_four_columns(like: Any, addresses: Any, at: Index) -> Any:
     result = types.UniTuple(Vector(types.int32 if words else types.float64, lanes), 4)
 
     def emit(context: Any, builder: Any, _: Any, rows: Any, at: Any) -> Any:
-        four = ir.VectorType(_element(kind), 4)
-        runs = [_read(builder, start, four) for start in _at_column(builder, rows, at, kind)]
-        columns = _transpose(builder, *(join(builder, runs[first::4]) for first in range(4)))
+        columns = _read_four(builder, _at_column(builder, rows, at, kind), kind)
         values = columns if words else [_widen(builder, column, kind) for column in columns]
         return context.make_tuple(builder, result, values)
+
+    return result, emit
+
+
+@instruction
+def load_four_strided(like: Any, address: Any, stride: Any) -> Any:
+    """The same for a register of float rows, `stride` bytes apart, which keep their type."""
+    kind, lanes = like_kind(like), 64 * DOUBLES // like.dtype.bitwidth
+    result = types.UniTuple(Vector(like.dtype, lanes), 4)
+
+    def emit(context: Any, builder: Any, _: Any, address: Any, stride: Any) -> Any:
+        starts = [address]
+        while len(starts) < lanes:  # Hidden, or LLVM would keep every row's offset on the stack.
+            starts.append(opaque(builder, builder.add(starts[-1], stride)))
+        return context.make_tuple(builder, result, _read_four(builder, starts, kind))
 
     return result, emit
 
