@@ -11,7 +11,7 @@ from sklearn import mixture
 from sklearn.exceptions import ConvergenceWarning
 
 from benchmarks.timing import Row, timed
-from benchmarks.workloads import gaussians, patches
+from benchmarks.workloads import gaussians, patches, pixels
 from fastcluster_engine import GaussianMixture
 
 ITERATIONS = 10
@@ -19,6 +19,13 @@ WORKLOADS: dict[str, tuple[Callable[[int], np.ndarray], int, int, str]] = {
     "blobs": (lambda n: gaussians(n, 16, 16), 200_000, 16, "full"),
     "overlapping": (lambda n: gaussians(n, 16, 16, 0.5), 200_000, 16, "full"),
     "narrow": (lambda n: gaussians(n, 3, 8, dtype="float64"), 1_000_000, 8, "full"),
+    "pair": (lambda n: gaussians(n, 2, 2), 4_000_000, 2, "full"),
+    "plane": (lambda n: gaussians(n, 2, 64, 10.0, "float64"), 200_000, 64, "full"),
+    "pixels": (pixels, 1_000_000, 16, "full"),
+    "four": (lambda n: gaussians(n, 4, 16, 0.5, "float64"), 500_000, 16, "full"),
+    "six": (lambda n: gaussians(n, 6, 4, 10.0), 1_000_000, 4, "full"),
+    "eight": (lambda n: gaussians(n, 8, 64, 0.5), 200_000, 64, "full"),
+    "twelve": (lambda n: gaussians(n, 12, 3, 0.5, "float64"), 1_000_000, 3, "full"),
     "patches": (patches, 50_000, 32, "full"),
     "diagonal": (patches, 200_000, 128, "diag"),
     "tied": (patches, 50_000, 32, "tied"),
@@ -71,7 +78,7 @@ def _iterations(name: str) -> Row:
     X, given, job = _workload(name)
     ours = timed(partial(fit, GaussianMixture, X, backend="cpu", **given))
     if WORKLOADS[name][0] is not patches and find_spec("daal4py"):  # It fails on patches.
-        peer, target, theirs = "oneDAL", 3, timed(partial(_onedal, X, given))
+        peer, target, theirs = "oneDAL", 4, timed(partial(_onedal, X, given))
     else:
         peer, target = "scikit-learn", 20
         theirs = timed(lambda: fit(mixture.GaussianMixture, X, **given).lower_bound_, 0)
@@ -113,7 +120,6 @@ JOBS = {
     **{f"{name}-fit": partial(_default_fit, name) for name in ("blobs", "narrow")},
     **{
         f"{name}-proba": partial(_probabilities, name)
-        for name in WORKLOADS
-        if name != "overlapping"
+        for name in ("blobs", "narrow", "patches", "diagonal", "tied")
     },
 }

@@ -154,7 +154,9 @@ class CheckedKernels(CudaKernels):
         yield trials.em, d, np.dtype(gaussians.arithmetic), summed, options.diagonal
 
     @_after
-    def posterior(self, rows: Any, gaussians: Gaussians, dtype: Any) -> Iterator[Trial]:
+    def posterior(
+        self, rows: Any, gaussians: Gaussians, dtype: Any, scored: bool = True
+    ) -> Iterator[Trial]:
         yield _posterior(gaussians)
 
     @_after

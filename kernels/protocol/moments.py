@@ -141,8 +141,13 @@ class MomentKernels(RowKernels, Protocol):
     ) -> Expectation:
         """The moments of the rows under each component's responsibilities, in one pass."""
 
-    def posterior(self, rows: Rows, gaussians: Gaussians, dtype: np.dtype | None) -> Posterior:
-        """Label and score each row. With a `dtype`, give the responsibilities too, in that type."""
+    def posterior(
+        self, rows: Rows, gaussians: Gaussians, dtype: np.dtype | None, scored: bool = True
+    ) -> Posterior:
+        """Label and score each row. With a `dtype`, give the responsibilities too, in that type.
+
+        Unless `scored`, the log densities may be any few values, all finite only if the rows' are.
+        """
 
     def precision_cholesky(self, covariances: Array) -> Array:
         """For (k, d, d) covariances, the upper triangles U for which U @ U.T are their inverses.

@@ -61,7 +61,9 @@ class ReferenceMoments(ReferenceRows):
         return reduce(Expectation.merge, (expect(*piece) for piece in rows.pieces(k)))
 
     @np.errstate(all="ignore")
-    def posterior(self, rows: PlainRows, gaussians: Gaussians, dtype: np.dtype | None) -> Posterior:
+    def posterior(
+        self, rows: PlainRows, gaussians: Gaussians, dtype: np.dtype | None, scored: bool = True
+    ) -> Posterior:
         n, k = rows.shape[0], len(gaussians.means)
         labels, log_densities = np.empty(n, np.int64), np.empty(n)
         responsibilities = None if dtype is None else np.empty((n, k), dtype)

@@ -154,9 +154,11 @@ def widened(gaussians: Gaussians, block: Block) -> Gaussians:
     return replace(gaussians, arithmetic=DOUBLE, packed=None)
 
 
-def _posterior(block: Block, gaussians: Gaussians, dtype: np.dtype | None = None) -> Posterior:
+def _posterior(
+    block: Block, gaussians: Gaussians, dtype: np.dtype | None = None, scored: bool = False
+) -> Posterior:
     while True:
-        posterior = block.kernels.posterior(block.rows, gaussians, dtype)
+        posterior = block.kernels.posterior(block.rows, gaussians, dtype, scored)
         if math.isfinite(posterior.log_densities.min()):
             return posterior
         gaussians = widened(gaussians, block)
@@ -169,7 +171,7 @@ def labels(block: Block, gaussians: Gaussians) -> Array:
 
 def log_densities(block: Block, gaussians: Gaussians) -> Array:
     """The log of the mixture's density at each row."""
-    return _posterior(block, gaussians).log_densities
+    return _posterior(block, gaussians, scored=True).log_densities
 
 
 def responsibilities(block: Block, gaussians: Gaussians, dtype: np.dtype) -> Array:

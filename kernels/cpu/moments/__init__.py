@@ -5,6 +5,7 @@
 | mixtures | `em` | one pass of EM: start here |
 | | `responsibilities` | the E-step on a chunk of rows |
 | | `densities`, `screening` | log densities, and leaving out those that cannot matter |
+| | `tiles` | reading consecutive rows into a chunk |
 | | `lanewise`, `rowwise` | two ways to add a chunk to a component's moments |
 | | `cholesky` | the Cholesky factors of the precisions |
 | | `elementary` | exp and log of vectors |
@@ -32,9 +33,12 @@ from fastcluster_engine.kernels.cpu.moments import (
     scatter,
 )
 from fastcluster_engine.kernels.cpu.moments.densities import PackedGaussians
-from fastcluster_engine.kernels.cpu.moments.responsibilities import Chunk, fill_posterior
+from fastcluster_engine.kernels.cpu.moments.responsibilities import (
+    EStep,
+    fill_posterior,
+    lay_out_chunk,
+)
 from fastcluster_engine.kernels.cpu.moments.screening import DensityScreen
-from fastcluster_engine.kernels.cpu.moments.totals import as_moments, totals_shape
 from fastcluster_engine.kernels.cpu.rows.prepared import CpuRows, DenseRows
 from fastcluster_engine.kernels.generic.moments import rough_mean, stacked_qr_r
 from fastcluster_engine.kernels.protocol.moments import (
@@ -45,9 +49,10 @@ from fastcluster_engine.kernels.protocol.moments import (
     Posterior,
 )
 from fastcluster_engine.kernels.protocol.rows import ONES
-from fastcluster_engine.kernels.runtime.arena import aligned
+from fastcluster_engine.kernels.runtime.arena import arena_per_worker
 from fastcluster_engine.kernels.runtime.parallel import parallel_for, parallel_reduce
-from fastcluster_engine.kernels.runtime.pool import add_in_place, longer_spans, summing_spans
+from fastcluster_engine.kernels.runtime.pool import longer_spans
+from fastcluster_engine.kernels.runtime.spin_scheduler import worker_count
 
 _MIN_PARALLEL_WORK = 50_000
 """A job of fewer cycles or multiply-adds runs on the calling thread."""
@@ -80,44 +85,27 @@ class CpuMoments(CpuRows):
         gaussians: Gaussians,
         options: MStepOptions,
     ) -> Expectation:
-        model, (n, d) = _packed(gaussians), rows.shape
-        plan, source = em.MStepPlan.of(options, model), _source(rows, gaussians.arithmetic)
+        model, n, source = _packed(gaussians), rows.shape[0], _source(rows, gaussians.arithmetic)
+        plan = em.MStepPlan.of(options, model)
         screen = DensityScreen.of(model, n, np.minimum(plan.floors, _negligible(model)))
-        shape = totals_shape(model.k, d, options.diagonal)
-        given = ONES if weights is None else weights
+        given, threads = ONES if weights is None else weights, self._threads_for(n * model.cost)
+        return em.expectation(EStep.of(source, model, screen), n, given, plan, threads)
 
-        def task(own: Any, *span: int) -> np.ndarray:
-            totals = aligned(shape, np.float64)
-            # The log-likelihood rides in a spare place, to be merged with the rest.
-            totals[0, 0, -1] = em.step(source, span, given, model, screen, plan, *own, totals)
-            return totals
-
-        cost = screen.cost(model) + em.queued_cost(options)
-        totals = parallel_reduce(
-            task,
-            summing_spans(n, cost, shape[0] * shape[1] * shape[2], model.chunk_rows),
-            self._threads_for(n * cost),
-            lambda: (Chunk.make(model, screen), em.Queues.make(source, model, options)),
-            merge=add_in_place,
-        )
-        return Expectation(float(totals[0, 0, -1]), as_moments(totals, plan.centres, d))
-
-    def posterior(self, rows: DenseRows, gaussians: Gaussians, dtype: np.dtype | None) -> Posterior:
+    def posterior(
+        self, rows: DenseRows, gaussians: Gaussians, dtype: np.dtype | None, scored: bool = True
+    ) -> Posterior:
         model, n, source = _packed(gaussians), rows.shape[0], _source(rows, gaussians.arithmetic)
         resp = np.empty((0 if dtype is None else n, model.k), dtype or gaussians.arithmetic)
-        labels, log_densities = np.empty(n, np.int64), np.empty(n)
         screen = DensityScreen.of(
             model, n, _negligible(model) if dtype is None else np.zeros(model.k)
         )
-
-        def task(start: int, stop: int) -> None:
-            chunk = Chunk.make(model, screen)
-            fill_posterior(
-                source, (start, stop), model, screen, chunk, (labels, log_densities, resp)
-            )
-
-        cost = screen.cost(model)
-        parallel_for(task, range(n), cost, self._threads_for(n * cost), model.chunk_rows)
+        e, cost = EStep.of(source, model, screen), screen.cost(model)
+        workers = worker_count(n, cost, self._threads_for(n * cost))
+        memory = arena_per_worker(workers, lay_out_chunk, e.shape, model.means.dtype.type)
+        memory.fill(0)
+        labels, log_densities = np.empty(n, np.int64), np.empty(n) if scored else np.zeros(workers)
+        args = e, memory, scored, labels, log_densities, resp
+        parallel_for(fill_posterior, range(n), cost, workers, model.chunk_rows, args=args)
         return Posterior(labels, log_densities, None if dtype is None else resp)
 
     def precision_cholesky(self, covariances: np.ndarray) -> np.ndarray:

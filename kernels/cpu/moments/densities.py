@@ -15,6 +15,7 @@ from fastcluster_engine.kernels.cpu.moments.registers import (
     per_register,
     register_lanes,
 )
+from fastcluster_engine.kernels.cpu.moments.tiles import fetch_share
 from fastcluster_engine.kernels.protocol.moments import Gaussians
 from fastcluster_engine.kernels.runtime.arena import round_up
 from fastcluster_engine.kernels.runtime.emit import (
@@ -34,6 +35,9 @@ _PER_LOOP = 2 if NEON else UNROLL
 """Those of them that share a loop over the columns. With four, NEON spills."""
 _CHUNK_BYTES = 40 * 1024
 """A chunk's rows and responsibilities: about the first-level cache."""
+_NARROW, _NARROW_RESP_BYTES = 24, 256 * 1024
+"""Under so many columns, summing across lanes after each chunk costs more than reading the
+responsibilities from the second-level cache, of which they may then take this much."""
 _MIN_CHUNK_TILES, _MAX_CHUNK_ROWS = 4, 512
 _ROOT_HALF = 0.5**0.5
 
@@ -104,7 +108,10 @@ class PackedGaussians(NamedTuple):
     @property
     def chunk_rows(self) -> int:
         tile_vector = 2 * per_register(self.means.dtype)
-        fitting = _CHUNK_BYTES // (sum(self.means.shape) * self.means.itemsize)
+        (k, d), size = self.means.shape, self.means.itemsize
+        fitting = _CHUNK_BYTES // ((k + d) * size)
+        if d < _NARROW:
+            fitting = min(_CHUNK_BYTES // ((d + 6) * size), _NARROW_RESP_BYTES // (k * size))
         return max(min(fitting, _MAX_CHUNK_ROWS) // tile_vector, _MIN_CHUNK_TILES) * tile_vector
 
 
@@ -235,8 +242,30 @@ def whiten(model: Any, tiles: np.ndarray, tile_count: int, out: np.ndarray) -> N
 
 
 @inlined
-def all_log_densities(model: Any, tiles: np.ndarray, tile_count: int, resp: np.ndarray) -> None:
-    """Set `resp` to the log density of each tile under every component."""
+def _full_log_densities(
+    model: Any, tiles: np.ndarray, tile_count: int, resp: np.ndarray, ahead: Any, d: int
+) -> None:
+    means, offsets, factors = model.means, model.offsets, model.precision_cholesky
+    lanes, factor_step = 2 * register_lanes(tiles), d * d if len(factors) > 1 else 0
+    tile_step, resp_step = tiles.shape[1] * lanes, resp.shape[1] * lanes
+    for c in range(model.k):
+        log_scale = item(model.log_scales, c)
+        for g in range(tile_count):
+            fetch_share(ahead, g, c, model.k)
+            squares = full_squares(
+                tiles, g * tile_step, means, offsets, c * d, factors, c * factor_step, d, None
+            )
+            store(resp, g * resp_step + c * lanes, log_scale - squares)
+
+
+@inlined
+def all_log_densities(
+    model: Any, tiles: np.ndarray, tile_count: int, resp: np.ndarray, ahead: tuple[int, int]
+) -> None:
+    """Set `resp` to the log density of each tile under every component.
+
+    Meanwhile the rows `ahead`, which `following` gives, are fetched.
+    """
     log_scales, means, offsets = model.log_scales, model.means, model.offsets
     factors, k = model.precision_cholesky, model.k
     d, lanes = means.shape[1], 2 * register_lanes(tiles)
@@ -245,14 +274,13 @@ def all_log_densities(model: Any, tiles: np.ndarray, tile_count: int, resp: np.n
         for c in range(0, k, UNROLL):
             four = c, c + 1, c + 2, c + 3
             for g in range(tile_count):
+                fetch_share(ahead, g, c // UNROLL, len(means) // UNROLL)
                 each = diagonal_squares(tiles, g * tile_step, means, offsets, factors, four, d)
                 for i in range(UNROLL):
                     store(resp, g * resp_step + (c + i) * lanes, item(log_scales, c + i) - each[i])
-        return
-    factor_step = d * d if len(factors) > 1 else 0
-    for c in range(k):
-        for g in range(tile_count):
-            squares = full_squares(
-                tiles, g * tile_step, means, offsets, c * d, factors, c * factor_step, d, None
-            )
-            store(resp, g * resp_step + c * lanes, item(log_scales, c) - squares)
+    elif d == 2:  # A constant d leaves no branches, which are much of so short a sum.
+        _full_log_densities(model, tiles, tile_count, resp, ahead, 2)
+    elif d == 3:
+        _full_log_densities(model, tiles, tile_count, resp, ahead, 3)
+    else:
+        _full_log_densities(model, tiles, tile_count, resp, ahead, d)

@@ -10,9 +10,6 @@ from llvmlite import ir
 from fastcluster_engine.kernels.cpu.moments.registers import fused
 from fastcluster_engine.kernels.runtime.emit import broadcast, instruction
 
-_LN2_HIGH, _LN2_LOW = 0.693145751953125, 1.4286068203094173e-06
-"""The first has 16 bits, so that its product with an exponent is exact."""
-
 
 @dataclass(frozen=True)
 class _Format:
@@ -24,18 +21,31 @@ class _Format:
     log_terms: int
 
 
-_FORMATS = {32: _Format(23, 127, -72.0, 8, 5), 64: _Format(52, 1023, -680.0, 13, 10)}
+_FORMATS = {32: _Format(23, 127, -72.0, 6, 5), 64: _Format(52, 1023, -680.0, 11, 10)}
 
 
 def _every(vector: Any, value: float) -> Any:
     return ir.Constant(vector, [value] * vector.count)
 
 
-def _horner(builder: Any, x: Any, coefficients: list[float]) -> Any:
-    result = _every(x.type, coefficients[-1])
-    for coefficient in coefficients[-2::-1]:
-        result = fused(builder, result, x, _every(x.type, coefficient))
-    return result
+def _polynomial(builder: Any, x: Any, coefficients: list[float]) -> Any:
+    """Horner's rule on the even and the odd terms apart, which halves the latency."""
+    square, halves = builder.fmul(x, x), []
+    for terms in coefficients[1::2], coefficients[2::2]:
+        halves.append(_every(x.type, terms[-1]))
+        for coefficient in terms[-2::-1]:
+            halves[-1] = fused(builder, halves[-1], square, _every(x.type, coefficient))
+    return fused(
+        builder, fused(builder, halves[1], x, halves[0]), x, _every(x.type, coefficients[0])
+    )
+
+
+def _exp_coefficients(terms: int) -> list[float]:
+    """Taylor's series by Chebyshev economisation, for |x| <= ln(2) / 2. It is still one at zero."""
+    polynomials, reach = np.polynomial, math.log(2) / 2
+    tail = polynomials.Polynomial([1 / math.factorial(i + 1) for i in range(terms + 3)])
+    short = tail.convert([-reach, reach], polynomials.Chebyshev).truncate(terms - 1)
+    return [1.0, *map(float, short.convert(kind=polynomials.Polynomial).coef)]
 
 
 def least_exponent(dtype: np.dtype) -> float:
@@ -45,9 +55,10 @@ def least_exponent(dtype: np.dtype) -> float:
 
 @instruction
 def exp(vector: Any, cutoff: Any) -> Any:
-    """e^x for x <= 0, as 2^n times Taylor's series of what is left. NaN stays NaN.
+    """e^x for x <= 0, as 2^n times a polynomial of what is left. NaN stays NaN.
 
-    It is zero under `cutoff`, a scalar of the lanes' type.
+    It is zero under `cutoff`, a scalar of the lanes' type. Beside a few units in the last place,
+    it errs by as much as rounding x would cause.
     """
     bits, form = vector.dtype.bitwidth, _FORMATS[vector.dtype.bitwidth]
 
@@ -60,9 +71,8 @@ def exp(vector: Any, cutoff: Any) -> Any:
         magic = _every(floats, 1.5 * 2**form.fraction + form.bias)
         rounded = fused(builder, x, _every(floats, 1 / math.log(2)), magic)
         n = builder.fsub(rounded, magic)
-        for part in (_LN2_HIGH, _LN2_LOW):
-            x = fused(builder, n, _every(floats, -part), x)
-        series = _horner(builder, x, [1 / math.factorial(i) for i in range(form.exp_terms)])
+        x = fused(builder, n, _every(floats, -math.log(2)), x)
+        series = _polynomial(builder, x, _exp_coefficients(form.exp_terms))
         power = builder.shl(builder.bitcast(rounded, words), _every(words, form.fraction))
         result = builder.fmul(series, builder.bitcast(power, floats))
         return builder.select(vanishes, _every(floats, 0.0), result)
@@ -87,7 +97,9 @@ def log(vector: Any) -> Any:
         near_one = builder.bitcast(builder.sub(raw, builder.shl(n, shift)), floats)
         s = builder.fdiv(builder.fsub(near_one, one), builder.fadd(near_one, one))
         terms = [2 / (2 * i + 1) for i in range(form.log_terms)]
-        rest = fused(builder, s, _horner(builder, builder.fmul(s, s), terms), builder.fsub(x, x))
+        rest = fused(
+            builder, s, _polynomial(builder, builder.fmul(s, s), terms), builder.fsub(x, x)
+        )
         return fused(builder, builder.sitofp(n, floats), _every(floats, math.log(2)), rest)
 
     return vector, emit

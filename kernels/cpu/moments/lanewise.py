@@ -1,18 +1,31 @@
-"""The moments of all of a chunk's rows, a row to a lane, four columns by four."""
+"""The moments of all of a chunk's rows, a row to a lane, in blocks of a few columns by a few.
+
+A block on the diagonal weighs its columns' deviations and stores them. The blocks above it read
+those, so that they are left with one multiply-add for each product.
+"""
 
 from typing import Any
 
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
 from fastcluster_engine.kernels.cpu.moments.registers import Memory, fused, per_register
 from fastcluster_engine.kernels.cpu.moments.totals import HEAD_ROWS
-from fastcluster_engine.kernels.runtime.emit import I64, Vector, instruction, join, opaque, shuffle
+from fastcluster_engine.kernels.runtime.emit import (
+    I64,
+    Constant,
+    Vector,
+    instruction,
+    join,
+    opaque,
+    shuffle,
+)
 from fastcluster_engine.kernels.runtime.jit import inlined
-from fastcluster_engine.kernels.runtime.target import NATIVE_BITS, NEON
+from fastcluster_engine.kernels.runtime.target import AVX512, NATIVE_BITS, NEON
 
-_BLOCK_HEIGHT = 2 if NEON else 4
-"""The rows of a block off the diagonal that are summed at once. Four take 33 registers."""
+SIDE = 4 if AVX512 or NEON else 3
+"""The columns in a block's side. Its sums and operands fill 32 registers, or 16."""
 
 
 def _four_totals(b: Any, vectors: list[Any]) -> Any:
@@ -30,90 +43,147 @@ def _four_totals(b: Any, vectors: list[Any]) -> Any:
     return both
 
 
-def _block_kernel(pairs: list[tuple[int, int]], crossing: bool) -> Any:
-    """An instruction for these `pairs` of a 4 x 4 block: off the diagonal if `crossing`."""
+class _Block:
+    """Emits the steps that all blocks share.
 
-    def typer(tiles: Any, own: Any, centres: Any, totals: Any, like: Any, indices: Any) -> Any:
-        """Add weighted products of columns i:i + 4 and j:j + 4 to a component's totals.
+    The operands are (tiles, the rows' weights, centres, totals, weighted), and then (the tiles'
+    count and step, the centre's start, the totals' start and step). Sums have `weighted`'s type.
+    """
 
-        `indices` is (tiles, the tiles' step, the centre's start, the totals' start and step,
-        i, j). Sums are in the type of the array `like`. Where i is j, deviations are summed too.
-        """
-        register = Vector(like.dtype, NATIVE_BITS // like.dtype.bitwidth)
-        tile_rows = 2 * per_register(tiles.dtype)
+    def __init__(self, context: Any, b: Any, kinds: Any, operands: Any) -> None:
+        values = cgutils.unpack_tuple(b, operands)
+        memories = (Memory(context, b, *array) for array in zip(kinds[:5], values, strict=False))
+        self.x, self.weights, self.centres, self.totals, self.weighted = memories
+        self.tile_count, self.step, self.origin, self.start, self.pitch = values[5:]
+        dtype = kinds[4].dtype
+        self.vector = context.get_value_type(Vector(dtype, NATIVE_BITS // dtype.bitwidth))
+        self.b, self.tile_rows = b, 2 * per_register(kinds[0].dtype)
+        self.sums: dict[tuple[int, int], Any] = {}
 
-        def emit(context: Any, b: Any, *values: Any) -> None:
-            arrays = zip((tiles, own, centres, totals), values, strict=False)
-            x, weights, centre, out = (Memory(context, b, *array) for array in arrays)
-            tile_count, step, origin, start, pitch, i, j = cgutils.unpack_tuple(b, values[-1])
-            vector = context.get_value_type(register)
-            slots: list[Any] = [*pairs, *([] if crossing else range(4))]
-            sums = {slot: cgutils.alloca_once_value(b, vector(None)) for slot in slots}
+    def rows(self, first: Any, width: int) -> Any:
+        """Loop over registers of rows. Yields their place, and the deviations of some columns."""
+        b, vector, tile_rows = self.b, self.vector, self.tile_rows
+        singly = ir.VectorType(vector.element, 1)
+        centre = [self.centres.load(singly, b.add(self.origin, first), a) for a in range(width)]
+        centre = [shuffle(b, value, value, [0] * vector.count) for value in centre]
+        # Hidden on NEON, where LLVM 15 would unroll the loop, load far ahead and spill.
+        end = opaque(b, I64(tile_rows)) if NEON else I64(tile_rows)
+        with (
+            cgutils.for_range(b, self.tile_count) as loop,
+            cgutils.for_range_slice(b, I64(0), end, I64(vector.count)) as (lane, _),
+        ):
+            tile = opaque(b, loop.index)  # Unrolling this loop would only slow compiling.
+            at = b.add(b.add(b.mul(tile, self.step), lane), b.mul(first, I64(tile_rows)))
+            columns = (self.x.load(vector, at, a * tile_rows) for a in range(width))
+            deviations = [b.fsub(*pair) for pair in zip(columns, centre, strict=True)]
+            yield b.add(b.mul(loop.index, I64(tile_rows)), lane), deviations
 
-            def deviations(tile: Any, first: Any, lane: Any) -> list[Any]:
-                at = b.add(b.add(tile, lane), b.mul(first, I64(tile_rows)))
-                return [
-                    b.fsub(
-                        x.load(vector, at, a * tile_rows),
-                        centre.broadcast(vector, b.add(origin, first), a),
-                    )
-                    for a in range(4)
-                ]
+    def zero(self, places: Any) -> None:
+        """Start a sum for each (row, column) of the block."""
+        self.sums = {at: cgutils.alloca_once_value(self.b, self.vector(None)) for at in places}
 
-            # Hidden on NEON, where LLVM 15 would unroll the loop, load far ahead and spill.
-            end = opaque(b, I64(tile_rows)) if NEON else I64(tile_rows)
-            with (
-                cgutils.for_range(b, tile_count) as loop,
-                cgutils.for_range_slice(b, I64(0), end, I64(register.lanes)) as (lane, _),
-            ):
-                tile = b.mul(loop.index, step)
-                weight = weights.load(vector, b.add(b.mul(loop.index, I64(tile_rows)), lane))
-                down = deviations(tile, i, lane)
-                across = deviations(tile, j, lane) if crossing else down
-                weighted = [b.fmul(column, weight) for column in down]
-                for slot, place in sums.items():
-                    if isinstance(slot, tuple):
-                        b.store(fused(b, weighted[slot[0]], across[slot[1]], b.load(place)), place)
-                    else:
-                        b.store(b.fadd(weighted[slot], b.load(place)), place)
+    def add(self, place: tuple[int, int], value: Any, factor: Any = None) -> None:
+        b, old = self.b, self.b.load(self.sums[place])
+        new = b.fadd(value, old) if factor is None else fused(b, value, factor, old)
+        b.store(new, self.sums[place])
 
-            def add(row: Any, four: list[Any]) -> None:
-                found = [b.load(sums[slot]) if slot in sums else vector(None) for slot in four]
-                out.add(_four_totals(b, found), b.add(b.add(start, b.mul(row, pitch)), j))
-
-            if not crossing:
-                add(I64(1), list(range(4)))
-            if len(pairs) == 4:
-                add(I64(2), pairs)
-            else:
-                for a in range(pairs[-1][0] + 1):
-                    add(b.add(i, I64(HEAD_ROWS + a)), [(a, other) for other in range(4)])
-
-        return types.void, emit
-
-    return instruction(typer)
+    def finish(self, row: int, to: Any, j: Any) -> None:
+        """Add a row of the block to the totals' row `to`, from column j."""
+        b, places = self.b, [(row, column) for column in range(4)]
+        found = [b.load(self.sums[at]) if at in self.sums else self.vector(None) for at in places]
+        self.totals.add(_four_totals(b, found), b.add(b.add(self.start, b.mul(to, self.pitch)), j))
 
 
-_add_squares = _block_kernel([(a, a) for a in range(4)], crossing=False)
-_add_triangle = _block_kernel([(a, b) for a in range(4) for b in range(a, 4)], crossing=False)
-_add_block = _block_kernel([(a, b) for a in range(_BLOCK_HEIGHT) for b in range(4)], crossing=True)
+_DEVIATIONS = -1
+"""The row of a block that holds its columns' weighted sums."""
+
+
+@instruction
+def _add_squares(operands: Any, j: Any) -> Any:
+    """Add the weighted deviations of columns j:j + 4, and their squares."""
+
+    def emit(context: Any, b: Any, values: Any, j: Any) -> None:
+        block = _Block(context, b, operands, values)
+        block.zero((row, a) for row in (_DEVIATIONS, 0) for a in range(4))
+        for row, deviations in block.rows(j, 4):
+            weight = block.weights.load(block.vector, row)
+            for a, deviation in enumerate(deviations):
+                block.add((_DEVIATIONS, a), weighted := b.fmul(deviation, weight))
+                block.add((0, a), weighted, deviation)
+        block.finish(_DEVIATIONS, I64(1), j)
+        block.finish(0, I64(2), j)
+
+    return types.void, emit
+
+
+@instruction
+def _add_triangle(operands: Any, j: Any, width: Constant) -> Any:
+    """Add the weighted deviations of columns j:j + width, and their products with each other.
+
+    If the width is SIDE, the weighted deviations are also stored.
+    """
+
+    def emit(context: Any, b: Any, values: Any, j: Any, _: Any) -> None:
+        block = _Block(context, b, operands, values)
+        block.zero((row, a) for a in range(width) for row in range(_DEVIATIONS, a + 1))
+        for row, deviations in block.rows(j, width):
+            weight = block.weights.load(block.vector, row)
+            for a, deviation in enumerate(deviations):
+                block.add((_DEVIATIONS, a), weighted := b.fmul(deviation, weight))
+                if width == SIDE:
+                    block.weighted.store(weighted, b.mul(row, I64(SIDE)), a * block.vector.count)
+                for earlier in range(a + 1):
+                    block.add((earlier, a), weighted, deviations[earlier])
+        block.finish(_DEVIATIONS, I64(1), j)
+        for a in range(width):
+            block.finish(a, b.add(j, I64(HEAD_ROWS + a)), j)
+
+    return types.void, emit
+
+
+@instruction
+def _add_rectangle(operands: Any, i: Any, j: Any, height: Constant) -> Any:
+    """Add the products of columns i:i + height with the stored ones, which are j:j + SIDE."""
+
+    def emit(context: Any, b: Any, values: Any, i: Any, j: Any, _: Any) -> None:
+        block = _Block(context, b, operands, values)
+        block.zero((row, a) for row in range(height) for a in range(SIDE))
+        for row, deviations in block.rows(i, height):
+            for a in range(SIDE):
+                at = b.mul(row, I64(SIDE))
+                weighted = block.weighted.load(block.vector, at, a * block.vector.count)
+                for earlier, deviation in enumerate(deviations):
+                    block.add((earlier, a), weighted, deviation)
+        for a in range(height):
+            block.finish(a, b.add(i, I64(HEAD_ROWS + a)), j)
+
+    return types.void, emit
 
 
 @inlined
-def add_chunk(tiles: Any, tile_count: int, c: int, plan: Any, queues: Any, totals: Any) -> None:
+def add_chunk(
+    tiles: Any, tile_count: int, d: int, c: int, plan: Any, queues: Any, totals: Any
+) -> None:
     """Add the tiles' rows, weighted by `queues.own`, to `totals[c]`."""
-    own, like, pitch = queues.own, queues.staging.centred, totals.shape[2]
-    indices = (
-        tile_count,
-        tiles.shape[1] * tiles.shape[2],
-        c * pitch,
-        c * totals.shape[1] * pitch,
-        pitch,
-    )
-    for j in range(0, tiles.shape[1], 4):
-        if plan.diagonal:
-            _add_squares(tiles, own, plan.centres, totals, like, indices + (j, j))  # noqa: RUF005
-            continue
-        _add_triangle(tiles, own, plan.centres, totals, like, indices + (j, j))  # noqa: RUF005
-        for i in range(0, j, _BLOCK_HEIGHT):
-            _add_block(tiles, own, plan.centres, totals, like, indices + (i, j))  # noqa: RUF005
+    step, pitch = tiles.shape[1] * tiles.shape[2], totals.shape[2]
+    arrays = tiles, queues.own, plan.centres, totals, queues.weighted
+    operands = arrays + (tile_count, step, c * pitch, c * totals.shape[1] * pitch, pitch)  # noqa: RUF005
+    if plan.diagonal:
+        for j in range(0, d, 4):
+            _add_squares(operands, j)
+        return
+    odd = d % SIDE  # These columns come first, in smaller blocks.
+    if odd == 1:
+        _add_triangle(operands, 0, 1)
+    elif odd == 2:
+        _add_triangle(operands, 0, 2)
+    elif odd == 3:
+        _add_triangle(operands, 0, 3)
+    for j in range(odd, d, SIDE):
+        _add_triangle(operands, j, SIDE)
+        if odd & 1:
+            _add_rectangle(operands, 0, j, 1)
+        if odd & 2:
+            _add_rectangle(operands, odd & 1, j, 2)
+        for i in range(odd, j, SIDE):
+            _add_rectangle(operands, i, j, SIDE)

@@ -17,6 +17,7 @@ from fastcluster_engine.kernels.runtime.emit import (
     call,
     instruction,
     load_first,
+    opaque,
     pointer,
     shuffle,
     store_first_lanes,
@@ -110,6 +111,12 @@ class Memory:
 def register_lanes(array: Any) -> Any:
     """How many of an array's values fill a register: a constant."""
     return types.int64, lambda *_: I64(per_register(array.dtype))
+
+
+@instruction
+def rolled(index: Index) -> Any:
+    """A loop's index, hidden so that LLVM spends no time on unrolling or vectorising the loop."""
+    return types.int64, lambda _, builder, value: opaque(builder, value)
 
 
 @instruction

@@ -11,7 +11,6 @@ screening changes nothing of a row's result: it finds out sooner, for a whole ti
 Either needs the rows of a tile to be alike, so a window of rows is first sorted by coordinates.
 """
 
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,8 +24,8 @@ from fastcluster_engine.kernels.cpu.moments.densities import (
 from fastcluster_engine.kernels.cpu.moments.elementary import least_exponent
 from fastcluster_engine.kernels.cpu.moments.registers import fill_lanes, load_lanes, register_lanes
 from fastcluster_engine.kernels.cpu.rows.row_reader import read_tile
-from fastcluster_engine.kernels.runtime.arena import aligned, round_up
-from fastcluster_engine.kernels.runtime.jit import device_function, inlined
+from fastcluster_engine.kernels.runtime.arena import arena_array, round_up
+from fastcluster_engine.kernels.runtime.jit import device_function, inlined, jitable
 from fastcluster_engine.kernels.runtime.simd import (
     bit_count,
     bits,
@@ -171,30 +170,19 @@ class ScreenScratch(NamedTuple):
     tile_masks: np.ndarray
     """For each component, a bit for each of the chunk's tiles that it matters to."""
 
-    @classmethod
-    def make(cls, model: PackedGaussians, screen: DensityScreen) -> "ScreenScratch":
-        dtype = model.means.dtype
-        if not len(screen.axis):
-            return _empty_scratch(dtype)
-        return _scratch(screen.window(model), model.k, dtype)
 
-
-def _scratch(window: int, k: int, dtype: np.dtype) -> ScreenScratch:
-    return ScreenScratch(
-        coordinates=aligned((2, window), dtype),
-        keys=np.empty(2 * window, np.int32),
-        bands=np.empty(_BINS, np.int32),
-        counts=np.empty(_BINS * _MAX_BANDS, np.int32),
-        order=np.arange(k),
-        front=np.zeros(1, np.int64),
-        measured=np.zeros(k, np.int64),
-        tile_masks=np.zeros(k, np.int64),
-    )
-
-
-@cache
-def _empty_scratch(dtype: np.dtype) -> ScreenScratch:
-    return _scratch(0, 0, dtype)
+@jitable
+def lay_out_screen(at: int, window: int, k: int, dtype: Any) -> tuple[ScreenScratch, int]:
+    """The scratch, in zeros from the address `at`, and its end. The caller sets `order`."""
+    coordinates, at = arena_array(at, (2, window), dtype)
+    keys, at = arena_array(at, (2 * window,), np.int32)
+    bands, at = arena_array(at, (_BINS,), np.int32)
+    counts, at = arena_array(at, (_BINS * _MAX_BANDS,), np.int32)
+    order, at = arena_array(at, (k,), np.int64)
+    front, at = arena_array(at, (1,), np.int64)
+    measured, at = arena_array(at, (k,), np.int64)
+    tile_masks, at = arena_array(at, (k,), np.int64)
+    return ScreenScratch(coordinates, keys, bands, counts, order, front, measured, tile_masks), at
 
 
 @inlined

@@ -28,7 +28,7 @@ from fastcluster_engine.kernels.cpu.rows.row_reader import (
 )
 from fastcluster_engine.kernels.runtime.arena import aligned, round_up
 from fastcluster_engine.kernels.runtime.emit import Vector, instruction, pointer
-from fastcluster_engine.kernels.runtime.jit import device_function
+from fastcluster_engine.kernels.runtime.jit import device_function, jitable
 from fastcluster_engine.kernels.runtime.loads import address_of
 from fastcluster_engine.kernels.runtime.simd import accumulate, item, load, put
 from fastcluster_engine.kernels.runtime.target import DOUBLES, FLOATS
@@ -38,6 +38,7 @@ _BATCH = 16
 _NO_BATCH = np.empty((0, 0))
 
 
+@jitable
 def padded_width(d: int) -> int:
     """The row length of centres and totals: whole registers, and an odd number of float64 ones."""
     return round_up(d, FLOATS) + DOUBLES
@@ -61,10 +62,19 @@ class Staging(NamedTuple):
 
     @classmethod
     def make(cls, source: np.ndarray, count: int, dtype: Any) -> "Staging":
+        batch, addresses, centred = cls.shapes(source, count, dtype)
+        return cls(
+            batch=_NO_BATCH if source[PLAIN] else aligned(batch, np.float64),
+            addresses=np.empty(addresses, np.int64),
+            centred=aligned(centred, dtype),
+        )
+
+    @staticmethod
+    def shapes(source: np.ndarray, count: int, dtype: Any) -> tuple[tuple[int, ...], ...]:
+        """Those of its arrays, for `count` rows."""
         d, lanes = int(source[WIDTH]), per_register(dtype)
-        batch = _NO_BATCH if source[PLAIN] else aligned((_BATCH, round_up(d, FLOATS)), np.float64)
-        centred = aligned((count + FLOATS, (-(-d // lanes) | 1) * lanes), dtype)
-        return cls(batch=batch, addresses=np.empty(_BATCH, np.int64), centred=centred)
+        batch = 0 if source[PLAIN] else _BATCH, round_up(d, FLOATS)
+        return batch, (_BATCH,), (count + FLOATS, (-(-d // lanes) | 1) * lanes)
 
 
 def _centring_kernel(stored: Any) -> Any:

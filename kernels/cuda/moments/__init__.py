@@ -104,7 +104,7 @@ class CudaMoments(CudaRows):
         return Expectation(float(terms.sum()), moments)
 
     def posterior(
-        self, rows: DeviceRows, gaussians: Gaussians, dtype: np.dtype | None
+        self, rows: DeviceRows, gaussians: Gaussians, dtype: np.dtype | None, scored: bool = True
     ) -> Posterior:
         xp, model, n, k = self.xp, self._model(gaussians), rows.shape[0], len(gaussians.means)
         labels, log_densities = xp.empty(n, np.int64), xp.empty(n)

@@ -15,9 +15,16 @@ from fastcluster_engine.algorithms.mixture.model import Mixture
 from fastcluster_engine.backends import choose_kernels
 from fastcluster_engine.kernels.cpu.moments import screening
 from fastcluster_engine.kernels.cpu.moments.densities import PackedGaussians
-from fastcluster_engine.kernels.cpu.moments.responsibilities import Chunk, fill_posterior
+from fastcluster_engine.kernels.cpu.moments.responsibilities import (
+    EStep,
+    fill_posterior,
+    lay_out_chunk,
+)
 from fastcluster_engine.kernels.cpu.moments.screening import DensityScreen
 from fastcluster_engine.kernels.protocol.moments import DOUBLE, SINGLE, MStepOptions
+from fastcluster_engine.kernels.runtime.arena import arena_per_worker, worker_arena
+from fastcluster_engine.kernels.runtime.jit import kernel
+from fastcluster_engine.kernels.runtime.parallel import parallel_for
 
 CPU, REFERENCE = choose_kernels("cpu", 2), choose_kernels("reference", 1)
 TOLERANCES = {SINGLE: 2e-4, DOUBLE: 1e-10}
@@ -29,6 +36,12 @@ types = pytest.mark.parametrize("dtype", [SINGLE, DOUBLE], ids=str)
 def small_problems_are_screened(monkeypatch):
     monkeypatch.setattr(screening, "_MIN_CYCLES", 0)
     monkeypatch.setattr(screening, "_MIN_ROW_CYCLES", 0)
+
+
+@kernel
+def _front(memory, shape, like):
+    """How many components mattered to the last tile."""
+    return lay_out_chunk(worker_arena(memory, 0), shape, like.dtype.type)[0].scratch.front[0]
 
 
 def screen_for(gaussians, count):
@@ -73,10 +86,12 @@ def assert_as_unscreened(x, gaussians):
 def test_few_components_matter_to_a_tile_of_sorted_rows(kind, dtype):
     x, _, gaussians = strung_out(kind, dtype, length=300.0)
     (model, screen), rows = screen_for(gaussians, len(x)), CPU.prepare(x)
-    source, chunk = rows.source if dtype == SINGLE else rows.source64, Chunk.make(model, screen)
+    e = EStep.of(rows.source if dtype == SINGLE else rows.source64, model, screen)
+    memory = arena_per_worker(1, lay_out_chunk, e.shape, dtype.type)
+    memory.fill(0)
     out = np.empty(len(x), np.int64), np.empty(len(x)), np.empty((0, model.k), dtype)
-    fill_posterior(source, (0, 4096), model, screen, chunk, out)
-    assert 0 < chunk.scratch.front[0] < model.k / 2
+    parallel_for(fill_posterior, range(4096), 1.0, 1, args=(e, memory, True, *out))
+    assert 0 < _front(memory, e.shape, model.means) < model.k / 2
 
 
 @kinds
@@ -122,15 +137,16 @@ def test_a_bad_row_spoils_only_its_own_density(kind, bad):
         ("tied", 33, SINGLE, DOUBLE, False, np.asarray),
     ],
 )
-def test_a_screened_step_is_the_references_on_any_threads(kind, d, dtype, sums, hard, layout):
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_screened_step_is_the_references_and_repeats(kind, d, dtype, sums, hard, layout, threads):
     x, mixture, gaussians = strung_out(kind, dtype, 9001, d)
     assert len(screen_for(gaussians, len(x))[1].axis)
     weights = np.random.default_rng(0).integers(0, 3, len(x)) * 0.7
     floors = np.finfo(dtype).epsneg * mixture.weights
     options = MStepOptions(mixture.means, floors, kind == "diag", sums, hard)
+    kernels = choose_kernels("cpu", threads)
     found, again = (
-        kernels.em(kernels.prepare(layout(x)), weights, gaussians, options)
-        for kernels in (choose_kernels("cpu", 1), choose_kernels("cpu", 3))
+        kernels.em(kernels.prepare(layout(x)), weights, gaussians, options) for _ in range(2)
     )
     exact = mixture.gaussians(np, DOUBLE)
     wanted = REFERENCE.em(REFERENCE.prepare(x.astype(float)), weights, exact, options)
