@@ -9,6 +9,7 @@ from llvmlite import ir
 
 from fastcluster_engine.kernels.cpu.moments.registers import fused
 from fastcluster_engine.kernels.runtime.emit import broadcast, instruction
+from fastcluster_engine.kernels.runtime.target import AVX512
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,8 @@ def exp(vector: Any, cutoff: Any) -> Any:
         floats, words = x.type, ir.VectorType(ir.IntType(bits), vector.lanes)
         least = broadcast(builder, least, vector.lanes)
         vanishes = builder.fcmp_ordered("<", x, least)
-        x = builder.select(vanishes, least, x)
+        if not AVX512:  # Whose last product is masked, and so is never slowed by a subnormal.
+            x = builder.select(vanishes, least, x)
         # Adding this rounds to a whole number, and leaves its biased exponent in the lowest bits.
         magic = _every(floats, 1.5 * 2**form.fraction + form.bias)
         rounded = fused(builder, x, _every(floats, 1 / math.log(2)), magic)

@@ -8,7 +8,6 @@ After its E-step, while a chunk is in cache, each component adds its moments in 
 """
 
 import math
-from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,7 +51,7 @@ from fastcluster_engine.kernels.runtime.arena import (
 )
 from fastcluster_engine.kernels.runtime.jit import device_function, inlined, jitable
 from fastcluster_engine.kernels.runtime.parallel import parallel_for
-from fastcluster_engine.kernels.runtime.pool import LONGEST_TASK, add_in_place
+from fastcluster_engine.kernels.runtime.pool import LONGEST_TASK
 from fastcluster_engine.kernels.runtime.simd import (
     bits,
     item,
@@ -69,7 +68,7 @@ _QUEUE_ROWS = 128
 """Rows that a queue holds: enough to hide the cost of adding their scatter to float64 totals."""
 _CYCLES_PER_TOTAL = 40
 """A worker's least work for each value of all the totals, which one thread clears and merges."""
-_MAX_TOTALS_EACH, _TOTALS_BYTES = 16, 2**22
+_MAX_TOTALS_EACH, _TOTALS_BYTES = 8, 2**22
 """A worker's most pieces at once, which even out their ends; and their most bytes, if over two."""
 
 
@@ -180,7 +179,8 @@ def expectation(
     args = e, plan, weights, staged, n, rows, memory, totals
     for first in pieces[::count]:
         parallel_for(_task, pieces[first : first + count], rows * cost, workers, args=args)
-    merged = reduce(add_in_place, totals)
+    with np.errstate(all="ignore"):
+        merged = totals.sum(axis=0) if len(totals) > 1 else totals[0]
     return Expectation(float(merged[0, 0, -1]), as_moments(merged, plan.centres, e.shape.d))
 
 
