@@ -54,7 +54,7 @@ class FilesSuite(_Fits):
             else:
                 columns = {f"x{j}": shard[:, j].copy() for j in range(d)}
                 parquet.write_table(pa.table(columns), f"{stem}.parquet")
-        self.X = scan(self.folder.name)
+        self.X = scan(self.folder.name, cache=False)
         self.start(rows[: 2 * k : 2], backend, threads)
 
     def teardown(self, *_):

@@ -36,7 +36,7 @@ def race(name: str, form: str, count: int = 4) -> Row:
         shards = enumerate(np.array_split(X, count))
         paths = [write(form, Path(folder, f"part-{number}"), rows) for number, rows in shards]
         bare = timed(lambda: [read(path) is None for path in paths])
-        ours = timed(lambda: fit().fit(scan(folder)))
+        ours = timed(lambda: fit().fit(scan(folder, cache=False)))
     memory = timed(lambda: fit().fit(X))
     np.testing.assert_array_equal(ours.result.cluster_centers_, memory.result.cluster_centers_)
     np.testing.assert_array_equal(ours.result.labels_, memory.result.labels_)
@@ -45,6 +45,21 @@ def race(name: str, form: str, count: int = 4) -> Row:
         f"memory {memory.seconds:.3g} + {passes} reads =": memory.seconds + passes * bare.seconds
     }
     return Row(f"{name}, {form} in {count} shards", ours.seconds, baseline, 0.67, "the same bits")
+
+
+def held(name: str, form: str, count: int) -> Row:
+    """Float16 Parquet that fits in memory, with no option given, beside the fit in memory alone."""
+    X, k = KMEANS[name].rows().astype(np.float16), KMEANS[name].k
+    start = X[np.random.default_rng(1).choice(len(X), k, replace=False)]
+    fit = KMeans(k, init=start, max_iter=20, tol=0, backend="cpu").fit
+    with tempfile.TemporaryDirectory() as folder:
+        for number, rows in enumerate(np.array_split(X, count)):
+            write(form, Path(folder, f"part-{number}"), rows)
+        ours = timed(lambda: fit(scan(folder)).labels_)
+    memory = timed(lambda: fit(X).labels_)
+    np.testing.assert_array_equal(ours.result, memory.result)
+    job = f"{name} in float16, {form} in {count} shards, held"
+    return Row(job, ours.seconds, {"memory": memory.seconds}, 0.67, "the same labels")
 
 
 JOBS = {
@@ -59,3 +74,8 @@ JOBS = {
     }.items()
     for form in forms
 } | {f"{name}-tiny": partial(race, name, "npy", 500) for name in ("pixels", "blobs", "patches")}
+JOBS |= {
+    f"{name}-{form}-held": partial(held, name, form, count)
+    for name in ("patches", "tokens")
+    for form, count in (("lists", 1), ("columns", 4))
+}

@@ -4,11 +4,15 @@ from typing import Any
 
 import numpy as np
 
+from fastcluster_engine.blocks.embeddings import as_lists, as_matrix
 from fastcluster_engine.kernels.protocol.rows import Columns
 
 
 def as_block(X: Any) -> np.ndarray | Columns:
-    """`X` as a matrix or as columns of real numbers. Its shape is not checked."""
+    """`X` as a matrix or as columns of real numbers. Its shape is not checked.
+
+    A table that has one column of embeddings stands for that column.
+    """
     library = type(X).__module__.partition(".")[0]
     if library == "pyarrow" and hasattr(X, "column_names"):
         named = list(zip(X.column_names, X.columns, strict=True))
@@ -19,7 +23,13 @@ def as_block(X: Any) -> np.ndarray | Columns:
             return matrix
         named = [(name, _without_na(column)) for name, column in X.items()]
     else:
-        return numbers(X, "X")
+        return numbers(X if (lists := as_lists(X)) is None else as_matrix(lists, "X"), "X")
+    listed = [(name, lists) for name, each in named if (lists := as_lists(each)) is not None]
+    if len(listed) > 1:
+        names = [name for name, _ in listed]
+        raise ValueError(f"X has several columns of lists, {names}. Pass one of them.")
+    for name, lists in listed:
+        return numbers(as_matrix(lists, f"column {name!r}"), f"Column {name!r}")
     if not named:
         return np.empty((len(X), 0))
     return Columns(tuple(_column(column, f"Column {name!r}") for name, column in named))
@@ -79,7 +89,7 @@ def _without_na(column: Any) -> Any:
 def _column(values: Any, name: str) -> np.ndarray:
     array = numbers(values, name)
     if array.ndim != 1:
-        raise ValueError(f"{name} holds lists, not numbers. Pass them as a matrix instead.")
+        raise ValueError(f"{name} holds nested values, not numbers.")
     return array
 
 

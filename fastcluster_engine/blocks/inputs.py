@@ -1,7 +1,8 @@
 """Whatever users pass as X, turned into Blocks. The only code that tells the kinds apart."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any, cast
 
 import numpy as np
 from scipy import sparse
@@ -16,6 +17,7 @@ from fastcluster_engine.blocks.device import (
     from_gpu,
 )
 from fastcluster_engine.blocks.directions import with_directions
+from fastcluster_engine.blocks.local import LocalBlocks
 from fastcluster_engine.blocks.memory import MemoryBlocks
 from fastcluster_engine.blocks.outputs import is_lazy, on_host
 from fastcluster_engine.blocks.protocol import Blocks, PerRow
@@ -26,6 +28,7 @@ from fastcluster_engine.cached import cached_property
 from fastcluster_engine.gpu.cost import Workload
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.rows import Columns
+from fastcluster_engine.memory import fits_easily
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,10 @@ class Input:
             import pyarrow
 
             return pyarrow.table({name: pyarrow.nulls(0) for name in self.data.columns})
-        return X if isinstance(self.data, Columns) or hasattr(X, "iloc") else self.data
+        if isinstance(self.data, Columns):
+            return X
+        # Of frames that are one matrix, that of a column of embeddings has other columns.
+        return X if hasattr(X, "iloc") and X.iloc[:0].to_numpy().dtype != object else self.data
 
     def require_same_order(self, values: Any, name: str) -> None:
         """Refuse a value for each row if it cannot be paired with the rows by position."""
@@ -55,6 +61,10 @@ class Input:
     def is_local(self) -> bool:
         """Whether steps run in this process, before the call returns."""
         return True
+
+    def for_one_pass(self) -> "Input":
+        """The same rows, for a call that has no use for keeping them."""
+        return self
 
     def beside(self, values: np.ndarray) -> PerRow:
         """A result for each row that was made on the host, where the input lives."""
@@ -114,6 +124,32 @@ class Input:
             f"{needed_by} needs all rows at once, so it cannot take them block by block. If these "
             f"{self.shape[0]:,} x {self.shape[1]:,} values fit in memory, pass {remedy}."
         )
+
+
+@dataclass(frozen=True)
+class _HeldInput(Input):
+    """`data` is a `Stream` that `open` reads into memory, for this call, if it fits easily."""
+
+    _held: list[Input] = field(default_factory=list)
+
+    def for_one_pass(self) -> Input:
+        return Input(self.data, self.shape)
+
+    def open(
+        self,
+        backend: str,
+        n_threads: int | None,
+        job: Workload,
+        sample_weight: Any = None,
+        unit: bool = False,
+    ) -> Blocks:
+        if not self._held and fits_easily(math.prod(self.shape) * self.data.dtype.itemsize):
+            self._held.append(Input(self.data.to_numpy(n_threads), self.shape))
+        if not self._held:
+            return super().open(backend, n_threads, job, sample_weight, unit)
+        blocks = self._held[0].open(backend, n_threads, job, sample_weight, unit)
+        cast(LocalBlocks, blocks).checks = self.data.checks
+        return blocks
 
 
 @dataclass(frozen=True)
@@ -188,7 +224,7 @@ class _DaskInput(Input):
 
 def as_input(X: Any, allow_sparse: bool = False) -> Input:
     """Recognise `X` and check its shape, without reading its values."""
-    if type(X) is np.ndarray:  # The usual kind, spared the tests for the others.
+    if type(X) is np.ndarray and X.ndim == 2:  # The usual kind, spared the tests for the others.
         return Input(numbers(X, "X"), _checked_shape(X.shape))
     if not allow_sparse and is_sparse(X):
         raise TypeError(
@@ -204,7 +240,9 @@ def as_input(X: Any, allow_sparse: bool = False) -> Input:
     if gpu_of(X) is not None:
         array, home = from_gpu(X)
         return _GpuInput(array, _checked_shape(array.shape), home)
-    data = X if isinstance(X, Stream) else as_values(X)
+    if isinstance(X, Stream):
+        return (_HeldInput if X.worth_holding else Input)(X, _checked_shape(X.shape))
+    data = as_values(X)
     return Input(data, _checked_shape(data.shape))
 
 

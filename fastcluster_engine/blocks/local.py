@@ -1,6 +1,6 @@
 """Blocks that this process visits one after another."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from typing import Any
 
@@ -18,6 +18,8 @@ class LocalBlocks:
     shape: tuple[int, int]
     kernels: Kernels
     _weights: np.ndarray | None
+    checks: Sequence[Callable[[], None]] = ()
+    """Run after each pass. Each raises ValueError if a file that the rows came from has changed."""
 
     def visit(self, step: Callable[[Block], Summary]) -> Iterator[Summary]:
         """The result of `step` on each block in turn."""
@@ -41,7 +43,13 @@ class LocalBlocks:
         return np.empty((self.shape[0], *part.shape[1:]), part.dtype)
 
     def fold(self, step: Callable[[Block], Summary], merge: Merge[Summary]) -> Summary:
-        return reduce(merge, self.visit(step))
+        return self.checked(reduce(merge, self.visit(step)))
+
+    def checked(self, result: Summary) -> Summary:
+        """The result of a pass, once the `checks` have passed."""
+        for check in self.checks:
+            check()
+        return result
 
     def map(self, step: Callable[[Block], Array]) -> PerRow:
         joined: list[PerRow] = []
@@ -53,7 +61,7 @@ class LocalBlocks:
             joined = joined or [self.room_for(part) for part in parts]
             for whole, part in zip(joined, parts, strict=True):
                 whole[first : first + len(part)] = part
-        return tuple(joined) if isinstance(result, tuple) else joined[0]
+        return self.checked(tuple(joined) if isinstance(result, tuple) else joined[0])
 
     def states(self) -> "LocalStates":
         return LocalStates(self, lambda block: None)
@@ -89,14 +97,14 @@ class LocalStates:
         for summary in self._blocks.visit(advance):
             total = summary
         assert total is not None
-        return total
+        return self._blocks.checked(total)
 
     def on_resident(self, step: Callable[[Block, Any], tuple[Any, Summary]]) -> Summary | None:
         if (block := self._blocks.resident()) is None:
             return None
         state, result = step(block, self._state(block))
         self._states[block.first] = block.rows.shape[0], state
-        return result
+        return self._blocks.checked(result)
 
     def summarise(self, step: Callable[[Block, Any], Summary], merge: Merge[Summary]) -> Summary:
         return self._blocks.fold(lambda block: step(block, self._state(block)), merge)

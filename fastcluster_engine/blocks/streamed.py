@@ -35,8 +35,6 @@ class StreamBlocks(LocalBlocks):
 
     def visit(self, step: Callable[[Block], Summary]) -> Iterator[Summary]:
         if self._kept:
-            for check in () if self._stream.cache else self._stream.checks:
-                check()
             yield from map(step, self._kept)
             return
         # A stream's only block is kept, and so cannot be borrowed.
@@ -75,6 +73,7 @@ class StreamBlocks(LocalBlocks):
             yield block
             first += size
         self._kept = kept
+        self.checks = self._stream.checks if kept and not self._stream.cache else ()
 
     def _require_same(self, first: int, values: Values) -> None:
         """Refuse a block that differs from that of the first pass, whose state it would be given.

@@ -91,7 +91,7 @@ def parsed(
 
 def _scanned(table: Table, recipe: Recipe) -> Stream:
     if table.named:
-        stream = scan(table.paths, recipe.columns)
+        stream = scan(table.paths, recipe.columns, cache=False)  # --memory decides what is kept.
         if recipe.list_width not in (None, stream.shape[1]):
             raise ValueError(
                 f"{table.title} has lists of {counted(stream.shape[1], 'value')}, but the model "

@@ -18,6 +18,7 @@ import fastcluster_engine as engine
 from fastcluster_engine.algorithms.density.dbscan import dbscan_rows
 from fastcluster_engine.algorithms.distances.metric_space import as_metric_space
 from fastcluster_engine.backends import choose_kernels
+from fastcluster_engine.blocks.files.pages import unpack
 from fastcluster_engine.blocks.hashing import digest
 from fastcluster_engine.blocks.interleave import by_rows
 from fastcluster_engine.blocks.stream import Stream
@@ -165,6 +166,8 @@ def readers() -> None:
             engine.PCA(2, **_CPU).fit(rows).transform(rows)
         by_rows(Columns(tuple(X.T.copy())), 1)  # For Parquet.
     digest(X)  # For Dask.
+    for size in 2, 4, 8:  # For Parquet's lists.
+        unpack(np.array([2], np.uint8), 0, *np.zeros((2, 1), f"u{size}"))
 
 
 def sparse_rows(dtype: str, index: str) -> None:

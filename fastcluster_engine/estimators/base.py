@@ -121,7 +121,7 @@ class Estimator(BaseEstimator):
             self.__dict__.pop("_column_labels", None)
             if labels is not None and not hasattr(self, "feature_names_in_"):
                 self._column_labels = labels  # scikit-learn records only strings.
-        return data
+        return data if reset else data.for_one_pass()
 
     def _require_order(self, given: list[Any] | None) -> None:
         """Refuse the fit's columns in another order, naming those that moved."""

@@ -17,7 +17,8 @@ from fastcluster_engine.algorithms.kmeans import assignment, prediction, seeding
 from fastcluster_engine.algorithms.kmeans.exemplars import exemplars
 from fastcluster_engine.algorithms.survey import LARGEST
 from fastcluster_engine.backends import dispatching, may_search_flat
-from fastcluster_engine.blocks.arrays import common_type, numbers, result_type
+from fastcluster_engine.blocks.arrays import as_block, common_type, numbers, result_type
+from fastcluster_engine.blocks.embeddings import as_lists
 from fastcluster_engine.blocks.inputs import Input, as_input
 from fastcluster_engine.blocks.outputs import on_host
 from fastcluster_engine.blocks.protocol import Block, Blocks, PerRow
@@ -333,7 +334,9 @@ def require_rows(n_samples: int, n_clusters: int) -> None:
 
 def checked_centres(given: Any, unit: bool) -> np.ndarray:
     """A user's centres as a finite float64 matrix, of length one if `unit`."""
-    if not sparse.issparse(given):
+    if as_lists(given) is not None:
+        given = as_block(given)
+    elif not sparse.issparse(given):
         given = numbers(on_host(given), "The array of centres")
     elif given.ndim == 2:
         require_centres(given.shape[0], given.shape[1], 2)

@@ -26,6 +26,7 @@ from fastcluster_engine.algorithms.hierarchy.tree import linkage_matrix
 from fastcluster_engine.algorithms.neighbours.kdtree import suits_kdtree
 from fastcluster_engine.backends import choose_kernels, dispatching
 from fastcluster_engine.blocks.arrays import as_block, numbers
+from fastcluster_engine.blocks.embeddings import as_lists
 from fastcluster_engine.blocks.inputs import Input, as_input
 from fastcluster_engine.blocks.outputs import on_host
 from fastcluster_engine.gpu import cost
@@ -103,7 +104,7 @@ def linkage(
         raise ValueError(f"gini_threshold must be from 0 to 1, not {gini_threshold}.")
     if n_threads is not None:
         check_scalar(n_threads, "n_threads", Integral, min_val=1)
-    if isinstance(X, (list, tuple)):
+    if isinstance(X, (list, tuple)) or as_lists(X) is not None:
         X = as_block(X)
     if len(getattr(X, "shape", ())) == 1:
         kernels = choose_kernels(backend, n_threads)

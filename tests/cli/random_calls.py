@@ -55,7 +55,8 @@ class Call:
         if self.pick(True, False):
             np.save(path := self.folder / "rows.npy", x)
         else:
-            pd.DataFrame(x).rename(columns=str).to_parquet(path := self.folder / "rows.parquet")
+            frame = self.pick(pd.DataFrame(x).rename(columns=str), pd.DataFrame({"v": list(x)}))
+            frame.to_parquet(path := self.folder / "rows.parquet")
         return engine.scan(path)
 
     def sparse(self, x):

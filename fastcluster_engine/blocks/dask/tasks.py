@@ -76,6 +76,8 @@ def _open(info: BlockInfo, values: Any, weights: Any) -> Any:
             "weights, or another order, than on the first pass. Fit on X.persist() instead."
         )
     data = as_input(values, allow_sparse=True)
+    if data.shape != info.shape:
+        raise ValueError("A Dask frame's column of lists is not supported. Pass a Dask array.")
     require_type(data.data, info.dtype)
     kernels = choose_kernels(info.backend, info.n_threads, data.data)
     return data.blocks(kernels, weights, info.unit)

@@ -1,7 +1,8 @@
 """Parquet files: plain columns of numbers, or one column of lists of them."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
@@ -11,7 +12,13 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from fastcluster_engine.blocks.ahead import allowed_threads
-from fastcluster_engine.blocks.arrays import as_block
+from fastcluster_engine.blocks.arrays import as_block, numbers
+from fastcluster_engine.blocks.embeddings import (
+    as_matrix,
+    is_list_type,
+    is_number_type,
+    stored_type,
+)
 from fastcluster_engine.blocks.files.shard import File, Shard
 from fastcluster_engine.blocks.stream import Part, Values
 
@@ -31,10 +38,10 @@ def open_parquet(file: File, columns: Sequence[Any] | None) -> Shard:
         schema = footer.schema.to_arrow_schema()
         names = tuple(_default_columns(schema) if columns is None else columns)
         kinds = _kinds(schema, names)
-        listed = len(names) == 1 and _is_list(kinds[0])
+        listed = len(names) == 1 and is_list_type(kinds[0])
         width = _list_width(file, names[0], kinds[0]) if listed else len(names)
-    dtypes = {_dtype(kind.value_type if listed else kind) for kind in kinds}
-    reader = _Reader(file, names, width or 1, listed)
+    dtypes = {_dtype(stored_type(kind).value_type if listed else kind) for kind in kinds}
+    reader = _Reader(file, names, width or 1, listed, dtype := np.result_type(*dtypes))
     sizes = [footer.row_group(i).num_rows for i in range(footer.num_row_groups)]
     parts, start, count = [], 0, 0
     for stop, size in enumerate(sizes, 1):
@@ -43,7 +50,7 @@ def open_parquet(file: File, columns: Sequence[Any] | None) -> Shard:
             parts.append(Part(count, partial(reader.read, range(start, stop), count)))
             start, count = stop, 0
     parts = [part for part in parts if part.rows]
-    return Shard(file, parts, width, np.result_type(*dtypes), None if listed else names)
+    return Shard(file, parts, width, dtype, None if listed else names, decoded=True)
 
 
 @lru_cache(maxsize=8)
@@ -61,16 +68,6 @@ def _open(file: File) -> Any:
     )
 
 
-def _is_number(kind: Any) -> bool:
-    tests = pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal
-    return any(test(kind) for test in tests)
-
-
-def _is_list(kind: Any) -> bool:
-    tests = pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_list
-    return any(test(kind) for test in tests) and _is_number(kind.value_type)
-
-
 def _dtype(kind: Any) -> np.dtype:
     if pa.types.is_decimal(kind):
         return np.dtype(float)
@@ -79,12 +76,12 @@ def _dtype(kind: Any) -> np.dtype:
 
 def _default_columns(schema: Any) -> list[str]:
     index = (schema.pandas_metadata or {}).get("index_columns", ())
-    lists = [field.name for field in schema if _is_list(field.type)]
+    lists = [field.name for field in schema if is_list_type(field.type)]
     if len(lists) == 1:
         return lists
     names = [name for name in schema.names if name not in index]
     for name in names:
-        if _ID.fullmatch(name) and _is_number(schema.field(name).type):
+        if _ID.fullmatch(name) and is_number_type(schema.field(name).type):
             raise ValueError(
                 f"column {name!r} looks like an id, which would distort any fit. Pass columns= "
                 f"with the features, from {names}."
@@ -100,8 +97,8 @@ def _kinds(schema: Any, names: tuple[Any, ...]) -> list[Any]:
             how = "more than one column" if name in schema.names else "no column"
             raise ValueError(f"it has {how} named {name!r}. Its columns are {schema.names}.")
     kinds = [schema.field(name).type for name in names]
-    others = [f"{n!r} is {k}" for n, k in zip(names, kinds, strict=True) if not _is_number(k)]
-    if others and not (len(names) == 1 and _is_list(kinds[0])):
+    others = [f"{n!r} is {k}" for n, k in zip(names, kinds, strict=True) if not is_number_type(k)]
+    if others and not (len(names) == 1 and is_list_type(kinds[0])):
         raise ValueError(
             f"column {', '.join(others)}. Pass columns= with columns of numbers, or with one "
             "column of lists of numbers."
@@ -110,7 +107,7 @@ def _kinds(schema: Any, names: tuple[Any, ...]) -> list[Any]:
 
 
 def _list_width(file: File, name: str, kind: Any) -> int | None:
-    if pa.types.is_fixed_size_list(kind):
+    if pa.types.is_fixed_size_list(kind := stored_type(kind)):
         return kind.list_size
     with _open(file) as opened:
         for batch in opened.iter_batches(1, columns=[name], use_threads=False):
@@ -126,6 +123,7 @@ class _Reader:
     names: tuple[str, ...]
     width: int
     listed: bool
+    dtype: np.dtype
 
     @property
     def most_rows(self) -> int:
@@ -134,33 +132,42 @@ class _Reader:
 
     def read(self, row_groups: range, count: int) -> Iterator[Values]:
         """The `count` rows of these row groups, in blocks of about equal size."""
-        done = 0
-        with self.file.reading(pa.ArrowException), _open(self.file) as opened:
-            for batch in self._batches(opened, row_groups, count):
+        done, blocks = 0, -(-count // self.most_rows)
+        read = self._lists if self.listed else self._columns
+        with self.file.reading(pa.ArrowException), closing(read(row_groups, count, blocks)) as each:
+            for block in each:
                 self.file.require_unchanged()
-                if self.listed:
-                    yield self._matrix(batch.column(self.names[0]), row_groups.start, done)
-                else:
-                    yield as_block(batch.select(self.names))
-                done += len(batch)
+                yield block
+                done += block.shape[0]
             if done != count:
                 raise ValueError(f"{count} rows were promised, and {done} were found.")
 
-    def _batches(self, opened: Any, row_groups: range, count: int) -> Iterable[Any]:
-        parallel = not self.listed and allowed_threads.get() >= pa.cpu_count() > 1
+    def _columns(self, row_groups: range, count: int, blocks: int) -> Generator[Values, None, None]:
+        parallel = allowed_threads.get() >= pa.cpu_count() > 1
         settings = {"columns": list(self.names), "use_threads": parallel}
-        blocks = -(-count // self.most_rows)
-        # Read whole, columns share a decoder's buffers: it is faster, and takes a third the memory.
-        if blocks <= 2 and not self.listed:
-            return [opened.read_row_groups(row_groups, **settings)]
-        return opened.iter_batches(-(-count // blocks), row_groups, **settings)
+        with _open(self.file) as opened:
+            # Read whole, columns share a decoder's buffers: it is faster, in a third the memory.
+            if blocks <= 2:
+                batches = [opened.read_row_groups(row_groups, **settings)]
+            else:
+                batches = opened.iter_batches(-(-count // blocks), row_groups, **settings)
+            yield from (as_block(batch.select(self.names)) for batch in batches)
 
-    def _matrix(self, lists: Any, first: int, done: int) -> np.ndarray:
-        lengths = lists.value_lengths().to_numpy(zero_copy_only=False)
-        for row in np.flatnonzero(lengths != self.width)[:1]:
-            before = sum(_footer(self.file).row_group(i).num_rows for i in range(first)) + done
-            raise ValueError(
-                f"row {before + row} has {np.nan_to_num(lengths[row]):.0f} values in column "
-                f"{self.names[0]!r}, not {self.width}."
-            )
-        return np.asarray(as_block(lists.flatten())).reshape(-1, self.width)
+    def _lists(self, row_groups: range, count: int, blocks: int) -> Generator[Values, None, None]:
+        """From the pages, as far as they are of the usual kind. Arrow reads the rest."""
+        from fastcluster_engine.blocks.files.pages import ListColumn, Unusual
+
+        (name,), footer, size, done = self.names, _footer(self.file), -(-count // blocks), 0
+        threads = allowed_threads.get() if blocks > 1 else 1  # Short parts are read side by side.
+        column = ListColumn(self.file.path, footer, name, self.dtype, self.width)
+        with suppress(Unusual), closing(column.read(row_groups, size, threads)) as matrices:
+            for matrix in matrices:
+                yield matrix
+                done += len(matrix)
+            return
+        first = sum(footer.row_group(i).num_rows for i in range(row_groups.start))
+        with _open(self.file) as opened:
+            for batch in opened.iter_batches(size, row_groups, [name], use_threads=False):
+                matrix = as_matrix(batch.column(name), f"column {name!r}", self.width, first)
+                yield numbers(matrix[done:], name)
+                first, done = first + len(batch), max(0, done - len(batch))

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from numbers import Integral
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -24,7 +24,9 @@ AnyPath = str | os.PathLike[str]
 
 
 def scan(
-    path_or_glob: AnyPath | Iterable[AnyPath], columns: Any = None, cache: bool = False
+    path_or_glob: AnyPath | Iterable[AnyPath],
+    columns: Any = None,
+    cache: bool | Literal["auto"] = "auto",
 ) -> Stream:
     """The rows of .npy or Parquet files, which estimators read block by block on each pass.
 
@@ -38,14 +40,18 @@ def scan(
     columns : name, number or list of them, optional
         Names in Parquet, and numbers in .npy. For Parquet the default is the one column of lists
         of numbers, if there is just one, and otherwise every column but a saved pandas index.
-    cache : bool, default=False
-        Keep the decoded blocks in memory, and during a fit on the GPU, after the first pass.
+    cache : bool or "auto", default="auto"
+        "auto" keeps Parquet's decoded rows during a fit, if they take at most a quarter of the
+        available memory. True keeps any file's blocks after the first pass, for as long as the
+        result lives. False keeps nothing.
 
     Returns
     -------
     Stream
-        With `shape`, `dtype`, `columns` and `to_numpy()`.
+        With `shape`, `dtype`, `columns` and `to_numpy()`. A slice of it is a `Stream` too.
     """
+    if cache not in (True, False, "auto"):
+        raise ValueError(f"cache must be True, False or 'auto', not {cache!r}.")
     if columns is not None:
         columns = (columns,) if isinstance(columns, str | Integral) else tuple(columns)
         if not columns or len(set(columns)) < len(columns):
@@ -68,7 +74,8 @@ def scan(
     shape = sum(part.rows for part in parts), first.width or 0
     dtype = np.result_type(*{shard.dtype for shard in shards if shard.parts} or {first.dtype})
     checks = [shard.file.require_unchanged for shard in shards]
-    return Stream(parts, shape, dtype, first.names, cache, checks)
+    hold = cache == "auto" and any(shard.decoded for shard in shards)
+    return Stream(parts, shape, dtype, first.names, cache != "auto" and bool(cache), checks, hold)
 
 
 def find_files(

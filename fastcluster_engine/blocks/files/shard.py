@@ -69,3 +69,5 @@ class Shard:
     dtype: np.dtype
     names: tuple[str, ...] | None = None
     """The names of its features, unless they are the items of a list."""
+    decoded: bool = False
+    """Whether its values must be decoded, which takes longer than a pass over them."""

@@ -21,7 +21,7 @@ import sys
 from fastcluster_engine import KMeans, save, scan
 folder, k, iterations = sys.argv[1], *map(int, sys.argv[2:])
 model = KMeans(k, max_iter=iterations, random_state=0, backend="cpu", n_threads=2)
-save(model.fit(scan(folder)), folder + "/model.npz")
+save(model.fit(scan(folder, cache=False)), folder + "/model.npz")
 """
 
 

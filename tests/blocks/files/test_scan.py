@@ -1,5 +1,7 @@
+import gc
 import os
 import pickle
+import weakref
 from decimal import Decimal
 
 import numpy as np
@@ -8,10 +10,11 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
-from fastcluster_engine import KMeans, scan
+from fastcluster_engine import KMeans, MiniBatchKMeans, memory, scan
 from fastcluster_engine.blocks.files import npy
 from fastcluster_engine.blocks.files import parquet as parquet_files
 from fastcluster_engine.blocks.files import scan as scanning
+from fastcluster_engine.blocks.stream import Stream
 from tests.blocks.fits import assert_same_fit
 
 CUTS = [0, 130, 130, 131, 600]
@@ -73,7 +76,13 @@ def test_shards_give_their_rows_in_natural_order(tmp_path, form, dtype):
 
 @pytest.mark.parametrize(
     ("form", "metric", "cache"),
-    [("npy", "euclidean", False), ("columns", "cosine", False), ("lists", "euclidean", True)],
+    [
+        ("npy", "euclidean", False),
+        ("columns", "cosine", False),
+        ("lists", "euclidean", True),
+        ("fixed lists", "cosine", "auto"),
+        ("columns", "euclidean", "auto"),
+    ],
 )
 def test_a_fit_from_files_has_the_bits_of_the_fit_in_memory(tmp_path, backend, form, metric, cache):
     X, weights = rows(), np.random.default_rng(1).random(600)
@@ -172,11 +181,11 @@ def test_a_shard_of_another_width_is_named(tmp_path, form):
         scan(pattern)
 
 
-@pytest.mark.parametrize("odd", [[1.0], None])
-def test_a_list_of_another_length_is_named_by_file_and_row(tmp_path, odd):
+@pytest.mark.parametrize(("odd", "fault"), [([1.0], "1 values"), (None, "no list")])
+def test_a_list_of_another_length_is_named_by_file_and_row(tmp_path, odd, fault):
     table = pa.table({"v": [[1.0, 2.0]] * 900 + [odd, [1.0, 2.0, 3.0]]})
     parquet.write_table(table, tmp_path / "x.parquet", row_group_size=500)
-    with pytest.raises(ValueError, match=rf"x\.parquet: row 900 has {len(odd or ())} values"):
+    with pytest.raises(ValueError, match=rf"x\.parquet: row 900 has {fault}"):
         KMeans(2).fit(scan(tmp_path / "x.parquet"))
 
 
@@ -240,3 +249,77 @@ def test_a_fit_on_many_plain_columns_has_the_bits_of_the_fit_in_memory(tmp_path,
     X = np.random.default_rng(0).normal(size=(150, 37)).astype(np.float32)
     parquet.write_table(plain(X), path := tmp_path / "x.parquet")
     assert_same_fit(*(KMeans(3, random_state=0, backend=backend).fit(x) for x in (scan(path), X)))
+
+
+@pytest.fixture
+def reads(monkeypatch):
+    """The rows that each read of a Parquet part was asked for."""
+    counts, read = [], parquet_files._Reader.read
+    counted = lambda self, groups, count: counts.append(count) or read(self, groups, count)  # noqa: E731
+    monkeypatch.setattr(parquet_files._Reader, "read", counted)
+    return counts
+
+
+@pytest.mark.parametrize("estimator", [KMeans, MiniBatchKMeans])
+@pytest.mark.parametrize(
+    ("options", "available", "once"),
+    [({}, 48_000, True), ({}, 47_999, False), ({"cache": False}, 1e9, False)],
+)
+def test_parquet_that_takes_a_quarter_of_the_memory_is_decoded_once_for_a_fit(
+    tmp_path, monkeypatch, reads, estimator, options, available, once
+):
+    monkeypatch.setattr(memory, "ALWAYS_FITS", 1000)
+    monkeypatch.setattr(memory, "available_memory", lambda: available)
+    estimator(3, max_iter=2).fit(scan(shards(tmp_path, rows(), "lists"), **options))
+    assert (sum(reads) == 600) == once
+
+
+def test_decoded_rows_are_held_only_by_a_fit_and_only_until_it_ends(tmp_path, monkeypatch):
+    held, to_numpy = [], Stream.to_numpy
+
+    def noting(*given):
+        held.append(weakref.ref(matrix := to_numpy(*given)))
+        return matrix
+
+    monkeypatch.setattr(Stream, "to_numpy", noting)
+    stream = scan(shards(tmp_path, rows(), "lists"))
+    gc.disable()
+    try:
+        model = KMeans(3).fit(stream)
+        model.predict(stream)
+        assert [matrix() for matrix in held] == [None]
+    finally:
+        gc.enable()
+    os.truncate(tmp_path / "part-1.parquet", 9)
+    with pytest.raises(ValueError, match="has changed"):
+        model.fit(stream)
+
+
+KEYS = [
+    *(np.s_[:100], np.s_[129:132], np.s_[-50:], np.s_[7:590:13], np.s_[::599], np.s_[5:5]),
+    *(np.s_[:9999], np.s_[:, :2], np.s_[200::3, [4, 0]], np.s_[::-7], np.s_[3], np.s_[-1, 2]),
+    *(np.s_[100:140, 1], [599, 0, 0], [], np.array([[1, -1], [130, 2]]), np.s_[[4, 2], 1:]),
+    *(np.s_[[4, 2], [0, 1]], np.arange(600) % 7 == 0),
+]
+
+
+@pytest.mark.parametrize("form", ["npy", "fortran", "columns", "lists"])
+@pytest.mark.parametrize("cache", [False, True])
+def test_a_scan_is_indexed_as_an_array_is(tmp_path, form, cache):
+    stream = scan(shards(tmp_path, X := rows(), form), cache=cache)
+    np.testing.assert_array_equal(list(stream), X)
+    for key in KEYS:
+        np.testing.assert_array_equal(np.asarray(stream[key]), X[key], strict=True)
+    twice = pickle.loads(pickle.dumps(stream[10::2, 1:][5:250:3]))
+    np.testing.assert_array_equal(twice[[79, 0, 20]], X[10::2, 1:][5:250:3][[79, 0, 20]])
+    assert_same_fit(*(KMeans(3, random_state=0).fit(x[50:500:2]) for x in (stream, X)))
+    for key in 600, [0, -601], "x1", 1.5, np.s_[:, 5], np.s_[0, 0, 0], [True]:
+        with pytest.raises(IndexError):
+            stream[key]
+
+
+def test_a_slice_reads_only_its_own_parts_and_only_when_it_is_used(tmp_path, reads):
+    sliced = scan(shards(tmp_path, rows(), "columns"))[-10:, [2, 0]]
+    assert (sliced.shape, sliced.columns, reads) == ((10, 2), ("x2", "x0"), [])
+    sliced.to_numpy()
+    assert 10 <= sum(reads) < 300
