@@ -20,10 +20,10 @@ CASES = {
 """The screen that AVX2 comes to use, n, d, k, the rows' type, and the digest of the fit."""
 
 
-def fit(n, d, k, dtype, backend):
+def fit(n, d, k, dtype, backend, **more):
     # RandomState's stream is frozen, and a division is correctly rounded everywhere.
     x = (np.random.RandomState(0).randint(10**6, size=(n, d), dtype="i4") / 999).astype(dtype)
-    model = KMeans(k, max_iter=12, tol=0, random_state=0, backend=backend).fit(x)
+    model = KMeans(k, max_iter=12, tol=0, random_state=0, backend=backend, **more).fit(x)
     parts = model.labels_, model.cluster_centers_
     return sha256(b"".join(np.asarray(part, "<f8").tobytes() for part in parts)).hexdigest()[:16]
 
@@ -40,6 +40,17 @@ def test_a_fit_has_the_pinned_bits(monkeypatch, case):
     monkeypatch.setattr(labelling, "assign_args", noted)
     assert fit(*problem, "cpu") == digest
     assert screen in used or screen not in SCREENS
+
+
+@pytest.mark.parametrize(
+    ("more", "digest"),
+    [
+        ({"max_samples": 500}, "8130ef937cdd4746"),
+        ({"size_min": 400, "size_max": 420}, "b5429a6ddeeb276f"),
+    ],
+)
+def test_a_sampled_or_limited_fit_has_the_pinned_bits(more, digest):
+    assert fit(5000, 5, 12, "f8", "cpu", **more) == digest
 
 
 @pytest.mark.long

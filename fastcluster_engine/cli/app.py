@@ -177,12 +177,21 @@ def kmeans(
         bool, flag("Search on for a lower inertia. -k auto always does.", "--refine")
     ] = False,
     trim: Trim = None,
+    min_size: Annotated[
+        int | None, typer.Option(metavar="N", min=0, help="The fewest rows in a cluster.")
+    ] = None,
+    max_size: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="The most rows in a cluster.")
+    ] = None,
     max_k: MaxK = None,
     *,
     options: Options,
 ) -> None:
     """Cluster rows around k centres: the fastest, for round clusters."""
-    _fit(data, options, "kmeans", _count(k, max_k, options), metric, refine, trim)
+    if (min_size, max_size) != (None, None) and (k == "auto" or refine or trim):
+        raise ValueError("--min-size and --max-size do not go with -k auto, --refine or --trim.")
+    count = _count(k, max_k, options)
+    _fit(data, options, "kmeans", count, metric, refine, trim, min_size, max_size)
 
 
 @app.command()

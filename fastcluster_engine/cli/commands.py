@@ -55,7 +55,9 @@ def fit(run: Opened, method: Callable[[FitRequest], Fitted]) -> None:
     sampled = (options.fit_sample or len(data.raw)) < len(data.raw)
     with _naming_zero_rows(data):
         fitted = method(FitRequest(data, run.reporter, resumed))
-        result = _applied(run, data, fitted, trained=not sampled)
+        result = _applied(
+            run, data, fitted, trained=not sampled or fitting.limits_sizes(fitted.model)
+        )
     if not hasattr(fitted.model, "covariance_type"):  # A mixture learns each column's scale.
         summary.warn_of_dominant_column(data)
     facts = summary.of_fit(fitted) | ({"fitted_rows": options.fit_sample} if sampled else {})

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 import fastcluster_engine as engine
+from fastcluster_engine.algorithms.kmeans.constrained.lloyd import require_feasible
 from fastcluster_engine.blocks.stream import Stream
 from fastcluster_engine.cli import rows
 from fastcluster_engine.cli.console import Reporter
@@ -80,27 +81,43 @@ class FitRequest:
         return {name: value for name, value in settings.items() if value is not None}
 
 
+def limits_sizes(model: Any) -> bool:
+    """Whether its `labels_` are within size limits, and so are of all rows and not predictions."""
+    return getattr(model, "_limits_sizes", False)
+
+
 def placement(options: Options) -> dict[str, Any]:
     return {"backend": options.backend, "n_threads": options.threads}
 
 
 def kmeans(
-    request: FitRequest, k: int | range | None, metric: str | None, refine: bool, trim: float | None
+    request: FitRequest,
+    k: int | range | None,
+    metric: str | None,
+    refine: bool,
+    trim: float | None,
+    size_min: int | None,
+    size_max: int | None,
 ) -> Fitted:
     if isinstance(k, range):
         return choose(request, k, "kmeans", "auto", metric=metric, trim=trim)
-    settings = request.given("max_iter", "tol", metric=metric, trim=trim)
+    own = {"trim": trim, "size_min": size_min, "size_max": size_max}
+    settings = request.given("max_iter", "tol", metric=metric, **own)
     if (old := request.resumed) is not None:
         _require_resumable(request, "cluster_centers_", "k-means", k, metric=metric)
         k = len(old.cluster_centers_)
-        inherited = {"metric": old.metric, "trim": getattr(old, "trim", 0.0)}
+        inherited = {name: getattr(old, name) for name in ("metric", *own) if hasattr(old, name)}
         settings = inherited | settings | {"init": old.cluster_centers_}
     model = engine.KMeans(_required(k), refine=refine, **settings)
+    if limits_sizes(model):  # They hold for all rows, so the model draws any sample itself.
+        X, names = request.data.X, ("--min-size ", "--max-size ")
+        require_feasible(model.size_min, model.size_max, len(X), model.n_clusters, names)
+        model.set_params(max_samples=request.options.fit_sample)
 
     def checkpoint(state: Any) -> Any:
         # It labels every row, since it has no radius yet, but a resumed fit will trim again.
         untrimmed = engine.KMeans.from_centers(state.centers, metric=model.metric)
-        return untrimmed.set_params(trim=model.trim)
+        return untrimmed.set_params(**{name: getattr(model, name) for name in own})
 
     return _iterate(request, model, model.n_clusters, checkpoint, lambda state: state.shift)
 
@@ -217,7 +234,7 @@ def _iterate(
     checkpoint: Callable[[Any], Any],
     measure: Callable[[Any], float],
 ) -> Fitted:
-    X, options = request.training_rows(), request.options
+    X, options = request.data.X if limits_sizes(model) else request.training_rows(), request.options
     require_rows(X, k)
     monitor = _Monitor(request, model.max_iter, checkpoint, measure)
     model.set_params(callback=monitor, random_state=options.seed, **placement(options))

@@ -9,6 +9,7 @@ from scipy import sparse
 from fastcluster_engine.algorithms.distances.scipy_metrics import Measure, fitted_metric
 from fastcluster_engine.cli import earth, rows
 from fastcluster_engine.cli.dataset import Dataset
+from fastcluster_engine.cli.fitting import limits_sizes
 from fastcluster_engine.cli.rows import Change, Rows
 
 _RESPONSIBILITIES_HELD = 2**23
@@ -29,6 +30,9 @@ class Assignment:
 
 def label(model: Any, data: Dataset, centres: np.ndarray | None, trained: bool) -> Assignment:
     """`centres` are a hierarchy's, if known. `trained`: it was fitted on these very rows."""
+    if trained and limits_sizes(model):
+        centres = model.cluster_centers_.astype(np.float64)
+        return _measured(data, model.labels_, centres, _measure(centres, model.metric))
     if hasattr(model, "assign"):
         (labels, distances), centres = model.assign(data.X), model.cluster_centers_
         return Assignment(labels, len(centres), {"distance": distances}, centres)
@@ -59,7 +63,12 @@ def _by_tree(
 ) -> Assignment:
     if centres is None:
         centres = cluster_means(model.training_rows_, model.labels_, model.n_clusters_)
-    measure = _measure(model.training_rows_, model.metric)
+    return _measured(data, labels, centres, _measure(model.training_rows_, model.metric))
+
+
+def _measured(
+    data: Dataset, labels: np.ndarray, centres: np.ndarray, measure: Measure | None
+) -> Assignment:
     found = rows.mapped(lambda span, X: _distances(X, labels[span], centres, measure), data.X)
     return Assignment(labels, len(centres), {"distance": np.concatenate(list(found))}, centres)
 

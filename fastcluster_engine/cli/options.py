@@ -92,7 +92,14 @@ class Options:
     ] = None
     init: Annotated[Path | None, _file("Resume from this saved model.", panel=_FIT)] = None
     fit_sample: Annotated[
-        int | None, _option(_FIT, "Fit on N random rows, then label all.", metavar="N", min=1)
+        int | None,
+        _option(
+            _FIT,
+            "Fit on N random rows, then label all.",
+            *("--fit-sample", "--max-samples"),
+            metavar="N",
+            min=1,
+        ),
     ] = None
     seed: Annotated[int, _option(_FIT, "Seeds every random choice.", metavar="N", min=0)] = 0
     backend: Annotated[

@@ -80,6 +80,8 @@ def kmeans() -> None:
         _centroids(X := _blobs(3000, 8, dtype))
         _centroids(Stream.of(partial(np.array_split, X, 2), X.shape, dtype))
     engine.KMeans(4, refine=True, **_SEEDED).fit(_blobs(40, 3))
+    # Far blobs of 8 centres each: a cluster that lacks rows is on no list of another blob's.
+    engine.KMeans(60, size_min=150, max_iter=2, **_SEEDED).fit(_blobs(9000, 3, spread=100))
     # Wide rows take the int16 screen for few centres, and the int8 one for many.
     X = _blobs(6000, 256, "float32", spread=0)
     for k in 24, 64, 512:

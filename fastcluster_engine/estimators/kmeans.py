@@ -4,13 +4,15 @@ import math
 from collections.abc import Callable, Iterator
 from copy import deepcopy
 from functools import partial
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from fastcluster_engine.algorithms.kmeans import breathing
+from fastcluster_engine.algorithms.kmeans.constrained.lloyd import Sizes
 from fastcluster_engine.algorithms.kmeans.lloyd import Clustering, Lloyd
+from fastcluster_engine.algorithms.kmeans.sampled import fit_on_sample, fit_on_sample_of
 from fastcluster_engine.algorithms.kmeans.solver import CLEARLY_BETTER, Solver
 from fastcluster_engine.algorithms.kmeans.trimmed import (
     TrimmedClustering,
@@ -22,15 +24,15 @@ from fastcluster_engine.estimators.base import fitting, generator
 from fastcluster_engine.estimators.centroids import CentroidEstimator, KMeansState, checked_centres
 from fastcluster_engine.estimators.checks import column_names
 from fastcluster_engine.estimators.progress import follow
-from fastcluster_engine.estimators.sklearn_private import Interval, StrOptions
+from fastcluster_engine.estimators.sklearn_private import POSITIVE_INTEGER, Interval, StrOptions
 from fastcluster_engine.gpu import cost
 
 
 class KMeans(CentroidEstimator):
     """Exact k-means by Lloyd's algorithm: a drop-in for `sklearn.cluster.KMeans`.
 
-    Every label is the nearest returned centre in float64, and one seed gives the same bits on every
-    backend and thread count.
+    Unless sizes are limited, every label is the nearest returned centre in float64. One seed gives
+    the same bits on every backend and thread count.
 
     Parameters
     ----------
@@ -60,6 +62,13 @@ class KMeans(CentroidEstimator):
         The share of the weight, farthest from the centres, that moves no centre, adds nothing to
         the inertia, and is labelled -1. `tol` is then relative to `trim_radius_` squared over
         n_features, since outliers would inflate the variance.
+    size_min, size_max : int, optional
+        The fewest and the most rows in a cluster. `labels_` is then the cheapest assignment within
+        them, and `predict` still gives the nearest centre. A row counts as one whatever its weight,
+        unless that is zero. They exclude `refine` and `trim`.
+    max_samples : int, optional
+        Find the centres on this many random rows, drawn by weight, and then label all. `inertia_`,
+        `trim` and the size limits are over all rows; restarts and `callback` see the sample.
     callback : callable, optional
         Called with a `KMeansState` after each iteration, and after each attempt of `refine`. A true
         result ends the fit.
@@ -97,6 +106,9 @@ class KMeans(CentroidEstimator):
         "algorithm": [StrOptions({"lloyd", "elkan"})],
         "refine": ["boolean"],
         "trim": [Interval(Real, 0, 1, closed="left")],
+        "size_min": [Interval(Integral, 0, None, closed="left"), None],
+        "size_max": [POSITIVE_INTEGER, None],
+        "max_samples": [POSITIVE_INTEGER, None],
     }
     _centre_copies = 6
 
@@ -115,6 +127,9 @@ class KMeans(CentroidEstimator):
         metric: str = "euclidean",
         refine: bool = False,
         trim: float = 0.0,
+        size_min: int | None = None,
+        size_max: int | None = None,
+        max_samples: int | None = None,
         callback: Callable[[KMeansState], Any] | None = None,
         backend: str = "auto",
         n_threads: int | None = None,
@@ -131,6 +146,9 @@ class KMeans(CentroidEstimator):
         self.metric = metric
         self.refine = refine
         self.trim = trim
+        self.size_min = size_min
+        self.size_max = size_max
+        self.max_samples = max_samples
         self.callback = callback
         self.backend = backend
         self.n_threads = n_threads
@@ -139,25 +157,14 @@ class KMeans(CentroidEstimator):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of `X`, of shape (n_samples, n_features)."""
         blocks = self._open_to_fit(X, sample_weight)
-        solver = Solver.of(blocks, self.tol, self.max_iter, self.trim)
         rng = generator(self.random_state)
-        best: Clustering | None = None
-        for restart in range(self._restarts(default=10)):
-            run = solver.start(self._start(X, blocks, self.n_clusters, rng))
-            stopped = self._follow(run, solver, restart)
-            result, errors = run.finish(), None
-            if self.refine and not stopped:
-                result = breathing.unlabelled(result)
-                errors = breathing.ClusterErrors.of(run, blocks.kernels)
-            del run  # Its bounds, and a loser's labels, would otherwise outlive the next seeding.
-            if errors:
-                result, stopped = self._refine(solver, result, errors, rng, restart)
-            if best is None or result.inertia < best.inertia * CLEARLY_BETTER:
-                best = result
-            del result
-            if stopped:
-                break
-        assert best is not None
+        search, weighted = partial(self._best_of_restarts, X, rng), sample_weight is not None
+        if (size := self.max_samples) is None or size >= blocks.shape[0]:
+            best = search(self._solver(blocks))
+        elif self.trim or self._limits_sizes:
+            best = fit_on_sample_of(self._solver(blocks), weighted, size, search, rng)
+        else:
+            best = fit_on_sample(blocks, weighted, size, self._solver, search, rng)
         self._warn_if_unused(best.weights)
         return self._adopt(best, blocks)
 
@@ -192,8 +199,51 @@ class KMeans(CentroidEstimator):
             raise ValueError(f"The model's trim_radius_ is {radius}: it cannot be NaN or negative.")
         return 2 * radius if self._unit else squared_limit(radius)
 
+    @property
+    def _limits_sizes(self) -> bool:
+        return self.size_min is not None or self.size_max is not None
+
+    def _validate_params(self) -> None:
+        super()._validate_params()
+        for name in "refine", "trim":
+            if self._limits_sizes and getattr(self, name):
+                raise ValueError(f"{name} cannot be combined with size_min or size_max.")
+        if self.max_samples is not None and self.max_samples < self.n_clusters:
+            raise ValueError(
+                f"max_samples={self.max_samples} should be >= n_clusters={self.n_clusters}."
+            )
+
     def _job(self, k: int) -> cost.Workload:
-        return (cost.trimmed if self.trim else cost.lloyd)(k, self.max_iter)
+        if self._limits_sizes:
+            return cost.ON_HOST
+        work = (cost.trimmed if self.trim else cost.lloyd)(k, self.max_iter)
+        return work if self.max_samples is None else cost.sampled(work, self.max_samples, k)
+
+    def _solver(self, blocks: Blocks) -> Solver:
+        solver = Solver.of(blocks, self.tol, self.max_iter, self.trim)
+        if self._limits_sizes:
+            solver.sizes = Sizes.of(blocks, self.n_clusters, self.size_min, self.size_max)
+        return solver
+
+    def _best_of_restarts(self, X: Any, rng: np.random.Generator, solver: Solver) -> Clustering:
+        blocks, best = solver.blocks, None
+        for restart in range(self._restarts(default=10)):
+            run = solver.start(self._start(X, blocks, self.n_clusters, rng))
+            stopped = self._follow(run, solver, restart)
+            result, errors = run.finish(), None
+            if self.refine and not stopped:
+                result = breathing.unlabelled(result)
+                errors = breathing.ClusterErrors.of(run, blocks.kernels)
+            del run  # Its bounds, and a loser's labels, would otherwise outlive the next seeding.
+            if errors:
+                result, stopped = self._refine(solver, result, errors, rng, restart)
+            if best is None or result.inertia < best.inertia * CLEARLY_BETTER:
+                best = result
+            del result
+            if stopped:
+                break
+        assert best is not None
+        return best
 
     def _adopt(self, result: Clustering, blocks: Blocks) -> Self:
         limit = result.limit if isinstance(result, TrimmedClustering) else math.inf
@@ -210,7 +260,7 @@ class KMeans(CentroidEstimator):
 
     def _follow(self, run: Lloyd, solver: Solver, restart: int) -> bool:
         def inertia(centres: np.ndarray) -> float:
-            if self.trim:
+            if self.trim or solver.sizes:
                 return self._reported(solver.start(centres).finish().inertia)
             return self._inertia_of(solver.blocks, centres)
 

@@ -24,10 +24,13 @@ _ROUNDING = 1e-9
 def recheck_labels(model: Any, X: Any) -> None:
     """Raise WrongResultError unless `labels_` is what the host predicts, for evenly spaced rows.
 
-    Lazy labels have not been computed yet, and a tree's labels are not predictions.
+    Lazy labels have not been computed yet, and those of a tree or within size limits are not
+    predictions.
     """
     fitted, labels = vars(model), getattr(model, "labels_", None)
     if labels is None or is_lazy(labels) or not fitted.keys() & {"cluster_centers_", "means_"}:
+        return
+    if getattr(model, "_limits_sizes", False):
         return
     numbers = np.unique(np.linspace(0, len(labels) - 1, _ROWS).astype(np.int64))
     rows, twin = as_input(X, allow_sparse=True).sample(numbers), _on_reference(model)

@@ -65,6 +65,19 @@ class Workload(NamedTuple):
     """Bytes for each row that cross the link, apart from X."""
     column_traffic: float = 0
     """The same for each column."""
+    sample: "tuple[int, Workload] | None" = None
+    """Some rows, and what is done on those besides."""
+
+    def on(self, n: int) -> "Workload":
+        """With the work on the sample spread over all `n` rows."""
+        if self.sample is None:
+            return self
+        size, work = self.sample
+        if size >= n:
+            return work
+        spread = "products", "passes", "card_doubles", "row_traffic"
+        totals = {name: getattr(self, name) + getattr(work, name) * size / n for name in spread}
+        return work._replace(**totals)
 
 
 ON_HOST = Workload(products=0, passes=0)
@@ -104,6 +117,11 @@ def trimmed(k: float, limit: float) -> Workload:
     return work._replace(
         card_doubles=3 * work.passes, waits=130 * work.passes, row_traffic=16 * work.passes
     )
+
+
+def sampled(work: Workload, size: int, k: float) -> Workload:
+    """A fit on `size` rows, and then each row's nearest of `k` centres."""
+    return nearest(k)._replace(sample=(size, work))
 
 
 def minibatch(k: float, batch_size: float) -> Workload:
@@ -165,11 +183,12 @@ class InputSize(NamedTuple):
 
 def is_long(work: Workload, rows: InputSize, threads: int) -> bool:
     """Whether any card could gain. If not, there is no need to look for one."""
-    return _cpu_seconds(work, rows, threads) > _MIN_SPEEDUP * _START_SECONDS
+    return _cpu_seconds(work.on(rows.n), rows, threads) > _MIN_SPEEDUP * _START_SECONDS
 
 
 def gains(work: Workload, rows: InputSize, threads: int, card: Card) -> bool:
     """Whether `card` should beat the CPU backend on `threads` threads."""
+    work = work.on(rows.n)
     return _cpu_seconds(work, rows, threads) > _MIN_SPEEDUP * _card_seconds(work, rows, card)
 
 

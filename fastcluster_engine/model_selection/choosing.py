@@ -265,8 +265,8 @@ def _check_options(model: str, criterion: str, parameters: dict[str, Any]) -> No
             f"criterion must be 'auto' or one of {list(_CRITERIA[model])} for model={model!r}, not "
             f"{criterion!r}.{elbow * (criterion in ('inertia', 'elbow'))}"
         )
-    if "sample_weight" in parameters:
-        raise ValueError("choose_k does not support sample_weight.")
+    for name in sorted(parameters.keys() & {"sample_weight", "size_min", "size_max"}):
+        raise ValueError(f"choose_k does not support {name}.")
     if taken := sorted(parameters.keys() & _OURS_TO_SET):
         raise ValueError(
             f"choose_k does not take {taken[0]}: it starts and refines each fit. Seed it with rng."

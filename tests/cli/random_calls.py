@@ -82,6 +82,8 @@ class Call:
         kind, options = self.pick(
             (engine.KMeans, self.pick({}, {"trim": 0.1})),
             (engine.KMeans, self.pick({}, {"refine": True})),
+            (engine.KMeans, self.pick({"size_min": 4}, {"size_max": 2 * len(x) // k})),
+            (engine.KMeans, {"max_samples": len(x) // 2} | self.pick({}, {"size_min": 4})),
             (engine.MiniBatchKMeans, {}),
             (engine.BisectingKMeans, {}),
         )

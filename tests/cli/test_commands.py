@@ -12,6 +12,7 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 from scipy.cluster import hierarchy
+from scipy.spatial.distance import cdist
 from sklearn import decomposition, metrics
 from sklearn.preprocessing import scale
 
@@ -99,6 +100,27 @@ def test_trim_labels_the_far_rows_minus_one(sh, people):
     assert sh.json("evaluate t.npy --labels l.npy")["scores"]["inertia"] == pytest.approx(
         facts["inertia"]
     )
+
+
+@pytest.mark.parametrize("more", ["", "--max-samples 100", "--memory 1K", "--metric cosine"])
+def test_size_limits_hold_for_every_row_and_distances_are_to_its_own_centre(sh, people, more):
+    facts = sh.json(f"kmeans people.npy -k 4 --min-size 70 --max-size 80 {more} -o l.csv --save m")
+    found, X = pd.read_csv("l.csv"), np.load("people.npy")
+    assert found.cluster.value_counts().between(70, 80).all()
+    model = engine.load("m").model
+    distances = cdist(X, model.cluster_centers_, model.metric)
+    assert found.distance.to_numpy() == pytest.approx(distances[np.arange(300), found.cluster])
+    assert facts["inertia"] == pytest.approx(model.inertia_)
+    sh.ok("predict m people.npy -o p.npy")
+    assert (np.load("p.npy") == distances.argmin(axis=1)).all()
+
+
+def test_size_limits_that_cannot_be_met_are_refused(sh, people):
+    line = "kmeans people.npy -k"
+    assert "--min-size 80 need 320 rows, and there are 300" in sh.error(f"{line} 4 --min-size 80")
+    assert "--max-size 70 hold 280 rows, and there are 300" in sh.error(f"{line} 4 --max-size 70")
+    for rest in "auto", "4 --refine", "4 --trim 0.1":
+        assert "do not go with" in sh.error(f"{line} {rest} --min-size 9")
 
 
 def test_n_init_restarts_as_the_estimator_does(sh, people):

@@ -81,6 +81,7 @@ def stop_after(monkeypatch, iteration, fault):
     [
         ("kmeans --tol 0", KeyboardInterrupt),
         ("kmeans --tol 0 --trim 0.05", KeyboardInterrupt),
+        ("kmeans --tol 0 --min-size 50", KeyboardInterrupt),
         ("kmeans --tol 0", MemoryError),
         ("gmm --covariance diag", KeyboardInterrupt),
     ],

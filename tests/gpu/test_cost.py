@@ -128,3 +128,19 @@ def test_a_card_too_full_to_gain_is_left_with_a_warning(monkeypatch, free):
 def test_a_short_job_never_looks_for_a_card(monkeypatch):
     monkeypatch.setattr(backends, "usable_card", None)
     assert KMeans(2).fit(np.eye(9)).backend_ == "cpu"
+
+
+@pytest.mark.parametrize(
+    ("more", "expected"),
+    [
+        ({}, True),
+        ({"max_samples": 10**9}, True),
+        ({"max_samples": 10**4}, False),
+        ({"size_min": 1}, False),
+    ],
+)
+def test_a_small_sample_or_size_limits_keep_k_means_on_the_cpu(monkeypatch, more, expected):
+    def job(X, threads):
+        KMeans(4096, n_threads=threads, **more).fit(X)
+
+    assert takes_gpu(monkeypatch, H100, job, (2_000_000, 128)) == expected

@@ -3,6 +3,8 @@
 lloyd, tolerance, solver        one run, when it stops, and what the runs of a fit share
 seeding, greedy                 k-means++ on a coreset, and its compiled inner loop
 trimmed, minibatch, bisecting/  the variants
+constrained/                    limits on the clusters' sizes
+sampled                         fitting on a sample, and labelling every row
 breathing, hartigan             the search of `refine`
 k_path                          centres for each k of a range, for `choose_k`
 assignment, clusters            steps on one block, and sums and distances by cluster

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fastcluster_engine.algorithms.kmeans.constrained.lloyd import ConstrainedLloyd, Sizes
 from fastcluster_engine.algorithms.kmeans.lloyd import Lloyd
 from fastcluster_engine.algorithms.kmeans.tolerance import Tolerance
 from fastcluster_engine.algorithms.kmeans.trimmed import TrimmedLloyd
@@ -24,6 +25,7 @@ class Solver:
     tolerance: Tolerance
     max_iter: int
     trim: float
+    sizes: Sizes | None = None
 
     @classmethod
     def of(cls, blocks: Blocks, tol: float, max_iter: int, trim: float = 0.0) -> "Solver":
@@ -33,6 +35,8 @@ class Solver:
         return cls(blocks, stats.fixed_point(blocks), tolerance, max_iter, trim)
 
     def start(self, centres: np.ndarray) -> Lloyd:
+        if self.sizes:
+            return ConstrainedLloyd(self.blocks, centres, self.scale, self.tolerance, self.sizes)
         if self.trim:
             return TrimmedLloyd(self.blocks, centres, self.scale, self.tolerance, self.trim)
         return Lloyd(self.blocks, centres, self.scale, self.tolerance)
