@@ -61,7 +61,7 @@ def read_ahead(
 
 def map_ahead(
     work: Callable[..., Item], arguments: Iterable[tuple[Any, ...]], threads: int
-) -> Generator[Item, None, None]:
+) -> Iterator[Item]:
     """`work(*each)` for each of `arguments` in turn, while threads work on the next few."""
 
     def boxed(each: tuple[Any, ...]) -> list[tuple[Item]]:

@@ -1,10 +1,10 @@
 """Parquet files: plain columns of numbers, or one column of lists of them."""
 
 import re
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing, suppress
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -41,8 +41,8 @@ def open_parquet(file: File, columns: Sequence[Any] | None) -> Shard:
         listed = len(names) == 1 and is_list_type(kinds[0])
         width = _list_width(file, names[0], kinds[0]) if listed else len(names)
     dtypes = {_dtype(stored_type(kind).value_type if listed else kind) for kind in kinds}
-    reader = _Reader(file, names, width or 1, listed, dtype := np.result_type(*dtypes))
     sizes = [footer.row_group(i).num_rows for i in range(footer.num_row_groups)]
+    reader = _Reader(file, names, width or 1, listed, tuple(accumulate(sizes, initial=0)))
     parts, start, count = [], 0, 0
     for stop, size in enumerate(sizes, 1):
         count += size
@@ -50,7 +50,9 @@ def open_parquet(file: File, columns: Sequence[Any] | None) -> Shard:
             parts.append(Part(count, partial(reader.read, range(start, stop), count)))
             start, count = stop, 0
     parts = [part for part in parts if part.rows]
-    return Shard(file, parts, width, dtype, None if listed else names, decoded=True)
+    return Shard(
+        file, parts, width, np.result_type(*dtypes), None if listed else names, decoded=True
+    )
 
 
 @lru_cache(maxsize=8)
@@ -123,7 +125,8 @@ class _Reader:
     names: tuple[str, ...]
     width: int
     listed: bool
-    dtype: np.dtype
+    firsts: Sequence[int]
+    """The number of each row group's first row."""
 
     @property
     def most_rows(self) -> int:
@@ -132,42 +135,27 @@ class _Reader:
 
     def read(self, row_groups: range, count: int) -> Iterator[Values]:
         """The `count` rows of these row groups, in blocks of about equal size."""
-        done, blocks = 0, -(-count // self.most_rows)
-        read = self._lists if self.listed else self._columns
-        with self.file.reading(pa.ArrowException), closing(read(row_groups, count, blocks)) as each:
-            for block in each:
+        done, name = 0, self.names[0]
+        with self.file.reading(pa.ArrowException), _open(self.file) as opened:
+            first = self.firsts[row_groups.start]
+            for batch in self._batches(opened, row_groups, count):
                 self.file.require_unchanged()
-                yield block
-                done += block.shape[0]
+                if self.listed:
+                    lists = batch.column(name)
+                    yield numbers(
+                        as_matrix(lists, f"column {name!r}", self.width, first + done), name
+                    )
+                else:
+                    yield as_block(batch.select(self.names))
+                done += len(batch)
             if done != count:
                 raise ValueError(f"{count} rows were promised, and {done} were found.")
 
-    def _columns(self, row_groups: range, count: int, blocks: int) -> Generator[Values, None, None]:
-        parallel = allowed_threads.get() >= pa.cpu_count() > 1
+    def _batches(self, opened: Any, row_groups: range, count: int) -> Iterable[Any]:
+        parallel = not self.listed and allowed_threads.get() >= pa.cpu_count() > 1
         settings = {"columns": list(self.names), "use_threads": parallel}
-        with _open(self.file) as opened:
-            # Read whole, columns share a decoder's buffers: it is faster, in a third the memory.
-            if blocks <= 2:
-                batches = [opened.read_row_groups(row_groups, **settings)]
-            else:
-                batches = opened.iter_batches(-(-count // blocks), row_groups, **settings)
-            yield from (as_block(batch.select(self.names)) for batch in batches)
-
-    def _lists(self, row_groups: range, count: int, blocks: int) -> Generator[Values, None, None]:
-        """From the pages, as far as they are of the usual kind. Arrow reads the rest."""
-        from fastcluster_engine.blocks.files.pages import ListColumn, Unusual
-
-        (name,), footer, size, done = self.names, _footer(self.file), -(-count // blocks), 0
-        threads = allowed_threads.get() if blocks > 1 else 1  # Short parts are read side by side.
-        column = ListColumn(self.file.path, footer, name, self.dtype, self.width)
-        with suppress(Unusual), closing(column.read(row_groups, size, threads)) as matrices:
-            for matrix in matrices:
-                yield matrix
-                done += len(matrix)
-            return
-        first = sum(footer.row_group(i).num_rows for i in range(row_groups.start))
-        with _open(self.file) as opened:
-            for batch in opened.iter_batches(size, row_groups, [name], use_threads=False):
-                matrix = as_matrix(batch.column(name), f"column {name!r}", self.width, first)
-                yield numbers(matrix[done:], name)
-                first, done = first + len(batch), max(0, done - len(batch))
+        blocks = -(-count // self.most_rows)
+        # Read whole, columns share a decoder's buffers: it is faster, and takes a third the memory.
+        if blocks <= 2 and not self.listed:
+            return [opened.read_row_groups(row_groups, **settings)]
+        return opened.iter_batches(-(-count // blocks), row_groups, **settings)
