@@ -1,14 +1,20 @@
-"""The two ways to use threads: `parallel_for`, and `parallel_reduce` for tasks that have results.
+"""Using threads: `parallel_for`, `parallel_reduce` for tasks that have results, and `parallel_map`
+for whole jobs.
 
 Costs are rough counts of processor cycles. The caller works too, and no task is running once either
 returns or raises. Tasks must not call BLAS, whose threads would compete with these.
 """
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 from fastcluster_engine.kernels.runtime import pool, spin_scheduler
+from fastcluster_engine.kernels.runtime.progress import listening
+
+nested = ContextVar("nested", default=False)
+"""Whether this thread is in a job of `parallel_map`, whose kernels should use no other."""
 
 
 def parallel_for(
@@ -72,3 +78,17 @@ def parallel_reduce(
 
     pool.run(finish, spans, workers, scratch)
     return total
+
+
+def parallel_map(job: Callable[[Any], Any], items: Sequence[Any], workers: int) -> list[Any]:
+    """The result of `job` on each item. A job may call kernels, and reports no progress."""
+
+    def task(_: Any, at: int, __: int) -> Any:
+        token = nested.set(True)
+        try:
+            with listening(None):
+                return job(items[at])
+        finally:
+            nested.reset(token)
+
+    return pool.run(task, [(at, at + 1) for at in range(len(items))], workers)

@@ -12,6 +12,7 @@ Packing
     shift_scale     the origin and scale in which float32 suits the rows
     layout          the order of the points, in groups that a search may skip
     tile            the queries, one in each vector lane
+    ahead           fetching the next tile's rows while this one is scored
     band            how many tiles meet how many points at a time, for the cache
     partition       a quick k-means that sorts many points and queries into cells
     cells           skipping cells by the triangle inequality

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fastcluster_engine.kernels.cpu.distance.ahead import fetch_some
 from fastcluster_engine.kernels.cpu.distance.argmin_scratch import ArgminTile, Band, Doubts
 from fastcluster_engine.kernels.cpu.distance.band import run_places
 from fastcluster_engine.kernels.cpu.distance.layout import PointLayout
@@ -82,6 +83,7 @@ def _score_run(
         first, second = load(own.lows, g * LANES, LANES), load(own.lows, seconds + g * LANES, LANES)
         leader = load(own.leaders, g * LANES, LANES)
     for place in range(begin, end, PANEL):
+        fetch_some(own.ahead)
         score_panel(screen, layout, place, own.tile, to)
         for p in range(PANEL):
             score = load(own.tile.scores, (to + p) * LANES, LANES)
@@ -136,7 +138,7 @@ def _lower_cutoff(error_bound: np.ndarray, tile: Tile, centre: Any, score: Any) 
 def certify(error_bound: np.ndarray, own: ArgminTile, present: int) -> int:
     """The mask of the lanes among `present` of a scored tile whose winner is in doubt.
 
-    Sets the winners in the first row of `tile.words`, the second half of `lows`, CUTOFF, and UPPER,
+    Sets the winners in `tile.words`, the last third of `lows`, CUTOFF, and UPPER,
     which bounds half the nearest centre's squared distance.
     """
     tile, seconds = own.tile, len(own.leaders) * LANES
@@ -154,7 +156,7 @@ def certify(error_bound: np.ndarray, own: ArgminTile, present: int) -> int:
         g, left = lowest_bit(left), left & (left - 1)
         at = g * LANES
         low = where(home == g, load(own.lows, seconds + at, LANES), load(own.lows, at, LANES))
-        store(own.lows, seconds + at, low)
+        store(own.lows, 2 * seconds + at, low)
         others = minimum(low, others)
     cutoff = _lower_cutoff(error_bound, tile, label, best)
     store(tile.words, 0, label)
@@ -179,7 +181,7 @@ def queue_doubts(
     that are not candidates. The rows start on their way from memory now, and `resolve` reads them a
     few tiles later.
     """
-    tile, left, to = own.tile, doubtful, slot
+    tile, groups, left, to = own.tile, len(own.leaders), doubtful, slot
     while left:
         row, left = item(tile.numbers, lowest_bit(left)), left & (left - 1)
         prefetch_row(source, row)
@@ -189,20 +191,36 @@ def queue_doubts(
     in_doubt = (splat(np.int32(doubtful), LANES) >> iota(LANES) & 1) > 0
     while needed:
         g, needed = lowest_bit(needed), needed & (needed - 1)
-        first, to = load(own.lows, g * LANES, LANES), (len(own.leaders) + g) * LANES
-        store(own.lows, to, where(in_doubt, maximum(first, cutoff), load(own.lows, to, LANES)))
-        if not doubtful & ~bits(first > cutoff):
+        first, to = load(own.lows, g * LANES, LANES), (2 * groups + g) * LANES
+        second = load(own.lows, (groups + g) * LANES, LANES)
+        rest = maximum(where(first > cutoff, first, second), cutoff)
+        store(own.lows, to, where(in_doubt, rest, load(own.lows, to, LANES)))
+        # A group's scores are read only for rows that have a second candidate in it.
+        several = doubtful & ~bits(second > cutoff)
+        lanes = doubtful & ~several & ~bits(first > cutoff)
+        while lanes:
+            lane, lanes = lowest_bit(lanes), lanes & (lanes - 1)
+            centre = item(own.leaders, g * LANES + lane)
+            pairs = _queue_pair(tile, doubts, doubtful, slot, pairs, lane, centre)
+        if not several:
             continue
-        for i in range(list_hits(tile, item(edges, g), item(edges, g + 1), doubtful, doubts.hits)):
+        for i in range(list_hits(tile, item(edges, g), item(edges, g + 1), several, doubts.hits)):
             hit = item(doubts.hits, i)
             centre, lanes = item(order, hit >> 32), hit & 0xFFFFFFFF
             while lanes and centre >= 0:
                 lane, lanes = lowest_bit(lanes), lanes & (lanes - 1)
-                put(doubts.pair_rows, pairs, item(tile.numbers, lane))
-                put(doubts.pair_centres, pairs, centre)
-                put(doubts.pair_slots, pairs, slot + bit_count(doubtful & ((1 << lane) - 1)))
-                pairs += 1
+                pairs = _queue_pair(tile, doubts, doubtful, slot, pairs, lane, centre)
     return pairs
+
+
+@inlined
+def _queue_pair(
+    tile: Tile, doubts: Doubts, doubtful: int, slot: int, pairs: int, lane: int, centre: int
+) -> int:
+    put(doubts.pair_rows, pairs, item(tile.numbers, lane))
+    put(doubts.pair_centres, pairs, centre)
+    put(doubts.pair_slots, pairs, slot + bit_count(doubtful & ((1 << lane) - 1)))
+    return pairs + 1
 
 
 @inlined

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastcluster_engine.kernels.cpu.distance.ahead import Ahead, lay_out_ahead
 from fastcluster_engine.kernels.cpu.distance.band import BAND_TILES
 from fastcluster_engine.kernels.cpu.distance.tile import Tile, lay_out_tile
 from fastcluster_engine.kernels.runtime.arena import arena_array, round_up
@@ -22,10 +23,11 @@ class ArgminTile(NamedTuple):
     """A tile, and what its scores have shown. Arrays of two axes have a lane for each row."""
 
     tile: Tile
+    ahead: Ahead
     needed: np.ndarray
     """(1,): a bit for each centre group that is to be searched."""
     lows: np.ndarray
-    """(2 * groups, LANES): each group's lowest score, then its lowest but for the winner."""
+    """(3 * groups, LANES): each group's lowest score, second, and lowest but the winner's."""
     leaders: np.ndarray
     """(groups, LANES) int32: the centre that has each group's lowest score."""
     order: np.ndarray
@@ -67,13 +69,14 @@ def band_tiles(screen: Any) -> int:
 def lay_out_band(at: int, width: int, places: int, groups: int, tiles: int) -> tuple[Band, int]:
     start = round_up(at, LINE)
     tile, at = lay_out_tile(start, width, places)
+    ahead, at = lay_out_ahead(at)
     needed, at = arena_array(at, (1,), np.int64)
-    lows, at = arena_array(at, (2 * groups, LANES), np.float32)
+    lows, at = arena_array(at, (3 * groups, LANES), np.float32)
     leaders, at = arena_array(at, (groups, LANES), np.int32)
     order, at = arena_array(at, (places,), np.int32)
     edges, at = arena_array(at, (groups + 1,), np.int64)
     first = ArgminTile(
-        tile=tile, needed=needed, lows=lows, leaders=leaders, order=order, edges=edges
+        tile=tile, ahead=ahead, needed=needed, lows=lows, leaders=leaders, order=order, edges=edges
     )
     tile_bytes = round_up(at - start, LINE)
     return Band(first=first, tile_bytes=tile_bytes, tiles=tiles), start + tiles * tile_bytes

@@ -10,7 +10,11 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from fastcluster_engine.kernels.cpu.distance.microkernels import dot_floats, panel_kernel
+from fastcluster_engine.kernels.cpu.distance.microkernels import (
+    dot_floats,
+    panel_kernel,
+    store_panel,
+)
 from fastcluster_engine.kernels.generic.exact_distance import EUCLIDEAN, MANHATTAN
 from fastcluster_engine.kernels.generic.pair_packing import PairPacking
 from fastcluster_engine.kernels.runtime.emit import (
@@ -109,13 +113,14 @@ def measure(
     """
     width = points.shape[1]
     if lanes_of(tile) > FLOATS or packing.expanded:
-        dot_floats(tile, points, first, 0, width, packing.zeros, 0, out, 0)
+        totals = dot_floats(tile, points, first, 0, width, packing.zeros, 0)
     elif packing.metric <= EUCLIDEAN:
-        _squared(tile, points, first, 0, width, packing.zeros, 0, out, 0)
+        totals = _squared(tile, points, first, 0, width, packing.zeros, 0)
     elif packing.metric == MANHATTAN:
-        _manhattan(tile, points, first, 0, width, packing.zeros, 0, out, 0)
+        totals = _manhattan(tile, points, first, 0, width, packing.zeros, 0)
     else:
-        _chebyshev(tile, points, first, 0, width, packing.zeros, 0, out, 0)
+        totals = _chebyshev(tile, points, first, 0, width, packing.zeros, 0)
+    store_panel(out, 0, totals)
 
 
 @inlined

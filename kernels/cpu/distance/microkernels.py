@@ -33,28 +33,21 @@ Step = Callable[[Any, Any, Any, Any], Any]
 def panel_kernel(step: Step, size: int = PANEL) -> Any:
     """A micro-kernel that folds `step` over columns, on two registers' worth of rows.
 
-    `kernel(tile, points, first, begin, end, starts, at, out, to)` covers the columns `begin:end`
-    and the rows `first:first + PANEL` of `points`. The total for point p starts from `starts[at +
-    p]` in every lane, and is stored at `out[to + p * lanes]`. All four arrays have one type; a tile
+    `kernel(tile, points, first, begin, end, starts, at)` covers the columns `begin:end` and the
+    rows `first:first + PANEL` of `points`, and returns a vector of totals for each of those. That
+    of point p starts from `starts[at + p]` in every lane. All three arrays have one type; a tile
     has LANES lanes if that is 32 bits wide, and half as many if it is 64. Only the first `size`
     totals move from their starts.
     """
 
     def typer(
-        tile: Any,
-        points: Any,
-        first: Any,
-        begin: Any,
-        end: Any,
-        starts: Any,
-        at: Index,
-        out: Any,
-        to: Any,
+        tile: Any, points: Any, first: Any, begin: Any, end: Any, starts: Any, at: Index
     ) -> Any:
         lanes = 64 * FLOATS // tile.dtype.bitwidth
+        result = types.UniTuple(Vector(tile.dtype, lanes), PANEL)
 
-        def emit(context: Any, builder: Any, *values: Any) -> None:
-            tile_, points_, first_, begin_, end_, starts_, at_, out_, to_ = values
+        def emit(context: Any, builder: Any, *values: Any) -> Any:
+            tile_, points_, first_, begin_, end_, starts_, at_ = values
             vector = context.get_value_type(Vector(tile.dtype, lanes)).as_pointer()
             width = builder.extract_value(
                 context.make_array(points)(context, builder, points_).shape, 1
@@ -63,11 +56,6 @@ def panel_kernel(step: Step, size: int = PANEL) -> Any:
             def spread(kind: Any, array: Any, offset: Any) -> Any:
                 where = pointer(context, builder, kind, array, offset)
                 return broadcast(builder, builder.load(where), lanes)
-
-            def column(kind: Any, array: Any, offset: Any) -> Any:
-                return builder.bitcast(
-                    pointer(context, builder, kind, array, offset, lanes), vector
-                )
 
             panel = [I64(p) for p in range(PANEL)]
             offsets = [builder.mul(builder.add(first_, p), width) for p in panel]
@@ -80,17 +68,43 @@ def panel_kernel(step: Step, size: int = PANEL) -> Any:
                 for p in panel
             ]
             with cgutils.for_range(builder, end_, start=begin_) as loop:
-                x = builder.load(column(tile, tile_, builder.mul(loop.index, I64(lanes))), align=1)
+                offset = builder.mul(loop.index, I64(lanes))
+                column = pointer(context, builder, tile, tile_, offset, lanes)
+                x = builder.load(builder.bitcast(column, vector), align=1)
                 for total, row in zip(totals[:size], rows, strict=True):
                     value = broadcast(builder, builder.load(builder.gep(row, [loop.index])), lanes)
                     builder.store(step(builder, builder.load(total), x, value), total)
-            for p, total in enumerate(totals):
-                where = column(out, out_, builder.add(to_, I64(p * lanes)))
-                builder.store(builder.load(total), where, align=1)
+            return context.make_tuple(builder, result, [builder.load(total) for total in totals])
 
-        return types.void, emit
+        return result, emit
 
     return instruction(typer)
+
+
+@instruction
+def store_panel(out: Any, to: Index, totals: Any) -> Any:
+    """Store a micro-kernel's totals one after another, from `out[to]`."""
+    lanes = totals.dtype.lanes
+
+    def emit(context: Any, builder: Any, out_: Any, to_: Any, totals_: Any) -> None:
+        for p, total in enumerate(cgutils.unpack_tuple(builder, totals_)):
+            where = pointer(context, builder, out, out_, builder.add(to_, I64(p * lanes)), lanes)
+            builder.store(total, builder.bitcast(where, total.type.as_pointer()), align=1)
+
+    return types.void, emit
+
+
+@instruction
+def total_at(totals: Any, p: Index) -> Any:
+    """`totals[p]`, with no test that could raise."""
+
+    def emit(_: Any, builder: Any, totals_: Any, p_: Any) -> Any:
+        chosen, *others = cgutils.unpack_tuple(builder, totals_)
+        for at, other in enumerate(others, 1):
+            chosen = builder.select(builder.icmp_signed("==", p_, I64(at)), other, chosen)
+        return chosen
+
+    return totals.dtype, emit
 
 
 def _multiply_add(builder: Any, total: Any, x: Any, value: Any) -> Any:

@@ -23,7 +23,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastcluster_engine.kernels.cpu.distance.layout import PointLayout
-from fastcluster_engine.kernels.cpu.distance.microkernels import dot_few_floats, dot_floats
+from fastcluster_engine.kernels.cpu.distance.microkernels import (
+    dot_few_floats,
+    dot_floats,
+    store_panel,
+)
 from fastcluster_engine.kernels.cpu.distance.shift_scale import rough_sqdist
 from fastcluster_engine.kernels.cpu.distance.tile import (
     ERROR,
@@ -162,6 +166,7 @@ def is_half_empty(layout: PointLayout, place: int) -> bool:
 def score_f32(screen: Any, layout: Any, place: Any, tile: Any, to: Any) -> None:
     values, points, bias, width = tile.values, screen.points, screen.bias, len(layout.origin)
     if is_half_empty(layout, place):
-        dot_few_floats(values, points, place, 0, width, bias, place, tile.scores, to * LANES)
+        totals = dot_few_floats(values, points, place, 0, width, bias, place)
     else:
-        dot_floats(values, points, place, 0, width, bias, place, tile.scores, to * LANES)
+        totals = dot_floats(values, points, place, 0, width, bias, place)
+    store_panel(tile.scores, to * LANES, totals)

@@ -12,7 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastcluster_engine.kernels.cpu.distance.layout import PointLayout
-from fastcluster_engine.kernels.cpu.distance.microkernels import dot_few_shorts, dot_shorts
+from fastcluster_engine.kernels.cpu.distance.microkernels import (
+    dot_few_shorts,
+    dot_shorts,
+    total_at,
+)
 from fastcluster_engine.kernels.cpu.distance.quantised_rows import fetch_tile, save_tile
 from fastcluster_engine.kernels.cpu.distance.screen_f32 import (
     REL_ERROR,
@@ -135,10 +139,10 @@ def score_i16(screen: Any, layout: Any, place: Any, tile: Any, to: Any) -> None:
     words, scale = screen.points.shape[1], load(tile.lanes, SCALE, LANES)
     codes, points, starts = tile.codes, screen.points, screen.starts
     if is_half_empty(layout, place):
-        dot_few_shorts(codes, points, place, 0, words, starts, 0, tile.words, LANES)
+        totals = dot_few_shorts(codes, points, place, 0, words, starts, 0)
     else:
-        dot_shorts(codes, points, place, 0, words, starts, 0, tile.words, LANES)
+        totals = dot_shorts(codes, points, place, 0, words, starts, 0)
     for p in range(PANEL):
-        product = convert(load(tile.words, (1 + p) * LANES, LANES), np.float32)
+        product = convert(total_at(totals, p), np.float32)
         scaled = product * item(screen.scale, place + p)
         store(tile.scores, (to + p) * LANES, fma(scaled, scale, item(screen.bias, place + p)))

@@ -16,6 +16,7 @@ from fastcluster_engine.kernels.cpu.distance.microkernels import (
     TILE_PEAK,
     WHOLE_TOTALS,
     dot_bytes,
+    total_at,
     whole_total,
 )
 from fastcluster_engine.kernels.cpu.distance.quantised_rows import fetch_tile, save_tile
@@ -193,11 +194,9 @@ def score_i8(screen: Any, layout: Any, place: Any, tile: Any, to: Any) -> None:
     scale = load(tile.lanes, SCALE, LANES)
     for begin in range(0, 1 if WHOLE_TOTALS else words, _SEGMENT):
         end, at = min(words, begin + _SEGMENT), begin // _SEGMENT * places + place
-        dot_bytes(
-            tile.codes, screen.points, place, begin, end, screen.starts, at, tile.words, LANES
-        )
+        totals = dot_bytes(tile.codes, screen.points, place, begin, end, screen.starts, at)
         for p in range(PANEL):
-            product = convert(whole_total(load(tile.words, (1 + p) * LANES, LANES)), np.float32)
+            product = convert(whole_total(total_at(totals, p)), np.float32)
             if begin == 0:
                 before = splat(item(screen.bias, place + p), LANES)
             else:

@@ -51,7 +51,7 @@ CACHED_WORDS = {Int8Points: i8_words, Int16Points: i16_words}
 """The int32 words of a quantised row, given its width."""
 _SPEEDUP = {
     Float32Points: 1.0,
-    Int16Points: 2.0 if VNNI else 1.0,
+    Int16Points: 2.0 if VNNI else 1.4,
     Int8Points: 4.0 if WHOLE_TOTALS else 2.5,
 }
 _LOADING_CYCLES = {Float32Points: 6, Int16Points: 10, Int8Points: 18}

@@ -7,7 +7,7 @@ import numpy as np
 from fastcluster_engine.kernels.runtime.arena import arena_array, round_up
 from fastcluster_engine.kernels.runtime.jit import inlined, jitable
 from fastcluster_engine.kernels.runtime.simd import bits, load, put
-from fastcluster_engine.kernels.runtime.target import LANES, PANEL
+from fastcluster_engine.kernels.runtime.target import LANES
 
 # Offsets into `Tile.lanes`. A screen sets LOW, HIGH and ERROR, which `screen_f32` defines, and the
 # SCALE of a quantised row. CUTOFF and UPPER belong to the reducer.
@@ -31,7 +31,7 @@ class Tile(NamedTuple):
     lanes: np.ndarray
     """(6, LANES) float32: each row's LOW, HIGH, ERROR, SCALE, CUTOFF and UPPER."""
     words: np.ndarray
-    """int32: one row for the reducer, then PANEL rows of integer dot products."""
+    """(LANES,) int32, for the reducer."""
 
 
 @jitable
@@ -47,7 +47,7 @@ def lay_out_tile(at: int, width: int, points: int) -> tuple[Tile, int]:
     codes, at = arena_array(at, (2 * code_words(width) + 4, LANES), np.int32)
     scores, at = arena_array(at, (points, LANES), np.float32)
     lanes, at = arena_array(at, (6, LANES), np.float32)
-    words, at = arena_array(at, (1 + PANEL, LANES), np.int32)
+    words, at = arena_array(at, (LANES,), np.int32)
     numbers, at = arena_array(at, (NUMBERED,), np.int64)
     tile = Tile(
         numbers=numbers, values=values, codes=codes, scores=scores, lanes=lanes, words=words

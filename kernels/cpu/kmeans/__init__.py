@@ -6,6 +6,7 @@ choice     which screen to use, and how many groups of centres
 plan       what stays fixed while the centres move
 state      what a block keeps between passes
 bounds     Yinyang's bounds; drifts has what the centres' moves do to them
+movers     the half-step that keeps the centres that moved most from loosening the bounds
 sums       fixed-point sums of the rows that moved; means decodes them
 draw       priority sampling
 

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastcluster_engine.kernels.cpu.distance.ahead import Stored, plan_fetches
 from fastcluster_engine.kernels.cpu.distance.argmin import (
     certify,
     queue_doubts,
@@ -59,7 +60,7 @@ from fastcluster_engine.kernels.runtime.simd import (
     store,
 )
 from fastcluster_engine.kernels.runtime.spin_scheduler import load_args
-from fastcluster_engine.kernels.runtime.target import LANES
+from fastcluster_engine.kernels.runtime.target import LANES, PANEL
 
 _SCATTERED, _CONSECUTIVE = 17.0, 8.0
 """Cycles of bookkeeping for a row in a tile of survivors, and in a tile of consecutive rows."""
@@ -79,6 +80,8 @@ class AssignArgs(NamedTuple):
     cache: np.ndarray
     """Quantised rows, or empty. This pass reads them if `cached`, and otherwise writes them."""
     cached: bool
+    stored: Stored
+    """Where the rows that this pass reads are, if it is to fetch them while it scores others."""
     fresh: bool
     """Whether the rows have no labels or bounds yet."""
     costs: tuple[float, float]
@@ -125,6 +128,7 @@ def assign(job: Any, worker: int, start: int, stop: int) -> None:
     own_sums = open_worker_sums(args.shared, worker)
     prunes = not args.fresh and (args.cached or len(args.cache) == 0)  # Filling a cache needs all.
     unpruned = screened = groups_searched = rechecked = moves = waiting = queued = pairs = 0
+    group_panels = len(layout.order) // (groups * PANEL)
     for first in range(start, stop, CHUNK):
         count = survivors = min(CHUNK, stop - first)
         keys = -1
@@ -143,6 +147,8 @@ def assign(job: Any, worker: int, start: int, stop: int) -> None:
                     needed = (1 << groups) - 1 if whole else item(work.needs, offset // LANES)
                     put(own.needed, 0, needed)
                     _number_rows(own.tile, work, keys, first, offset, count)
+                    panels = bit_count(needed) * group_panels
+                    plan_fetches(own.ahead, own.tile, args.stored, panels)
                     load_tile(screen, source, layout, args.cache, args.cached, own.tile)
                 score_band(screen, layout, band, tiles)
 

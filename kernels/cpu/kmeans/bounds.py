@@ -7,7 +7,7 @@ float32 step is rounded outwards.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -48,7 +48,9 @@ CHUNK = 16384
 """Rows whose survivors are sorted together: more give tiles whose rows need the same groups."""
 _BINS = 256
 """The buckets of the survivors' radix sort."""
-_UP, _DOWN = 1 + 2.0**-22, 1 - 2.0**-22
+UP, _DOWN = 1 + 2.0**-22, 1 - 2.0**-22
+_AHEAD = 4096
+"""Bytes of bounds that are fetched before they are loosened."""
 _NARROW = 32
 """Bytes of a row up to which a chunk's survivors can all wait in the second-level cache."""
 
@@ -114,13 +116,14 @@ def loosen(
             four = load_four_columns(work.needs, rows, j)  # As int32 words.
             for i in range(4):
                 store(work.drifts, (j + i) * FLOATS, reinterpret(four[i], np.float32))
-        upper = (load(bounds.limits, at, FLOATS) + load(work.drifts, DRIFT * FLOATS, FLOATS)) * _UP
+        upper = (load(bounds.limits, at, FLOATS) + load(work.drifts, DRIFT * FLOATS, FLOATS)) * UP
         store(bounds.limits, at, upper)
         nearby = load(work.drifts, NEIGHBOURS_DRIFT * FLOATS, FLOATS)
         beyond = load(work.drifts, STRANGERS_GAP * FLOATS, FLOATS) - upper
         needed = splat(np.int32(0), FLOATS)
         for g in range(groups):
             at += LANES
+            prefetch(address_of(bounds.limits, 0) + 4 * at + _AHEAD)
             before = load(bounds.limits, at, FLOATS)
             lower = before - item(drifts, by_group + g)
             if gaps:
@@ -202,6 +205,18 @@ def unite_needs(work: BoundsScratch, at: int, count: int) -> int:
 
 
 @inlined
+def upper_bound(half: Any) -> Any:
+    """On a distance, from one on half its square. NaN becomes infinity."""
+    return sqrt(minimum(half + half, np.inf)) * UP
+
+
+@inlined
+def lower_bound(half: Any) -> Any:
+    """Likewise. NaN becomes zero."""
+    return sqrt(minimum(maximum(half + half, 0), MAX_SQNORM)) * _DOWN
+
+
+@inlined
 def tighten(bounds: Bounds, work: BoundsScratch, own: ArgminTile, whole: bool, count: int) -> None:
     """Renew a certified tile's upper bounds, and the lower ones of the groups that were searched.
 
@@ -214,11 +229,9 @@ def tighten(bounds: Bounds, work: BoundsScratch, own: ArgminTile, whole: bool, c
     while left:
         row, left = lowest_bit(left), left & (left - 1)
         if row == 0:
-            half = load(own.tile.lanes, UPPER, LANES)
-            limit = sqrt(minimum(half + half, np.inf)) * _UP  # NaN becomes infinity.
+            limit = upper_bound(load(own.tile.lanes, UPPER, LANES))
         else:
-            half = load(own.lows, (rows + row - 2) * LANES, LANES) + low
-            limit = sqrt(minimum(maximum(half + half, 0), MAX_SQNORM)) * _DOWN
+            limit = lower_bound(load(own.lows, (2 * rows + row - 3) * LANES, LANES) + low)
         if whole:
             store(bounds.limits, item(work.offsets, 0) + row * LANES, limit)
         else:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fastcluster_engine.kernels.cpu.distance.microkernels import WHOLE_TOTALS
 from fastcluster_engine.kernels.cpu.distance.quantised_rows import make_cache
 from fastcluster_engine.kernels.cpu.distance.screen_f32 import Float32Points
 from fastcluster_engine.kernels.cpu.distance.screen_i8 import Int8Points, i8_words
@@ -10,6 +11,7 @@ from fastcluster_engine.kernels.cpu.distance.screens import (
     CACHED_WORDS,
     may_pay,
     pair_cost,
+    row_cost,
     saving_over_float32,
 )
 from fastcluster_engine.kernels.cpu.kmeans.plan import (
@@ -23,6 +25,8 @@ from fastcluster_engine.kernels.runtime.target import LANES, PANEL
 
 _INT8_MIN_CENTRES = 33
 """With fewer, int8 leaves too many rows in doubt, and groups save less than an int16 cache."""
+_INT8_DOUBT_CYCLES = 90 if WHOLE_TOTALS else 220
+"""What its rechecks cost a row at the least, with their queueing."""
 _INT16_MIN_CACHED = 0.85
 """Rows are cached as int16 only if there is room for this share of them."""
 _MIN_GROUP_CYCLES = 10.0
@@ -36,6 +40,9 @@ _INT16_MIN_ITERATIONS = 3
 _INT16_MIN_UNPRUNED = 0.6  # Rows that the bounds failed to skip, over all rows.
 _INT16_MIN_MOVED_RATIO = 0.45  # Rows reassigned in this iteration, over those in the last.
 _PRUNED_ROW_CYCLES = 4
+_MOVERS_GROUP_CYCLES = 2.0
+_MAX_MOVERS_OVERHEAD, _MIN_MOVERS_STEP_CYCLES = 0.2, 2e7
+"""Movers are weighed only if an unpruned step takes 5 ms, under a fifth of it in loading rows."""
 
 
 def full_cost(plan: AssignPlan, width: int) -> float:
@@ -46,6 +53,15 @@ def full_cost(plan: AssignPlan, width: int) -> float:
 def step_cost(plan: AssignPlan, width: int, unpruned: float) -> float:
     """The cycles that a step takes for each row, if this share of them survives its bounds."""
     return _PRUNED_ROW_CYCLES + unpruned * full_cost(plan, width)
+
+
+def movers_overhead(plan: AssignPlan, rows: DenseRows) -> float | None:
+    """What a row's half-step costs beside its movers, in places; None where none could pay."""
+    (n, width), places = rows.shape, len(plan.layout.order)
+    pair, groups = pair_cost(plan.screen, width), len(plan.layout.edges) - 1
+    overhead = (row_cost(plan.screen, rows, plan.cached) + _MOVERS_GROUP_CYCLES * groups) / pair
+    pays = overhead < _MAX_MOVERS_OVERHEAD * places and n * places * pair > _MIN_MOVERS_STEP_CYCLES
+    return overhead if pays else None
 
 
 def saving(plan: AssignPlan, rows: DenseRows, counters: AssignCounters) -> float:
@@ -74,9 +90,9 @@ def make_plan(
     screen: type
     if may_cache_i16 and k < _INT8_MIN_CENTRES:
         screen, cached, reserved = plain, False, i16_cache
-    elif words > i8_words(width) + 3 and may_pay(Int8Points, rows, n, k, True):
+    elif words > i8_words(width) + 3 and _int8_pays(plain, rows, n, k, True):
         screen, cached, reserved = Int8Points, True, i8_words(width)
-    elif may_pay(Int8Points, rows, n, k, False):
+    elif _int8_pays(plain, rows, n, k, False):
         screen, cached, reserved = Int8Points, False, 0
     else:
         screen, cached, reserved = plain, False, 0
@@ -95,9 +111,16 @@ def make_plan(
     )
 
 
+def _int8_pays(plain: type, rows: DenseRows, n: int, k: int, cached: bool) -> bool:
+    """Whether the int8 screen should beat the `plain` one, which leaves almost no row in doubt."""
+    own = saving_over_float32(Int8Points, rows, cached, 1, k, 0)
+    gain = own - saving_over_float32(plain, rows, False, 1, k, 0)
+    return gain > _INT8_DOUBT_CYCLES and may_pay(Int8Points, rows, n, k, cached)
+
+
 def _useful_groups(n: int, k: int, cost: float) -> int:
     """The groups whose bounds repay keeping and forming them, where a pair takes `cost` cycles."""
-    smallest = max(_MIN_GROUP_CYCLES / cost, 1.5 * PANEL)
+    smallest = max(_MIN_GROUP_CYCLES / cost, 3 * PANEL)
     return int(min(k / smallest, n * k * cost / _STEP_CYCLES_PER_GROUP, MOST_GROUPS))
 
 

@@ -27,11 +27,27 @@ _NEIGHBOURLY = 3.0
 """A neighbour is within this multiple of the least squared gap: about six, in 3 dimensions."""
 
 
-def drift_table(plan: AssignPlan, centres: np.ndarray, previous: np.ndarray) -> np.ndarray:
+def drifts_of(layout: PointLayout, centres: np.ndarray, previous: np.ndarray) -> np.ndarray:
+    """Each centre's drift in float32, rounded up."""
+    measure_drifts(layout, centres, previous, drifts := np.empty(len(centres), np.float32))
+    return drifts
+
+
+@kernel
+def measure_drifts(
+    layout: PointLayout, centres: np.ndarray, previous: np.ndarray, drifts: np.ndarray
+) -> None:
+    width, scale = centres.shape[1], layout.scale * layout.scale
+    for c in range(len(drifts)):
+        square = rough_sqdist(centres, c * width, previous, c * width, width) * scale
+        put(drifts, c, math.sqrt(square + UNDERFLOW_ERROR) * (1 + 2.0**-22))
+
+
+def drift_table(plan: AssignPlan, centres: np.ndarray, drifts: np.ndarray) -> np.ndarray:
     """A float32 row for each centre, rounded outwards; then each group's greatest drift."""
     columns = (len(plan.layout.edges) - 1 + GAPS + 3) & -4 if plan.measures_gaps else 4
     table = np.empty((len(centres) + MOST_GROUPS // 4, columns), np.float32)
-    fill_drifts(plan.layout, centres, previous, table, np.empty(len(centres) * plan.measures_gaps))
+    fill_drifts(plan.layout, centres, drifts, table, np.empty(len(centres) * plan.measures_gaps))
     return table
 
 
@@ -39,7 +55,7 @@ def drift_table(plan: AssignPlan, centres: np.ndarray, previous: np.ndarray) -> 
 def fill_drifts(
     layout: PointLayout,
     centres: np.ndarray,
-    previous: np.ndarray,
+    drifts: np.ndarray,
     table: np.ndarray,
     squares: np.ndarray,
 ) -> None:
@@ -48,11 +64,7 @@ def fill_drifts(
     for at in range(table.size):
         put(table, at, 0.0)
     for c in range(k):
-        square = rough_sqdist(centres, c * width, previous, c * width, width) * scale
-        drift, at = (
-            math.sqrt(square + UNDERFLOW_ERROR) * (1 + 2.0**-22),
-            k * columns + item(layout.group, c),
-        )
+        drift, at = item(drifts, c), k * columns + item(layout.group, c)
         put(table, c * columns + DRIFT, drift)
         put(table, at, drift if drift > item(table, at) else item(table, at))
     for own in range(len(squares)):

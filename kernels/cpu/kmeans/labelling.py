@@ -16,8 +16,9 @@ from fastcluster_engine.kernels.cpu.kmeans.choice import (
     step_cost,
     unsettled,
 )
+from fastcluster_engine.kernels.cpu.kmeans.movers import meet_movers
 from fastcluster_engine.kernels.cpu.kmeans.plan import AssignCounters, AssignPlan, make_layout
-from fastcluster_engine.kernels.cpu.kmeans.state import AssignState, assign_args
+from fastcluster_engine.kernels.cpu.kmeans.state import AssignState, assign_args, movers_args
 from fastcluster_engine.kernels.cpu.kmeans.sums import (
     SharedSums,
     gather_sums,
@@ -87,6 +88,7 @@ def _assign_all(
 ) -> tuple[int, int]:
     """Return how many rows survived their bounds, and moved. Drop a screen that does not pay."""
     plan, (n, width), fresh = state.plan, rows.shape, state.steps == 0
+    workers = len(shared.memory)
     cost, filled = full_cost(plan, width), plan.cached and state.cached_for is plan.screen
     if not filled:
         state.cache = cache_for(plan, rows) if plan.cached else NO_CACHE
@@ -97,7 +99,10 @@ def _assign_all(
         job, stop = assign_args(rows, centres, state, shared, cache, filled), len(cache) or n
         if fresh and plan.screen is Int8Points:
             stop = min(stop, max(_PROBE_ROWS, _PROBE_GROWTH * start))
-        parallel_for(assign, range(start, stop), cost, len(shared.memory), LANES, args=job)
+        if half_step := movers_args(job, centres.packed):
+            share = cost * len(half_step.layout.order) / len(job.layout.order)
+            parallel_for(meet_movers, range(start, stop), share, workers, LANES, args=half_step)
+        parallel_for(assign, range(start, stop), cost, workers, LANES, args=job)
         counters = AssignCounters(*job.counters.tolist())
         start, unpruned, moved = stop, unpruned + counters.unpruned, moved + counters.moved
         if plan.screen is not Float32Points and (saved := saved + saving(plan, rows, counters)) < 0:

@@ -9,7 +9,7 @@ import numpy as np
 from fastcluster_engine.kernels.cpu.distance.screen_f32 import Float32Points, fill_f32
 from fastcluster_engine.kernels.cpu.kmeans.assign import AssignArgs, assign
 from fastcluster_engine.kernels.cpu.kmeans.choice import full_cost, step_cost
-from fastcluster_engine.kernels.cpu.kmeans.drifts import fill_drifts
+from fastcluster_engine.kernels.cpu.kmeans.drifts import fill_drifts, measure_drifts
 from fastcluster_engine.kernels.cpu.kmeans.labelling import may_change
 from fastcluster_engine.kernels.cpu.kmeans.means import find_means
 from fastcluster_engine.kernels.cpu.kmeans.state import AssignState, assign_args
@@ -57,7 +57,11 @@ def short_iterations(
         spin_scheduler.launch_for(assign, job, n, cost, workers, LANES),
         spin_scheduler.launch_for(gather_copies, shared, k, 1.0, 1),
     )
-    scratch = np.empty_like(moving.values), np.empty(k * plan.measures_gaps)
+    scratch = (
+        np.empty_like(moving.values),
+        np.empty(k, np.float32),
+        np.empty(k * plan.measures_gaps),
+    )
     limit = min(limit, int(workers * pool.LONGEST_TASK / (n * cost)))
     done = _iterate(launches, job, n, options.unit, float(options.tolerance), limit, *scratch)
     if not done:
@@ -75,6 +79,7 @@ def _iterate(
     tolerance: float,
     limit: int,
     means: np.ndarray,
+    drifts: np.ndarray,
     squares: np.ndarray,
 ) -> int:
     """Overwrite the job's centres and all that was made from them, and return the count."""
@@ -85,7 +90,8 @@ def _iterate(
         )
         if empty or shift <= tolerance:
             return done
-        fill_drifts(layout, means, centres, job.drifts, squares)
+        measure_drifts(layout, means, centres, drifts)
+        fill_drifts(layout, means, drifts, job.drifts, squares)
         for at in range(means.size):
             put(centres, at, item(means, at))
         fill_f32(layout, centres, job.screen, np.int64(0), len(layout.order))

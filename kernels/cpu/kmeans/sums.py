@@ -153,15 +153,24 @@ def _add_digits(
     """Move a vector of terms from the words at `old + j` to those at `new + j`."""
     _, depth, stride = own.words.shape
     digits, rest = split_digit(terms, factors)
-    for _ in range(depth):
-        if old >= 0:
-            _add(own.words, old + j, 0 - digits, lanes_left)
-        if new >= 0:
-            _add(own.words, new + j, digits, lanes_left)
-        if not bits(rest != 0):  # One word holds most float32 values.
-            break
+    _move_digits(own, digits, old, new, j, lanes_left)
+    if not bits(rest != 0):  # One word holds most float32 values.
+        return
+    digits, rest = split_digit(rest, own.base)  # There are at least two, and seldom more.
+    _move_digits(own, digits, old, new, j + stride, lanes_left)
+    word = 2
+    while word < depth and bits(rest != 0):
         digits, rest = split_digit(rest, own.base)
-        j += stride
+        _move_digits(own, digits, old, new, j + word * stride, lanes_left)
+        word += 1
+
+
+@inlined
+def _move_digits(own: WorkerSums, digits: Any, old: int, new: int, j: int, lanes_left: int) -> None:
+    if old >= 0:
+        _add(own.words, old + j, 0 - digits, lanes_left)
+    if new >= 0:
+        _add(own.words, new + j, digits, lanes_left)
 
 
 @device_function

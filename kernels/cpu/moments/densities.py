@@ -7,7 +7,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from fastcluster_engine.kernels.cpu.distance.microkernels import dot_floats
+from fastcluster_engine.kernels.cpu.distance.microkernels import dot_floats, store_panel
 from fastcluster_engine.kernels.cpu.moments.registers import (
     Memory,
     fused,
@@ -238,7 +238,8 @@ def whiten(model: Any, tiles: np.ndarray, tile_count: int, out: np.ndarray) -> N
         for j in range(d):
             store(tile, j * lanes, load_lanes(tiles, at + j * lanes, tiles) - item(origin, j))
         for i in range(height - PANEL, -1, -PANEL):  # Each overwrites what no later one reads.
-            dot_floats(tile, whitening, i, 0, min(d, i + PANEL), origin, d, tile, i * lanes)
+            totals = dot_floats(tile, whitening, i, 0, min(d, i + PANEL), origin, d)
+            store_panel(tile, i * lanes, totals)
 
 
 @inlined

@@ -19,7 +19,7 @@ from fastcluster_engine.kernels.protocol.rows import Columns, ColumnStats, row_b
 from fastcluster_engine.kernels.runtime import pool
 from fastcluster_engine.kernels.runtime.arena import arena_array, arena_per_worker, worker_arena
 from fastcluster_engine.kernels.runtime.jit import jitable
-from fastcluster_engine.kernels.runtime.parallel import parallel_for
+from fastcluster_engine.kernels.runtime.parallel import nested, parallel_for
 from fastcluster_engine.kernels.runtime.simd import item, put
 from fastcluster_engine.kernels.runtime.spin_scheduler import load_args, worker_count
 from fastcluster_engine.kernels.runtime.target import DOUBLES
@@ -119,7 +119,7 @@ class CpuRows(PreparesPoints):
     @property
     def threads(self) -> int:
         self._threads = self._threads or pool.default_threads()
-        return self._threads
+        return 1 if nested.get() else self._threads
 
     def to_device(self, array: np.ndarray) -> np.ndarray:
         return array

@@ -49,7 +49,7 @@ from fastcluster_engine.kernels.runtime.target import DOUBLES, FLOATS, LINE
 
 # The fields of a source. Each column then has three: its address, its stride and its type code.
 _TILE, _ROWS, _IN_ORDER, _ROUGHLY, WIDTH, _FACTORS, ROW_BYTES, IN_PLACE, PLAIN = range(9)
-_ADDRESS, STRIDE, _CODE = range(9, 12)
+ADDRESS, STRIDE, _CODE = range(9, 12)
 _BY_COLUMN = types.int8
 """Stands for the element of rows whose values are not adjacent, or not in native byte order."""
 WORTH_ROUGH_SUMS = 16
@@ -130,7 +130,7 @@ def read_rows(
 @inlined
 def plain_address(source: np.ndarray, number: int) -> int:
     """Where a row starts, if its values are side by side."""
-    return item(source, _ADDRESS) + number * item(source, STRIDE)
+    return item(source, ADDRESS) + number * item(source, STRIDE)
 
 
 @inlined
@@ -218,10 +218,10 @@ def _column_by_row(source: Any, like: Any, numbers: Any, addresses: Any, j: int)
 def _column_by_column(source: Any, like: Any, numbers: Any, addresses: Any, j: int) -> Any:
     at = 3 * j
     # There are more columns than the hardware can follow.
-    later = source[_ADDRESS + at] + source[STRIDE + at] * (lane(numbers, 0) + _ROWS_AHEAD)
+    later = source[ADDRESS + at] + source[STRIDE + at] * (lane(numbers, 0) + _ROWS_AHEAD)
     prefetch(later)
     prefetch(later + LINE)
-    return load_coded(source[_CODE + at], source[_ADDRESS + at], source[STRIDE + at], numbers)
+    return load_coded(source[_CODE + at], source[ADDRESS + at], source[STRIDE + at], numbers)
 
 
 @chosen
@@ -265,10 +265,10 @@ def _read_tile(
     for first in range(0, lanes, FLOATS):
         rows = load(numbers, first, FLOATS)
         addresses, factors = (
-            rows * source[STRIDE] + source[_ADDRESS],
+            rows * source[STRIDE] + source[ADDRESS],
             _factors(source, origin, rows),
         )
-        later = load(numbers, first + lanes * ahead, FLOATS) * source[STRIDE] + source[_ADDRESS]
+        later = load(numbers, first + lanes * ahead, FLOATS) * source[STRIDE] + source[ADDRESS]
         if ahead and _adjacent(like):
             prefetch_lanes(later, source[ROW_BYTES] - 1)
         if single:
@@ -297,7 +297,7 @@ def _read_rows(source: Any, like: Any, numbers: Any, count: int, out: Any, strid
     whole = width if _adjacent(like) and width >= DOUBLES else 0
     for first in range(0, count, DOUBLES):
         rows, present = load(numbers, first, DOUBLES), min(DOUBLES, count - first)
-        addresses, factors = rows * source[STRIDE] + source[_ADDRESS], _factors(source, out, rows)
+        addresses, factors = rows * source[STRIDE] + source[ADDRESS], _factors(source, out, rows)
         if whole:
             for i in range(present):
                 address, factor = lane(addresses, i), lane(factors, i)
@@ -326,7 +326,7 @@ def _sum_in_order(
     whole = width & -4 if _adjacent(like) else 0
     for first in range(0, count, DOUBLES):
         rows = load(numbers, first, DOUBLES)
-        addresses, factors = rows * source[STRIDE] + source[_ADDRESS], _factors(source, out, rows)
+        addresses, factors = rows * source[STRIDE] + source[ADDRESS], _factors(source, out, rows)
         others = convert(load(labels, first, DOUBLES), np.int64) * (8 * width) + address_of(
             points, 0
         )
@@ -353,7 +353,7 @@ def _sum_roughly(
     last = width - FLOATS  # Its vector may overlap the one before.
     unseen = iota(FLOATS) >= (-width & (FLOATS - 1))
     for i in range(count):
-        address, at = numbers[i] * source[STRIDE] + source[_ADDRESS], labels[i] * width
+        address, at = numbers[i] * source[STRIDE] + source[ADDRESS], labels[i] * width
         factor = lane(_factors(source, out, load(numbers, i, 1)), 0)
         run = load_run(like, address, last, FLOATS) * factor - load(points, at + last, FLOATS)
         sums = where(unseen, run * run, 0)

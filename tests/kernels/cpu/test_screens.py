@@ -20,11 +20,13 @@ from fastcluster_engine.kernels.cpu.distance.screen_i8 import Int8Points
 from fastcluster_engine.kernels.cpu.distance.screen_i16 import Int16Points
 from fastcluster_engine.kernels.cpu.distance.screens import SCREENS
 from fastcluster_engine.kernels.cpu.kmeans import labelling
+from fastcluster_engine.kernels.cpu.kmeans import state as kmeans_state
 from fastcluster_engine.kernels.cpu.kmeans.assign import assign
 from fastcluster_engine.kernels.cpu.kmeans.plan import AssignPlan, make_layout
 from fastcluster_engine.kernels.cpu.kmeans.state import AssignState
 from fastcluster_engine.kernels.protocol.distance import Centres
 from fastcluster_engine.kernels.runtime import spin_scheduler
+from fastcluster_engine.kernels.runtime.target import PANEL
 from tests.kernels.awkward import brute_distances, brute_labels, problems
 
 EXAMPLES = int(os.environ.get("EXAMPLES", "60"))
@@ -69,6 +71,27 @@ def test_bands_of_tiles_hold_too_while_many_centres_wander(
     many = points[rng.integers(len(points), size=2 * MAX_RUN_PLACES + 45)]
     many = many + jitter * rng.random((len(many), 1)) * (rng.permutation(many) - many)
     wander(x, many, screen, groups, True, True)
+
+
+@pytest.mark.parametrize("screen", SCREENS)
+@settings(max_examples=EXAMPLES // 2)
+@given(problems(widths=(6, 37)), st.sampled_from([1, 2, 9]), st.booleans(), st.booleans())
+def test_any_choice_of_movers_holds_while_centres_wander(
+    stubborn, monkeypatch, screen, problem, groups, banded, cached
+):
+    (x, points), rng = problem, np.random.default_rng(0)
+
+    def some_panels(layout, *_):
+        counts = rng.integers(np.diff(layout.edges) // PANEL + 1) * PANEL
+        counts[0] = max(counts[0], PANEL)
+        groups = np.split(layout.order, layout.edges[1:-1])
+        order = np.concatenate([group[:n] for group, n in zip(groups, counts, strict=True)])
+        return layout._replace(order=order, edges=np.append(0, counts.cumsum()))
+
+    monkeypatch.setattr(kmeans_state, "movers_overhead", lambda *_: 1.0)
+    monkeypatch.setattr(kmeans_state, "choose_movers", some_panels)
+    monkeypatch.setattr(argmin_scratch, "_CACHED_BYTES", 0 if banded else 2**20)
+    wander(x, points[rng.integers(len(points), size=70)], screen, groups, True, cached)
 
 
 def wander(x, points, screen, groups, gaps, cached):
@@ -125,6 +148,17 @@ def test_bounds_spare_most_rows_once_centres_settle(tally):
     KMeans(60, init=points + 0.1, tol=0, backend="cpu", n_threads=1).fit(x)
     assert tally[0][1] == 5000
     assert tally[-1][1] < 50
+
+
+def test_one_far_move_among_many_centres_sends_few_rows_to_the_others(tally):
+    x = np.random.default_rng(0).standard_normal((20_000, 64))
+    before, after = x[:2048], x[:2048].copy()
+    after[::128] = x[-16:]
+    rows, state = start(x, before, Float32Points, 16, gaps=False)
+    labelling.label(rows, Centres(before), state, 1)
+    labelling.label(rows, Centres(after, before), state, 1)
+    assert tally[-1][1] < 1000
+    assert_array_equal(state.labels[::20], brute_labels(x[::20], after))
 
 
 @pytest.mark.skipif(Int16Points not in SCREENS, reason="the int16 screen needs AVX2")
