@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from fastcluster_engine.estimators.agglomerative import (
         AgglomerativeClustering as AgglomerativeClustering,
     )
+    from fastcluster_engine.estimators.batch import kmeans_batch as kmeans_batch
     from fastcluster_engine.estimators.bisecting import BisectingKMeans as BisectingKMeans
     from fastcluster_engine.estimators.dbscan import DBSCAN as DBSCAN
     from fastcluster_engine.estimators.dendrogram import plot_dendrogram as plot_dendrogram
@@ -38,8 +39,9 @@ if TYPE_CHECKING:
     from fastcluster_engine.estimators.neighbours import NearestNeighbors as NearestNeighbors
     from fastcluster_engine.estimators.neighbours import kneighbors_graph as kneighbors_graph
     from fastcluster_engine.estimators.pca import PCA as PCA
-    from fastcluster_engine.estimators.plusplus import kmeans_plusplus as kmeans_plusplus
     from fastcluster_engine.estimators.spectral import SpectralClustering as SpectralClustering
+    from fastcluster_engine.estimators.starts import hierarchical_centers as hierarchical_centers
+    from fastcluster_engine.estimators.starts import kmeans_plusplus as kmeans_plusplus
     from fastcluster_engine.gpu.call import FallbackWarning as FallbackWarning
     from fastcluster_engine.model_selection.choosing import choose_k as choose_k
     from fastcluster_engine.persistence.saving import load as load
@@ -62,7 +64,9 @@ _HOMES = {
     "available_backends": "backends",
     "choose_k": "model_selection.choosing",
     "k_means": "estimators.k_means",
-    "kmeans_plusplus": "estimators.plusplus",
+    "hierarchical_centers": "estimators.starts",
+    "kmeans_batch": "estimators.batch",
+    "kmeans_plusplus": "estimators.starts",
     "kneighbors_graph": "estimators.neighbours",
     "linkage": "estimators.linkage",
     "load": "persistence.saving",

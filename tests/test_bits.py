@@ -5,7 +5,7 @@ from hashlib import sha256
 import numpy as np
 import pytest
 
-from fastcluster_engine import KMeans
+from fastcluster_engine import KMeans, kmeans_batch
 from fastcluster_engine.kernels.cpu.distance.screen_f32 import Float32Points
 from fastcluster_engine.kernels.cpu.distance.screen_i8 import Int8Points
 from fastcluster_engine.kernels.cpu.distance.screen_i16 import Int16Points
@@ -20,12 +20,18 @@ CASES = {
 """The screen that AVX2 comes to use, n, d, k, the rows' type, and the digest of the fit."""
 
 
-def fit(n, d, k, dtype, backend, **more):
+def rows(n, d, dtype):
     # RandomState's stream is frozen, and a division is correctly rounded everywhere.
-    x = (np.random.RandomState(0).randint(10**6, size=(n, d), dtype="i4") / 999).astype(dtype)
-    model = KMeans(k, max_iter=12, tol=0, random_state=0, backend=backend, **more).fit(x)
-    parts = model.labels_, model.cluster_centers_
+    return (np.random.RandomState(0).randint(10**6, size=(n, d), dtype="i4") / 999).astype(dtype)
+
+
+def digest_of(*parts):
     return sha256(b"".join(np.asarray(part, "<f8").tobytes() for part in parts)).hexdigest()[:16]
+
+
+def fit(n, d, k, dtype, backend, **more):
+    model = KMeans(k, max_iter=12, tol=0, random_state=0, backend=backend, **more)
+    return digest_of(model.fit(rows(n, d, dtype)).labels_, model.cluster_centers_)
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -51,6 +57,16 @@ def test_a_fit_has_the_pinned_bits(monkeypatch, case):
 )
 def test_a_sampled_or_limited_fit_has_the_pinned_bits(more, digest):
     assert fit(5000, 5, 12, "f8", "cpu", **more) == digest
+
+
+def test_a_hierarchical_start_has_the_pinned_bits():
+    assert fit(5000, 5, 600, "f4", "cpu", init="hierarchical") == "7f9aa0e44801e7ed"
+
+
+@pytest.mark.parametrize(("n", "digest"), [(50, "5c7374b67b773dce"), (10_000, "3f434ab303475b66")])
+def test_a_batch_has_the_pinned_bits(n, digest):
+    found = kmeans_batch(rows(2 * n, 5, "f4").reshape(2, n, 5), 20, 12, 0, backend="cpu")
+    assert digest_of(found.labels, found.centers) == digest
 
 
 @pytest.mark.long

@@ -19,7 +19,7 @@ def race(name: str) -> Row:
     assert share < 1.01
     seconds = {peer: run.seconds for peer, run in theirs.items()}
     check = f"exact; inertia {share:.4f} of scikit-learn's"
-    return Row(name, ours.seconds, seconds, 1 if name == "small" else 2, check)
+    return Row(name, ours.seconds, seconds, 1 if name == "small" else 3, check)
 
 
 JOBS = {name: partial(race, name) for name in KMEANS}

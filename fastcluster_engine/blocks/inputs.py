@@ -72,12 +72,12 @@ class Input:
 
     def weights(self, sample_weight: Any) -> np.ndarray | None:
         """Valid float64 weights on the host. None stands for ones."""
-        return _weights(on_host(sample_weight), self.shape[0])
+        return checked_weights(on_host(sample_weight), self.shape[0])
 
     def signed_weights(self, sample_weight: Any) -> np.ndarray | None:
         """Finite float64 weights on the host, which may be negative. None stands for ones."""
         self.require_same_order(sample_weight, "sample_weight")
-        return _weights(on_host(sample_weight), self.shape[0], signed=True)
+        return checked_weights(on_host(sample_weight), self.shape[0], signed=True)
 
     def whole(self, needed_by: str) -> Any:
         """The one block that holds every row, for an algorithm that cannot work block by block."""
@@ -101,7 +101,7 @@ class Input:
     ) -> Blocks:
         """The rows on the backend that a user named, or that suits the job."""
         kernels = choose_kernels(backend, n_threads, self.data, job)
-        return self.blocks(kernels, _weights(sample_weight, self.shape[0]), unit)
+        return self.blocks(kernels, checked_weights(sample_weight, self.shape[0]), unit)
 
     def blocks(self, kernels: Kernels, weights: Any = None, unit: bool = False) -> Blocks:
         """The rows on this backend. The weights are not checked."""
@@ -212,7 +212,7 @@ class _DaskInput(Input):
         # A GPU here says nothing of the workers, so only the kind of their blocks may choose one.
         kernels = choose_kernels(backend, n_threads, as_values(self.data.meta))
         self.require_same_order(sample_weight, "sample_weight")
-        return self.blocks(kernels, _weights(sample_weight, self.shape[0]), unit, n_threads)
+        return self.blocks(kernels, checked_weights(sample_weight, self.shape[0]), unit, n_threads)
 
     def blocks(
         self, kernels: Kernels, weights: Any = None, unit: bool = False, threads: int | None = None
@@ -272,7 +272,7 @@ def _checked_shape(shape: tuple[int, ...]) -> tuple[int, int]:
     return shape[0], shape[1]
 
 
-def _weights(sample_weight: Any, count: int, signed: bool = False) -> Any:
+def checked_weights(sample_weight: Any, count: int, signed: bool = False) -> Any:
     """Valid float64 weights, which are lazy if those given are. None stands for ones."""
     if sample_weight is None:
         return None

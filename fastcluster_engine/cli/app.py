@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -29,6 +30,7 @@ _BAD_INPUT = 2
 _MAX_K = 20
 _THREADS = "OMP_NUM_THREADS"
 _ITERATIVE = ("max_iter", "tol", "n_init", "init")
+_STARTS = ("k-means++", "hierarchical", "random")
 _FITTING = (*_ITERATIVE, "fit_sample", "centers", "save")
 _PREPARING = ("columns", "exclude", "categorical", "standardize", "pca")
 
@@ -190,8 +192,13 @@ def kmeans(
     """Cluster rows around k centres: the fastest, for round clusters."""
     if (min_size, max_size) != (None, None) and (k == "auto" or refine or trim):
         raise ValueError("--min-size and --max-size do not go with -k auto, --refine or --trim.")
+    start = None
+    if options.init and str(options.init) in _STARTS and not options.init.is_file():
+        start, options = str(options.init), replace(options, init=None)
+    if start and k == "auto":
+        raise ValueError("--init needs a number for -k, not auto.")
     count = _count(k, max_k, options)
-    _fit(data, options, "kmeans", count, metric, refine, trim, min_size, max_size)
+    _fit(data, options, "kmeans", count, start, metric, refine, trim, min_size, max_size)
 
 
 @app.command()

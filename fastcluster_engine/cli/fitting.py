@@ -93,6 +93,7 @@ def placement(options: Options) -> dict[str, Any]:
 def kmeans(
     request: FitRequest,
     k: int | range | None,
+    start: str | None,
     metric: str | None,
     refine: bool,
     trim: float | None,
@@ -102,7 +103,7 @@ def kmeans(
     if isinstance(k, range):
         return choose(request, k, "kmeans", "auto", metric=metric, trim=trim)
     own = {"trim": trim, "size_min": size_min, "size_max": size_max}
-    settings = request.given("max_iter", "tol", metric=metric, **own)
+    settings = request.given("max_iter", "tol", init=start, metric=metric, **own)
     if (old := request.resumed) is not None:
         _require_resumable(request, "cluster_centers_", "k-means", k, metric=metric)
         k = len(old.cluster_centers_)

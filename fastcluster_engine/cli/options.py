@@ -90,7 +90,12 @@ class Options:
         int | None,
         _option(_FIT, "Start N times, and keep the best.", metavar="N", min=1, max=10**6),
     ] = None
-    init: Annotated[Path | None, _file("Resume from this saved model.", panel=_FIT)] = None
+    init: Annotated[
+        Path | None,
+        _file(
+            "Resume from this saved model. For a large k, kmeans takes hierarchical.", panel=_FIT
+        ),
+    ] = None
     fit_sample: Annotated[
         int | None,
         _option(

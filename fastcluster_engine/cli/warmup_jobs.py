@@ -18,7 +18,6 @@ import fastcluster_engine as engine
 from fastcluster_engine.algorithms.density.dbscan import dbscan_rows
 from fastcluster_engine.algorithms.distances.metric_space import as_metric_space
 from fastcluster_engine.backends import choose_kernels
-from fastcluster_engine.blocks.files.pages import unpack
 from fastcluster_engine.blocks.hashing import digest
 from fastcluster_engine.blocks.interleave import by_rows
 from fastcluster_engine.blocks.stream import Stream
@@ -86,6 +85,11 @@ def kmeans() -> None:
     X = _blobs(6000, 256, "float32", spread=0)
     for k in 24, 64, 512:
         engine.KMeans(k, max_iter=8, tol=0, **_SEEDED).fit(X).predict(X)
+    # Late in a long fit with many centres, rows first meet those that moved most.
+    for width in 8, 24, 128:  # One for each screen.
+        rows = _blobs(20_000, width, "float32", spread=0)
+        engine.KMeans(2048, init="hierarchical", max_iter=9, tol=0, **_SEEDED).fit(rows)
+    engine.kmeans_batch(_blobs(80, 2).reshape(2, 40, 2), 3, rng=0, **_CPU)
     for centres in X[:4096], X[:4096].astype(np.float64):  # Flat search, alone and shared.
         model = engine.KMeans.from_centers(centres, **_CPU)
         for rows in X[:1], X[:1].astype(np.float64), X[:200]:
@@ -168,8 +172,6 @@ def readers() -> None:
             engine.PCA(2, **_CPU).fit(rows).transform(rows)
         by_rows(Columns(tuple(X.T.copy())), 1)  # For Parquet.
     digest(X)  # For Dask.
-    for size in 2, 4, 8:  # For Parquet's lists.
-        unpack(np.array([2], np.uint8), 0, *np.zeros((2, 1), f"u{size}"))
 
 
 def sparse_rows(dtype: str, index: str) -> None:

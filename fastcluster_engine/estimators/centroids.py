@@ -274,7 +274,7 @@ class CentroidEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
         """How many starts `n_init` asks for, where "auto" means `default` for a random `init`."""
         given = not (isinstance(self.init, str) or callable(self.init))
         if isinstance(self.n_init, str):
-            return 1 if given or self.init == "k-means++" else default
+            return 1 if given or self.init in ("k-means++", "hierarchical") else default
         if given and self.n_init != 1:
             warn(
                 "Explicit initial center position passed: performing only one init in "

@@ -19,6 +19,7 @@ from fastcluster_engine.algorithms.kmeans.trimmed import (
     squared_limit,
     trimmed_plusplus,
 )
+from fastcluster_engine.algorithms.kmeans.two_level import two_level
 from fastcluster_engine.blocks.protocol import Blocks
 from fastcluster_engine.estimators.base import fitting, generator
 from fastcluster_engine.estimators.centroids import CentroidEstimator, KMeansState, checked_centres
@@ -26,6 +27,9 @@ from fastcluster_engine.estimators.checks import column_names
 from fastcluster_engine.estimators.progress import follow
 from fastcluster_engine.estimators.sklearn_private import POSITIVE_INTEGER, Interval, StrOptions
 from fastcluster_engine.gpu import cost
+
+_REPAIRS = 6
+"""Of a hierarchical start. For 4,096 centres they cost what two iterations do, and save six."""
 
 
 class KMeans(CentroidEstimator):
@@ -37,9 +41,10 @@ class KMeans(CentroidEstimator):
     Parameters
     ----------
     n_clusters : int, default=8
-    init : {"k-means++", "random"}, array of shape (n_clusters, n_features) or callable
-        A callable is given `(X, n_clusters, random_state=...)` and returns such an array. A frame
-        must have the columns of `X`, in their order.
+    init : {"k-means++", "hierarchical", "random"}, array or callable
+        "hierarchical" is `hierarchical_centers` with six repairs, for a large k. An array has the
+        shape (n_clusters, n_features), and a frame must have the columns of `X`, in their order. A
+        callable is given `(X, n_clusters, random_state=...)` and returns such an array.
     n_init : "auto" or int, default="auto"
         Restarts, of which the one of lowest inertia is kept. "auto" is 10 for "random" and
         callables, and otherwise 1.
@@ -103,6 +108,7 @@ class KMeans(CentroidEstimator):
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **CentroidEstimator._parameter_constraints,
         "copy_x": ["boolean"],
+        "init": [StrOptions({"k-means++", "hierarchical", "random"}), callable, "array-like"],
         "algorithm": [StrOptions({"lloyd", "elkan"})],
         "refine": ["boolean"],
         "trim": [Interval(Real, 0, 1, closed="left")],
@@ -190,7 +196,8 @@ class KMeans(CentroidEstimator):
 
         if self._limit < math.inf:
             raise ValueError("scikit-learn's KMeans has no trim.")
-        return self._as_sklearn(cluster.KMeans)
+        model = self._as_sklearn(cluster.KMeans)
+        return model.set_params(init="k-means++") if self._starts_hierarchically else model
 
     @property
     def _limit(self) -> float:
@@ -202,6 +209,10 @@ class KMeans(CentroidEstimator):
     @property
     def _limits_sizes(self) -> bool:
         return self.size_min is not None or self.size_max is not None
+
+    @property
+    def _starts_hierarchically(self) -> bool:
+        return isinstance(self.init, str) and self.init == "hierarchical"
 
     def _validate_params(self) -> None:
         super()._validate_params()
@@ -254,6 +265,8 @@ class KMeans(CentroidEstimator):
         return self
 
     def _start(self, X: Any, blocks: Blocks, k: int, rng: np.random.Generator) -> np.ndarray:
+        if self._starts_hierarchically:
+            return two_level(blocks, k, _REPAIRS, rng)
         if self.trim and isinstance(self.init, str) and self.init == "k-means++":
             return trimmed_plusplus(blocks, k, self.trim, rng)
         return super()._start(X, blocks, k, rng)

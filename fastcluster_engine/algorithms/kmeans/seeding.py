@@ -72,9 +72,18 @@ def random_rows(blocks: Blocks, k: int, rng: np.random.Generator) -> Seeds:
     return Seeds(blocks.take(numbers)[0], numbers)
 
 
-def plusplus(blocks: Blocks, k: int, rng: np.random.Generator, trials: int | None = None) -> Seeds:
-    """Greedy k-means++: each centre is the best of `trials` rows drawn by cost."""
-    kernels, (n, d), size = blocks.kernels, blocks.shape, _draw_size(*blocks.shape, k)
+def plusplus(
+    blocks: Blocks,
+    k: int,
+    rng: np.random.Generator,
+    trials: int | None = None,
+    size: int | None = None,
+) -> Seeds:
+    """Greedy k-means++: each centre is the best of `trials` rows drawn by cost.
+
+    Each draw for the coreset has `size` rows.
+    """
+    kernels, (n, d), size = blocks.kernels, blocks.shape, size or _draw_size(*blocks.shape, k)
     if n <= max(2 * size, min(_WHOLE_ROWS, _WHOLE_VALUES // d)):
         rows, weights = blocks.fetch(numbers := np.arange(n))
         coreset = _Coreset(numbers, rows, weights, weights)
@@ -104,12 +113,17 @@ def _draw_size(n: int, d: int, k: int) -> int:
     return min(max(wanted, math.isqrt(n * k)), max(most, _MIN_WIDE_ROWS, 2 * k))
 
 
+def usual_trials(k: int) -> int:
+    """The rows to try for each of `k` centres."""
+    return 2 + int(math.log(k))
+
+
 def _default_trials(n: int, d: int, k: int, coreset_rows: int) -> int:
-    """The usual 2 + ln k, or up to twice that where they cost little beside a pass or two.
+    """The usual number, or up to twice that where they cost little beside a pass or two.
 
     More trials miss fewer small clusters, and leave fewer iterations to do.
     """
-    usual, affordable = 2 + int(math.log(k)), max(2 * n, _CHEAP_WORK // (k * d)) // coreset_rows
+    usual, affordable = usual_trials(k), max(2 * n, _CHEAP_WORK // (k * d)) // coreset_rows
     return min(max(usual, affordable), 2 * usual)
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-_MAX_VARIANCE_RATIO, _CAPPED_VARIANCE_RATIO = 1e4, 1e2
+_MAX_VARIANCE_RATIO, CAPPED_VARIANCE_RATIO = 1e4, 1e2
 """A variance over 10,000 times that within the clusters counts as 100 times that.
 
 These change results.
@@ -26,4 +26,4 @@ class Tolerance:
         A fill value such as -99999 inflates the variance until any first iteration is within it.
         """
         inflated = self.variance > _MAX_VARIANCE_RATIO * within
-        return Tolerance(self.tol, _CAPPED_VARIANCE_RATIO * within) if inflated else self
+        return Tolerance(self.tol, CAPPED_VARIANCE_RATIO * within) if inflated else self

@@ -1,16 +1,17 @@
-"""k-means++ seeding as a function."""
+"""The ways to find starting centres, as functions."""
 
 from typing import Any
 
 import numpy as np
 
 from fastcluster_engine.algorithms.kmeans import seeding
+from fastcluster_engine.algorithms.kmeans.two_level import two_level
 from fastcluster_engine.algorithms.survey import survey
 from fastcluster_engine.backends import dispatching
 from fastcluster_engine.blocks.inputs import as_input
 from fastcluster_engine.estimators.base import BACKEND_CONSTRAINTS, generator
 from fastcluster_engine.estimators.centroids import require_rows
-from fastcluster_engine.estimators.sklearn_private import POSITIVE_INTEGER, validating
+from fastcluster_engine.estimators.sklearn_private import POSITIVE_INTEGER, StrOptions, validating
 from fastcluster_engine.gpu import cost
 from fastcluster_engine.memory import require_centres, require_memory
 
@@ -58,3 +59,41 @@ def kmeans_plusplus(
     survey(blocks)
     seeds = seeding.plusplus(blocks, n_clusters, generator(random_state), n_local_trials)
     return seeds.centres.astype(blocks.dtype), seeds.numbers
+
+
+@validating(
+    n_clusters=[POSITIVE_INTEGER],
+    rng=["random_state", np.random.Generator],
+    n_repairs=[POSITIVE_INTEGER],
+    metric=[StrOptions({"euclidean", "cosine"})],
+    **BACKEND_CONSTRAINTS,
+)
+@dispatching
+def hierarchical_centers(
+    X: Any,
+    n_clusters: int,
+    rng: Any = None,
+    *,
+    n_repairs: int = 1,
+    sample_weight: Any = None,
+    metric: str = "euclidean",
+    backend: str = "auto",
+    n_threads: int | None = None,
+) -> np.ndarray:
+    """Centres for a large k, as for a vector index, with no pass of every row against every centre.
+
+    The rows are divided into about sqrt(k) parts, each part is clustered on its own, and the
+    borders between them are repaired `n_repairs` times. At most 256 rows for each centre are used.
+    `rng` is a seed or a generator. `KMeans(init="hierarchical")` starts from six repairs.
+
+    Returns an array of shape (n_clusters, n_features): float32 for float32 rows, and else float64.
+
+    >>> sorted(hierarchical_centers([[0.0], [1.0], [9.0]], 2, rng=0).ravel().tolist())
+    [0.5, 9.0]
+    """
+    data = as_input(X, allow_sparse=True)
+    require_rows(data.shape[0], n_clusters)
+    require_centres(n_clusters, data.shape[1], 3)
+    # Parts are too small to repay a GPU's round trips, so "auto" takes one only if it has the rows.
+    blocks = data.open(backend, n_threads, cost.ON_HOST, sample_weight, metric == "cosine")
+    return two_level(blocks, n_clusters, n_repairs, generator(rng)).astype(blocks.dtype)

@@ -1,0 +1,110 @@
+"""Many independent k-means problems in one call."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastcluster_engine.algorithms.kmeans.batch import Batch, naming
+from fastcluster_engine.algorithms.sampling import new_key
+from fastcluster_engine.backends import choose_kernels, dispatching
+from fastcluster_engine.blocks.inputs import Input, as_input, checked_weights
+from fastcluster_engine.blocks.outputs import on_host
+from fastcluster_engine.estimators.base import BACKEND_CONSTRAINTS, generator
+from fastcluster_engine.estimators.centroids import require_rows
+from fastcluster_engine.estimators.sklearn_private import (
+    NON_NEGATIVE,
+    POSITIVE_INTEGER,
+    StrOptions,
+    validating,
+)
+from fastcluster_engine.gpu import cost
+from fastcluster_engine.kernels.runtime.pool import default_threads
+from fastcluster_engine.memory import require_centres
+
+
+@dataclass(frozen=True)
+class KMeansBatch:
+    """What `kmeans_batch` found. Each field has an entry for each problem, on the host."""
+
+    centers: Any
+    """An array of shape (problems, n_clusters, d); a list if the problems' widths differ."""
+    labels: Any
+    """int32: an array of shape (problems, n) if X was one array, and else a list."""
+    inertia: np.ndarray
+    n_iter: np.ndarray
+
+
+@validating(
+    n_clusters=[POSITIVE_INTEGER],
+    max_iter=[POSITIVE_INTEGER],
+    rng=["random_state", np.random.Generator],
+    tol=[NON_NEGATIVE],
+    metric=[StrOptions({"euclidean", "cosine"})],
+    **BACKEND_CONSTRAINTS,
+)
+@dispatching
+def kmeans_batch(
+    X: Any,
+    n_clusters: int,
+    max_iter: int = 300,
+    rng: Any = None,
+    *,
+    sample_weight: Any = None,
+    tol: float = 1e-4,
+    metric: str = "euclidean",
+    backend: str = "auto",
+    n_threads: int | None = None,
+) -> KMeansBatch:
+    """Run k-means on each of many problems, such as the subspaces of a product quantiser.
+
+    `X` is an array of shape (problems, n, d), or a list of matrices of any shapes. `sample_weight`
+    has a vector for each problem. `rng` is a seed or a generator, and the rest are as in `KMeans`.
+    Each label is the nearest of its problem's returned centres.
+
+    >>> found = kmeans_batch([[[0.0], [1.0], [9.0]], [[5.0], [5.0], [7.0], [8.0]]], 2, rng=0)
+    >>> found.inertia.tolist()
+    [0.5, 0.5]
+    """
+    is_stack = len(shape := getattr(X, "shape", ())) == 3
+    if not (is_stack or isinstance(X, list | tuple)) or len(X) == 0:
+        given = f"the shape {tuple(shape)}" if shape else f"{X!r:.40}"
+        raise ValueError(
+            f"X must have the shape (problems, n, d), or be a list of matrices, not {given}."
+        )
+    inputs, weights = _problems(X, sample_weight, n_clusters)
+    require_centres(n_clusters, sum(data.shape[1] for data in inputs), 2)
+    largest = max(inputs, key=lambda data: data.shape[0] * data.shape[1])
+    batch = Batch(
+        inputs=inputs,
+        weights=weights,
+        kernels=choose_kernels(backend, n_threads, largest.data, cost.lloyd(n_clusters, max_iter)),
+        k=n_clusters,
+        unit=metric == "cosine",
+        tol=tol,
+        max_iter=max_iter,
+        key=new_key(generator(rng)),
+    )
+    solved = batch.solve(n_threads or default_threads())
+    centres, labels, inertias, iterations = zip(*solved, strict=True)
+    return KMeansBatch(
+        centers=np.array(centres) if len({each.shape for each in centres}) == 1 else list(centres),
+        labels=np.array(labels) if is_stack else list(labels),
+        inertia=np.array(inertias) / (2 if batch.unit else 1),
+        n_iter=np.array(iterations),
+    )
+
+
+def _problems(X: Any, sample_weight: Any, k: int) -> tuple[list[Input], list[np.ndarray | None]]:
+    """Each problem's rows and weights, whose shapes are checked."""
+    if sample_weight is not None and (np.isscalar(sample_weight) or len(sample_weight) != len(X)):
+        raise ValueError(f"sample_weight must have a vector for each of the {len(X)} problems.")
+    inputs, weights = [], []
+    for p in range(len(X)):
+        with naming(p):
+            inputs.append(data := as_input(X[p], allow_sparse=True))
+            require_rows(data.shape[0], k)
+            given = None if sample_weight is None else sample_weight[p]
+            data.require_same_order(given, "sample_weight")
+            weights.append(checked_weights(on_host(given), data.shape[0]))
+    return inputs, weights
