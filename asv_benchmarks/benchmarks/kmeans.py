@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastcluster_engine import KMeans, kmeans_plusplus
+from fastcluster_engine import KMeans, hierarchical_centers, kmeans_batch, kmeans_plusplus
 
 from .common import BACKENDS, THREADS, blobs, skip_unless_useful
 
@@ -36,3 +36,22 @@ class KMeansSuite:
 
     peakmem_default_fit = time_default_fit
     peakmem_predict = time_predict
+
+
+class IndexSuite:
+    params = (THREADS,)
+    param_names = ("threads",)
+    timeout = 300
+
+    def setup(self, threads):
+        self.X, self.where = blobs(65_536, 128, 1000), {"backend": "cpu", "n_threads": threads}
+        self.time_centres()
+        self.time_codebooks()
+
+    def time_centres(self, *_):
+        hierarchical_centers(self.X, 4096, 0, **self.where)
+
+    def time_codebooks(self, *_):
+        kmeans_batch(self.X.reshape(-1, 16, 8).swapaxes(0, 1), 256, 25, 0, **self.where)
+
+    peakmem_centres = time_centres

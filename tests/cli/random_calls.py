@@ -97,6 +97,8 @@ class Call:
                 method(rows)
             model.assign(rows, self.pick(1, 2, k))
         metrics.evaluate(X, self.labels(len(x), k), **self.on)
+        engine.hierarchical_centers(X, min(len(x), self.pick(k, 600)), 0, n_repairs=2, **self.on)
+        engine.kmeans_batch([x, x[: 3 * k]], k, 4, 0, **self.on)
 
     def mixture(self):
         x, k = self.values(np.inf, lambda n, d, k: n * (d + 16) ** 2 * k / 8)

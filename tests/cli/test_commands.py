@@ -115,6 +115,14 @@ def test_size_limits_hold_for_every_row_and_distances_are_to_its_own_centre(sh, 
     assert (np.load("p.npy") == distances.argmin(axis=1)).all()
 
 
+def test_a_hierarchical_start_is_the_estimators_also_from_a_streamed_file(sh):
+    np.save("rows.npy", X := np.random.default_rng(0).random((2000, 3)))
+    model = engine.KMeans(520, init="hierarchical", max_iter=1, random_state=5).fit(X)
+    for more in "", "--memory 1K":
+        sh.ok(f"kmeans rows.npy -k 520 --init hierarchical --max-iter 1 --seed 5 -o l.npy {more}")
+        assert (np.load("l.npy") == model.labels_).all()
+
+
 def test_size_limits_that_cannot_be_met_are_refused(sh, people):
     line = "kmeans people.npy -k"
     assert "--min-size 80 need 320 rows, and there are 300" in sh.error(f"{line} 4 --min-size 80")
