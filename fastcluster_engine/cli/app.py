@@ -20,7 +20,7 @@ from fastcluster_engine.cli.console import say
 from fastcluster_engine.cli.options import USAGE_ERROR, Options, flag, shared
 
 app = typer.Typer(
-    help="Fast, exact clustering of .npy, Parquet, CSV and TSV files.",
+    help="Fast, exact clustering of tables and arrays in files.",
     add_completion=False,
     context_settings={"help_option_names": ["-h", "--help"]},
     pretty_exceptions_enable=False,
@@ -36,7 +36,11 @@ _PREPARING = ("columns", "exclude", "categorical", "standardize", "pca")
 
 Data = Annotated[
     list[str],
-    typer.Argument(metavar="DATA", help="Files, a folder or a glob: .npy, Parquet, CSV or TSV."),
+    typer.Argument(
+        metavar="DATA",
+        help="Files, a folder or a glob: CSV, TSV, .xlsx, JSON lines, Parquet, Feather or .npy. "
+        "- reads CSV from standard input.",
+    ),
 ]
 K = Annotated[
     str | None, typer.Option("-k", metavar="N|auto", help="How many clusters; auto chooses.")
@@ -58,8 +62,8 @@ Trim = Annotated[
     typer.Option(metavar="F", min=0, max=1, help="The share of far rows to leave out, as -1."),
 ]
 Covariance = Annotated[
-    Literal["full", "tied", "diag", "spherical"] | None,
-    typer.Option(help="The shape of each component. By default, full."),
+    Literal["full", "tied", "diag", "spherical", "auto"] | None,
+    typer.Option(help="The shape of each component: full by default, and auto chooses by BIC."),
 ]
 Method = Literal[
     "ward",

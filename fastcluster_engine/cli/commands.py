@@ -12,7 +12,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from fastcluster_engine.cli import earth, fitting, outputs, rows, saved, summary, summary_text
+from fastcluster_engine.cli import (
+    earth,
+    fitting,
+    outputs,
+    preparation,
+    rows,
+    saved,
+    summary,
+    summary_text,
+)
 from fastcluster_engine.cli.dataset import Dataset
 from fastcluster_engine.cli.fitting import FitRequest, Fitted
 from fastcluster_engine.cli.labelling import label, original_means
@@ -59,7 +68,7 @@ def fit(run: Opened, method: Callable[[FitRequest], Fitted]) -> None:
             run, data, fitted, trained=not sampled or fitting.limits_sizes(fitted.model)
         )
     if not hasattr(fitted.model, "covariance_type"):  # A mixture learns each column's scale.
-        summary.warn_of_dominant_column(data)
+        preparation.warn_of_dominant_column(data)
     facts = summary.of_fit(fitted) | ({"fitted_rows": options.fit_sample} if sampled else {})
     _finish(run, data, replace(result, facts=result.facts | facts))
 
@@ -88,7 +97,7 @@ def evaluate(run: Opened, source: str, metric: str) -> None:
     for noise in {"-1", "-1.0"} & set(names):  # pandas writes the second beside an empty cell.
         place = names.index(noise)
         codes, _ = np.where(codes == place, -1, codes - (codes > place)), names.pop(place)
-    summary.warn_of_dominant_column(data)
+    preparation.warn_of_dominant_column(data)
     run.reporter.stage("Scoring")
     inside = (labels := codes[data.kept]) >= 0
     if inside.sum() > _SILHOUETTE_ROWS:

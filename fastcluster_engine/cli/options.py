@@ -12,7 +12,7 @@ import typer
 
 from fastcluster_engine.memory import total_memory
 
-_FEATURES, _FIT, _OUTPUT, _TEXT = "Features", "Fit", "Output", "Reading text"
+_FEATURES, _FIT, _OUTPUT, _TEXT = "Features", "Fit", "Output", "Reading text and sheets"
 _MEMORY = int(min(2**31, total_memory() / 4))
 """Beyond this, rows are streamed."""
 USAGE_ERROR: Any = [c for c in typer.BadParameter.__mro__ if hasattr(c, "format_message")][-1]
@@ -127,7 +127,8 @@ class Options:
     output: Annotated[
         Path | None,
         _file(
-            "The result for each row: .csv, .tsv, .parquet, .npy, or - for CSV.", "-o", "--output"
+            "The result for each row: .csv, .tsv, .xlsx, .parquet, .npy, or - for CSV.",
+            *("-o", "--output"),
         ),
     ] = None
     keep: Annotated[
@@ -144,6 +145,9 @@ class Options:
         bool, flag("Print only warnings, errors and --json.", "--quiet", "-q", panel=_OUTPUT)
     ] = False
 
+    sheet: Annotated[
+        str | None, _option(_TEXT, "The sheet of an .xlsx workbook.", metavar="NAME")
+    ] = None
     separator: Annotated[
         str | None, _option(_TEXT, "One character, or 'tab'.", metavar="CHAR", parser=_separator)
     ] = None

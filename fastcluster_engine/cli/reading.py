@@ -94,7 +94,7 @@ def _keep(table: Table, options: Options) -> list[str] | None:
     if options.keep is None:
         return None
     if options.output is None or outputs.is_matrix(options.output):
-        raise ValueError("--keep needs -o with a .csv, .tsv or .parquet file.")
+        raise ValueError("--keep needs -o with a .csv, .tsv, .xlsx or .parquet file.")
     if options.keep == ["all"]:
         return table.names
     return columns.named_columns(table, options.keep, "--keep")

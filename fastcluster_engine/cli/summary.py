@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fastcluster_engine import metrics
-from fastcluster_engine.cli import earth, rows
+from fastcluster_engine.cli import earth, preparation, rows
 from fastcluster_engine.cli.dataset import Dataset
 from fastcluster_engine.cli.fitting import Fitted, placement
 from fastcluster_engine.cli.labelling import Assignment, original_means
@@ -26,8 +26,6 @@ _NOTABLE_DEVIATIONS = 0.3
 """Standard deviations from the overall mean that set a cluster apart."""
 _ROWS_TO_SCORE = 10
 """With fewer of a cluster's rows in the sample, its scores would mislead."""
-_DOMINANT_SHARE, _DOMINANT_RATIO = 0.9, 100
-"""A column dominates with 90% of the variance, or with half and 100 times the others' median."""
 
 
 @dataclass(frozen=True)
@@ -68,9 +66,7 @@ def of_data(data: Dataset) -> Summary:
         "columns": recipe.columns,
         "left_out": data.selection.left_out,
         "categories": recipe.categories,
-        "missing": recipe.missing,
-        "standardized": recipe.scales is not None,
-        "pca": None if recipe.axes is None else len(recipe.axes),
+        **preparation.facts(data),
         "streamed": data.streamed,
     }
 
@@ -182,23 +178,6 @@ def of_components(data: Dataset, model: Any) -> Summary:
             heaviest = np.argsort(-abs(axis))[:_TRAITS]
             component["loadings"] = {features[j]: axis[j] for j in heaviest}
     return {"components": components}
-
-
-def warn_of_dominant_column(data: Dataset) -> None:
-    if data.recipe.scales is not None or data.recipe.degrees or len(data.recipe.columns) < 2:
-        return
-    variances = data.sample.var(axis=0)
-    top, others = int(variances.argmax()), np.sort(variances[variances > 0])[:-1]
-    if len(others):
-        share = variances[top] / variances.sum()
-        if share >= _DOMINANT_SHARE or (
-            share > 0.5 and variances[top] > _DOMINANT_RATIO * np.median(others)
-        ):
-            log.warning(
-                "column %r has %d%% of the variance, so its scale dominates the distances: "
-                "--standardize gives every column the same weight.",
-                *(data.recipe.names[top], min(99, 100 * share)),
-            )
 
 
 def _has_meaningful_features(data: Dataset) -> bool:

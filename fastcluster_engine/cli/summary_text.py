@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from fastcluster_engine.cli import preparation
 from fastcluster_engine.cli.console import printable
 from fastcluster_engine.cli.summary import Clusters, Summary
 from fastcluster_engine.cli.tables.table import counted
@@ -153,13 +154,8 @@ def _overview(summary: Summary) -> Iterator[tuple[str, str]]:
     columns, features = summary["columns"], summary["features"]
     yield "Columns used", _some(columns) + f" ({features:,} features)" * (features != len(columns))
     yield "Not used", _some([f"{n} ({why})" for n, why in summary["left_out"].items()]) or "none"
-    steps = {
-        "empty cells filled with medians": summary["missing"] == "median",
-        "standardized": summary["standardized"],
-        f"projected on {counted(summary['pca'] or 0, 'component')}": summary["pca"],
-    }
-    if any(steps.values()):
-        yield "Prepared", ", ".join(filter(steps.get, steps))
+    if steps := preparation.in_words(summary):
+        yield "Prepared", ", ".join(steps)
     forms = {
         "fitted_rows": lambda rows: f"on a sample of {rows:,} rows",
         "iterations": lambda count: counted(count, "iteration"),
