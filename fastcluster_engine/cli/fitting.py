@@ -129,6 +129,10 @@ def gmm(
     own = {"covariance_type": covariance, "reg_covar": reg_covar}
     if isinstance(k, range):
         return choose(request, k, "gmm", "auto", **own)
+    if covariance == "auto":
+        for name in request.given("init", "n_init"):
+            raise ValueError(f"--{name.replace('_', '-')} needs a type for --covariance, not auto.")
+        return choose(request, range(k := _required(k), k + 1), "gmm", "bic", **own)
     settings, kind = request.given("max_iter", "tol", **own), engine.GaussianMixture
     if (old := request.resumed) is None:
         model = kind(_required(k), **settings)
@@ -149,7 +153,7 @@ def gmm(
 def choose(request: FitRequest, ks: range, model: str, criterion: str, **own: Any) -> Fitted:
     for name in request.given("init", "n_init"):
         raise ValueError(f"--{name.replace('_', '-')} needs a number for -k, not auto.")
-    request.reporter.stage(f"Trying k from {ks[0]} to {ks[-1]}")
+    request.reporter.stage(f"Trying k from {ks[0]} to {ks[-1]}" if len(ks) > 1 else "Trying types")
     settings = request.given("max_iter", "tol", **own) | placement(request.options)
     choice = engine.choose_k(
         request.training_rows(),

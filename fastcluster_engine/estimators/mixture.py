@@ -5,6 +5,7 @@ from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -83,9 +84,9 @@ class GaussianMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Density
     covariance_type : {"full", "tied", "diag", "spherical"}, default="full"
     tol : float, default=1e-3
         Stop when the mean log-likelihood changes by less than this.
-    reg_covar : float or "auto", default="auto"
+    reg_covar : float, array of shape (n_features,) or "auto", default="auto"
         Added to each variance. "auto" is a small amount for each column that follows its scale, so
-        that the fit does not depend on the columns' units.
+        that the fit does not depend on the columns' units. An array gives those amounts.
     max_iter : int, default=100
     n_init : int, default=1
         Restarts, of which the likeliest is kept. With `reg_covar="auto"`, a component gains nothing
@@ -133,7 +134,7 @@ class GaussianMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Density
         "n_components": [POSITIVE_INTEGER],
         "covariance_type": [StrOptions({"full", "tied", "diag", "spherical"})],
         "tol": [NON_NEGATIVE],
-        "reg_covar": [NON_NEGATIVE, StrOptions({"auto"})],
+        "reg_covar": [NON_NEGATIVE, StrOptions({"auto"}), "array-like"],
         "max_iter": [NON_NEGATIVE_INTEGER],
         "n_init": [POSITIVE_INTEGER],
         "init_params": [StrOptions(set(STARTS))],
@@ -157,7 +158,7 @@ class GaussianMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Density
         *,
         covariance_type: str = "full",
         tol: float = 1e-3,
-        reg_covar: float | str = "auto",
+        reg_covar: Any = "auto",
         max_iter: int = 100,
         n_init: int = 1,
         init_params: str = "kmeans",
@@ -213,10 +214,11 @@ class GaussianMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Density
         blocks = self._blocks(data, cost.em(layout.work, self.max_iter), sample_weight)
         inits = self.weights_init, self.means_init, self.precisions_init
         given = layout.start(*inits, blocks.kernels)
-        stats, automatic = survey(blocks), self.reg_covar == "auto"
+        stats, automatic = survey(blocks), not isinstance(self.reg_covar, Real)
         scales = cache(partial(Scales.of, blocks, correlated=len(layout.inner) == 3))
         if automatic:
-            floor = scales().floor
+            by_column = not isinstance(self.reg_covar, str)
+            floor = layout.floors(self.reg_covar) if by_column else scales().floor
             floor = scales().least(floor) if self.covariance_type == "spherical" else floor
         else:
             floor = np.full(layout.d, float(self.reg_covar))
@@ -348,7 +350,7 @@ class GaussianMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Density
         model = self._as_sklearn(mixture.GaussianMixture)
         vars(model).pop("labels_", None)
         floor = vars(model).pop("reg_covar_", mixture.GaussianMixture().reg_covar)
-        if self.reg_covar == "auto":
+        if not isinstance(self.reg_covar, Real):
             model.reg_covar = float(np.min(floor))
         return model
 

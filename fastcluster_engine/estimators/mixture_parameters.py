@@ -85,6 +85,12 @@ class Layout:
         """A user's means, checked."""
         return _shaped(given, (self.k, self.d), "means").copy()
 
+    def floors(self, given: Any) -> np.ndarray:
+        """A user's `reg_covar` for each column, checked."""
+        if (floors := _shaped(given, (self.d,), "reg_covar").copy()).min() <= 0:
+            raise ValueError("An array for the parameter 'reg_covar' must be above 0 throughout.")
+        return floors
+
     def covariances(self, given: Any) -> tuple[np.ndarray, np.ndarray]:
         """A user's covariances, checked, and their factors, in the inner shape."""
         return self._factorised(given, "covariance", precision_cholesky)

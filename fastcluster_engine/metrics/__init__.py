@@ -4,7 +4,6 @@ internal    centroid      inertia, Calinski-Harabasz and Davies-Bouldin, in line
             silhouette    from the mean distances of `distances` and `sparse_pairs`
             description   each cluster's size, radius and diameter
 external    external      all from one `contingency` table; `hypergeometric` has AMI's expectation
-choosing k  criteria      each criterion over a range of k, with `gap` and `separation`
 input       labels        labels of any type as integers; `labelled` opens them with the rows
 """
 

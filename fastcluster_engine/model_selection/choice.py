@@ -16,6 +16,9 @@ TITLES = {
     "aic": "AIC",
     "gap": "gap",
     "log_likelihood": "log-likelihood",
+    "lead": "lead",
+    "stability": "stability",
+    "score": "score",
 }
 
 
@@ -32,6 +35,13 @@ class Choice:
     """Columns with an entry for each k, NaN where undefined. `pandas.DataFrame` takes it."""
     notes: tuple[str, ...]
     """Sentences on what to know before trusting `k`."""
+    runners_up: tuple[int, ...] = ()
+    """The next best values of k by `criterion`, the better first."""
+
+    @property
+    def headline(self) -> str:
+        others = ", then " + " and ".join(map(str, self.runners_up)) if self.runners_up else ""
+        return f"k = {self.k}, by {TITLES[self.criterion]}{others}"
 
     def plot(self, ax: Any = None, column: str | None = None) -> Any:
         """Draw a column against k with Matplotlib, mark the choice, and return the axes.
@@ -50,7 +60,10 @@ class Choice:
         return ax
 
     def __repr__(self) -> str:
-        cells = [[name, *(f"{x:.6g}" for x in column)] for name, column in self.table.items()]
+        cells = [
+            [name, *(f"{x:.6g}" if isinstance(x, float) else str(x) for x in column)]
+            for name, column in self.table.items()
+        ]
         columns = [[cell.rjust(max(map(len, column))) for cell in column] for column in cells]
         lines = ["  ".join(row) for row in zip(*columns, strict=True)]
-        return "\n".join([f"k = {self.k}, by {TITLES[self.criterion]}", *lines, *self.notes])
+        return "\n".join([self.headline, *lines, *self.notes])

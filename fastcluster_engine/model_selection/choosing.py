@@ -14,10 +14,11 @@ from fastcluster_engine.blocks.protocol import Blocks
 from fastcluster_engine.estimators.base import generator
 from fastcluster_engine.estimators.kmeans import KMeans
 from fastcluster_engine.memory import require_memory
-from fastcluster_engine.metrics.criteria import Fits
-from fastcluster_engine.metrics.gap import Gap
-from fastcluster_engine.metrics.separation import count_components
-from fastcluster_engine.model_selection.choice import TITLES, Choice
+from fastcluster_engine.model_selection import rule
+from fastcluster_engine.model_selection.choice import Choice
+from fastcluster_engine.model_selection.gap import Gap
+from fastcluster_engine.model_selection.kmeans_fits import Fits
+from fastcluster_engine.model_selection.stability import UNSTABLE
 from fastcluster_engine.warning import warn
 
 _CRITERIA = {
@@ -33,19 +34,7 @@ _MOST_KS = 10**5
 """Each k is a fit, so a longer `ks` is a mistake."""
 _KEPT_COPIES = 2
 """Float64 arrays the size of its centres that are kept for each k, at the least."""
-
-# The rules of criterion="auto". Changing any of these changes the k that is chosen.
-_GAP_SLACK = 0.2
-"""The share of the highest gap that Calinski-Harabasz's choice may lack, beyond two errors."""
-_APART, _FAR_APART = 2.2, 3.0
-"""The separation that fewer clusters need to overrule a criterion. One fewer needs the second,
-since a single pair that touches may well be two clusters that overlap."""
-_ROWS_PER_CLUSTER = 8
-"""With fewer rows for each cluster, criteria rise by chance, and separation alone decides."""
-_MOST_K_FOR_VALLEYS = 10
-"""The largest k whose fit is searched for valleys. Finer fits would find some by chance."""
-_ROWS_FOR_VALLEYS = 150
-"""Fewer rows can hide a real valley."""
+_RUNNERS_UP = 2
 
 
 def choose_k(
@@ -71,18 +60,19 @@ def choose_k(
         Those above half of the rows, or above the different rows, are left out.
     model : {"kmeans", "gmm"}, default="kmeans"
     criterion : str, default="auto"
-        For k-means, "calinski_harabasz", "silhouette", "davies_bouldin", "bic" or "gap"; "auto" is
-        Calinski-Harabasz, unless the gap has a clear peak at another k, or fewer clusters lie well
-        apart and the rest are only pieces of those, or the rows have one peak, however skewed. For
-        mixtures, "bic" (which "auto" means) or "aic".
+        For k-means, "auto" is the highest `score`, which is high where clusters are tight, are
+        better parted than slices of one cloud, and come back in resamples. The others are
+        "calinski_harabasz", "silhouette", "davies_bouldin", "bic" and "gap". For mixtures, "bic"
+        (which "auto" means) or "aic".
     rng : int, Generator or None
     backend, n_threads, **parameters
-        For the estimator, such as `metric`, `trim` or `covariance_type`.
+        For the estimator, such as `metric`, `trim` or `covariance_type`. If the last is "auto",
+        each k gets the type of lowest BIC.
 
     Returns
     -------
     Choice
-        With `k`, the fitted `model`, the `table` of criteria, `notes` and `plot()`.
+        With `k`, the fitted `model`, `runners_up`, the `table` of criteria, `notes` and `plot()`.
 
     Examples
     --------
@@ -113,50 +103,69 @@ def _choose(
     where: dict[str, Any] = {"backend": backend, "n_threads": n_threads}
     if model == "kmeans":
         return _for_kmeans(X, KMeans(wanted[0], **where, **parameters), wanted, criterion, rng)
-    from fastcluster_engine.model_selection.choosing_mixtures import Mixtures, Scaled, template_for
-
-    template, kmeans = template_for(X, **where, **parameters), KMeans(wanted[0], **where)
-    blocks, possible = _opened(X, kmeans, wanted)
-    scaled = Scaled.of(blocks, template, possible[-1], rng)
-    fits, gap = _fits(scaled.blocks, kmeans, possible, rng)
-    mixtures = Mixtures.of(X, blocks.shape[0], template, scaled, fits)
-    criterion = "bic" if criterion == "auto" else criterion
-    structure = gap.structure or not mixtures.beaten_by_one(X, blocks, rng)
-    best = _best(mixtures.table, criterion) if structure or fits.ks[0] > 1 else 0
-    notes = _cautions(fits, wanted, best, structure)
-    if structure and fits.ks[best] == 1 < fits.ks[-1]:
-        notes.append(
-            "k-means finds clusters, but the rows are too few to pay for such covariances. Try "
-            "covariance_type='diag', or fewer columns."
-        )
-    return Choice(
-        int(fits.ks[best]), mixtures.fit(X, best), criterion, mixtures.table, tuple(notes)
-    )
+    return _for_mixtures(X, where, parameters, wanted, criterion, rng)
 
 
 def _for_kmeans(
-    X: Any, kmeans: KMeans, wanted: list[int], asked: str, rng: np.random.Generator
+    X: Any, kmeans: KMeans, wanted: list[int], criterion: str, rng: np.random.Generator
 ) -> Choice:
     blocks, possible = _opened(X, kmeans, wanted)
     fits, gap = _fits(blocks, kmeans, possible, rng)
-    sampled = fits.sample.shape[0]
-    table = {
-        "k": fits.ks,
-        **fits.table(kmeans.n_threads),
-        "gap": gap.values,
-        "gap_error": gap.errors,
-        "silhouette_rows": np.full(len(fits.ks), sampled),
-    }
-    criterion = _trusted(table) if asked == "auto" else asked
-    notes: list[str] = []
-    best = _best(table, criterion) if gap.structure or fits.ks[0] > 1 else 0
-    if asked == "auto" and gap.structure:
-        best, notes = _one_peak(fits, best, criterion) or _uncut(fits, best, criterion)
-    if sampled < fits.blocks.shape[0]:
+    sampled, threads = fits.sample.shape[0], kmeans.n_threads
+    table = {"k": fits.ks, **fits.table(threads), "gap": gap.values, "gap_error": gap.errors}
+    evidence = rule.Evidence.of(fits, gap, table["silhouette"], kmeans.tol, threads, rng)
+    table |= {"silhouette_rows": np.full(len(fits.ks), sampled), **evidence.table}
+    automatic, notes = criterion == "auto", []
+    criterion = "score" if automatic else criterion
+    ranked = _ranked(table, criterion, evidence.structure)
+    if automatic and (whole := rule.uncut(fits, table["stability"], ranked[0])) != ranked[0]:
+        notes.append(
+            f"{fits.ks[whole]} clusters lie well apart. The k of highest score, "
+            f"{fits.ks[ranked[0]]}, only cuts some of them in pieces."
+        )
+        ranked = list(dict.fromkeys([whole, *ranked]))[: len(ranked)]
+    best, *next_best = ranked
+    notes += _cautions(fits.ks, wanted, table["stability"], best, evidence.structure)
+    if fits.ks[best] > 1 and 2 * (groups := fits.groups(best)) <= fits.ks[best]:
+        which = "The clusters are weak: they all" if groups == 1 else "Most of these clusters"
+        notes.append(
+            f"{which} touch, so they may be slices of something long or skewed. A Gaussian "
+            "mixture, or the logarithms of skewed columns, may show more."
+        )
+    if sampled < blocks.shape[0]:
         notes.append(f"The silhouette is that of a sample of {sampled:,} rows.")
-    notes += _cautions(fits, wanted, best, gap.structure)
     fitted = kmeans.set_params(n_clusters=int(fits.ks[best]), init=fits.starts[best]).fit(X)
-    return Choice(fitted.n_clusters, fitted, criterion, table, tuple(notes))
+    others = tuple(fits.ks[next_best].tolist())
+    return Choice(fitted.n_clusters, fitted, criterion, table, tuple(notes), others)
+
+
+def _for_mixtures(
+    X: Any,
+    where: dict[str, Any],
+    parameters: dict[str, Any],
+    wanted: list[int],
+    criterion: str,
+    rng: np.random.Generator,
+) -> Choice:
+    from fastcluster_engine.model_selection.mixture_fits import Mixtures, Scaled, templates_for
+
+    templates, kmeans = templates_for(X, **where, **parameters), KMeans(wanted[0], **where)
+    blocks, possible = _opened(X, kmeans, wanted)
+    scaled = Scaled.of(blocks, templates[0], possible[-1], rng)
+    fits, gap = _fits(scaled.blocks, kmeans, possible, rng)
+    mixtures = Mixtures.of(X, blocks, templates, scaled, fits.starts, rng)
+    table = {"k": fits.ks, **mixtures.table(rng)}
+    criterion = "bic" if criterion == "auto" else criterion
+    structure = gap.structure or not mixtures.beaten_by_one()
+    best, *next_best = _ranked(table, criterion, structure, table["spurious"])
+    notes = _cautions(fits.ks, wanted, table["stability"], best, structure)
+    if structure and fits.ks[best] == 1 < fits.ks[-1]:
+        notes.append(
+            "The rows are not one plain cloud, but they overlap too much or are too few to pay for "
+            "such covariances. Try covariance_type='auto', or fewer columns."
+        )
+    k, others = int(fits.ks[best]), tuple(fits.ks[next_best].tolist())
+    return Choice(k, mixtures.fit(best), criterion, table, tuple(notes), others)
 
 
 def _opened(X: Any, kmeans: KMeans, wanted: list[int]) -> tuple[Blocks, list[int]]:
@@ -181,79 +190,33 @@ def _fits(
     return fits, fits.gap(choose_kernels("auto", kmeans.n_threads), rng)
 
 
-def _cautions(fits: Fits, wanted: list[int], best: int, structure: bool) -> list[str]:
+def _ranked(
+    table: dict[str, np.ndarray], criterion: str, structure: bool, barred: np.ndarray | None = None
+) -> list[int]:
+    """The places of the best k and of its runners-up. One that is `barred` is a last resort."""
+    if not structure and table["k"][0] == 1:
+        return [0]
+    losses = table[criterion] if criterion in _LOWER_IS_BETTER else -table[criterion]
+    unfit = np.isnan(losses) if barred is None else np.isnan(losses) | barred
+    best, *others = np.lexsort((losses, unfit)).tolist()
+    return [best, *(place for place in others[:_RUNNERS_UP] if not unfit[place])]
+
+
+def _cautions(
+    ks: np.ndarray, wanted: list[int], stabilities: np.ndarray, best: int, structure: bool
+) -> list[str]:
     """The notes that any model may need."""
-    k, notes = int(fits.ks[best]), []
-    if fits.ks[-1] < wanted[-1]:
-        notes.append(f"X has too few different rows to judge more than {fits.ks[-1]} clusters.")
-    if not structure and fits.ks[-1] > 1:
+    k, notes = int(ks[best]), []
+    if ks[-1] < wanted[-1]:
+        notes.append(f"X has too few different rows to judge more than {ks[-1]} clusters.")
+    if not structure and len(wanted) > 1 and ks[-1] > 1:
         notes.append("The rows have no more structure than one Gaussian or a uniform box.")
     elif len(wanted) > 1 and (k == wanted[-1] or 1 < k == wanted[0]):
         notes.append(f"The best k, {k}, is at the end of the range; a better may lie beyond it.")
         warn(notes[-1])
+    if stabilities[best] < UNSTABLE:
+        notes.append("The clusters are unstable: refits on half of the rows find others.")
     return notes
-
-
-def _best(table: dict[str, np.ndarray], criterion: str) -> int:
-    """The place of the best k."""
-    scores = -table[criterion] if criterion in _LOWER_IS_BETTER else table[criterion]
-    return int(np.where(np.isnan(scores), -np.inf, scores).argmax())
-
-
-def _trusted(table: dict[str, np.ndarray]) -> str:
-    """Calinski-Harabasz, unless the gap has a clear peak at another k.
-
-    Alone, it rises without end in one column, and favours 2 where many clusters overlap.
-    """
-    gaps, errors, peak = table["gap"], table["gap_error"], _best(table, "gap")
-    clear = all(
-        gaps[place] < gaps[peak] * (1 - slack) - 2 * max(errors[place], errors[peak])
-        for place, slack in ((_best(table, "calinski_harabasz"), _GAP_SLACK), (-1, 0))
-    )
-    return "gap" if clear else "calinski_harabasz"
-
-
-def _one_peak(fits: Fits, best: int, criterion: str) -> tuple[int, list[str]] | None:
-    """The place of k = 1 and a note, if neither the best fit nor a coarse one shows a second peak.
-
-    A skewed cluster is divided better than a box is, so the gap takes it for structure.
-    """
-    if fits.ks[0] > 1 or best == 0 or fits.coreset.shape[0] < _ROWS_FOR_VALLEYS:
-        return None
-    places = dict.fromkeys([best, *np.flatnonzero(fits.ks <= _MOST_K_FOR_VALLEYS)[1:].tolist()])
-    if not all(fits.partition(place).has_one_peak() for place in places):
-        return None
-    return 0, [
-        f"The rows have one peak. The best k by {TITLES[criterion]} alone, {fits.ks[best]}, only "
-        "cuts its slopes in pieces. If columns are skewed, their logarithms may show more."
-    ]
-
-
-def _uncut(fits: Fits, best: int, criterion: str) -> tuple[int, list[str]]:
-    """The place of a smaller k, if the best one only cuts its clusters in pieces; and any note.
-
-    Criteria of inertia gain by cutting a cluster that is larger, wider or longer than the rest.
-    """
-    k, components = int(fits.ks[best]), count_components(fits.partition(best).separations())
-    if components == k:
-        return best, []
-    in_pieces = 2 * components <= k
-    if fits.coreset.shape[0] < _ROWS_PER_CLUSTER * k:
-        fewer = fits.ks < k
-    else:  # Among many pieces, chance parts some, so the components may still be too many.
-        fewer = fits.ks <= components if in_pieces else fits.ks == components
-    for place in np.flatnonzero(fewer & (fits.ks > 1))[::-1].tolist():
-        needed = _FAR_APART if fits.ks[place] == k - 1 else _APART
-        if fits.partition(place).separations().min() > needed:
-            return place, [
-                f"{fits.ks[place]} clusters lie well apart. The best k by {TITLES[criterion]} "
-                f"alone, {k}, only cuts some of them in pieces."
-            ]
-    pieces = (
-        "Most of these clusters touch, so they may be pieces of a few long or skewed ones, which "
-        "a Gaussian mixture would suit better."
-    )
-    return best, [pieces] * (in_pieces and k > 2)
 
 
 def _check_options(model: str, criterion: str, parameters: dict[str, Any]) -> None:

@@ -6,6 +6,8 @@ import numpy as np
 
 from fastcluster_engine.metrics.external import adjusted_rand_score
 
+UNSTABLE = 0.6
+"""Clusters of a lower stability are not to be relied on."""
 _RESAMPLES = 5
 
 

@@ -314,3 +314,17 @@ def test_a_start_from_a_sample_is_the_same_on_every_backend_and_source(backend, 
         model = fit(6, rows, kind, weights, max_iter=0, backend=backend)
         assert_allclose(model.means_, wanted.means_, 1e-9)
         assert_allclose(model.reg_covar_, wanted.reg_covar_, 1e-9)
+
+
+@pytest.mark.parametrize("kind", ["full", "tied", "diag"])
+def test_an_array_gives_each_column_its_floor(kind, tmp_path):
+    floors = [0.5, 2, 30]
+    model = GaussianMixture(covariance_type=kind, reg_covar=floors).fit(X)
+    variances = model.covariances_ if kind == "diag" else np.diagonal(model.covariances_, 0, -2, -1)
+    assert_allclose(variances.ravel(), X.var(axis=0) + floors)
+    save(model, tmp_path / "model")
+    assert_allclose(load(tmp_path / "model").fit(X).covariances_, model.covariances_)
+    assert model.to_sklearn().reg_covar == 0.5
+    for bad in [1, 1], [1, 0, 1], [1, np.nan, 1]:
+        with pytest.raises(ValueError, match="reg_covar"):
+            model.set_params(reg_covar=bad).fit(X)

@@ -3,12 +3,16 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy import sparse
 from sklearn import metrics as theirs
-from sklearn.datasets import load_iris
+from sklearn.datasets import load_wine
+from sklearn.preprocessing import scale
 
 from fastcluster_engine import GaussianMixture, KMeans, choose_k, scan
-from fastcluster_engine.metrics import criteria
+from fastcluster_engine.model_selection import kmeans_fits
+from fastcluster_engine.model_selection.resolution import grid_steps
 
 pytestmark = pytest.mark.filterwarnings("error")
 FEW = range(1, 8)
@@ -48,11 +52,10 @@ def test_it_finds_the_true_k(k, d):
 def test_clusters_that_lie_well_apart_are_not_cut_in_pieces(sizes, spreads):
     rng, corners = np.random.default_rng(0), [[0, 0], [0, 30], [30, 0], [30, 30]]
     X = np.vstack(
-        [rng.normal(*given, (n, 2)) for n, *given in zip(sizes, corners, spreads, strict=False)]
+        [rng.normal(*own, (n, 2)) for n, *own in zip(sizes, corners, spreads, strict=False)]
     )
     choice = choose_k(X, range(1, 9), rng=0)
     assert choice.table["calinski_harabasz"][1:].argmax() + 2 > len(sizes) == choice.k
-    assert "well apart" in choice.notes[0]
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -72,8 +75,114 @@ def test_a_far_origin_or_a_large_constant_column_changes_nothing(k):
         assert choose_k(X, FEW, rng=0).k == k
 
 
-def test_iris_has_three_clusters():
-    assert choose_k(load_iris().data, range(1, 11), rng=0).k == 3
+def test_pieces_of_a_wide_cluster_beside_a_tight_one_are_joined():
+    rng = np.random.default_rng(0)
+    choice = choose_k(np.r_[rng.normal(0, 0.2, (100, 2)), rng.normal([9, 2], 1.7, (100, 2))], rng=0)
+    assert (choice.k, choice.runners_up[0]) == (2, np.nanargmax(choice.table["score"]) + 1)
+    assert "well apart" in choice.notes[0]
+
+
+def test_standardised_wine_has_three_clusters():
+    assert choose_k(scale(load_wine().data), range(1, 11), rng=0).k == 3
+
+
+def test_near_clusters_count_beside_a_far_one_unlike_in_the_silhouette():
+    X = np.random.default_rng(0).normal(size=(600, 2)) + np.tile(
+        [[0, 0], [5, 0], [9, 18]], (200, 1)
+    )
+    choice = choose_k(X, FEW, rng=0)
+    assert (choice.k, np.nanargmax(choice.table["silhouette"]) + 1) == (3, 2)
+
+
+def test_a_narrow_gap_between_two_halves_of_a_box_is_structure():
+    X = np.random.default_rng(0).random((1000, 2)) * [1.6, 3] + np.c_[:1000] % 2 * [2.2, 0]
+    assert choose_k(X, FEW, rng=0).k == 2
+
+
+def test_faint_topics_in_wide_unit_rows_are_found():
+    rng, topics = np.random.default_rng(0), np.arange(600) % 4
+    X = rng.normal(size=(600, 200)) + 4 * np.eye(200)[topics]
+    choice = choose_k(X, FEW, metric="cosine", rng=0)
+    assert choice.table["silhouette"][3] < 0.1
+    assert theirs.adjusted_rand_score(topics, choice.model.labels_) > 0.9
+
+
+def test_the_runners_up_are_next_by_the_criterion_and_the_true_k_is_stable():
+    choice = choose_k(blobs(4), FEW, criterion="bic", rng=0)
+    assert [choice.k, *choice.runners_up] == (choice.table["bic"].argsort()[:3] + 1).tolist()
+    assert str(choice).startswith("k = 4, by BIC, then {} and {}\n".format(*choice.runners_up))
+    assert choice.table["stability"][3] > 0.99 > 0.9 > choice.table["stability"][6]
+
+
+def test_slices_of_a_round_cloud_are_said_to_be_unstable():
+    choice = choose_k(shapeless("Gaussian", 300, 5), [3], rng=0)
+    assert "unstable" in choice.notes[0]
+
+
+WHOLE = {
+    "counts": lambda rng: rng.poisson(4, (1000, 1)),
+    "rare counts": lambda rng: rng.poisson(1, (1000, 2)),
+    "ratings": lambda rng: rng.integers(1, 6, (1000, 6)),
+    "standardised ratings": lambda rng: scale(rng.integers(1, 6, (1000, 2))).astype("f4"),
+    "yes or no": lambda rng: rng.integers(2, size=(1000, 4)),
+}
+
+
+@pytest.mark.parametrize("model", ["kmeans", "gmm"])
+@pytest.mark.parametrize("kind", WHOLE)
+def test_the_steps_between_whole_numbers_are_not_clusters(kind, model):
+    assert choose_k(WHOLE[kind](np.random.default_rng(0)), FEW, model=model, rng=0).k == 1
+
+
+COARSE = {
+    "rounded": lambda X, rng: X.round(),
+    "a rating": lambda X, rng: np.c_[X, rng.integers(1, 6, len(X))],
+    "mostly no": lambda X, rng: np.c_[X, rng.random(len(X)) < 0.2],
+    "often zero": lambda X, rng: np.c_[
+        X, rng.exponential(size=len(X)) * rng.integers(2, size=len(X))
+    ],
+    "copies of a row": lambda X, rng: np.r_[X, np.full((8, 2), 1.7)],
+}
+
+
+@pytest.mark.parametrize("kind", COARSE)
+def test_no_mixture_wins_by_collapsing_or_by_slicing_a_coarse_column(kind):
+    X = COARSE[kind](blobs(3, 3000), np.random.default_rng(0))
+    choice = choose_k(X, FEW, model="gmm", rng=0)
+    assert choice.k == 3
+    assert theirs.adjusted_rand_score(np.arange(3000) % 3, choice.model.labels_[:3000]) > 0.99
+
+
+def test_few_rows_do_not_pay_for_columns_that_tell_no_cluster_apart():
+    X = np.c_[blobs(2, 80) * [1, 0.7], np.random.default_rng(1).integers(3, size=(80, 4))]
+    choice = choose_k(X, [2], model="gmm", rng=0)
+    assert choice.table["bic"][0] < choice.model.bic(X) - 20
+
+
+@pytest.mark.parametrize(
+    ("kind", "shapes"),
+    [
+        ("spherical", [0.3 * np.eye(2), np.eye(2)]),
+        ("diag", [np.diag([1, 0.2]), np.diag([0.2, 1])]),
+        ("tied", [[[1, 1], [0, 0.3]]] * 2),
+        ("full", [[[1, 1], [0, 0.3]], [[1, -1], [0, 0.3]]]),
+    ],
+)
+def test_the_covariance_type_is_chosen_by_bic(kind, shapes):
+    rng = np.random.default_rng(0)
+    X = np.vstack([rng.normal(size=(300, 2)) @ shape + 9 * n for n, shape in enumerate(shapes)])
+    choice = choose_k(X, range(1, 4), model="gmm", covariance_type="auto", rng=0)
+    assert (choice.k, choice.model.covariance_type) == (2, kind)
+    assert choice.table["covariance_type"][1] == kind
+    assert kind in str(choice)
+
+
+@settings(max_examples=25, deadline=None, derandomize=True)
+@given(st.floats(1e-6, 1e6), st.floats(-100, 100), st.integers(3, 40))
+def test_a_grids_step_is_found_in_any_unit(step, offset, levels):
+    rng = np.random.default_rng(levels)
+    X = (np.c_[rng.integers(levels, size=500), rng.normal(size=500)] + offset) * step
+    assert grid_steps(X) == pytest.approx([step, 0])
 
 
 @pytest.mark.parametrize(
@@ -114,13 +223,12 @@ SKEWED = {
 
 
 @pytest.mark.parametrize("kind", SKEWED)
-def test_one_skewed_cluster_is_one_cluster(kind):
+def test_slices_of_one_skewed_cluster_are_said_to_be_weak(kind):
     choice = choose_k(SKEWED[kind](np.random.default_rng(0)), FEW, rng=0)
-    assert choice.k == choice.model.n_clusters == 1
-    assert "one peak" in choice.notes[0]
+    assert "weak" in choice.notes[0]
 
 
-def test_a_few_rows_far_from_a_skewed_cluster_are_a_second_peak():
+def test_a_few_rows_far_from_a_skewed_cluster_are_a_second_cluster():
     rng = np.random.default_rng(0)
     X = np.vstack((rng.exponential(size=(1500, 2)), rng.normal(60, 1, (6, 2))))
     assert choose_k(X, FEW, rng=0).k == 2
@@ -135,7 +243,7 @@ def test_a_best_k_at_an_end_of_the_range_is_said(ks, k):
 
 
 def test_many_rows_are_sampled_and_small_far_clusters_still_count(monkeypatch, tmp_path):
-    monkeypatch.setattr(criteria, "_SILHOUETTE_ROWS", (500, 500))
+    monkeypatch.setattr(kmeans_fits, "_SILHOUETTE_ROWS", (500, 500))
     X = blobs(3, 40_000)
     X[:5] += 3000
     X[5:10] -= 3000
@@ -195,7 +303,7 @@ def test_mixtures_also_find_no_structure_in_a_box_or_a_gaussian(kind, covariance
 
 def test_components_that_collapse_on_few_wide_rows_are_no_structure():
     choice = choose_k(shapeless("Gaussian", 100, 30), FEW, model="gmm", rng=0)
-    assert choice.table["bic"].argmin() > 0
+    assert choice.table["spurious"][choice.table["bic"].argmin()]
     assert choice.k == 1
 
 

@@ -18,9 +18,9 @@ _MIN_CORESET_ROWS, _CORESET_ROWS_PER_CENTRE = 2**14, 200
 """Enough to rank optima as all of the rows would. They change seeded results."""
 
 
-def coreset(blocks: Blocks, k: int, rng: np.random.Generator) -> Blocks:
+def coreset(blocks: Blocks, k: int, rng: np.random.Generator, size: int | None = None) -> Blocks:
     """Weighted rows that stand for many more, for up to `k` centres, or the rows themselves."""
-    size = max(_MIN_CORESET_ROWS, _CORESET_ROWS_PER_CENTRE * k)
+    size = size or max(_MIN_CORESET_ROWS, _CORESET_ROWS_PER_CENTRE * k)
     if blocks.shape[0] <= 2 * size:
         return blocks
     rough = blocks.kernels.prepare_points(seeding.plusplus(blocks, k, rng).centres)

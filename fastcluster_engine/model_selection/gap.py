@@ -14,7 +14,9 @@ import numpy as np
 from fastcluster_engine.algorithms.kmeans.k_path import k_path
 from fastcluster_engine.algorithms.kmeans.solver import Solver
 from fastcluster_engine.blocks.memory import MemoryBlocks
+from fastcluster_engine.blocks.protocol import Blocks
 from fastcluster_engine.kernels.protocol import Kernels
+from fastcluster_engine.metrics.silhouette import silhouettes
 
 # Every constant here changes seeded results.
 _PLAIN_DRAWS, _REFINED_DRAWS = 5, 8
@@ -24,6 +26,8 @@ _MAX_ROWS, _ROWS_PER_CENTRE = 4096, 64
 make the test stricter."""
 _EXTRA_AXES = 32
 """Axes drawn beyond one for each centre. The rest add their variance, which no centre removes."""
+_SILHOUETTE_ROWS, _SILHOUETTE_ROWS_PER_CENTRE = 1024, 32
+"""A draw's silhouette is that of 1,024 of its rows, or 32 a centre if that is more."""
 _TOL, _MAX_ITER = 1e-3, 50
 _CERTAIN_ERRORS, _CERTAIN_GAP = 10, 0.2
 """A gap above 10 standard errors plus 0.2 shows clusters, with no check."""
@@ -49,13 +53,43 @@ class Reference:
             variances / variances.sum(), min(n, max(_MAX_ROWS, _ROWS_PER_CENTRE * max_k)), kernels
         )
 
-    def shares(self, ks: Sequence[int], rng: np.random.Generator, refine: bool) -> np.ndarray:
-        """W*/T* for each k, in one draw."""
+    def draw(self, ks: Sequence[int], rng: np.random.Generator, refine: bool) -> "Draw":
         drawn, rest = np.split(self.variances, [min(max(ks) + _EXTRA_AXES, self.rows - 1)])
         rows = _whitened(rng.random((self.rows, len(drawn)))) * np.sqrt(drawn)
         solver = Solver.of(MemoryBlocks(rows, self.kernels), _TOL, _MAX_ITER)
-        within = np.array([inertia for _, inertia in k_path(solver, ks, rng, refine)])
-        return within + rest.sum() * (self.rows - np.array(ks)) / (self.rows - 1)
+        centres, within = zip(*k_path(solver, ks, rng, refine), strict=True)
+        beyond = rest.sum() * (self.rows - np.array(ks)) / (self.rows - 1)
+        return Draw(rows, rest.sum(), centres, within + beyond)
+
+
+@dataclass(frozen=True)
+class Draw:
+    """Reference rows along the first axes, with a total sum of squares of 1, and their fits."""
+
+    rows: np.ndarray
+    rest: float
+    """The sum of squares along the other axes."""
+    centres: tuple[np.ndarray, ...]
+    shares: np.ndarray
+    """W*/T* for each k."""
+
+    def silhouettes(self, kernels: Kernels, rng: np.random.Generator) -> np.ndarray:
+        """For each k, and NaN for 1. A few columns of noise stand in for the other axes."""
+        size = max(_SILHOUETTE_ROWS, _SILHOUETTE_ROWS_PER_CENTRE * len(self.centres[-1]))
+        rows, extra = self.rows[:size], _EXTRA_AXES * bool(self.rest)
+        deviation = np.sqrt(self.rest / (len(self.rows) * _EXTRA_AXES))
+        noisy = MemoryBlocks(np.c_[rows, rng.normal(0, deviation, (len(rows), extra))], kernels)
+        plain = kernels.prepare(rows)
+        labels = (kernels.nearest(plain, kernels.prepare_points(own)) for own in self.centres)
+        return np.array([mean_silhouette(noisy, own, "euclidean", 1) for own in labels])
+
+
+def mean_silhouette(rows: Blocks, labels: np.ndarray, metric: str, threads: int | None) -> float:
+    """That of the rows whose label is not -1, or NaN where it is undefined."""
+    kept = np.flatnonzero(labels >= 0)
+    if not 1 < len(np.unique(labels[kept])) < len(kept):
+        return np.nan
+    return float(silhouettes(rows, kept, labels[kept], metric, {}, threads).mean())
 
 
 @dataclass(frozen=True)
@@ -65,6 +99,8 @@ class Gap:
     values: np.ndarray
     errors: np.ndarray
     structure: bool
+    draws: tuple[Draw, ...] = ()
+    """The references behind `values`."""
 
     @classmethod
     @np.errstate(divide="ignore", invalid="ignore")
@@ -72,7 +108,8 @@ class Gap:
         cls, ks: np.ndarray, shares: np.ndarray, reference: Reference, rng: np.random.Generator
     ) -> "Gap":
         """`shares` holds W/T for each k. All k are below the number of rows."""
-        draws = np.array([reference.shares(ks.tolist(), rng, False) for _ in range(_PLAIN_DRAWS)])
+        plain = tuple(reference.draw(ks.tolist(), rng, False) for _ in range(_PLAIN_DRAWS))
+        draws = np.array([draw.shares for draw in plain])
         values = np.where(ks > 1, np.log(draws).mean(axis=0) - np.log(shares), 0.0)
         errors = _error(np.log(draws))
         # Five draws give rough errors, so each is averaged with those of the neighbouring k.
@@ -84,12 +121,20 @@ class Gap:
         for place in np.argsort(np.where(ks > 1, -values / errors, np.inf))[:_CHECKED_KS]:
             if not structure and leads[place] > _CHECK_MARGIN:
                 structure = _beats_refined(shares[place], int(ks[place]), reference, rng)
-        return cls(values, errors, bool(structure))
+        return cls(values, errors, bool(structure), plain)
+
+    def silhouettes(self, kernels: Kernels, rng: np.random.Generator) -> np.ndarray:
+        """The references' mean silhouette for each k, and NaN for 1."""
+        if not self.draws:
+            return np.full(1, np.nan)
+        return np.mean([draw.silhouettes(kernels, rng) for draw in self.draws], axis=0)
 
 
 def _beats_refined(share: float, k: int, reference: Reference, rng: np.random.Generator) -> bool:
     """The rows' fit was refined, so a narrow lead must hold over references that are too."""
-    odds = _odds(np.concatenate([reference.shares([k], rng, True) for _ in range(_REFINED_DRAWS)]))
+    odds = _odds(
+        np.array([reference.draw([k], rng, True).shares[0] for _ in range(_REFINED_DRAWS)])
+    )
     return bool(_odds(np.array(share)) > odds.mean() + _CHECK_ERRORS * _error(odds) + _CHECK_MARGIN)
 
 
