@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 
 import fastcluster_engine as engine
-from fastcluster_engine.cli import earth, rows
+from fastcluster_engine.cli import earth, preparation, rows
 from fastcluster_engine.cli.console import Stages
 from fastcluster_engine.cli.fitting import FitRequest, Fitted, placement, require_rows
 from fastcluster_engine.cli.labelling import core_rows
 from fastcluster_engine.cli.rows import Rows
-from fastcluster_engine.cli.summary import warn_of_dominant_column
 from fastcluster_engine.cli.summary_text import figure
 from fastcluster_engine.kernels.runtime.progress import listening
 
@@ -25,7 +24,7 @@ _MANY_CLUSTERS = 100
 def dbscan(request: FitRequest, eps: float | None, min_samples: int, metric: str) -> Fitted:
     require_rows(X := request.training_rows(), min_samples, "--min-samples")
     if eps is None:
-        warn_of_dominant_column(request.data)
+        preparation.warn_of_dominant_column(request.data)
         hint = _hint(_spacing(request, X, min_samples, metric), min_samples, metric)
         raise ValueError(f"say how far a neighbourhood reaches with --eps. {hint}")
     model = engine.DBSCAN(eps / earth.unit(metric)[0], min_samples=min_samples, metric=metric)
