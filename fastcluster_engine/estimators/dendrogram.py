@@ -13,47 +13,61 @@ _UNCUT = "0.45"
 """The grey of links between clusters."""
 _UNJOINED_HEIGHT = 1.2
 """An infinite link is drawn this many times as high as the highest other."""
+_LEAVES, _MOST_NAMED_LEAVES = 40, 75
+"""The leaves drawn by default, and the most rows whose names fit across a figure."""
 
 
 def plot_dendrogram(
-    tree: Any, n_clusters: int | None = None, *, max_leaves: int = 40, ax: Any = None
+    tree: Any,
+    n_clusters: int | None = None,
+    *,
+    labels: Any = None,
+    max_leaves: int | None = None,
+    ax: Any = None,
 ) -> Any:
     """Draw the top of a tree with Matplotlib, and return the axes.
 
-    Each leaf is a row, shown by its number, or a whole branch, shown by its size in brackets.
+    Each leaf is a row, shown by its name or number, or a branch, shown by its size in brackets.
 
     Parameters
     ----------
     tree : ndarray of shape (n - 1, 4), or a fitted hierarchical estimator
     n_clusters : int, optional
         The number of clusters to colour, whose cut is marked. By default, an estimator's own.
-    max_leaves : int, default=40
-        The most leaves to draw.
+    labels : sequence of length n, optional
+        A name for each row, in order. It is drawn as plain text.
+    max_leaves : int, optional
+        The most leaves to draw. By default 40, or every row if up to 75 have `labels`.
     ax : matplotlib.axes.Axes, optional
         By default, those of a new figure.
     """
     from scipy.cluster.hierarchy import dendrogram, is_valid_linkage
 
-    check_scalar(max_leaves, "max_leaves", Integral, min_val=2)
-    rows = None
+    rows = owners = None
     if hasattr(tree, "fit"):
         check_is_fitted(tree)
         if len(tree.linkage_matrix_) + 1 < len(tree.labels_):
-            rows = np.bincount(tree.labels_)
+            rows = np.bincount(owners := np.asarray(tree.labels_))  # It ends at its clusters.
         n_clusters = getattr(tree, "n_clusters_", None) if n_clusters is None else n_clusters
         tree = tree.linkage_matrix_
     tree = np.asarray(tree, np.float64)
     is_valid_linkage(tree, throw=True, name="tree")
     if n_clusters is not None:
         check_scalar(n_clusters, "n_clusters", Integral, min_val=1, max_val=len(tree) + 1)
+    n = len(tree) + 1 if owners is None else len(owners)
+    if labels is not None and len(labels := list(labels)) != n:
+        raise ValueError(f"labels has {len(labels):,} names, but the tree has {n:,} rows.")
+    if max_leaves is None:
+        max_leaves = _MOST_NAMED_LEAVES if labels and n <= _MOST_NAMED_LEAVES else _LEAVES
+    check_scalar(max_leaves, "max_leaves", Integral, min_val=2)
 
     top, nodes, sizes = truncate(tree, max_leaves, rows)
     highest = tree[:, 2].max(initial=0, where=tree[:, 2] < np.inf)
     top[top[:, 2] == np.inf, 2] = _UNJOINED_HEIGHT * highest
-    names = [
-        str(node) if size == 1 and rows is None else f"({size:,})"
-        for node, size in zip(nodes, sizes, strict=True)
-    ]
+    names = [f"({size:,})" for size in sizes]
+    for leaf in np.flatnonzero(sizes == 1):
+        row = nodes[leaf] if owners is None else np.argmax(owners == nodes[leaf])
+        names[leaf] = str(row if labels is None else labels[row])
     ax = new_axes() if ax is None else ax
     colours = _colours(top, min(n_clusters or 1, len(nodes)))
     dendrogram(
@@ -64,9 +78,11 @@ def plot_dendrogram(
         leaf_font_size=8,
         ax=ax,
     )
+    for name in ax.get_xticklabels():
+        name.set(parse_math=False, usetex=False)
     if n_clusters is not None and 1 < n_clusters < len(nodes):
         ax.axhline(top[[-n_clusters, 1 - n_clusters], 2].mean(), color=_UNCUT, linestyle=":")
-    ax.set(xlabel="row, or (rows in the branch)", ylabel="distance")
+    ax.set(xlabel="row, or (rows in the branch)" * bool(sizes.max() > 1), ylabel="distance")
     return ax
 
 
