@@ -14,9 +14,14 @@ _PALETTE = (
     *("#3b74c4", "#ee8a2b", "#3a9e5f", "#d64550", "#8b63c7"),
     *("#1fa8b8", "#d46fb0", "#9aa32a", "#9c6b4e", "#e2b928"),
 )
-_NAME_WIDTH, _NAME_HEIGHT = 11, 14
-"""Of one character of a cluster's name."""
+_NAME_WIDTH, _NAME_HEIGHT, _NAME_LETTERS = 11, 14, 12
+"""Of one character of a cluster's name among the points, and the most of them."""
 _GREY = "#9aa3ad"
+_LETTER_WIDTH, _MOST_LETTERS, _LEAF_PITCH = 8.5, 20, 16
+"""Of the names beside bars and leaves."""
+_STRAY_SHARE, _STRAY_HEIGHT = 0.02, 3
+"""A branch of up to two rows, or of this share, is a stray if it joins this many times as high as
+the larger ones do."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +76,7 @@ def scatter(
         if len(own := np.column_stack([across, down])[labels == cluster]):
             # On the row nearest the middle, since a ring's middle is empty.
             a, b = own[np.linalg.norm(own - np.median(own, axis=0), axis=1).argmin()]
+            name = _shortened(name, _NAME_LETTERS)
             half = _NAME_WIDTH * len(name) / 2
             if all(abs(a - c) > half + h or abs(b - d) > _NAME_HEIGHT for c, d, h in taken):
                 taken.append((a, b, half))
@@ -103,58 +109,92 @@ def curve(
 
 def bars(clusters: Sequence[int], names: Sequence[str], sizes: Sequence[int]) -> str:
     """A bar for each cluster's size."""
-    pitch, marks = max(15, min(36, 190 // len(sizes))), []
+    pitch, marks, left = max(15, min(36, 190 // len(sizes))), [], _room_for(names)
     for row, (cluster, name, size) in enumerate(zip(clusters, names, sizes, strict=True)):
-        top, length = _TOP + row * pitch, (_WIDTH - 2 * _LEFT - _RIGHT) * size / max(sizes)
+        top, length = _TOP + row * pitch, (_WIDTH - left - _LEFT - _RIGHT) * size / max(sizes)
         marks += [
-            _text(_LEFT - 8, top + 0.4 * pitch + 4, name[:9], "end"),
-            f'<rect x="{_LEFT}" y="{top}" width="{length:.1f}" height="{0.8 * pitch:.1f}" rx="2" '
+            _name(left - 8, top + 0.4 * pitch + 4, name),
+            f'<rect x="{left}" y="{top}" width="{length:.1f}" height="{0.8 * pitch:.1f}" rx="2" '
             f'fill="{colour(cluster)}"/>',
-            _text(_LEFT + length + 6, top + 0.4 * pitch + 4, f"{size:,}", "start"),
+            _text(left + length + 6, top + 0.4 * pitch + 4, f"{size:,}", "start"),
         ]
     return _svg(marks, 2 * _TOP + pitch * len(sizes))
 
 
-def dendrogram(tree: np.ndarray, sizes: np.ndarray, clusters: np.ndarray) -> str:
-    """A small linkage matrix. Each leaf has its rows, and its cluster or -1 if it spans several."""
+def dendrogram(
+    tree: np.ndarray, names: Sequence[str], sizes: np.ndarray, clusters: np.ndarray
+) -> str:
+    """A small linkage matrix, on its side.
+
+    Each leaf has a name, a count of rows, and its cluster or -1 if it spans several. Links to far
+    strays are dashed, and drawn at the edge.
+    """
     from scipy.cluster.hierarchy import leaves_list
 
-    height, leaves = 300, len(sizes)
-    x, y = _axes(np.array([0, leaves - 1]), np.append(tree[:, 2], 0), height, bottom=_BOTTOM + 20)
-    marks = _frame(None, y, ("", "height"))
-    across, up, owners = list(x(np.argsort(leaves_list(tree)))), [y(0)] * leaves, list(clusters)
-    for place, size in zip(across, sizes, strict=True):
-        turned = f"translate({place + 4} {y(0) + 6}) rotate(-90)"
-        marks.append(f'<text class="end" transform="{turned}">{size:,}</text>')
-    for left, right, level in zip(*tree[:, :2].T.astype(int), y(tree[:, 2]), strict=True):
-        for child in left, right:
-            middle = (across[left] + across[right]) / 2
-            path = f"M{across[child]:.1f} {up[child]}V{level}H{middle:.1f}"
-            marks.append(f'<path class="branch" stroke="{colour(owners[child])}" d="{path}"/>')
-        across.append(middle)
-        up.append(level)
-        owners.append(owners[left] if owners[left] == owners[right] else -1)
-    marks.append(_text((x.start + x.end) / 2, height - 4, "rows in each branch"))
-    return _svg(marks, height)
+    children, heights = tree[:, :2].astype(int), tree[:, 2]
+    limit, left = _height_limit(children, heights, sizes), _room_for(names)
+    beyond, bottom = heights > limit, _TOP + _LEAF_PITCH * len(names)
+    levels = np.where(beyond, 1.15 * heights[~beyond].max(initial=0) or 1, heights)
+    x = _Axis.over(np.append(levels, 0), left, _WIDTH - _RIGHT)
+    marks = []
+    for tick in x.ticks():
+        marks.append(f'<path class="grid" d="M{x(tick)} {_TOP}V{bottom}"/>')
+        marks.append(_text(float(x(tick)), bottom + 16, _tick(tick, x)))
+    down = list(_TOP + _LEAF_PITCH * (np.argsort(leaves_list(tree)) + 0.5))
+    marks += [_name(left, place + 4, name) for place, name in zip(down, names, strict=True)]
+    across, owners = [x(0)] * len(names), list(clusters)
+    for (one, other), level, dashed in zip(children, x(levels), beyond, strict=True):
+        middle, kind = (down[one] + down[other]) / 2, "branch" + " cut" * bool(dashed)
+        for child in one, other:
+            path = f"M{across[child]} {down[child]:.1f}H{level}V{middle:.1f}"
+            marks.append(f'<path class="{kind}" stroke="{colour(owners[child])}" d="{path}"/>')
+        down.append(middle)
+        across.append(level)
+        owners.append(owners[one] if owners[one] == owners[other] else -1)
+    outside = f"; dashed links lie outside the frame, up to {figure(heights.max())}"
+    marks.append(_text(_WIDTH / 2, bottom + 36, "height" + outside * bool(beyond.any())))
+    return _svg(marks, bottom + _BOTTOM)
 
 
-def _axes(
-    xs: np.ndarray, ys: np.ndarray, height: int, bottom: int = _BOTTOM
-) -> tuple[_Axis, _Axis]:
-    return _Axis.over(xs, _LEFT, _WIDTH - _RIGHT), _Axis.over(ys, height - bottom, _TOP)
+def _height_limit(children: np.ndarray, heights: np.ndarray, sizes: np.ndarray) -> float:
+    """The height above which only strays join."""
+    rows = list(sizes)
+    for one, other in children:
+        rows.append(rows[one] + rows[other])
+    few = np.array(rows)[children].min(axis=1) <= max(2, _STRAY_SHARE * rows[-1])
+    # Where no two larger branches meet, as in a chain, the lower half of the links sets the scale.
+    usual = max(heights[~few].max(initial=0), np.median(heights))
+    return _STRAY_HEIGHT * usual or np.inf
+
+
+def _room_for(names: Sequence[str]) -> float:
+    return 12 + _LETTER_WIDTH * min(_MOST_LETTERS, max(map(len, names)))
+
+
+def _name(x: float, y: float, name: str) -> str:
+    """A user's text that ends at `x`. If it is cut short, a tooltip has all of it."""
+    text = _text(x, y, short := _shortened(name, _MOST_LETTERS), "end")
+    return text if short == name else f"<g><title>{escape(name)}</title>{text}</g>"
+
+
+def _shortened(name: str, most: int) -> str:
+    return name if len(name) <= most else name[: most - 1] + "\N{HORIZONTAL ELLIPSIS}"
+
+
+def _axes(xs: np.ndarray, ys: np.ndarray, height: int) -> tuple[_Axis, _Axis]:
+    return _Axis.over(xs, _LEFT, _WIDTH - _RIGHT), _Axis.over(ys, height - _BOTTOM, _TOP)
 
 
 def _frame(
-    x: _Axis | None, y: _Axis, titles: Sequence[str], whole: bool = False, logarithmic: bool = False
+    x: _Axis, y: _Axis, titles: Sequence[str], whole: bool = False, logarithmic: bool = False
 ) -> list[str]:
     marks = []
     for tick in y.ticks(whole=logarithmic):
         marks.append(f'<path class="grid" d="M{_LEFT} {y(tick)}H{_WIDTH - _RIGHT}"/>')
         label = f"{10**tick:g}" if logarithmic else _tick(tick, y)
         marks.append(_text(_LEFT - 6, float(y(tick)) + 4, label, "end"))
-    if x is not None:
-        marks += [_text(float(x(t)), y.start + 16, _tick(t, x)) for t in x.ticks(whole)]
-        marks.append(_text((x.start + x.end) / 2, y.start + 36, titles[0]))
+    marks += [_text(float(x(t)), y.start + 16, _tick(t, x)) for t in x.ticks(whole)]
+    marks.append(_text((x.start + x.end) / 2, y.start + 36, titles[0]))
     turned = f"translate(11 {(y.start + y.end) / 2}) rotate(-90)"
     return [*marks, f'<text transform="{turned}">{escape(titles[1])}</text>']
 

@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from fastcluster_engine.cli import (
+    categories,
     earth,
     fitting,
     outputs,
@@ -21,6 +22,7 @@ from fastcluster_engine.cli import (
     saved,
     summary,
     summary_text,
+    verdict,
 )
 from fastcluster_engine.cli.dataset import Dataset
 from fastcluster_engine.cli.fitting import FitRequest, Fitted
@@ -49,6 +51,9 @@ class _Result:
     centres: Callable[[], pa.Table] = pa.Table
     no_label: int = -1
     """That of a dropped row in .npy."""
+    metric: str = "euclidean"
+    fresh: bool = False
+    """Whether this run fitted the model."""
 
 
 def fit(run: Opened, method: Callable[[FitRequest], Fitted]) -> None:
@@ -70,7 +75,7 @@ def fit(run: Opened, method: Callable[[FitRequest], Fitted]) -> None:
     if not hasattr(fitted.model, "covariance_type"):  # A mixture learns each column's scale.
         preparation.warn_of_dominant_column(data)
     facts = summary.of_fit(fitted) | ({"fitted_rows": options.fit_sample} if sampled else {})
-    _finish(run, data, replace(result, facts=result.facts | facts))
+    _finish(run, data, replace(result, facts=result.facts | facts, fresh=True))
 
 
 def predict(run: Opened, path: Path) -> None:
@@ -88,7 +93,7 @@ def evaluate(run: Opened, source: str, metric: str) -> None:
     assert run.data is not None
     data = fitting.projected(FitRequest(run.data, run.reporter))
     cells = run.table.column(run.labels) if run.labels else _labels_in(source, run.table.count)
-    names, codes = summary.codes_of(cells)
+    names, codes = categories.codes_of(cells)
     if not (judged := codes[data.kept] >= 0).any():
         raise ValueError(f"{source} has no labels.")
     if not judged.all():
@@ -106,7 +111,7 @@ def evaluate(run: Opened, source: str, metric: str) -> None:
     if inside.any():
         with _naming_zero_rows(scored := data if inside.all() else data.only(inside)):
             facts |= summary.scores(data, scored.X, labels[inside], metric, _SILHOUETTE_ROWS)
-    _finish(run, data, _Result(facts, labels=labels))
+    _finish(run, data, _Result(facts, labels=labels, metric=metric))
 
 
 def _labels_in(path: str, count: int) -> Any:
@@ -194,6 +199,7 @@ def _applied(run: Opened, data: Dataset, fitted: Fitted, trained: bool) -> _Resu
         [pa.table({"cluster": found.labels, **measures})],
         lambda: outputs.table_of(numbers, features, centres()),
         outputs.NO_VALUE if hasattr(model, "min_samples") else -1,
+        getattr(model, "metric", "euclidean"),
     )
 
 
@@ -204,6 +210,11 @@ def _finish(run: Opened, data: Dataset, result: _Result) -> None:
     facts = summary.of_data(data) | result.facts
     if run.truth is not None and result.labels is not None:
         facts |= summary.against_truth(data, run.truth, result.labels)
+    if result.labels is not None and (options.json or options.report or not options.quiet):
+        run.reporter.stage("Judging")
+        clusters = facts["clusters"]
+        judged = verdict.judge(data, result.labels, clusters, result.metric, fitted, result.fresh)
+        facts = judged | facts | summary.of_categories(data, result.labels, clusters)
     facts["written"] = [str(path) for path in paths if path not in (None, outputs.STDOUT)]
     if fitted is not None and not any(paths):
         log.info("nothing was written: -o FILE writes the result for each row.")
@@ -226,7 +237,7 @@ def _finish(run: Opened, data: Dataset, result: _Result) -> None:
         if options.report is not None:
             from fastcluster_engine.cli.report import report
 
-            page = report(facts, data, fitted, result.labels)
+            page = report(facts, data, fitted, result.labels, result.fresh)
             drafts.enter_context(replacing(options.report)).write(page.encode(errors="replace"))
         if options.save is not None and fitted is not None:
             saved.save_model(fitted.model, data.recipe, options.save, fitted.centres)

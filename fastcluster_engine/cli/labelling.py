@@ -14,7 +14,7 @@ from fastcluster_engine.cli.rows import Change, Rows
 
 _RESPONSIBILITIES_HELD = 2**23
 """The most (row, component) probabilities in memory at a time."""
-_SCIPY_NAMES = {"manhattan": "cityblock", "l1": "cityblock", "l2": "euclidean"}
+SCIPY_NAMES = {"manhattan": "cityblock", "l1": "cityblock", "l2": "euclidean"}
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ def _measure(known: np.ndarray, metric: str) -> Measure | None:
     """The metric as it was fitted on the `known` rows; None for the Euclidean."""
     if metric == "euclidean":  # Importing SciPy's metrics takes longer than most trees do.
         return None
-    return fitted_metric(known, _SCIPY_NAMES.get(metric, metric))
+    return fitted_metric(known, SCIPY_NAMES.get(metric, metric))
 
 
 def _distances(
@@ -119,12 +119,14 @@ def original_means(data: Dataset, labels: np.ndarray, k: int, metric: str) -> np
 
 
 def _by_responsibility(model: Any, X: Rows) -> Assignment:
-    labels, probabilities = np.empty(len(X), np.int32), np.empty(len(X))
+    labels, (probabilities, densities) = np.empty(len(X), np.int32), np.empty((2, len(X)))
     step = max(1, _RESPONSIBILITIES_HELD // model.n_components)
     for span, block in rows.blocks(X):
+        densities[span] = model.score_samples(block)
         for first in range(0, len(block), step):
             shares = model.predict_proba(block[first : first + step])
             best = shares.argmax(axis=1)
             labels[span][first : first + step] = best
             probabilities[span][first : first + step] = shares[np.arange(len(best)), best]
-    return Assignment(labels, model.n_components, {"probability": probabilities}, model.means_)
+    measures = {"probability": probabilities, "log_density": densities}
+    return Assignment(labels, model.n_components, measures, model.means_)

@@ -1,19 +1,18 @@
 """The facts of a run, as plain values: --json prints them, and the other summaries word them."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from fastcluster_engine import metrics
-from fastcluster_engine.cli import earth, preparation, rows
+from fastcluster_engine.cli import categories, earth, extremes, preparation, rows
 from fastcluster_engine.cli.dataset import Dataset
 from fastcluster_engine.cli.fitting import Fitted, placement
 from fastcluster_engine.cli.labelling import Assignment, original_means
 from fastcluster_engine.cli.rows import Rows
-from fastcluster_engine.persistence.preprocessing import categories_of
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +25,8 @@ _NOTABLE_DEVIATIONS = 0.3
 """Standard deviations from the overall mean that set a cluster apart."""
 _ROWS_TO_SCORE = 10
 """With fewer of a cluster's rows in the sample, its scores would mislead."""
+_DRAGGED_SPREAD = 2
+"""Far values that multiply a column's spread by this much are left out of comparisons with it."""
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,9 @@ class Clusters:
     features: Sequence[str] = ()
     means: np.ndarray | None = None
     deviations: np.ndarray | None = None
-    """Of `means` from the overall means, in standard deviations."""
+    """Of `means` from the `usual` means, in their standard deviations."""
     radii: np.ndarray | None = None
+    unused: Mapping[str, categories.Category] = field(default_factory=dict)
 
     def facts(self, labels: np.ndarray) -> list[Summary]:
         """Those of the clusters with these labels. An empty cluster's means are NaN."""
@@ -53,6 +55,8 @@ class Clusters:
             found["set_apart_by"] = [own[:n] for own, n in zip(ranked, counts, strict=True)]
         if self.radii is not None:
             found["radius_km"] = self.radii[labels].tolist()
+        if unused := self.unused.items():
+            found["category_shares"] = [{n: c.within(own) for n, c in unused} for own in labels]
         return [dict(zip(found, own, strict=True)) for own in zip(*found.values(), strict=True)]
 
 
@@ -118,12 +122,42 @@ def of_clusters(data: Dataset, labels: np.ndarray, names: Sequence[Any], metric:
     overall = np.average(np.nan_to_num(means), axis=0, weights=sizes)
     inside = data.sample[labels[data.sampled] >= 0]
     spread = inside.std(axis=0) if len(inside) else np.zeros(len(features))
-    deviations = np.nan_to_num((means - overall) / np.where(spread > 0, spread, np.inf))
+    usual_means, usual_spread = _without_far_values(inside, overall, spread)
+    deviations = (means - usual_means) / np.where(usual_spread > 0, usual_spread, np.inf)
     return facts | {
-        "clusters": replace(clusters, deviations=deviations),
+        "clusters": replace(clusters, deviations=np.nan_to_num(deviations)),
         "means": dict(zip(features, overall, strict=True)),
         "deviations": dict(zip(features, spread, strict=True)),
+        "without_far_values": {
+            features[j]: {"mean": usual_means[j], "deviation": usual_spread[j]}
+            for j in np.flatnonzero(usual_means != overall)
+        },
     }
+
+
+def _without_far_values(sample: np.ndarray, means: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    """The means and spreads, but those of the other values where a few far ones decide them."""
+    if not len(sample):
+        return np.array([means, spread])
+    near = ~extremes.far(sample)
+    mean, deviation = others = sample.mean(axis=0, where=near), sample.std(axis=0, where=near)
+    # A far value outside the sample shows only in the mean.
+    dragged = (deviation > 0) & (np.hypot(spread, means - mean) > _DRAGGED_SPREAD * deviation)
+    return np.where(dragged, others, [means, spread])
+
+
+def usual(summary: Summary, feature: str) -> tuple[float, float]:
+    """The mean and the standard deviation that a cluster's mean is compared with."""
+    if own := summary["without_far_values"].get(feature):
+        return own["mean"], own["deviation"]
+    return summary["means"][feature], summary["deviations"][feature]
+
+
+def of_categories(data: Dataset, labels: np.ndarray, clusters: Clusters) -> Summary:
+    """The clusters with their shares of the unused categories, and the overall shares."""
+    unused = categories.unused(data, labels, clusters.sizes)
+    overall = {name: dict(zip(c.values, c.overall, strict=True)) for name, c in unused.items()}
+    return {"clusters": replace(clusters, unused=unused), "category_shares": overall}
 
 
 def scores(data: Dataset, X: Rows, labels: np.ndarray, metric: str, most: int | None) -> Summary:
@@ -147,7 +181,7 @@ def scores(data: Dataset, X: Rows, labels: np.ndarray, metric: str, most: int | 
 
 
 def against_truth(data: Dataset, column: str, labels: np.ndarray) -> Summary:
-    classes = codes_of(data.table.column(column))[1][data.kept]
+    classes = categories.codes_of(data.table.column(column))[1][data.kept]
     if not (known := classes >= 0).any():
         raise ValueError(f"--truth column {column!r} is empty.")
     if not known.all():
@@ -155,14 +189,6 @@ def against_truth(data: Dataset, column: str, labels: np.ndarray) -> Summary:
     if not (known := known & (labels >= 0)).any():
         return {}
     return {"truth": column, "agreement": metrics.compare(classes[known], labels[known])}
-
-
-def codes_of(cells: Any) -> tuple[list[str], np.ndarray]:
-    """A column's different values, and each cell's place among them, or -1 if it is empty."""
-    values, indices = categories_of(cells)
-    names = sorted(set(filter(None, values)), key=lambda name: (len(name), name))
-    places: dict[str | None, int] = {name: place for place, name in enumerate(names)}
-    return names, np.array([places.get(value, -1) for value in values])[indices]
 
 
 def of_components(data: Dataset, model: Any) -> Summary:

@@ -13,18 +13,23 @@ from rich.text import Text
 
 from fastcluster_engine.cli import preparation
 from fastcluster_engine.cli.console import printable
-from fastcluster_engine.cli.summary import Clusters, Summary
+from fastcluster_engine.cli.summary import Clusters, Summary, usual
 from fastcluster_engine.cli.tables.table import counted
 from fastcluster_engine.model_selection.choice import TITLES
 
 MOST_ROWS = 20
 """Of clusters or components. --json has them all."""
 _MOST_NAMES = 40
+_MOST_MARKS = 3
+"""The unused columns that describe one cluster."""
 _PIPED_WIDTH = 120
 _MOST_INDENTED = 10_000
 """Clusters. Python's JSON encoder is several times slower when it indents."""
 _SCORES = {
-    "silhouette": ("silhouette", "above 0.5 is well separated, for round clusters"),
+    "silhouette": (
+        "silhouette",
+        "up to 1; outliers and skew flatter it",
+    ),
     "calinski_harabasz": (TITLES["calinski_harabasz"], "higher is better"),
     "davies_bouldin": (TITLES["davies_bouldin"], "lower is better"),
     "signal_to_variance": ("signal to variance", "between clusters over within"),
@@ -79,23 +84,32 @@ def headline(summary: Summary) -> str:
     return f"{summary['method']}: {what} of {counted(summary['rows_used'], 'row')}{noise}"
 
 
-def sections(summary: Summary) -> Iterator[Section]:
-    yield Section("", (), "<<", list(_overview(summary)))
-    if "choice" in summary:
-        yield _choice(summary)
-    yield _clusters(summary) if "clusters" in summary else _components(summary)
+def verdict(summary: Summary) -> tuple[str, str]:
+    """The verdict as a heading, and the sentences after it."""
+    sentences = filter(None, (summary["evidence"], summary["advice"]))
+    return f"{summary['verdict'].capitalize()}.", " ".join(sentences)
+
+
+def sections(summary: Summary) -> dict[str, Section]:
+    """The tables, with the result first. A score that the choice of k shows is not repeated."""
+    found = {"result": _clusters(summary) if "clusters" in summary else _components(summary)}
+    compared = summary["choice"]["table"] if "choice" in summary else ()
+    if compared:
+        found["choice"] = _choice(summary)
     noise = summary.get("noise", 0)
     without = ", without the noise" * bool(noise)
-    if "scores" in summary:
+    if scores := [(n, v) for n, v in summary.get("scores", {}).items() if n not in compared]:
         scored = summary.get("scored_rows", clustered := summary["rows_used"] - noise)
         where = f", on a sample of {scored:,} rows" * bool(scored < clustered)
-        rows = [(_SCORES[n][0], figure(v), _SCORES[n][1]) for n, v in summary["scores"].items()]
-        yield Section(f"Quality{without}{where}", (), "<><", rows)
+        rows = [(_SCORES[n][0], figure(v), _SCORES[n][1]) for n, v in scores]
+        found["quality"] = Section(f"Quality{without}{where}", (), "<><", rows)
     if "agreement" in summary:
-        scores = summary["agreement"].items()
-        pairs = [(_AGREEMENT.get(n, n.replace("_", " ")), f"{v:.3f}") for n, v in scores]
+        agreement = summary["agreement"].items()
+        pairs = [(_AGREEMENT.get(n, n.replace("_", " ")), f"{v:.3f}") for n, v in agreement]
         title = f"Agreement with {summary['truth']}{without}, where 1 is perfect"
-        yield Section(title, (), "<>", pairs)
+        found["agreement"] = Section(title, (), "<>", pairs)
+    once = {name: value for name, value in summary.items() if name not in compared}
+    return found | {"overview": Section("", (), "<<", list(_overview(once)))}
 
 
 def shown_clusters(summary: Summary) -> dict[int, Summary]:
@@ -112,8 +126,14 @@ def print_summary(summary: Summary, file: IO[str], as_json: bool) -> None:
         return
     console = Console(file=file, width=None if file.isatty() else _PIPED_WIDTH)
     lines = [Text(printable(headline(summary)), "bold")]
-    for section in sections(summary):
-        lines += [Text(), Text(printable(section.title), "bold")] * bool(section.title)
+    if "verdict" in summary:
+        heading, sentences = verdict(summary)
+        opening = Text.assemble((heading, "bold"), " ", printable(sentences))
+        for line in opening.wrap(console, console.width):
+            line.rstrip()
+            lines.append(line)
+    for section in sections(summary).values():
+        lines += [Text(), *[Text(printable(section.title), "bold")] * bool(section.title)]
         table = Table(box=None, show_header=bool(section.header), header_style="dim")
         for column, side in enumerate(section.align):
             name = Text(section.header[column] if section.header else "")
@@ -171,11 +191,12 @@ def _overview(summary: Summary) -> Iterator[tuple[str, str]]:
 
 
 def _clusters(summary: Summary) -> Section:
-    shown, sizes = shown_clusters(summary).values(), summary["clusters"].sizes
+    shown, clusters = shown_clusters(summary), summary["clusters"]
+    sizes = clusters.sizes
     indicators = {f"{n}={value}" for n, values in summary["categories"].items() for value in values}
 
     def trait(name: str, mean: float) -> str:
-        overall, spread = summary["means"][name], summary["deviations"][name]
+        overall, spread = usual(summary, name)
         if name in indicators:
             return f"{name} {mean:.0%} ({overall:.0%})"
         label = f"column {name}" if name.isdecimal() else name
@@ -189,15 +210,27 @@ def _clusters(summary: Summary) -> Section:
         traits = (trait(name, cluster["means"][name]) for name in cluster.get("set_apart_by", ()))
         return ", ".join(traits) or "near the overall means"
 
-    header = ["cluster", "rows", "share"]
-    if "means" in summary:
-        header.append("set apart by its mean (overall mean)")
-    elif summary["clusters"].radii is not None:
-        header.append("centre (its farthest row)")
-    entries = [(str(c["cluster"]), c["size"], description(c) if c["size"] else "") for c in shown]
-    title = "Clusters"
+    def marks(label: int) -> str:
+        found = (column.mark(label, sizes[label]) for column in clusters.unused.values())
+        ranked = sorted(filter(None, found), key=lambda mark: mark.overall - mark.share)
+        return ", ".join(f"{m.name} {m.share:.0%} ({m.overall:.0%})" for m in ranked[:_MOST_MARKS])
+
+    words = {}
+    if "means" in summary or clusters.radii is not None:
+        far = ", without far values" * bool(summary.get("without_far_values"))
+        by_means = f"set apart by its mean (overall mean{far})"
+        words[by_means if "means" in summary else "centre (its farthest row)"] = [
+            description(cluster) if cluster["size"] else "" for cluster in shown.values()
+        ]
+    if any(marked := [marks(label) if sizes[label] else "" for label in shown]):
+        words["in unused columns (overall share)"] = marked
+    entries = [
+        (str(cluster["cluster"]), cluster["size"], *texts)
+        for cluster, *texts in zip(shown.values(), *words.values(), strict=True)
+    ]
+    title, header = "Clusters", ["cluster", "rows", "share", *words]
     if others := len(sizes) - len(shown):
-        entries.append((f"{others:,} more", sizes.sum() - sum(c["size"] for c in shown), ""))
+        entries.append((f"{others:,} more", sizes.sum() - sizes[list(shown)].sum()))
         title = (
             f"The {len(shown)} largest clusters; the median has "
             f"{counted(int(np.median(sizes)), 'row')}, and the smallest {sizes.min():,}"
@@ -205,10 +238,10 @@ def _clusters(summary: Summary) -> Section:
     if summary["noise"]:
         entries.append(("noise", summary["noise"], "in no cluster, with the label -1"))
     rows = [
-        [name, f"{size:,}", percent(size / summary["rows_used"]), text][: len(header)]
-        for name, size, text in entries
+        [name, f"{size:,}", percent(size / summary["rows_used"]), *texts, "", ""][: len(header)]
+        for name, size, *texts in entries
     ]
-    return Section(title, header, ">>><"[: len(header)], rows)
+    return Section(title, header, ">>><<"[: len(header)], rows)
 
 
 def _components(summary: Summary) -> Section:
