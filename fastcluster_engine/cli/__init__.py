@@ -6,10 +6,12 @@ A command passes through these in order:
     commands                          `fitting` (or `graphs`) or loading (`saved`), then `labelling`
     outputs                           tables of results
     summary, summary_text, report     the facts of the run, in words, and as HTML with `charts`
+    verdict                           how far to trust it, from `gaps` and `refitting`
 
 `rows` hides whether rows are in memory, and `console` shows notes and progress. `coordinates` reads
 latitudes and longitudes, and `earth` measures them. `info`, `demo` and `warmup`, with its
-`warmup_jobs`, are commands of their own.
+`warmup_jobs`, are commands of their own. `categories` describes clusters by unused columns, and
+`extremes` finds far values.
 """
 
 import gc

@@ -30,7 +30,13 @@ _CODE = re.compile(r"(.* )?(zip|(zip|post|postal|area) ?code|phone( number)?|sku
 _DATE = re.compile(r"(.* )?(date|datetime|timestamp|(created|updated) at)")
 _CLASSES = re.compile(r"(true )?(label|class|target|cluster|truth)")
 
-_MEASURES = ["distance"], ["probability"], ["core"], ["probability", "outlier_score"]
+_MEASURES = (
+    ["distance"],
+    ["probability"],
+    ["probability", "log_density"],
+    ["core"],
+    ["probability", "outlier_score"],
+)
 """What follows the column `cluster` in a table of results."""
 _DATE_CELL = r"^\s*\d{1,4}([-/.]\d{1,2}[-/.]| [A-Za-z]{3,9} )\d{2,4}([ T].*)?$"
 _PADDED_CELL = re.compile(r" 0\d\d+ ")
