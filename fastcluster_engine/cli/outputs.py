@@ -1,4 +1,4 @@
-"""Writing tables of results: CSV, TSV, Parquet and .npy."""
+"""Writing tables of results: CSV, TSV, .xlsx, Parquet and .npy."""
 
 import csv
 import io
@@ -15,7 +15,7 @@ from pyarrow import compute, parquet
 from pyarrow import csv as arrow_csv
 
 from fastcluster_engine.blocks.ahead import map_ahead
-from fastcluster_engine.cli import features
+from fastcluster_engine.cli import features, xlsx
 from fastcluster_engine.cli.columns import is_text
 from fastcluster_engine.cli.dataset import Dataset
 from fastcluster_engine.cli.options import Options
@@ -31,7 +31,11 @@ STDOUT = Path("-")
 NO_VALUE = -3
 """In .npy, the label of a dropped row where -1 is noise, as in scikit-learn's HDBSCAN."""
 _SEPARATORS = {".csv": ",", ".tsv": "\t", "": ","}
-_SUFFIXES = (".csv", ".tsv", ".parquet", ".npy")
+_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet", ".npy")
+_TYPED = (".xlsx", ".parquet")
+"""Formats in which a feature that was read as text is written as a number."""
+_MOST_RESULTS = 3
+"""The columns that a clustering adds to a row."""
 _ROWS_AT_ONCE = 2**16
 _CELLS_AT_ONCE = 2**17
 """What a thread turns into text at a time."""
@@ -49,7 +53,9 @@ def check_destinations(options: Options, inputs: Iterable[str | Path]) -> None:
         require_writable(path, option)
         known = _SUFFIXES if is_replaceable(path) else (*_SUFFIXES, "")  # A bare pipe gets CSV.
         if name in ("output", "centers") and path.suffix.lower() not in known:
-            raise ValueError(f"{option} must end in .csv, .tsv, .parquet or .npy, unlike {path}.")
+            raise ValueError(
+                f"{option} must end in .csv, .tsv, .xlsx, .parquet or .npy, unlike {path}."
+            )
         if path.is_char_device():  # Such as /dev/null, which any number of outputs can share.
             continue
         real = os.path.realpath(path)
@@ -60,8 +66,20 @@ def check_destinations(options: Options, inputs: Iterable[str | Path]) -> None:
         taken[real] = option
 
 
+def check_sizes(options: Options, count: int, kept: int, features: int) -> None:
+    """Refuse before the fit a sheet too small for `count` rows, `kept` columns or the features."""
+    if options.output is not None and _suffix(options.output) == ".xlsx":
+        xlsx.require_room(options.output, count, kept + _MOST_RESULTS)
+    if options.centers is not None and _suffix(options.centers) == ".xlsx":
+        xlsx.require_room(options.centers, 1, 1 + features)
+
+
+def _suffix(path: Path | None) -> str:
+    return "" if path is None else path.suffix.lower()
+
+
 def is_matrix(path: Path | None) -> bool:
-    return path is not None and path.suffix.lower() == ".npy"
+    return _suffix(path) == ".npy"
 
 
 def by_input_row(
@@ -72,7 +90,7 @@ def by_input_row(
     ready = next(waiting)
     spans = range(0, data.table.count, _ROWS_AT_ONCE)
     bare = ((first, pa.table([data.kept[first : first + spans.step]], ["_"])) for first in spans)
-    typed = data.options.output is not None and data.options.output.suffix.lower() == ".parquet"
+    typed = _suffix(data.options.output) in _TYPED
     names = [_apart(name, ready.column_names, keep) for name in keep] + ready.column_names
     for first, batch in data.table.batches(keep) if keep else bare:
         kept = data.kept[first : first + len(batch)]
@@ -81,8 +99,18 @@ def by_input_row(
         part, ready = ready.slice(0, count), ready.slice(count)
         if count < len(kept):
             part = part.take(pa.array(np.cumsum(kept) - 1, mask=~kept))
-        batch = features.parsed(data.table, batch, first, data.spellings) if typed else batch
+        batch = _with_numbers(data, batch, first, kept) if typed else batch
         yield pa.table(batch.select(keep).columns + part.columns, names)
+
+
+def _with_numbers(data: Dataset, batch: pa.Table, first: int, kept: np.ndarray) -> pa.Table:
+    """The batch with its features as numbers. A word among them, in a row of totals, is lost."""
+    for name in () if kept.all() else data.spellings.keys() & batch.column_names:
+        cells, words = batch[name].cast(pa.string()), ~kept
+        words[words] = ~read_each_way(cells.filter(words)).number
+        place = batch.schema.get_field_index(name)
+        batch = batch.set_column(place, name, compute.if_else(words, None, cells))
+    return features.parsed(data.table, batch, first, data.spellings)
 
 
 def _apart(name: str, results: list[str], keep: Sequence[str]) -> str:
@@ -106,6 +134,9 @@ def write_table(
         with parquet.ParquetWriter(file, first.schema, use_dictionary=["cluster"]) as writer:
             for table in every:
                 writer.write_table(table)
+    elif suffix == ".xlsx":
+        xlsx.require_room(path, count, first.num_columns)
+        xlsx.write_sheet(file, first.schema, every, _as_text)
     elif suffix == ".npy":
         _write_matrix(file, (_matrix(table, no_label) for table in every), count)
     else:

@@ -18,6 +18,7 @@ from fastcluster_engine.cli.dataset import (
 )
 from fastcluster_engine.cli.options import Options
 from fastcluster_engine.cli.tables.opening import data_files, open_table
+from fastcluster_engine.cli.tables.spooling import STDIN, is_pipe
 from fastcluster_engine.cli.tables.table import Table
 from fastcluster_engine.kernels.runtime.workers import Workers
 
@@ -58,11 +59,13 @@ def opened(
     """
     with Reporter(options.quiet).listening() as reporter:
         paths = data_files(patterns)
-        outputs.check_destinations(options, [*paths, *(str(p) for p in (model, labels) if p)])
+        inputs = [str(path) for path in (*paths, model, labels) if path]
+        outputs.check_destinations(options, ["/dev/stdin" if p == STDIN else p for p in inputs])
         with _importing("fastcluster_engine.cli.commands"):
             reporter.stage(f"Reading {paths[0]}")
-            table = open_table(paths, options)
-            in_table = labels is not None and (labels in table.names or not Path(labels).is_file())
+            table = open_table(paths, options, patterns)
+            in_file = labels is not None and (Path(labels).is_file() or is_pipe(labels))
+            in_table = labels in table.names or not in_file
             run = Opened(
                 table,
                 options,
@@ -73,6 +76,8 @@ def opened(
             )
             if model is None and options.init is None:
                 run = replace(run, data=_dataset(run, degrees))
+            width = len(run.data.recipe.names) if run.data else 0
+            outputs.check_sizes(options, table.count, len(run.keep or ()), width)
         yield run
 
 

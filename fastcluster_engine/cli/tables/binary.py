@@ -1,6 +1,8 @@
-"""Parquet and .npy files as tables."""
+"""Parquet, Feather and .npy files as tables."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,16 +11,22 @@ from pyarrow import parquet
 from fastcluster_engine.blocks.files.scan import scan
 from fastcluster_engine.blocks.files.shard import File
 from fastcluster_engine.cli.tables.layout import require_width
-from fastcluster_engine.cli.tables.table import samples_of
+from fastcluster_engine.cli.tables.table import batch_rows, first_samples, slices
 
-_MOST_ROWS, _BATCH_BYTES = 2**18, 2**26
 _SAMPLED_ROWS = 2**13
 """Parquet's columns have types, so a few rows tell what else there is to know."""
 _BUFFER_BYTES = 2**16
+_IPC_FILE = b"ARROW1"
+"""How a file of Arrow's begins, and a stream does not."""
 
 
 def _place(path: str, row: int) -> str:
     return f"row {row} (counted from 0) of {path}"
+
+
+def _require_distinct_names(path: str, schema: pa.Schema) -> None:
+    if len(set(schema.names)) < len(schema.names):
+        raise ValueError(f"{path} has two columns of the same name.")
 
 
 class ParquetFile:
@@ -33,10 +41,9 @@ class ParquetFile:
             require_width(path, footer.num_columns)
             self.schema, self.count = footer.schema.to_arrow_schema(), footer.num_rows
         self._footer = footer
-        if len(set(self.schema.names)) < len(self.schema.names):
-            raise ValueError(f"{path} has two columns of the same name.")
+        _require_distinct_names(path, self.schema)
         size = sum(footer.row_group(g).total_byte_size for g in range(footer.num_row_groups))
-        self._step = max(1, min(_MOST_ROWS, _BATCH_BYTES * self.count // max(1, size)))
+        self._step = batch_rows(self.count, size)
 
     def batches(self, columns: Sequence[str], step: int | None = None) -> Iterator[pa.Table]:
         with (
@@ -48,18 +55,8 @@ class ParquetFile:
 
     def samples(self) -> dict[str, pa.Array]:
         known = self._fractional()
-        found = {
-            field.name: pa.nulls(0, field.type)
-            for field in self.schema
-            if not (field.name in known or pa.types.is_nested(field.type))
-        }
-        if not found:
-            return found
-        for batch in self.batches(list(found), _SAMPLED_ROWS):
-            found |= samples_of(batch.select([name for name in found if not len(found[name])]))
-            if all(map(len, found.values())):
-                break
-        return found
+        fields = [field for field in self.schema if field.name not in known]
+        return first_samples(fields, lambda columns: self.batches(columns, _SAMPLED_ROWS))
 
     def place(self, row: int) -> str:
         return _place(self.path, row)
@@ -76,6 +73,55 @@ class ParquetFile:
 def _has_top(chunk: parquet.ColumnChunkMetaData) -> bool:
     floating = chunk.physical_type in ("FLOAT", "DOUBLE")
     return floating and chunk.is_stats_set and chunk.statistics.has_min_max
+
+
+class FeatherFile:
+    """A `TableFile` in Arrow's IPC format, as a file or as a stream."""
+
+    named = True
+
+    def __init__(self, path: str) -> None:
+        self.path, self._file = path, File.at(path)
+        with self._opened([]) as (schema, _):
+            require_width(path, len(schema))
+            self.schema = pa.schema(map(_without_views, schema), schema.metadata)
+        _require_distinct_names(path, self.schema)
+        self.count = sum(map(len, self.batches(self.schema.names[:1])))
+
+    def batches(self, columns: Sequence[str]) -> Iterator[pa.Table]:
+        wanted = pa.schema(map(self.schema.field, columns))
+        with self._opened(columns) as (_, stored):
+            for batch in stored:
+                batch.validate(full=True)  # Arrow's reader trusts the offsets in a file.
+                yield from slices(pa.Table.from_batches([batch]).select(columns).cast(wanted))
+
+    def samples(self) -> dict[str, pa.Array]:
+        return first_samples(self.schema, self.batches)
+
+    def place(self, row: int) -> str:
+        return _place(self.path, row)
+
+    @contextmanager
+    def _opened(self, columns: Sequence[str]) -> Iterator[tuple[pa.Schema, Iterable[Any]]]:
+        """The schema and the record batches of these columns, or of all if there are none."""
+        numbers = [self.schema.get_field_index(name) for name in columns]
+        options = pa.ipc.IpcReadOptions(included_fields=numbers)
+        with self._file.reading(pa.ArrowException), pa.OSFile(self.path) as file:
+            if file.read_at(len(_IPC_FILE), 0) == _IPC_FILE:
+                reader = pa.ipc.open_file(file, options=options)
+                yield reader.schema, map(reader.get_batch, range(reader.num_record_batches))
+            else:
+                file.seek(0)
+                reader = pa.ipc.open_stream(file, options=options)
+                yield reader.schema, reader
+
+
+def _without_views(field: pa.Field) -> pa.Field:
+    """Polars writes text as views, which few of Arrow's functions take."""
+    plain = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+    if pa.types.is_dictionary(kind := field.type) and kind.value_type in plain:
+        return field.with_type(pa.dictionary(kind.index_type, plain[kind.value_type]))
+    return field.with_type(next((new for old, new in plain.items() if kind == old), kind))
 
 
 class NpyFile:

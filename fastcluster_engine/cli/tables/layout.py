@@ -1,4 +1,4 @@
-"""Finding the separator, the header and the first row of a delimited text file."""
+"""Finding the header and the first row of a table in text or in a sheet, and text's separator."""
 
 import csv
 import unicodedata
@@ -12,6 +12,8 @@ import pyarrow as pa
 from fastcluster_engine.cli.options import Options
 from fastcluster_engine.cli.tables.numbers import read_each_way
 
+HEAD_ROWS = 100
+"""Those that show the layout."""
 _SEPARATORS = "\t;|,"
 """The earlier wins a tie: commas also turn up inside the numbers of the others."""
 _LONGEST_CELL = 2**31 - 1
@@ -20,10 +22,11 @@ _MOST_COLUMNS = 100_000
 
 
 @dataclass(frozen=True)
-class TextLayout:
+class Layout:
     """Where a file's table is."""
 
     separator: str
+    """Empty in a sheet."""
     names: list[str]
     named: bool
     """False if there is no header, so that the names are the columns' numbers."""
@@ -72,26 +75,34 @@ def require_width(path: str, width: int) -> None:
         )
 
 
-def find_layout(path: str, lines: list[str], options: Options) -> TextLayout:
+def find_layout(path: str, lines: list[str], options: Options) -> Layout:
     """The layout that a file's first lines show, as far as the options leave it open."""
     lines = ["\n"] * min(options.skip_rows, len(lines)) + lines[options.skip_rows :]
     separator = options.separator or _separator(path, lines)
-    if not (found := list(records(lines, separator))):
+    return layout_of(path, list(records(lines, separator)), separator, options)
+
+
+def layout_of(path: str, found: list[Record], separator: str, options: Options) -> Layout:
+    """The layout that a table's first rows show."""
+    if not found:
         raise ValueError(f"{path} is empty.")
     head = _Head(found)
     header = 0 if options.header else head.header() if options.header is None else None
     if header is not None:
-        record, names = found[header], _names(head.cells[header])
-        return TextLayout(separator, names, True, record.first - 1, record.last, head.numeric)
+        record, names = found[header], column_names(head.cells[header])
+        return Layout(separator, names, True, record.first - 1, record.last, head.numeric)
     start = next((row for row, record in enumerate(found) if not _is_comment(record.cells)), 0)
     line = found[start].first
     if options.header is None and not head.is_data(start):
+        unit, last = (
+            ("line", ", --skip-rows or --separator") if separator else ("row", " or --skip-rows")
+        )
         raise ValueError(
-            f"cannot tell whether line {line} of {path} is a header, a title or data: pass "
-            "--header, --no-header, --skip-rows or --separator."
+            f"cannot tell whether {unit} {line} of {path} is a header, a title or data: pass "
+            f"--header, --no-header{last}."
         )
     names = [str(column) for column in range(head.width)]
-    return TextLayout(separator, names, False, line - 1, line - 1, head.numeric)
+    return Layout(separator, names, False, line - 1, line - 1, head.numeric)
 
 
 def _separator(path: str, lines: list[str]) -> str:
@@ -181,7 +192,7 @@ class _Head:
         return bool(len(steps) == 1 and min(steps) > 0 and (years or enough))
 
 
-def _names(cells: list[str]) -> list[str]:
+def column_names(cells: list[str]) -> list[str]:
     """Names that are trimmed, distinct and not empty, the last two as pandas makes them."""
     names: dict[str, None] = {}
     for column, cell in enumerate([cells[0].removeprefix("# "), *cells[1:]]):

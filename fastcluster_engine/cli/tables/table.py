@@ -1,22 +1,34 @@
 """The rows of one or more files, whatever their format."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import logging
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
+from pyarrow import compute
 
+from fastcluster_engine.blocks.files.scan import PARQUET
 from fastcluster_engine.cached import cached_property
 
+log = logging.getLogger(__name__)
+
+EXACT = 2**53
+"""float64 holds every whole number below this."""
+_LONGEST_ID = 1e20
+"""Ids have up to 20 digits. A greater number is an amount or a fill value."""
 _LEADING, _RUNS, _RUN = 100, 40, 10
 """A sample holds a column's first cells, and short runs of them from all over it."""
+_MOST_ROWS, _BATCH_BYTES = 2**18, 2**26
+"""The limits of a batch."""
 
 
 class TableFile(Protocol):
     """One file."""
 
     path: str
+    """What messages call it."""
     schema: pa.Schema
     named: bool
     """False where the names are only the columns' numbers."""
@@ -43,11 +55,13 @@ class Table:
     """Files that have the same columns, one after another."""
 
     files: Sequence[TableFile]
+    partitions: Mapping[str, pa.Array] = field(default_factory=dict)
+    """The last columns, which are in the names of folders: a value for each file."""
 
     def __post_init__(self) -> None:
         first = self.files[0]
         for file in self.files[1:]:
-            if differing := sorted(set(file.schema.names) ^ set(self.names)):
+            if differing := sorted(set(file.schema.names) ^ set(first.schema.names)):
                 raise ValueError(
                     f"{file.path} and {first.path} have different columns: only one has "
                     f"{listed(differing)}."
@@ -70,7 +84,7 @@ class Table:
 
     @cached_property
     def names(self) -> list[str]:
-        return self.files[0].schema.names
+        return [*self.files[0].schema.names, *self.partitions]
 
     @cached_property
     def count(self) -> int:
@@ -79,8 +93,10 @@ class Table:
     @cached_property
     def schema(self) -> pa.Schema:
         """Types that hold the values of every file."""
+        added = pa.schema([(name, values.type) for name, values in self.partitions.items()])
+        schemas = [*(file.schema for file in self.files), added]
         try:
-            return pa.unify_schemas([f.schema for f in self.files], promote_options="permissive")
+            return pa.unify_schemas(schemas, promote_options="permissive")
         except pa.ArrowException as error:
             raise ValueError(f"{self.title} have columns of different types: {error}") from None
 
@@ -95,13 +111,20 @@ class Table:
             for name in empty:
                 del found[name]
             found |= {name: later[name] for name in empty if name in later}
-        return found
+        rows = np.linspace(0, self.count - 1, min(self.count, _LEADING + _RUNS * _RUN))
+        owners = np.searchsorted(np.cumsum([file.count for file in self.files]), rows, "right")
+        return found | {n: values.take(owners).drop_null() for n, values in self.partitions.items()}
+
+    def scannable(self, columns: Sequence[str]) -> bool:
+        """Whether `scan` can read these columns from `paths`."""
+        stored = self.partitions.keys().isdisjoint(columns)
+        return stored and self.files[0].path.lower().endswith((".npy", *PARQUET))
 
     def batches(self, columns: Sequence[str]) -> Iterator[tuple[int, pa.Table]]:
         """These columns of every row, with the number of each batch's first row."""
         first, schema = 0, pa.schema([self.schema.field(name) for name in columns])
-        for file in self.files:
-            for batch in file.batches(columns):
+        for number in range(len(self.files)):
+            for batch in self._batches_of(number, columns):
                 yield first, batch if batch.schema.equals(schema) else batch.cast(schema)
                 first += len(batch)
 
@@ -125,6 +148,17 @@ class Table:
             f"{wanted_by} needs a column {name!r}, but {self.title} has only {listed(self.names)}."
         )
 
+    def _batches_of(self, number: int, columns: Sequence[str]) -> Iterator[pa.Table]:
+        """Those of one file, with the values of its folders."""
+        file, stored = self.files[number], [n for n in columns if n not in self.partitions]
+        added = {n: values[number] for n, values in self.partitions.items() if n in columns}
+        for batch in (
+            file.batches(stored) if stored else slices(pa.table({"": pa.nulls(file.count)}))
+        ):
+            for name, value in added.items():
+                batch = batch.append_column(name, pa.repeat(value, len(batch)))
+            yield batch.select(columns)
+
 
 def samples_of(batch: pa.Table, share: float = 1.0) -> dict[str, pa.Array]:
     """Each column's first filled cells, and the batch's `share` of those from all over it."""
@@ -144,6 +178,29 @@ def samples_of(batch: pa.Table, share: float = 1.0) -> dict[str, pa.Array]:
     return found
 
 
+def first_samples(
+    fields: Iterable[pa.Field], batches: Callable[[list[str]], Iterator[pa.Table]]
+) -> dict[str, pa.Array]:
+    """The sample of each plain column, from the first of the `batches` in which it has cells."""
+    found = {f.name: pa.nulls(0, f.type) for f in fields if not pa.types.is_nested(f.type)}
+    for batch in batches(list(found)) if found else ():
+        found |= samples_of(batch.select([name for name in found if not len(found[name])]))
+        if all(map(len, found.values())):
+            break
+    return found
+
+
+def batch_rows(count: int, size: int) -> int:
+    """The rows in a batch, where `count` rows take `size` bytes."""
+    return max(1, min(_MOST_ROWS, _BATCH_BYTES * count // max(1, size)))
+
+
+def slices(rows: pa.Table) -> Iterator[pa.Table]:
+    """Rows in memory as batches."""
+    step = batch_rows(len(rows), rows.get_total_buffer_size())
+    return (rows.slice(first, step) for first in range(0, len(rows), step))
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
 
@@ -152,3 +209,13 @@ def listed(names: Sequence[str], most: int = 12) -> str:
     """Quoted names, as many as a sentence can bear."""
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(map(repr, names[:most])) + more
+
+
+def warn_of_rounding(path: str, rows: pa.Table) -> None:
+    """A sheet's numbers, and JSON's beyond 64 bits, are read as float64, which spoils a long id."""
+    for name, cells in zip(rows.column_names, rows.columns, strict=True):
+        if cells.type == pa.float64() and EXACT <= (compute.max(cells).as_py() or 0) < _LONGEST_ID:
+            message = (
+                "column %r of %s has numbers that are rounded to 16 digits: store ids as text."
+            )
+            log.warning(message, name, path)

@@ -15,13 +15,13 @@ from pyarrow import compute, csv
 from fastcluster_engine.blocks.files.shard import File
 from fastcluster_engine.cached import cached_property
 from fastcluster_engine.cli.options import Options
-from fastcluster_engine.cli.tables.layout import Record, find_layout, narrow, records
+from fastcluster_engine.cli.tables.layout import HEAD_ROWS, Record, find_layout, narrow, records
 from fastcluster_engine.cli.tables.numbers import read_each_way
+from fastcluster_engine.cli.tables.spooling import Spool
 from fastcluster_engine.cli.tables.table import counted, samples_of
 
 log = logging.getLogger(__name__)
 
-_HEAD_LINES = 100
 _BLOCK_BYTES = 2**22
 """What the reader parses at a time, and so the longest row."""
 _COLUMN_BYTES, _BATCH_BYTES = 2**20, 2**26
@@ -48,13 +48,17 @@ class TextFile:
     It is read more than once, so each read refuses a file that has changed since it was opened.
     """
 
-    def __init__(self, path: str, options: Options, memory: int, keep_blank: bool = False) -> None:
+    def __init__(
+        self, source: str | Spool, options: Options, memory: int, keep_blank: bool = False
+    ) -> None:
         """It is held if it fits in `memory` bytes. `keep_blank` keeps rows of bare separators."""
-        self.path, self._file, self._encoding = path, File.at(path), options.encoding
+        path, stored = (source, source) if isinstance(source, str) else (source.name, source.path)
+        self.path, self._file, self._encoding = path, File.at(stored), options.encoding
+        self._source = source  # A spool's file lasts only as long as the spool.
         self._memory, self._keep_blank, self._blank_rows = memory, keep_blank, 0
         with self._lines() as lines:
             head = list(islice(lines, options.skip_rows))
-            head += (narrow(path, line, options) for line in islice(lines, _HEAD_LINES))
+            head += (narrow(path, line, options) for line in islice(lines, HEAD_ROWS))
         self.layout = layout = find_layout(path, head, options)
         self.named = layout.named
         self.schema = pa.schema([(name, pa.string()) for name in layout.names])
@@ -98,11 +102,23 @@ class TextFile:
         return _Contents(count, joined, last, held if size <= self._memory else None)
 
     @contextmanager
+    def _unchanged(self) -> Iterator[None]:
+        """It also names the file in Arrow's errors for damaged compression."""
+        try:
+            with self._file.unchanged():
+                yield
+        except OSError as error:
+            if error.errno is not None:
+                raise
+            raise ValueError(f"cannot read {self.path}: {error}") from None
+
+    @contextmanager
     def _lines(self) -> Iterator[Iterator[str]]:
         try:
             with (
-                self._file.unchanged(),
-                io.TextIOWrapper(pa.input_stream(self.path), self._encoding, newline="") as file,
+                self._unchanged(),
+                pa.input_stream(self._file.path) as stream,
+                io.TextIOWrapper(stream, self._encoding, newline="") as file,
             ):
                 yield chain([file.readline().removeprefix("\N{BYTE ORDER MARK}")], file)
         except UnicodeError:
@@ -147,8 +163,8 @@ class TextFile:
         )
         try:
             with (
-                self._file.unchanged(),
-                csv.open_csv(self.path, reading, parsing, converting) as reader,
+                self._unchanged(),
+                csv.open_csv(self._file.path, reading, parsing, converting) as reader,
             ):
                 for block in reader:
                     self._file.require_unchanged()  # The caller may stop before the end.

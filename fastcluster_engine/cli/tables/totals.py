@@ -10,7 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from fastcluster_engine.cli.tables.numbers import BadCellError, Spelling, parse
-from fastcluster_engine.cli.tables.table import Table
+from fastcluster_engine.cli.tables.sheet import SheetFile
+from fastcluster_engine.cli.tables.table import Table, TableFile
 from fastcluster_engine.cli.tables.text import TextFile
 
 log = logging.getLogger(__name__)
@@ -25,11 +26,17 @@ _MOST_COLUMNS = 50
 
 
 def totals_rows(table: Table, spellings: Mapping[str, Spelling]) -> list[int]:
-    """The number of each text file's last row, where it adds up the rows above it."""
+    """The number of each text file's or sheet's last row, where it adds up the rows above it.
+
+    `spellings` has the columns to add, those that are stored as numbers too.
+    """
     rows, end = [], 0
+    spellings = {name: s for name, s in spellings.items() if name not in table.partitions}
     for file in table.files:
         end += file.count
-        if isinstance(file, TextFile) and (last := file.last_row) is not None and file.count > 2:
+        if not isinstance(file, TextFile | SheetFile):
+            continue
+        if (last := file.last_row) is not None and file.count > 2:
             label = next(filter(_LABEL.fullmatch, map(str, last.to_pylist()[0].values())), None)
             if _adds_up(file, last, spellings, labelled=label is not None):
                 log.warning("left out %s, which holds the totals.", file.place(file.count - 1))
@@ -41,7 +48,7 @@ def totals_rows(table: Table, spellings: Mapping[str, Spelling]) -> list[int]:
 
 
 def _adds_up(
-    file: TextFile, last: pa.Table, spellings: Mapping[str, Spelling], labelled: bool
+    file: TableFile, last: pa.Table, spellings: Mapping[str, Spelling], labelled: bool
 ) -> bool:
     """One column's sum bears out a label. With no label, it takes two columns and most of all."""
     if not labelled:
@@ -69,4 +76,5 @@ def _adds_up(
 
 
 def _values(cells: pa.Array, spelling: Spelling) -> np.ndarray:
-    return np.nan_to_num(np.asarray(parse(cells, spelling)))
+    values = parse(cells, spelling) if cells.type == pa.string() else cells
+    return np.nan_to_num(np.asarray(values.cast(pa.float64())))
