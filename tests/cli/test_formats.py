@@ -100,9 +100,18 @@ def test_json_keeps_dates_as_written_and_takes_types_from_its_last_line_too(sh, 
     assert (first, last) == (["1", "2024-01-31", "9007199254740993", ""], ["0.5", "", "", "a"])
 
 
-def test_a_json_key_of_two_types_is_named(sh):
-    sh.write("t.jsonl", '{"size": 1}\n{"size": "n/a"}\n')
-    assert "(/size) changed from number to string" in sh.error("kmeans t.jsonl -k 1")
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ('{"size": "n/a"}', "has text in 'size', where others have a number"),
+        ('{"size": 1', "is not JSON"),
+        ('{"name": NaN}', "is not JSON: write null in place of NaN"),
+        ("[1]", "is not an object"),
+    ],
+)
+def test_a_bad_line_of_json_is_named(sh, line, words):
+    sh.write("t.jsonl", f'{{"size": 1, "name": "a"}}\n\n{line}\n')
+    assert f"t.jsonl: line 3 {words}" in sh.error("kmeans t.jsonl -k 1")
 
 
 def test_a_zip_of_several_files_is_refused_with_their_names(sh):
@@ -189,6 +198,12 @@ def test_partition_columns_are_columns(sh, sales, data, memory):
 def test_a_partition_column_that_the_files_also_hold_is_one_column(sh):
     pl.DataFrame({"year": [1, 3], "x": [0.5, 2.5]}).write_parquet("d", partition_by="year")
     assert sh.json("kmeans d -k 1 --backend reference")["means"] == {"year": 2, "x": 1.5}
+
+
+def test_what_a_column_holds_is_not_judged_by_the_first_partition_alone(sh):
+    table = pa.table({"room_no": [4, 2, 4, 4], "day": ["a", "a", "b", "b"]})
+    parquet.write_to_dataset(table, "d", partition_cols=["day"])
+    assert sh.json("kmeans d -k 1 --backend reference")["means"] == {"room_no": 3.5}
 
 
 def test_partitioned_text_has_the_columns_too(sh):

@@ -16,16 +16,16 @@ from fastcluster_engine.cli.tables.table import batch_rows, first_samples, slice
 _SAMPLED_ROWS = 2**13
 """Parquet's columns have types, so a few rows tell what else there is to know."""
 _BUFFER_BYTES = 2**16
-_IPC_FILE = b"ARROW1"
-"""How a file of Arrow's begins, and a stream does not."""
+_IPC_FILE, _FEATHER_1 = b"ARROW1", b"FEA1"
+"""How such files begin. An IPC stream has no such mark."""
 
 
 def _place(path: str, row: int) -> str:
     return f"row {row} (counted from 0) of {path}"
 
 
-def _require_distinct_names(path: str, schema: pa.Schema) -> None:
-    if len(set(schema.names)) < len(schema.names):
+def _require_distinct_names(path: str, names: list[str]) -> None:
+    if len(set(names)) < len(names):
         raise ValueError(f"{path} has two columns of the same name.")
 
 
@@ -41,7 +41,7 @@ class ParquetFile:
             require_width(path, footer.num_columns)
             self.schema, self.count = footer.schema.to_arrow_schema(), footer.num_rows
         self._footer = footer
-        _require_distinct_names(path, self.schema)
+        _require_distinct_names(path, self.schema.names)
         size = sum(footer.row_group(g).total_byte_size for g in range(footer.num_row_groups))
         self._step = batch_rows(self.count, size)
 
@@ -85,8 +85,9 @@ class FeatherFile:
         with self._opened([]) as (schema, _):
             require_width(path, len(schema))
             self.schema = pa.schema(map(_without_views, schema), schema.metadata)
-        _require_distinct_names(path, self.schema)
-        self.count = sum(map(len, self.batches(self.schema.names[:1])))
+            names = schema.names
+        _require_distinct_names(path, names)
+        self.count = sum(map(len, self.batches(names[:1])))
 
     def batches(self, columns: Sequence[str]) -> Iterator[pa.Table]:
         wanted = pa.schema(map(self.schema.field, columns))
@@ -107,7 +108,9 @@ class FeatherFile:
         numbers = [self.schema.get_field_index(name) for name in columns]
         options = pa.ipc.IpcReadOptions(included_fields=numbers)
         with self._file.reading(pa.ArrowException), pa.OSFile(self.path) as file:
-            if file.read_at(len(_IPC_FILE), 0) == _IPC_FILE:
+            if (start := file.read(len(_IPC_FILE))).startswith(_FEATHER_1):
+                raise ValueError("it is in version 1 of Feather: save it again, in version 2.")
+            if start == _IPC_FILE:
                 reader = pa.ipc.open_file(file, options=options)
                 yield reader.schema, map(reader.get_batch, range(reader.num_record_batches))
             else:

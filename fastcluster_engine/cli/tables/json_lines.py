@@ -1,10 +1,11 @@
 """JSON lines as a table: an object on each line, with a key for each column."""
 
-import re
+import io
+import json
 from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
-from pyarrow import json
+from pyarrow import json as arrow_json
 
 from fastcluster_engine.blocks.files.shard import File
 from fastcluster_engine.cli.tables.layout import require_width
@@ -12,6 +13,14 @@ from fastcluster_engine.cli.tables.table import first_samples, slices, warn_of_r
 
 _BLOCK_BYTES = 2**22
 """What the reader parses at a time, and so the longest line."""
+_KINDS = {
+    int: "a number",
+    float: "a number",
+    bool: "true or false",
+    str: "text",
+    list: "a list",
+    dict: "an object",
+}
 
 
 class JsonLinesFile:
@@ -42,11 +51,36 @@ class JsonLinesFile:
 
 
 def _read(path: str, as_text: list[str]) -> pa.Table:
-    parsing = json.ParseOptions(pa.schema([(name, pa.string()) for name in as_text]))
+    parsing = arrow_json.ParseOptions(pa.schema([(name, pa.string()) for name in as_text]))
     try:
-        return json.read_json(path, json.ReadOptions(block_size=_BLOCK_BYTES), parsing)
-    except pa.ArrowInvalid as error:  # Arrow counts rows from the start of a block, not the file.
-        cause = re.sub(r"\.? in row \d+$", "", str(error))
-        raise ValueError(
-            f"{cause}. Each line must be an object, and each key keep one type."
-        ) from None
+        rows = arrow_json.read_json(path, arrow_json.ReadOptions(block_size=_BLOCK_BYTES), parsing)
+        rows.validate(full=True)  # Not every release of Arrow checks that text is UTF-8.
+    except pa.ArrowInvalid:
+        _refuse_first_bad_line(path)
+        raise
+    return rows
+
+
+def _refuse_first_bad_line(path: str) -> None:
+    """Arrow's errors give no line."""
+    kinds: dict[str, str] = {}
+    for number, line in enumerate(io.BufferedReader(pa.input_stream(path)), 1):
+        if len(line) > _BLOCK_BYTES:
+            raise ValueError(f"line {number} is longer than {_BLOCK_BYTES >> 20} MB.")
+        try:
+            row = json.loads(line, parse_constant=_refuse_constant) if line.strip() else {}
+        except (ValueError, RecursionError) as error:
+            raise ValueError(
+                f"line {number} is not JSON: {getattr(error, 'msg', error)}."
+            ) from None
+        if not isinstance(row, dict):
+            raise ValueError(f"line {number} is not an object with a key for each column.")
+        for key, value in row.items():
+            if (kind := _KINDS.get(type(value))) and kinds.setdefault(key, kind) != kind:
+                raise ValueError(
+                    f"line {number} has {kind} in {key!r}, where others have {kinds[key]}."
+                )
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"write null in place of {name}")

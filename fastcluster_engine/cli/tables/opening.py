@@ -29,7 +29,7 @@ _SUFFIXES: dict[type, tuple[str, ...]] = {
     FeatherFile: (".feather", ".arrow", ".arrows", ".ipc"),
     NpyFile: (".npy",),
 }
-_READERS_OF_OPTION = {
+_READERS_OF_OPTION: dict[str, set[type]] = {
     "sheet": {SheetFile},
     "separator": {TextFile},
     "encoding": {TextFile},
@@ -82,9 +82,7 @@ def open_table(
         files = [SheetFile(path, options, keep_blank) for path in paths]
     else:
         files = list(map(reader, paths))
-    folders = partitions_of(paths, patterns) if files[0].named else {}
-    stored = files[0].schema.names  # Polars and DuckDB can write the column in the files too.
-    table = Table(files, {name: values for name, values in folders.items() if name not in stored})
+    table = Table(files, partitions_of(paths, patterns) if files[0].named else {})
     if isinstance(files[0], TextFile | SheetFile):
         _note_layout(files[0], options)
     return table

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pyarrow import compute
 
 from fastcluster_engine.blocks.files.shard import File
 from fastcluster_engine.cli.options import Options
+from fastcluster_engine.cli.tables.formulas import warn_of_uncalculated
 from fastcluster_engine.cli.tables.layout import HEAD_ROWS, Record, column_names, layout_of
 from fastcluster_engine.cli.tables.table import (
     EXACT,
@@ -34,34 +34,30 @@ class SheetFile:
     """A `TableFile` that is held in memory. A column whose cells differ in type is text."""
 
     def __init__(self, path: str, options: Options, keep_blank: bool = False) -> None:
+        """`keep_blank` keeps the empty rows within the table."""
         from python_calamine import CalamineError
 
         with File.at(path).reading(CalamineError):
-            sheet = _sheet(path, options.sheet)
+            sheet, number = _sheet(path, options.sheet)
         self.path = f"sheet {sheet.name!r} of {path}"
-        mark = "," if options.decimal == "comma" else "."
-        filled = (
-            Record([_text(cell, ".") for cell in row], number, number)
-            for number, row in enumerate(sheet.iter_rows() if sheet.height else (), 1)
-            if number > options.skip_rows and not all(map(_is_blank, row))
-        )
-        head = list(islice(filled, HEAD_ROWS))
+        warn_of_uncalculated(path, number, self.path)
+        head = list(islice(_records(sheet, options.skip_rows), HEAD_ROWS))
         self.layout = layout = layout_of(self.path, head, "", options)
         self.named = layout.named
-        columns = _columns(islice(sheet.iter_rows(), layout.skipped, None), len(layout.names), mark)
-        above = [record.cells for record in head if record.last == layout.skipped and self.named]
-        rows = _table(columns, above[0] if above else None)
-        wanted = np.zeros(len(rows), bool) | keep_blank
+        body = islice(sheet.iter_rows(), layout.skipped, None)
+        columns = _columns(body, len(layout.names), "," if options.decimal == "comma" else ".")
+        above = {record.last: record.cells for record in head}
+        rows = _table(columns, above[layout.skipped] if self.named else None)
+        wanted = np.full(len(rows), keep_blank)
         for column in rows.columns:
             wanted |= np.asarray(column.is_valid())
         if blank := int((~wanted).sum()):
             log.info("skipped %s in %s.", counted(blank, "blank row"), self.path)
-        self._rows = rows.filter(wanted) if blank else rows
+            rows = rows.filter(wanted)
+        warn_of_rounding(self.path, rows)
+        self.schema, self.count, self.last_row = rows.schema, len(rows), rows[-1:]
+        self._rows, self._samples = rows, samples_of(rows)
         self._numbers = layout.skipped + 1 + np.flatnonzero(wanted)
-        self.schema, self.count, self.last_row = rows.schema, len(self._rows), self._rows[-1:]
-        self._samples = samples_of(self._rows)
-        warn_of_rounding(self.path, self._rows)
-        _warn_of_formulas(self.path, self._rows)
 
     def batches(self, columns: Sequence[str]) -> Iterator[pa.Table]:
         return (batch.select(columns) for batch in slices(self._rows))
@@ -73,31 +69,36 @@ class SheetFile:
         return f"row {self._numbers[row]} of {self.path}"
 
 
-def _sheet(path: str, name: str | None) -> Any:
-    """The sheet of this name, or else the only visible one that has cells."""
+def _sheet(path: str, name: str | None) -> tuple[Any, int]:
+    """The sheet of this name, or else the only visible one that has cells, and its number."""
     from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
     warnings.filterwarnings("ignore", "The default load_merged_cells")  # Either default will do.
     with CalamineWorkbook.from_path(path) as book:
         sheets = [each for each in book.sheets_metadata if each.typ == SheetTypeEnum.WorkSheet]
-        if name is not None:
-            for each in sheets:
-                if each.name.strip().casefold() == name.strip().casefold():
-                    return book.get_sheet_by_name(each.name)
-            names = [each.name for each in sheets]
-            raise ValueError(f"it has no sheet {name!r}, only {listed(names)}.")
-        names = [each.name for each in sheets if each.visible == SheetVisibleEnum.Visible]
-        found = list(islice((s for s in map(book.get_sheet_by_name, names) if s.height), 2))
-    if len(found) != 1:
-        how_many = "several" if found else "no visible"
         names = [each.name for each in sheets]
-        raise ValueError(
-            f"it has {how_many} sheets with cells: pass --sheet with one of {listed(names)}."
-        )
-    return found[0]
+        if name is None:
+            visible = (each.name for each in sheets if each.visible == SheetVisibleEnum.Visible)
+            found = list(islice((s for s in map(book.get_sheet_by_name, visible) if s.height), 2))
+            fault = "several sheets with cells" if found else "no visible sheet with cells"
+        else:
+            alike = [each for each in names if each.strip().casefold() == name.strip().casefold()]
+            found = list(map(book.get_sheet_by_name, [name] if name in names else alike))
+            fault = f"no sheet {name!r}"
+    if len(found) != 1:
+        raise ValueError(f"it has {fault}: pass --sheet with one of {listed(names)}.")
+    return found[0], names.index(found[0].name) + 1
+
+
+def _records(sheet: Any, skipped: int) -> Iterator[Record]:
+    """The rows that are not blank, as text. calamine begins at row 1, wherever the cells do."""
+    for number, row in enumerate(sheet.iter_rows() if sheet.height else (), 1):
+        if number > skipped and not all(map(_is_blank, row)):
+            yield Record([_text(cell, ".") for cell in row], number, number)
 
 
 def _columns(rows: Iterator[list[Any]], width: int, mark: str) -> list[pa.ChunkedArray]:
+    """Convert some rows at a time, and a column again if its pieces differ in type."""
     pieces: list[list[pa.Array]] = [[] for _ in range(width)]
     while some := list(islice(rows, max(1, _CELLS_AT_ONCE // width))):
         for own, cells in zip(pieces, zip(*some, strict=True), strict=True):
@@ -147,19 +148,3 @@ def _text(cell: Any, mark: str) -> str:
         return str(cell)
     text = repr(cell).removesuffix(".0")
     return (text + "0" * (text[-4:-3] == ".")).replace(".", mark)  # 1.234 might be read as 1234.
-
-
-def _warn_of_formulas(path: str, rows: pa.Table) -> None:
-    """A program that writes a formula stores nothing or 0 as its result."""
-    idle = [
-        name
-        for name, cells in zip(rows.column_names, rows.columns, strict=True)
-        if cells.type == pa.null()
-        or (cells.type == pa.int64() and not compute.any(compute.not_equal(cells, 0)).as_py())
-    ]
-    if idle and len(rows) > 1:
-        log.warning(
-            "%s has only empty cells or zeros under %s. If they are formulas, save the workbook "
-            "from a spreadsheet program, which calculates them.",
-            *(path, listed(idle)),
-        )

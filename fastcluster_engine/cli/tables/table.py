@@ -20,6 +20,7 @@ _LONGEST_ID = 1e20
 """Ids have up to 20 digits. A greater number is an amount or a fill value."""
 _LEADING, _RUNS, _RUN = 100, 40, 10
 """A sample holds a column's first cells, and short runs of them from all over it."""
+_POOLED_FILES = 8
 _MOST_ROWS, _BATCH_BYTES = 2**18, 2**26
 """The limits of a batch."""
 
@@ -55,8 +56,8 @@ class Table:
     """Files that have the same columns, one after another."""
 
     files: Sequence[TableFile]
-    partitions: Mapping[str, pa.Array] = field(default_factory=dict)
-    """The last columns, which are in the names of folders: a value for each file."""
+    folders: Mapping[str, pa.Array] = field(default_factory=dict)
+    """For each key in the names of folders, as in year=2024, each file's value."""
 
     def __post_init__(self) -> None:
         first = self.files[0]
@@ -83,6 +84,12 @@ class Table:
         return self.files[0].named
 
     @cached_property
+    def partitions(self) -> dict[str, pa.Array]:
+        """The last columns: the `folders` that are not in the files too, as those of Polars are."""
+        stored = self.files[0].schema.names
+        return {name: values for name, values in self.folders.items() if name not in stored}
+
+    @cached_property
     def names(self) -> list[str]:
         return [*self.files[0].schema.names, *self.partitions]
 
@@ -102,17 +109,21 @@ class Table:
 
     @cached_property
     def samples(self) -> dict[str, pa.Array]:
-        """Each column's sample from the first file in which it is not empty."""
-        found = dict(self.files[0].samples())
-        for file in self.files[1:]:
-            if not (empty := [name for name, cells in found.items() if not len(cells)]):
-                break
-            later = file.samples()
-            for name in empty:
-                del found[name]
-            found |= {name: later[name] for name in empty if name in later}
+        """Each column's sample from the first file in which it is not empty.
+
+        One partition is no sample of the others, so the cells of several are pooled.
+        """
         rows = np.linspace(0, self.count - 1, min(self.count, _LEADING + _RUNS * _RUN))
         owners = np.searchsorted(np.cumsum([file.count for file in self.files]), rows, "right")
+        pooled = set(owners[:: max(1, len(owners) // _POOLED_FILES)]) if self.folders else set()
+        found = dict(self.files[0].samples())
+        for number, file in enumerate(self.files[1:], 1):
+            wanted = [name for name, cells in found.items() if number in pooled or not len(cells)]
+            later = file.samples() if wanted else {}
+            for name in wanted:
+                cells, kind = found.pop(name), self.schema.field(name).type
+                if name in later:
+                    found[name] = pa.concat_arrays([cells.cast(kind), later[name].cast(kind)])
         return found | {n: values.take(owners).drop_null() for n, values in self.partitions.items()}
 
     def scannable(self, columns: Sequence[str]) -> bool:
@@ -152,9 +163,8 @@ class Table:
         """Those of one file, with the values of its folders."""
         file, stored = self.files[number], [n for n in columns if n not in self.partitions]
         added = {n: values[number] for n, values in self.partitions.items() if n in columns}
-        for batch in (
-            file.batches(stored) if stored else slices(pa.table({"": pa.nulls(file.count)}))
-        ):
+        batches = file.batches(stored) if stored else slices(pa.table({"": pa.nulls(file.count)}))
+        for batch in batches:
             for name, value in added.items():
                 batch = batch.append_column(name, pa.repeat(value, len(batch)))
             yield batch.select(columns)
