@@ -29,10 +29,11 @@ app = typer.Typer(
 _BAD_INPUT = 2
 _MAX_K = 20
 _THREADS = "OMP_NUM_THREADS"
-_ITERATIVE = ("max_iter", "tol", "n_init", "init")
+_RESUMING = ("init", "any_scale")
+_ITERATIVE = ("max_iter", "tol", "n_init", *_RESUMING)
 _STARTS = ("k-means++", "hierarchical", "random")
 _FITTING = (*_ITERATIVE, "fit_sample", "centers", "save")
-_PREPARING = ("columns", "exclude", "categorical", "standardize", "pca")
+_PREPARING = ("columns", "exclude", "categorical", "log", "standardize", "pca")
 
 Data = Annotated[
     list[str],
@@ -160,12 +161,21 @@ def _opened(data: list[str], options: Options, **own: Any) -> Iterator[Any]:
 
 def _fit(data: list[str], options: Options, method: str, *own: Any, **named: Any) -> None:
     """Run the function of `fitting` that has this name, or of the module that it names."""
+    if options.any_scale and options.init is None:
+        say("warning", "--any-scale has no effect without a saved model in --init.")
     with _opened(data, options, degrees=named.get("metric") == "haversine") as reading:
         from fastcluster_engine.cli import commands
 
         module, _, name = method.rpartition(".")
         fit = getattr(import_module(f"{__package__}.{module or 'fitting'}"), name)
         commands.fit(reading, lambda request: fit(request, *own, **named))
+
+
+def _in_units(options: Options, metric: str | None = None, **given: object) -> Options:
+    """Note an option that is `given` in the columns' units, or a metric that needs their zero."""
+    names = [f"--{name.replace('_', '-')}" for name, value in given.items() if value]
+    names += [f"--metric {metric}"] * (metric in ("cosine", "correlation"))
+    return replace(options, in_units=next(iter(names), None))
 
 
 def _require_positive(option: str, value: float | None) -> None:
@@ -201,7 +211,7 @@ def kmeans(
         start, options = str(options.init), replace(options, init=None)
     if start and k == "auto":
         raise ValueError("--init needs a number for -k, not auto.")
-    count = _count(k, max_k, options)
+    count, options = _count(k, max_k, options), _in_units(options, metric)
     _fit(data, options, "kmeans", count, start, metric, refine, trim, min_size, max_size)
 
 
@@ -224,6 +234,7 @@ def gmm(
     options: Options,
 ) -> None:
     """Fit a Gaussian mixture: stretched clusters, and a probability for each row."""
+    options = _in_units(options, reg_covar=reg_covar)
     _fit(data, options, "gmm", _count(k, max_k, options), covariance, reg_covar)
 
 
@@ -245,6 +256,7 @@ def hierarchy(
     """Build a tree of clusters, and cut it."""
     if (k is None) == (threshold is None):
         raise ValueError("say where to cut the tree with either -k or --threshold.")
+    options = _in_units(options, metric, threshold=threshold)
     _fit(data, options, "hierarchy", k, threshold, method, metric)
 
 
@@ -266,6 +278,7 @@ def dbscan(
 ) -> None:
     """Find dense clusters of any shape, and leave the rest as noise."""
     _require_positive("--eps", eps)
+    options = _in_units(options, eps=True)  # The hint must be in the units that --eps will have.
     _fit(data, options, "graphs.dbscan", eps, min_samples, metric=metric)
 
 
@@ -296,11 +309,11 @@ def hdbscan(
     """Find clusters of any shape and density, and noise, with no k or distance to choose."""
     _require_positive("--eps", eps)
     own = min_cluster_size, min_samples, eps or 0.0, selection, allow_single_cluster
-    _fit(data, options, "graphs.hdbscan", *own, metric=metric)
+    _fit(data, _in_units(options, metric, eps=eps), "graphs.hdbscan", *own, metric=metric)
 
 
 @app.command()
-@shared(without=("max_iter", "tol", "init"))
+@shared(without=("max_iter", "tol", *_RESUMING))
 def spectral(
     data: Data,
     k: Annotated[int, typer.Option("-k", metavar="N", min=1, help="How many clusters.")],
@@ -322,6 +335,7 @@ def spectral(
     option, unused = ("--neighbors", neighbors) if affinity == "rbf" else ("--gamma", gamma)
     if unused is not None:
         say("warning", f"{option} has no effect with --affinity {affinity}.")
+    options = _in_units(options, gamma=affinity == "rbf" and gamma)
     _fit(data, options, "graphs.spectral", k, affinity, neighbors, gamma)
 
 
@@ -344,7 +358,7 @@ def pca(
 
 
 @app.command()
-@shared(without=("n_init", "init"))
+@shared(without=("n_init", *_RESUMING))
 def choose_k(
     data: Data,
     min_k: Annotated[int, typer.Option(metavar="N", min=1, help="The fewest to try.")] = 1,
@@ -366,11 +380,12 @@ def choose_k(
     if (covariance is not None) if model == "kmeans" else (metric or trim) is not None:
         raise ValueError("--metric and --trim are for --model kmeans, and --covariance for gmm.")
     own = {"metric": metric, "trim": trim, "covariance_type": covariance}
+    options = _in_units(options, metric)
     _fit(data, options, "choose", range(min_k, max_k + 1), model, criterion, **own)
 
 
 @app.command()
-@shared(without=(*_FITTING, *_PREPARING))
+@shared(without={*_FITTING, *_PREPARING} - {"any_scale"})
 def predict(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="A file written by --save.")],
     data: Data,
@@ -396,6 +411,7 @@ def evaluate(
     options: Options,
 ) -> None:
     """Score a clustering, alone or against known classes."""
+    options = _in_units(options, metric)
     with _opened(data, options, labels=labels, degrees=metric == "haversine") as reading:
         from fastcluster_engine.cli import commands
 

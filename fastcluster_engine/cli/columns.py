@@ -4,12 +4,13 @@ import logging
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import compute
 
+from fastcluster_engine.cli import disguises
 from fastcluster_engine.cli.options import Options
 from fastcluster_engine.cli.tables.numbers import Spelling, bare_mark, read_each_way, shown_spelling
 from fastcluster_engine.cli.tables.table import Table, listed
@@ -18,7 +19,7 @@ from fastcluster_engine.cli.tables.text import TextFile
 log = logging.getLogger(__name__)
 
 NUMBER, LIST, ID, CODE, DATE, TEXT = "number", "list", "id", "code", "date", "text"
-FLAG, EMPTY, NESTED, RESULT = "true or false", "empty", "nested", "an earlier result"
+YEAR, FLAG, EMPTY, NESTED, RESULT = "year", "true or false", "empty", "nested", "an earlier result"
 
 # These match a name as lower-case words with spaces between them.
 _ID = re.compile(
@@ -27,7 +28,7 @@ _ID = re.compile(
 )
 _ID_IF_DISTINCT = re.compile(r"(.* )?(no|nr|num|number|key|idx)|index|row|#|")
 _CODE = re.compile(r"(.* )?(zip|(zip|post|postal|area) ?code|phone( number)?|sku|ean|isbn|fips)")
-_DATE = re.compile(r"(.* )?(date|datetime|timestamp|(created|updated) at)")
+_DATE = re.compile(r"(.* )?((?<!to )date|datetime|timestamp|(created|updated) at)")
 _CLASSES = re.compile(r"(true )?(label|class|target|cluster|truth)")
 
 _MEASURES = (
@@ -48,6 +49,8 @@ _RECENT_DAYS = range(40_179, 49_310)
 """2010 to 2034 in that count."""
 _ROW_NUMBER_RUN = 20
 """A column of at least this many whole numbers that count upwards holds row numbers."""
+_COUNTING_STEPS = 0.8
+"""The share of steps of 1 with which a column such as `Sample Number` counts, and starts again."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,14 @@ class Selection:
     """The reason for each column that is not a feature."""
     identifying: list[str]
     """What a table of results carries by default."""
+    optional: list[str]
+    """The features that no option names, which may yet be left out for their empty cells."""
+    disguised: list[str]
+    """The columns of plain numbers that were taken for ids, codes, dates or years."""
+
+    def without(self, reasons: dict[str, str]) -> "Selection":
+        features = [name for name in self.features if name not in reasons]
+        return replace(self, features=features, left_out=self.left_out | reasons)
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -79,6 +90,7 @@ def named_columns(table: Table, given: Sequence[str] | None, option: str) -> lis
 def select(table: Table, options: Options, reserved: dict[str, str]) -> Selection:
     """The columns that the options name, or else the numbers. `reserved` ones have other uses."""
     kinds = kinds_of(table)
+    kinds |= (disguised := _disguised(table, kinds))
     categorical = named_columns(table, options.categorical, "--categorical")
     excluded = dict.fromkeys(named_columns(table, options.exclude, "--exclude"), "--exclude")
     named = named_columns(table, options.columns, "--columns")
@@ -111,7 +123,9 @@ def select(table: Table, options: Options, reserved: dict[str, str]) -> Selectio
         )
     if not (named or lists):
         _warn_of_amounts(table, [name for name, why in left_out.items() if why == TEXT])
-    return Selection(features, categorical, left_out, identifying(kinds))
+    optional = [] if named or lists else [n for n in features if n not in categorical]
+    unnamed = [n for n in disguised if n not in barred and not lists]
+    return Selection(features, categorical, left_out, identifying(kinds), optional, unnamed)
 
 
 def identifying(kinds: dict[str, str]) -> list[str]:
@@ -215,21 +229,51 @@ def _kind_of_numbers(table: Table, name: str, words: str, cells: pa.Array) -> st
     return DATE if _DATE.fullmatch(words) and values.min() >= _FIRST_SERIAL_DATE else NUMBER
 
 
+def _disguised(table: Table, kinds: dict[str, str]) -> dict[str, str]:
+    """The kind of each column of numbers whose name and values together show it is no amount."""
+    found = {}
+    for name in (name for name, kind in kinds.items() if kind == NUMBER and table.named):
+        words = words_of(name)
+        numbered, glued = _ID_IF_DISTINCT.fullmatch(words), disguises.ends_in_id(words)
+        if not (numbered or glued or disguises.is_code(words) or disguises.may_be_time(words)):
+            continue
+        if (cells := table.samples.get(name)) is None:  # Fractions, as in a date with its time.
+            cells = next(table.batches([name]))[1][name].combine_chunks().drop_null()
+        if is_text(cells.type):
+            cells = cells.filter(read_each_way(cells.cast(pa.string())).number)
+        whole = len(values := _values(cells)) and not (values % 1).any()
+        distinct = whole and len(set(cells.to_pylist())) == len(cells)
+        counts = len(values) >= _ROW_NUMBER_RUN and np.mean(np.diff(values) == 1) > _COUNTING_STEPS
+        if (glued and distinct) or (whole and counts and (glued or numbered)):
+            found[name] = ID
+        elif whole and disguises.is_code(words):
+            found[name] = CODE
+        elif disguises.is_date(words, values):
+            found[name] = DATE
+        elif disguises.is_year(words, values):
+            found[name] = YEAR
+    return found
+
+
 def _is_bare(cells: pa.Array) -> bool:
     """Whether text is nothing but numbers. Arrow would count "nan" as one."""
     return cells[0].as_py().lower() != "nan" and bare_mark(cells.cast(pa.string())) is not None
 
 
-def _whole_numbers(cells: pa.Array) -> np.ndarray | None:
-    """The cells' values but for NaN, if all are whole numbers."""
+def _values(cells: pa.Array) -> np.ndarray:
+    """The cells' values but for NaN, or none unless all are finite numbers as they stand."""
     if is_text(cells.type):
         cells = compute.utf8_trim_whitespace(cells.cast(pa.string()))
     with suppress(pa.ArrowInvalid):
         values = np.asarray(cells.cast(pa.float64(), safe=False))
-        if (np.floor(values) < values).any() or np.isinf(values).any():
-            return None
-        return values if len(values := values[~np.isnan(values)]) else None
-    return None
+        if not np.isinf(values).any():
+            return values[~np.isnan(values)]
+    return np.empty(0)
+
+
+def _whole_numbers(cells: pa.Array) -> np.ndarray | None:
+    """The `_values`, if there are some and all are whole."""
+    return values if len(values := _values(cells)) and not (values % 1).any() else None
 
 
 def _counts(values: np.ndarray) -> bool:
@@ -272,6 +316,8 @@ def _warn_of_doubtful(table: Table, features: list[str]) -> None:
         elif name in table.samples and (values := _whole_numbers(table.samples[name])) is not None:
             if len(values) >= _ROW_NUMBER_RUN and values[0] >= 0 and (np.diff(values) > 0).all():
                 log.warning("column %r only ever rises: if it is an id, --exclude it.", name)
+            elif disguises.ends_in_id(words_of(name)):
+                log.warning("column %r is used as a feature: if it is an id, --exclude it.", name)
             elif int(values.min()) in _RECENT_DAYS and int(values.max()) in _RECENT_DAYS:
                 log.warning("if column %r holds a spreadsheet's dates, --exclude it.", name)
 

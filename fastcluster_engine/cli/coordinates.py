@@ -22,6 +22,7 @@ def select(table: Table, options: Options, reserved: dict[str, str]) -> Selectio
     """The latitude and then the longitude: the only columns so named, or else the only two."""
     changing = {
         "--categorical": options.categorical,
+        "--log": options.log,
         "--pca": options.pca,
         "--missing median": options.missing == "median",
     }
@@ -50,7 +51,7 @@ def select(table: Table, options: Options, reserved: dict[str, str]) -> Selectio
     pair = sorted(pair, key=lambda name: (name in east) - (name in north))
     spare = {"not in --columns": "not a coordinate"} if by_name else {}
     left_out = {name: spare.get(why, why) for name, why in selection.left_out.items()}
-    return replace(selection, features=pair, left_out=left_out)
+    return replace(selection, features=pair, left_out=left_out, optional=[])
 
 
 def _matching(names: list[str], pattern: str) -> list[str]:

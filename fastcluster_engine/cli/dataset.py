@@ -8,14 +8,16 @@ import numpy as np
 
 from fastcluster_engine.blocks.arrays import result_type
 from fastcluster_engine.cached import cached_property
-from fastcluster_engine.cli import columns, features, rows
+from fastcluster_engine.cli import columns, features, gaps, rows, scaling
 from fastcluster_engine.cli.columns import Selection
 from fastcluster_engine.cli.options import Options
 from fastcluster_engine.cli.rows import Rows
+from fastcluster_engine.cli.tables.binary import NpyFile
 from fastcluster_engine.cli.tables.numbers import Spelling
-from fastcluster_engine.cli.tables.table import Table, counted
+from fastcluster_engine.cli.tables.table import Table, counted, listed
 from fastcluster_engine.cli.tables.totals import totals_rows
 from fastcluster_engine.persistence.preprocessing import Recipe
+from fastcluster_engine.persistence.profile import Profile
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +37,10 @@ class Dataset:
     """Their features in the original units, with NaN where `recipe` fills one in."""
     kept: np.ndarray
     options: Options
+    surveyed: np.ndarray
+    """The sample that decides the preparation: alike for any seed, with NaN for an empty cell."""
+    dominance: scaling.Dominance | None = None
+    """The columns whose scale would decide the result, where no option settled the matter."""
     overwritten: np.ndarray | None = None
     """The prepared rows, where they have taken the memory of `raw`, which now follows from them."""
 
@@ -85,34 +91,68 @@ def read_dataset(table: Table, selection: Selection, recipe: Recipe, options: Op
     raw = features.read_features(table, recipe, spellings, totals, options.memory)
     kept = np.ones(table.count, bool)
     kept[totals] = False
-    incomplete = _incomplete_rows(table, recipe, raw, kept)
-    if count := int(incomplete.sum()):
+    found = gaps.survey(raw, kept, recipe.missing)
+    if spared := gaps.too_empty(found.sample, recipe, selection.optional):
+        log.info("left out %s, with too many empty cells (see --columns).", listed(list(spared)))
+        wanted = np.array([column not in spared for column, _ in recipe.features()])
+        raw = rows.narrowed(raw, wanted, options.memory)
+        selection = selection.without(spared)
+        recipe = replace(recipe, columns=selection.features)
+        found = gaps.survey(raw, kept, recipe.missing)
+    gaps.refuse_bad_cell(table, recipe, found)
+    if not options.any_scale:
+        recipe.require_same_scale(found.sample, table.title, "--any-scale")
+    if count := int(found.incomplete.sum()):
         verb = "dropped" if recipe.missing == "drop" else "filled in"
-        first = table.place(int(incomplete.argmax()))
+        first = table.place(int(found.incomplete.argmax()))
         log.info(
             "%s %s with an empty cell, the first being %s.", verb, counted(count, "row"), first
         )
-    if recipe.missing == "drop":
-        kept &= ~incomplete
-    if not kept.any():
-        raise ValueError(f"every row of {table.title} has an empty cell: see --exclude.")
-    return Dataset(table, selection, spellings, recipe, rows.chosen(raw, kept), kept, options)
+        if recipe.missing == "drop":
+            kept &= ~found.incomplete
+        if not kept.any():
+            blank = recipe.columns[recipe.owners[np.isnan(found.sample).sum(axis=0).argmax()]]
+            raise ValueError(
+                f"every row of {table.title} has an empty cell, most often in column {blank!r}: "
+                "see --exclude and --missing median."
+            )
+        gaps.warn_of_cost(found.sample, recipe, kept)
+    raw = rows.chosen(raw, kept)
+    return Dataset(table, selection, spellings, recipe, raw, kept, options, found.sample)
 
 
 def with_fills_and_scales(data: Dataset) -> Dataset:
-    """The dataset with the medians, means and deviations that its options ask for."""
-    recipe = data.recipe
+    """The dataset with the medians, logarithms and scales that its options or columns call for."""
+    options, recipe = data.options, replace(data.recipe, log_units=log_units(data))
     if recipe.missing == "median":
         recipe = replace(recipe, fills=_medians(data))
-    if data.options.standardize and not recipe.degrees:
-        means, deviations = _moments(data.raw, recipe)
+    found = scaling.dominance(data.surveyed, recipe) if options.standardize is None else None
+    is_matrix = isinstance(data.table.files[0], NpyFile)
+    needed = found is not None and not (is_matrix or options.in_units)
+    if (options.standardize or needed) and not recipe.degrees:
+        with np.errstate(over="ignore", invalid="ignore"):
+            means, deviations = _moments(data.raw, recipe)
+        for feature in np.flatnonzero(~np.isfinite(deviations)):
+            raise ValueError(f"column {recipe.names[feature]!r} has values too large to square.")
         plain = recipe.indicators
         recipe = replace(
             recipe,
             offsets=np.where(plain, 0, means),
-            scales=np.where(plain | (deviations == 0), 1, deviations),
+            scales=np.where(plain | (deviations <= scaling.ROUNDING * abs(means)), 1, deviations),
         )
-    return replace(data, recipe=recipe)
+    # Places have a check of their own, and the length of an embedding is no part of a cosine.
+    is_embedding = is_matrix or recipe.list_width is not None
+    scale_free = is_embedding and options.in_units == "--metric cosine" and not recipe.changes_rows
+    if options.save is not None and not (recipe.degrees or scale_free):
+        recipe = replace(recipe, profile=Profile.of(data.surveyed))
+    return replace(data, recipe=recipe, dominance=found)
+
+
+def log_units(data: Dataset) -> np.ndarray | None:
+    """What --log asks of these rows."""
+    return scaling.log_units(
+        data.surveyed, data.recipe, data.table, data.selection, data.options.log
+    )
 
 
 def scaled_in_place(data: Dataset) -> Dataset:
@@ -122,34 +162,11 @@ def scaled_in_place(data: Dataset) -> Dataset:
     as_read = recipe.axes is not None or data.options.pca or data.options.fit_sample
     if recipe.scales is None or as_read or not isinstance(held, np.ndarray):
         return data
-    if held.dtype != result_type(held.dtype):
+    # Means in the original units follow from those of the prepared rows only by linear steps.
+    if recipe.log_units is not None or held.dtype != result_type(held.dtype):
         return data
     list(rows.mapped(lambda _, block: np.copyto(block, recipe.scaled(block)), held))
     return replace(data, raw=rows.changed(held, recipe.undo), overwritten=held)
-
-
-def _incomplete_rows(table: Table, recipe: Recipe, raw: Rows, kept: np.ndarray) -> np.ndarray:
-    incomplete = np.zeros(len(raw), bool)
-    if raw.dtype.kind != "f":
-        return incomplete
-    for span, block in rows.blocks(raw):
-        if (finite := np.isfinite(block)).all():
-            continue
-        bad = ~finite & kept[span, None]
-        incomplete[span] = bad.any(axis=1)
-        refused = bad if recipe.missing == "error" else np.isinf(block)
-        if refused.any():
-            row, feature = map(int, np.unravel_index(refused.argmax(), refused.shape))
-            place, column = table.place(span.start + row), list(recipe.features())[feature][0]
-            if np.isinf(block[row, feature]):
-                raise ValueError(f"{place} has an infinite value in column {column!r}.")
-            raise ValueError(
-                f"{place} has no value in column {column!r}: pass --missing drop or --missing "
-                "median, or --exclude the column."
-                + " If it is a row of units, delete it."
-                * (span.start + row == 0 and bool(bad[0].all()))
-            )
-    return incomplete
 
 
 def _medians(data: Dataset) -> np.ndarray:
@@ -172,11 +189,14 @@ def _medians(data: Dataset) -> np.ndarray:
 
 
 def _moments(raw: Rows, recipe: Recipe) -> tuple[np.ndarray, np.ndarray]:
-    """Each feature's mean and standard deviation, summed about the first row for precision."""
-    origin = recipe.filled(rows.take(raw, np.zeros(1, int)).astype(np.float64))[0]
+    """The means and standard deviations of the features, as `recipe` leaves them so far.
+
+    They are summed about the first row, for precision.
+    """
+    origin = recipe.scaled(rows.take(raw, np.zeros(1, int)).astype(np.float64))[0]
 
     def totals(_: slice, block: np.ndarray) -> np.ndarray:
-        shifted = recipe.filled(block) - origin
+        shifted = recipe.scaled(block) - origin
         return np.array([np.einsum("ij->j", shifted), np.einsum("ij,ij->j", shifted, shifted)])
 
     sums, squares = reduce(np.add, rows.mapped(totals, raw))

@@ -59,7 +59,7 @@ def _encoding(name: str) -> str:
 
 @dataclass(frozen=True)
 class Options:
-    """Each field is an option of the same name."""
+    """Each annotated field is an option of the same name."""
 
     columns: Annotated[
         list[str] | None, _names(_FEATURES, "The columns to use. By default, all of the numbers.")
@@ -72,8 +72,21 @@ class Options:
         Literal["error", "drop", "median"] | None,
         _option(_FEATURES, "For an empty cell: stop (the default), drop its row, or fill it in."),
     ] = None
+    log: Annotated[
+        list[str] | None,
+        _names(_FEATURES, "Columns to take the logarithm of; auto finds skewed ones.", "A,B|auto"),
+    ] = None
     standardize: Annotated[
-        bool, flag("Scale each column to mean 0 and variance 1.", "--standardize", panel=_FEATURES)
+        bool | None,
+        flag(
+            "Scale each column to mean 0 and variance 1. By default, where a few would dominate.",
+            "--standardize/--no-standardize",
+            panel=_FEATURES,
+        ),
+    ] = None
+    any_scale: Annotated[
+        bool,
+        flag("Take a column that is unlike the saved model's.", "--any-scale", panel=_FEATURES),
     ] = False
     pca: Annotated[
         int | None,
@@ -163,6 +176,9 @@ class Options:
         str, _option(_TEXT, "Such as cp1252 or utf-16.", metavar="NAME", parser=_encoding)
     ] = "utf-8"
 
+    in_units: str | None = None
+    """A command's own option whose meaning would change if the columns were standardised."""
+
 
 Command = Callable[..., None]
 
@@ -179,7 +195,11 @@ def _give_choices(annotation: Any) -> None:
 
 def shared(without: Collection[str] = ()) -> Callable[[Command], Command]:
     """Give a command the shared options, but for these, as its parameter `options`."""
-    offered = [field for field in fields(Options) if field.name not in without]
+    offered = [
+        field
+        for field in fields(Options)
+        if get_origin(field.type) is Annotated and field.name not in without
+    ]
 
     def decorate(command: Command) -> Command:
         @wraps(command)

@@ -84,6 +84,13 @@ def changed(rows: Rows, change: Change) -> Stream:
     return Stream(parts, (len(source), example.shape[1]), example.dtype)
 
 
+def narrowed(rows: Rows, wanted: np.ndarray, memory: int) -> Rows:
+    """Only the features for which `wanted` is true."""
+    if isinstance(rows, np.ndarray):
+        return rows.compress(wanted, axis=1)
+    return settled(rows[:, wanted], memory)
+
+
 def chosen(rows: Rows, wanted: np.ndarray) -> Rows:
     """Only the rows for which `wanted` is true."""
     if wanted.all():

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from fastcluster_engine.cli import columns, coordinates, features
-from fastcluster_engine.cli.dataset import Dataset, read_dataset, scaled_in_place
+from fastcluster_engine.cli.dataset import Dataset, log_units, read_dataset, scaled_in_place
 from fastcluster_engine.cli.options import Options
 from fastcluster_engine.cli.tables.table import Table, counted, listed
 from fastcluster_engine.estimators.prepared import PreparedModel
 from fastcluster_engine.persistence.preprocessing import Recipe
+from fastcluster_engine.persistence.profile import Profile
 from fastcluster_engine.persistence.saving import load, save
 
 log = logging.getLogger(__name__)
@@ -26,9 +27,18 @@ def save_model(model: Any, recipe: Recipe, path: Path, centres: np.ndarray | Non
     model = copy(model)
     model.set_params(**{name: _STARTS[name] for name in _STARTS.keys() & model.get_params()})
     vars(model).pop("labels_" if hasattr(model, "cluster_centers_") else "affinity_matrix_", None)
-    # Without the field, a release that does not know it can use the file too.
-    preparation = {n: value for n, value in vars(recipe).items() if n != "degrees" or value}
-    save(PreparedModel(model, preparation, centres), path)
+    prepared = PreparedModel(model, _preparation(recipe), centres)
+    if recipe.profile is not None:
+        prepared.profile_ = vars(recipe.profile)
+    save(prepared, path)
+
+
+def _preparation(recipe: Recipe) -> dict[str, Any]:
+    """Only the steps that are taken, so that a release that knows no others can use the file."""
+    fields = vars(replace(recipe, profile=None))
+    return {
+        name: value for name, value in fields.items() if value is not None and value is not False
+    }
 
 
 def load_model(path: Path) -> PreparedModel:
@@ -46,7 +56,7 @@ def load_model(path: Path) -> PreparedModel:
     vars(model).pop("feature_names_in_", None)
     width = model.n_features_in_
     recipe = Recipe(names) if names else Recipe(list(map(str, range(width))), table_width=width)
-    return PreparedModel(model, vars(recipe))
+    return PreparedModel(model, _preparation(recipe))
 
 
 def dataset_for(table: Table, saved: Recipe, reserved: dict[str, str], options: Options) -> Dataset:
@@ -59,7 +69,10 @@ def dataset_for(table: Table, saved: Recipe, reserved: dict[str, str], options: 
     left_out = {n: why.replace("--columns", "the model") for n, why in selection.left_out.items()}
     features.warn_of_new_categories(table, recipe)
     selection = replace(selection, left_out=left_out)
-    return scaled_in_place(coordinates.checked(read_dataset(table, selection, recipe, options)))
+    data = coordinates.checked(read_dataset(table, selection, recipe, options))
+    if options.save is not None and recipe.profile is not None:  # A fit goes on with these rows.
+        data = replace(data, recipe=replace(data.recipe, profile=Profile.of(data.surveyed)))
+    return scaled_in_place(data)
 
 
 def refuse_other_features(data: Dataset) -> None:
@@ -69,11 +82,15 @@ def refuse_other_features(data: Dataset) -> None:
         set(columns.named_columns(table, getattr(options, name), f"--{name}"))
         for name in ("columns", "exclude", "categorical")
     )
+    logs = replace(recipe, log_units=log_units(data)).log_columns
+    same_logs = logs == recipe.log_columns or (options.log == ["auto"] and recipe.log_columns)
     differing = {
         "--columns": wanted and (wanted | categorical) - excluded != set(recipe.columns),
         "--exclude": excluded & set(recipe.columns),
         "--categorical": categorical and categorical != set(recipe.categories),
+        "--log": options.log and not same_logs,
         "--standardize": options.standardize and recipe.scales is None,
+        "--no-standardize": options.standardize is False and recipe.scales is not None,
         "--pca": options.pca and (recipe.axes is None or len(recipe.axes) != options.pca),
     }
     for option in filter(differing.get, differing):
@@ -91,6 +108,10 @@ def _matched(table: Table, saved: Recipe, reserved: dict[str, str]) -> Recipe:
     if saved.categories:
         raise ValueError(f"{table.title} lacks the model's columns, {listed(saved.columns)}.")
     selection = (coordinates if saved.degrees else columns).select(table, Options(), reserved)
+    # A model without names may have been fitted on a column that now looks like a year or an id.
+    numbers = [n for n in table.names if n in selection.features or n in selection.disguised]
+    if not saved.degrees and len(numbers) == len(saved.names):
+        selection = replace(selection, features=numbers)
     found = features.recipe_for(table, selection)
     if len(found.names) != len(saved.names):
         raise ValueError(

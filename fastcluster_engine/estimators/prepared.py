@@ -7,6 +7,7 @@ from sklearn.base import BaseEstimator
 
 from fastcluster_engine.blocks.arrays import as_block
 from fastcluster_engine.estimators.checks import require_columns, require_finite
+from fastcluster_engine.persistence.profile import Profile, sampled_rows
 
 if TYPE_CHECKING:
     from fastcluster_engine.persistence.preprocessing import Recipe
@@ -19,9 +20,15 @@ class PreparedModel(BaseEstimator):
     ----------
     model : a fitted estimator
     preparation : dict
-        The fields of a `Recipe`: columns, categories, filled values, scaling and projection.
+        The fields of a `Recipe`: columns, categories, fills, logarithms, scaling and projection.
     centers : ndarray of shape (n_clusters, n_features), optional
         The means of a hierarchy's clusters, in the space of `model`.
+
+    Attributes
+    ----------
+    profile_ : dict
+        The fields of a `Profile`: how large each column's values were in the fit. Without it,
+        rows of any scale are taken.
     """
 
     def __init__(
@@ -36,21 +43,29 @@ class PreparedModel(BaseEstimator):
         from fastcluster_engine.persistence.preprocessing import Recipe
 
         require_finite(**{n: a for n, a in self.preparation.items() if isinstance(a, np.ndarray)})
-        return Recipe(**self.preparation)
+        profile = Profile(**self.profile_) if hasattr(self, "profile_") else None
+        return Recipe(**self.preparation, profile=profile)
 
-    def prepare(self, X: Any) -> np.ndarray:
+    def prepare(self, X: Any, *, any_scale: bool = False) -> np.ndarray:
         """The rows that `model` takes, from a frame with the columns that it was fitted on.
 
-        Without categories, `X` may also be a matrix of those columns in order.
+        Without categories, `X` may also be a matrix of those columns in order. A column that is
+        plainly on another scale than in the fit, or blank, is a ValueError unless `any_scale`.
         """
-        recipe = self.recipe
+        rows = self._encoded(X, recipe := self.recipe)
+        if not any_scale:
+            recipe.require_same_scale(rows[sampled_rows(*rows.shape)], "X", "any_scale=True")
+        return recipe.apply(rows)
+
+    @staticmethod
+    def _encoded(X: Any, recipe: "Recipe") -> np.ndarray:
         if hasattr(X, "columns") and recipe.named and recipe.list_width is None:
             import pyarrow
 
             found = list(getattr(X, "column_names", X.columns))
             if absent := [name for name in recipe.columns if name not in found]:
                 raise ValueError(f"X lacks the columns {absent}, which the model was fitted on.")
-            return recipe.apply(recipe.encode(pyarrow.table({n: X[n] for n in recipe.columns})))
+            return np.asarray(recipe.encode(pyarrow.table({n: X[n] for n in recipe.columns})))
         if not recipe.named and not any(isinstance(n, str) for n in getattr(X, "columns", ())):
             require_columns(X, [int(n) for n in recipe.columns if n.isdecimal()], "X")
         rows = np.asarray(as_block(X))
@@ -58,21 +73,24 @@ class PreparedModel(BaseEstimator):
             raise ValueError(
                 f"X has the shape {rows.shape}, but the model needs the columns {recipe.columns}."
             )
-        return recipe.apply(rows)
+        return rows
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit `model` again, on rows that are prepared as before."""
-        self.model.fit(self.prepare(X))
+        rows = self._encoded(X, recipe := self.recipe)
+        self.model.fit(recipe.apply(rows))
+        if recipe.profile is not None:
+            self.profile_: dict[str, Any] = vars(Profile.of(rows[sampled_rows(*rows.shape)]))
         self.centers = None
         return self
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Any, *, any_scale: bool = False) -> np.ndarray:
         """Each row's cluster."""
-        return self.model.predict(self.prepare(X))
+        return self.model.predict(self.prepare(X, any_scale=any_scale))
 
-    def transform(self, X: Any) -> np.ndarray:
+    def transform(self, X: Any, *, any_scale: bool = False) -> np.ndarray:
         """What `model.transform` makes of the prepared rows."""
-        return self.model.transform(self.prepare(X))
+        return self.model.transform(self.prepare(X, any_scale=any_scale))
 
     def __sklearn_is_fitted__(self) -> bool:
         return True

@@ -1,5 +1,6 @@
 """Models in files.
 
 `saving` has `save` and `load`. `preprocessing` is the recipe that the command line saves with a
-model. `atomic` writes a file whole or not at all, and `writable` foresees whether it can.
+model, and `profile` tells whether new rows are on its scale. `atomic` writes a file whole or not at
+all, and `writable` foresees whether it can.
 """

@@ -14,13 +14,14 @@ from pyarrow import compute
 
 from fastcluster_engine.blocks.arrays import result_type
 from fastcluster_engine.kernels.protocol.rows import Columns
+from fastcluster_engine.persistence.profile import Profile
 
 _MOST_DEGREES = {"latitude": 90, "longitude": 360}
 
 
 @dataclass(frozen=True, eq=False)
 class Recipe:
-    """Columns are encoded as features, which are then filled, scaled and projected."""
+    """Columns are encoded as features, which are then filled, logged, scaled and projected."""
 
     columns: list[str]
     table_width: int | None = None
@@ -39,6 +40,10 @@ class Recipe:
     """(components, features): principal axes through `origin`, in scaled units."""
     degrees: bool = False
     """Whether the features are a latitude and a longitude, which the model sees in radians."""
+    log_units: np.ndarray | None = None
+    """A feature with a unit u above 0 becomes asinh(x / u): log(2x / u), but straight near 0."""
+    profile: Profile | None = None
+    """That of the rows of the fit. It changes no result, so a saved model holds it apart."""
 
     def features(self) -> Iterator[tuple[str, str]]:
         """Each feature's column, and its own name."""
@@ -64,8 +69,34 @@ class Recipe:
         return np.array([column in self.categories for column, _ in self.features()])
 
     @property
+    def owners(self) -> np.ndarray:
+        """For each feature, the number of its column."""
+        numbers = {column: number for number, column in enumerate(self.columns)}
+        return np.array([numbers[column] for column, _ in self.features()])
+
+    @property
+    def log_columns(self) -> list[str]:
+        if self.log_units is None:
+            return []
+        return [self.columns[number] for number in self.owners[self.log_units > 0]]
+
+    @property
     def changes_rows(self) -> bool:
-        return self.degrees or any(a is not None for a in (self.fills, self.scales, self.axes))
+        steps = self.fills, self.log_units, self.scales, self.axes
+        return self.degrees or any(step is not None for step in steps)
+
+    def require_same_scale(self, sample: np.ndarray, where: str, override: str) -> None:
+        """Refuse the encoded `sample` of `where` if a column is plainly unlike that of the fit."""
+        if self.profile is None or not len(sample):
+            return
+        if not (found := self.profile.differences(Profile.of(sample))):
+            return
+        column, *others = dict.fromkeys(self.columns[n] for n in self.owners[sorted(found)])
+        more = ", ".join(map(repr, others[:5])) + " and more" * (len(others) > 5)
+        raise ValueError(
+            f"column {column!r} of {where} {found[min(found)]}{more and f' (see also {more})'}: "
+            f"mend it, or pass {override} if it is right."
+        )
 
     def encode(self, table: pa.Table) -> Columns:
         """The float64 features of a table of plain columns, with NaN for an empty cell."""
@@ -82,8 +113,15 @@ class Recipe:
             return rows
         return np.where(np.isnan(rows), self.fills.astype(result_type(rows.dtype)), rows)
 
+    def logged(self, rows: np.ndarray) -> np.ndarray:
+        if self.log_units is None:
+            return rows
+        rows, some = rows.astype(result_type(rows.dtype)), self.log_units > 0
+        rows[..., some] = np.arcsinh(rows[..., some] / self.log_units[some])
+        return rows
+
     def scaled(self, rows: np.ndarray) -> np.ndarray:
-        rows = self.filled(rows)
+        rows = self.logged(self.filled(rows))
         if self.offsets is None or self.scales is None:
             return rows
         dtype = result_type(rows.dtype)
@@ -110,8 +148,19 @@ class Recipe:
         if self.origin is not None and self.axes is not None:
             points = points @ self.axes + self.origin
         if self.offsets is not None and self.scales is not None:
-            points = points * self.scales + self.offsets
+            points = _tidied(points * self.scales + self.offsets, self.offsets)
+        if self.log_units is not None:
+            points, some = points.astype(np.float64), self.log_units > 0
+            points[..., some] = np.sinh(points[..., some]) * self.log_units[some]
         return points
+
+
+def _tidied(points: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """Without the digits that adding `offsets` has spoilt, so that 0 does not return as 1e-14."""
+    with np.errstate(all="ignore"):
+        decimals = np.floor(-np.log10(8 * np.finfo(float).eps * abs(offsets)))
+        exact = (decimals >= 0) & (decimals <= 22)  # The powers of ten that float64 holds.
+        return np.where(exact, np.rint(points * 10**decimals) / 10**decimals + 0.0, points)
 
 
 def first_off_earth(degrees: np.ndarray, columns: list[str]) -> tuple[int, str] | None:

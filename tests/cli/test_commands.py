@@ -28,7 +28,7 @@ def same_partition(ours, theirs):
 
 @pytest.mark.parametrize("data", ["people.npy", "people.csv", "people.parquet"])
 def test_kmeans_gives_the_estimators_labels_from_every_format(sh, people, data):
-    sh.ok(f"kmeans {data} -k 5 --seed 3 -o l.csv")
+    sh.ok(f"kmeans {data} -k 5 --seed 3 --no-standardize -o l.csv")
     model = engine.KMeans(5, random_state=3).fit(X := people[FEATURES].to_numpy())
     result = pd.read_csv("l.csv", dtype={"customer_id": str})
     assert list(result) == ["customer_id"] * (data != "people.npy") + ["cluster", "distance"]
@@ -68,8 +68,8 @@ def test_the_printed_summary_says_which_columns_were_used_and_which_dominates(sh
     assert "Columns used  age, income\n" in ran.out
     assert "customer_id (id), visits (--exclude), region (text)" in ran.out
     assert "The 20 largest clusters" in ran.out
-    assert "column 'income' has 99% of the variance" in ran.err
-    assert sh.ok("kmeans people.csv -k 3 --standardize -o l.csv").err == ""
+    assert "standardized (since column 'income' has 99% of the variance" in ran.out
+    assert ran.err == ""
 
 
 def test_quiet_prints_nothing(sh, people):
@@ -132,7 +132,7 @@ def test_size_limits_that_cannot_be_met_are_refused(sh, people):
 
 
 def test_n_init_restarts_as_the_estimator_does(sh, people):
-    X = people[FEATURES].to_numpy()
+    X = scale(people[FEATURES])
     once, often = (engine.KMeans(15, n_init=n, random_state=0).fit(X).inertia_ for n in (1, 20))
     assert sh.json("kmeans people.csv -k 15 --n-init 20")["inertia"] == pytest.approx(often)
     assert often < once
@@ -167,7 +167,7 @@ def test_rows_with_no_embedding_can_be_dropped(sh):
 
 
 @pytest.mark.parametrize("data", ["people.npy", "people.csv", "people.parquet"])
-@pytest.mark.parametrize("options", ["", "--standardize --missing median"])
+@pytest.mark.parametrize("options", ["", "--no-standardize", "--standardize --missing median"])
 def test_streaming_changes_no_label(sh, people, data, options):
     held = sh.json(f"kmeans {data} -k 7 {options} -o held.csv")
     streamed = sh.json(f"kmeans {data} -k 7 {options} -o streamed.csv --memory 1K")
@@ -182,7 +182,7 @@ def test_streamed_shards_drop_the_same_rows(sh, people):
     sh.ok("kmeans 'part-*' -k 4 --missing drop --memory 1K -o l.csv")
     labels = pd.read_csv("l.csv")["cluster"]
     assert np.flatnonzero(labels.isna()).tolist() == [0, 150, 299]
-    model = engine.KMeans(4, random_state=0).fit(people[FEATURES].dropna())
+    model = engine.KMeans(4, random_state=0).fit(scale(people[FEATURES].dropna()))
     np.testing.assert_array_equal(labels.dropna(), model.labels_)
 
 
@@ -229,7 +229,7 @@ def test_the_true_k_is_chosen(sh, people, command):
 
 def test_evaluate_agrees_with_scikit_learn(sh, people):
     facts = sh.json("evaluate people.csv --labels group --truth region")
-    X, scores = people[FEATURES], facts["scores"]
+    X, scores = scale(people[FEATURES]), facts["scores"]
     assert scores["silhouette"] == pytest.approx(metrics.silhouette_score(X, people.group))
     assert scores["davies_bouldin"] == pytest.approx(metrics.davies_bouldin_score(X, people.group))
     expected = metrics.normalized_mutual_info_score(people.region, people.group)

@@ -61,8 +61,78 @@ def test_data_that_does_not_fit_the_model_is_refused(sh, people):
     assert "4 features" in sh.error("predict m.npz wide.npy")
     assert "no medians" in sh.error("predict m.npz people.csv --missing median")
     assert "3 clusters, not 4" in sh.error("kmeans people.csv -k 4 --init m.npz")
-    assert "--standardize" in sh.error("kmeans people.csv --init m.npz --standardize")
+    for option in "--no-standardize", "--log income":
+        assert f"{option.split()[0]} differs" in sh.error(
+            f"kmeans people.csv --init m.npz {option}"
+        )
+    sh.ok("kmeans people.csv -k 3 --save m.npz --no-standardize")
+    assert "--standardize differs" in sh.error("kmeans people.csv --init m.npz --standardize")
     assert "not a mixture" in sh.error("gmm people.csv --init m.npz")
+
+
+@pytest.mark.parametrize(
+    ("column", "change", "words"),
+    [
+        ("age", lambda age: age.astype(str) + "%", "has values of size 0."),
+        ("income", lambda income: income / 1000, "18.3 to 97.66 (median 50.16), where"),
+        ("income", lambda income: income * 100, "where the fit had 18,302 to 97,657"),
+        ("income", lambda income: income * 0, "has values of size 0, "),
+        ("visits", lambda _: np.nan, "is empty in 100% of the rows, and was in 0%"),
+        ("region", lambda _: None, "is empty in 100% of the rows, and was in 0%"),
+    ],
+)
+def test_a_column_on_another_scale_is_refused_until_overridden(sh, people, column, change, words):
+    sh.ok("kmeans people.csv -k 3 --missing median --categorical region --save m.npz")
+    people.assign(**{column: change(people[column])}).to_csv("new.csv", index=False)
+    for line in "predict m.npz new.csv", "kmeans new.csv --init m.npz":
+        message = sh.error(line)
+        assert message.startswith(f"error: column {column!r} of new.csv")
+        assert words in message
+        assert sh.json(f"{line} --any-scale")["rows_used"] == 300
+
+
+def test_one_row_one_cluster_and_drift_are_not_refused(sh, people):
+    sh.ok("kmeans people.csv -k 3 --missing median --categorical region --save m.npz")
+    drifted = people.assign(income=people.income * 2, region="north")
+    for new in people[:1].assign(age=np.nan), people[people.group == "b"], drifted:
+        new.to_csv("new.csv", index=False)
+        assert sh.json("predict m.npz new.csv")["rows_used"] == len(new)
+
+
+def test_python_refuses_another_scale_too(sh, people):
+    sh.ok("kmeans people.csv -k 3 --save m.npz")
+    model, cents = engine.load("m.npz"), people.assign(income=people.income * 100)
+    for method in model.predict, model.transform:
+        with pytest.raises(ValueError, match=r"'income' of X .* any_scale=True"):
+            method(cents)
+        assert len(method(cents, any_scale=True)) == 300
+    np.testing.assert_array_equal(model.fit(cents).predict(cents), model.model.labels_)
+
+
+def test_the_length_of_a_vector_is_no_scale_under_cosine(sh, people):
+    sh.ok("kmeans people.npy -k 3 --metric cosine --save m.npz -o l.npy")
+    np.save("long.npy", np.load("people.npy") * 1024)
+    sh.ok("predict m.npz long.npy -o p.npy")
+    np.testing.assert_array_equal(np.load("p.npy"), np.load("l.npy"))
+
+
+def test_a_model_without_a_profile_takes_any_scale(sh):
+    sh.write("t.csv", "kind,x\n" + "".join(f"a,{n}000\n" for n in range(1, 30)))
+    assert sh.json(f"predict {STORED} t.csv")["rows_used"] == 29
+
+
+def test_a_model_without_names_still_takes_a_year_by_its_place(sh):
+    frame = pd.DataFrame({"x": [0.5, 1.5, 2.5, 3.5], "year": [1990, 2020, 1991, 2021]})
+    engine.save(model := engine.KMeans(2, random_state=0).fit(frame.to_numpy()), "m.npz")
+    frame.to_csv("t.csv", index=False)
+    sh.ok("predict m.npz t.csv -o l.npy")
+    np.testing.assert_array_equal(np.load("l.npy"), model.labels_)
+
+
+def test_a_file_names_only_the_steps_that_were_taken(sh, people):
+    sh.ok("kmeans people.csv -k 3 --save m.npz")
+    steps = {"columns", "categories", "missing", "offsets", "scales"}
+    assert set(engine.load("m.npz").preparation) == steps
 
 
 def stop_after(monkeypatch, iteration, fault):
