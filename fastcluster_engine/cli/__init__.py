@@ -4,14 +4,17 @@ A command passes through these in order:
     app, options                      its arguments
     reading                           DATA as a `dataset`, by `tables/`, `columns` and `features`
     commands                          `fitting` (or `graphs`) or loading (`saved`), then `labelling`
-    outputs                           tables of results
+    outputs, xlsx                     tables of results
     summary, summary_text, report     the facts of the run, in words, and as HTML with `charts`
-    verdict                           how far to trust it, from `gaps` and `refitting`
+    verdict                           how far to trust it, from `valleys` and `refitting`
 
 `rows` hides whether rows are in memory, and `console` shows notes and progress. `coordinates` reads
 latitudes and longitudes, and `earth` measures them. `info`, `demo` and `warmup`, with its
 `warmup_jobs`, are commands of their own. `categories` describes clusters by unused columns, and
 `extremes` finds far values.
+
+A dataset's defaults come from `disguises` (ids and dates stored as numbers), `empty_cells` and
+`scaling` (logarithms, and whether to standardise). `preparation` words them for the summary.
 """
 
 import gc

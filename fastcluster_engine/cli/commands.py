@@ -72,7 +72,8 @@ def fit(run: Opened, method: Callable[[FitRequest], Fitted]) -> None:
         result = _applied(
             run, data, fitted, trained=not sampled or fitting.limits_sizes(fitted.model)
         )
-    if not hasattr(fitted.model, "covariance_type"):  # A mixture learns each column's scale.
+    # Any other mixture learns each column's scale.
+    if getattr(fitted.model, "covariance_type", "spherical") == "spherical":
         preparation.warn_of_dominant_column(data)
     facts = summary.of_fit(fitted) | ({"fitted_rows": options.fit_sample} if sampled else {})
     _finish(run, data, replace(result, facts=result.facts | facts, fresh=True))

@@ -172,7 +172,7 @@ def test_late_cells_of_a_long_file_count_as_much_as_early_ones(sh, monkeypatch, 
     monkeypatch.setattr(text, "_BATCH_BYTES", 5000)
     lines = [f"{n % 7}.5,{n % 5 if n > 1500 else ''}\n" for n in range(2000)]
     sh.write("t.csv", "early,late\n" + "".join(lines))
-    facts = sh.json(f"kmeans t.csv -k 2 --missing drop --memory {memory}")
+    facts = sh.json(f"kmeans t.csv -k 2 --missing drop --memory {memory} --columns early,late")
     assert (facts["columns"], facts["rows_used"]) == (["early", "late"], 499)
     sh.write("t.csv", "early,late\n" + "".join(lines) + "1.5,x\n")
     assert "row 2001 (line 2002)" in sh.error(f"kmeans t.csv -k 2 --missing drop --memory {memory}")
