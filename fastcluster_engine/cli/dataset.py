@@ -8,7 +8,7 @@ import numpy as np
 
 from fastcluster_engine.blocks.arrays import result_type
 from fastcluster_engine.cached import cached_property
-from fastcluster_engine.cli import columns, features, gaps, rows, scaling
+from fastcluster_engine.cli import columns, empty_cells, features, rows, scaling
 from fastcluster_engine.cli.columns import Selection
 from fastcluster_engine.cli.options import Options
 from fastcluster_engine.cli.rows import Rows
@@ -86,20 +86,20 @@ def read_dataset(table: Table, selection: Selection, recipe: Recipe, options: Op
     """Read the features, and treat empty cells as `options` or else `recipe` says."""
     numbers = [name for name in recipe.columns if name not in recipe.categories]
     spellings = columns.spellings_of(table, numbers, options)
-    totals = totals_rows(table, spellings)
+    totals = totals_rows(table, dict.fromkeys(numbers, Spelling()) | spellings)
     recipe = replace(recipe, missing=options.missing or recipe.missing)
     raw = features.read_features(table, recipe, spellings, totals, options.memory)
     kept = np.ones(table.count, bool)
     kept[totals] = False
-    found = gaps.survey(raw, kept, recipe.missing)
-    if spared := gaps.too_empty(found.sample, recipe, selection.optional):
+    found = empty_cells.survey(raw, kept, recipe.missing)
+    if spared := empty_cells.too_empty(found.sample, recipe, selection.optional):
         log.info("left out %s, with too many empty cells (see --columns).", listed(list(spared)))
         wanted = np.array([column not in spared for column, _ in recipe.features()])
         raw = rows.narrowed(raw, wanted, options.memory)
         selection = selection.without(spared)
         recipe = replace(recipe, columns=selection.features)
-        found = gaps.survey(raw, kept, recipe.missing)
-    gaps.refuse_bad_cell(table, recipe, found)
+        found = empty_cells.survey(raw, kept, recipe.missing)
+    empty_cells.refuse_bad_cell(table, recipe, found)
     if not options.any_scale:
         recipe.require_same_scale(found.sample, table.title, "--any-scale")
     if count := int(found.incomplete.sum()):
@@ -116,7 +116,7 @@ def read_dataset(table: Table, selection: Selection, recipe: Recipe, options: Op
                 f"every row of {table.title} has an empty cell, most often in column {blank!r}: "
                 "see --exclude and --missing median."
             )
-        gaps.warn_of_cost(found.sample, recipe, kept)
+        empty_cells.warn_of_cost(found.sample, recipe, kept)
     raw = rows.chosen(raw, kept)
     return Dataset(table, selection, spellings, recipe, raw, kept, options, found.sample)
 

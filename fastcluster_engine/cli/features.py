@@ -48,9 +48,10 @@ def read_features(
     table: Table, recipe: Recipe, spellings: Mapping[str, Spelling], totals: list[int], memory: int
 ) -> Rows:
     """Every row's features, with NaN for an empty cell and in the rows of `totals`."""
-    if recipe.list_width is not None and recipe.missing != "error":
+    scannable = table.scannable(recipe.columns)
+    if recipe.list_width is not None and not (scannable and recipe.missing == "error"):
         return rows.settled(_lists(table, recipe.columns[0], recipe.list_width), memory)
-    if not (spellings or recipe.categories):
+    if scannable and not (spellings or recipe.categories):
         return rows.settled(_scanned(table, recipe), memory)
 
     def encode(first: int, batch: pa.Table) -> Columns:
@@ -106,14 +107,14 @@ def _scanned(table: Table, recipe: Recipe) -> Stream:
 
 
 def _list_width(table: Table, name: str) -> int:
-    for batch in table.files[0].batches([name]):
+    for _, batch in table.batches([name]):
         if width := next(filter(None, compute.list_value_length(batch[name]).to_pylist()), None):
             return width
-    return scan(table.paths, name).shape[1]
+    raise ValueError(f"column {name!r} of {table.title} has only empty lists: see --exclude.")
 
 
 def _lists(table: Table, name: str, width: int) -> Stream:
-    """A column of lists in which a row may have none, which `scan` would refuse."""
+    """A column of lists that `scan` cannot read, or would refuse for a row that has none."""
     kind = table.schema.field(name).type.value_type
     kind = kind if pa.types.is_floating(kind) else pa.float64()
     dtype = np.dtype(f"f{kind.byte_width}")

@@ -10,7 +10,6 @@ from fastcluster_engine.cli import earth, preparation, rows
 from fastcluster_engine.cli.console import Stages
 from fastcluster_engine.cli.fitting import FitRequest, Fitted, placement, require_rows
 from fastcluster_engine.cli.labelling import core_rows
-from fastcluster_engine.cli.preparation import warn_of_dominant_column
 from fastcluster_engine.cli.rows import Rows
 from fastcluster_engine.cli.summary_text import figure
 from fastcluster_engine.kernels.runtime.progress import listening

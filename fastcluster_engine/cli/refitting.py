@@ -27,8 +27,8 @@ _LINKAGES = "ward", "complete", "average", "weighted"
 
 def stability_of(data: Dataset, fitted: Fitted, labels: np.ndarray, sizes: np.ndarray) -> float:
     """That of the clusters whose size is not given as 0. NaN if it is costly or meaningless."""
-    if fitted.choice is not None and "stability" in (table := fitted.choice.table):
-        return float(table["stability"][list(table["k"]).index(fitted.choice.k)])
+    if (choice := fitted.choice) is not None:
+        return float(choice.table["stability"][choice.table["k"] == choice.k][0])
     k, rng = int(np.count_nonzero(sizes)), np.random.default_rng(data.options.seed)
     settings = {"random_state": rng, "backend": data.options.backend, "n_threads": 1}
     refit, most = _method_of(fitted.model, k, data.X.shape[1], settings)

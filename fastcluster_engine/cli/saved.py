@@ -34,7 +34,7 @@ def save_model(model: Any, recipe: Recipe, path: Path, centres: np.ndarray | Non
 
 
 def _preparation(recipe: Recipe) -> dict[str, Any]:
-    """Only the steps that are taken, so that a release that knows no others can use the file."""
+    """The steps that are taken."""
     fields = vars(replace(recipe, profile=None))
     return {
         name: value for name, value in fields.items() if value is not None and value is not False
@@ -107,7 +107,8 @@ def _matched(table: Table, saved: Recipe, reserved: dict[str, str]) -> Recipe:
         return saved
     if saved.categories:
         raise ValueError(f"{table.title} lacks the model's columns, {listed(saved.columns)}.")
-    selection = (coordinates if saved.degrees else columns).select(table, Options(), reserved)
+    stored = Options(exclude=list(table.partitions))  # Folders give their columns no place.
+    selection = (coordinates if saved.degrees else columns).select(table, stored, reserved)
     # A model without names may have been fitted on a column that now looks like a year or an id.
     numbers = [n for n in table.names if n in selection.features or n in selection.disguised]
     if not saved.degrees and len(numbers) == len(saved.names):

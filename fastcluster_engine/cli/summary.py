@@ -86,7 +86,7 @@ def of_fit(fitted: Fitted) -> Summary:
     facts = {name: getattr(model, own) for name, own in names.items() if hasattr(model, own)}
     if choice is not None:
         facts.pop("iterations")  # Only the last few, from the best fit of the search.
-        facts["choice"] = {"criterion": choice.criterion, "table": choice.table}
+        facts["choice"] = {n: getattr(choice, n) for n in ("criterion", "runners_up", "table")}
     return facts
 
 

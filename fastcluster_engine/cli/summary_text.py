@@ -15,7 +15,7 @@ from fastcluster_engine.cli import preparation
 from fastcluster_engine.cli.console import printable
 from fastcluster_engine.cli.summary import Clusters, Summary, usual
 from fastcluster_engine.cli.tables.table import counted
-from fastcluster_engine.model_selection.choice import TITLES
+from fastcluster_engine.model_selection.choice import TITLES, headline_of
 
 MOST_ROWS = 20
 """Of clusters or components. --json has them all."""
@@ -258,13 +258,15 @@ def _components(summary: Summary) -> Section:
 
 
 def _choice(summary: Summary) -> Section:
-    table, criterion = summary["choice"]["table"], summary["choice"]["criterion"]
-    names = [name for name in TITLES if name in table]
+    choice, table = summary["choice"], summary["choice"]["table"]
+    columns = {TITLES[name]: list(map(figure, table[name])) for name in TITLES if name in table}
+    if "covariance_type" in table:
+        columns["covariance"] = table["covariance_type"].tolist()
+    marks = dict.fromkeys(table["k"][table.get("spurious", [])].tolist(), "spurious")
+    marks |= dict.fromkeys(choice["runners_up"], "runner-up") | {summary["k"]: "chosen"}
     rows = [
-        [str(k), *(figure(table[name][row]) for name in names), "chosen" * int(k == summary["k"])]
-        for row, k in enumerate(table["k"])
+        [str(k), *cells, marks.get(k, "")]
+        for k, *cells in zip(table["k"].tolist(), *columns.values(), strict=True)
     ]
-    title = f"k = {summary['k']}, by {TITLES[criterion]}"
-    return Section(
-        title, ["k", *map(TITLES.__getitem__, names), ""], ">" * (len(names) + 1) + "<", rows
-    )
+    title = headline_of(summary["k"], choice["criterion"], choice["runners_up"])
+    return Section(title, ["k", *columns, ""], ">" * (len(columns) + 1) + "<", rows)

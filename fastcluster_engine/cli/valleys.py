@@ -11,17 +11,15 @@ It is all NumPy on a few thousand rows, so nothing is compiled for it.
 from functools import partial
 
 import numpy as np
-from scipy.special import xlogy
 
 from fastcluster_engine.cli import earth, rows
 from fastcluster_engine.cli.dataset import Dataset
 from fastcluster_engine.cli.labelling import cluster_means
+from fastcluster_engine.model_selection.separation import valley_depth
 
 # These change seeded verdicts.
 _CLUSTERS, _NEIGHBOURS, _NEAREST_ROWS = 10, 3, 10
 """The most clusters tested, the clusters that each is compared with, and the rows in a margin."""
-_GAP_DENSITY = 0.7
-"""A gap has at most this share of either side's density: Gaussians 3 deviations apart have 0.7."""
 _SECOND_LOOK_ERRORS = 1
 """A gap is sought midway between two clusters. One found only at their border counts this less."""
 _WIDE_GAP, _FEWEST_NEAREST = 3, 4
@@ -159,7 +157,8 @@ def _gap(parts: list[np.ndarray], whiten: bool) -> float:
     low, high = np.median(margins[:first]), np.median(margins[first:])
     # Beside a wide cluster, the gap to a tight one is not midway.
     side = min(-low, high)
-    return max(_dip(margins, low, high), _dip(margins, -side, side) - _SECOND_LOOK_ERRORS)
+    at_border = valley_depth(margins, -side, side) - _SECOND_LOOK_ERRORS
+    return max(valley_depth(margins, low, high), at_border)
 
 
 def _whitened(X: np.ndarray, A: np.ndarray, B: np.ndarray) -> np.ndarray:
@@ -184,16 +183,3 @@ def _mean_distances(X: np.ndarray, first: int, both: int, nearest: int) -> np.nd
         squares.partition(nearest - 1, axis=1)
         found.append(np.sqrt(np.maximum(squares[:, :nearest] + lengths[:, None], 0)).mean(axis=1))
     return np.array(found)
-
-
-def _dip(margins: np.ndarray, low: float, high: float) -> float:
-    """By how many standard errors margins are sparser midway than at both ends; 0 if it is no gap.
-
-    It is the root of the binomial likelihood ratio statistic, for windows of a third of the way.
-    """
-    places = np.linspace(low, high, 3)[:, None]
-    left, dip, right = (abs(margins - places) <= (high - low) / 6).sum(axis=1)
-    if not (high > low and dip < _GAP_DENSITY * (peak := min(left, right))):
-        return 0
-    even = (dip + peak) / 2
-    return float(np.sqrt(2 * (xlogy(dip, dip / even) + xlogy(peak, peak / even))))

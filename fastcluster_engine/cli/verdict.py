@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from fastcluster_engine.cli import gaps, refitting
+from fastcluster_engine.cli import refitting, valleys
 from fastcluster_engine.cli.dataset import Dataset
 from fastcluster_engine.cli.fitting import Fitted
 from fastcluster_engine.cli.summary import Clusters, Summary
 from fastcluster_engine.cli.summary_text import percent
 from fastcluster_engine.cli.tables.table import counted
 from fastcluster_engine.kernels.runtime.blas import n_threads_limit
+from fastcluster_engine.model_selection.stability import UNSTABLE
 
 _FEWEST_ROWS = 5
 """A smaller cluster is too small to judge."""
@@ -21,8 +22,6 @@ _ROWS_FOR_GAPS = 30
 """Between smaller clusters, a real gap is often too doubtful to count."""
 _STRAY_SIZE, _STRAY_SHARE = 0.02, 0.1
 """Clusters under this share of the largest are outliers, if together they hold at most this."""
-_STABLE = 0.6
-"""The least adjusted Rand index of a stable clustering with its refits."""
 _GAP_ERRORS, _SOUGHT_GAP_ERRORS = 2.5, 3.5
 """Standard errors that make a gap count; and where it is the best of many, as chance makes some."""
 _CLEAR_SHARE, _PARTLY_CLEAR_SHARE = 0.8, 0.25
@@ -57,7 +56,7 @@ def judge(
 
     centres, mixture = getattr(model, "cluster_centers_", None), hasattr(model, "covariance_type")
     with n_threads_limit(data.options.threads):
-        found = gaps.between_neighbours(data, labels, large, metric, centres, mixture)
+        found = valleys.between_neighbours(data, labels, large, metric, centres, mixture)
     least = np.array([min(near.values()) for near in found.values()])
     errors = _SOUGHT_GAP_ERRORS if _seeks_gaps(model) else _GAP_ERRORS
     if not (clear := np.mean(least >= errors) >= _CLEAR_SHARE):
@@ -71,12 +70,12 @@ def judge(
     if mostly_noise := noise > n / 2:
         evidence += f"; {percent(noise / n)} of the rows are noise"
     if not math.isnan(stable):
-        back = "other" if stable < _STABLE else "much the same"
+        back = "other" if stable < UNSTABLE else "much the same"
         evidence += f"; refits on half of the rows find {back} clusters (stability {stable:.2f})"
     elif fresh:
         evidence += "; stability was not measured"
 
-    if stable < _STABLE:
+    if stable < UNSTABLE:
         verdict, advice = "unstable", f"Do not rely on these. {remedies.unstable or remedies.weak}"
     elif clear:
         verdict, advice = "partly clear" if mostly_noise else "clear", ""

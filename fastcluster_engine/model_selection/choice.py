@@ -22,6 +22,11 @@ TITLES = {
 }
 
 
+def headline_of(k: int, criterion: str, runners_up: tuple[int, ...]) -> str:
+    others = ", then " + " and ".join(map(str, runners_up)) if runners_up else ""
+    return f"k = {k}, by {TITLES[criterion]}{others}"
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Choice:
     """A number of clusters, and the evidence for it. Printing it shows the table and the notes."""
@@ -37,11 +42,6 @@ class Choice:
     """Sentences on what to know before trusting `k`."""
     runners_up: tuple[int, ...] = ()
     """The next best values of k by `criterion`, the better first."""
-
-    @property
-    def headline(self) -> str:
-        others = ", then " + " and ".join(map(str, self.runners_up)) if self.runners_up else ""
-        return f"k = {self.k}, by {TITLES[self.criterion]}{others}"
 
     def plot(self, ax: Any = None, column: str | None = None) -> Any:
         """Draw a column against k with Matplotlib, mark the choice, and return the axes.
@@ -66,4 +66,6 @@ class Choice:
         ]
         columns = [[cell.rjust(max(map(len, column))) for cell in column] for column in cells]
         lines = ["  ".join(row) for row in zip(*columns, strict=True)]
-        return "\n".join([self.headline, *lines, *self.notes])
+        return "\n".join(
+            [headline_of(self.k, self.criterion, self.runners_up), *lines, *self.notes]
+        )

@@ -19,7 +19,8 @@ from fastcluster_engine.kernels.protocol.moments import DOUBLE
 TOUCHING = 1.9
 """Pieces of one cluster have a separation below this, whether it is round, long or flat."""
 _VALLEY_DENSITY, _VALLEY_ERRORS = 0.7, 2.5
-"""A valley has under 0.7 of either centre's density, and is sparser by 2.5 standard errors."""
+"""A valley has under 0.7 of either centre's density, as between Gaussians 3 deviations apart.
+It counts from 2.5 standard errors."""
 
 
 def count_groups(rows: Blocks, labels: np.ndarray, centres: np.ndarray, separation: float) -> int:
