@@ -180,7 +180,7 @@ def _model_charts(fitted: Fitted) -> Iterator[tuple[str, str]]:
     model, choice = fitted.model, fitted.choice
     if choice is not None:
         for name in dict.fromkeys(n for n in ("inertia", choice.criterion) if n in choice.table):
-            title = "Scree plot" if name == "inertia" else f"{TITLES[name]}, which chose k"
+            title = "Scree plot" if name == "inertia" else f"The {TITLES[name]}, which chose k"
             ks, values = choice.table["k"], choice.table[name]
             yield title, charts.curve(ks, values, ("k", TITLES[name]), chosen=choice.k)
     if history := fitted.history:

@@ -89,7 +89,9 @@ def kmeans_batch(
     centres, labels, inertias, iterations = zip(*solved, strict=True)
     return KMeansBatch(
         centers=np.array(centres) if len({each.shape for each in centres}) == 1 else list(centres),
-        labels=np.array(labels) if is_stack else list(labels),
+        labels=beside_input(X, np.array(labels))
+        if is_stack
+        else list(map(beside_input, X, labels)),
         inertia=np.array(inertias) / (2 if batch.unit else 1),
         n_iter=np.array(iterations),
     )

@@ -47,7 +47,7 @@ def test_the_table_has_each_name_that_both_libraries_have():
     homes = [sys.modules[f"sklearn.{name}"] for name in ("mixture", "decomposition")]
     ours = {*fastcluster_engine.__all__, *fastcluster_engine.metrics.__all__}
     shared = {name for home in [cluster, metrics.cluster, *homes] for name in home.__all__} & ours
-    assert shared - names == {"silhouette_score"}  # It calls silhouette_samples.
+    assert shared - names == {"k_means", "silhouette_score"}  # They call names that it has.
 
 
 def test_functions_that_were_already_held_are_accelerated_and_pickle(accelerated, X):

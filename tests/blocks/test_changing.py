@@ -188,7 +188,7 @@ def test_a_file_cut_short_while_its_block_is_in_use_is_refused(tmp_path, blocks,
     )
 
     def first_value(block):
-        if block.first == 0:
+        if writer.ident is None:
             writer.start()
             writer.join(0.05)
         return [block.kernels.take(block.rows, np.arange(block.rows.shape[0]))]

@@ -108,6 +108,8 @@ def results(entry, rows, backend):
     known = {"random_state": 0, "rng": 0, "n_clusters": 3, "n_components": 3, "ks": [2, 3]}
     known |= {"n_neighbors": 3, "eps": 1.5}
     options = {name: value for name, value in known.items() if name in parameters}
+    if entry.__name__ == "kmeans_batch":
+        return entry([rows, rows], backend=backend, **options).labels
     if not inspect.isclass(entry):
         labels = [CLASSES] * ("labels" in parameters)
         return [entry(rows, *labels, backend=backend, **options)]

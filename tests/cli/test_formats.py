@@ -188,7 +188,8 @@ def sales(sh):
 @pytest.mark.parametrize("memory", ["1G", "1"])
 def test_partition_columns_are_columns(sh, sales, data, memory):
     line = f"kmeans {data} -k 2 --backend reference --memory {memory}"
-    assert sh.json(f"{line} --keep all -o l.parquet")["means"] == {"x": 6, "year": 2023.5}
+    assert sh.json(f"{line} --keep all -o l.parquet")["left_out"].keys() >= {"year", "shop"}
+    assert sh.json(f"{line} --columns x,year")["means"] == {"x": 6, "year": 2023.5}
     assert parquet.read_table("l.parquet").select(range(4)).equals(sales)
     facts = sh.json(f"{line} --truth year --categorical shop --keep town -o l.csv")
     assert (facts["columns"], facts["categories"]) == (["x", "shop"], {"shop": ["007", "012"]})
@@ -207,10 +208,10 @@ def test_what_a_column_holds_is_not_judged_by_the_first_partition_alone(sh):
 
 
 def test_partitioned_text_has_the_columns_too(sh):
-    for year in 2020, 2022:
-        os.makedirs(f"d/year={year}")
-        sh.write(f"d/year={year}/t.csv", "x\n1\n2\n6\n")
-    assert sh.json("kmeans d -k 1 --backend reference")["means"] == {"x": 3, "year": 2021}
+    for dose in 20, 22:
+        os.makedirs(f"d/dose={dose}")
+        sh.write(f"d/dose={dose}/t.csv", "x\n1\n2\n6\n")
+    assert sh.json("kmeans d -k 1 --backend reference")["means"] == {"x": 3, "dose": 21}
 
 
 def test_scan_and_a_model_without_names_pass_over_partition_columns(sh, sales):

@@ -137,7 +137,7 @@ def test_many_clusters_or_components_are_cut_short_except_in_json(sh, command):
         ("kmeans -k 3", {"Cluster sizes", "Convergence"}),
         ("kmeans -k 1 --columns age", {"The rows"}),
         ("gmm -k 3", {"Convergence", "mean log-likelihood"}),
-        ("choose-k --max-k 4", {"Scree plot", "Calinski-Harabasz, which chose k"}),
+        ("choose-k --max-k 4", {"Scree plot", "The score, which chose k"}),
         ("pca", {"Scree plot", "% of the variance"}),
         ("dbscan --eps 0.3", {"Cluster sizes", "% of the rows"}),
         ("hdbscan", {"Cluster sizes"}),
