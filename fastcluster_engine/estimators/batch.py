@@ -8,6 +8,7 @@ import numpy as np
 from fastcluster_engine.algorithms.kmeans.batch import Batch, naming
 from fastcluster_engine.algorithms.sampling import new_key
 from fastcluster_engine.backends import choose_kernels, dispatching
+from fastcluster_engine.blocks.device import beside_input
 from fastcluster_engine.blocks.inputs import Input, as_input, checked_weights
 from fastcluster_engine.blocks.outputs import on_host
 from fastcluster_engine.estimators.base import BACKEND_CONSTRAINTS, generator
@@ -87,11 +88,10 @@ def kmeans_batch(
     )
     solved = batch.solve(n_threads or default_threads())
     centres, labels, inertias, iterations = zip(*solved, strict=True)
+    placed = beside_input(X, np.array(labels)) if is_stack else list(map(beside_input, X, labels))
     return KMeansBatch(
         centers=np.array(centres) if len({each.shape for each in centres}) == 1 else list(centres),
-        labels=beside_input(X, np.array(labels))
-        if is_stack
-        else list(map(beside_input, X, labels)),
+        labels=placed,
         inertia=np.array(inertias) / (2 if batch.unit else 1),
         n_iter=np.array(iterations),
     )
