@@ -30,13 +30,18 @@ class FixedPoint:
 
     @classmethod
     def spanning(
-        cls, largest: np.ndarray, smallest: np.ndarray, precision: int, count: int
+        cls,
+        largest: np.ndarray,
+        smallest: np.ndarray,
+        precision: int,
+        count: int,
+        most_words: int = MOST_WORDS,
     ) -> "FixedPoint":
         """A scale that sums `count` terms of these magnitudes, keeping `precision` bits of each."""
         bits = min(_MOST_BITS, 62 - count.bit_length())
         top = np.maximum(np.frexp(largest)[1], _LOWEST_EXPONENT)
         span = int((top - np.frexp(np.minimum(smallest, largest))[1]).max()) + precision
-        return cls(np.ldexp(1.0, bits - top), min(max(-(-span // bits), 2), MOST_WORDS), bits)
+        return cls(np.ldexp(1.0, bits - top), min(max(-(-span // bits), 2), most_words), bits)
 
     def encode(self, terms: np.ndarray) -> np.ndarray:
         """(n, d + 1) float64 as (n, words, d + 1) int64."""

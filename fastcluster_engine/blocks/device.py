@@ -13,10 +13,11 @@ from fastcluster_engine.blocks.arrays import common_type, result_type
 from fastcluster_engine.blocks.local import LocalBlocks, LocalStates
 from fastcluster_engine.blocks.protocol import Advance, Block, Blocks, Merge, PerRow, Summary
 from fastcluster_engine.blocks.sparse import SparseBlocks
+from fastcluster_engine.cached import cached_property
 from fastcluster_engine.gpu.call import FallbackWarning, current
 from fastcluster_engine.kernels.cuda.card import CardFullError
 from fastcluster_engine.kernels.protocol import Kernels
-from fastcluster_engine.kernels.protocol.rows import Array
+from fastcluster_engine.kernels.protocol.rows import Array, Columns
 from fastcluster_engine.warning import warn
 
 Home: TypeAlias = Callable[[Array], PerRow]
@@ -114,11 +115,15 @@ class DeviceBlocks(LocalBlocks):
         self._data, self._weights, self._home = data, weights, home
         self.dtype = result_type(common_type(data))
         self._row_bytes = common_type(data).itemsize * self.shape[1]
-        self._cuts, self._whole = [0, self.shape[0]], None
+        self._cuts = [0, self.shape[0]]
+
+    @cached_property
+    def _whole(self) -> Block | None:
+        """Uploaded on first use, since the silhouette and the like only take the rows."""
         with suppress(MemoryError):
-            self._whole = self._prepared(data, weights, 0, self._row_bytes // 2)
-        if self._whole is None:
-            self._shrink(0)
+            return self._prepared(self._data, self._weights, 0, self._row_bytes // 2)
+        self._shrink(0)
+        return None
 
     def resident(self) -> Block | None:
         return self._whole
@@ -167,6 +172,8 @@ class DeviceBlocks(LocalBlocks):
 
     def take(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         weights = self._weights_of(numbers)
+        if isinstance(self._data, np.ndarray | Columns) and not self.unit:
+            return np.ascontiguousarray(self._data[numbers], np.float64), weights
         if self._whole is not None:
             return self.kernels.take(self._whole.rows, numbers), weights
         if not len(numbers):

@@ -16,6 +16,7 @@ from fastcluster_engine.gpu import trials
 from fastcluster_engine.kernels.cuda import variants
 from fastcluster_engine.kernels.cuda.backend import CudaKernels
 from fastcluster_engine.kernels.cuda.card import Card, NoCardError, WrongResultError, is_cuda_error
+from fastcluster_engine.kernels.cuda.moments import MIN_GEMM_WIDTH
 from fastcluster_engine.kernels.cuda.rows import DeviceRows
 from fastcluster_engine.kernels.cuda.upload import uploaded_type
 from fastcluster_engine.kernels.protocol.distance import Centres
@@ -141,8 +142,21 @@ class CheckedKernels(CudaKernels):
         yield trials.minibatch, *variants.of_search(*means.start.shape)
 
     @_after
-    def assign_groups(self, *_: Any, **__: Any) -> Iterator[Trial]:
-        yield (trials.assign_groups,)
+    def assign_groups(self, rows: DeviceRows, *_: Any, **__: Any) -> Iterator[Trial]:
+        yield trials.assign_groups, *variants.of_reader(rows)
+        yield (trials.sums,)
+
+    @_after
+    def sum_by_label(self, *_: Any, **__: Any) -> Iterator[Trial]:
+        yield (trials.by_label,)
+
+    @_after
+    def sample_by_label(self, *_: Any, **__: Any) -> Iterator[Trial]:
+        yield (trials.by_label,)
+
+    @_after
+    def upper_quantile(self, *_: Any, **__: Any) -> Iterator[Trial]:
+        yield (trials.upper_quantile,)
 
     @_after
     def em(
@@ -150,7 +164,12 @@ class CheckedKernels(CudaKernels):
     ) -> Iterator[Trial]:
         d, summed = variants.of_scatter(rows.shape[1]), np.dtype(options.arithmetic)
         yield _posterior(gaussians)
-        yield trials.moments, d, summed, options.diagonal
+        yield (
+            trials.moments,
+            variants.of_moments(min(d, MIN_GEMM_WIDTH - 1)),
+            summed,
+            options.diagonal,
+        )
         yield trials.em, d, np.dtype(gaussians.arithmetic), summed, options.diagonal
 
     @_after
@@ -161,13 +180,13 @@ class CheckedKernels(CudaKernels):
 
     @_after
     def precision_cholesky(self, covariances: Any) -> Iterator[Trial]:
-        yield (trials.precision_cholesky,)
+        yield trials.precision_cholesky, *variants.of_cholesky(*covariances.shape[:2])
 
     @_after
     def moments(
         self, rows: Any, weights: Any, arithmetic: np.dtype, diagonal: bool = False
     ) -> Iterator[Trial]:
-        yield trials.moments, variants.of_scatter(rows.shape[1]), np.dtype(arithmetic), diagonal
+        yield trials.moments, variants.of_moments(rows.shape[1]), np.dtype(arithmetic), diagonal
 
     @_after
     def project(self, rows: Any, centre: Any, matrix: Any, *_: Any, **__: Any) -> Iterator[Trial]:

@@ -1,8 +1,8 @@
 """Whether a job on host rows gains from a GPU: a roofline model (Williams and others, 2009).
 
-Every figure is an estimate. Those for the CPU are rounded from the races in docs/performance.md and
-the topic pages. Those for cards are NVIDIA's peak rates times a guessed fraction, and none has been
-measured. They choose a backend, so they change no result of k-means or of a tree.
+Every figure is an estimate. Those for the CPU are rounded from the races in docs/performance.md.
+Those for cards are NVIDIA's peak rates times a guessed fraction, and none has been measured.
+They choose a backend, so they change no result of k-means or of a tree.
 """
 
 import math
@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from fastcluster_engine.kernels.cuda.card import Card
+from fastcluster_engine.kernels.protocol.rows import arithmetic_type
 
 Arithmetic = Literal["half", "single", "double"]
 """Where "half" is the screen of k-means: tensor cores on a card, and integer products on a CPU."""
@@ -54,17 +55,15 @@ class Workload(NamedTuple):
     products: float
     """Multiply-adds for each value of X."""
     arithmetic: Arithmetic | None = None
-    """None follows the rows: "single" for float32, and "double" for every other type."""
+    """None follows the rows: "single" for float32, or on a card for any narrower type too."""
     passes: float = 1
     """How many times X is read."""
     card_doubles: float = 0
     """Float64 operations for each value, which a card does besides."""
     waits: float = 10
-    """How many times the host waits for the card."""
+    """Round trips to the card, where one stands for about ten launches too."""
     row_traffic: float = 8
     """Bytes for each row that cross the link, apart from X."""
-    column_traffic: float = 0
-    """The same for each column."""
     sample: "tuple[int, Workload] | None" = None
     """Some rows, and what is done on those besides."""
 
@@ -112,11 +111,9 @@ def lloyd(k: float, limit: float) -> Workload:
 
 
 def trimmed(k: float, limit: float) -> Workload:
-    """Each iteration also measures every row in float64, and searches for the limit in pieces."""
+    """Each iteration also measures every row in float64, and selects the limit among them."""
     work = lloyd(k, limit)
-    return work._replace(
-        card_doubles=3 * work.passes, waits=130 * work.passes, row_traffic=16 * work.passes
-    )
+    return work._replace(card_doubles=3 * work.passes, waits=50 + 4 * work.passes)
 
 
 def sampled(work: Workload, size: int, k: float) -> Workload:
@@ -124,36 +121,28 @@ def sampled(work: Workload, size: int, k: float) -> Workload:
     return nearest(k)._replace(sample=(size, work))
 
 
-def minibatch(k: float, batch_size: float) -> Workload:
-    """One pass for the labels, after batches that visit the host with the centres and sums."""
-    traffic = _BATCHES * 8 * (2 * batch_size + 3 * k)
-    return Workload(
-        products=k,
-        arithmetic="half",
-        passes=2,
-        card_doubles=10,
-        waits=6 * _BATCHES,
-        column_traffic=traffic,
-    )
+def minibatch(k: float) -> Workload:
+    """One pass for the labels, after batches that are too small to fill a card."""
+    return Workload(products=k, arithmetic="half", passes=2, card_doubles=10, waits=2 * _BATCHES)
 
 
 def bisecting(k: float, limit: float) -> Workload:
-    """A CPU's bounds spare about half of the rows. A card measures all twice, in float64."""
-    passes = math.log2(k) * min(limit, _ITERATIONS_OF_A_SPLIT)
+    """Bounds spare about half of the rows. Each level ends by measuring all of them in float64."""
+    levels = math.log2(k)
+    passes = levels * min(limit, _ITERATIONS_OF_A_SPLIT)
     return Workload(
         products=passes,
         arithmetic="single",
         passes=passes / 2,
-        card_doubles=6 * passes,
+        card_doubles=10 * levels,
         waits=10 * passes,
-        row_traffic=4 * passes,
     )
 
 
 def em(count: float, limit: float) -> Workload:
     """A mixture with `count` multiply-adds for each value, for at most `limit` iterations."""
     passes = min(limit, _ITERATIONS) + 1
-    return Workload(products=count * passes, passes=passes, waits=50 + 30 * passes)
+    return Workload(products=count * passes, passes=passes, waits=200 + 8 * passes)
 
 
 def neighbours(count: float, screened: bool) -> Workload:
@@ -192,13 +181,18 @@ def gains(work: Workload, rows: InputSize, threads: int, card: Card) -> bool:
     return _cpu_seconds(work, rows, threads) > _MIN_SPEEDUP * _card_seconds(work, rows, card)
 
 
-def _arithmetic(work: Workload, rows: InputSize) -> Arithmetic:
-    return work.arithmetic or ("single" if rows.dtype.type is np.float32 else "double")
+def _arithmetic(work: Workload, rows: InputSize, on_card: bool) -> Arithmetic:
+    single = arithmetic_type(rows.dtype, on_card) == np.float32
+    return work.arithmetic or ("single" if single else "double")
 
 
 def _cpu_seconds(work: Workload, rows: InputSize, threads: int) -> float:
     computing = (
-        work.products * rows.n * rows.d / _THREAD_PRODUCTS[_arithmetic(work, rows)] / threads
+        work.products
+        * rows.n
+        * rows.d
+        / _THREAD_PRODUCTS[_arithmetic(work, rows, on_card=False)]
+        / threads
     )
     reading = work.passes * rows.nbytes / _THREAD_BANDWIDTH / min(threads, _THREADS_TO_FILL_MEMORY)
     return max(computing, reading)
@@ -206,12 +200,15 @@ def _cpu_seconds(work: Workload, rows: InputSize, threads: int) -> float:
 
 def _card_seconds(work: Workload, rows: InputSize, card: Card) -> float:
     each = _DATA_CENTRE.get(card.capability, _TURING if card.capability == 75 else _OTHERS)
-    cycles = work.products / each[_arithmetic(work, rows)] + work.card_doubles / each["double"]
+    cycles = (
+        work.products / each[_arithmetic(work, rows, on_card=True)]
+        + work.card_doubles / each["double"]
+    )
     computing = cycles * rows.n * rows.d / (card.processors * _CLOCK_HZ * _FRACTION_OF_PEAK)
     reading = work.passes * rows.nbytes / (card.processors * _PROCESSOR_BANDWIDTH)
     uploads, blocks = 1.0, 1.0
     if rows.streamed or rows.nbytes > _MAX_MEMORY_FRACTION * card.memory:
         uploads, blocks = work.passes, 1 + rows.nbytes / min(_MAX_BLOCK_BYTES, 1 + card.memory / 4)
-    traffic = uploads * rows.nbytes + work.row_traffic * rows.n + work.column_traffic * rows.d
+    traffic = uploads * rows.nbytes + work.row_traffic * rows.n
     waiting = _START_SECONDS + work.waits * blocks * _WAIT_SECONDS
     return waiting + traffic / _LINK_BANDWIDTH + max(computing, reading)

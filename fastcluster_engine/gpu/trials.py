@@ -141,30 +141,50 @@ def draw(kernels: Kernels) -> Outcomes:
 
 
 def minibatch(kernels: Kernels, k: int, d: int) -> Outcomes:
-    """Two batches added to the running sums of fixed centres."""
+    """Two batches added to running sums, of which the second meets the centres that those imply."""
     x, centres, _ = _pairs_of_centres(k, d, SINGLE)
     rng, rows = np.random.default_rng(0), kernels.prepare(x)
     weights = kernels.to_device(rng.uniform(0, 3, _ROWS))
-    means = RunningMeans.at(centres, np.zeros(k), rng.normal(size=d), False)
+    means = RunningMeans.at(centres, np.arange(k) % 2.0, rng.normal(size=d), False)
     for batch_weight in (1.0, 2.0):
-        means.known = centres
         inertia = kernels.minibatch_update(
             rows, weights, rng.integers(_ROWS, size=70), batch_weight, means
         )
-        yield Outcome("running sums", np.column_stack((means.sums, means.gained)))
+        yield Outcome("running sums", np.column_stack((kernels.to_host(means.sums), means.gained)))
         yield Outcome("inertia", inertia, _TOLERANCES[DOUBLE])
 
 
-def assign_groups(kernels: Kernels) -> Outcomes:
-    """Iterations of 2-means in three groups at once."""
-    rng, d = np.random.default_rng(0), 5
-    rows, total = kernels.prepare(rng.normal(size=(_ROWS, d))), _no_sums(kernels, 6, d)
-    groups, state = kernels.to_device(rng.integers(-1, 3, _ROWS, np.int32)), None
+def assign_groups(kernels: Kernels, dtype: np.dtype, order: Any) -> Outcomes:
+    """Steps of 2-means in three groups, in which bounds spare some rows and others nearly tie."""
+    rng, d = np.random.default_rng(0), 13
+    x, values = rng.normal(size=(_ROWS, d)).astype(dtype), rng.normal(size=(6, d))
+    rows, total = kernels.prepare(kernels.xp.asarray(x, order=order)), _no_sums(kernels, 6, d)
+    groups, previous, state = kernels.to_device(rng.integers(-1, 3, _ROWS, np.int32)), None, None
     for _ in range(3):
-        centres = kernels.prepare_points(rng.normal(size=(6, d)))
+        values = values + rng.normal(0, 0.05, values.shape)
+        values[5] = values[4] + rng.normal(0, 1e-9, d)
+        centres = Centres(kernels.to_device(values), previous)
         state = kernels.assign_groups(rows, None, groups, 2, centres, total, state)
         yield _fetched(kernels, "labels", state.labels)
         yield _fetched(kernels, "sums", total.words)
+        previous = centres.values
+
+
+def by_label(kernels: Kernels) -> Outcomes:
+    """Sums of weighted values by label, and a sample at each label's rates."""
+    rng = np.random.default_rng(0)
+    labels = kernels.to_device(rng.integers(5, size=_ROWS, dtype=np.int32))
+    given = labels, *map(kernels.to_device, rng.uniform(0, 3, (2, _ROWS)))
+    yield Outcome("sums", kernels.sum_by_label(*given, 6), _TOLERANCES[DOUBLE])
+    yield Outcome("samples", kernels.sample_by_label(*given, rng.random((5, 2)) / 9, 7, 99, _ROWS))
+
+
+def upper_quantile(kernels: Kernels) -> Outcomes:
+    """Quantiles among values that differ in their first bits, and in their last."""
+    rng = np.random.default_rng(0)
+    values = rng.choice([0.1, 1, 70], _MANY_ROWS) * (1 + 2.0 ** rng.uniform(-52, 0, _MANY_ROWS))
+    for share, weights in (0.31, None), (0.52, kernels.to_device(rng.uniform(0, 3, _MANY_ROWS))):
+        yield Outcome("quantile", kernels.upper_quantile(kernels.to_device(values), weights, share))
 
 
 def _moments(kernels: Kernels, found: Moments, arithmetic: np.dtype) -> Outcomes:
@@ -224,9 +244,9 @@ def _covariances(k: int, d: int) -> np.ndarray:
     return x.transpose(0, 2, 1) @ x
 
 
-def precision_cholesky(kernels: Kernels) -> Outcomes:
-    """Inverse Cholesky factors, of matrices wider than a warp."""
-    upper = kernels.precision_cholesky(kernels.to_device(_covariances(3, 37)))
+def precision_cholesky(kernels: Kernels, k: int, d: int) -> Outcomes:
+    """Inverse Cholesky factors."""
+    upper = kernels.precision_cholesky(kernels.to_device(_covariances(k, d)))
     yield _fetched(kernels, "Cholesky factors", upper, _TOLERANCES[DOUBLE])
 
 

@@ -9,13 +9,14 @@ from scipy.sparse import csr_array, csr_matrix
 from fastcluster_engine.kernels.cpu.distance.family import CpuPairs
 from fastcluster_engine.kernels.cpu.groups import CpuGroups
 from fastcluster_engine.kernels.cpu.kmeans import CpuKMeans
+from fastcluster_engine.kernels.cpu.labels import CpuLabels
 from fastcluster_engine.kernels.cpu.minibatch import CpuBatches
 from fastcluster_engine.kernels.cpu.moments import CpuMoments
 from fastcluster_engine.kernels.cpu.sparse.family import SparseKernels
 from fastcluster_engine.kernels.cpu.sparse.rows import SparseRows
 
 
-class DenseKernels(CpuKMeans, CpuGroups, CpuBatches, CpuMoments, CpuPairs):
+class DenseKernels(CpuKMeans, CpuGroups, CpuLabels, CpuBatches, CpuMoments, CpuPairs):
     """The kernels for dense rows, and those that take no rows."""
 
 

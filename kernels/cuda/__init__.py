@@ -3,7 +3,7 @@
 | module | job |
 | --- | --- |
 | `backend` | the backend, assembled from the families below |
-| `kmeans/`, `minibatch`, `moments/`, `pairs/` | the families of kernels, each beside its launcher |
+| `kmeans/`, `labels`, `minibatch`, `moments/`, `pairs/` | the families of kernels |
 | `rows` | rows on the device, and the deciding distance (rows.cuh) |
 | `upload` | host rows to the device, through pinned buffers |
 | `program` | compiling a `.cu` file with NVRTC, and launching its kernels |

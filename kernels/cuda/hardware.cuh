@@ -87,3 +87,9 @@ template <class T> __device__ inline T warp_sum(T x) {
   for (int flip = 16; flip; flip >>= 1) x += __shfl_xor_sync(WARP, x, flip);
   return x;
 }
+
+// Shared memory has no 64-bit addition of its own, so this carries between two of 32 bits.
+__device__ inline void add_shared(unsigned* halves, u64 x) {
+  const unsigned low = x, carry = low && atomicAdd(halves, low) > ~low;
+  if (const unsigned high = (x >> 32) + carry) atomicAdd(halves + 1, high);
+}

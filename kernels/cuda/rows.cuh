@@ -54,6 +54,20 @@ __device__ inline double exact_sqdist(const Rows& rows, i64 i, const double* poi
   return total;
 }
 
+// A warp scales a point that it has just written, as `prepare` scales a row. Returns whether the
+// point had a direction.
+__device__ inline bool scale_to_unit(double* point, i64 d) {
+  const int lane = threadIdx.x % 32;
+  __syncwarp();
+  double squares = 0;
+  for (i64 j = 0; j < d && lane == 0; ++j) squares = __dadd_rn(squares, squared_diff(point[j], 0));
+  __syncwarp();
+  squares = __shfl_sync(WARP, squares, 0);
+  const double factor = __ddiv_rn(1, __dsqrt_rn(squares));
+  for (i64 j = lane; j < d; j += 32) point[j] = __dmul_rn(point[j], factor);
+  return squares != 0;
+}
+
 // Shared memory for one warp's `warp_exact_sqdist`. The odd stride avoids bank conflicts.
 struct SqdistScratch {
   double squares[32][17];

@@ -3,6 +3,8 @@
 import numpy as np
 
 from fastcluster_engine.kernels.cuda.kmeans.packing import F16_DEPTHS, F32_WIDTHS, screen_variant
+from fastcluster_engine.kernels.cuda.moments import MIN_GEMM_WIDTH
+from fastcluster_engine.kernels.cuda.moments.cholesky import suits_cusolver
 from fastcluster_engine.kernels.cuda.moments.densities import NARROW_WIDTHS, screen_width
 from fastcluster_engine.kernels.cuda.rows import DeviceRows
 from fastcluster_engine.kernels.generic.pair_packing import DIRECT_MAX_WIDTH
@@ -44,6 +46,16 @@ def of_densities(gaussians: Gaussians) -> tuple[int, int]:
 def of_scatter(d: int) -> int:
     """Columns that take the same kernel as `d` do."""
     return next((width for width in NARROW_WIDTHS if d <= width), _WIDE)
+
+
+def of_moments(d: int) -> int:
+    """The same for the moments of all rows, whose products may come from cuBLAS."""
+    return _WIDE if d >= MIN_GEMM_WIDTH else min(of_scatter(d), MIN_GEMM_WIDTH - 3)
+
+
+def of_cholesky(k: int, d: int) -> tuple[int, int]:
+    """Matrices, and their width, which is more than a warp's."""
+    return (1, 365) if suits_cusolver(k, d) else (3, 37)
 
 
 def of_pairs(d: int) -> int:

@@ -2,7 +2,9 @@
 
 points          `prepare_points`
 groups          the definition of `lloyd_groups`
-minibatch       a mini-batch step; running_means has the centres that its sums imply
+join            all pairs within a limit
+quantile        a weighted quantile on the host
+running_means   the centres that the sums of mini-batch k-means imply
 means           means that are exact on huge values
 moments         steps of the moment kernels; lapack has their calls to LAPACK and BLAS
 exact_distance  float64 distances under each `Metric`

@@ -5,6 +5,8 @@ are in many blocks.
 """
 
 from collections.abc import Callable, Sequence
+from functools import reduce
+from itertools import combinations
 from typing import Any, TypeVar
 
 import numpy as np
@@ -44,32 +46,32 @@ def lloyd_passes(
     options: LloydOptions,
 ) -> GroupClusters:
     """Run all groups in step from (groups, k, d) `starts`. `assign_rows` is a pass of the rows."""
-    means = centres = starts
-    live, flat = np.ones((len(starts), 1, 1), bool), (-1, starts.shape[2])
-    previous: Array | None = None
+    xp, flat = kernels.xp, (-1, starts.shape[2])
+    means = centres = kernels.to_device(starts)
+    live, previous = xp.ones((len(starts), 1, 1), bool), None
 
-    def update(iteration: int) -> tuple[np.ndarray, bool]:
+    def update(iteration: int) -> tuple[Array, bool]:
         nonlocal means, centres, live
-        found = means_of(kernels, sums, kernels.to_device(means.reshape(flat)), options.unit)
-        before, means = means, kernels.to_host(found.centres).reshape(starts.shape)
+        found = means_of(kernels, sums, means.reshape(flat), options.unit)
+        before, means = means, found.centres.reshape(starts.shape)
         going = (_sum_squares(means - centres) > options.tolerance) & (iteration < options.max_iter)
         ahead, momentum = means, options.momentum
         if iteration <= momentum.iterations:
             strides = means - before
-            short = _sum_squares(strides) < momentum.max_stride * _least_separation(means)
+            short = _sum_squares(strides) < momentum.max_stride * _least_separation(xp, means)
             ahead = means + momentum.share * short * strides
-        centres = np.where(live, np.where(going, ahead, means.astype(options.dtype)), centres)
-        live = live & going
+        moved = xp.where(going, ahead, _rounded(xp, means, options.dtype))
+        centres, live = xp.where(live, moved, centres), live & going
         return centres, bool(live.any())
 
-    def assign(points: np.ndarray) -> None:
+    def assign(points: Array) -> None:
         nonlocal sums, previous
-        placed = Centres(kernels.to_device(points.reshape(flat)), previous)
+        placed = Centres(points.reshape(flat), previous)
         sums, previous = assign_rows(placed, sums), placed.values
 
-    assign(starts)
+    assign(centres)
     alternate(update, assign, options.max_iter)
-    final = centres.reshape(flat).astype(options.dtype)
+    final = kernels.to_host(centres).reshape(flat).astype(options.dtype)
     return GroupClusters(final, weights_of(kernels, sums), sums.words)
 
 
@@ -78,9 +80,8 @@ def starting_sums(
 ) -> Sums:
     """The sums of `k` clusters in each group, with the group's total, if known, in the first."""
     sums = no_sums(kernels, k * len(totals), options.scale)
-    for group, total in enumerate(totals):
-        if total is not None:
-            sums.words[k * group] = total
+    if known := {k * group: total for group, total in enumerate(totals) if total is not None}:
+        sums.words[np.array(list(known))] = kernels.xp.stack(list(known.values()))
     return sums
 
 
@@ -96,7 +97,7 @@ def starting_points(
     count, k = starts.shape[:2]
     sums = starting_sums(kernels, groups.totals, k, options)
     if groups.totals[0] is None:
-        kernels.add_rows(rows, weights, kernels.to_device(np.maximum(k * groups.labels, -1)), sums)
+        kernels.add_rows(rows, weights, kernels.xp.maximum(k * groups.labels, -1), sums)
     points = kernels.take(rows, starts.ravel()) if starts.ndim == 2 else starts.copy()
     return points.reshape(count, k, -1), sums
 
@@ -115,20 +116,19 @@ class ComposedGroups:
         if groups is None:
             start = self.take(rows, starts[0]) if starts.ndim == 2 else starts[0]
             return self._one_group(rows, weights, start, options)
-        placed, k, state = self.to_device(groups.labels.copy()), starts.shape[1], None
+        xp, k, state = self.xp, starts.shape[1], None
 
         def assign_rows(centres: Centres, sums: Sums) -> Sums:
             nonlocal state
-            state = self.assign_groups(rows, weights, placed, k, centres, sums, state)
+            state = self.assign_groups(rows, weights, groups.labels, k, centres, sums, state)
             return sums
 
         points, sums = starting_points(self, rows, weights, groups, starts, options)
         found = lloyd_passes(self, assign_rows, points, sums, options)
         assert state is not None
-        labels = self.to_host(state.labels)
-        centres = self.prepare_points(found.centres.astype(np.float64))
-        squares = self.rounded_distances(rows, centres, self.to_device(np.maximum(labels, 0)))
-        np.copyto(groups.squares, self.to_host(squares), where=labels >= 0)
+        labels, centres = state.labels, self.prepare_points(found.centres.astype(np.float64))
+        squares = self.rounded_distances(rows, centres, xp.maximum(labels, 0))
+        groups.squares[:] = xp.where(labels >= 0, squares, groups.squares)
         groups.labels[:] = labels
         return found
 
@@ -207,15 +207,21 @@ def _least(
     return labels, close
 
 
-def _sum_squares(moves: np.ndarray) -> np.ndarray:
+def _sum_squares(moves: Array) -> Array:
     """Each group's, as (groups, 1, 1)."""
-    return np.einsum("gkj,gkj->g", moves, moves)[:, None, None]
+    return (moves * moves).sum(axis=(1, 2), keepdims=True)
 
 
-def _least_separation(means: np.ndarray) -> np.ndarray:
+def _least_separation(xp: Any, means: Array) -> Array:
     """The least squared distance between two of each group's means, as (groups, 1, 1)."""
-    least = np.full(len(means), np.inf)
-    for place in range(1, means.shape[1]):
-        steps = means[:, :place] - means[:, place, None]
-        least = np.minimum(least, np.einsum("gkj,gkj->gk", steps, steps).min(axis=1))
-    return least[:, None, None]
+    pairs = combinations(range(means.shape[1]), 2)
+    squares = (_sum_squares(means[:, a, None] - means[:, b, None]) for a, b in pairs)
+    return reduce(xp.minimum, squares, np.inf)
+
+
+def _rounded(xp: Any, values: Array, dtype: np.dtype) -> Array:
+    """The nearest values of that type, as float64. CuPy's own cast would flush subnormals."""
+    if dtype == np.float64:
+        return values
+    least, step = float(np.finfo(dtype).smallest_normal), float(np.finfo(dtype).smallest_subnormal)
+    return xp.where(abs(values) < least, xp.rint(values / step) * step, values.astype(dtype))

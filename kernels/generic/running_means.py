@@ -22,7 +22,8 @@ def unscaled_centres(means: RunningMeans) -> np.ndarray:
 
 def _blended(means: RunningMeans, unit: bool) -> np.ndarray:
     out = np.empty(means.start.shape)
-    _blend(means.start, means.prior, means.origin, means.sums, means.gained, unit, out)
+    sums = means.sums if isinstance(means.sums, np.ndarray) else means.sums.get()
+    _blend(means.start, means.prior, means.origin, sums, means.gained, unit, out)
     return out
 
 

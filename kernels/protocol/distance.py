@@ -56,6 +56,15 @@ class Edges(NamedTuple):
     distances: np.ndarray
 
 
+@dataclass(slots=True)
+class DeviceCopy:
+    """The values of some `Points` on a GPU, which fills them in as it needs them."""
+
+    stale: np.ndarray
+    """(n,) bool: the rows that have not been sent since they last changed."""
+    values: Array | None = None
+
+
 @dataclass(frozen=True)
 class Points:
     """Some rows of a table on the host. Each row may stand for a cluster.
@@ -79,6 +88,7 @@ class Points:
     """(n,) float64. A cluster's variance gives the mean squared distance between members."""
     floors: np.ndarray
     """(n,) float64, for the nearest only. Core distances give the mutual reachability."""
+    copy: DeviceCopy | None = None
 
     @classmethod
     def of(cls, values: np.ndarray) -> "Points":
@@ -96,6 +106,17 @@ class Points:
     def only(self, numbers: np.ndarray) -> "Points":
         """Other rows of the same table."""
         return replace(self, numbers=np.ascontiguousarray(numbers, np.int64))
+
+    def lasting(self) -> "Points":
+        """The same for many searches, between which `values` may change only as `changed` says."""
+        return (
+            self if self.copy else replace(self, copy=DeviceCopy(np.ones(len(self.values), bool)))
+        )
+
+    def changed(self, numbers: np.ndarray) -> None:
+        """Say that these rows' values have been overwritten."""
+        if self.copy:
+            self.copy.stale[numbers] = True
 
     @property
     def table(self) -> tuple[np.ndarray, ...]:

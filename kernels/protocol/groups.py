@@ -46,9 +46,9 @@ class LloydOptions(NamedTuple):
 class Groups(NamedTuple):
     """Rows divided among groups, none of which is empty. `lloyd_groups` overwrites both arrays."""
 
-    labels: np.ndarray
+    labels: Array
     """Each row's group, which becomes its label."""
-    squares: np.ndarray
+    squares: Array
     """A grouped row's entry becomes its squared distance from its centre, to rounding."""
     totals: Sequence[Array | None]
     """Each group's entry in the `GroupClusters.totals` of an earlier call, or all None."""

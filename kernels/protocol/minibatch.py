@@ -21,8 +21,8 @@ class RunningMeans:
     origin: np.ndarray
     """(d,). Zero, but in columns that no row has a zero in. So a large mean costs no digits."""
     unit: bool
-    sums: np.ndarray
-    """(k, d): each centre's weighted rows, measured from the origin."""
+    sums: Array
+    """(k, d): each centre's weighted rows, measured from the origin. A GPU keeps them itself."""
     gained: np.ndarray
     """The weights of those rows."""
     known: np.ndarray | None
@@ -42,7 +42,7 @@ class RunningMeans:
 
 
 class BatchKernels(RowKernels, Protocol):
-    """Running means on the host, fed with a backend's rows."""
+    """Running means, fed with a backend's rows."""
 
     def minibatch_update(
         self,

@@ -132,7 +132,7 @@ class MomentKernels(RowKernels, Protocol):
     """Means, scatters and projections. `weights` is (n,) float64, or None for ones.
 
     A bad value in a row, or overflow, gives results that are not finite. The type of a `matrix` or
-    of `coefficients` is the narrowest to compute in; such a type is float32 only for float32 rows.
+    of `coefficients` is the narrowest to compute in; float32 must hold the rows exactly.
     Only `moments` (unweighted and whole), `project`, `rmatmul` and `qr_r` take sparse rows.
     """
 

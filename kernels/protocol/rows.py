@@ -53,6 +53,16 @@ class Columns:
         return matrix
 
 
+def arithmetic_type(stored: np.dtype, on_card: bool) -> np.dtype:
+    """The narrowest type for products of such rows that are right only to rounding.
+
+    Float32 holds 8-bit and 16-bit values exactly. Only a GPU takes it for them, since most have
+    float64 at a 32nd of its rate or less.
+    """
+    single = stored.type is np.float32 or (on_card and stored.itemsize < 4)
+    return np.dtype(np.float32 if single else np.float64)
+
+
 def row_bytes(block: Any) -> int:
     """What a row of the block takes in memory."""
     if isinstance(block, Columns):

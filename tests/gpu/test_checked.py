@@ -62,9 +62,14 @@ QUICK = [
     ("kmeans/assignment_state.cuh", HOLDS, "true", narrow),
     ("moments/scatter.cu", "x.at[at / 4] * y.at[at % 4]", "x.at[at / 4] * x.at[at % 4]", mixture),
     ("moments/scatter.cu", "x.at[at / 4] * y.at[at % 4]", "x.at[at / 4] * x.at[at % 4]", pca),
-    ("minibatch.cu", "total = *out", "total = 0", minibatch),
+    ("minibatch.cu", "totals[u] = *out(j)", "totals[u] = 0", minibatch),
 ]
 MORE = [
+    ("minibatch.cu", "means.prior[c], weight)", "0, weight)", minibatch),
+    ("kmeans/groups.cu", "keys[row] > drift_above", "keys[row] > 0", bisecting),
+    ("kmeans/groups.cu", "label = margin > 0 ?", "label = true ?", bisecting),
+    ("quantile.cu", "left = allowed - above", "left = allowed", partial(narrow, trim=0.1)),
+    ("pairs/pairs.cu", "carried + part.head", "part.head", silhouette),
     ("hardware.cuh", "{%8, %9}", "{%9, %7}", wide),
     ("rows.cuh", "__dmul_rn(diff, diff)", "__dmul_rn(diff, diff) * (1 + 0x1p-52)", bisecting),
     ("rows.cu", "column.squares - column.sum * step", "column.squares", narrow),
@@ -84,7 +89,7 @@ MORE = [
     ("kmeans/screen_f16.cu", "> limit[r]) << i", "> limit[r]) << i % 7", wide),
     ("kmeans/recheck.cu", "theirs < centre", "theirs > centre", narrow),
     ("kmeans/recheck.cu", "sum += diff * diff", "sum += diff * x", wide),
-    ("kmeans/sums.cu", "(x >> 32) + carry", "x >> 32", bisecting),
+    ("hardware.cuh", "(x >> 32) + carry", "x >> 32", bisecting),
     ("kmeans/sums.cu", "else atomicAdd(sums.words + at, digit)", "else {}", narrow),
     ("kmeans/sums.cu", "__dmul_rn(total, lower)", "0", narrow),
     ("kmeans/seeding.cu", ">> 11) + 1", ">> 11)", partial(narrow, init="random")),
@@ -103,7 +108,7 @@ MORE = [
         "moments/scatter.cu",
         "if (crossing) out[(2 + j) * d + i] += total;",
         "",
-        partial(fit, PCA, 40, "mean_"),
+        partial(fit, GaussianMixture, 17, "means_"),
     ),
     (
         "moments/scatter.cu",

@@ -58,13 +58,14 @@ def transform(X, threads):
     KMeans.from_centers(np.eye(2000, X.shape[1]), n_threads=threads).transform(X)
 
 
-@pytest.mark.parametrize("dtype", ["float64", "float16", "uint8", "int32"])
+@pytest.mark.parametrize("dtype", ["float64", "int32"])
 @pytest.mark.parametrize(
     ("job", "shape"),
     [(fit(GaussianMixture, 64), (10**6, 64)), (silhouette(), (500_000, 64))],
 )
 def test_float64_arithmetic_goes_only_to_cards_that_are_fast_at_it(monkeypatch, job, shape, dtype):
-    assert takes_gpu(monkeypatch, RTX_4090, job, shape, "float32")
+    for narrow in ("float32", "float16", "uint8"):
+        assert takes_gpu(monkeypatch, RTX_4090, job, shape, narrow)
     assert takes_gpu(monkeypatch, H100, job, shape, dtype)
     assert not takes_gpu(monkeypatch, RTX_4090, job, shape, dtype)
     assert not takes_gpu(monkeypatch, RTX_3060, job, shape, dtype, threads=2)

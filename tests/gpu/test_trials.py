@@ -24,12 +24,14 @@ TRIALS = [
     *((trials.radius, *shape) for shape in SEARCHES),
     *product([trials.lloyd], [31], [3], map(np.dtype, ("f2", "f8")), "CF"),
     (trials.minibatch, 31, 3),
-    *((each,) for each in (trials.sums, trials.draw, trials.assign_groups)),
+    *((each,) for each in (trials.sums, trials.draw, trials.by_label, trials.upper_quantile)),
+    *product([trials.assign_groups], map(np.dtype, ("f2", "f4", "f8")), "CF"),
     *((trials.posterior, 9, d, SINGLE, False) for d in (61, 125, 253)),
     *((trials.posterior, 35, 21, dtype, True) for dtype in TYPES),
-    *product([trials.moments], (4, 70), TYPES, BOTH),
+    *product([trials.moments], (4, 61, 70), TYPES, BOTH),
     *((trials.em, d, dtype, dtype, d == 4) for d in (4, 16, 70) for dtype in TYPES),
-    *((each,) for each in (trials.precision_cholesky, trials.qr_r)),
+    *((trials.precision_cholesky, *variants.of_cholesky(1, d)) for d in (5, 5000)),
+    (trials.qr_r,),
     *product([trials.products], TYPES),
     *product([trials.distance_matrix], (3, 19), TYPES, [True]),
     *product([trials.neighbours], [19], (Metric.SQUARED, Metric.CHEBYSHEV), BOTH),
@@ -70,6 +72,7 @@ def test_no_hard_responsibility_of_a_trial_depends_on_rounding(d, diagonal):
 def test_every_kernel_of_the_protocol_has_a_trial_before_it():
     tried_with_prepare = {"take", "survey", "distances", "rounded_distances"}
     launch_nothing_new = {"to_device", "prepare_points", "to_host", "lloyd_groups", "join"}
+    launch_nothing_new.add("relabel")
     methods = {
         name for name, _ in inspect.getmembers(Kernels, inspect.isfunction) if name[0] != "_"
     }

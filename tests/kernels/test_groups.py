@@ -174,10 +174,11 @@ def whole_numbers():
 def test_each_group_ends_as_the_textbook_does_on_its_rows_alone(kernels, k, form):
     X, weights, options = whole_numbers()
     owners = np.arange(300, dtype=np.int32) % 4 - 1
-    groups = Groups(owners.copy(), np.full(300, -1.0), [None] * 3)
+    groups = Groups(kernels.to_device(owners.copy()), kernels.xp.full(300, -1.0), [None] * 3)
     starts = np.array([np.flatnonzero(owners == g)[:k] for g in range(3)])
     rows, placed = kernels.prepare(form(X)), kernels.to_device(weights)
     found = kernels.lloyd_groups(rows, placed, groups, starts, options)
+    groups = Groups(*map(kernels.to_host, groups[:2]), groups.totals)
     for g in range(3):
         own, span = owners == g, slice(k * g, k * g + k)
         labels, centres, _ = textbook(X[own], weights[own], X[starts[g]])

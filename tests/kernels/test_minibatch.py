@@ -39,14 +39,26 @@ def test_a_centre_is_the_weighted_mean_of_its_start_and_its_rows(kernels):
     assert (centres_of(means)[:, -1] == X[0, -1]).all()
 
 
-def test_every_backend_adds_batches_to_the_same_bits(kernels):
-    X, found = np.random.default_rng(0).standard_normal((200, 11)) + 1e4 * np.eye(1, 11), []
+@pytest.mark.parametrize(("d", "unit"), [(11, False), (128, False), (200, True)])
+def test_every_backend_adds_batches_to_the_same_bits(kernels, d, unit):
+    X, found = np.random.default_rng(0).standard_normal((200, d)) + 1e4 * np.eye(1, d), []
     for own in (kernels, ReferenceKernels()):
-        means = running(own, rows := own.prepare(X), X[:5], np.zeros(5))
+        rows = own.prepare(X, unit)
+        means = running(own, rows, own.take(rows, np.arange(5)), np.arange(5) % 3.0, unit)
         for numbers in (None, np.arange(150)[::-1] % 90, None):
             own.minibatch_update(rows, own.to_device(abs(X[:, 1])), numbers, 3.0, means)
-        found.append((means.sums, means.gained))
+        found.append((own.to_host(means.sums), means.gained))
     np.testing.assert_equal(*found)
+
+
+@pytest.mark.parametrize("unit", [False, True])
+def test_a_card_works_out_the_centres_that_the_host_does(cuda, unit):
+    X = np.random.default_rng(0).standard_normal((90, 40))
+    X[0], X[1], start = np.eye(1, 40), -np.eye(1, 40), np.eye(6, 40, 1)
+    means = RunningMeans.at(start, np.array([0, 2.5, 0, 7, 0, 1]), np.zeros(40), unit)
+    for numbers in np.arange(2), np.arange(2, 90):  # The first two rows cancel out.
+        cuda.minibatch_update(cuda.prepare(X, unit), None, numbers, 1.0, means)
+        assert np.array_equal(means.packed.centres.get(), centres_of(means))
 
 
 @given(st.integers(0, 2**32), st.booleans(), st.booleans())

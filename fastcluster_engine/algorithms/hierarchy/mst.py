@@ -113,6 +113,7 @@ def _by_all_pairs(index: NeighbourIndex, values: np.ndarray, lists: ComponentNei
     announce("Spanning tree")
     metric = index.space.reduced_metric
     points = replace(Points.of(values), labels=lists.components, floors=lists.bounds.copy())
+    points = points.lasting()
 
     def nearest(queries: Points, among: Points, count: int) -> tuple[np.ndarray, np.ndarray]:
         found, distances = index.kernels.neighbours(queries, among, metric, count)

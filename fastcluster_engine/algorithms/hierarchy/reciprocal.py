@@ -98,12 +98,12 @@ def merge_in_rounds(
 ) -> tuple[Merges, np.ndarray]:
     """The merges of as many rounds as beat the NN-chain, and the clusters that are left.
 
-    `points` shares its arrays with `clusters`, so the backend sees each merge.
+    `points` shares its arrays with `clusters`, so each merge changes both.
     """
     n, d = clusters.values.shape
     lists, merges, done = _CandidateLists.empty(n, _CENTROID_CANDIDATES), Merges.empty(n - 1), 0
     active = queries = np.arange(n)
-    lost_rounds = 0.0
+    lost_rounds, points = 0.0, points.lasting()
     while len(active) > _MIN_CLUSTERS:
         if len(queries):
             found, distances = kernels.neighbours(
@@ -112,6 +112,7 @@ def merge_in_rounds(
             lists.refill(queries, found, distances, done)
         before = done
         active, done = _round(clusters, lists, active, merges, done)
+        points.changed(active[lists.changed_at[active] > before])
 
         overhead = _ROUND_SCANS + _ROUND_CYCLES / scan_cycles(len(active), d)
         repaid = _CHAIN_SCANS * (done - before) / (overhead + _QUERY_SCANS * len(queries))

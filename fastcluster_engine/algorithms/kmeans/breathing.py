@@ -12,7 +12,7 @@ from functools import partial
 
 import numpy as np
 
-from fastcluster_engine.algorithms.kmeans.clusters import neighbours, round_to_24_bits, sum_by_label
+from fastcluster_engine.algorithms.kmeans.clusters import neighbours, round_to_24_bits
 from fastcluster_engine.algorithms.kmeans.hartigan import swap_randomly
 from fastcluster_engine.algorithms.kmeans.lloyd import Clustering, Kept, Lloyd, Step
 from fastcluster_engine.algorithms.kmeans.solver import CLEARLY_BETTER, Solver
@@ -133,8 +133,8 @@ def _breathe_out(solver: Solver, start: np.ndarray, count: int) -> np.ndarray:
 
 def _errors_and_weights(step: Step, block: Block, kept: Kept) -> np.ndarray:
     labels, k = step.labels(block, kept), len(step.centres.values)
-    errors = sum_by_label(block, labels, step.squares(block, kept), k)
-    return np.stack((errors, sum_by_label(block, labels, None, k)))
+    sums = partial(block.kernels.sum_by_label, labels, weights=block.weights, k=k)
+    return np.stack((sums(step.squares(block, kept))[:, 0], sums(None)[:, 0]))
 
 
 def _utilities(
@@ -148,7 +148,7 @@ def _utilities(
         choices = kernels.prepare_points(centres[others])
         kernels.xp.minimum(rises, kernels.rounded_distances(block.rows, choices, own), out=rises)
     rises -= kernels.rounded_distances(block.rows, kernels.prepare_points(centres), own)
-    return sum_by_label(block, labels, rises, nearest.shape[1])
+    return kernels.sum_by_label(labels, rises, block.weights, nearest.shape[1])[:, 0]
 
 
 def _swapped(

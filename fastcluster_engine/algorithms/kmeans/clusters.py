@@ -24,28 +24,10 @@ def round_to_24_bits(values: np.ndarray | float) -> np.ndarray:
     return np.ldexp(fractions.astype(np.float32).astype(np.float64), exponents)
 
 
-def pieces(count: int, shortest: int = 0) -> list[slice]:
+def pieces(count: int) -> list[slice]:
     """Runs that cover `count` rows, short enough that arrays made from one take little memory."""
-    step = max(count // _PIECES, shortest, _MIN_PIECE_ROWS)
+    step = max(count // _PIECES, _MIN_PIECE_ROWS)
     return [slice(start, start + step) for start in range(0, count, step)]
-
-
-def bincount(kernels: Kernels, places: Array, weights: Array | None, size: int) -> np.ndarray:
-    """`np.bincount`. The host adds the weights: a GPU's float atomics round in no fixed order."""
-    if weights is None:
-        return kernels.to_host(kernels.xp.bincount(places, minlength=size))
-    return np.bincount(kernels.to_host(places), kernels.to_host(weights), size)
-
-
-def sum_by_label(block: Block, labels: Array, values: Array | None, k: int) -> np.ndarray:
-    """The weighted float64 sum of the rows' values, or of ones, under each label but -1."""
-    kernels, sums = block.kernels, np.zeros(k + 1)
-    for span in pieces(len(labels), k):
-        terms = None if block.weights is None else block.weights[span]
-        if values is not None:
-            terms = values[span] if terms is None else values[span] * terms
-        sums += bincount(kernels, kernels.xp.add(labels[span], 1, dtype=np.intp), terms, k + 1)
-    return sums[1:]
 
 
 def sum_rows(block: Block, labels: Array, k: int, scale: FixedPoint) -> Sums:

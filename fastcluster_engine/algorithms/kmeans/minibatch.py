@@ -10,7 +10,7 @@ from itertools import count
 import numpy as np
 
 from fastcluster_engine.algorithms.kmeans import assignment
-from fastcluster_engine.algorithms.kmeans.clusters import neighbours, round_to_24_bits, sum_by_label
+from fastcluster_engine.algorithms.kmeans.clusters import neighbours, round_to_24_bits
 from fastcluster_engine.algorithms.kmeans.lloyd import Clustering, Lloyd
 from fastcluster_engine.algorithms.kmeans.tolerance import Tolerance
 from fastcluster_engine.algorithms.sampling import by_share, new_key, require_resident
@@ -249,7 +249,7 @@ def _sum_batch(
 ) -> _BatchSums:
     means = RunningMeans.at(centres, np.zeros(len(centres)), origin, unit=False)
     inertia = block.kernels.minibatch_update(block.rows, block.weights, None, batch_weight, means)
-    return means.sums, means.gained, inertia
+    return block.kernels.to_host(means.sums), means.gained, inertia
 
 
 def _merge(first: _BatchSums, second: _BatchSums) -> _BatchSums:
@@ -263,5 +263,5 @@ def _draw(block: Block, centres: Centres, key: int, size: int) -> Draw:
 
 def _totals(block: Block, labels: Array, centres: Centres) -> np.ndarray:
     """Each cluster's weight, and then the inertia."""
-    weights = sum_by_label(block, labels, None, len(centres.values))
+    weights = block.kernels.sum_by_label(labels, None, block.weights, len(centres.values))[:, 0]
     return np.append(weights, assignment.total_cost(block, centres, labels))

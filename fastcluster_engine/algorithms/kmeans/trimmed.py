@@ -13,19 +13,16 @@ from typing import Any
 
 import numpy as np
 
-from fastcluster_engine.algorithms.kmeans.clusters import bincount, pieces, sum_rows
+from fastcluster_engine.algorithms.kmeans.clusters import pieces, sum_rows
 from fastcluster_engine.algorithms.kmeans.lloyd import Clustering, Kept, Lloyd, Step
 from fastcluster_engine.algorithms.kmeans.tolerance import Tolerance
 from fastcluster_engine.algorithms.sampling import Sample, require_resident
 from fastcluster_engine.blocks.protocol import Block, Blocks
 from fastcluster_engine.kernels.fixed_point import FixedPoint
+from fastcluster_engine.kernels.generic.quantile import Summarise, last_needed, quantile_by_passes
 from fastcluster_engine.kernels.protocol.distance import Centres
 from fastcluster_engine.kernels.protocol.kmeans import Draw, LloydState, Sums
 from fastcluster_engine.kernels.protocol.rows import Array
-
-_SHIFT = 48
-"""The bits of a float64 below those that name its bin. A bin then spans at most 6%."""
-_BINS = 2 ** (63 - _SHIFT)
 
 # These change results.
 _SLACK = 1 + 1e-11
@@ -80,14 +77,14 @@ class TrimmedLloyd(Lloyd):
         return shift <= self._tolerance.tol * self.limit / self._blocks.shape[1]
 
     def _find_limit(self) -> float:
-        """One pass finds the limit's bin, and another fetches the distances in it."""
-        bins = self._states.summarise(self._step.histogram, operator.add)
-        allowed = self._share * bins.sum() * _SLACK
-        index = _last_needed(np.arange(_BINS), bins, allowed)
-        parts = self._states.summarise(partial(self._step.in_bin, index=index), operator.add)
-        squares, weights = map(np.concatenate, zip(*parts, strict=True))
-        order = np.argsort(squares)
-        limit = _last_needed(squares[order], weights[order], allowed - bins[index + 1 :].sum())
+        """In one call for resident rows, and otherwise in two passes."""
+        step, states, share = self._step, self._states, self._share * _SLACK
+        limit = states.on_resident(partial(step.quantile, share=share))
+        if limit is None:
+            limit = quantile_by_passes(
+                lambda summarise: states.summarise(partial(step.on_host, summarise), operator.add),
+                share,
+            )
         return limit if self._blocks.unit else squared_limit(math.sqrt(limit))
 
 
@@ -99,12 +96,6 @@ def squared_limit(radius: float) -> float:
     while limit < math.inf and math.sqrt(above := math.nextafter(limit, math.inf)) <= radius:
         limit = above
     return limit
-
-
-def _last_needed(values: np.ndarray, weights: np.ndarray, allowed: float) -> Any:
-    """The least of the ascending `values` that has weight, and at most `allowed` after it."""
-    values, weights = values[weights > 0][::-1], weights[weights > 0][::-1]
-    return values[weights[:-1].cumsum().searchsorted(allowed, "right")].item()
 
 
 @dataclass
@@ -122,7 +113,7 @@ class _Measured:
 
 @dataclass(frozen=True)
 class _TrimmedStep(Step):
-    """The squared distances leave no room for another such array, so they are read in pieces."""
+    """An assignment that also keeps each row's squared distance, to compare with the `limit`."""
 
     limit: float = math.inf
 
@@ -149,21 +140,13 @@ class _TrimmedStep(Step):
         draw, parts = block.kernels.draw, self._costs(block, kept)
         return reduce(Draw.merge, (draw(costs, first, None, size) for first, costs in parts))
 
-    def histogram(self, block: Block, kept: Kept) -> np.ndarray:
-        """The weight in each bin. The bits of a float64 that is not negative rise with it."""
-        bins = np.zeros(_BINS)
-        for _, squares, weights in self._pieces(block, kept):
-            bins += bincount(block.kernels, squares.view(np.int64) >> _SHIFT, weights, _BINS)
-        return bins
+    def quantile(self, block: Block, kept: Kept, share: float) -> tuple[Kept, float]:
+        return kept, block.kernels.upper_quantile(self.squares(block, kept), block.weights, share)
 
-    def in_bin(self, block: Block, kept: Kept, index: int) -> list[tuple[np.ndarray, np.ndarray]]:
-        low, high = (np.array([index, index + 1]) << _SHIFT).view(np.float64).tolist()
-        found, to_host = [], block.kernels.to_host
-        for _, squares, weights in self._pieces(block, kept):
-            inside = block.kernels.xp.flatnonzero((squares >= low) & (squares < high))
-            own = np.ones(len(inside)) if weights is None else to_host(weights[inside])
-            found.append((to_host(squares[inside]), own))
-        return found
+    def on_host(self, summarise: Summarise, block: Block, kept: Kept) -> Any:
+        to_host, weights = block.kernels.to_host, block.weights
+        squares = to_host(self.squares(block, kept))
+        return summarise(squares, None if weights is None else to_host(weights))
 
     def beyond(self, block: Block, kept: Kept) -> Sums:
         """Minus the sums of the rows beyond the limit."""
@@ -171,23 +154,17 @@ class _TrimmedStep(Step):
         sums = sum_rows(block, labels, len(self.centres.values), self.scale)
         return Sums(-sums.words, self.scale)
 
-    def _pieces(self, block: Block, kept: Kept) -> Iterator[tuple[slice, Array, Array | None]]:
-        squares, weights = self.squares(block, kept), block.weights
-        for span in pieces(len(squares), _BINS):
-            yield span, squares[span], None if weights is None else weights[span]
-
     def _labels(self, block: Block, kept: Kept, compare: Callable[[Array, float], Array]) -> Array:
         """A row's label if `compare(its squared distance, limit)`, and otherwise -1."""
-        xp, labels = block.kernels.xp, super().labels(block, kept).copy()
-        for span, squares, _ in self._pieces(block, kept):
-            labels[span] = xp.where(compare(squares, self.limit), labels[span], np.int32(-1))
-        return labels
+        chosen = compare(self.squares(block, kept), self.limit)
+        return block.kernels.xp.where(chosen, super().labels(block, kept), np.int32(-1))
 
     def _costs(self, block: Block, kept: Kept) -> Iterator[tuple[int, Array]]:
-        """Each piece's first row, and its rows' costs."""
-        for span, squares, weights in self._pieces(block, kept):
-            costs = block.kernels.xp.where(squares <= self.limit, squares, 0.0)
-            yield block.first + span.start, costs if weights is None else costs * weights
+        """Each piece's first row, and its rows' costs. There is no room for all of them at once."""
+        squares, weights = self.squares(block, kept), block.weights
+        for span in pieces(len(squares)):
+            costs = block.kernels.xp.where(squares[span] <= self.limit, squares[span], 0.0)
+            yield block.first + span.start, costs if weights is None else costs * weights[span]
 
 
 def trimmed_plusplus(blocks: Blocks, k: int, share: float, rng: np.random.Generator) -> np.ndarray:
@@ -207,7 +184,7 @@ def trimmed_plusplus(blocks: Blocks, k: int, share: float, rng: np.random.Genera
 
     def capped(squares: np.ndarray) -> np.ndarray:
         order = np.argsort(squares, kind="stable")
-        return np.minimum(squares, _last_needed(squares[order], weights[order], allowed))
+        return np.minimum(squares, last_needed(squares[order], weights[order], allowed))
 
     # The first centre is tried like the rest: the distances from any row only set the first limit.
     zeros = kernels.xp.zeros(len(weights), np.int32)

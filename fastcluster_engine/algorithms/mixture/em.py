@@ -77,23 +77,26 @@ class EM:
 
     def iterate(self, mixture: Mixture) -> Iterator[tuple[float, Mixture]]:
         """Yield, for ever, a mixture's mean log-likelihood and the better mixture that follows."""
+        pooling = list(map(float, self._pooling(mixture)))
         while True:
-            log_likelihood, mixture = self._step(mixture, mixture.gaussians(self._xp, self._dtype))
+            gaussians = mixture.gaussians(self._xp, self._dtype)
+            log_likelihood, mixture, pooling = self._step(mixture, gaussians, pooling)
             yield log_likelihood, defined(mixture)
 
     def around(self, spheres: Mixture) -> Mixture:
         """The mixture of the clusters of rows nearest to each of the `model.spheres`."""
-        return self._step(spheres, spheres.nearest(self._xp, self._dtype), hard=True)[1]
+        pooling = list(map(float, self._pooling(spheres)))
+        return self._step(spheres, spheres.nearest(self._xp, self._dtype), pooling, hard=True)[1]
 
     @np.errstate(all="ignore")
     def maximise(self, moments: Moments) -> Mixture:
         """The likeliest mixture, given each component's moments. Its factors may not be finite."""
-        xp, family = self._xp, self.family
-        row = float(moments.weight.sum()) / self.stats.weighted_rows
+        xp, family, weights = self._xp, self.family, self.blocks.kernels.to_host(moments.weight)
+        row = float(weights.sum()) / self.stats.weighted_rows
         padded, means, scatter = moments.weight + _PADDING * row, moments.mean, moments.scatter
         if family.tied:
             scatter = self._pooled(moments)
-        if not family.automatic and float(moments.weight.min()) < _DYING * row:
+        if not family.automatic and weights.min() < _DYING * row:
             # In scikit-learn the padding draws such a component to the origin, and widens it.
             pull = _PADDING * row / padded * (padded < _DYING * row)
             widening = moments.weight * pull ** (2 if family.covariance_type == "full" else 1)
@@ -127,27 +130,41 @@ class EM:
             return moments.scatter.sum(axis=0, keepdims=True)
         return self._whole.scatter - _summed_outer(moments.mean - self._whole.mean, moments.weight)
 
-    def _can_pool(self, mixture: Mixture, arithmetic: np.dtype, margin: float = 1) -> bool:
-        """Whether subtracting the scatter of its means from the whole one leaves enough digits."""
-        whole, d, columns = self._whole, self.blocks.shape[1], self.stats.columns
+    @cached_property
+    def _whole_errors(self) -> tuple[Array, Array]:
+        """What the rounding of `_whole` is relative to: its variances, and its stored values."""
+        whole, columns = self._whole, self.stats.columns
         variances = whole.squares / whole.weight[0]
         # The means are rounded too, and rows of no weight move the point that `whole` is about.
         unweighted = self.blocks.kernels.to_device(columns.scatter / columns.count)
-        stored = self._xp.maximum(abs(whole.mean) * variances**0.5, unweighted)
+        return variances, self._xp.maximum(abs(whole.mean) * variances**0.5, unweighted)
+
+    def _pooling(self, mixture: Mixture) -> list[Array]:
+        """The amplifications of the `_whole_errors`, if the mixture's scatter might be pooled."""
+        tied = self.family.tied and mixture.is_tied
+        return [mixture.amplification(errors) for errors in self._whole_errors] if tied else []
+
+    def _can_pool(self, pooling: list[float], arithmetic: np.dtype, margin: float = 1) -> bool:
+        """Whether subtracting the scatter of the means from the whole one leaves enough digits."""
         return (
-            mixture.amplification(variances) - d < margin * MOST_REACH[arithmetic]
-            and mixture.amplification(stored) < margin * MOST_REACH[DOUBLE]
+            bool(pooling)
+            and pooling[0] - self.blocks.shape[1] < margin * MOST_REACH[arithmetic]
+            and pooling[1] < margin * MOST_REACH[DOUBLE]
         )
 
     def _step(
-        self, mixture: Mixture, gaussians: Gaussians, hard: bool = False
-    ) -> tuple[float, Mixture]:
-        """One iteration: in the cheapest way likely to do, and again if that did not."""
+        self, mixture: Mixture, gaussians: Gaussians, pooling: list[float], hard: bool = False
+    ) -> tuple[float, Mixture, list[float]]:
+        """One iteration: in the cheapest way likely to do, and again if that did not.
+
+        Returns the mean log-likelihood, the better mixture, and its `_pooling`. A GPU is waited for
+        twice: for the likelihood, and for the better mixture's extremes.
+        """
         xp, roundoff, diagonal = self._xp, _ROUNDOFF[self._dtype], self.family.diagonal
-        easy = mixture.condition < _MARGIN * self._single_limit
+        easy = mixture.extremes.condition < _MARGIN * self._single_limit
         arithmetic = gaussians.arithmetic if easy else DOUBLE
-        pooled = self.family.tied and mixture.is_tied and self._can_pool(mixture, DOUBLE, _MARGIN)
-        if pooled and not (arithmetic == SINGLE and self._can_pool(mixture, SINGLE, _MARGIN)):
+        pooled = self._can_pool(pooling, DOUBLE, _MARGIN)
+        if pooled and not (arithmetic == SINGLE and self._can_pool(pooling, SINGLE, _MARGIN)):
             # The subtraction needs responsibilities that sum to one as exactly as the rest.
             gaussians = replace(gaussians, arithmetic=DOUBLE)
             arithmetic, roundoff = DOUBLE, _ROUNDOFF[DOUBLE]
@@ -157,13 +174,17 @@ class EM:
             step = partial(_expect, gaussians=gaussians, options=options)
             expectation = self.blocks.fold(step, Expectation.merge)
             moments = expectation.moments
+            weight = float(self.blocks.kernels.to_host(moments.weight).sum())
             better = self.maximise(moments)
             floors = roundoff * better.weights
-            if self._is_accurate(options, moments, better, floors):
+            errors = self._errors(options, moments, better, floors)
+            finite = math.isfinite(better.extremes.factor_trace)
+            shrinkage, amplification, *pooling = errors.tolist()
+            if finite and self._is_accurate(options, shrinkage, amplification, pooling):
                 break
             centres = xp.where(xp.isfinite(moments.mean), moments.mean, options.centres)
             options = MStepOptions(centres, floors, diagonal, DOUBLE, hard)
-        return expectation.log_likelihood / float(moments.weight.sum()), better
+        return expectation.log_likelihood / weight, better, pooling
 
     @property
     def _single_limit(self) -> float:
@@ -171,18 +192,27 @@ class EM:
         return d + _MOST_FOR_SINGLE_SCATTER * math.sqrt(d)
 
     @np.errstate(all="ignore")
-    def _is_accurate(
+    def _errors(
         self, options: MStepOptions, moments: Moments, better: Mixture, floors: Array
+    ) -> Array:
+        """How far any weight fell, the amplification of the scatter's rounding, and `_pooling`."""
+        squares = (moments.mean - options.centres) ** 2
+        if options.arithmetic == SINGLE:
+            squares += diagonals(better.covariances)
+        shrinkage = (options.floors / floors).max()
+        return np.stack([shrinkage, better.amplification(squares), *self._pooling(better)])
+
+    def _is_accurate(
+        self, options: MStepOptions, shrinkage: float, amplification: float, pooling: list[float]
     ) -> bool:
         """Whether rounding, and the responsibilities left out, are small beside the result."""
-        if not (options.hard or float((options.floors / floors).max()) < _MOST_SHRINKAGE):
-            return False
-        if self.family.tied and options.diagonal and not self._can_pool(better, options.arithmetic):
-            return False
-        moves = (moments.mean - options.centres) ** 2
-        if options.arithmetic == DOUBLE:
-            return better.amplification(moves) < _MOST_FOR_A_MOVE
-        return better.amplification(moves + diagonals(better.covariances)) < self._single_limit
+        pooled = self.family.tied and options.diagonal
+        limit = self._single_limit if options.arithmetic == SINGLE else _MOST_FOR_A_MOVE
+        return (
+            (options.hard or shrinkage < _MOST_SHRINKAGE)
+            and (not pooled or self._can_pool(pooling, options.arithmetic))
+            and amplification < limit
+        )
 
 
 @dataclass
@@ -207,7 +237,7 @@ class Run:
 
 def defined(mixture: Mixture) -> Mixture:
     """The mixture, if all of its covariances are positive definite. Raises ValueError if not."""
-    if not math.isfinite(diagonals(mixture.factors).sum()):
+    if not math.isfinite(mixture.extremes.factor_trace):
         raise ValueError(
             "Fitting the mixture model failed because some components have ill-defined empirical "
             "covariance (for instance caused by singleton or collapsed samples). Try to decrease "

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,6 +36,20 @@ _NARROWEST_TIED = 6
 MOST_REACH = {SINGLE: 2.0**10, DOUBLE: 2.0**20}
 """Tied components may measure rows from one common centre while the amplification of the means'
 distances from it is below this. That leaves 5 digits in float32, and 10 in float64."""
+
+
+class Extremes(NamedTuple):
+    """What decides the arithmetic that a mixture needs. A GPU sends them in one copy."""
+
+    least_variance: float
+    greatest_variance: float
+    factor_trace: float
+    """Finite if every covariance is positive definite."""
+    condition: float = 0.0
+    """The variances' amplification: at least one over any correlation matrix's eigenvalues. It is
+    zero for diagonal covariances."""
+    reach: float = math.inf
+    """For a tied covariance, the amplification of the rows' distances from the means' middle."""
 
 
 @dataclass(frozen=True)
@@ -70,41 +84,46 @@ class Mixture:
         return (factors[:, :, None] @ factors[:, :, :, None])[:, :, 0, 0]
 
     @np.errstate(all="ignore")
-    def amplification(self, squares: Array) -> float:
+    def amplification(self, squares: Array) -> Array:
         """How much whitening magnifies errors that are relative to each column's `squares`."""
-        return float((squares * self._precisions).sum(axis=1).max())
+        return (squares * self._precisions).sum(axis=1).max()
 
     def loss_from_blur(self, variances: Array, xp: Any) -> float:
         """About the fall in mean log-likelihood if rows and covariances gain these variances."""
         return float((self.weights * xp.log1p(variances * self._precisions).sum(axis=1)).sum()) / 2
 
     @cached_property
-    def condition(self) -> float:
-        """The variances' amplification: at least one over any correlation matrix's eigenvalues."""
-        if self.factors.ndim == 2:
-            return self.factors.shape[1]
-        return self.amplification(diagonals(self.covariances))
+    def _middle(self) -> Array:
+        return self.means.sum(axis=0) / len(self.means)
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def extremes(self) -> Extremes:
+        variances, d = diagonals(self.covariances), self.means.shape[1]
+        found = [variances.min(), variances.max(), diagonals(self.factors).sum()]
+        if self.factors.ndim == 3:
+            found.append(self.amplification(variances))
+        if self.is_tied:
+            found.append(self.amplification(variances + (self.means - self._middle) ** 2) - d)
+        return Extremes(*np.stack(found).tolist())
 
     @np.errstate(all="ignore")
     def gaussians(self, xp: Any, dtype: np.dtype) -> Gaussians:
-        """Its densities for rows of type `dtype`, in float32 if that is both theirs and enough."""
-        (k, d), variances, factors = self.means.shape, diagonals(self.covariances), self.factors
+        """Its densities, in float32 if `dtype` is that and it is enough."""
+        (k, d), factors = self.means.shape, self.factors
         if factors.shape[:2] != (k, d):
             factors = xp.broadcast_to(factors, (k, d, d)[: factors.ndim])
         log_scales = xp.log(self.weights) + xp.log(diagonals(factors)).sum(axis=1)
         log_scales -= d / 2 * math.log(2 * math.pi)
         single = (
             dtype == SINGLE
-            and SINGLE_VARIANCES[0] < float(variances.min())
-            and float(variances.max()) < SINGLE_VARIANCES[1]
-            and self.condition < _MOST_FOR_SINGLE_DENSITIES
+            and SINGLE_VARIANCES[0] < self.extremes.least_variance
+            and self.extremes.greatest_variance < SINGLE_VARIANCES[1]
+            and self.extremes.condition < _MOST_FOR_SINGLE_DENSITIES
         )
         centre = None
-        if self.is_tied:
-            middle = self.means.sum(axis=0) / k
-            reach = self.amplification(variances + (self.means - middle) ** 2) - d
-            if reach < MOST_REACH[DOUBLE]:
-                centre, single = middle, single and reach < MOST_REACH[SINGLE]
+        if self.is_tied and (reach := self.extremes.reach) < MOST_REACH[DOUBLE]:
+            centre, single = self._middle, single and reach < MOST_REACH[SINGLE]
         return Gaussians(log_scales, self.means, factors, SINGLE if single else DOUBLE, centre)
 
     def nearest(self, xp: Any, dtype: np.dtype) -> Gaussians:

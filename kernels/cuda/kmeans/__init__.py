@@ -3,6 +3,7 @@
 - `assign`: the cascade by which a row finds its centre. Read this first. Its stages are
   screen_f16.cu (tensor cores), screen_f32.cu and recheck.cu.
 - `packing` (packing.cu): rows and centres in the forms that the screens read.
+- `groups` (groups.cu): the assignment of rows within their groups, for bisecting.
 - `sums` (sums.cu): fixed-point sums by label, and their means.
 - `seeding` (seeding.cu): pairs within a radius, and draws by priority.
 

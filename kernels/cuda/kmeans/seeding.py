@@ -84,25 +84,34 @@ class RadiusSearch:
         return Pairs(starts, listed[kept].astype(np.int32), distances[kept])
 
 
+def list_above(
+    kernels: CudaRows, scores: Array, first: int, key: int | None, floor: float, capacity: int
+) -> tuple[np.ndarray, np.ndarray, int]:
+    """The numbers and priorities of up to `capacity` rows above `floor`, and how many there are."""
+    found, count = kernels.xp.empty((capacity, 2), np.int64), kernels.xp.zeros(1, np.int64)
+    _PROGRAM.kernel("list_above")(
+        blocks_for(len(scores), _THREADS),
+        _THREADS,
+        *(scores, len(scores), int(first), int(key is not None), np.uint64(key or 0)),
+        *(floor, found, capacity, count),
+    )
+    listed = count.item()
+    bits, numbers = found[:listed].get().T
+    return numbers, bits.view(np.float64), listed
+
+
 def draw(kernels: CudaRows, scores: Array, first: int, key: int | None, size: int) -> Draw:
     """Take growing spans of rows, fetching only those that beat the draw from the rows before."""
-    xp, n = kernels.xp, len(scores)
+    n = len(scores)
     capacity = min(n, max(_MIN_DRAW_CAPACITY, 2 * _SPAN_GROWTH * size))
-    found = xp.empty((capacity, 2), np.int64)
     best, start, span = Draw(np.empty(0, np.int64), np.empty(0), size), 0, _SPAN_GROWTH * size
     while start < n:
-        part, count = scores[start : start + span], xp.zeros(1, np.int64)
+        part = scores[start : start + span]
         floor = float(best.priorities[-1]) if len(best.rows) == size else 0.0
-        _PROGRAM.kernel("list_above")(
-            blocks_for(len(part), _THREADS),
-            _THREADS,
-            *(part, len(part), int(first + start), int(key is not None), np.uint64(key or 0)),
-            *(floor, found, capacity, count),
-        )
-        if (listed := count.item()) > capacity:
+        numbers, priorities, listed = list_above(kernels, part, first + start, key, floor, capacity)
+        if listed > capacity:
             span = capacity
             continue
-        bits, numbers = found[:listed].get().T
-        best = best.merge(Draw(numbers, bits.view(np.float64), size))
+        best = best.merge(Draw(numbers, priorities, size))
         start, span = start + len(part), span * _SPAN_GROWTH
     return best

@@ -12,12 +12,6 @@ struct Sums {
   double base;  // 2^bits
 };
 
-// Shared memory has no 64-bit addition of its own, so this carries between two of 32 bits.
-__device__ inline void add_shared(unsigned* halves, u64 x) {
-  const unsigned low = x, carry = low && atomicAdd(halves, low) > ~low;
-  if (const unsigned high = (x >> 32) + carry) atomicAdd(halves + 1, high);
-}
-
 // Add each listed (row, old label) to the sum of its label, and take it from the old one. With no
 // list, add every row. If `privatised`, the block has its own sums in dynamic shared memory.
 extern "C" __global__ void __launch_bounds__(THREADS, 3)
@@ -106,15 +100,7 @@ means(Sums sums, i64 d, const double* before, i64 unit, double* centres, double*
   double* centre = centres + c * d;
   const double weight = decode(d);
   for (i64 j = lane; j < d; j += 32) centre[j] = __ddiv_rn(decode(j), weight);
-  if (unit) {
-    __syncwarp();
-    double squares = 0;
-    for (i64 j = 0; j < d && lane == 0; ++j)
-      squares = __dadd_rn(squares, squared_diff(centre[j], 0));
-    __syncwarp();
-    const double factor = __ddiv_rn(1, __dsqrt_rn(__shfl_sync(WARP, squares, 0)));
-    for (i64 j = lane; j < d; j += 32) centre[j] = __dmul_rn(centre[j], factor);
-  }
+  if (unit) scale_to_unit(centre, d);
   bool finite = true;
   for (i64 j = lane; j < d; j += 32) finite &= fabs(centre[j]) < INF64;
   finite = __all_sync(WARP, finite);

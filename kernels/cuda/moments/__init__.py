@@ -4,8 +4,8 @@ Rows go through in slabs, so that responsibilities and centred copies take bound
 
 - `densities` (densities.cu): log densities and their softmax, which are the E-step.
 - `screen` (screen.cu): float16 bounds on log densities, so that few need be computed.
-- scatter.cu: weighted moments, for the M-step and for PCA.
-- cholesky.cu: the Cholesky factors of the precisions.
+- scatter.cu: weighted moments, for the M-step and for narrow PCA.
+- `cholesky` (cholesky.cu): the Cholesky factors of the precisions.
 - real.cuh: arithmetic in either float type, and a queue of the rows that matter to a component.
 
 cuBLAS and cuSOLVER do the rest. Sizes and thresholds are estimates: none has been tuned on a card.
@@ -16,14 +16,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from fastcluster_engine.kernels.cuda.moments.cholesky import precision_cholesky
 from fastcluster_engine.kernels.cuda.moments.densities import THREADS, DeviceGaussians, segments
 from fastcluster_engine.kernels.cuda.program import Program, blocks_for
 from fastcluster_engine.kernels.cuda.rows import CudaRows, DeviceRows
-from fastcluster_engine.kernels.generic.moments import (
-    precision_cholesky,
-    rough_mean,
-    stacked_qr_r,
-)
+from fastcluster_engine.kernels.generic.moments import rough_mean, stacked_qr_r
 from fastcluster_engine.kernels.protocol.moments import (
     Expectation,
     Gaussians,
@@ -34,24 +31,31 @@ from fastcluster_engine.kernels.protocol.moments import (
 from fastcluster_engine.kernels.protocol.rows import Array
 
 _SCATTER = Program("moments/scatter.cu", DOUBLE=(0, 1))
-_CHOLESKY = Program("moments/cholesky.cu")
 _SLAB_VALUES = 2**22, 2**26
 """A slab's results take a quarter as many values as the rows have, within these limits."""
 _MAX_ROWS = 2**30
 """Kernels list a slab's rows by int32."""
 _MAX_TILE_BLOCKS = 2**15
-_MAX_CHOLESKY_WIDTH = 768
-"""Beyond it, LAPACK on the host should be faster than one multiprocessor for each matrix."""
+MIN_GEMM_WIDTH = 64
+"""From this width a scatter is bound by arithmetic, which cuBLAS does best."""
+_RUN_ROWS = 256
+"""Rows whose products are added in the narrow type."""
 _NEGLIGIBLE = 2.0**-24
 """Responsibilities that total less than this are lost in the float32 rounding of a density."""
 _LOG_UNDERFLOW = -88.0
 """The log of a responsibility that is zero in float32."""
 
 
-def _slabs(rows: DeviceRows, width: int) -> Iterator[tuple[slice, DeviceRows]]:
+def _product(a: Array, b: Array) -> Array:
+    """a @ b in their own type. CUPY_TF32 makes a product of matrices coarser, but not of stacks."""
+    return (a[None] @ b[None])[0]
+
+
+def _slabs(rows: DeviceRows, width: int, multiple: int = 1) -> Iterator[tuple[slice, DeviceRows]]:
     """Runs of rows, short enough that each row can have `width` results."""
     n, d = rows.shape
-    step = max(1, min(max(n * d // 4, _SLAB_VALUES[0]), _SLAB_VALUES[1]) // width)
+    values = min(max(n * d // 4, _SLAB_VALUES[0]), _SLAB_VALUES[1])
+    step = max(1, values // width // multiple) * multiple
     for start in range(0, n, step):
         yield slice(start, start + step), rows.part(start, start + step)
 
@@ -77,9 +81,11 @@ class _DeviceTotals:
         layout = self.centres, self.side, int(self.diagonal), self.values
         self.kernel(self.grid, THREADS, rows.view, *typed, *layout)
 
-    def moments(self) -> Moments:
+    def moments(self, products: Array | None = None) -> Moments:
+        """With their own products of deviations, or those given."""
         totals = self.values.sum(axis=0)
-        products = totals[:, 2] if self.diagonal else totals[:, 2:]
+        if products is None:
+            products = totals[:, 2] if self.diagonal else totals[:, 2:]
         return Moments.about(self.centres, totals[:, 0, 0].copy(), totals[:, 1], products)
 
 
@@ -122,29 +128,25 @@ class CudaMoments(CudaRows):
         return Posterior(labels, log_densities, wanted)
 
     def precision_cholesky(self, covariances: Array) -> Array:
-        k, d, _ = covariances.shape
-        if d > _MAX_CHOLESKY_WIDTH:
-            return self.to_device(precision_cholesky(covariances.get()))
-        work, out = self.xp.array(covariances, order="C"), self.xp.empty((k, d, d))
-        _CHOLESKY.kernel("precision_cholesky")(k, THREADS, work, d, out, shared=8 * d)
-        return out
+        return precision_cholesky(self.xp, covariances)
 
     def moments(
         self, rows: DeviceRows, weights: Array | None, arithmetic: np.dtype, diagonal: bool = False
     ) -> Moments:
         n, centre = rows.shape[0], self.to_device(rough_mean(self, rows)[None])
-        totals = _DeviceTotals(self, n, centre, diagonal, arithmetic)
+        by_gemm = not diagonal and rows.shape[1] >= MIN_GEMM_WIDTH
+        totals = _DeviceTotals(self, n, centre, diagonal or by_gemm, arithmetic)
         for start in range(0, n, _MAX_ROWS):
             span = slice(start, start + _MAX_ROWS)
             totals.add(rows.part(start, span.stop), None if weights is None else weights[span])
-        return totals.moments()
+        return totals.moments(self._gram(rows, weights, centre, arithmetic) if by_gemm else None)
 
     def project(
         self, rows: DeviceRows, centre: Array, matrix: Array, dtype: np.dtype, shift: Array = 0.0
     ) -> Array:
         projected = self.xp.empty((rows.shape[0], matrix.shape[1]), dtype)
         for span, slab in _slabs(rows, sum(matrix.shape)):
-            part = self._centred(slab, centre, matrix.dtype) @ matrix
+            part = _product(self._centred(slab, centre, matrix.dtype), matrix)
             part += shift
             projected[span] = part
         return projected
@@ -152,7 +154,7 @@ class CudaMoments(CudaRows):
     def rmatmul(self, rows: DeviceRows, centre: Array, coefficients: Array) -> Array:
         total = self.xp.zeros((rows.shape[1], coefficients.shape[1]))
         for span, slab in _slabs(rows, rows.shape[1]):
-            total += self._centred(slab, centre, coefficients.dtype).T @ coefficients[span]
+            total += _product(self._centred(slab, centre, coefficients.dtype).T, coefficients[span])
         return total
 
     def qr_r(self, rows: DeviceRows, centre: Array) -> Array:
@@ -166,8 +168,27 @@ class CudaMoments(CudaRows):
             gaussians.packed = DeviceGaussians.of(self, gaussians)
         return gaussians.packed
 
-    def _centred(self, rows: DeviceRows, centre: Array, dtype: np.dtype) -> Array:
-        out = self.xp.empty(rows.shape, dtype)
+    def _gram(
+        self, rows: DeviceRows, weights: Array | None, centre: Array, arithmetic: np.dtype
+    ) -> Array:
+        """The (1, d, d) products of deviations: a GEMM for each run of rows, added in float64."""
+        xp, d = self.xp, rows.shape[1]
+        total = xp.zeros((d, d))
+        for span, slab in _slabs(rows, d + d * d // _RUN_ROWS, _RUN_ROWS):
+            count = slab.shape[0]
+            deviations = self._centred(slab, centre, arithmetic, padding=-count % _RUN_ROWS)
+            if weights is not None:
+                deviations[:count] *= xp.sqrt(weights[span, None]).astype(arithmetic)
+            runs = deviations.reshape(-1, _RUN_ROWS, d)
+            total += (runs.swapaxes(1, 2) @ runs).sum(axis=0, dtype=np.float64)
+        return (total + total.T)[None] / 2
+
+    def _centred(self, rows: DeviceRows, centre: Array, dtype: np.dtype, padding: int = 0) -> Array:
+        """The rows less the centre, and then `padding` rows of zeros."""
+        n, d = rows.shape
+        out = self.xp.empty((n + padding, d), dtype)
+        if padding:
+            out[n:] = 0
         launch = _SCATTER.kernel("centred", DOUBLE=dtype == np.float64)
         launch(blocks_for(out.size, THREADS), THREADS, rows.view, self.in_order(centre), out)
         return out

@@ -19,14 +19,17 @@ from fastcluster_engine.kernels.cuda.pairs.tiles import (
     packing_view,
     tile_of,
 )
-from fastcluster_engine.kernels.cuda.program import blocks_for
+from fastcluster_engine.kernels.cuda.program import blocks_for, record
 from fastcluster_engine.kernels.cuda.rows import CudaRows, DeviceRows
 from fastcluster_engine.kernels.generic.pair_packing import PairPacking
 from fastcluster_engine.kernels.protocol.distance import Centres, Metric, Points
 from fastcluster_engine.kernels.protocol.rows import Array
+from fastcluster_engine.kernels.runtime.arena import round_up
 
 _PIECE = 2**24
 """Values packed, or distances held, at a time."""
+_MIN_SLICE_POINTS = 4 * PANEL
+"""A block of the silhouette meets a multiple of this many points."""
 
 
 class CudaPairs(CudaRows):
@@ -43,10 +46,7 @@ class CudaPairs(CudaRows):
         )
         for start in range(0, n, step := max(PANEL, _PIECE // d)):
             span = slice(start, start + step)
-            piece = DeviceRows(
-                rows.values[span], None if rows.factors is None else rows.factors[span]
-            )
-            self._store(packing, piece, points, packed, out[span])
+            self._store(packing, rows.part(start, span.stop), points, packed, out[span])
         return out
 
     def knn(self, rows: DeviceRows, points: Centres, k: int, metric: Metric) -> tuple[Array, Array]:
@@ -64,13 +64,22 @@ class CudaPairs(CudaRows):
         packing = packing_for(values, metric, dtype).if_within(values.max() - values.min())
         rows = DeviceRows(self.to_device(values[order]))
         packed = Packed.of(self.xp, rows, packing)
-        ends = self.to_device(np.repeat(np.cumsum(sizes) - 1, sizes).astype(np.int32))
-        own, other, each = self.xp.empty(n), self.xp.full(n, np.inf), WARPS * tile_of(packing)
-        most = max(self.card.processors, LAUNCH_WORK // (each * values.size))
-        for start in range(0, n, most * each):
-            arguments = packing_view(packing), rows.view, packed.view, ends, start, own, other
-            grid = min(most, blocks_for(n - start, each))
-            kernel("sum_by_label", packing)(grid, THREADS, *arguments)
+        by_row = self.to_device(np.repeat([sizes, sizes.cumsum() - 1], sizes, 1).astype(np.int32))
+        clusters = record(*by_row)
+        own, other, each = self.xp.empty(n), self.xp.empty(n), WARPS * tile_of(packing)
+        step = each * max(1, LAUNCH_WORK // (each * values.size))
+        for start in range(0, n, step):
+            # The rows of one launch would leave most of the card idle, so blocks share the points.
+            across = blocks_for(count := min(step, n - start), each)
+            span = round_up(blocks_for(n, blocks_for(self.full_grid, across)), _MIN_SLICE_POINTS)
+            parts, given = self.xp.empty((blocks_for(n, span), count, 3)), (start, count, span)
+            kernel("sum_by_label", packing)(
+                (across, len(parts)),
+                THREADS,
+                *(packing_view(packing), rows.view, packed.view, clusters, *given, parts, own),
+            )
+            join = kernel("join_slices", packing)
+            join(blocks_for(count, THREADS), THREADS, clusters, n, *given, parts, own, other)
             self.xp.cuda.get_current_stream().synchronize()
         results = np.empty((2, n))
         results[:, order] = own.get(), other.get()

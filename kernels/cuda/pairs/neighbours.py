@@ -23,10 +23,9 @@ from fastcluster_engine.kernels.cuda.pairs.tiles import (
     Packed,
     kernel,
     packing_view,
-    record,
     tile_of,
 )
-from fastcluster_engine.kernels.cuda.program import blocks_for
+from fastcluster_engine.kernels.cuda.program import blocks_for, record
 from fastcluster_engine.kernels.cuda.rows import CudaRows, DeviceRows
 from fastcluster_engine.kernels.generic.pair_packing import PairPacking, scattered
 from fastcluster_engine.kernels.protocol.distance import Centres, Points
@@ -68,8 +67,8 @@ class _Table(NamedTuple):
 
     @classmethod
     def of_points(cls, cuda: CudaRows, points: Points, numbers: np.ndarray) -> "_Table":
-        gathered = (*(part[numbers] for part in points.table), numbers.astype(np.int32))
-        return cls(*map(cuda.to_device, gathered))
+        terms = (*(part[numbers] for part in points.table[1:]), numbers.astype(np.int32))
+        return cls(_values_of(cuda, points, numbers), *map(cuda.to_device, terms))
 
     @classmethod
     def of_rows(cls, cuda: CudaRows, rows: DeviceRows, numbers: np.ndarray, label: int) -> "_Table":
@@ -80,6 +79,18 @@ class _Table(NamedTuple):
             values *= rows.factors[chosen][:, None]
         terms = xp.full(n, label, np.int32), xp.full(n, 0.5), xp.zeros(n), xp.full(n, -np.inf)
         return cls(values, *terms, chosen.astype(np.int32))
+
+
+def _values_of(cuda: CudaRows, points: Points, numbers: np.ndarray) -> Array:
+    """These rows on the device. Lasting points send only those that it lacks."""
+    if (copy := points.copy) is None:
+        return cuda.to_device(points.values[numbers])
+    if copy.values is None:
+        copy.values = cuda.xp.empty(points.values.shape)
+    if len(stale := numbers[copy.stale[numbers]]):
+        copy.values[cuda.to_device(stale)] = cuda.to_device(points.values[stale])
+        copy.stale[stale] = False
+    return copy.values[cuda.to_device(numbers)]
 
 
 _Gather = Callable[[np.ndarray], _Table]
@@ -110,7 +121,7 @@ class _Side:
 
     @property
     def view(self) -> np.ndarray:
-        return record([array.data.ptr for array in self.arrays])
+        return record(*self.arrays)
 
 
 def _find(
@@ -160,10 +171,10 @@ def find_neighbours(
     farthest: bool,
 ) -> tuple[np.ndarray, np.ndarray]:
     """`PairKernels.neighbours`."""
-    sign, table = (
-        -1.0 if farthest else 1.0,
-        _Table.of_points(cuda, points, scattered(points.numbers)),
-    )
+    if queries is points:
+        queries = points = points.lasting()
+    sign = -1.0 if farthest else 1.0
+    table = _Table.of_points(cuda, points, scattered(points.numbers))
     packing = PairPacking.around(points.values, points.numbers, metric, np.float32)
     gather = partial(_Table.of_points, cuda, queries)
     keys, found = _screen_then_decide(cuda, packing, gather, queries.numbers, table, count, sign)

@@ -39,32 +39,55 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   }
 }
 
-// For the rows from `start`, sorted by cluster: the sum of distances within the row's own cluster,
-// and the least mean distance to another. `ends` names the last row of each row's cluster.
+// For each row, in order of cluster, its cluster's size and last row.
+struct Clusters {
+  const int *sizes, *ends;
+};
+
+// What a row's distances from one slice of the points add up to.
+struct SliceSums {
+  double head;   // Their sum in the first cluster that ends in the slice, which may begin before.
+  double least;  // Their least mean in the later ones that end there, but for the row's own.
+  double tail;   // Their sum in a cluster that goes on beyond the slice.
+};
+
+// Take in a row's whole sum of distances from the cluster that ends at `point`.
+__device__ inline void close_cluster(const Clusters& clusters, i64 row, i64 point, double sum,
+                                     double* own, double& least) {
+  if (clusters.ends[row] == point) own[row] = sum;
+  else least = fmin(least, sum / clusters.sizes[point]);
+}
+
+// For `count` rows from `start`, and the slice of `span` points that blockIdx.y names, fill
+// `parts`, which is (slices, count).
 extern "C" __global__ void __launch_bounds__(THREADS, 2)
-    sum_by_label(PairPacking packing, Rows source, Packed rows, const int* ends, i64 start,
-                 double* own, double* other) {
-  const i64 row = start + thread_number() * OWN;
-  if (row >= rows.count) return;
+    sum_by_label(PairPacking packing, Rows source, Packed rows, Clusters clusters, i64 start,
+                 i64 count, i64 span, SliceSums* parts, double* own) {
+  const i64 row = start + thread_number() * OWN, stop = min(rows.count, (blockIdx.y + 1) * span);
+  const int held = min((i64)OWN, start + count - row);
+  if (held <= 0) return;
+  parts += blockIdx.y * count + row - start;
   const bool root = packing.metric == EUCLIDEAN;
   const double scale = root ? packing.scale : packing.scale * packing.scale;
   const Real share = packing.share, floor = packing.floor;
   const Run norms = *(const Run*)(rows.norms + row);
   double sums[OWN] = {};
-  for (i64 first = 0, begun = 0; first < rows.count; first += PANEL) {
+  for (int r = 0; r < held; ++r) parts[r].least = infinity();
+  bool in_head = true;
+  for (i64 first = blockIdx.y * span; first < stop; first += PANEL) {
     Real dists[PANEL][OWN], run[OWN] = {};
     measure(packing, rows, row, rows, first, dists);
 #pragma unroll
     for (int p = 0; p < PANEL; ++p) {
       const i64 point = first + p;
-      if (point >= rows.count) continue;
-      const bool last = ends[point] == point;
+      if (point >= stop) continue;
+      const bool last = clusters.ends[point] == point;
       unsigned doubts = 0;
 #pragma unroll
       for (int r = 0; r < OWN; ++r) {
         if (finish(norms.values[r] + rows.norms[point], share, floor, root, dists[p][r]))
           run[r] += dists[p][r];
-        else if (row + r < rows.count) doubts |= 1 << r;
+        else if (r < held) doubts |= 1 << r;
       }
       for (; SINGLE && doubts; doubts &= doubts - 1) {
         const int doubt = __ffs(doubts) - 1;
@@ -77,15 +100,36 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2)
 #pragma unroll
       for (int r = 0; r < OWN; ++r) {
         sums[r] += run[r], run[r] = 0;
-        if (!last || row + r >= rows.count) continue;
-        const double sum = sums[r] / scale, mean = sum / (point + 1 - begun);
-        if (ends[row + r] == point) own[row + r] = sum;
-        else if (mean < other[row + r]) other[row + r] = mean;
+        if (!last || r >= held) continue;
+        if (in_head) parts[r].head = sums[r] / scale;
+        else close_cluster(clusters, row + r, point, sums[r] / scale, own, parts[r].least);
         sums[r] = 0;
       }
-      if (last) begun = point + 1;
+      in_head &= !last;
     }
   }
+#pragma unroll
+  for (int r = 0; r < OWN; ++r)
+    if (r < held) parts[r].tail = sums[r] / scale;
+}
+
+// Join each row's slices: the sum of distances within its own cluster, and the least mean distance
+// to another.
+extern "C" __global__ void __launch_bounds__(THREADS)
+    join_slices(Clusters clusters, i64 n, i64 start, i64 count, i64 span, const SliceSums* parts,
+                double* own, double* other) {
+  if (thread_number() >= count) return;
+  const i64 row = start + thread_number();
+  double carried = 0, least = infinity();
+  for (i64 first = 0; first < n; first += span) {
+    const SliceSums& part = parts[first / span * count + thread_number()];
+    if (const i64 end = clusters.ends[first]; end < first + span) {
+      close_cluster(clusters, row, end, carried + part.head, own, least);
+      carried = 0;
+    }
+    carried += part.tail, least = fmin(least, part.least);
+  }
+  other[row] = least;
 }
 
 // Folds the distances from the members of `count` groups, from `top`, to all rows, into `out`. The

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastcluster_engine.kernels.cuda.program import Kernel, Program, blocks_for
+from fastcluster_engine.kernels.cuda.program import Kernel, Program, blocks_for, record
 from fastcluster_engine.kernels.cuda.rows import DeviceRows
 from fastcluster_engine.kernels.generic.pair_packing import PairPacking
 from fastcluster_engine.kernels.protocol.rows import Array
@@ -36,14 +36,9 @@ def tile_of(packing: PairPacking) -> int:
     return 32 * 16 // packing.zeros.itemsize
 
 
-def record(fields: list[Any], dtype: type = np.int64) -> np.ndarray:
-    """The argument for a struct whose fields are all eight bytes."""
-    return np.array([(fields,)], [("fields", dtype, len(fields))])
-
-
 def packing_view(packing: PairPacking) -> np.ndarray:
     """The argument for a kernel's `PairPacking`."""
-    return record([packing.metric, packing.scale, packing.share, packing.floor], np.float64)
+    return record(*map(float, (packing.metric, packing.scale, packing.share, packing.floor)))
 
 
 @dataclass(frozen=True)
@@ -67,5 +62,4 @@ class Packed:
     @property
     def view(self) -> np.ndarray:
         """The argument for a kernel's `Packed`. Valid while this object lives."""
-        addresses = self.columns.data.ptr, self.norms.data.ptr
-        return record([*addresses, self.count, *self.columns.shape[::-1]])
+        return record(self.columns, self.norms, self.count, *self.columns.shape[::-1])

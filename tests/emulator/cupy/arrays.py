@@ -1,6 +1,7 @@
 """`cupy.ndarray`: a NumPy array behind a wall, which refuses what CuPy refuses."""
 
 import operator
+import os
 import sys
 import weakref
 from types import SimpleNamespace
@@ -14,6 +15,8 @@ addressed = weakref.WeakValueDictionary()
 _ALIGNMENT = 256
 _POISONED = 2**26
 """Bytes of an allocation that are filled. The rest take no memory until they are touched."""
+_SIZED_BY_VALUES = {"nonzero", "flatnonzero", "unique", "bincount"}
+"""CuPy must wait for the card before it can allocate their results."""
 _UNSUPPORTED = {"where", "initial", "stable", "sorter", "mode"}
 
 
@@ -86,10 +89,42 @@ def on_device(function, launches=True, arrays_only=False):
         seen = []
         arguments = _inside(arguments, seen, launches)
         options = {name: _inside(value, seen, launches) for name, value in options.items()}
+        if function.__name__ in ("matmul", "__matmul__", "dot"):
+            arguments = _as_multiplied(*arguments)
         with np.errstate(all="ignore"):
-            return _outside(function(*arguments, **options), seen)
+            result = _outside(function(*arguments, **options), seen)
+        if launches and not _is_view(result, seen, function, options):
+            cuda.card().call()
+        if function.__name__ in _SIZED_BY_VALUES:
+            cuda.card().wait()
+        return result
 
     return call
+
+
+def _is_view(result, seen, function, options):
+    shared = isinstance(result, ndarray) and any(result.allocation is a.allocation for a in seen)
+    return shared and not (function.__name__.startswith("__i") or "out" in options)
+
+
+def _as_multiplied(*factors):
+    """Under CUPY_TF32, float32 matrices lose 13 bits in a product. Stacks of them do not."""
+    lossy = all(factor.dtype == np.float32 and factor.ndim <= 2 for factor in factors)
+    if not (lossy and os.environ.get("CUPY_TF32") == "1"):
+        return factors
+    return [(factor.view(np.int32) & -(2**13)).view(np.float32) for factor in factors]
+
+
+def _index(index):
+    """An index in NumPy's terms. CuPy uploads an array of the host's, and waits to count a mask."""
+    parts = index if isinstance(index, tuple) else (index,)
+    for part in parts:
+        if isinstance(part, np.ndarray | list):
+            cuda.card().call(uploaded=np.asarray(part).nbytes)
+        if isinstance(part, ndarray | np.ndarray) and part.dtype == bool:
+            cuda.card().call()
+            cuda.card().wait()
+    return tuple(part.values if isinstance(part, ndarray) else part for part in parts)
 
 
 class ndarray:
@@ -113,10 +148,11 @@ class ndarray:
         return self.transpose()
 
     def get(self, stream=None, order="C"):
-        cuda.cards[self.device.id].synchronisations += 1
         if not self.flags.forc:
             with self.device:
                 allocate(self.shape, self.dtype)  # CuPy packs it on the card first.
+                cuda.card().call()
+        cuda.cards[self.device.id].download(self.nbytes)
         return np.array(self.values, order=order)
 
     def set(self, array, stream=None):
@@ -124,6 +160,7 @@ class ndarray:
             raise TypeError("Only a numpy.ndarray of the same type can be set to cupy.ndarray")
         if array.shape != self.shape or not self.flags.forc:
             raise ValueError("Shape mismatch, or cannot set to a non-contiguous array")
+        cuda.cards[self.device.id].call(uploaded=self.nbytes)
         if stream is None:
             np.copyto(self.values, array)
         else:
@@ -153,16 +190,14 @@ class ndarray:
         return placed, (self.get(),)
 
     def __getitem__(self, index):
-        parts = index if isinstance(index, tuple) else (index,)
-        fancy = any(isinstance(part, ndarray | np.ndarray | list) for part in parts)
-        parts = tuple(part.values if isinstance(part, ndarray) else part for part in parts)
+        parts = _index(index)
+        fancy = any(isinstance(part, np.ndarray | list) for part in parts)
         if not fancy and not any(part is ... for part in parts):
             parts += (...,)  # An element is a view too.
         return on_device(lambda values: values[parts], launches=fancy)(self)
 
     def __setitem__(self, index, value):
-        parts = index if isinstance(index, tuple) else (index,)
-        parts = tuple(part.values if isinstance(part, ndarray) else part for part in parts)
+        parts = _index(index)
         on_device(lambda values, new: values.__setitem__(parts, new))(self, value)
 
     def __len__(self):

@@ -20,6 +20,21 @@ class OutOfMemoryError(MemoryError):
 
 
 @dataclass
+class Traffic:
+    """What the host has asked of a card."""
+
+    kernels: int = 0
+    """Launches of the engine's own."""
+    calls: int = 0
+    """CuPy calls that launch or copy."""
+    waits: int = 0
+    """Times that the host has blocked on queued work. A copy from an idle card is only a call."""
+    uploaded: int = 0
+    downloaded: int = 0
+    """Bytes."""
+
+
+@dataclass
 class Card:
     """A small card with the limits of a workstation's. Tests may change it."""
 
@@ -31,8 +46,28 @@ class Card:
     """The bytes that pools, and other programs, have taken from the driver."""
     busy: bool = False
     """Whether another process has it in exclusive mode."""
-    synchronisations: int = 0
     launches: deque = field(default_factory=lambda: deque(maxlen=10_000))
+    traffic: Traffic = field(default_factory=Traffic)
+    queued: bool = False
+
+    def launch(self, name):
+        self.launches.append(name)
+        self.traffic.kernels += 1
+        self.queued = True
+
+    def call(self, uploaded=0):
+        self.traffic.calls += 1
+        self.traffic.uploaded += uploaded
+        self.queued = True
+
+    def download(self, size):
+        self.traffic.calls += 1
+        self.traffic.downloaded += size
+        self.wait()
+
+    def wait(self):
+        self.traffic.waits += self.queued
+        self.queued = False
 
 
 cards = [Card(), Card()]
@@ -86,7 +121,7 @@ class Device:
         _set_device(self._before.pop())  # Even if it is the current one, as in CuPy.
 
     def synchronize(self):
-        cards[self.id].synchronisations += 1
+        cards[self.id].wait()
 
     @property
     def mem_info(self):
@@ -140,7 +175,7 @@ class Stream:
         event.synchronize()
 
     def synchronize(self):
-        card().synchronisations += 1
+        card().wait()
         self.record().synchronize()
 
 

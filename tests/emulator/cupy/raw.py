@@ -70,7 +70,7 @@ class RawKernel:
         arrays = [np.lib.array_utils.byte_bounds(a.values) for a in args if isinstance(a, ndarray)]
         arrays += [each.extent for each in addressed.values() if each.card is cuda.card()]
         ranges = np.array(arrays, np.uintp)
-        cuda.card().launches.append(self.name)
+        cuda.card().launch(self.name)
         failure = compiler.launcher()(
             run,
             (ctypes.c_char_p * len(values))(*values),

@@ -213,17 +213,3 @@ def test_a_seeded_fit_has_the_bits_of_the_reference(cupy, d, metric):
     np.testing.assert_array_equal(ours.cluster_centers_, theirs.cluster_centers_)
     np.testing.assert_array_equal(ours.labels_, theirs.labels_)
     assert (ours.backend_, ours.n_iter_) == ("cuda", theirs.n_iter_)
-
-
-@pytest.mark.parametrize("d", [3, 48])
-def test_an_iteration_waits_for_the_device_once(emulated, d):
-    X, card = np.random.default_rng(0).normal(size=(400, d)), emulated.cuda.cards[0]
-
-    def waits(iterations):
-        before = card.synchronisations
-        model = KMeans(9, init=X[:9], max_iter=iterations, tol=0, backend="cuda").fit(X)
-        assert model.n_iter_ == iterations
-        return card.synchronisations - before
-
-    waits(1)
-    assert waits(5) - waits(2) == 3

@@ -42,9 +42,16 @@ MUTATIONS = [
     ),
     ("kmeans/recheck.cu", "theirs < centre", "theirs > centre", KMEANS),
     ("kmeans/recheck.cu", "sum += diff * diff", "sum += diff * x", KMEANS),
-    ("kmeans/sums.cu", "(x >> 32) + carry", "x >> 32", KMEANS),
+    ("hardware.cuh", "(x >> 32) + carry", "x >> 32", KMEANS),
     ("kmeans/sums.cu", "__dmul_rn(total, lower)", "0", KMEANS),
-    ("minibatch.cu", "total = *out", "total = 0", "tests/kernels/test_minibatch.py"),
+    (
+        "kmeans/groups.cu",
+        "keys[row] > drift_above",
+        "keys[row] > 0",
+        "tests/kernels/test_groups.py",
+    ),
+    ("quantile.cu", "left = allowed - above", "left = allowed", "tests/kernels/test_labels.py"),
+    ("minibatch.cu", "totals[u] = *out(j)", "totals[u] = 0", "tests/kernels/test_minibatch.py"),
     ("kmeans/seeding.cu", ">> 11) + 1", ">> 11)", KMEANS),
     (
         "pairs/pairs.cu",

@@ -3,5 +3,4 @@
 bisection     which leaves to split, and the finished tree
 leaf_seeding  two starting centres for each leaf
 splitting     the tree, and 2-means in many of its leaves at once
-leaves        compiled loops over the rows' nodes
 """

@@ -17,7 +17,6 @@ from fastcluster_engine.algorithms.kmeans.bisecting.splitting import (
     BlockState,
     LeafSplitter,
     Tree,
-    look_up,
     measure_nodes,
     state_in,
 )
@@ -184,4 +183,4 @@ def _sum_all(block: Block, scale: FixedPoint) -> Sums:
 
 
 def _labels(block: Block, kept: BlockState | None, tree: Tree, labels: np.ndarray) -> Array:
-    return block.kernels.to_device(look_up(labels, state_in(tree, block, kept).nodes))
+    return block.kernels.relabel(labels, state_in(tree, block, kept).nodes)

@@ -12,12 +12,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fastcluster_engine.algorithms.kmeans.bisecting.leaves import race, sample
 from fastcluster_engine.algorithms.kmeans.bisecting.splitting import BlockState, Tree, measured
 from fastcluster_engine.algorithms.kmeans.clusters import round_to_24_bits
 from fastcluster_engine.algorithms.sampling import new_key, require_resident
 from fastcluster_engine.blocks.protocol import Block, Blocks, States
 from fastcluster_engine.kernels.protocol.groups import Groups, LloydOptions
+from fastcluster_engine.kernels.runtime.jit import kernel
 
 Seeding: TypeAlias = str | Callable[[Any], np.ndarray]
 """Either "random" or "k-means++", or a function from some of a leaf's rows to its two centres."""
@@ -86,8 +86,11 @@ class LeafSample:
         block, kernels = require_resident(self.blocks), self.blocks.kernels
         firsts = self._pick(self.weights, rng)
         centres = kernels.prepare_points(self.blocks.fetch(firsts)[0])
-        squares = kernels.distances(block.rows, centres, kernels.to_device(self.groups))
-        squares = kernels.to_host(squares)
+        labels = kernels.to_device(self.groups.copy())
+        groups = Groups(
+            labels, kernels.distances(block.rows, centres, labels), [None] * len(firsts)
+        )
+        squares = kernels.to_host(groups.squares)
         chances = self.weights * (squares if seeding == "k-means++" else squares > 0)
         starts = np.column_stack((firsts, self._pick(chances, rng)))
         if self.trials == 1:
@@ -97,12 +100,11 @@ class LeafSample:
             for leaf in range(self.leaves):
                 rows = self.blocks.fetch(np.flatnonzero(self.groups == leaf))[0]
                 starts[leaf] = seeding(rows)
-        groups = Groups(labels=self.groups.copy(), squares=squares, totals=[None] * len(starts))
         brief = options._replace(
             tolerance=0.0, max_iter=_TRIAL_ITERATIONS, dtype=np.dtype(np.float64)
         )
         tried = kernels.lloyd_groups(block.rows, block.weights, groups, starts, brief)
-        sizes = tried.weights.reshape(-1, 2)
+        sizes, squares = tried.weights.reshape(-1, 2), kernels.to_host(groups.squares)
         errors = round_to_24_bits(np.bincount(self.groups, squares * self.weights, len(sizes)))
         if callable(seeding):  # The other trial only stands in for a start that splits nothing.
             errors[: self.leaves][sizes[: self.leaves].all(axis=1)] = -1
@@ -114,7 +116,9 @@ class LeafSample:
     def _pick(self, chances: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """A row of each group, drawn by its chance: the winner of a race of exponential times."""
         out = np.zeros(self.trials * self.leaves, np.int64)
-        race(self.groups, chances / rng.standard_exponential(len(chances)), np.zeros(len(out)), out)
+        _race(
+            self.groups, chances / rng.standard_exponential(len(chances)), np.zeros(len(out)), out
+        )
         return out
 
 
@@ -122,9 +126,20 @@ def _draw(
     block: Block, kept: BlockState | None, tree: Tree, rates: np.ndarray, key: int, size: int
 ) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """The numbers of the rows drawn, their nodes, and the weights that they stand for."""
-    nodes, squares, weights = measured(tree, block, kept)
-    rows = np.empty(2 * size + _SPARE_ROWS, np.int64)
-    rows = rows[: sample(nodes, squares, weights, rates, key, block.first, rows)]
-    own, nodes = weights[rows] if len(weights) else 1.0, nodes[rows]
-    chances = rates[nodes, 0] + squares[rows] * rates[nodes, 1]
+    kernels, weights, (nodes, squares) = block.kernels, block.weights, measured(tree, block, kept)
+    room = 2 * size + _SPARE_ROWS
+    rows = kernels.sample_by_label(nodes, squares, weights, rates, key, block.first, room)
+    drawn = kernels.to_device(rows)
+    nodes, squares = kernels.to_host(nodes[drawn]), kernels.to_host(squares[drawn])
+    own = 1.0 if weights is None else kernels.to_host(weights[drawn])
+    chances = rates[nodes, 0] + squares * rates[nodes, 1]
     return [(rows + block.first, nodes, np.maximum(own, 1 / chances))]
+
+
+@kernel
+def _race(groups: np.ndarray, speeds: np.ndarray, fastest: np.ndarray, winners: np.ndarray) -> None:
+    """Set `winners[g]` to the last fastest row of each group that has one. `fastest` is zeros."""
+    for row in range(len(groups)):
+        g = np.uintp(groups[row])
+        if speeds[row] >= fastest[g]:
+            fastest[g], winners[g] = speeds[row], row

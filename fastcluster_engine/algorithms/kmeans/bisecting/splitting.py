@@ -7,7 +7,6 @@ from functools import partial
 
 import numpy as np
 
-from fastcluster_engine.algorithms.kmeans.bisecting.leaves import add_costs, go_down, relabel
 from fastcluster_engine.blocks.protocol import Block, Blocks, States
 from fastcluster_engine.kernels.fixed_point import FixedPoint
 from fastcluster_engine.kernels.generic.groups import lloyd_passes, starting_sums
@@ -15,7 +14,7 @@ from fastcluster_engine.kernels.generic.means import no_sums
 from fastcluster_engine.kernels.protocol.distance import Centres
 from fastcluster_engine.kernels.protocol.groups import GroupClusters, Groups, LloydOptions
 from fastcluster_engine.kernels.protocol.kmeans import LloydState, Sums
-from fastcluster_engine.kernels.protocol.rows import ONES, Array
+from fastcluster_engine.kernels.protocol.rows import Array
 
 
 @dataclass(frozen=True)
@@ -49,17 +48,16 @@ class Tree:
         """These nodes' centres, in a new array."""
         return np.array([self.centres[node] for node in nodes])
 
-    def descend(self, block: Block) -> np.ndarray:
+    def descend(self, block: Block) -> Array:
         """Each row's leaf: from the root, it goes to the nearer child each time."""
-        nodes = np.zeros(block.rows.shape[0], np.int32)
+        kernels, splits = block.kernels, self.places(self.parents)
+        nodes = kernels.xp.zeros(block.rows.shape[0], np.int32)
         if not len(self.parents):
             return nodes
-        kernels, splits = block.kernels, self.places(self.parents)
         children = kernels.prepare_points(np.array(self.centres[1:], np.float64, order="C"))
-        while (groups := look_up(splits, nodes)).max() >= 0:
-            sides = _sides(block, kernels.to_device(groups), children)
-            go_down(nodes, 1, labels := kernels.to_host(sides.labels))
-            nodes = labels
+        below_root = np.arange(1, len(self.centres), dtype=np.int32)
+        while (groups := kernels.relabel(splits, nodes)).max() >= 0:
+            nodes = kernels.relabel(below_root, _sides(block, groups, children).labels, nodes)
         return nodes
 
 
@@ -68,19 +66,13 @@ class BlockState:
     """A block's state: its rows' nodes in a tree, and their sides in the splits under way."""
 
     version: int
-    nodes: np.ndarray
-    squares: np.ndarray | None = None
+    nodes: Array
+    squares: Array | None = None
     """Each row's squared distance from its leaf's centre, if it is known."""
     number: int = -1
     """The number of the step that left `groups` and `sides`."""
     groups: Array | None = None
     sides: LloydState | None = None
-
-
-def look_up(table: np.ndarray, nodes: np.ndarray) -> np.ndarray:
-    """Each row's int32 entry in a table of the nodes."""
-    relabel(table, nodes, entries := np.empty_like(nodes))
-    return entries
 
 
 def state_in(tree: Tree, block: Block, kept: BlockState | None) -> BlockState:
@@ -90,24 +82,21 @@ def state_in(tree: Tree, block: Block, kept: BlockState | None) -> BlockState:
     return BlockState(tree.version, tree.descend(block))
 
 
-def measured(tree: Tree, block: Block, kept: BlockState | None) -> tuple[np.ndarray, ...]:
-    """Each row's node, its squared distance from that, and its weight if any, on the host."""
+def measured(tree: Tree, block: Block, kept: BlockState | None) -> tuple[Array, Array]:
+    """Each row's node, and its squared distance from that."""
     kernels, state = block.kernels, state_in(tree, block, kept)
-    squares = state.squares
-    if squares is None:
-        centres = kernels.prepare_points(np.array(tree.centres, np.float64))
-        nodes = kernels.to_device(state.nodes)
-        squares = kernels.to_host(kernels.rounded_distances(block.rows, centres, nodes))
-    weights = ONES if block.weights is None else kernels.to_host(block.weights)
-    return state.nodes, squares, weights
+    if state.squares is not None:
+        return state.nodes, state.squares
+    centres = kernels.prepare_points(np.array(tree.centres, np.float64))
+    return state.nodes, kernels.rounded_distances(block.rows, centres, state.nodes)
 
 
 def measure_nodes(
     block: Block, kept: BlockState | None, total: np.ndarray | None, tree: Tree
 ) -> tuple[BlockState, np.ndarray]:
     """A step that adds up each node's inertia and its number of rows, as (nodes, 2)."""
-    nodes, squares, weights = measured(tree, block, kept)
-    add_costs(nodes, squares, weights, found := np.zeros((len(tree.centres), 2)))
+    nodes, squares = measured(tree, block, kept)
+    found = block.kernels.sum_by_label(nodes, squares, block.weights, len(tree.centres))
     return BlockState(tree.version, nodes, squares), found if total is None else total + found
 
 
@@ -141,8 +130,8 @@ class LeafSplitter:
 
         Returns the children, and what `measure_nodes` gives for the new tree.
         """
-        first = len(self._stem.centres)
-        step = _Step(self.tree, self._groups, first, options.scale, Centres(None))
+        new = np.arange(len(self._stem.centres), len(self._groups), dtype=np.int32)
+        step = _Step(self.tree, self._groups, new, options.scale, Centres(None))
         whole = partial(step.split, starts=starts, totals=self._totals, options=options)
         measure: Callable[..., tuple[BlockState, np.ndarray]] = measure_nodes
         if (children := self._states.on_resident(whole)) is None:
@@ -177,8 +166,8 @@ class _Step:
     tree: Tree
     groups: np.ndarray
     """Each node's group, or -1."""
-    first: int
-    """The node that the first child of group 0 becomes."""
+    children: np.ndarray
+    """The node that each side of each group becomes."""
     scale: FixedPoint
     centres: Centres
     number: int = 0
@@ -192,12 +181,11 @@ class _Step:
         options: LloydOptions,
     ) -> tuple[BlockState, GroupClusters]:
         """All of the iterations at once, for the resident block."""
-        nodes, squares, _ = measured(self.tree, block, kept)
-        labels = look_up(self.groups, nodes)
-        groups = Groups(labels=labels, squares=squares, totals=totals)
-        children = block.kernels.lloyd_groups(block.rows, block.weights, groups, starts, options)
-        go_down(nodes, self.first, labels)
-        return BlockState(self.tree.version + 1, labels, squares), children
+        kernels, (nodes, squares) = block.kernels, measured(self.tree, block, kept)
+        groups = Groups(kernels.relabel(self.groups, nodes), squares, totals)
+        children = kernels.lloyd_groups(block.rows, block.weights, groups, starts, options)
+        nodes = kernels.relabel(self.children, groups.labels, nodes)
+        return BlockState(self.tree.version + 1, nodes, squares), children
 
     def __call__(
         self, block: Block, kept: BlockState | None, sums: Sums | None
@@ -215,8 +203,7 @@ class _Step:
         """`measure_nodes`, after this step's sides have become the newest nodes of `tree`."""
         state = self._after(block, kept, self.number, self.centres.values)
         assert state.sides is not None
-        nodes = block.kernels.to_host(state.sides.labels).copy()
-        go_down(state.nodes, self.first, nodes)
+        nodes = block.kernels.relabel(self.children, state.sides.labels.copy(), state.nodes)
         return measure_nodes(block, BlockState(tree.version, nodes), total, tree)
 
     def _after(
@@ -226,7 +213,7 @@ class _Step:
         state = state_in(self.tree, block, kept)
         if state.number == number:
             return state
-        groups, sides = block.kernels.to_device(look_up(self.groups, state.nodes)), None
+        groups, sides = block.kernels.relabel(self.groups, state.nodes), None
         if points is not None:  # Lost, though its rows are in the sums.
             sides = _sides(block, groups, Centres(points))
         return BlockState(state.version, state.nodes, None, number, groups, sides)
