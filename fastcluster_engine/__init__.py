@@ -28,8 +28,8 @@ if TYPE_CHECKING:
     from fastcluster_engine.estimators.dendrogram import plot_dendrogram as plot_dendrogram
     from fastcluster_engine.estimators.divisive import DivisiveClustering as DivisiveClustering
     from fastcluster_engine.estimators.hdbscan import HDBSCAN as HDBSCAN
-    from fastcluster_engine.estimators.k_means import k_means as k_means
     from fastcluster_engine.estimators.kmeans import KMeans as KMeans
+    from fastcluster_engine.estimators.kmeans import k_means as k_means
     from fastcluster_engine.estimators.linkage import linkage as linkage
     from fastcluster_engine.estimators.minibatch import MiniBatchKMeans as MiniBatchKMeans
     from fastcluster_engine.estimators.mixture import GaussianMixture as GaussianMixture
@@ -63,7 +63,7 @@ _HOMES = {
     "SpectralClustering": "estimators.spectral",
     "available_backends": "backends",
     "choose_k": "model_selection.choosing",
-    "k_means": "estimators.k_means",
+    "k_means": "estimators.kmeans",
     "hierarchical_centers": "estimators.starts",
     "kmeans_batch": "estimators.batch",
     "kmeans_plusplus": "estimators.starts",

@@ -25,7 +25,7 @@ class AgglomerativeClustering(HierarchyEstimator):
     Parameters
     ----------
     n_clusters : int or None, default=2
-        Must be None if `distance_threshold` is given.
+        Where to cut the tree. It must be None if `distance_threshold` is given.
     metric : str or callable, default="euclidean"
         As for `linkage`, but a callable is given all rows and returns their square matrix, as in
         scikit-learn. `predict` calls it with the new rows and the training rows. With
@@ -34,26 +34,33 @@ class AgglomerativeClustering(HierarchyEstimator):
         Accepted and without effect.
     connectivity : array or sparse matrix of shape (n_samples, n_samples), or callable, optional
         A graph, or a function that makes one from `X`. Two clusters may merge only if an entry that
-        is not zero joins them. Not for "centroid" or "median".
+        is not zero joins them. Not for "centroid" or "median". The entries' values and the diagonal
+        do not matter. A saved model keeps a matrix, but not a function.
     compute_full_tree : "auto" or bool, default="auto"
-        With `connectivity`, False ends `children_` and `distances_` at `n_clusters`, as does "auto"
-        from 100 clusters and 2% of the rows. The whole tree is built in any case.
+        With `connectivity`, False ends `children_` and `distances_` at `n_clusters` (except under
+        "single"), as does "auto" from 100 clusters and 2% of the rows. `linkage_matrix_` is always
+        whole.
     linkage : {"ward", "single", "complete", "average", "weighted", "centroid", "median", "genie"}
+        The distance between two clusters, as in the function `linkage`. The default is "ward".
     distance_threshold : float, optional
         Clusters this far apart, or farther, are not merged.
     compute_distances : bool, default=False
         Set `distances_` even without a threshold.
     gini_threshold : float in [0, 1], default=0.3
         For "genie", which is single linkage, except that a smallest cluster merges next while the
-        Gini index of the clusters' sizes is above this.
+        Gini index of the clusters' sizes is above this. Lower values favour equal sizes, and 1
+        gives single linkage.
     verbose : bool or int, default=0
         Show the progress of spanning trees and of merging on a graph.
     backend : {"auto", "cpu", "cuda", "cuda:N", "reference"}, default="auto"
+        Where to compute. "auto" takes a GPU if the rows are on one, or if it should be faster.
     n_threads : int, optional
+        The most CPU threads to use. By default, every core that this process may use.
 
     Attributes
     ----------
     labels_ : ndarray of shape (n_samples,)
+        Each row's cluster.
     linkage_matrix_ : ndarray of shape (n_samples - 1, 4)
         The whole tree as SciPy's Z, for `fcluster`, `dendrogram` and `plot_dendrogram`.
     training_rows_ : ndarray of shape (n_samples, n_features)
@@ -61,9 +68,37 @@ class AgglomerativeClustering(HierarchyEstimator):
     effective_metric_ : str
         The name of the metric that was used, or "callable".
     backend_ : str
-    n_clusters_, children_, distances_, n_leaves_, n_connected_components_
+        The backend that the fit ran on.
+    n_clusters_, n_leaves_ : int
+        The number of clusters, and of rows.
+    children_ : ndarray of shape (n_merges, 2)
+        The two nodes of each merge. Merge i makes node n_samples + i.
+    distances_ : ndarray of shape (n_merges,)
+        The height of each merge, if `distance_threshold` or `compute_distances` is set.
+    n_connected_components_ : int
+        The number of parts of `connectivity`, or 1 without it.
     n_features_in_, feature_names_in_
-        As in scikit-learn.
+        The number of columns in the fit, and their names if a frame gave them as strings.
+
+    Notes
+    -----
+    Under "single" without `connectivity`, each row of `children_` is sorted, and the same clusters
+    may be numbered differently than in scikit-learn. "dice" and "matching" are then SciPy's
+    metrics, so convert rows to booleans first.
+
+    With `connectivity`, scikit-learn's conventions hold:
+
+    - "ward" is as without a graph, so its heights can fall. `distance_threshold` undoes as many of
+      the last merges as there are heights that reach it.
+    - "single" and "complete" take the shortest and the longest edge between two clusters. "average"
+      and "weighted" take the mean of the two parts' distances, or that of the one part that had an
+      edge. "genie" runs on the graph's minimum spanning tree.
+    - "ward" and "single" break ties as scikit-learn does. Under "complete" and "average", tied
+      merges may come in another order, and give another tree.
+    - A graph in several parts gets a warning, and an edge between the closest rows of every two
+      parts. Above 2,000 parts, under a metric that runs on the backend, only the edges of the rows'
+      minimum spanning tree are added, so the result can differ from scikit-learn's.
+    - `predict` does not use the graph.
 
     Examples
     --------

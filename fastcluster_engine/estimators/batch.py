@@ -26,14 +26,16 @@ from fastcluster_engine.memory import require_centres
 
 @dataclass(frozen=True)
 class KMeansBatch:
-    """What `kmeans_batch` found. Each field has an entry for each problem, on the host."""
+    """What `kmeans_batch` found. Each field has an entry for each problem."""
 
     centers: Any
     """An array of shape (problems, n_clusters, d); a list if the problems' widths differ."""
     labels: Any
-    """int32: an array of shape (problems, n) if X was one array, and else a list."""
+    """Each row's nearest centre, as int32: of shape (problems, n), or a list if X is a list."""
     inertia: np.ndarray
+    """The weighted sum of squared distances to the centres; under "cosine", of 1 - cosine."""
     n_iter: np.ndarray
+    """The iterations that were run."""
 
 
 @validating(
@@ -59,10 +61,32 @@ def kmeans_batch(
 ) -> KMeansBatch:
     """Run k-means on each of many problems, such as the subspaces of a product quantiser.
 
-    `X` is an array of shape (problems, n, d), or a list of matrices of any shapes. `sample_weight`
-    has a vector for each problem. `rng` is a seed or a generator, and the rest are as in `KMeans`.
-    Each label is the nearest of its problem's returned centres.
+    A problem's result depends only on its rows, its place in `X` and the seed. It starts from
+    k-means++ on a smaller coreset than `KMeans` uses, so the two give different centres. A bad
+    value is an error that names its problem.
 
+    Parameters
+    ----------
+    X : array of shape (problems, n, d), or list of matrices
+        The rows of each problem. Matrices in a list may have any shapes.
+    n_clusters : int
+        The number of centres in each problem.
+    max_iter : int, default=300
+        The most iterations for each problem.
+    rng : int, RandomState, Generator or None
+        Seeds every random choice.
+    sample_weight : sequence of arrays, optional
+        A vector of weights for each problem.
+    tol, metric, backend, n_threads
+        As in `KMeans`.
+
+    Returns
+    -------
+    KMeansBatch
+        Each problem's `centers`, `labels`, `inertia` and `n_iter`.
+
+    Examples
+    --------
     >>> found = kmeans_batch([[[0.0], [1.0], [9.0]], [[5.0], [5.0], [7.0], [8.0]]], 2, rng=0)
     >>> found.inertia.tolist()
     [0.5, 0.5]

@@ -37,10 +37,13 @@ class BisectingKMeans(CentroidEstimator):
     n_init : int, default=1
         Starts that are run on all of the cluster's rows, for each split.
     max_iter : int, default=300
+        The most iterations for each split.
     tol : float, default=1e-4
-        As in `KMeans`, for each split.
+        As in `KMeans`, for each split. It is relative to the columns' variance, where
+        scikit-learn's is absolute.
     bisecting_strategy : {"biggest_inertia", "largest_cluster"}, default="biggest_inertia"
-        Which cluster is split next. One whose rows are all equal is passed over.
+        Which cluster is split next. One whose rows are all equal is passed over. If too few rows
+        differ, the fit warns and repeats centres.
     callback : callable, optional
         Called with a `KMeansState` after each round of splits. A true result ends the fit, with the
         clusters that it has by then.
@@ -104,7 +107,7 @@ class BisectingKMeans(CentroidEstimator):
 
     @fitting
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Cluster the rows of `X`, of shape (n_samples, n_features)."""
+        """Cluster the rows of `X`, each with its `sample_weight`, and return the model."""
         blocks, rng = self._open_to_fit(X, sample_weight), generator(self.random_state)
         by_size = self.bisecting_strategy == "largest_cluster"
         run = Bisection(Solver.of(blocks, self.tol, self.max_iter), self.n_clusters, by_size)

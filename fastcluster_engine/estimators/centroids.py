@@ -55,6 +55,7 @@ class KMeansState:
     iteration: int
     """Counted from 1."""
     centers: np.ndarray
+    """A copy of the current centres."""
     shift: float
     """The sum of the squared distances that the centres just moved."""
     _measure: Callable[[], float] = field(repr=False)
@@ -109,15 +110,16 @@ class CentroidEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
 
     @dispatching
     def predict(self, X: Any) -> PerRow:
-        """The int32 index of each row's nearest centre."""
+        """Each row's int32 label: its nearest centre, or for `BisectingKMeans` its leaf."""
         return self._predict(X)
 
     @dispatching
     def assign(self, X: Any, n_nearest: int | None = None) -> tuple[PerRow, PerRow]:
         """Each row's label, and its float64 distance from that centre, in one pass.
 
-        With `n_nearest`, both have that many columns: the nearest centres, in order. Under `trim`,
-        a centre that is farther than `trim_radius_` has the label -1.
+        With `n_nearest`, both have that many columns: the nearest centres in order, the lowest
+        number first among equals. Under `trim`, a centre that is farther than `trim_radius_` has
+        the label -1, and its distance is still given.
         """
         data, unit = self._input(X, reset=False), self._unit
         if n_nearest is not None:
@@ -165,7 +167,7 @@ class CentroidEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
         return -self._reported(blocks.fold(step, operator.add))
 
     def _predict(self, X: Any, sample_weight: Any = None) -> PerRow:
-        """`predict`. Weights only excuse rows that have neither weight nor direction."""
+        """`predict`. The weights matter only under cosine, to allow a zero row of weight 0."""
         data = self._input(X, reset=False)
         if few := self._flat(data, None, measure=False):
             return few[0]
@@ -191,7 +193,10 @@ class CentroidEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
     def _flat(
         self, data: Input, count: int | None, measure: bool = True
     ) -> tuple[np.ndarray, np.ndarray] | None:
-        """The `count` nearest centres or else the label, and squared distances, of a few rows."""
+        """The `count` nearest centres (or the label) and their squared distances, by flat search.
+
+        None if the rows are too many for that, or are not on the CPU.
+        """
         if not (may_search_flat(self.backend, data.data) and (count or self._labels_by_nearest)):
             return None
         limit, centres = self._limit, self.cluster_centers_
@@ -348,7 +353,7 @@ def checked_centres(given: Any, unit: bool) -> np.ndarray:
     centres = unit_rows(centres) if unit else centres
     if not np.abs(centres).max() <= LARGEST:
         row = np.argmin((np.abs(centres) <= LARGEST).all(axis=1))
-        zero = ", or is all zeros and so has no direction" * unit
+        zero = ", or is all zeros and so has no direction" if unit else ""
         raise ValueError(f"Centre {row} contains NaN, infinity or a value above {LARGEST}{zero}.")
     return centres
 

@@ -18,7 +18,12 @@ from fastcluster_engine.algorithms.hierarchy.connectivity import Distances
 from fastcluster_engine.blocks.inputs import Input
 from fastcluster_engine.blocks.outputs import on_host
 from fastcluster_engine.blocks.sparse_formats import require_compressed, require_convertible
-from fastcluster_engine.estimators.linkage import NEEDED_BY, measured, require_metric, require_rows
+from fastcluster_engine.estimators.linkage import (
+    NEEDED_BY,
+    measured,
+    require_leaves,
+    require_metric,
+)
 from fastcluster_engine.kernels.protocol import Kernels
 
 
@@ -38,7 +43,7 @@ def graph_of(connectivity: Any, shape: tuple[int, int]) -> sparse.csr_array:
 
 def distances_of(kernels: Kernels, data: Input, method: str, metric: Any) -> Distances:
     """What measures any pair of the rows, with no new matrix. A callable takes two rows."""
-    require_rows(data)
+    require_leaves(data)
     require_metric(method, metric)
     if metric == "precomputed" or metric in MAPPED_METRICS:
         given = measured(kernels, data, "single", metric, None)

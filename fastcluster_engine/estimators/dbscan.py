@@ -30,7 +30,7 @@ from fastcluster_engine.estimators.sklearn_private import POSITIVE_INTEGER, Inte
 from fastcluster_engine.memory import require_memory
 
 _ROW_BYTES = 64
-"""What a fit keeps for each row beside its values, at the least."""
+"""The fewest bytes that a fit holds for each row, beside its values."""
 
 
 class DBSCAN(ClusterMixin, SearchEstimator):
@@ -43,9 +43,11 @@ class DBSCAN(ClusterMixin, SearchEstimator):
     Parameters
     ----------
     eps : float, default=0.5
-        A distance of exactly `eps` is within it.
+        The radius of a neighbourhood, in the metric's units. A distance of exactly `eps` is within
+        it.
     min_samples : int, default=5
-        With 1 there is no noise, and the clusters are groups of near-duplicates.
+        The weight within `eps` that makes a core row. With 1 there is no noise, and the clusters
+        are groups of near-duplicates.
     metric : str or callable, default="euclidean"
         As for `NearestNeighbors`. Files and Dask need one that runs on the backend.
     metric_params, p
@@ -53,7 +55,9 @@ class DBSCAN(ClusterMixin, SearchEstimator):
     algorithm, leaf_size, n_jobs
         Accepted and without effect.
     backend : {"auto", "cpu", "cuda", "cuda:N", "reference"}, default="auto"
+        Where to compute. "auto" takes a GPU if the rows are on one, or if it should be faster.
     n_threads : int, optional
+        The most CPU threads to use. By default, every core that this process may use.
     verbose : int, default=0
         Show a progress bar.
 
@@ -62,12 +66,30 @@ class DBSCAN(ClusterMixin, SearchEstimator):
     labels_ : ndarray of shape (n_samples,)
         Clusters are numbered in the order of their first core rows. Noise is -1.
     core_sample_indices_ : ndarray of shape (n_core_samples,)
+        The row numbers of the core rows.
     components_ : ndarray of shape (n_core_samples, n_features)
         A copy of the core rows, for `predict`. After a fit on files or Dask it is absent unless
-        they are no more than the two slabs that the fit holds, or `scan` has `cache=True`.
+        they are no more than the two slabs that the fit holds, or `scan` has `cache=True`. You may
+        then set it to the rows that `core_sample_indices_` names. To change it, assign a new array,
+        since `predict` keeps an index of it.
     backend_ : str
+        The backend that the fit ran on.
     effective_metric_, effective_metric_params_, n_features_in_, feature_names_in_
         As for `NearestNeighbors`.
+
+    Notes
+    -----
+    A border row that two clusters reach joins its nearest core row, and among equals the first.
+    scikit-learn gives it to the cluster that it found first. A negative weight counts against
+    `min_samples`.
+
+    Under `metric="precomputed"`, X is a square matrix, dense or sparse. A row always counts itself,
+    an absent entry is no neighbour, and two rows are neighbours if either of their two entries is
+    within `eps`. So a graph of k nearest neighbours is read as undirected, where scikit-learn reads
+    each line alone.
+
+    From files or Dask, the fit holds about 60 bytes a row and two slabs of rows, each of 64 MB or
+    of 8 bytes for every row of X, whichever is more. Dask's workers only supply the slabs.
 
     Examples
     --------
@@ -156,7 +178,8 @@ class DBSCAN(ClusterMixin, SearchEstimator):
             question = partial(_label_by_distances, cores=cores, labels=labels, eps=eps)
         else:
             question = partial(_label, cores=cores, labels=labels, eps=eps)
-            rows = rows if len(cores) else np.arange(1.0, data.shape[1] + 1)[None]
+            if not len(cores):  # An index needs a row, and this one is valid under every metric.
+                rows = np.arange(1.0, data.shape[1] + 1)[None]
         return self._ask(rows, data, question, per_row=True)[0]
 
     def to_sklearn(self) -> Any:

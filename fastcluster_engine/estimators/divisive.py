@@ -21,7 +21,7 @@ class DivisiveClustering(HierarchyEstimator):
     Parameters
     ----------
     n_clusters : int or None, default=2
-        Must be None if `distance_threshold` is given.
+        Split until there are this many. It must be None if `distance_threshold` is given.
     distance_threshold : float, optional
         Split until no diameter exceeds this.
     metric : str or callable, default="euclidean"
@@ -30,14 +30,18 @@ class DivisiveClustering(HierarchyEstimator):
         "diameter": the two farthest members found the new clusters, and each other member joins the
         nearer. "diana": Kaufman and Rousseeuw's splinter group, as in R. It needs a matrix.
     backend : {"auto", "cpu", "cuda", "cuda:N", "reference"}, default="auto"
+        Where to compute. "auto" takes a GPU if the rows are on one, or if it should be faster.
     n_threads : int, optional
+        The most CPU threads to use. By default, every core that this process may use.
 
     Attributes
     ----------
     labels_ : ndarray of shape (n_samples,)
         Clusters are numbered in the order of their first rows.
     n_clusters_ : int
+        The number of clusters.
     diameters_ : ndarray of shape (n_clusters_,)
+        Each cluster's diameter.
     linkage_matrix_ : ndarray of shape (n_clusters_ - 1, 4)
         The splits that were made, as SciPy's Z. Its leaves are the clusters, and a height is the
         diameter that was split. `linkage(X, method)` gives the whole tree, down to the rows.
@@ -46,8 +50,9 @@ class DivisiveClustering(HierarchyEstimator):
     effective_metric_ : str
         The name of the metric that was used, or "callable".
     backend_ : str
+        The backend that the fit ran on.
     n_features_in_, feature_names_in_
-        As in scikit-learn.
+        The number of columns in the fit, and their names if a frame gave them as strings.
 
     Examples
     --------

@@ -43,7 +43,7 @@ from fastcluster_engine.memory import require_memory
 _INFINITE, _MISSING = -2, -3
 """The labels of rows that have infinity, and NaN."""
 _ROW_BYTES = 200
-"""What a fit holds for each row beside its values, at the least."""
+"""The fewest bytes that a fit holds for each row, beside its values."""
 _PREDICT_NEIGHBOURS = 2**22
 """Speed knob: the neighbours that `predict` holds at a time."""
 
@@ -56,9 +56,11 @@ class HDBSCAN(ClusterMixin, SearchEstimator):
     Parameters
     ----------
     min_cluster_size : int, default=5
+        The fewest rows that count as a cluster.
     min_samples : int, optional
         A row's core distance is that of its `min_samples`-th nearest row, counting itself. More
-        gives smoother densities and more noise. The default is `min_cluster_size`.
+        gives smoother densities and more noise. The default is `min_cluster_size`. The `hdbscan`
+        package does not count the row itself, so add one to its value.
     cluster_selection_epsilon : float, default=0.0
         Clusters that part below this distance stay one.
     max_cluster_size : int, optional
@@ -69,15 +71,20 @@ class HDBSCAN(ClusterMixin, SearchEstimator):
         Options of the metric. With sparse precomputed distances, "max_distance" is the distance
         between parts that no entry connects.
     alpha : float, default=1.0
-        Divides distances, but not core distances.
+        Divides distances, but not core distances. scikit-learn's "brute" algorithm divides both.
     algorithm, leaf_size, n_jobs, copy
         Accepted and without effect. `X` is never changed.
     cluster_selection_method : {"eom", "leaf"}, default="eom"
         The most stable clusters (by excess of mass), or the smallest.
     allow_single_cluster : bool, default=False
+        Let the whole be the one cluster. It keeps the rows that last until its end, or until
+        `cluster_selection_epsilon`.
     store_centers : {"centroid", "medoid", "both"}, optional
+        Which centres to compute. A medoid measures every pair in its cluster.
     backend : {"auto", "cpu", "cuda", "cuda:N", "reference"}, default="auto"
+        Where to compute. "auto" takes a GPU if the rows are on one, or if it should be faster.
     n_threads : int, optional
+        The most CPU threads to use. By default, every core that this process may use.
     verbose : int, default=0
         Show progress bars.
 
@@ -86,19 +93,44 @@ class HDBSCAN(ClusterMixin, SearchEstimator):
     labels_ : ndarray of shape (n_samples,)
         Noise is -1, a row with infinity is -2, and a row with NaN is -3.
     probabilities_ : ndarray of shape (n_samples,)
-        How firmly each row is in its cluster, from 0 for noise to 1.
+        How firmly each row is in its cluster, from 0 for noise to 1. It is the density at which the
+        row leaves the cluster, over that at which the cluster ends. A row with infinity has 0, and
+        one with NaN has NaN.
     outlier_scores_ : ndarray of shape (n_samples,)
-        GLOSH: from 0 at a peak of density to 1 far from any.
+        GLOSH: from 0 at a peak of density to 1 far from any. A row with infinity has 1, and one
+        with NaN has NaN.
     core_distances_ : ndarray of shape (n_samples,)
+        Each row's core distance: infinity or NaN for a row that has such a value.
     linkage_matrix_ : ndarray of shape (n_samples - 1, 4)
         Single linkage under mutual reachability, as SciPy's Z.
     centroids_, medoids_ : ndarray of shape (n_clusters, n_features)
         Weighted by `probabilities_`, if `store_centers` asks for them.
     training_rows_ : ndarray or sparse matrix
-        A copy of the finite rows, for `predict`. It has no rows under "precomputed".
+        A copy of the finite rows, for `predict`. It has no rows under "precomputed". To change it,
+        assign a new array, since `predict` keeps an index of it.
     backend_ : str
+        The backend that the fit ran on.
     effective_metric_, effective_metric_params_, n_features_in_, feature_names_in_
         As for `NearestNeighbors`.
+
+    Notes
+    -----
+    Where no two edges of the tree tie, the labels are scikit-learn's. Its ties fall by the order of
+    the rows, and here they follow three rules:
+
+    - All merges of one height are undone at once, so a cluster may split into more than two.
+    - A row that links two sides of a split takes the label of its nearest row that outlasts the
+      split and lies strictly inside its core distance. It is noise if two sides are equally near,
+      or if the cluster would pass `max_cluster_size`.
+    - Copies of a row part at half the distance at which they meet other rows, so that their density
+      is finite.
+
+    Precomputed distances must be symmetric. A dense matrix takes 8n² bytes, and has infinity for an
+    unknown distance. In a sparse one an absent entry is infinite, and `min_samples` counts stored
+    entries, so store the diagonal for a row to count itself. A row with fewer entries is noise. The
+    others must be connected, unless `metric_params` has "max_distance".
+
+    Wide sparse rows, and "haversine" with an `alpha`, also take 8n² bytes.
 
     Examples
     --------
@@ -120,7 +152,7 @@ class HDBSCAN(ClusterMixin, SearchEstimator):
         "store_centers": [StrOptions({"centroid", "medoid", "both"}), None],
         "copy": ["boolean", StrOptions({"warn"})],
     }
-    _takes_gaps = True
+    _allows_nonfinite = True
     p = None
 
     def __init__(
@@ -176,9 +208,9 @@ class HDBSCAN(ClusterMixin, SearchEstimator):
             size = 16 * rows.nnz if sparse.issparse(rows) else 12 * n * d
             require_memory(size + _ROW_BYTES * n, f"HDBSCAN of {n:,} x {d:,} values", "Use fewer.")
             rows = rows.copy() if sparse.issparse(rows) else np.array(rows, order="C")
-            labels = _labels_of_gaps(rows)
+            labels = _nonfinite_labels(rows)
             rows = self.training_rows_ = rows[labels == 0] if labels.any() else rows
-        gaps, count = np.flatnonzero(labels), rows.shape[0]
+        nonfinite, count = np.flatnonzero(labels), rows.shape[0]
         self._min_samples, self._alpha = self.min_samples or self.min_cluster_size, self.alpha
         if count < max(2, self._min_samples):
             raise ValueError(
@@ -194,23 +226,25 @@ class HDBSCAN(ClusterMixin, SearchEstimator):
         )
         kernels = self._kernels(rows.shape, data.data)
         with stages(self.verbose):
-            reach = self._reachability(kernels, rows, len(gaps))
+            reach = self._reachability(kernels, rows, len(nonfinite))
             announce("Clusters")
             found = hdbscan(reach, wanted)
             self._store_centres(kernels, found.labels, found.probabilities)
 
-        def spread(values: np.ndarray, infinite: float, missing: float) -> np.ndarray:
-            fill = np.where(labels[gaps] == _MISSING, missing, infinite)
-            return np.insert(values, gaps - np.arange(len(gaps)), fill) if len(gaps) else values
+        def for_all_rows(values: np.ndarray, infinite: float, missing: float) -> np.ndarray:
+            fill = np.where(labels[nonfinite] == _MISSING, missing, infinite)
+            places = nonfinite - np.arange(len(nonfinite))
+            return np.insert(values, places, fill) if len(nonfinite) else values
 
-        self.labels_ = data.beside(spread(found.labels, _INFINITE, _MISSING))
-        self.probabilities_ = spread(found.probabilities, 0, np.nan)
-        self.outlier_scores_ = spread(found.outlier_scores, 1, np.nan)
-        self.core_distances_ = spread(reach.cores, np.inf, np.nan)
+        self.labels_ = data.beside(for_all_rows(found.labels, _INFINITE, _MISSING))
+        self.probabilities_ = for_all_rows(found.probabilities, 0, np.nan)
+        self.outlier_scores_ = for_all_rows(found.outlier_scores, 1, np.nan)
+        self.core_distances_ = for_all_rows(reach.cores, np.inf, np.nan)
         self.linkage_matrix_, self._reaches, self.backend_ = found.tree, found.reaches, kernels.name
-        if len(gaps):
+        if len(nonfinite):
             finite = np.flatnonzero(labels == 0)
-            merges = reach.merges.renamed(finite).then(reachability.star(finite[0], gaps, np.inf))
+            last = reachability.star(finite[0], nonfinite, np.inf)
+            merges = reach.merges.renamed(finite).then(last)
             self.linkage_matrix_ = linkage_matrix(merges, sort=True)
         return self
 
@@ -224,12 +258,15 @@ class HDBSCAN(ClusterMixin, SearchEstimator):
         """
         data, rows = self._input(X, reset=False), self.training_rows_
         labels, cores = np.asarray(on_host(self.labels_)), self.core_distances_
-        count = rows.shape[given := self.effective_metric_ == "precomputed"]
-        if sparse.issparse(data.data) and not given and (gaps := _labels_of_gaps(data.data)).any():
-            # The search checks sparse rows as a whole, and would refuse these.
-            found = np.full(len(gaps), NOISE, labels.dtype)
-            found[gaps == 0] = () if gaps.all() else self.predict(data.data[gaps == 0])
-            return found
+        precomputed = self.effective_metric_ == "precomputed"
+        count = rows.shape[1] if precomputed else rows.shape[0]
+        if sparse.issparse(data.data) and not precomputed:
+            finite = _nonfinite_labels(data.data) == 0
+            if not finite.all():  # The search checks sparse rows as a whole, and would refuse them.
+                found = np.full(len(finite), NOISE, labels.dtype)
+                if finite.any():
+                    found[finite] = self.predict(data.data[finite])
+                return found
         if count < len(labels) == len(cores):
             labels, cores = labels[cores < np.inf], cores[cores < np.inf]
         lengths = {count, len(labels), len(cores), len(self._reaches)}
@@ -286,12 +323,14 @@ class HDBSCAN(ClusterMixin, SearchEstimator):
             if is_sparse:
                 raise ValueError("Sparse data matrices only support algorithm `brute`. Or 'auto'.")
 
-    def _reachability(self, kernels: Kernels, rows: Any, gaps: int) -> reachability.Reachability:
+    def _reachability(self, kernels: Kernels, rows: Any, omitted: int) -> reachability.Reachability:
         try:
             known = self._known(kernels, rows)
         except ValueError as error:
-            if gaps:
-                error.add_note(f"Rows are numbered without the {gaps:,} that have NaN or infinity.")
+            if omitted:
+                error.add_note(
+                    f"Rows are numbered without the {omitted:,} that have NaN or infinity."
+                )
             raise
         options = self._min_samples, float(self.alpha)
         if isinstance(known, MetricSpace):
@@ -333,7 +372,7 @@ def _distance(value: Any, name: str) -> float:
     return float(value)
 
 
-def _labels_of_gaps(rows: Any) -> np.ndarray:
+def _nonfinite_labels(rows: Any) -> np.ndarray:
     """Each row's label if it has NaN or infinity, and otherwise zero."""
     labels, values = np.zeros(rows.shape[0], np.intp), rows.data if sparse.issparse(rows) else rows
     if not np.isfinite(values).all():

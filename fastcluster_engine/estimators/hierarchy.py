@@ -106,10 +106,8 @@ class HierarchyEstimator(ClusterMixin, Estimator):
                 f"for a tree with {n} leaves."
             )
         kept = np.empty((0, n)) if self.metric == "precomputed" else on_host(block)
-        self.training_rows_, self.effective_metric_ = (
-            np.array(kept, order="C"),
-            _name_of(self.metric),
-        )
+        self.training_rows_ = np.array(kept, order="C")
+        self.effective_metric_ = _name_of(self.metric)
         return data
 
     def _measured(self, X: Any, method: str) -> tuple[Kernels, TreeInput]:

@@ -17,7 +17,7 @@ from fastcluster_engine.kernels.protocol.distance import Centres
 from fastcluster_engine.memory import fits_easily
 
 _KEPT_BYTES = 24
-"""For each value: a copy, another in float64, and two searches' float32 and int8 forms."""
+"""Bytes for each value of the centres: a copy, one in float64, and two searches' packed forms."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The k-means estimator."""
+"""k-means, as an estimator and as a function."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -25,11 +25,16 @@ from fastcluster_engine.estimators.base import fitting, generator
 from fastcluster_engine.estimators.centroids import CentroidEstimator, KMeansState, checked_centres
 from fastcluster_engine.estimators.checks import column_names
 from fastcluster_engine.estimators.progress import follow
-from fastcluster_engine.estimators.sklearn_private import POSITIVE_INTEGER, Interval, StrOptions
+from fastcluster_engine.estimators.sklearn_private import (
+    POSITIVE_INTEGER,
+    Interval,
+    StrOptions,
+    validating,
+)
 from fastcluster_engine.gpu import cost
 
 _REPAIRS = 6
-"""Of a hierarchical start. For 4,096 centres they cost what two iterations do, and save six."""
+"""`n_repairs` for init="hierarchical". At k = 4,096 they cost two iterations, and save six."""
 
 
 class KMeans(CentroidEstimator):
@@ -41,51 +46,64 @@ class KMeans(CentroidEstimator):
     Parameters
     ----------
     n_clusters : int, default=8
-    init : {"k-means++", "hierarchical", "random"}, array or callable
+        The number of clusters, k.
+    init : {"k-means++", "hierarchical", "random"}, array or callable, default="k-means++"
         "hierarchical" is `hierarchical_centers` with six repairs, for a large k. An array has the
         shape (n_clusters, n_features), and a frame must have the columns of `X`, in their order. A
-        callable is given `(X, n_clusters, random_state=...)` and returns such an array.
+        callable is given `(X, n_clusters, random_state=...)`, with `X` not centred, and returns
+        such an array.
     n_init : "auto" or int, default="auto"
         Restarts, of which the one of lowest inertia is kept. "auto" is 10 for "random" and
         callables, and otherwise 1.
     max_iter : int, default=300
+        The most iterations for each start.
     tol : float, default=1e-4
-        Stop when the centres' squared shift is within `tol` times the columns' mean variance.
-        If far rows inflate that to over 10,000 times the variance within the clusters, and so end
-        the fit at once, 100 times the latter stands for it.
+        Stop when the centres' squared shift is within `tol` times the columns' mean variance. If
+        far rows inflate that to over 10,000 times the variance within the clusters, and so end the
+        fit at once, 100 times the latter stands for it. Rows of weight 0 do not count.
     verbose : int, default=0
         Show a progress bar on standard error.
     random_state : int, RandomState, Generator or None
+        Seeds every random choice.
     copy_x, algorithm
         Accepted and without effect: X is never changed, and the engine picks its own pruning.
     metric : {"euclidean", "cosine"}, default="euclidean"
-        "cosine" is spherical k-means: centres have length one, and distances are 1 - cosine.
+        "cosine" is spherical k-means: centres have length one, and distances are 1 - cosine. A row
+        of zeros is an error unless its weight is 0. It is then labelled as (1, 0, ..., 0) would be.
     refine : bool, default=False
         Leave local optima by adding centres where error is high and removing those of least use,
-        while that helps (breathing k-means). It never raises the inertia of a start.
+        while that helps (breathing k-means). It never raises the inertia of a start. `max_iter`
+        also bounds the attempts. On small data with at most 64 rows a cluster, it also moves single
+        rows (Hartigan's method).
     trim : float in [0, 1), default=0
         The share of the weight, farthest from the centres, that moves no centre, adds nothing to
         the inertia, and is labelled -1. `tol` is then relative to `trim_radius_` squared over
-        n_features, since outliers would inflate the variance.
+        n_features, since outliers would inflate the variance. Rows that tie at the radius are all
+        kept, so fewer may be trimmed. k-means++ caps each row's cost at the radius, so that
+        distance alone does not make an outlier a centre.
     size_min, size_max : int, optional
         The fewest and the most rows in a cluster. `labels_` is then the cheapest assignment within
         them, and `predict` still gives the nearest centre. A row counts as one whatever its weight,
-        unless that is zero. They exclude `refine` and `trim`.
+        unless that is zero. They exclude `refine` and `trim`. Limits that cannot be met are a
+        ValueError. Equal rows may be put in different clusters.
     max_samples : int, optional
-        Find the centres on this many random rows, drawn by weight, and then label all. `inertia_`,
-        `trim` and the size limits are over all rows; restarts and `callback` see the sample.
+        Find the centres on this many random rows, drawn by weight and copied into memory, and then
+        label all. `inertia_`, `trim` and the size limits are over all rows; `n_init`, `refine`,
+        `tol` and `callback` see only the sample.
     callback : callable, optional
         Called with a `KMeansState` after each iteration, and after each attempt of `refine`. A true
         result ends the fit.
     backend : {"auto", "cpu", "cuda", "cuda:N", "reference"}, default="auto"
+        Where to compute. "auto" takes a GPU if the rows are on one, or if it should be faster.
     n_threads : int, optional
-        By default, every core that this process may use.
+        The most CPU threads to use. By default, every core that this process may use.
 
     Attributes
     ----------
     cluster_centers_ : ndarray of shape (n_clusters, n_features)
         float32 for float32 rows, and otherwise float64.
     labels_ : int32 array of shape (n_samples,)
+        Each row's cluster, or -1 if it is trimmed.
     inertia_ : float
         The weighted sum of squared distances to the centres; under "cosine", of 1 - cosine.
     n_iter_ : int
@@ -94,8 +112,27 @@ class KMeans(CentroidEstimator):
         `predict` gives -1 to a row that is farther than this from every centre. Infinite without
         `trim`.
     backend_ : str
+        The backend that the fit ran on.
     n_features_in_, feature_names_in_
-        As in scikit-learn.
+        The number of columns in the fit, and their names if a frame gave them as strings.
+
+    Notes
+    -----
+    - Weights cannot be negative, and a row of weight 0 is never a seed.
+    - An empty cluster is given the row that costs most. With fewer distinct rows than clusters, the
+      fit stops with a `ConvergenceWarning`.
+    - A fill value such as -99999 or 1e20 gets a cluster of its own, whose centre has exactly that
+      value. Under size limits, remove such rows first: if ordinary rows must share their cluster,
+      that cost rounds away all others.
+    - Under size limits the calling process holds about 400 bytes a row, also for files and Dask,
+      and an iteration reads the rows three times or more. Sparse rows cost what dense ones would,
+      and weights slow the fit on wide rows. `backend="auto"` stays on the CPU.
+    - Under `trim`, an iteration makes four passes over files. `to_sklearn` and `from_centers`
+      refuse trimming.
+    - `cluster_centers_` may be assigned or written to, and the next call uses what it then holds.
+      Between calls the model keeps a packed copy, of three to six times the size of float32
+      centres, if that is within a quarter of the available memory. The copy is never saved or
+      pickled.
 
     Examples
     --------
@@ -161,7 +198,7 @@ class KMeans(CentroidEstimator):
 
     @fitting
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Cluster the rows of `X`, of shape (n_samples, n_features)."""
+        """Cluster the rows of `X`, each with its `sample_weight`, and return the model."""
         blocks = self._open_to_fit(X, sample_weight)
         rng = generator(self.random_state)
         search, weighted = partial(self._best_of_restarts, X, rng), sample_weight is not None
@@ -176,7 +213,15 @@ class KMeans(CentroidEstimator):
 
     @classmethod
     def from_centers(cls, centres: Any, **parameters: Any) -> Self:
-        """A model that predicts with these centres, and that `fit` would start from them."""
+        """A model that predicts with these centres, and that `fit` would start from them.
+
+        Parameters
+        ----------
+        centres : array or frame of shape (n_clusters, n_features)
+            A frame's column names become `feature_names_in_`.
+        **parameters
+            Any other parameters of `KMeans`, but for `trim`.
+        """
         values = checked_centres(centres, parameters.get("metric") == "cosine")
         if getattr(centres, "dtype", None) == np.float32:
             values = values.astype(np.float32)
@@ -309,3 +354,44 @@ class KMeans(CentroidEstimator):
         steps = attempts(best.iterations)
         stopped = follow(steps, self.max_iter, lambda state: state, self.callback, title)
         return breathing.labelled(solver, best), stopped
+
+
+@validating(return_n_iter=["boolean"])
+def k_means(
+    X: Any,
+    n_clusters: int,
+    *,
+    sample_weight: Any = None,
+    return_n_iter: bool = False,
+    **parameters: Any,
+) -> tuple[Any, ...]:
+    """Cluster the rows of `X`: a drop-in for `sklearn.cluster.k_means`.
+
+    Parameters
+    ----------
+    X : rows of shape (n_samples, n_features)
+        Anything that `KMeans.fit` takes.
+    n_clusters : int
+        The number of centres.
+    sample_weight : array of shape (n_samples,), optional
+        A weight for each row. By default, 1.
+    return_n_iter : bool, default=False
+        Also return the number of iterations.
+    **parameters
+        Those of `KMeans`, such as `init`, `random_state`, `metric` and `backend`.
+
+    Returns
+    -------
+    tuple
+        The fit's `cluster_centers_`, `labels_` and `inertia_`, and with `return_n_iter` its
+        `n_iter_`.
+
+    Examples
+    --------
+    >>> centres, labels, inertia = k_means([[0], [2], [9]], 2, init=[[0], [9]])
+    >>> centres.ravel().tolist(), labels.tolist(), inertia
+    ([1.0, 9.0], [0, 0, 1], 2.0)
+    """
+    model = KMeans(n_clusters, **parameters).fit(X, sample_weight=sample_weight)
+    result = model.cluster_centers_, model.labels_, model.inertia_
+    return (*result, model.n_iter_) if return_n_iter else result

@@ -35,6 +35,7 @@ from fastcluster_engine.kernels.protocol.distance import Metric
 from fastcluster_engine.warning import warn
 
 NEEDED_BY = "Hierarchical clustering"
+"""The subject of the error for rows that are not all in memory."""
 _MAX_ROWS = 2**31 - 1
 _ALL_METHODS = (*METHODS, "genie", *divisive.METHODS)
 _SYMMETRY_TOLERANCE = 1e-5
@@ -60,22 +61,27 @@ def linkage(
     Parameters
     ----------
     X : array of shape (n, d), or condensed distances of shape (n * (n - 1) / 2,)
+        The rows, or their distances. SciPy names this parameter `y`.
     method : str, default="single"
         Bottom-up: "single", "complete", "average", "weighted", "centroid", "median", "ward" or
         "genie". Top-down: "diameter" or "diana"; see `DivisiveClustering`.
     metric : str or callable, default="euclidean"
         "euclidean", "sqeuclidean", "cosine", "correlation", "manhattan" and "chebyshev" run on the
-        backend, as does "haversine", for latitudes and longitudes in radians. Any other goes to
-        SciPy's `pdist`. With "precomputed", `X` is a square matrix, of which the upper triangle is
-        read. Condensed distances need no metric.
+        backend, as does "haversine", for latitudes and longitudes in radians. Any other name, or a
+        function of two rows, goes to SciPy's `pdist`. With "precomputed", `X` is a square matrix,
+        of which the upper triangle is read. Condensed distances need no metric. "ward", "centroid"
+        and "median" need Euclidean distances.
     optimal_ordering : bool, default=False
         Swap children so that the sum of the distances between neighbouring leaves is least. It
-        takes 10n² bytes, and up to cubic time.
+        takes 10n² bytes, and up to cubic time. SciPy's order may differ, since it does not always
+        find the least sum.
     gini_threshold : float in [0, 1], default=0.3
         For "genie", which is single linkage, except that a smallest cluster merges next while the
         Gini index of the clusters' sizes is above this.
     backend : {"auto", "cpu", "cuda", "cuda:N", "reference"}, default="auto"
+        Where to compute. "auto" takes a GPU if the rows are on one, or if it should be faster.
     n_threads : int, optional
+        The most CPU threads to use. By default, every core that this process may use.
 
     Returns
     -------
@@ -86,6 +92,26 @@ def linkage(
     ------
     MemoryError
         If the method or the ordering needs a matrix of distances that cannot fit.
+
+    Notes
+    -----
+    - Distances that decide a merge are float64. Where they tie, each merge is still a closest pair,
+      and the tree is the same on every run and for any number of threads.
+    - Under "genie", equal rows merge first, and a merge that goes ahead of a shorter one is lowered
+      to just below the next, so heights never fall. Cut such a tree by a number of clusters, not by
+      a distance.
+    - Given distances are read in place if they are float32 or float64 in C order, and are otherwise
+      copied. A precomputed matrix is refused if only its lower triangle is filled, and gets a
+      warning if its diagonal suggests similarities. One that is given as rows gets SciPy's
+      `ClusterWarning`.
+    - "single", "genie", "complete", "average" and "weighted" take negative distances, such as
+      negated similarities, and the other methods refuse them. All read them as 0 if they are only
+      rounding, as in `1 - cosine_similarity(X)`: within 1e-5 of a typical distance, or 128 units in
+      the last place of 1.0.
+    - "mahalanobis" and "seuclidean" pass over constant columns, and "mahalanobis" over those that
+      are linear combinations of others.
+    - Metrics that go to SciPy take 12n² bytes, or 4n² for "single" and "genie". "haversine" and
+      given distances take 8n², but "single" and "genie" need no matrix for them.
 
     Examples
     --------
@@ -147,7 +173,7 @@ def measured(
 ) -> TreeInput:
     """The rows under a metric of the kernels', or else their distances."""
     block, (n, d) = data.whole(NEEDED_BY), data.shape
-    require_rows(data)
+    require_leaves(data)
     if metric == "precomputed":
         if n != d:
             raise ValueError(f"Distance matrix should be square, got matrix of shape {(n, d)}.")
@@ -157,13 +183,14 @@ def measured(
         _warn_if_distances(np.asarray(on_host(block)))
     if metric in MAPPED_METRICS:
         return as_metric_space(kernels, block, metric)
-    matrices.require_matrix_memory(n, method, n * n * (0.5 + (method not in SPANNING)))
+    # The condensed distances, and a square copy unless a spanning tree can read them in place.
+    matrices.require_matrix_memory(n, method, n * n * (0.5 if method in SPANNING else 1.5))
     distances = scipy_metrics.condensed(checked_rows(kernels, block), metric, n_threads)
     return matrices.given(distances, method)
 
 
-def require_rows(data: Input) -> None:
-    """Raise ValueError unless a tree can have so many leaves."""
+def require_leaves(data: Input) -> None:
+    """Raise ValueError unless a tree can have a leaf for each row."""
     if not 2 <= data.shape[0] <= _MAX_ROWS:
         raise ValueError(
             f"Found array with {data.shape[0]} sample(s) (shape={data.shape}) while a minimum of "

@@ -46,17 +46,19 @@ class MiniBatchKMeans(CentroidEstimator):
     Parameters
     ----------
     n_clusters, init, verbose, random_state, metric, backend, n_threads
-        As in `KMeans`.
+        As in `KMeans`, except that `init` cannot be "hierarchical".
     max_iter : int, default=100
         The most epochs, each of as many rows as `X` has.
     batch_size : int, default=1024
+        The rows in a batch.
     compute_labels : bool, default=True
         Label every row at the end. Without it there is no `labels_`, and `inertia_` is an estimate.
     tol : float, default=0
         Stop when a batch's squared shift of the centres is within `tol` times the columns' mean
         variance. Zero turns this off.
     max_no_improvement : int or None, default=10
-        Stop after this many batches in which the smoothed inertia reaches no new low.
+        Stop after this many batches in which the smoothed inertia reaches no new low. The count
+        begins after 400 rows for each centre, or one epoch if that is less.
     init_size : int, optional
         The rows that the start is chosen from: three batches, and at least `n_clusters`. Under
         this default, if rare far rows dominate the inertia, `fit` also seeds from all rows.
@@ -74,6 +76,22 @@ class MiniBatchKMeans(CentroidEstimator):
         As in `KMeans`. After `partial_fit`, the labels and inertia are those of its rows.
     n_iter_, n_steps_ : int
         The epochs begun, and the batches.
+
+    Notes
+    -----
+    With `reassignment_ratio=0`, `partial_fit` follows scikit-learn's from the same start. `fit`
+    differs where that lowers the inertia:
+
+    - Batch t counts t times, so rows that went to poor early centres fade.
+    - If the inertia comes out over four times what the cheapest batch showed, rare far rows were
+      missed. It then runs again from k-means++ on all rows and keeps the better result, and a
+      callback sees `restart` 1. Giving `init` or `init_size`, or `compute_labels=False`, prevents
+      that.
+    - If it ends with an empty cluster, iterations of Lloyd's algorithm fill it.
+
+    `partial_fit` passes over all of the centres several times in each call, so give it batches that
+    hold more values than the centres do. Where noise in thousands of columns outweighs the
+    clusters, a few centres may end with nearly all of the rows, as in scikit-learn.
 
     Examples
     --------
@@ -132,7 +150,7 @@ class MiniBatchKMeans(CentroidEstimator):
 
     @fitting
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Cluster the rows of `X`, of shape (n_samples, n_features)."""
+        """Cluster the rows of `X`, each with its `sample_weight`, and return the model."""
         blocks = self._open_to_fit(X, sample_weight)
         stats, rng = survey(blocks), generator(self.random_state)
         weights = None if sample_weight is None else host_weights(blocks)

@@ -70,8 +70,11 @@ class MixtureState:
     change: float
     """Its gain over the iteration before."""
     weights: np.ndarray
+    """A copy of the current weights."""
     means: np.ndarray
+    """A copy of the current means."""
     covariances: np.ndarray
+    """A copy of the current covariances, in the shape of `covariances_`."""
 
 
 @uses_blas
@@ -81,20 +84,30 @@ class GaussianMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Density
     Parameters
     ----------
     n_components : int, default=1
+        The number of Gaussians.
     covariance_type : {"full", "tied", "diag", "spherical"}, default="full"
+        Whether each component has its own matrix, all share one, each has a variance for each
+        column, or each has one variance.
     tol : float, default=1e-3
         Stop when the mean log-likelihood changes by less than this.
     reg_covar : float, array of shape (n_features,) or "auto", default="auto"
         Added to each variance. "auto" is a small amount for each column that follows its scale, so
-        that the fit does not depend on the columns' units. An array gives those amounts.
+        that the fit does not depend on the columns' units. An array gives your own amounts, which
+        must be above 0; "spherical" takes the least. With 0, a collapsed component is a ValueError.
     max_iter : int, default=100
+        The most iterations of EM for each start.
     n_init : int, default=1
         Restarts, of which the likeliest is kept. With `reg_covar="auto"`, a component gains nothing
         in that comparison by collapsing onto one value of a discrete column.
     init_params : {"kmeans", "k-means++", "random", "random_from_data"}, default="kmeans"
+        The start. "kmeans" clusters a weighted sample under several scalings of the columns, which
+        include slanted ones up to 64 columns, and keeps the best. "k-means++" and
+        "random_from_data" choose rows as the means, with equal weights and the covariance
+        `reg_covar`. "random" draws responsibilities.
     weights_init, means_init, precisions_init : arrays, optional
         Starting values, in the shapes of the attributes. Each replaces what `init_params` gives.
     random_state : int, RandomState, Generator or None
+        Seeds every random choice.
     warm_start : bool, default=False
         Continue from the last fit, if there was one.
     verbose : int, default=0
@@ -104,22 +117,51 @@ class GaussianMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Density
     callback : callable, optional
         Called with a `MixtureState` after each iteration. A true result ends the fit.
     backend : {"auto", "cpu", "cuda", "cuda:N", "reference"}, default="auto"
+        Where to compute. "auto" takes a GPU if the rows are on one, or if it should be faster.
     n_threads : int, optional
-        By default, every core that this process may use.
+        The most CPU threads to use. By default, every core that this process may use.
 
     Attributes
     ----------
     weights_ : float64 ndarray of shape (n_components,)
+        Each component's share of the weight.
     means_ : float64 ndarray of shape (n_components, n_features)
+        Each component's mean.
     covariances_, precisions_, precisions_cholesky_ : float64 ndarrays
         For k components and d features: (k, d, d) if "full", (d, d) if "tied", (k, d) if "diag",
         and (k,) if "spherical".
     reg_covar_ : float64 ndarray of shape (n_features,)
         What `fit` added to each column's variance.
     labels_ : int64 array of shape (n_samples,)
-    converged_, n_iter_, lower_bound_, lower_bounds_, n_features_in_, feature_names_in_
-        As in scikit-learn.
+        Each fitted row's likeliest component.
+    converged_, n_iter_
+        Whether the best start reached `tol`, and its number of iterations.
+    lower_bound_, lower_bounds_
+        Its mean log-likelihood at the last iteration, and at each.
+    n_features_in_, feature_names_in_
+        The number of columns in the fit, and their names if a frame gave them as strings.
     backend_ : str
+        The backend that the fit ran on.
+
+    Notes
+    -----
+    `reg_covar="auto"` is 1e-6 times the square of each column's scale, which is read from up to
+    2,048 rows that do not depend on the seed:
+
+    - With up to 17 distinct values, the scale is the step between them.
+    - With more, it is about 1/16 of the spread of the distinct values. Wide gaps are closed first,
+      so fill values and far clusters do not raise it.
+    - On a fine grid, such as pixels, it may reach the standard deviation, as long as the floor is
+      at most the variance of rounding, step² / 12.
+    - In a constant column it is 1.
+
+    "auto" also raises each matrix's diagonal by n_features x 2e-13 of itself, so that columns which
+    are sums or copies of others always give a fit. A component that loses all of its rows stays
+    where it is.
+
+    Integer weights act as repeated rows. `predict_proba` may give zero for a probability below
+    1e-31 in float32, or 1e-295 in float64. "tied" costs as much as "full" once the means are about
+    1,000 standard deviations apart.
 
     Examples
     --------
@@ -193,7 +235,7 @@ class GaussianMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Density
 
     @fitting
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit to the rows of `X`, of shape (n_samples, n_features)."""
+        """Fit to the rows of `X`, each with its `sample_weight`, and return the model."""
         self._validate_params()
         resumed = self.warm_start and hasattr(self, "converged_")
         data = self._input(X, reset=not resumed)

@@ -34,7 +34,7 @@ from fastcluster_engine.memory import require_memory
 
 _MODES = StrOptions({"connectivity", "distance"})
 _NEIGHBOUR_BYTES = 20
-"""A distance, and a number as int32 and as int64."""
+"""Bytes for each neighbour found: its distance, and its number as int32 and as int64."""
 _CHECKED_DISTANCES = 2**22
 """Speed knob: the precomputed distances that `fit` checks at a time."""
 
@@ -79,7 +79,9 @@ class KNeighborsEstimator(SearchEstimator):
     ) -> tuple[PerRow, PerRow] | PerRow:
         """The distances and the numbers of each row's nearest fitted rows, nearest first.
 
-        The lowest number wins a tie. With no `X`, the fitted rows are asked, each without itself.
+        Each has the shape (n_queries, n_neighbors), and the lowest number wins a tie. With no `X`,
+        the fitted rows are asked, each without itself. Without `return_distance`, only the numbers
+        are returned.
         """
         numbers, distances = self._nearest(self._queries(X), n_neighbors, True, is_lazy(X))
         return (distances, numbers) if return_distance else numbers
@@ -128,7 +130,7 @@ class KNeighborsEstimator(SearchEstimator):
         if not lazy:
             what = f"A list of {k:,} neighbours for each of {asked:,} rows"
             require_memory(_NEIGHBOUR_BYTES * asked * k, what, "Ask for fewer at a time.")
-        question = partial(_knn, k=k, wide=per_row)
+        question = partial(_knn, k=k, as_intp=per_row)
         with stages(self.verbose):
             announce("Nearest neighbours")
             if data is None:
@@ -192,8 +194,9 @@ class NearestNeighbors(KNeighborsEstimator):
     Parameters
     ----------
     n_neighbors : int, default=5
+        How many neighbours `kneighbors` finds by default.
     radius : float, default=1.0
-        The defaults of the searches.
+        How far `radius_neighbors` reaches by default. It is one number for all queries.
     metric : str or callable, default="minkowski"
         "euclidean", "sqeuclidean", "cosine", "correlation", "manhattan", "chebyshev" and
         "haversine" run on the backend. Any other name of SciPy's, "nan_euclidean", or a function of
@@ -202,11 +205,14 @@ class NearestNeighbors(KNeighborsEstimator):
     p : float, default=2
         The power of "minkowski". 1, 2 and infinity run on the backend.
     metric_params : dict, optional
-        Options of the metric.
+        Options of the metric. Without them, "seuclidean" and "mahalanobis" take their variances
+        from the fitted rows.
     algorithm, leaf_size, n_jobs
         Accepted and without effect: the search is chosen from the shape of the rows.
     backend : {"auto", "cpu", "cuda", "cuda:N", "reference"}, default="auto"
+        Where to compute. "auto" takes a GPU if the rows are on one, or if it should be faster.
     n_threads : int, optional
+        The most CPU threads to use. By default, every core that this process may use.
     verbose : int, default=0
         Show a progress bar during a search.
 
@@ -215,8 +221,32 @@ class NearestNeighbors(KNeighborsEstimator):
     effective_metric_ : str
         The name of the metric that is used, or "callable".
     backend_ : str
-    effective_metric_params_, n_samples_fit_, n_features_in_, feature_names_in_
-        As in scikit-learn.
+        The backend that the fit ran on.
+    effective_metric_params_ : dict
+        The options that the metric is used with.
+    n_samples_fit_ : int
+        The number of fitted rows.
+    n_features_in_, feature_names_in_
+        The number of columns in the fit, and their names if a frame gave them as strings.
+
+    Notes
+    -----
+    - A row is at exactly 0 from itself and from its copies. A distance of exactly `radius` is
+      within it.
+    - A row of zeros is an error under "cosine", and a constant row under "correlation". Under
+      "haversine", rows and distances are radians, and rows that look like degrees get a warning.
+    - In a sparse precomputed matrix a stored zero is a distance. A negative distance is an error
+      unless it is rounding. A dense precomputed matrix is not copied, so do not change it while the
+      model is in use.
+    - Sparse rows are made dense if that gives at most 2**24 values, or if a tenth of their values
+      are stored. Others are measured pair by pair, to about 12 digits, under "euclidean",
+      "sqeuclidean", "cosine", "manhattan" or a function.
+    - The first search builds the index, which adds one or two float64 copies of the rows and is
+      never saved. Beyond a few columns, a Euclidean or cosine radius search packs the fitted rows
+      anew, so give it many queries at a time.
+    - For Dask queries, `kneighbors` gives two lazy arrays: compute them together. Each task builds
+      its own index, so use large chunks. Graphs and radius searches are computed at once.
+    - `fit` takes rows, not a tree or another estimator, and `metric` takes no `DistanceMetric`.
 
     Examples
     --------
@@ -270,7 +300,8 @@ class NearestNeighbors(KNeighborsEstimator):
         """The distances and the numbers of the fitted rows at most `radius` from each row.
 
         Each is an array of arrays, in order of number or with `sort_results` of distance. With no
-        `X`, the fitted rows are asked, each without itself.
+        `X`, the fitted rows are asked, each without itself. Without `return_distance`, only the
+        numbers are returned.
         """
         if sort_results and not return_distance:
             raise ValueError("return_distance must be True if sort_results is True.")
@@ -310,8 +341,10 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, K
     Parameters
     ----------
     mode : {"distance", "connectivity"}, default="distance"
+        Whether the entries are distances or ones.
     n_neighbors : int, default=5
-        A fitted row is its own neighbour, so under "distance" each row has one entry more.
+        The neighbours of each row. A fitted row is its own neighbour, so under "distance" each row
+        has one entry more.
     algorithm, leaf_size, metric, p, metric_params, n_jobs, backend, n_threads, verbose
         As for `NearestNeighbors`, whose attributes it also has.
 
@@ -392,7 +425,9 @@ def kneighbors_graph(
     Parameters
     ----------
     X : rows, or a fitted `NearestNeighbors` with the same metric
+        The rows to join.
     n_neighbors : int
+        The neighbours of each row.
     mode : {"connectivity", "distance"}, default="connectivity"
         Whether the entries are ones or distances.
     include_self : bool or "auto", default=False
@@ -435,9 +470,9 @@ def _require_mode(mode: Any) -> None:
         )
 
 
-def _knn(index: Any, queries: Any, k: int, wide: bool) -> Arrays:
+def _knn(index: Any, queries: Any, k: int, as_intp: bool) -> Arrays:
     found, distances = index.knn(queries, k)
-    if not wide:
+    if not as_intp:
         return found, distances
     numbers = np.empty(found.shape, np.intp)
     parallel_for(

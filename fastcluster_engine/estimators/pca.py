@@ -55,14 +55,17 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     Parameters
     ----------
     n_components : int, float in (0, 1), "mle" or None
-        A count, a share of the variance to pass, Minka's estimate, or all of them.
+        A count, a share of the variance to pass, Minka's estimate, or by default all of them. "mle"
+        gives the rank of rows that have null components, and does not depend on the scale of X.
     copy, power_iteration_normalizer
         Accepted and without effect: X is never changed, and every iterate is orthonormalised.
     whiten : bool, default=False
         Scale the scores to unit variance. Those of a component that is only rounding are zero.
     svd_solver : {"auto", "covariance_eigh", "gram", "randomized", "arpack", "full"}
-        "auto" takes the fastest. Each makes further passes for components that are too small beside
-        the first for it to resolve at once.
+        The default, "auto", takes the cheapest, and an iterative one only where scikit-learn would.
+        "randomized" and "arpack" give way to an exact solver where they would save nothing. Each
+        makes further passes for components that are too small beside the first for it to resolve at
+        once.
     tol : float, default=0.0
         For "arpack": the residual wanted, as a share of each eigenvalue. Zero means very small.
     iterated_power : int or "auto"
@@ -70,28 +73,61 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     n_oversamples : int, default=10
         For "randomized": the fewest vectors to iterate beyond `n_components`.
     random_state : int, RandomState, Generator or None
+        Seeds the iterative solvers. None gives the same result on every run.
     standardize : bool, default=False
-        Scale each column to unit variance first, as `StandardScaler` does.
+        Scale each column to unit variance first, as `StandardScaler` does. `inverse_transform` and
+        `score` stay in the units of X.
     backend : {"auto", "cpu", "cuda", "cuda:N", "reference"}, default="auto"
+        Where to compute. "auto" takes a GPU if the rows are on one, or if it should be faster.
     n_threads : int, optional
-        By default, every core that this process may use.
+        The most CPU threads to use. By default, every core that this process may use.
 
     Attributes
     ----------
     components_ : float64 ndarray of shape (n_components, n_features)
         Orthonormal rows, in each of which the entry of largest magnitude is positive.
-    explained_variance_, explained_variance_ratio_, singular_values_, mean_
-    n_components_, n_samples_, n_features_in_, feature_names_in_
-        As in scikit-learn.
+    explained_variance_, explained_variance_ratio_ : ndarray of shape (n_components,)
+        The variance along each component, and its share of the total.
+    singular_values_ : ndarray of shape (n_components,)
+        Those of the centred rows.
+    mean_ : ndarray of shape (n_features,)
+        Each column's mean.
+    n_components_, n_samples_ : int
+        The number of components that were kept, and of rows that were fitted.
+    n_features_in_, feature_names_in_
+        The number of columns in the fit, and their names if a frame gave them as strings.
     noise_variance_ : float
         The mean variance of the n_features - n_components directions that are left out.
     scale_ : ndarray of shape (n_features,)
         What each column is divided by: ones without `standardize`.
     resolution_ : ndarray of shape (n_components,)
-        The variance of each component that rounding the rows could explain.
+        The variance of each component that rounding the rows could explain. A component within it
+        counts as null.
     scatter_ : ndarray of shape (n_features, n_features) or None
         The sums of products of deviations from `mean_`, if the solver formed them.
     svd_solver_, backend_ : str
+        The solver and the backend that the fit ran on.
+
+    Notes
+    -----
+    Components are orthonormal to 1e-12. A variance that float64 cannot tell from zero is zero, and
+    so may be one that is within `resolution_` and below 6e-8 of every column's. One row, or equal
+    rows, give zero variances. Among equal variances the choice of components is arbitrary. The
+    variance of a small difference between large columns has a relative error of about 1e-15 times
+    their spread over that of the difference.
+
+    `score`, `score_samples`, `get_covariance` and `get_precision` describe the Gaussian of Tipping
+    and Bishop's probabilistic PCA, and need dense rows. It has `explained_variance_` along the
+    components, and `noise_variance_` in every other direction. If X has no variance outside its
+    non-null components, the model is singular, and follows `scipy.stats.multivariate_normal` with
+    `allow_singular=True`. To score any row, fit fewer components than the rank.
+
+    `whiten` does not change that Gaussian. It does in scikit-learn, so set `whiten=False` on the
+    result of `to_sklearn` to get these scores. A whitened model saved by release 0.1 scores as it
+    did then, until `set_params(whiten=False)` or a new fit.
+
+    Ctrl-C cannot stop LAPACK. A factorisation of more than about 1,300 columns then ends on a
+    thread of its own, and the process waits for it before it exits.
 
     Examples
     --------

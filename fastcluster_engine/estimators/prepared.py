@@ -19,6 +19,7 @@ class PreparedModel(BaseEstimator):
     Parameters
     ----------
     model : a fitted estimator
+        The estimator that takes the prepared rows.
     preparation : dict
         The fields of a `Recipe`: columns, categories, fills, logarithms, scaling and projection.
     centers : ndarray of shape (n_clusters, n_features), optional
@@ -27,8 +28,8 @@ class PreparedModel(BaseEstimator):
     Attributes
     ----------
     profile_ : dict
-        The fields of a `Profile`: how large each column's values were in the fit. Without it,
-        rows of any scale are taken.
+        The fields of a `Profile`: nine quantiles of each column's sizes in the fit, among them the
+        least and the greatest. Without it, rows of any scale are taken.
     """
 
     def __init__(
@@ -49,8 +50,20 @@ class PreparedModel(BaseEstimator):
     def prepare(self, X: Any, *, any_scale: bool = False) -> np.ndarray:
         """The rows that `model` takes, from a frame with the columns that it was fitted on.
 
-        Without categories, `X` may also be a matrix of those columns in order. A column that is
-        plainly on another scale than in the fit, or blank, is a ValueError unless `any_scale`.
+        Without categories, `X` may also be a matrix of those columns in order. Unless `any_scale`,
+        a column that is plainly unlike the fit's is a ValueError. The check compares sizes, which
+        are absolute values other than zero, in up to 20,000 rows. It refuses a column:
+
+        - whose median is over 3 times beyond the fit's range, by a margin that grows with the fit's
+          tail and shrinks with more rows (for one row, at least 9 times);
+        - of 20 different values or more, a tenth of which are as far out as one row would have to
+          be;
+        - whose quartiles have all moved by a factor of 30, and reach well past the fit's range;
+        - of 10 or more zeros and nothing else, where the fit had none;
+        - that is all empty, or mostly where the fit's was under 5% empty, from 5 empty cells.
+
+        There is no check for places, for vectors under the cosine metric, or for a column that was
+        constant or had under 10 values other than zero.
         """
         rows = self._encoded(X, recipe := self.recipe)
         if not any_scale:

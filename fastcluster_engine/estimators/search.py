@@ -1,4 +1,4 @@
-"""What the estimators that look for neighbours share: their metrics, and asking of any input."""
+"""What the estimators that look for neighbours share: metrics, and queries on any input."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -47,7 +47,7 @@ _FROM_SQUARES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "cosine": partial(np.multiply, 0.5),
 }
 _MANHATTAN = "manhattan", "cityblock", "l1"
-_SEEN_PLACES = 1000
+_DEGREES_CHECK_ROWS = 1000
 """The rows that are looked at to tell degrees from radians."""
 _RUN_VALUES = 2**24
 """Speed knob: the values of queries that are held as float64 at a time."""
@@ -68,7 +68,7 @@ class Search:
     known: MetricSpace | GivenIndex
     metric: Any
     threads: int | None
-    takes_gaps: bool
+    allows_nonfinite: bool
     """Whether a query may have NaN or infinity. The question must then look for them."""
     packed: tuple[str, Any] | None = None
     """The last backend that was used, and its index."""
@@ -87,7 +87,7 @@ class Search:
         step = max(1, _RUN_VALUES // d)
         spans = ((start, min(n, start + step)) for start in range(0, n, step))
         return [
-            question(index, queries_of(block, *span, self.metric, self.takes_gaps))
+            question(index, queries_of(block, *span, self.metric, self.allows_nonfinite))
             for span in spans
         ]
 
@@ -97,13 +97,13 @@ class Search:
 
 
 def queries_of(
-    block: Block, start: int, stop: int, metric: Any, takes_gaps: bool = False
+    block: Block, start: int, stop: int, metric: Any, allows_nonfinite: bool = False
 ) -> np.ndarray:
     """Some of a block's rows as float64, checked, and mapped as known rows are under the metric."""
     rows = np.ascontiguousarray(block.kernels.take(block.rows, np.arange(start, stop)))
     checked = np.where(np.isnan(rows), 0, rows) if metric == "nan_euclidean" else rows
     low, high = extremes(checked)
-    if takes_gaps and np.isnan(low):
+    if allows_nonfinite and np.isnan(low):
         low, high = extremes(np.where(finite := np.isfinite(rows), rows, 0))
         rows = rows if metric == "precomputed" else np.where(finite, rows, np.nan)
     if not -LARGEST <= low <= high <= LARGEST:
@@ -130,7 +130,7 @@ class SearchEstimator(Estimator):
         "verbose": ["verbose"],
         **BACKEND_CONSTRAINTS,
     }
-    _takes_gaps = False
+    _allows_nonfinite = False
 
     metric: Any
     metric_params: dict[str, Any] | None
@@ -176,7 +176,7 @@ class SearchEstimator(Estimator):
                 f"X has {data.shape[0]:,} rows, and at most {2**31 - 1:,} can be fitted."
             )
         if name == "haversine" and not is_lazy(X):
-            seen = data.sample(np.arange(min(data.shape[0], _SEEN_PLACES)))
+            seen = data.sample(np.arange(min(data.shape[0], _DEGREES_CHECK_ROWS)))
             if 2 * np.pi < np.abs(seen).max() <= 360:
                 warn("metric='haversine' takes radians, but X looks like degrees: use np.radians.")
         self.effective_metric_, self.effective_metric_params_ = name, options
@@ -256,7 +256,7 @@ class SearchEstimator(Estimator):
             or (search.metric, search.threads) != (metric, self.n_threads)
         ):
             search = Search(
-                self._known(kernels, rows, copy), metric, self.n_threads, self._takes_gaps
+                self._known(kernels, rows, copy), metric, self.n_threads, self._allows_nonfinite
             )
             _SEARCHES[self] = rows, search
         return search
@@ -264,9 +264,9 @@ class SearchEstimator(Estimator):
     def _ask(
         self, rows: Any, data: Input, question: Question, per_row: bool = False
     ) -> tuple[PerRow, ...]:
-        """The answer about each row of `data` among the fitted `rows`, on the host.
+        """Run `question` on the rows of `data` as queries, against an index of the fitted `rows`.
 
-        One that has an entry `per_row` goes where the input lives instead.
+        The answer is on the host. If it has an entry `per_row`, it goes where the input lives.
         """
         name = self.effective_metric_
         if sparse.issparse(data.data):  # It is made dense only if the known rows were.

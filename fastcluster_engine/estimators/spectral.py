@@ -44,7 +44,7 @@ _METRICS = {
 }
 """The affinities that do not go with Euclidean distance."""
 _ENTRY_BYTES = 34
-"""For each affinity: itself, two graphs while one is renumbered, and a little to spare."""
+"""Peak bytes for each affinity: in the matrix, and in two copies while the graph is renumbered."""
 
 
 class SpectralClustering(ClusterMixin, SearchEstimator):
@@ -53,27 +53,32 @@ class SpectralClustering(ClusterMixin, SearchEstimator):
     Parameters
     ----------
     n_clusters : int, default=8
+        The number of clusters.
     eigen_solver : {"arpack", "lobpcg", "amg"}, optional
         Accepted and without effect: the solver is LOBPCG with a multigrid preconditioner.
     n_components : int, optional
         The eigenvectors to use; by default `n_clusters`. Under "discretize" and "cluster_qr" each
         is a cluster.
     random_state : int, RandomState, Generator or None
+        Seeds every random choice.
     n_init : int, default=10
         The restarts of k-means.
     gamma, degree, coef0
-        Of the named kernels that have them.
+        Of the named kernels that have them. "rbf" is exp(-gamma * squared distance).
     affinity : str or callable, default="rbf"
         "nearest_neighbors" takes memory linear in the rows. Any kernel of scikit-learn's
         `pairwise_kernels`, or a function of two rows, takes 34 n² bytes. With "precomputed", `X`
         holds affinities, and with "precomputed_nearest_neighbors" distances; either may be sparse.
         A negative affinity counts as zero, with a warning.
     n_neighbors : int, default=10
-        It counts the row itself.
+        For the two affinities by neighbours. It counts the row itself. Two rows are tied by 1 if
+        each is among the other's neighbours, and by 1/2 if one is.
     eigen_tol : "auto" or float, default="auto"
         The angle, in radians, by which an eigenvector may be off. "auto" is 1e-4, and 0 asks for
         all that rounding allows.
     assign_labels : {"kmeans", "discretize", "cluster_qr"}, default="kmeans"
+        "kmeans" clusters the eigenvectors. The other two rotate them towards the axes, and give a
+        cluster for each.
     kernel_params : dict, optional
         For a callable `affinity`.
     n_jobs
@@ -83,11 +88,14 @@ class SpectralClustering(ClusterMixin, SearchEstimator):
     backend : {"auto", "cpu", "cuda", "cuda:N", "reference"}, default="auto"
         For the distances and k-means. The eigenvectors are found on the host.
     n_threads : int, optional
+        The most CPU threads to use. By default, every core that this process may use.
 
     Attributes
     ----------
     labels_ : ndarray of shape (n_samples,)
+        Each row's cluster.
     affinity_matrix_ : ndarray or CSR matrix of shape (n_samples, n_samples)
+        The graph that was cut. It is saved with the model unless you delete it.
     eigenvalues_ : ndarray of shape (n_components,)
         The least of the normalised Laplacian, rising. A jump after the k-th suggests k clusters.
     training_rows_ : ndarray or CSR matrix of shape (n_samples, n_features)
@@ -95,8 +103,22 @@ class SpectralClustering(ClusterMixin, SearchEstimator):
     effective_metric_ : str
         The distance that `predict` uses.
     backend_ : str
+        The backend that the fit ran on.
     n_features_in_, feature_names_in_
-        As in scikit-learn.
+        The number of columns in the fit, and their names if a frame gave them as strings.
+
+    Notes
+    -----
+    - A graph in several components gets a warning, and is still clustered. With more components
+      than clusters, the largest are kept apart, and which cluster a smaller one joins is arbitrary.
+    - A row whose affinities are all below 1e-16 of the greatest takes no cluster of its own, unless
+      the other rows are too few. It goes with the row that it is most similar to.
+    - A precomputed X that is not symmetric is averaged with its transpose, with a warning.
+    - The eigenvectors take up to 80 n (n_components + 8) bytes, beside 34 bytes for each affinity.
+    - For one seed, on neighbours or a precomputed X, `eigenvalues_` and the labels of "kmeans" have
+      the same bits for any backend and thread count, as long as LAPACK keeps to one thread.
+      OpenBLAS does up to about 40 eigenvectors. Other options agree to rounding, which may decide
+      between equally good cuts.
 
     Examples
     --------
@@ -222,10 +244,12 @@ class SpectralClustering(ClusterMixin, SearchEstimator):
     def _require_size(self, rows: Any, count: int) -> None:
         """Refuse too few rows, and too many."""
         n, by_neighbours = rows.shape[0], self.affinity in _BY_NEIGHBOURS
-        least = {"Spectral clustering": 2, f"n_clusters={self.n_clusters}": self.n_clusters}
-        least[f"n_neighbors={self.n_neighbors}"] = self.n_neighbors * by_neighbours
-        for name in (name for name in least if n < least[name]):
-            raise ValueError(f"{name} needs {least[name]} rows or more, but X has n_samples={n}.")
+        needs = {"Spectral clustering": 2, f"n_clusters={self.n_clusters}": self.n_clusters}
+        if by_neighbours:
+            needs[f"n_neighbors={self.n_neighbors}"] = self.n_neighbors
+        for name, least in needs.items():
+            if n < least:
+                raise ValueError(f"{name} needs {least} rows or more, but X has n_samples={n}.")
         instead = "Use affinity='nearest_neighbors', whose memory is linear in the rows."
         entries = rows.size if self.affinity == "precomputed" else n * n
         if by_neighbours:

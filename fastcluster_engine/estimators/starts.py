@@ -33,12 +33,36 @@ def kmeans_plusplus(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Choose starting centres among the rows of `X` by greedy k-means++.
 
-    Each centre is the best of `n_local_trials` rows drawn by weight times squared distance: by
-    default 2 + ln k, or up to twice that where they cost little. `x_squared_norms` is accepted as
-    in scikit-learn, and is not needed.
+    Large inputs are first reduced to a coreset of at most about 64 MB, which keeps small far
+    clusters. That usually takes two passes over the rows, whatever k is.
 
-    Returns the centres, of shape (n_clusters, n_features), and their row numbers.
+    Parameters
+    ----------
+    X : rows of shape (n_samples, n_features)
+        Anything that `KMeans.fit` takes.
+    n_clusters : int
+        The number of centres.
+    sample_weight : array of shape (n_samples,), optional
+        A weight for each row. A row of weight 0 is never chosen.
+    x_squared_norms : array of shape (n_samples,), optional
+        Accepted as in scikit-learn, and not needed.
+    random_state : int, RandomState, Generator or None
+        Seeds every random choice.
+    n_local_trials : int, optional
+        Each centre is the best of this many rows, drawn by weight times squared distance. By
+        default 2 + ln k, or up to twice that where they cost little.
+    backend, n_threads
+        As in `KMeans`.
 
+    Returns
+    -------
+    centers : ndarray of shape (n_clusters, n_features)
+        The chosen rows.
+    indices : ndarray of shape (n_clusters,)
+        Their row numbers.
+
+    Examples
+    --------
     >>> centres, numbers = kmeans_plusplus([[0.0], [0.0], [9.0]], 2, random_state=0)
     >>> sorted(centres.ravel().tolist())
     [0.0, 9.0]
@@ -82,12 +106,36 @@ def hierarchical_centers(
 ) -> np.ndarray:
     """Centres for a large k, as for a vector index, with no pass of every row against every centre.
 
-    The rows are divided into about sqrt(k) parts, each part is clustered on its own, and the
-    borders between them are repaired `n_repairs` times. At most 256 rows for each centre are used.
-    `rng` is a seed or a generator. `KMeans(init="hierarchical")` starts from six repairs.
+    The rows are divided into about sqrt(k) parts, and each part is clustered on its own, with
+    centres in proportion to its weight. So dense regions get their share, and a small far cluster
+    may get no centre. At most 256 rows for each centre are used, and parts are copied into memory
+    while they run. Under 512 centres, it runs ten iterations of ordinary k-means on that sample.
 
-    Returns an array of shape (n_clusters, n_features): float32 for float32 rows, and else float64.
+    Parameters
+    ----------
+    X : rows of shape (n_samples, n_features)
+        Anything that `KMeans.fit` takes.
+    n_clusters : int
+        The number of centres.
+    rng : int, RandomState, Generator or None
+        Seeds every random choice.
+    n_repairs : int, default=1
+        How often the centres are grouped into other parts and iterated again, to repair the
+        borders. More give better centres. `KMeans(init="hierarchical")` makes six.
+    sample_weight : array of shape (n_samples,), optional
+        A weight for each row. By default, 1.
+    metric : {"euclidean", "cosine"}, default="euclidean"
+        As in `KMeans`.
+    backend, n_threads
+        As in `KMeans`.
 
+    Returns
+    -------
+    ndarray of shape (n_clusters, n_features)
+        The centres: float32 for float32 rows, and otherwise float64.
+
+    Examples
+    --------
     >>> sorted(hierarchical_centers([[0.0], [1.0], [9.0]], 2, rng=0).ravel().tolist())
     [0.5, 9.0]
     """

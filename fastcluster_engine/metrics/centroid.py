@@ -24,7 +24,7 @@ from fastcluster_engine.kernels.protocol.rows import Array
 from fastcluster_engine.memory import require_centres
 from fastcluster_engine.metrics.labelled import Labelled, labelled
 
-_COPIES = 3
+_CENTRE_COPIES = 3
 """Arrays the size of the centres that measuring them needs, at the least."""
 
 
@@ -120,7 +120,7 @@ class Clusters:
 
 def clusters_of(data: Labelled) -> Clusters:
     """Validate the rows, and measure their clusters."""
-    require_centres(len(data.names), data.blocks.shape[1], _COPIES)
+    require_centres(len(data.names), data.blocks.shape[1], _CENTRE_COPIES)
     scale = survey(data.blocks).fixed_point(data.blocks)
     return Clusters.of(data.blocks, data.codes, len(data.names), scale)
 
@@ -136,6 +136,24 @@ def inertia(
 ) -> float:
     """The weighted sum of squared distances from each row to the mean of its cluster.
 
+    Parameters
+    ----------
+    X : rows of shape (n_samples, n_features)
+        Anything that `KMeans.fit` takes.
+    labels : array-like of shape (n_samples,)
+        Each row's cluster, as any hashable values.
+    sample_weight : array of shape (n_samples,), optional
+        A weight for each row. By default, 1.
+    backend, n_threads
+        As in `KMeans`.
+
+    Returns
+    -------
+    float
+        Lower is better, though it always falls with more clusters.
+
+    Examples
+    --------
     >>> inertia([[0], [2], [9]], ["a", "a", "b"])
     2.0
     """
@@ -146,7 +164,23 @@ def inertia(
 def signal_to_variance_ratio(
     X: Any, labels: Any, *, backend: str = "auto", n_threads: int | None = None
 ) -> float:
-    """The sum of squares between clusters over that within them. Higher is better."""
+    """The sum of squares between clusters over that within them.
+
+    Parameters
+    ----------
+    X : rows of shape (n_samples, n_features)
+        Anything that `KMeans.fit` takes.
+    labels : array-like of shape (n_samples,)
+        Each row's cluster, as any hashable values.
+    backend, n_threads
+        As in `KMeans`.
+
+    Returns
+    -------
+    float
+        Higher is better. It is infinite where every row is on its centre, and 0 where all centres
+        are the same.
+    """
     return clusters_of(labelled(X, labels, backend, n_threads)).signal_to_variance
 
 
@@ -154,9 +188,22 @@ def signal_to_variance_ratio(
 def calinski_harabasz_score(
     X: Any, labels: Any, *, backend: str = "auto", n_threads: int | None = None
 ) -> float:
-    """The signal-to-variance ratio times (n - k) / (k - 1). Higher is better.
+    """The signal-to-variance ratio times (n - k) / (k - 1), for n rows in k clusters.
 
-    It is infinite where every row is on its centre, and 0 where all centres are the same.
+    Parameters
+    ----------
+    X : rows of shape (n_samples, n_features)
+        Anything that `KMeans.fit` takes.
+    labels : array-like of shape (n_samples,)
+        Each row's cluster, as any hashable values.
+    backend, n_threads
+        As in `KMeans`.
+
+    Returns
+    -------
+    float
+        Higher is better. It is infinite where every row is on its centre, and 0 where all centres
+        are the same.
     """
     return clusters_of(labelled(X, labels, backend, n_threads).comparable()).calinski_harabasz
 
@@ -167,8 +214,21 @@ def davies_bouldin_score(
 ) -> float:
     """The mean over clusters of the worst ratio of two clusters' widths to their distance.
 
-    A width is the mean distance from the centre. Lower is better, and the least is 0. It is
-    infinite where two clusters have the same centre.
+    A width is the mean distance from the centre. Unlike scikit-learn's, it has no cut-off at 1e-8.
+
+    Parameters
+    ----------
+    X : rows of shape (n_samples, n_features)
+        Anything that `KMeans.fit` takes.
+    labels : array-like of shape (n_samples,)
+        Each row's cluster, as any hashable values.
+    backend, n_threads
+        As in `KMeans`.
+
+    Returns
+    -------
+    float
+        Lower is better, and the least is 0. It is infinite where two clusters have the same centre.
     """
     return clusters_of(labelled(X, labels, backend, n_threads).comparable()).davies_bouldin
 
@@ -177,7 +237,23 @@ def davies_bouldin_score(
 def evaluate(
     X: Any, labels: Any, *, backend: str = "auto", n_threads: int | None = None
 ) -> dict[str, float]:
-    """Every linear-time score, for the cost of one. Those that need 1 < k < n are otherwise NaN."""
+    """Every linear-time score, for the cost of one.
+
+    Parameters
+    ----------
+    X : rows of shape (n_samples, n_features)
+        Anything that `KMeans.fit` takes.
+    labels : array-like of shape (n_samples,)
+        Each row's cluster, as any hashable values.
+    backend, n_threads
+        As in `KMeans`.
+
+    Returns
+    -------
+    dict
+        "inertia", "calinski_harabasz", "davies_bouldin" and "signal_to_variance". The second and
+        third are NaN for one cluster, or a cluster for each row.
+    """
     data = labelled(X, labels, backend, n_threads)
     clusters, defined = clusters_of(data), 1 < len(data.names) < len(data.codes)
     return {

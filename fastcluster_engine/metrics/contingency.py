@@ -39,9 +39,10 @@ class Contingency:
                 "Found input variables with inconsistent numbers of samples: "
                 f"{[len(true.codes), len(pred.codes)]}."
             )
-        if not _fits(true, pred):
+        if not _suits_dense_table(true, pred):
             true, pred = true.compact(), pred.compact()
-        cells, counts = _by_counting(true, pred) if _fits(true, pred) else _by_sorting(true, pred)
+        count = _by_counting if _suits_dense_table(true, pred) else _by_sorting
+        cells, counts = count(true, pred)
         classes, clusters = np.divmod(cells, max(1, len(pred.names)))
         return cls(_ranks(classes), _ranks(clusters), counts)
 
@@ -73,7 +74,7 @@ class Contingency:
         return PairCounts(both, clusters - both, classes - both, neither)
 
 
-def _fits(true: EncodedLabels, pred: EncodedLabels) -> bool:
+def _suits_dense_table(true: EncodedLabels, pred: EncodedLabels) -> bool:
     return len(true.names) * len(pred.names) <= max(len(true.codes), _SMALL_TABLE)
 
 

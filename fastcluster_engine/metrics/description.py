@@ -36,20 +36,39 @@ def describe_clusters(
     backend: str = "auto",
     n_threads: int | None = None,
 ) -> dict[str, np.ndarray]:
-    """A table, as a dict of columns, with a row for each cluster in the order of the labels.
+    """Each cluster's size, centre, radius and diameter, and the textbook definitions that it meets.
 
-    The columns are "label", "size", "center" (the mean, of shape (n_clusters, n_features)),
-    "radius" (the greatest distance from it) and "diameter" (the greatest between two members).
-    A `threshold` T adds four of booleans:
+    A `threshold` T adds a column of booleans for each definition:
 
     - "all_pairs": every pair is within T.
     - "neighbor": every member has another within T. A cluster of one row fails only this.
     - "member_mean": every member's mean distance to the others is within T.
-    - "overall_mean": the mean over all pairs is within T, and every pair is within `max_distance`,
-      which is T by default.
+    - "overall_mean": the mean over all pairs is within T, and every pair is within `max_distance`.
 
-    The largest cluster is held in memory, and takes up to quadratic time.
+    The largest cluster is held in memory as dense float64 rows, and takes up to quadratic time.
 
+    Parameters
+    ----------
+    X : rows of shape (n_samples, n_features)
+        Anything that `KMeans.fit` takes.
+    labels : array-like of shape (n_samples,)
+        Each row's cluster, as any hashable values.
+    threshold : float, optional
+        The distance T of the definitions.
+    max_distance : float, optional
+        For "overall_mean". By default, T.
+    backend, n_threads
+        As in `KMeans`.
+
+    Returns
+    -------
+    dict
+        Columns with an entry for each cluster, in the order of the labels: "label", "size",
+        "center" (the mean), "radius" (the greatest distance from it) and "diameter" (the greatest
+        between two members).
+
+    Examples
+    --------
     >>> table = describe_clusters([[0], [2], [4], [9]], [0, 0, 0, 1], threshold=3)
     >>> table["diameter"].tolist(), table["all_pairs"].tolist(), table["member_mean"].tolist()
     ([4.0, 0.0], [False, True], [True, True])

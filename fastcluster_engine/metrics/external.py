@@ -43,10 +43,26 @@ def contingency_matrix(
     sparse: bool = False,
     dtype: Any = np.int64,
 ) -> Any:
-    """The rows in each class and cluster, of shape (n_classes, n_clusters), both in sorted order.
+    """The number of rows in each class and cluster.
 
-    It is a CSR matrix if `sparse`. Otherwise `eps` is added to every cell.
+    Parameters
+    ----------
+    labels_true, labels_pred : array-like of shape (n_samples,)
+        Each row's known class and its cluster, as any hashable values.
+    eps : float, optional
+        Added to every cell of a dense table.
+    sparse : bool, default=False
+        Return a CSR matrix.
+    dtype : numeric type, default=numpy.int64
+        The type of the counts.
 
+    Returns
+    -------
+    ndarray or CSR matrix of shape (n_classes, n_clusters)
+        Classes and clusters are in sorted order.
+
+    Examples
+    --------
     >>> contingency_matrix(["a", "a", "b"], [1, 0, 0]).tolist()
     [[1, 1], [1, 0]]
     """
@@ -65,32 +81,90 @@ def contingency_matrix(
 
 
 def purity_score(labels_true: Any, labels_pred: Any) -> float:
-    """The share of rows that are of their cluster's commonest class. It rises with the clusters."""
+    """The share of rows that are of their cluster's commonest class.
+
+    Parameters
+    ----------
+    labels_true, labels_pred : array-like of shape (n_samples,)
+        Each row's known class and its cluster, as any hashable values.
+
+    Returns
+    -------
+    float
+        From 0 to 1. By chance alone, it rises with the number of clusters.
+    """
     return _purity(Contingency.of(labels_true, labels_pred))
 
 
 def clustering_accuracy(labels_true: Any, labels_pred: Any) -> float:
-    """The share of rows that are right when clusters are best matched one-to-one to classes."""
+    """The share of rows that are right when clusters are best matched one-to-one to classes.
+
+    The matching takes time quadratic in the number of classes.
+
+    Parameters
+    ----------
+    labels_true, labels_pred : array-like of shape (n_samples,)
+        Each row's known class and its cluster, as any hashable values.
+
+    Returns
+    -------
+    float
+        From 0 to 1. Chance alone gives more than 0.
+    """
     return _accuracy(Contingency.of(labels_true, labels_pred))
 
 
 def rand_score(labels_true: Any, labels_pred: Any) -> float:
-    """The share of pairs of rows that both labellings put together, or both put apart."""
+    """The share of pairs of rows that both labellings put together, or both put apart.
+
+    Parameters
+    ----------
+    labels_true, labels_pred : array-like of shape (n_samples,)
+        Each row's known class and its cluster, as any hashable values.
+
+    Returns
+    -------
+    float
+        From 0 to 1. By chance alone, it rises with the number of clusters.
+    """
     return _rand(Contingency.of(labels_true, labels_pred))
 
 
 def adjusted_rand_score(labels_true: Any, labels_pred: Any) -> float:
-    """The Rand index, scaled so that chance gives 0 and agreement gives 1."""
+    """The Rand index, scaled so that chance gives 0 and agreement gives 1.
+
+    Parameters
+    ----------
+    labels_true, labels_pred : array-like of shape (n_samples,)
+        Each row's known class and its cluster, as any hashable values.
+
+    Returns
+    -------
+    float
+        At most 1, and negative for less agreement than chance gives.
+    """
     return _adjusted_rand(Contingency.of(labels_true, labels_pred))
 
 
 @validating(beta=[NON_NEGATIVE])
 def pair_precision_recall_f(labels_true: Any, labels_pred: Any, *, beta: float = 1.0) -> PairScores:
-    """Precision, recall and F over pairs of rows. Recall counts `beta` times as much as precision.
+    """Precision, recall and F of the decisions to put two rows in one cluster.
 
     Precision is the share of pairs in one cluster that are of one class, and recall the share of
-    pairs of one class that are in one cluster. A share of no pairs is 0, unless neither
-    labelling has any.
+    pairs of one class that are in one cluster. A share of no pairs is 0, unless neither labelling
+    has any.
+
+    Parameters
+    ----------
+    labels_true, labels_pred : array-like of shape (n_samples,)
+        Each row's known class and its cluster, as any hashable values.
+    beta : float, default=1.0
+        In F, recall counts this many times as much as precision.
+
+    Returns
+    -------
+    PairScores
+        A named tuple of `precision`, `recall` and `f`, each from 0 to 1.
     """
     return _pair_scores(Contingency.of(labels_true, labels_pred), float(beta))
 
@@ -99,7 +173,20 @@ def pair_precision_recall_f(labels_true: Any, labels_pred: Any, *, beta: float =
 def normalized_mutual_info_score(
     labels_true: Any, labels_pred: Any, *, average_method: str = "arithmetic"
 ) -> float:
-    """The mutual information over an average of the two entropies, from 0 to 1."""
+    """The mutual information over an average of the two entropies.
+
+    Parameters
+    ----------
+    labels_true, labels_pred : array-like of shape (n_samples,)
+        Each row's known class and its cluster, as any hashable values.
+    average_method : {"arithmetic", "geometric", "min", "max"}, default="arithmetic"
+        How the two entropies are averaged.
+
+    Returns
+    -------
+    float
+        From 0 to 1. By chance alone, it rises with the number of clusters.
+    """
     return _information(Contingency.of(labels_true, labels_pred), average_method, adjust=False)
 
 
@@ -107,13 +194,39 @@ def normalized_mutual_info_score(
 def adjusted_mutual_info_score(
     labels_true: Any, labels_pred: Any, *, average_method: str = "arithmetic"
 ) -> float:
-    """The mutual information, scaled so that chance gives 0 and agreement gives 1."""
+    """The mutual information, scaled so that chance gives 0 and agreement gives 1.
+
+    Parameters
+    ----------
+    labels_true, labels_pred : array-like of shape (n_samples,)
+        Each row's known class and its cluster, as any hashable values.
+    average_method : {"arithmetic", "geometric", "min", "max"}, default="arithmetic"
+        How the two entropies are averaged.
+
+    Returns
+    -------
+    float
+        At most 1, and negative for less agreement than chance gives.
+    """
     return _information(Contingency.of(labels_true, labels_pred), average_method, adjust=True)
 
 
 def compare(labels_true: Any, labels_pred: Any) -> dict[str, float]:
     """Every external score, with its default settings, from one pass over the labels.
 
+    Parameters
+    ----------
+    labels_true, labels_pred : array-like of shape (n_samples,)
+        Each row's known class and its cluster, as any hashable values.
+
+    Returns
+    -------
+    dict
+        "purity", "accuracy", "nmi", "ami", "rand", "adjusted_rand", "pair_precision", "pair_recall"
+        and "pair_f".
+
+    Examples
+    --------
     >>> compare(["a", "a", "b", "b"], [0, 0, 0, 1])["purity"]
     0.75
     """
@@ -147,13 +260,15 @@ def _accuracy(table: Contingency) -> float:
 
     if table.matching:
         return 1.0
-    few, many = (table.classes, table.clusters)[:: 1 if table.shape[0] <= table.shape[1] else -1]
+    few, many = table.classes, table.clusters
+    if table.shape[0] > table.shape[1]:
+        few, many = many, few
     height, width = sorted(table.shape)
-    # Each gets a partner of its own that is worth nothing, so that a full matching exists. Every
-    # worth is raised by one, since a zero would be no edge.
+    # Each label on the smaller side gets a dummy partner of weight 0, so that a full matching
+    # exists. Every weight is then raised by one, since SciPy reads a zero as no edge.
     own = np.arange(height)
-    worths = np.concatenate((table.counts + 1.0, np.ones(height)))
-    graph = csr_array((worths, (np.concatenate((few, own)), np.concatenate((many, own + width)))))
+    weights = np.concatenate((table.counts + 1.0, np.ones(height)))
+    graph = csr_array((weights, (np.concatenate((few, own)), np.concatenate((many, own + width)))))
     matched = graph[min_weight_full_bipartite_matching(graph, maximize=True)]
     return (int(matched.sum()) - height) / table.total
 

@@ -37,10 +37,33 @@ def silhouette_samples(
     """Each row's (b - a) / max(a, b), from -1 to 1; 0 for a row that is alone in its cluster.
 
     `a` is its mean distance to the rest of its cluster, and `b` the least mean distance to another.
-    "euclidean", "sqeuclidean", "cosine", "correlation", "manhattan" and "chebyshev" run on the
-    kernels. Any other `metric`, and `kwds`, go to `sklearn.metrics.pairwise_distances`. With
-    "precomputed", `X` holds the distances.
+    Two float64 copies of the rows are held, but no matrix. The error is about 1e-6 for float32
+    rows, and 1e-13 otherwise.
 
+    Parameters
+    ----------
+    X : rows of shape (n_samples, n_features)
+        Anything that `KMeans.fit` takes.
+    labels : array-like of shape (n_samples,)
+        Each row's cluster, as any hashable values.
+    metric : str or callable, default="euclidean"
+        "euclidean", "sqeuclidean", "manhattan" and "chebyshev" run on the backend in quadratic
+        time, and "cosine" and "correlation" in linear time. Any other goes to
+        `sklearn.metrics.pairwise_distances`. With "precomputed", `X` holds all of the distances:
+        one triangle, or a graph of neighbours, gets a warning. A distance that is NaN, or negative
+        beyond rounding, is an error.
+    backend, n_threads
+        As in `KMeans`.
+    **kwds
+        Options of the metric, for `sklearn.metrics.pairwise_distances`.
+
+    Returns
+    -------
+    float64 array of shape (n_samples,)
+        Each row's silhouette.
+
+    Examples
+    --------
     >>> silhouette_samples([[0], [1], [2], [10]], [0, 0, 1, 3]).tolist()
     [0.5, 0.0, 0.0, 0.0]
     """
@@ -62,10 +85,30 @@ def silhouette_score(
     n_threads: int | None = None,
     **kwds: Any,
 ) -> float:
-    """The mean of `silhouette_samples`. Higher is better.
+    """The mean of `silhouette_samples`.
 
-    With `sample_size`, it is that of a sample, drawn as scikit-learn draws them. Only those are
-    read from files or Dask.
+    Parameters
+    ----------
+    X : rows of shape (n_samples, n_features)
+        Anything that `KMeans.fit` takes.
+    labels : array-like of shape (n_samples,)
+        Each row's cluster, as any hashable values.
+    metric : str or callable, default="euclidean"
+        As in `silhouette_samples`.
+    sample_size : int, optional
+        Score a sample of this many rows, drawn as scikit-learn draws them. Only those are held in
+        memory.
+    random_state : int, RandomState or None
+        Seeds the sample.
+    backend, n_threads
+        As in `KMeans`.
+    **kwds
+        Options of the metric, for `sklearn.metrics.pairwise_distances`.
+
+    Returns
+    -------
+    float
+        From -1 to 1. Higher is better.
     """
     data = labelled(X, labels, backend, n_threads, job=partial(_job, metric, kwds, sample_size))
     numbers = np.arange(len(data.codes))

@@ -32,6 +32,7 @@ class Choice:
     """A number of clusters, and the evidence for it. Printing it shows the table and the notes."""
 
     k: int
+    """The number of clusters that was chosen."""
     model: Any
     """The fitted estimator for `k`."""
     criterion: str
@@ -46,7 +47,8 @@ class Choice:
     def plot(self, ax: Any = None, column: str | None = None) -> Any:
         """Draw a column against k with Matplotlib, mark the choice, and return the axes.
 
-        By default it is the scree curve of inertia, or for mixtures the criterion.
+        `column` names one of `table`: by default the inertia, which gives the scree curve, or for
+        mixtures the criterion. Without `ax`, it draws on a new figure.
         """
         column = column or ("inertia" if "inertia" in self.table else self.criterion)
         if column not in self.table:

@@ -26,7 +26,7 @@ _CRITERIA = {
     "gmm": ("bic", "aic"),
 }
 _LOWER_IS_BETTER = ("davies_bouldin", "bic", "aic")
-_OURS_TO_SET = {
+_RESERVED_PARAMETERS = {
     *("n_clusters", "n_components", "random_state", "n_init", "refine", "warm_start"),
     *("init", "init_params", "weights_init", "means_init", "precisions_init"),
 }
@@ -56,23 +56,65 @@ def choose_k(
     Parameters
     ----------
     X : anything that the model's `fit` takes
+        The rows, which cannot have weights.
     ks : iterable of int, default=range(1, 21)
-        Those above half of the rows, or above the different rows, are left out.
+        The numbers of clusters to try, at most 100,000 of them. Those above half of the rows, or
+        above the different rows, are left out.
     model : {"kmeans", "gmm"}, default="kmeans"
+        Whether to fit `KMeans` or `GaussianMixture`.
     criterion : str, default="auto"
         For k-means, "auto" is the highest `score`, which is high where clusters are tight, are
         better parted than slices of one cloud, and come back in resamples. The others are
         "calinski_harabasz", "silhouette", "davies_bouldin", "bic" and "gap". For mixtures, "bic"
         (which "auto" means) or "aic".
     rng : int, Generator or None
-    backend, n_threads, **parameters
+        Seeds every random choice.
+    backend, n_threads
+        As in `KMeans`.
+    **parameters
         For the estimator, such as `metric`, `trim` or `covariance_type`. If the last is "auto",
-        each k gets the type of lowest BIC.
+        each k gets the type of lowest BIC. Size limits and options of the start are refused.
 
     Returns
     -------
     Choice
         With `k`, the fitted `model`, `runners_up`, the `table` of criteria, `notes` and `plot()`.
+
+    Notes
+    -----
+    For k-means, the table has these columns. Higher is better unless it says otherwise.
+
+    - `score` is `lead` times the square root of Calinski-Harabasz, reduced steeply where
+      `stability` is under 0.8.
+    - `lead` is the share of the Euclidean silhouette that slices of a uniform cloud do not have.
+    - `stability` is the mean adjusted Rand index with fresh fits to five random halves of a sample.
+      Under 0.6 is unstable.
+    - `calinski_harabasz` is sharp on round clusters. It rises without end in one column, and
+      favours 2 where many clusters overlap.
+    - `gap`, with `gap_error`, says how much tighter the clusters are than those of a uniform box.
+      It keeps rising on heavy tails.
+    - `silhouette` favours a few far groups over the clusters within them. It is taken on
+      `silhouette_rows` rows: 2,000 to 8,000, by width.
+    - `davies_bouldin`, where lower is better, behaves much as the silhouette does.
+    - `bic`, where lower is better, is that of round Gaussians of one variance. It gives too large a
+      k for other shapes.
+    - `inertia` is there for the scree plot, and never decides.
+
+    For mixtures it has `log_likelihood`, `bic`, `aic`, `stability` and `spurious`. The answer is 1
+    only if one full Gaussian or a box also has the lowest BIC. So that no component gains by
+    collapsing onto one value:
+
+    - A value on a grid, or one that a tenth of the rows share, counts as spread over a width.
+      Unless you set `reg_covar`, it is at least that width's variance. The table's likelihood is
+      that of the spread values, and so differs from `model.bic(X)`.
+    - A fit is `spurious`, and is not chosen, if a component has too few rows for its covariance or
+      is flat where the others are not, or if two components touch and differ mostly in columns with
+      such a common value.
+    - Up to 16,384 rows, BIC may leave those columns to one Gaussian, so that a year or a rating
+      costs no cluster.
+
+    Each k starts from the centres of the k before, and is refined. Above about 33,000 rows that
+    search runs on a coreset, and the fits then converge on all rows.
 
     Examples
     --------
@@ -223,14 +265,16 @@ def _check_options(model: str, criterion: str, parameters: dict[str, Any]) -> No
     if model not in _CRITERIA:
         raise ValueError(f"model must be 'kmeans' or 'gmm', not {model!r}.")
     if criterion not in ("auto", *_CRITERIA[model]):
-        elbow = " Inertia always falls with k, and its elbow is not a sound criterion."
+        hint = ""
+        if criterion in ("inertia", "elbow"):
+            hint = " Inertia always falls with k, and its elbow is not a sound criterion."
         raise ValueError(
             f"criterion must be 'auto' or one of {list(_CRITERIA[model])} for model={model!r}, not "
-            f"{criterion!r}.{elbow * (criterion in ('inertia', 'elbow'))}"
+            f"{criterion!r}.{hint}"
         )
-    for name in sorted(parameters.keys() & {"sample_weight", "size_min", "size_max"}):
-        raise ValueError(f"choose_k does not support {name}.")
-    if taken := sorted(parameters.keys() & _OURS_TO_SET):
+    if unsupported := sorted(parameters.keys() & {"sample_weight", "size_min", "size_max"}):
+        raise ValueError(f"choose_k does not support {unsupported[0]}.")
+    if taken := sorted(parameters.keys() & _RESERVED_PARAMETERS):
         raise ValueError(
             f"choose_k does not take {taken[0]}: it starts and refines each fit. Seed it with rng."
         )

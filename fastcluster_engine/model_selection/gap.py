@@ -76,7 +76,7 @@ class Draw:
     def silhouettes(self, kernels: Kernels, rng: np.random.Generator) -> np.ndarray:
         """For each k, and NaN for 1. A few columns of noise stand in for the other axes."""
         size = max(_SILHOUETTE_ROWS, _SILHOUETTE_ROWS_PER_CENTRE * len(self.centres[-1]))
-        rows, extra = self.rows[:size], _EXTRA_AXES * bool(self.rest)
+        rows, extra = self.rows[:size], _EXTRA_AXES if self.rest else 0
         deviation = np.sqrt(self.rest / (len(self.rows) * _EXTRA_AXES))
         noisy = MemoryBlocks(np.c_[rows, rng.normal(0, deviation, (len(rows), extra))], kernels)
         plain = kernels.prepare(rows)

@@ -102,7 +102,7 @@ class Fits:
         several, unit = self.ks > 1, self.sample.unit
         metric = "cosine" if unit else "euclidean"
         return {
-            "inertia": np.array([fit.inertia for fit in self.results]) / (1 + unit),
+            "inertia": np.array([fit.inertia for fit in self.results]) / (2 if unit else 1),
             "calinski_harabasz": np.array([_calinski_harabasz(c) for c in self.clusters]),
             "silhouette": self.silhouettes(self.sample, metric, threads),
             "davies_bouldin": np.where(several, [c.davies_bouldin for c in self.clusters], np.nan),

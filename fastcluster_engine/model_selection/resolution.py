@@ -12,7 +12,7 @@ _STEP_TOLERANCE = 0.001
 _PILE_SHARE, _PILE_ROWS = 0.1, 5
 """A value is a pile if it has a tenth of the rows, and at least 5."""
 _WIDEST_PILE = 1.5
-"""In spreads. It is about the gap of a column of two values."""
+"""A pile's greatest width over its column's spread: about the gap in a column of two values."""
 
 
 def grid_steps(rows: np.ndarray) -> np.ndarray:
@@ -25,7 +25,7 @@ def grid_steps(rows: np.ndarray) -> np.ndarray:
         gaps = np.sort(np.diff(np.unique(values)))
         step = gaps[len(gaps) // 4] if len(gaps) > 1 else 1.0
         equal = np.count_nonzero(abs(gaps - step) <= _STEP_TOLERANCE * step)
-        if equal >= max(len(gaps) / 2, 1 + (len(gaps) > 1)):
+        if equal >= max(len(gaps) / 2, 2 if len(gaps) > 1 else 1):
             steps[column] = step
     return steps
 

@@ -16,7 +16,7 @@ _LEAST_SILHOUETTE = 1e-3
 _APART = 2.2
 """The separation that fewer clusters need to overrule the score."""
 _ROWS_PER_CLUSTER = 8
-"""With fewer, chance parts the pieces of a cluster."""
+"""With under 8 rows a cluster, the pieces of one cluster can look separate by chance."""
 
 
 @dataclass(frozen=True)

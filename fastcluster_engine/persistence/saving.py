@@ -73,8 +73,18 @@ _LOADABLE = {
 def save(model: Any, path: str | os.PathLike[str]) -> None:
     """Write a fitted estimator to `path`, replacing any file there only once the new one is whole.
 
-    `labels_` is moved to the host. Code is never saved: a `callback`, a callable `init` or a
-    generator given as `random_state` loads as that parameter's default.
+    Parameters
+    ----------
+    model : a fitted estimator of this package
+        `labels_` is moved to the host, or computed if it is lazy. Code is never saved: a
+        `callback`, a callable `init`, `metric` or `connectivity`, and a generator given as
+        `random_state` load as that parameter's default. A frame keeps its column names, and loads
+        as a pandas frame, or without pandas as an Arrow table. A sparse matrix loads as a CSR
+        array.
+    path : str or path
+        Used as it is, with no suffix added. A replaced file keeps its permissions, a symbolic link
+        is followed, and a pipe or a device is written to. A folder, or a path through a missing
+        one, is an OSError.
     """
     if not _is_loadable(model):
         raise TypeError(f"save takes one of {', '.join(_LOADABLE)}, not {type(model).__name__}.")
@@ -89,7 +99,20 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
 def load(path: str | os.PathLike[str]) -> Any:
     """The estimator that `save` wrote to `path`. Loading runs no code from the file.
 
-    Raises ValueError for a file that is damaged, is not a model, or has a newer format.
+    Parameters
+    ----------
+    path : str or path
+        A file from `save`, or from the command line's `--save`.
+
+    Returns
+    -------
+    estimator
+        The fitted model. One from the command line is a `PreparedModel`.
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, is not a model, or has a newer format.
     """
     with open(path, "rb") as file:
         try:

@@ -35,20 +35,26 @@ def scan(
     Parameters
     ----------
     path_or_glob : path, or list of paths
-        A file, a folder of shards, or a pattern such as "data/part-*.parquet". The files of a
-        folder or pattern are taken in natural order: part-2 before part-10.
+        A file, a folder of shards, or a pattern such as `data/part-*.parquet`. The files of a
+        folder or pattern are taken in natural order: part-2 before part-10. `**` descends into
+        folders. In a folder, names that start with `_` or `.` are skipped, and a name such as
+        `year=2024` adds no column. Shards may differ in type, and in the order of their columns.
     columns : name, number or list of them, optional
-        Names in Parquet, and numbers in .npy. For Parquet the default is the one column of lists
-        of numbers, if there is just one, and otherwise every column but a saved pandas index.
+        Names in Parquet, and numbers in .npy. For Parquet the default is the one column of lists of
+        numbers, if there is just one, and otherwise every column but a saved pandas index. A column
+        of text or dates, or one named like an id, is then an error.
     cache : bool or "auto", default="auto"
         "auto" keeps Parquet's decoded rows during a fit, if they take at most a quarter of the
         available memory. True keeps any file's blocks after the first pass, for as long as the
-        result lives. False keeps nothing.
+        result lives. False keeps nothing. With True they also stay on the GPU during a fit, and the
+        files no longer matter once all have been read.
 
     Returns
     -------
     Stream
-        With `shape`, `dtype`, `columns` and `to_numpy()`. A slice of it is a `Stream` too.
+        With `shape`, `dtype`, `columns` and `to_numpy()`. It is indexed as an array is, with
+        columns by number. A forward slice is a `Stream` too, and any other choice of rows is read
+        at once. A loop over it reads a block at a time.
     """
     if cache not in (True, False, "auto"):
         raise ValueError(f"cache must be True, False or 'auto', not {cache!r}.")
