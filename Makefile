@@ -20,7 +20,8 @@ export UV_SYSTEM_CERTS ?= 1
 # uv installs no bytecode, so each of the tests' many processes would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-oldest test-newest test-long test-gpu test-arm test-windows lint bench dist
+.PHONY: demo test test-oldest test-newest test-long test-gpu test-arm test-windows lint bench figures docs \
+	pictures dist
 
 demo: .venv/demo
 	$(BIN)/fastcluster-engine demo
@@ -56,6 +57,17 @@ lint: .venv/test
 bench: .venv/bench
 	$(BIN)/python -m benchmarks --charts build/charts $(RACES)
 
+figures: .venv/bench
+	$(BIN)/python -m benchmarks.figures
+
+# From scratch, since Sphinx checks only the links of pages that it writes again.
+docs: .venv/docs
+	rm -rf build/site build/doctrees docs/api
+	$(BIN)/sphinx-build -q --fail-on-warning -c docs -d build/doctrees . build/site
+
+pictures: .venv/docs
+	$(BIN)/python tools/draw_pictures.py
+
 dist: .venv/uv
 	$(BIN)/uv build -q -p .venv
 
@@ -76,6 +88,10 @@ dist: .venv/uv
 
 .venv/bench: pyproject.toml .venv/uv
 	$(INSTALL) -p .venv --group bench
+	touch $@
+
+.venv/docs: pyproject.toml .venv/uv
+	$(INSTALL) -p .venv --group docs
 	touch $@
 
 .venv/oldest/test: pyproject.toml .venv/uv

@@ -22,6 +22,8 @@ jobs:
         include:
           - os: ubuntu-latest
             target: dist
+          - os: ubuntu-latest
+            target: docs
     runs-on: ${{ matrix.os }}
     timeout-minutes: 60
     defaults:
