@@ -13,9 +13,9 @@ include_patterns = ["*.md", "docs/*.md", "docs/api/*.rst"]
 exclude_patterns = [".*", "build"]
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.autosummary", "sphinx.ext.napoleon"]
 
-templates_path = ["templates"]
+templates_path = [str(Path(__file__).with_name("templates"))]
 myst_heading_anchors = 3
-smartquotes = False
+smartquotes_action = "D"  # Dashes only, so that a quoted value can be copied.
 default_role = "literal"
 add_module_names = False
 autodoc_typehints = "none"
