@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from fastcluster_engine.algorithms.kmeans.bisecting.bisection import Bisection
-from fastcluster_engine.algorithms.kmeans.bisecting.splitting import Tree, look_up
+from fastcluster_engine.algorithms.kmeans.bisecting.splitting import Tree
 from fastcluster_engine.algorithms.kmeans.prediction import require_finite_rows
 from fastcluster_engine.algorithms.kmeans.solver import Solver
 from fastcluster_engine.blocks.protocol import Block
@@ -162,4 +162,4 @@ class BisectingKMeans(CentroidEstimator):
 
 def _descend(block: Block, tree: Tree, labels: np.ndarray, unit: bool) -> Array:
     require_finite_rows(block, unit)
-    return block.kernels.to_device(look_up(labels, tree.descend(block)))
+    return block.kernels.relabel(labels, tree.descend(block))

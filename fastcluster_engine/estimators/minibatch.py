@@ -253,7 +253,7 @@ class MiniBatchKMeans(CentroidEstimator):
         return self.compute_labels and surprising and not stopped
 
     def _job(self, k: int) -> cost.Workload:
-        return cost.minibatch(k, self.batch_size)
+        return cost.minibatch(k)
 
     def _begin(self, start: np.ndarray, count: float, stats: DataStats) -> MiniBatch:
         counts = np.full(len(start), count, np.float64)
