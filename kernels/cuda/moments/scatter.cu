@@ -72,7 +72,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
               other < d ? other_origin.from(value(rows, i, other)) * scale : 0;
       }
       __syncthreads();
-#pragma unroll 4
+#pragma unroll(DOUBLE ? 1 : 4)
       for (int row = group * quads; !diagonal && row < count * quads; row += groups * quads) {
         const Four x = staged[0][row + a], y = staged[crossing][row + b];
 #pragma unroll
