@@ -94,15 +94,8 @@ def cells_at(data: Dataset, names: list[str], numbers: np.ndarray) -> pa.Table:
     parts = []
     for first, batch in data.table.batches(names):
         start, stop = numbers.searchsorted([first, first + len(batch)])
-        # Arrow cannot take from views of strings.
-        parts.append(
-            batch.cast(pa.schema(map(_takeable, batch.schema))).take(numbers[start:stop] - first)
-        )
+        parts.append(batch.take(numbers[start:stop] - first))
     return pa.concat_tables(parts)
-
-
-def _takeable(field: pa.Field) -> pa.Field:
-    return field.with_type(pa.string()) if field.type == pa.string_view() else field
 
 
 def _may_be_category(table: Table, name: str, use: str) -> bool:

@@ -76,7 +76,7 @@ class Selection:
 def is_text(kind: pa.DataType) -> bool:
     if pa.types.is_dictionary(kind):
         return is_text(kind.value_type)
-    return pa.types.is_string(kind) or pa.types.is_large_string(kind) or kind == pa.string_view()
+    return pa.types.is_string(kind) or pa.types.is_large_string(kind)
 
 
 def named_columns(table: Table, given: Sequence[str] | None, option: str) -> list[str]:

@@ -15,7 +15,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from pyarrow import parquet
+from pyarrow import feather, parquet
 
 from fastcluster_engine import scan
 from fastcluster_engine.cli.tables import json_lines
@@ -88,6 +88,19 @@ def test_a_column_of_lists_is_an_embedding(sh, name):
     assert sorted(np.load("c.npy").tolist()) == [[0, 2], [9, 8.5]]
     WRITERS[name](frame.assign(vector=[[0, 1], [0, 3], [9.5]]), name)
     assert f"of {name} has 1 values in 'vector', not 2" in sh.error(f"kmeans {name} -k 2")
+
+
+@pytest.mark.parametrize("name", ["t.parquet", "t.feather"])
+@pytest.mark.parametrize("kind", [pa.string_view(), pa.binary_view()], ids=str)
+def test_a_column_of_views_may_have_empty_cells(sh, name, kind):
+    table = pa.table({"x": [0.5, 1.5, 9.5], "note": pa.array(["a", None, "b"], kind)})
+    try:
+        (parquet.write_table if name == "t.parquet" else feather.write_feather)(table, name)
+    except pa.ArrowNotImplementedError:
+        pytest.skip("This Arrow writes no views to Parquet.")
+    sh.ok(f"kmeans {name} -k 2 --keep note -o l.csv --backend reference")
+    notes = ["a", "", "b"] if kind == pa.string_view() else ["61", "", "62"]
+    assert [row[0] for row in sh.cells("l.csv")] == ["note", *notes]
 
 
 def test_json_keeps_dates_as_written_and_takes_types_from_its_last_line_too(sh, monkeypatch):

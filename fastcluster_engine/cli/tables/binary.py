@@ -29,6 +29,24 @@ def _require_distinct_names(path: str, names: list[str]) -> None:
         raise ValueError(f"{path} has two columns of the same name.")
 
 
+def _without_views(schema: pa.Schema) -> pa.Schema:
+    """Polars, for one, writes text as views, which few of Arrow's functions take."""
+
+    def plain(kind: pa.DataType) -> pa.DataType:
+        if pa.types.is_dictionary(kind):
+            return pa.dictionary(kind.index_type, plain(kind.value_type), kind.ordered)
+        if pa.types.is_binary_view(kind):
+            return pa.large_binary()
+        return pa.large_string() if pa.types.is_string_view(kind) else kind
+
+    return pa.schema([field.with_type(plain(field.type)) for field in schema], schema.metadata)
+
+
+def _selected(batch: pa.RecordBatch, wanted: pa.Schema) -> pa.Table:
+    table = pa.Table.from_batches([batch]).select(wanted.names)
+    return table if table.schema.equals(wanted) else table.cast(wanted)
+
+
 class ParquetFile:
     """A `TableFile` whose columns have types."""
 
@@ -39,19 +57,20 @@ class ParquetFile:
         with self._file.reading(pa.ArrowException):
             footer = parquet.read_metadata(path)
             require_width(path, footer.num_columns)
-            self.schema, self.count = footer.schema.to_arrow_schema(), footer.num_rows
-        self._footer = footer
+            self.schema = _without_views(footer.schema.to_arrow_schema())
+        self._footer, self.count = footer, footer.num_rows
         _require_distinct_names(path, self.schema.names)
         size = sum(footer.row_group(g).total_byte_size for g in range(footer.num_row_groups))
         self._step = batch_rows(self.count, size)
 
     def batches(self, columns: Sequence[str], step: int | None = None) -> Iterator[pa.Table]:
+        wanted = pa.schema(map(self.schema.field, columns))
         with (
             self._file.reading(pa.ArrowException),
             parquet.ParquetFile(self.path, buffer_size=_BUFFER_BYTES, pre_buffer=False) as file,
         ):
             for batch in file.iter_batches(step or self._step, columns=list(columns)):
-                yield pa.Table.from_batches([batch]).select(columns)
+                yield _selected(batch, wanted)
 
     def samples(self) -> dict[str, pa.Array]:
         known = self._fractional()
@@ -84,7 +103,7 @@ class FeatherFile:
         self.path, self._file = path, File.at(path)
         with self._opened([]) as (schema, _):
             require_width(path, len(schema))
-            self.schema = pa.schema(map(_without_views, schema), schema.metadata)
+            self.schema = _without_views(schema)
             names = schema.names
         _require_distinct_names(path, names)
         self.count = sum(map(len, self.batches(names[:1])))
@@ -94,7 +113,7 @@ class FeatherFile:
         with self._opened(columns) as (_, stored):
             for batch in stored:
                 batch.validate(full=True)  # Arrow's reader trusts the offsets in a file.
-                yield from slices(pa.Table.from_batches([batch]).select(columns).cast(wanted))
+                yield from slices(_selected(batch, wanted))
 
     def samples(self) -> dict[str, pa.Array]:
         return first_samples(self.schema, self.batches)
@@ -117,14 +136,6 @@ class FeatherFile:
                 file.seek(0)
                 reader = pa.ipc.open_stream(file, options=options)
                 yield reader.schema, reader
-
-
-def _without_views(field: pa.Field) -> pa.Field:
-    """Polars writes text as views, which few of Arrow's functions take."""
-    plain = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
-    if pa.types.is_dictionary(kind := field.type) and kind.value_type in plain:
-        return field.with_type(pa.dictionary(kind.index_type, plain[kind.value_type]))
-    return field.with_type(next((new for old, new in plain.items() if kind == old), kind))
 
 
 class NpyFile:
