@@ -101,7 +101,13 @@ def _weighted_scatter(blocks: Blocks, stats: DataStats) -> float:
     kernels, scale = blocks.kernels, replace(stats, lightest=1, heaviest=1).fixed_point(blocks)
     sums = blocks.fold(partial(_sum_weighted, scale=scale), Sums.merge)
     mean = means_of(kernels, sums, kernels.xp.zeros((1, blocks.shape[1])), False).centres
-    return blocks.fold(partial(_squares_of_weighted, mean=Centres(mean)), operator.add)
+    return blocks.fold(partial(_squares_of_weighted, mean=mean), operator.add)
+
+
+def squares_from(block: Block, point: Array) -> Array:
+    """Each row's squared distance, to rounding, from a (1, d) point on the backend."""
+    labels = block.kernels.xp.zeros(block.rows.shape[0], np.int32)
+    return block.kernels.rounded_distances(block.rows, Centres(point), labels)
 
 
 def _has_weight(block: Block) -> Array:
@@ -115,11 +121,8 @@ def _sum_weighted(block: Block, scale: FixedPoint) -> Sums:
     return sums
 
 
-def _squares_of_weighted(block: Block, mean: Centres) -> float:
-    labels = block.kernels.xp.zeros(block.rows.shape[0], np.int32)
-    return float(
-        (block.kernels.rounded_distances(block.rows, mean, labels) * _has_weight(block)).sum()
-    )
+def _squares_of_weighted(block: Block, mean: Array) -> float:
+    return float((squares_from(block, mean) * _has_weight(block)).sum())
 
 
 def _survey(block: Block, unit: bool) -> DataStats:
@@ -136,9 +139,8 @@ def _survey(block: Block, unit: bool) -> DataStats:
 
 def raise_bad_value(block: Block, unit: bool) -> NoReturn:
     """Raise the error for a block that a kernel found to hold a bad value."""
-    (n, d), kernels = block.rows.shape, block.kernels
-    origin, labels = Centres(kernels.xp.zeros((1, d))), kernels.xp.zeros(n, np.int32)
-    squares = kernels.to_host(kernels.rounded_distances(block.rows, origin, labels))
+    kernels, d = block.kernels, block.rows.shape[1]
+    squares = kernels.to_host(squares_from(block, kernels.xp.zeros((1, d))))
     suspects, step = np.flatnonzero(~(squares < LARGEST**2)), max(1, _SEARCHED // d)
     for start in range(0, len(suspects), step):
         values = kernels.take(block.rows, suspects[start : start + step])

@@ -5,6 +5,7 @@ scipy_metrics   every other metric, through SciPy
 triangle        given distances, square or condensed, read in place
 precomputed     telling rounding from a wrong value in those
 strips          a matrix a few rows at a time, and its sums by cluster
+listed          the distances of given pairs of rows
 diameter        the farthest pair of rows
 reductions      vectorised argmin and extremes
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastcluster_engine.algorithms.distances.listed import distances_from, padded_list
 from fastcluster_engine.kernels.generic.exact_distance import distances_to
 from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.distance import Metric, Points
@@ -35,7 +36,7 @@ def diameter(kernels: Kernels, points: Points, metric: Metric) -> Diameter:
     """
     values, numbers = points.values, points.numbers
     if len(numbers) ** 2 * (values.shape[1] + 8) < _BRUTE_FORCE_MAX_TERMS:
-        return Diameter(*_brute_force(int(metric), values, *_padded(np.sort(numbers))))
+        return Diameter(*_brute_force(int(metric), values, *padded_list(np.sort(numbers))))
     _add_rows(values, numbers, sums := np.zeros(values.shape[1]))
     radii = distances_from(sums / len(numbers), values, numbers, metric)
     length = np.sqrt if metric == Metric.SQUARED else np.abs
@@ -56,29 +57,6 @@ def diameter(kernels: Kernels, points: Points, metric: Metric) -> Diameter:
         best = min(best, new, key=lambda pair: (-pair.distance, pair.first, pair.second))
         start, step = start + step, min(2 * step, max(step, len(radii) // 8))
     return best
-
-
-def distances_from(
-    point: np.ndarray, values: np.ndarray, numbers: np.ndarray, metric: int
-) -> np.ndarray:
-    """The reduced distance between a point and each of `values[numbers]`, which are not copied."""
-    padded, out = _padded(numbers)
-    _distances_from(int(metric), point[None], values, padded, out)
-    return out[:-DOUBLES]
-
-
-def _padded(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The numbers, and an array for their distances, padded as `distances_to` needs."""
-    padded = np.empty(len(numbers) + DOUBLES, np.int64)
-    padded[:-DOUBLES] = numbers
-    return padded, np.empty(len(padded))
-
-
-@kernel
-def _distances_from(
-    metric: int, point: np.ndarray, values: np.ndarray, numbers: np.ndarray, out: np.ndarray
-) -> None:
-    distances_to(metric, point, 0, values, numbers, len(numbers) - DOUBLES, out)
 
 
 @kernel

@@ -55,7 +55,7 @@ def agglomerate_rows(
     """The merges of rows, which are overwritten. `threads` is for work on the host."""
     n, d = space.values.shape
     if method in SPANNING and suits_kdtree(n, d):
-        return mst.spanning_tree(kernels, space, threads)[0]
+        return mst.spanning_tree(kernels, space, threads)
 
     # Equal rows merge first under every method. Left in, they would crowd the candidate lists.
     unmerged = n <= _UNMERGED_MAX_ROWS and n * n * d <= _UNMERGED_MAX_TERMS and not space.arcs
@@ -67,7 +67,7 @@ def agglomerate_rows(
     if unmerged or _suits_matrix(space, method):
         merges = _by_whole_matrix(kernels, space, sizes, method, threads)
     elif method in SPANNING:
-        merges = mst.spanning_tree(kernels, space, threads)[0]
+        merges = mst.spanning_tree(kernels, space, threads)
     elif _has_centroids(space, method):
         merges = _by_centroids(kernels, space, sizes, method)
     else:

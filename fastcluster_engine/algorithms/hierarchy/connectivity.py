@@ -3,21 +3,18 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
+from fastcluster_engine.algorithms.distances.listed import listed_distances
 from fastcluster_engine.algorithms.distances.metric_space import MetricSpace
 from fastcluster_engine.algorithms.hierarchy.mst import spanning_tree
 from fastcluster_engine.algorithms.interrupts import steps_per_call
 from fastcluster_engine.algorithms.neighbours.index import index_rows
-from fastcluster_engine.kernels.generic.exact_distance import distances_to
 from fastcluster_engine.kernels.protocol import Kernels
-from fastcluster_engine.kernels.runtime.jit import kernel
-from fastcluster_engine.kernels.runtime.parallel import parallel_for
 from fastcluster_engine.kernels.runtime.progress import announce
-from fastcluster_engine.kernels.runtime.simd import item, put
-from fastcluster_engine.kernels.runtime.target import DOUBLES
 from fastcluster_engine.memory import require_memory
 from fastcluster_engine.warning import warn
 
@@ -51,7 +48,7 @@ def connected_edges(
         )
         announce("Joining the graph's components")
         if isinstance(distances, MetricSpace) and not paired:
-            added = spanning_tree(kernels, distances, threads)[0].pairs
+            added = spanning_tree(kernels, distances, threads).pairs
             added = added[components[added[:, 0]] != components[added[:, 1]]]
         else:
             added = _closest_pairs(partial(_nearest, kernels, distances, threads), components)
@@ -113,42 +110,15 @@ def _nearest(
 
 def edge_lengths(distances: Distances, pairs: np.ndarray, threads: int | None) -> np.ndarray:
     """The length of each of the `connected_edges`. A space's are under its `reduced_metric`."""
-    lengths = np.empty(len(pairs))
+    starts = np.append(0, np.bincount(pairs[:, 0]).cumsum())
     if isinstance(distances, MetricSpace):
-        values, metric = distances.values, int(distances.reduced_metric)
-
-        def measure(start: int, stop: int) -> None:
-            scratch = np.empty(DOUBLES, np.int64), np.empty(DOUBLES)
-            _measure_edges(metric, values, pairs[start:stop], *scratch, lengths[start:stop])
-
-        parallel_for(measure, range(len(pairs)), 50 + 2 * values.shape[1], threads)
-    else:
-        starts = np.flatnonzero(np.diff(pairs[:, 0], prepend=-1))
-        for start, stop in zip(starts, [*starts[1:], len(pairs)], strict=True):
-            lengths[start:stop] = _measured(distances, pairs[start, :1], pairs[start:stop, 1])[0]
+        values, others = distances.values, pairs[:, 1].copy()
+        rows = values[: len(starts) - 1]
+        return listed_distances(rows, values, starts, others, distances.reduced_metric, threads)
+    lengths = np.empty(len(pairs))
+    for start, stop in pairwise(np.unique(starts)):
+        lengths[start:stop] = _measured(distances, pairs[start, :1], pairs[start:stop, 1])[0]
     return lengths
-
-
-@kernel
-def _measure_edges(
-    metric: int,
-    values: np.ndarray,
-    pairs: np.ndarray,
-    others: np.ndarray,
-    found: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    """Measure the edges, a vector of one row's at a time. `others` and `found` are scratch."""
-    start = 0
-    while start < len(out):
-        row, count = item(pairs, 2 * start), 0
-        while count < min(DOUBLES, len(out) - start) and item(pairs, 2 * (start + count)) == row:
-            put(others, count, item(pairs, 2 * (start + count) + 1))
-            count += 1
-        distances_to(metric, values, row, values, others, count, found)
-        for i in range(count):
-            put(out, start + i, item(found, i))
-        start += count
 
 
 def _measured(distances: Callable[..., Any], rows: np.ndarray, others: np.ndarray) -> np.ndarray:

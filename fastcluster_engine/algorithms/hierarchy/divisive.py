@@ -11,7 +11,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from fastcluster_engine.algorithms.distances.diameter import Diameter, diameter, distances_from
+from fastcluster_engine.algorithms.distances.diameter import Diameter, diameter
+from fastcluster_engine.algorithms.distances.listed import distances_from
 from fastcluster_engine.algorithms.distances.metric_space import MetricSpace
 from fastcluster_engine.algorithms.hierarchy.tree import Merges
 from fastcluster_engine.algorithms.interrupts import steps_per_call

@@ -43,11 +43,9 @@ _PRIM_MAX_COMPONENTS = 40
 """Prim's algorithm may finish once there are at most 40 components, of 40 rows on average."""
 
 
-def spanning_tree(
-    kernels: Kernels, space: MetricSpace, threads: int | None, min_samples: int = 1
-) -> tuple[Merges, np.ndarray]:
-    """`reachability_tree`, for a caller with no other use for an index."""
-    return reachability_tree(index_rows(kernels, space, threads), min_samples)
+def spanning_tree(kernels: Kernels, space: MetricSpace, threads: int | None) -> Merges:
+    """The edges of the rows' minimum spanning tree, in no order."""
+    return reachability_tree(index_rows(kernels, space, threads), 1)[0]
 
 
 def reachability_tree(

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastcluster_engine.algorithms.survey import raise_bad_value
+from fastcluster_engine.algorithms.survey import raise_bad_value, squares_from
 from fastcluster_engine.blocks.protocol import Block
 from fastcluster_engine.kernels.protocol.distance import Centres, Metric
 from fastcluster_engine.kernels.protocol.rows import Array
@@ -44,9 +44,7 @@ def within(limit: float, labels: Array, squares: Array) -> tuple[Array, Array]:
 
 def require_finite_rows(block: Block, unit: bool) -> None:
     """Raise ValueError for a row that has no finite distances, before a kernel that needs them."""
-    kernels, (n, d) = block.kernels, block.rows.shape
-    origin, labels = kernels.prepare_points(np.zeros((1, d))), kernels.xp.zeros(n, np.int32)
-    if not kernels.rounded_distances(block.rows, origin, labels).max() < np.inf:
+    if not squares_from(block, block.kernels.xp.zeros((1, block.rows.shape[1]))).max() < np.inf:
         raise_bad_value(block, unit)
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fastcluster_engine.algorithms.counting import number_rows
-from fastcluster_engine.algorithms.distances.diameter import distances_from
+from fastcluster_engine.algorithms.distances.listed import distances_from
 from fastcluster_engine.algorithms.distances.metric_space import MetricSpace
 from fastcluster_engine.algorithms.neighbours import kdtree_knn, kdtree_radius
 from fastcluster_engine.algorithms.neighbours.given import GivenIndex

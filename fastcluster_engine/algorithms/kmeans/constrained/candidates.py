@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastcluster_engine.algorithms.distances.listed import listed_distances
 from fastcluster_engine.algorithms.kmeans.constrained.supplies import host_pieces
 from fastcluster_engine.blocks.protocol import Block, Blocks
 from fastcluster_engine.kernels.generic.exact_distance import (
     SQUARED,
     accumulate_metric,
-    distances_to,
     lanewise_enlist,
 )
 from fastcluster_engine.kernels.protocol.distance import Metric, Points
@@ -174,31 +174,10 @@ def _measure(
     clusters: np.ndarray,
 ) -> np.ndarray:
     """Each row's cost at each of its `clusters`. A key less a large price would have lost bits."""
-    costs, room = np.empty(clusters.shape), clusters.shape[1] + DOUBLES
-
-    def task(start: int, stop: int) -> None:
-        scratch = np.empty(room, np.int64), np.empty(room)
-        _measure_rows(values[start:stop], centres, clusters[start:stop], scratch, costs[start:stop])
-
-    parallel_for(task, range(len(values)), room * values.shape[1] / 2, _threads(block))
+    starts = np.arange(len(values) + 1) * clusters.shape[1]
+    costs = listed_distances(values, centres, starts, clusters.ravel(), SQUARED, _threads(block))
+    costs = costs.reshape(clusters.shape)
     return costs if weights is None else np.multiply(costs, weights[:, None], out=costs)
-
-
-@kernel
-def _measure_rows(
-    values: np.ndarray,
-    centres: np.ndarray,
-    clusters: np.ndarray,
-    scratch: tuple[np.ndarray, np.ndarray],
-    out: np.ndarray,
-) -> None:
-    (numbers, distances), width = scratch, clusters.shape[1]
-    for row in range(len(values)):
-        for i in range(width):
-            numbers[i] = clusters[row, i]
-        distances_to(SQUARED, values, row, centres, numbers, width, distances)
-        for i in range(width):
-            out[row, i] = distances[i]
 
 
 @kernel
