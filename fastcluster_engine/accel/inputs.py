@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
-_HOLLOW = 1e-4
+_DIAGONAL_SHARE = 1e-4
 """Looser than either library's test of whether a square matrix has a diagonal of zeros."""
 
 
@@ -57,5 +57,5 @@ def labels_of(given: Any) -> np.ndarray:
 def require_observations(X: np.ndarray) -> None:
     """Leave the original to warn of rows that may be a matrix of distances."""
     if X.ndim == 2 and X.shape[0] == X.shape[1]:
-        slack = _HOLLOW * max(float(X.max()), _HOLLOW)
+        slack = _DIAGONAL_SHARE * max(float(X.max()), _DIAGONAL_SHARE)
         require(X.diagonal().max() > slack or X.min() < -slack, "the rows look like distances")

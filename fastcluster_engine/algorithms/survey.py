@@ -19,7 +19,7 @@ from fastcluster_engine.memory import COLUMN_BYTES, require_memory
 
 LARGEST, SMALLEST = 1e152, 1e-152
 """Beyond these, squares leave the range of float64."""
-_SEARCHED = 2**18
+_SEARCHED_VALUES = 2**18
 """Values fetched at a time while looking for a bad one."""
 
 
@@ -141,7 +141,7 @@ def raise_bad_value(block: Block, unit: bool) -> NoReturn:
     """Raise the error for a block that a kernel found to hold a bad value."""
     kernels, d = block.kernels, block.rows.shape[1]
     squares = kernels.to_host(squares_from(block, kernels.xp.zeros((1, d))))
-    suspects, step = np.flatnonzero(~(squares < LARGEST**2)), max(1, _SEARCHED // d)
+    suspects, step = np.flatnonzero(~(squares < LARGEST**2)), max(1, _SEARCHED_VALUES // d)
     for start in range(0, len(suspects), step):
         values = kernels.take(block.rows, suspects[start : start + step])
         for row, column in np.argwhere(~(np.abs(values) <= LARGEST))[:1]:

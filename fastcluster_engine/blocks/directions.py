@@ -12,7 +12,7 @@ from scipy import sparse
 from fastcluster_engine.blocks.outputs import on_host
 from fastcluster_engine.kernels.protocol.rows import Columns
 
-_PIECE = 2**20
+_PIECE_VALUES = 2**20
 """Values that are searched at a time."""
 
 
@@ -39,5 +39,5 @@ def _zero_rows(block: Any, numbers: np.ndarray) -> np.ndarray:
     """Those of the rows with these numbers that are all zeros."""
     if sparse.issparse(block):
         return numbers[(block[numbers] != 0).sum(axis=1) == 0]
-    runs = np.array_split(numbers, 1 + len(numbers) * block.shape[1] // _PIECE)
+    runs = np.array_split(numbers, 1 + len(numbers) * block.shape[1] // _PIECE_VALUES)
     return np.concatenate([run[~np.asarray(on_host(block[run])).any(axis=1)] for run in runs])

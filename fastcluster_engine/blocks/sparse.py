@@ -10,7 +10,7 @@ from fastcluster_engine.blocks.sparse_checks import has_repeats, is_canonical
 from fastcluster_engine.blocks.sparse_formats import require_compressed, require_convertible
 from fastcluster_engine.kernels.runtime.jit import read_only
 
-_WIDEST = 2**31 - 1
+_MOST_COLUMNS = 2**31 - 1
 
 
 def as_csr(X: Any) -> sparse.csr_array:
@@ -19,8 +19,10 @@ def as_csr(X: Any) -> sparse.csr_array:
         return X  # For the caller to refuse by its shape.
     if X.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: X has the type {X.dtype}.")
-    if X.shape[1] > _WIDEST:
-        raise ValueError(f"X has {X.shape[1]:,} columns, and at most {_WIDEST:,} are supported.")
+    if X.shape[1] > _MOST_COLUMNS:
+        raise ValueError(
+            f"X has {X.shape[1]:,} columns, and at most {_MOST_COLUMNS:,} are supported."
+        )
     require_convertible(X)
     matrix = sparse.csr_array(X)
     # Kernels trust the indices. NumPy's checks take longer than labelling by a few centres does.

@@ -4,15 +4,15 @@ import numpy as np
 
 from fastcluster_engine.kernels.runtime.jit import kernel
 
-_RUN = 4096
+_RUN_ROWS = 4096
 """Rows that are checked before giving up."""
 
 
 @kernel
 def is_canonical(starts: np.ndarray, columns: np.ndarray, width: int) -> bool:
     """Whether the rows' starts never fall, and each row's columns rise within `width`."""
-    for first in range(0, len(starts) - 1, _RUN):
-        some, falls, outside = starts[first : first + _RUN + 1], 0, False
+    for first in range(0, len(starts) - 1, _RUN_ROWS):
+        some, falls, outside = starts[first : first + _RUN_ROWS + 1], 0, False
         if not 0 <= some[0] <= some[-1] <= len(columns):
             return False
         for row in range(1, len(some)):  # A column may fall where a row starts.

@@ -26,9 +26,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-_BAD_INPUT = 2
+_BAD_INPUT_STATUS = 2
 _MAX_K = 20
-_THREADS = "OMP_NUM_THREADS"
+_THREADS_VARIABLE = "OMP_NUM_THREADS"
 _RESUMING = ("init", "any_scale")
 _ITERATIVE = ("max_iter", "tol", "n_init", *_RESUMING)
 _STARTS = ("k-means++", "hierarchical", "random")
@@ -98,7 +98,7 @@ def run(arguments: Sequence[str]) -> int:
         if not isinstance(error, NoCardError):
             raise
         say("error", " ".join(str(error).splitlines()))
-    return _BAD_INPUT
+    return _BAD_INPUT_STATUS
 
 
 def _show_version(wanted: bool) -> None:
@@ -138,14 +138,14 @@ def _resume_collector() -> None:
 @contextmanager
 def _limited(threads: int | None) -> Iterator[None]:
     """Hold the readers, Arrow and BLAS to `threads`. The last two look only as they are loaded."""
-    before = os.environ.get(_THREADS)
+    before = os.environ.get(_THREADS_VARIABLE)
     if threads is not None:
-        os.environ[_THREADS] = str(threads)
+        os.environ[_THREADS_VARIABLE] = str(threads)
     try:
         yield
     finally:
-        os.environ.pop(_THREADS, None)
-        os.environ.update({} if before is None else {_THREADS: before})
+        os.environ.pop(_THREADS_VARIABLE, None)
+        os.environ.update({} if before is None else {_THREADS_VARIABLE: before})
 
 
 @contextmanager

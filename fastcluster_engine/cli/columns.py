@@ -49,6 +49,8 @@ _RECENT_DAYS = range(40_179, 49_310)
 """2010 to 2034 in that count."""
 _ROW_NUMBER_RUN = 20
 """A column of at least this many whole numbers that count upwards holds row numbers."""
+MOST_NUMBERED_COLUMNS = 64
+"""More columns, told apart only by numbers, are pixels or an embedding: none means much alone."""
 _COUNTING_STEPS = 0.8
 """The share of steps of 1 with which a column such as `Sample Number` counts, and starts again."""
 

@@ -141,7 +141,7 @@ def _naming_zero_rows(data: Dataset) -> Iterator[None]:
             raise
         for span, block in rows.blocks(data.X):
             for row in np.flatnonzero(~block.any(axis=1)):
-                place = data.place(span.start + row)
+                place = data.locate(span.start + row)
                 raise ValueError(f"{place} is all zeros, so it has no cosine distance.") from None
         raise
 

@@ -66,7 +66,7 @@ def checked(data: Dataset) -> Dataset:
     for span, block in rows.blocks(data.raw):
         if fault := first_off_earth(block, data.recipe.columns):
             raise ValueError(
-                f"{data.place(span.start + fault[0])} has {fault[1]}: --metric haversine takes "
+                f"{data.locate(span.start + fault[0])} has {fault[1]}: --metric haversine takes "
                 "degrees, with the latitude first unless the columns' names say otherwise."
             )
         small = small and bool((abs(block) <= [np.pi / 2, 2 * np.pi]).all())

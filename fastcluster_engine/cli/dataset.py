@@ -55,7 +55,7 @@ class Dataset:
             return self.overwritten
         if not self.recipe.changes_rows:
             return self.raw
-        return rows.settled(rows.changed(self.raw, self.recipe.apply), self.options.memory)
+        return rows.held_if_fits(rows.transformed(self.raw, self.recipe.apply), self.options.memory)
 
     @cached_property
     def sampled(self) -> np.ndarray:
@@ -76,10 +76,10 @@ class Dataset:
         kept = self.kept.copy()
         kept[self.kept] = wanted
         held = None if self.overwritten is None else self.overwritten[wanted]
-        return replace(self, raw=rows.chosen(self.raw, wanted), kept=kept, overwritten=held)
+        return replace(self, raw=rows.select_rows(self.raw, wanted), kept=kept, overwritten=held)
 
-    def place(self, row: int) -> str:
-        return self.table.place(int(np.flatnonzero(self.kept)[row]))
+    def locate(self, row: int) -> str:
+        return self.table.locate(int(np.flatnonzero(self.kept)[row]))
 
 
 def read_dataset(table: Table, selection: Selection, recipe: Recipe, options: Options) -> Dataset:
@@ -95,7 +95,7 @@ def read_dataset(table: Table, selection: Selection, recipe: Recipe, options: Op
     if spared := empty_cells.too_empty(found.sample, recipe, selection.optional):
         log.info("left out %s, with too many empty cells (see --columns).", listed(list(spared)))
         wanted = np.array([column not in spared for column, _ in recipe.features()])
-        raw = rows.narrowed(raw, wanted, options.memory)
+        raw = rows.select_columns(raw, wanted, options.memory)
         selection = selection.without(spared)
         recipe = replace(recipe, columns=selection.features)
         found = empty_cells.survey(raw, kept, recipe.missing)
@@ -104,7 +104,7 @@ def read_dataset(table: Table, selection: Selection, recipe: Recipe, options: Op
         recipe.require_same_scale(found.sample, table.title, "--any-scale")
     if count := int(found.incomplete.sum()):
         verb = "dropped" if recipe.missing == "drop" else "filled in"
-        first = table.place(int(found.incomplete.argmax()))
+        first = table.locate(int(found.incomplete.argmax()))
         log.info(
             "%s %s with an empty cell, the first being %s.", verb, counted(count, "row"), first
         )
@@ -117,7 +117,7 @@ def read_dataset(table: Table, selection: Selection, recipe: Recipe, options: Op
                 "see --exclude and --missing median."
             )
         empty_cells.warn_of_cost(found.sample, recipe, kept)
-    raw = rows.chosen(raw, kept)
+    raw = rows.select_rows(raw, kept)
     return Dataset(table, selection, spellings, recipe, raw, kept, options, found.sample)
 
 
@@ -138,7 +138,9 @@ def with_fills_and_scales(data: Dataset) -> Dataset:
         recipe = replace(
             recipe,
             offsets=np.where(plain, 0, means),
-            scales=np.where(plain | (deviations <= scaling.ROUNDING * abs(means)), 1, deviations),
+            scales=np.where(
+                plain | (deviations <= scaling.ROUNDING_SHARE * abs(means)), 1, deviations
+            ),
         )
     # Places have a check of their own, and the length of an embedding is no part of a cosine.
     is_embedding = is_matrix or recipe.list_width is not None
@@ -166,7 +168,7 @@ def scaled_in_place(data: Dataset) -> Dataset:
     if recipe.log_units is not None or held.dtype != result_type(held.dtype):
         return data
     list(rows.mapped(lambda _, block: np.copyto(block, recipe.scaled(block)), held))
-    return replace(data, raw=rows.changed(held, recipe.undo), overwritten=held)
+    return replace(data, raw=rows.transformed(held, recipe.undo), overwritten=held)
 
 
 def _medians(data: Dataset) -> np.ndarray:

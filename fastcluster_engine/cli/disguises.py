@@ -23,12 +23,12 @@ _TIME = re.compile(r".*time.*|(.* )?(ts|epoch|unix|utc|when|start|end|at|on|sinc
 """These may also be durations, which can be as large as a spreadsheet's dates."""
 _YEAR = re.compile(r"(?!.*(per ?y(ea)?r|yearly)).*(year|yr).*|(.* )?(yob|fy|season|jahr|año|année)")
 
-_SERIALS = 10_000, 73_051
+_SERIAL_DAYS = 10_000, 73_051
 """1927 to 2100, in a spreadsheet's count of days."""
 _UNIX_SECONDS = 3e8, 4.1e9
 """1979 to 2099."""
 _YEARS = 1500, 2100
-_MOST = 0.9
+_LEAST_FITTING_SHARE = 0.9
 """The share of values that must fit. The rest may be slips, or placeholders such as 9999."""
 
 
@@ -55,7 +55,7 @@ def is_date(words: str, values: np.ndarray) -> bool:
     forms = [
         _within(day, (1, 31)) & _within(month, (1, 12)) & _within(year, _YEARS) & (day % 1 == 0),
         *(_within(values / 1000**power, _UNIX_SECONDS) for power in range(4)),
-        _within(values, _SERIALS) & bool(dated) & (not re.search(r"\b(per|\d+) day", words)),
+        _within(values, _SERIAL_DAYS) & bool(dated) & (not re.search(r"\b(per|\d+) day", words)),
     ]
     return any(map(_mostly, forms))
 
@@ -70,4 +70,4 @@ def _within(values: np.ndarray, limits: tuple[float, float]) -> np.ndarray:
 
 
 def _mostly(fits: np.ndarray) -> bool:
-    return bool(fits.any() and fits.mean() >= _MOST)
+    return bool(fits.any() and fits.mean() >= _LEAST_FITTING_SHARE)

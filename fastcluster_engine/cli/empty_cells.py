@@ -58,7 +58,7 @@ def refuse_bad_cell(table: Table, recipe: Recipe, found: Survey) -> None:
     feature = int(
         (~np.isfinite(values) if recipe.missing == "error" else np.isinf(values)).argmax()
     )
-    place, column = table.place(row), recipe.columns[recipe.owners[feature]]
+    place, column = table.locate(row), recipe.columns[recipe.owners[feature]]
     if np.isinf(values[feature]):
         raise ValueError(f"{place} has an infinite value in column {column!r}.")
     share = _mostly_empty(found.sample, recipe).get(column)

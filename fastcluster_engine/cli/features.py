@@ -50,9 +50,9 @@ def read_features(
     """Every row's features, with NaN for an empty cell and in the rows of `totals`."""
     scannable = table.scannable(recipe.columns)
     if recipe.list_width is not None and not (scannable and recipe.missing == "error"):
-        return rows.settled(_lists(table, recipe.columns[0], recipe.list_width), memory)
+        return rows.held_if_fits(_lists(table, recipe.columns[0], recipe.list_width), memory)
     if scannable and not (spellings or recipe.categories):
-        return rows.settled(_scanned(table, recipe), memory)
+        return rows.held_if_fits(_scanned(table, recipe), memory)
 
     def encode(first: int, batch: pa.Table) -> Columns:
         if skipped := [row - first for row in totals if first <= row < first + len(batch)]:
@@ -66,7 +66,7 @@ def read_features(
     stream = Stream.of(read, (table.count, len(recipe.names)), np.float64)
     if isinstance(table.files[0], TextFile) and not rows.fits(stream, memory):
         return rows.streamed(rows.spilled(stream))  # Or it would be parsed on every pass.
-    return rows.settled(stream, memory)
+    return rows.held_if_fits(stream, memory)
 
 
 def parsed(
@@ -80,11 +80,10 @@ def parsed(
         except BadCellError as error:
             row, cell = first + error.index, columns[name][error.index].as_py()
             advice = "mend or empty the cell, or --exclude the column"
-            advice = (
-                f"delete a second header or a row of units, or {advice}" if row == 0 else advice
-            )
+            if row == 0:
+                advice = f"delete a second header or a row of units, or {advice}"
             raise ValueError(
-                f"{table.place(row)} has {cell[:60]!r} in column {name!r}, which is not a number "
+                f"{table.locate(row)} has {cell[:60]!r} in column {name!r}, which is not a number "
                 f"like the rest: {advice}."
             ) from None
     return pa.table(columns)
@@ -123,7 +122,7 @@ def _lists(table: Table, name: str, width: int) -> Stream:
         for first, batch in table.batches([name]):
             lengths = compute.list_value_length(batch[name]).fill_null(0).to_numpy()
             for row in np.flatnonzero((lengths != 0) & (lengths != width)):
-                place = table.place(first + int(row))
+                place = table.locate(first + int(row))
                 raise ValueError(f"{place} has {lengths[row]} values in {name!r}, not {width}.")
             block = np.full((len(batch), width), np.nan, dtype)
             values = compute.list_flatten(batch[name]).cast(kind, safe=False)
@@ -151,10 +150,7 @@ def _categories(table: Table, name: str) -> list[str]:
         )
     seen: dict[str, str] = {}
     for value in values:
-        if (
-            twin := seen.setdefault(
-                unicodedata.normalize("NFKC", value).casefold().rstrip("."), value
-            )
-        ) != value:
+        folded = unicodedata.normalize("NFKC", value).casefold().rstrip(".")
+        if (twin := seen.setdefault(folded, value)) != value:
             log.warning("%r and %r are different categories in column %r.", twin, value, name)
     return values

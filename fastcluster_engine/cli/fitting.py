@@ -268,20 +268,21 @@ class _Monitor:
         measure: Callable[[Any], float],
     ) -> None:
         self.history: list[float] = []
-        self._job, self._most, self._checkpoint, self._measure = request, most, checkpoint, measure
+        self._request, self._most = request, most
+        self._checkpoint, self._measure = checkpoint, measure
         self._state: Any = None
         self._last = time.monotonic()
         self._due, self._pace = self._last + CHECKPOINT_SECONDS, 0.0
 
     def __call__(self, state: Any) -> None:
-        now, starts = time.monotonic(), self._job.starts
+        now, starts = time.monotonic(), self._request.starts
         took, self._last = now - self._last, now
         self._pace = took if state.iteration <= 2 else 0.7 * self._pace + 0.3 * took
         title = f"Start {state.restart + 1}, iteration" if starts > 1 else "Iteration"
         done = state.restart * self._most + state.iteration
         if state.iteration > 1:  # The first one's time includes choosing the start.
             title = f"{title} {state.iteration}"
-            self._job.reporter.advance(title, done, starts * self._most, self._pace)
+            self._request.reporter.advance(title, done, starts * self._most, self._pace)
         if state.restart == 0:
             self._state = state
             self.history.append(self._measure(state))
@@ -290,9 +291,9 @@ class _Monitor:
             self._due = now + max(CHECKPOINT_SECONDS, spent / _CHECKPOINT_SHARE)
 
     def save(self) -> bool:
-        if (path := self._job.options.save) is None or self._state is None:
+        if (path := self._request.options.save) is None or self._state is None:
             return False
         if not is_replaceable(path):  # A pipe can take only one model, which is the last.
             return False
-        save_model(self._checkpoint(self._state), self._job.data.recipe, path)
+        save_model(self._checkpoint(self._state), self._request.data.recipe, path)
         return True

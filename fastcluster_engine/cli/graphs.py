@@ -31,7 +31,7 @@ def dbscan(request: FitRequest, eps: float | None, min_samples: int, metric: str
     k = _fit(request, model, X, "Lower --memory, so that the rows are streamed.")
     if request.options.save is not None and not hasattr(model, "components_"):
         # The core rows may not fit in memory.
-        model.components_ = rows.spilled(rows.chosen(X, core_rows(model)))
+        model.components_ = rows.spilled(rows.select_rows(X, core_rows(model)))
     if k > 1 and request.options.report is None:
         return Fitted(model)
     hint = _hint(spacing := _spacing(request, X, min_samples, metric), min_samples, metric)

@@ -13,7 +13,7 @@ import typer
 from fastcluster_engine.memory import total_memory
 
 _FEATURES, _FIT, _OUTPUT, _TEXT = "Features", "Fit", "Output", "Reading text and sheets"
-_MEMORY = int(min(2**31, total_memory() / 4))
+_MEMORY_BYTES = int(min(2**31, total_memory() / 4))
 """Beyond this, rows are streamed."""
 USAGE_ERROR: Any = [c for c in typer.BadParameter.__mro__ if hasattr(c, "format_message")][-1]
 """The base of what Typer raises for a bad command line. Its name differs between releases."""
@@ -134,7 +134,7 @@ class Options:
             parser=_size,
             show_default=False,
         ),
-    ] = _MEMORY
+    ] = _MEMORY_BYTES
 
     output: Annotated[
         Path | None,

@@ -17,7 +17,7 @@ from fastcluster_engine.model_selection.stability import stability
 _MOST_ROWS, _MOST_TREE_ROWS = 2000, 1000
 _FEWEST_ROWS, _ROWS_OF_EACH = 500, 30
 """Halves of a smaller sample, or of one with fewer for each cluster, would differ by chance."""
-_PRODUCTS, _TREE_PRODUCTS = 2.5e6, 2e8
+_MOST_PRODUCTS, _MOST_TREE_PRODUCTS = 2.5e6, 2e8
 """The most multiplications in one pass over the sample, and in the distances of all its pairs."""
 _STARTS, _ITERATIONS = 3, 20
 """Of k-means, which one unlucky start must not make unstable."""
@@ -65,12 +65,12 @@ def _method_of(
             k, covariance_type=kind, reg_covar=model.reg_covar, **settings
         )
         products = k * width * (width if kind in ("full", "tied") else 2)
-        return mixture.fit_predict, min(_MOST_ROWS, _PRODUCTS / products)
+        return mixture.fit_predict, min(_MOST_ROWS, _MOST_PRODUCTS / products)
     if hasattr(model, "cluster_centers_") and not limits_sizes(model):
         means = engine.KMeans(
             k, metric=model.metric, n_init=_STARTS, max_iter=_ITERATIONS, **settings
         )
         means.set_params(callback=lambda _: False)
-        return means.fit_predict, min(_MOST_ROWS, _PRODUCTS / (k * width))
+        return means.fit_predict, min(_MOST_ROWS, _MOST_PRODUCTS / (k * width))
     halves_alike = getattr(model, "linkage", None) in _LINKAGES
-    return by_tree, halves_alike * min(_MOST_TREE_ROWS, math.sqrt(_TREE_PRODUCTS / width))
+    return by_tree, halves_alike * min(_MOST_TREE_ROWS, math.sqrt(_MOST_TREE_PRODUCTS / width))

@@ -30,9 +30,9 @@ _PROFILED_FEATURES = 12
 """The most features in the table of profiles."""
 _BRANCHES, _MOST_NAMED_LEAVES = 30, 75
 """The leaves drawn of a large tree, and the most rows that are each drawn."""
-_MARGIN = 1
+_MARGIN_WIDTHS = 1
 """Noise and far rows are drawn as far as this many widths of the other rows beyond them."""
-_FULL_SHADE = 2
+_FULL_SHADE_DEVIATIONS = 2
 """Standard deviations."""
 
 
@@ -101,7 +101,7 @@ def _projection(
     # Far rows, in a cluster or not, would squeeze the others into a dot.
     framed = points[clustered][~extremes.far(points[clustered]).any(axis=1)]
     framed = np.vstack([framed, np.percentile(points, [25, 75], axis=0)])
-    margin = _MARGIN * np.ptp(framed, axis=0)
+    margin = _MARGIN_WIDTHS * np.ptp(framed, axis=0)
     near = (points >= framed.min(axis=0) - margin) & (points <= framed.max(axis=0) + margin)
     drawn = near.all(axis=1)
     title = "The rows" if len(points) == len(data.raw) else f"A sample of {len(points):,} rows"
@@ -154,7 +154,7 @@ def _profiles(facts: Summary) -> str:
         return offset / spreads[name] if spreads[name] else 0.0
 
     def cell(cluster: dict[str, Any], name: str) -> str:
-        shade = np.clip(apart(cluster, name) / _FULL_SHADE, -1, 1)
+        shade = np.clip(apart(cluster, name) / _FULL_SHADE_DEVIATIONS, -1, 1)
         tint = f"rgb({'214 69 80' if shade > 0 else '59 116 196'} / {0.6 * abs(shade):.2f})"
         return f'<td style="background:{tint}">{figure(cluster["means"][name], spreads[name])}</td>'
 

@@ -20,7 +20,7 @@ _BLOCK_VALUES = 2**20
 """Small enough that NumPy's temporaries stay in the cache."""
 
 
-def settled(rows: Stream, memory: int) -> Rows:
+def held_if_fits(rows: Stream, memory: int) -> Rows:
     """The rows in memory, if they take no more than this."""
     return rows.to_numpy() if fits(rows, memory) else rows
 
@@ -69,7 +69,7 @@ def take(rows: Rows, numbers: np.ndarray) -> np.ndarray:
     return rows[numbers]
 
 
-def changed(rows: Rows, change: Change) -> Stream:
+def transformed(rows: Rows, change: Change) -> Stream:
     """The rows as `change` leaves them, block by block."""
     source = streamed(rows)
 
@@ -84,14 +84,14 @@ def changed(rows: Rows, change: Change) -> Stream:
     return Stream(parts, (len(source), example.shape[1]), example.dtype)
 
 
-def narrowed(rows: Rows, wanted: np.ndarray, memory: int) -> Rows:
+def select_columns(rows: Rows, wanted: np.ndarray, memory: int) -> Rows:
     """Only the features for which `wanted` is true."""
     if isinstance(rows, np.ndarray):
         return rows.compress(wanted, axis=1)
-    return settled(rows[:, wanted], memory)
+    return held_if_fits(rows[:, wanted], memory)
 
 
-def chosen(rows: Rows, wanted: np.ndarray) -> Rows:
+def select_rows(rows: Rows, wanted: np.ndarray) -> Rows:
     """Only the rows for which `wanted` is true."""
     if wanted.all():
         return rows

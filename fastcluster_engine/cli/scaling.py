@@ -9,22 +9,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastcluster_engine.cli.columns import Selection, named_columns, words_of
+from fastcluster_engine.cli.columns import MOST_NUMBERED_COLUMNS, Selection, named_columns, words_of
 from fastcluster_engine.cli.tables.table import Table, listed
 from fastcluster_engine.persistence.preprocessing import Recipe
 
 log = logging.getLogger(__name__)
 
-ROUNDING = 1e-13
+ROUNDING_SHARE = 1e-13
 """A column whose values differ by less than this share of themselves is constant."""
 _DROWNING_RATIO, _DROWNED_SHARE = 5, 0.25
 """A table needs standardising if that share of its columns is this many times narrower than one."""
 _ONE_UNIT_RATIO = 100
 """The same ratio, where the columns' names say that they share a unit."""
 _ONE_UNIT = r"[xyz]", r"lat(itude)?|lon|lng|long(itude)?", r"pca? ?\d+"
-_MOST_NUMBERED = 64
-"""More columns than this, whose names differ only in a number, are pixels or an embedding."""
-_SKEWED = 0.75
+_LEAST_SKEWNESS = 0.75
 """The skewness beyond which --log auto tries a logarithm."""
 
 
@@ -64,7 +62,7 @@ def _deviations(sample: np.ndarray) -> np.ndarray:
     ordered, counts = np.sort(sample, axis=0), (~np.isnan(sample)).sum(axis=0)
     strays = (counts + 80) // 100  # One from 20 values on.
     low, high = np.take_along_axis(ordered, np.array([strays, counts - 1 - strays]), axis=0)
-    varying = high - low > ROUNDING * np.maximum(abs(low), abs(high))
+    varying = high - low > ROUNDING_SHARE * np.maximum(abs(low), abs(high))
     low, high, deviations = low[varying], high[varying], np.zeros(len(counts))
     within = (ordered[:, varying].clip(low, high) - low) / (high - low)  # No square overflows.
     deviations[varying] = np.nanstd(within, axis=0) * (high - low)
@@ -72,7 +70,7 @@ def _deviations(sample: np.ndarray) -> np.ndarray:
 
 
 def _share_a_unit(columns: list[str]) -> bool:
-    if len(columns) > _MOST_NUMBERED and len({re.sub(r"\d+", "", n) for n in columns}) == 1:
+    if len(columns) > MOST_NUMBERED_COLUMNS and len({re.sub(r"\d+", "", n) for n in columns}) == 1:
         return True
     return any(all(re.fullmatch(kind, words_of(n)) for n in columns) for kind in _ONE_UNIT)
 
@@ -113,7 +111,9 @@ def _log_unit(values: np.ndarray) -> float:
 def _is_skewed(values: np.ndarray) -> bool:
     """Whether there is a long tail, and the logarithm takes away at least half of the skewness."""
     before = _skewness(values)
-    return before > _SKEWED and _skewness(np.arcsinh(values / _log_unit(values))) < before / 2
+    return (
+        before > _LEAST_SKEWNESS and _skewness(np.arcsinh(values / _log_unit(values))) < before / 2
+    )
 
 
 def _skewness(values: np.ndarray) -> float:

@@ -9,6 +9,7 @@ import numpy as np
 
 from fastcluster_engine import metrics
 from fastcluster_engine.cli import categories, earth, extremes, preparation, rows
+from fastcluster_engine.cli.columns import MOST_NUMBERED_COLUMNS
 from fastcluster_engine.cli.dataset import Dataset
 from fastcluster_engine.cli.fitting import Fitted, placement
 from fastcluster_engine.cli.labelling import Assignment, original_means
@@ -18,8 +19,6 @@ log = logging.getLogger(__name__)
 
 Summary: TypeAlias = dict[str, Any]
 
-_MOST_NUMBERED = 64
-"""More columns than this, with no names, are an embedding: no one of them means anything."""
 _TRAITS = 3
 _NOTABLE_DEVIATIONS = 0.3
 """Standard deviations from the overall mean that set a cluster apart."""
@@ -165,7 +164,10 @@ def scores(data: Dataset, X: Rows, labels: np.ndarray, metric: str, most: int | 
     if not 1 < len(np.unique(labels)) < len(labels):
         return {}
     if metric == "haversine":  # Most of the scores need means, and so straight lines.
-        X, metric = rows.settled(rows.changed(X, earth.points), data.options.memory), "euclidean"
+        X, metric = (
+            rows.held_if_fits(rows.transformed(X, earth.points), data.options.memory),
+            "euclidean",
+        )
     where, size = placement(data.options), most if most and most < len(labels) else None
     silhouette = metrics.silhouette_score(
         X, labels, metric=metric, sample_size=size, random_state=data.options.seed, **where
@@ -208,4 +210,6 @@ def of_components(data: Dataset, model: Any) -> Summary:
 
 def _has_meaningful_features(data: Dataset) -> bool:
     recipe = data.recipe
-    return (recipe.named and recipe.list_width is None) or len(recipe.names) <= _MOST_NUMBERED
+    return (recipe.named and recipe.list_width is None) or len(
+        recipe.names
+    ) <= MOST_NUMBERED_COLUMNS

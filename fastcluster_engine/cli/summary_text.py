@@ -26,10 +26,7 @@ _PIPED_WIDTH = 120
 _MOST_INDENTED = 10_000
 """Clusters. Python's JSON encoder is several times slower when it indents."""
 _SCORES = {
-    "silhouette": (
-        "silhouette",
-        "up to 1; outliers and skew flatter it",
-    ),
+    "silhouette": ("silhouette", "up to 1; outliers and skew flatter it"),
     "calinski_harabasz": (TITLES["calinski_harabasz"], "higher is better"),
     "davies_bouldin": (TITLES["davies_bouldin"], "lower is better"),
     "signal_to_variance": ("signal to variance", "between clusters over within"),

@@ -29,7 +29,7 @@ _LEAST_NEIGHBOUR = 0.1
 """A cluster under this share of another's size has few rows in a draw of both: a last resort."""
 _SAMPLED_OF_EACH = 80
 """With fewer rows of most clusters in the summary's sample, rows are drawn from the whole table."""
-_DISTANCES, _PRODUCTS = 5e6, 1e9
+_MOST_DISTANCES, _MOST_PRODUCTS = 5e6, 1e9
 """The most distances between rows for all pairs together, and the most multiplications for them."""
 _NOISE_VALUES = 2**18
 """The most values of noise that are searched for rows between clusters."""
@@ -62,21 +62,21 @@ def between_neighbours(
         centres = cluster_means(prepared, own, len(sizes), partial(_space, metric=metric))
     neighbours = _neighbours(centres, counts, rng)
     pairs = sorted({(min(a, b), max(a, b)) for a, near in neighbours.items() for b in near})
-    most = min(_DISTANCES, _PRODUCTS / source.shape[1]) / len(pairs)
+    most = min(_MOST_DISTANCES, _MOST_PRODUCTS / source.shape[1]) / len(pairs)
     rates = {pair: min(1, most**0.5 / counts[list(pair)].sum()) for pair in pairs}
 
-    # A row is drawn for each pair whose rate is above its lot, so both clusters thin alike.
+    # A row is drawn for each pair whose rate is above its uniform number, so both thin alike.
     limits = np.zeros(len(sizes) + 1, np.float32)
     for pair, rate in rates.items():
         limits[list(pair)] = np.maximum(limits[list(pair)], rate)
     limits[-1] = min(limits.max(), _NOISE_VALUES / source.shape[1] / max(1, (own < 0).sum()))
-    lots = rng.random(len(own), np.float32)
-    drawn = np.flatnonzero(lots < limits[own])
-    X, own, lots = _dithered(data, rows.take(source, drawn), rng), own[drawn], lots[drawn]
+    uniforms = rng.random(len(own), np.float32)
+    drawn = np.flatnonzero(uniforms < limits[own])
+    X, own, uniforms = _dithered(data, rows.take(source, drawn), rng), own[drawn], uniforms[drawn]
     X = _space(X, metric)
     with np.errstate(all="ignore"):
         found = {
-            pair: _gap([X[(own == n) & (lots < rate)] for n in (*pair, -1)], mixture)
+            pair: _gap([X[(own == n) & (uniforms < rate)] for n in (*pair, -1)], mixture)
             for pair, rate in rates.items()
         }
     return {a: {b: found[min(a, b), max(a, b)] for b in near} for a, near in neighbours.items()}

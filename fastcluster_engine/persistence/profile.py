@@ -15,13 +15,13 @@ _MIN, _P1, _P10, _P25, _MEDIAN, _P75, _P90, _P99, _MAX = range(len(_QUANTILES))
 
 _ENOUGH_VALUES = 10
 """Fewer sizes than this say little of a distribution."""
-_DRIFT = 3
+_DRIFT_FACTOR = 3
 """However many rows there are, their median may be this factor beyond the fit's extremes."""
 _UNIT_FACTOR = 30
 """Quartiles that have all moved by this factor have changed their unit."""
 _BLANK_CELLS, _BLANK_CHANCE = 5, 1e-4
 """The fewest empty cells that make a column blank, and the most that chance may explain them."""
-_FEW_EMPTY = 0.05
+_FEW_EMPTY_SHARE = 0.05
 
 
 def sampled_rows(count: int, width: int) -> np.ndarray:
@@ -92,7 +92,7 @@ def _beyond(fit: Profile, new: Profile) -> np.ndarray:
     A longer tail in the fit widens the margin on its side, and so do fewer new values.
     """
     old, now, found = np.log(fit.sizes), np.log(new.sizes), np.zeros(len(fit.empty), bool)
-    drift, root = np.log(_DRIFT), np.sqrt(np.maximum(new.distinct, 1))
+    drift, root = np.log(_DRIFT_FACTOR), np.sqrt(np.maximum(new.distinct, 1))
     for side, extreme, decile in (-1, _MIN, _P10), (1, _MAX, _P90):
         tail = drift + side * (old[extreme] - old[_MEDIAN])
         found |= side * (now[_MEDIAN] - old[extreme]) > drift + tail / root
@@ -120,4 +120,4 @@ def _blank(fit: Profile, new: Profile) -> np.ndarray:
     """Whether all cells are empty, or most are where the fit had few such."""
     usual, share = fit.empty / fit.rows, new.empty / new.rows
     unlikely = (new.empty >= _BLANK_CELLS) & (usual**new.empty < _BLANK_CHANCE)
-    return unlikely & ((share == 1) | ((share > 0.5) & (usual < _FEW_EMPTY)))
+    return unlikely & ((share == 1) | ((share > 0.5) & (usual < _FEW_EMPTY_SHARE)))

@@ -16,9 +16,10 @@ Writing a kernel:
     emit            `instruction`, with which those four are written in LLVM IR
 
 Threads:
-    parallel        `parallel_for` and `parallel_reduce`, the two ways to use them
+    parallel        `parallel_for`, `parallel_reduce` and `parallel_map`, the ways to use them
     pool            cutting work into spans, and running Python tasks
     spin_scheduler  running compiled tasks without the GIL
+    progress        telling a listener how far a job has got
     workers         thread pools that survive `fork` and shutdown
 
 Sharing the user's process:

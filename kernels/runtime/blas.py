@@ -15,7 +15,7 @@ from fastcluster_engine.kernels.runtime.workers import Workers
 
 Class = TypeVar("Class", bound=type)
 
-_LONG = 2**31
+_LONG_PRODUCTS = 2**31
 """A matrix's size times its shorter side, from which factorising it may take a second."""
 _MOST_THREADS = 1024
 """Threads start only when none is idle, and no caller should wait for another's matrix."""
@@ -51,7 +51,7 @@ def factorise(function: Callable[..., Any], matrix: Any, **options: Any) -> Any:
 
     LAPACK cannot be stopped, so a long call runs on another thread, which outlasts Ctrl-C.
     """
-    if not isinstance(matrix, np.ndarray) or matrix.size * min(matrix.shape) < _LONG:
+    if not isinstance(matrix, np.ndarray) or matrix.size * min(matrix.shape) < _LONG_PRODUCTS:
         return function(matrix, **options)
     callers = limits.thread_limits()
 

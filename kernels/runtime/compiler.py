@@ -229,7 +229,7 @@ def substitute(function: Callable[..., Any], compiled: Any) -> None:
 
 
 def cached_dispatcher(function: Callable[..., Any], **options: Any) -> Any:
-    """The same for one that Python calls."""
+    """`numba.njit` for a function that Python calls, with our disk cache."""
     compiled: Any = CPUDispatcher(
         function, targetoptions=_NJIT | options, pipeline_class=KernelCompiler
     )

@@ -1,7 +1,7 @@
 """Using threads: `parallel_for`, `parallel_reduce` for tasks that have results, and `parallel_map`
 for whole jobs.
 
-Costs are rough counts of processor cycles. The caller works too, and no task is running once either
+Costs are rough counts of processor cycles. The caller works too, and no task is running once a call
 returns or raises. Tasks must not call BLAS, whose threads would compete with these.
 """
 

@@ -17,7 +17,11 @@ from typing import Protocol
 
 import numpy as np
 
-from fastcluster_engine.algorithms.density.dbscan_edges import EdgeNeighbourhoods, Links, offer
+from fastcluster_engine.algorithms.density.dbscan_edges import (
+    EdgeNeighbourhoods,
+    Links,
+    keep_nearer,
+)
 from fastcluster_engine.algorithms.density.dbscan_kdtree import TreeNeighbourhoods
 from fastcluster_engine.algorithms.distances.metric_space import MetricSpace
 from fastcluster_engine.algorithms.neighbours.kdtree import KDTree, suits_kdtree
@@ -93,7 +97,7 @@ def _merge(part: Links, rows: np.ndarray, links: Links) -> None:
     for i, row in enumerate(rows):
         unite(links.parents, row, item(rows, item(part.parents, i)))
         if item(part.nearest, i) >= 0:
-            offer(links, row, item(rows, item(part.nearest, i)), item(part.distances, i))
+            keep_nearer(links, row, item(rows, item(part.nearest, i)), item(part.distances, i))
 
 
 @kernel

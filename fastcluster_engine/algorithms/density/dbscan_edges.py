@@ -33,8 +33,8 @@ class Links(NamedTuple):
 
 
 @inlined
-def offer(links: Links, row: int, core_row: int, distance: float) -> None:
-    """Make `core_row` the row's nearest, if it is."""
+def keep_nearer(links: Links, row: int, core_row: int, distance: float) -> None:
+    """Record `core_row` as the row's nearest core row, if it beats the one so far."""
     known, least = item(links.nearest, row), item(links.distances, row)
     if known < 0 or distance < least or (distance == least and core_row < known):
         put(links.nearest, row, core_row)
@@ -87,4 +87,4 @@ def _link(edges: Edges, core: np.ndarray, links: Links) -> None:
         if core[a] and core[b]:
             unite(links.parents, a, b)
         elif core[a] or core[b]:
-            offer(links, b if core[a] else a, a if core[a] else b, item(edges.distances, i))
+            keep_nearer(links, b if core[a] else a, a if core[a] else b, item(edges.distances, i))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fastcluster_engine.algorithms.density.dbscan_edges import Links
-from fastcluster_engine.algorithms.neighbours import kdtree_knn, kdtree_radius
+from fastcluster_engine.algorithms.neighbours import kdtree_radius
 from fastcluster_engine.algorithms.neighbours.kdtree import (
     LEAF,
     KDTree,
@@ -22,6 +22,7 @@ from fastcluster_engine.algorithms.neighbours.kdtree import (
     for_leaves,
     rows_of,
 )
+from fastcluster_engine.algorithms.neighbours.kdtree_knn import EXCLUDED, References, knn
 from fastcluster_engine.algorithms.neighbours.union_find import shared_root, unite_shared
 from fastcluster_engine.kernels.runtime.jit import device_function, inlined, kernel
 from fastcluster_engine.kernels.runtime.simd import bits, item, lane, load, lowest_bit, put, where
@@ -43,8 +44,8 @@ class TreeNeighbourhoods:
         tree, totals = self.tree, np.empty_like(weights)
         weights, needs = weights.take(tree.numbers), needs.take(tree.numbers)
 
-        def among(offered: np.ndarray, asked: np.ndarray) -> np.ndarray:
-            return kdtree_radius.weigh(tree, tree, self.limit, offered, asked, self.threads)
+        def among(weights: np.ndarray, needs: np.ndarray) -> np.ndarray:
+            return kdtree_radius.weigh(tree, tree, self.limit, weights, needs, self.threads)
 
         if self.split:
             low = tree.numbers < self.split
@@ -56,9 +57,8 @@ class TreeNeighbourhoods:
 
     def link(self, core: np.ndarray) -> Links:
         tree, core = self.tree, core.take(self.tree.numbers)
-        offered = kdtree_knn.Offered.of(tree, np.where(core, tree.numbers, kdtree_knn.NOT_OFFERED))
-        members = np.where(offered.least == kdtree_knn.NOT_OFFERED, _NO_CORE, _MIXED)
-        members = members.astype(np.int32)
+        cores = References.of(tree, np.where(core, tree.numbers, EXCLUDED))
+        members = np.where(cores.least == EXCLUDED, _NO_CORE, _MIXED).astype(np.int32)
         parents = tree.padded(np.where(core, np.arange(tree.size, dtype=np.int32), -1), -1)
         for_leaves(
             lambda *rest: _unite_leaves(tree, self.limit, parents, members, *rest),
@@ -66,8 +66,8 @@ class TreeNeighbourhoods:
             tree.search_cost,
             self.threads,
         )
-        ceilings = tree.padded(np.where(core, -1.0, self.limit), -1.0)
-        nearest, distances = kdtree_knn.knn(offered, tree, ceilings, 1, self.threads)
+        bounds = tree.padded(np.where(core, -1.0, self.limit), -1.0)
+        nearest, distances = knn(cores, tree, bounds, 1, self.threads)
         links = Links(np.empty(tree.size, np.int32), nearest[:, 0], distances[:, 0])
         _by_number(tree, parents, np.full(tree.size, tree.size, np.int32), links.parents)
         return links

@@ -22,7 +22,7 @@ from fastcluster_engine.kernels.runtime.jit import kernel
 NOISE = -1
 _BRIDGES_AT_ONCE = 2**13
 """Speed knob: the rows whose neighbours are held at a time."""
-_ROUNDING = 1 + 1e-12
+_ROUNDING_FACTOR = 1 + 1e-12
 """A copy of a fitted row may seem this much farther than the fit found that row."""
 
 
@@ -154,7 +154,7 @@ def attach(
     heights = np.maximum(np.maximum(distances / alpha, distances[:, -1:]), cores[found])
     best = np.arange(len(found)), heights.argmin(axis=1)
     nearest, height = found[best], heights[best]
-    reached = (height <= reaches[nearest] * _ROUNDING) & (height < np.inf)
+    reached = (height <= reaches[nearest] * _ROUNDING_FACTOR) & (height < np.inf)
     return np.where(reached, labels[nearest], NOISE)
 
 

@@ -10,5 +10,6 @@ constrained/                    limits on the clusters' sizes
 sampled                         fitting on a sample, and labelling every row
 breathing, hartigan             the search of `refine`
 k_path                          centres for each k of a range, for `choose_k`
+prediction, exemplars           a fitted model's answers, and the rows nearest its centres
 assignment, clusters            steps on one block, and sums and distances by cluster
 """

@@ -30,13 +30,13 @@ _LEVELS_PER_SUCCESS = 2
 """The levels that a success restores."""
 _INHALE_ITERATIONS = 6
 """Iterations with the added centres: enough to show which are of use."""
-_NOISE = 0.3
+_NOISE_SIGMA = 0.3
 """Errors are multiplied by log-normal factors of this sigma, to vary which clusters are split."""
 _NEIGHBOURS = 6
 """The nearest other centres, among which a row's second choice is looked for."""
 _MAX_SUCCESS_RATIO = 1 - 1e-4
 """A breath that lowers the inertia by under 0.01% is kept, but counts as a failure."""
-_NUDGE = 0.01
+_OFFSET_SHARE = 0.01
 """A new centre's distance from the old, as a share of the cluster's root mean square radius."""
 _MAX_SWAP_CLUSTER_ROWS = 64
 """The mean size of a cluster up to which moving single rows gains."""
@@ -106,9 +106,9 @@ def _breath(solver: Solver, last: ClusterErrors, depth: int, rng: np.random.Gene
 def breathe_in(last: ClusterErrors, count: int, unit: bool, rng: np.random.Generator) -> np.ndarray:
     """The centres, and a new one beside each of at most `count` that have much error."""
     sizes = round_to_24_bits(last.errors)
-    split = np.argsort(-sizes * rng.lognormal(0, _NOISE, len(sizes)), kind="stable")[:count]
+    split = np.argsort(-sizes * rng.lognormal(0, _NOISE_SIGMA, len(sizes)), kind="stable")[:count]
     width, weights = last.centres.shape[1], round_to_24_bits(last.weights[split])
-    steps = _NUDGE * np.sqrt(sizes[split] / np.where(weights > 0, weights, 1) / width)
+    steps = _OFFSET_SHARE * np.sqrt(sizes[split] / np.where(weights > 0, weights, 1) / width)
     added = last.centres[split] + steps[:, None] * rng.standard_normal((len(split), width))
     return np.concatenate((last.centres, unit_rows(added) if unit else added))
 

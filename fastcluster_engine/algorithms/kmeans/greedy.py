@@ -1,4 +1,4 @@
-"""The sequential steps of greedy k-means++."""
+"""The sequential steps of greedy k-means++ (Arthur and Vassilvitskii, 2007)."""
 
 import numpy as np
 

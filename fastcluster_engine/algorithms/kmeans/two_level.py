@@ -1,5 +1,8 @@
 """Centres for a large k by two levels of k-means, with no pass of every row against every centre.
 
+The first step is hierarchical k-means (Nistér and Stewénius, "Scalable recognition with a
+vocabulary tree", 2006).
+
 1. A coarse k-means divides a sample of the rows into *parts*. Each part has a quota of the centres,
    in proportion to its weight, and is seeded and iterated on its own.
 2. To repair the borders, the centres are clustered into other, larger parts. Each row goes with its

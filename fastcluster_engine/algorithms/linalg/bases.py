@@ -12,7 +12,7 @@ import numpy as np
 from fastcluster_engine.kernels.generic.lapack import unthreaded_product as product
 from fastcluster_engine.kernels.protocol.rows import Array
 
-_ORTHONORMAL = 2.0**-43
+_ORTHOGONALITY_ERROR = 2.0**-43
 """The error in a product of two axes that is left uncorrected."""
 _MOST_ROUNDS = 4
 _CACHED_VALUES = 2**15
@@ -46,7 +46,10 @@ def orthonormalise(axes: np.ndarray, start: int = 0) -> None:
         return
     for _ in range(_MOST_ROUNDS):
         across, among = product(tail, head.T), product(tail, tail.T)
-        if max(abs(across).max(initial=0), abs(among - np.eye(len(tail))).max()) <= _ORTHONORMAL:
+        if (
+            max(abs(across).max(initial=0), abs(among - np.eye(len(tail))).max())
+            <= _ORTHOGONALITY_ERROR
+        ):
             return
         if start:
             tail -= product(across, head)

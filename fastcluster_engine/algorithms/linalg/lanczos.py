@@ -23,12 +23,12 @@ _LITTLE_CANCELLED = 2.0**-7
 """A block that shrinks below this share when the basis is taken out needs that done again."""
 _NOISE = 2.0**-48
 """A share of the operator's norm that is just above rounding."""
-_RESOLVED = 2.0**-24
+_RESOLVED_SHARE = 2.0**-24
 """Copies are not sought of an eigenvalue below this share of the largest: it has few digits."""
 _LIKELY_GAIN = 30
 """A speed knob: the most by which a step is likely to shrink the residuals. It spaces checks."""
 _MOST_STEPS = 10_000
-_CONVERGED = {SINGLE: 1e-6, DOUBLE: 1e-10}
+_TOLERANCES = {SINGLE: 1e-6, DOUBLE: 1e-10}
 """The default tolerance for rows of each type."""
 _WIDTHS = (2, 2), (24, 4), (math.inf, 8)
 """A speed knob: (the most eigenpairs, the width of block that converges soonest for them)."""
@@ -59,7 +59,7 @@ class KrylovSearch:
             count=count,
             width=width,
             steps=2 * blocks + 10,
-            tolerance=tolerance or _CONVERGED[dtype],
+            tolerance=tolerance or _TOLERANCES[dtype],
             least_steps=blocks + 2,
         )
 
@@ -94,7 +94,7 @@ def largest_eigenpairs(
         found, new = _block_lanczos(kernels, unlocked, size, left, rng)
         top = max(top, found[0])
         search = replace(search, magnitude=max(search.magnitude, top))
-        sure = _before_missed_copies(found, left, _RESOLVED * top)
+        sure = _before_missed_copies(found, left, _RESOLVED_SHARE * top)
         values = np.append(values, found[:sure])
         vectors = kernels.xp.concatenate((vectors, new[:sure]))
     return values, vectors

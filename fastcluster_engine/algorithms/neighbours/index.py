@@ -72,7 +72,8 @@ class NeighbourIndex(ABC):
         if len(rows) > _SAMPLED_QUERIES**2:
             sample = rows[:: len(rows) // _SAMPLED_QUERIES].copy()
             counts = np.diff(self._radius(sample, limit).starts)
-            require_graph(np.sort(counts)[:-2].sum() / len(sample) * len(rows))  # Spared bad luck.
+            usual = np.sort(counts)[:-2]  # Or one crowded query could refuse a graph that fits.
+            require_graph(usual.sum() / len(sample) * len(rows))
         graph = self._radius(queries, limit)
         self.space.distances(graph.distances, out=graph.distances)
         return graph
@@ -97,23 +98,22 @@ class TreeIndex(NeighbourIndex):
 
     @cached_property
     def tree(self) -> KDTree:
-        return self._tree_of(self.space.values)
+        return KDTree.of(self.space.values, self.space.reduced_metric, self.threads)
 
     @cached_property
-    def _offered(self) -> kdtree_knn.Offered:
-        return kdtree_knn.Offered.of(self.tree, self.tree.numbers)
+    def _references(self) -> kdtree_knn.References:
+        return kdtree_knn.References.of(self.tree, self.tree.numbers)
 
-    def _tree_of(self, rows: np.ndarray) -> KDTree:
-        return KDTree.of(rows, self.space.reduced_metric, self.threads)
+    def _query_tree(self, queries: np.ndarray | None) -> KDTree:
+        return self.tree if queries is None else KDTree.of(queries, self.tree.metric, self.threads)
 
     def _knn(self, queries: np.ndarray | None, k: int) -> tuple[np.ndarray, np.ndarray]:
-        asking = self.tree if queries is None else self._tree_of(queries)
-        ceilings = kdtree_knn.ceilings(self.tree, asking, k, self.threads)
-        return kdtree_knn.knn(self._offered, asking, ceilings, k, self.threads)
+        query_tree = self._query_tree(queries)
+        bounds = kdtree_knn.kth_bounds(self.tree, query_tree, k, self.threads)
+        return kdtree_knn.knn(self._references, query_tree, bounds, k, self.threads)
 
     def _radius(self, queries: np.ndarray | None, limit: float) -> Graph:
-        asking = self.tree if queries is None else self._tree_of(queries)
-        return kdtree_radius.radius(self.tree, asking, limit, self.threads)
+        return kdtree_radius.radius(self.tree, self._query_tree(queries), limit, self.threads)
 
 
 class ScreenIndex(NeighbourIndex):
@@ -141,8 +141,8 @@ class ScreenIndex(NeighbourIndex):
         points = Points.of(self.space.values)
         if queries is None:
             return graph_of(self.kernels.join(points, None, limit), len(points.numbers), True)
-        asking = replace(Points.of(queries), labels=np.full(len(queries), -1, np.int32))
-        return graph_of(self.kernels.join(asking, points, limit), len(queries), False)
+        apart = replace(Points.of(queries), labels=np.full(len(queries), -1, np.int32))
+        return graph_of(self.kernels.join(apart, points, limit), len(queries), False)
 
 
 def _first_copies(values: np.ndarray, most: int) -> np.ndarray:

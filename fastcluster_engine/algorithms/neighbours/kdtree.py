@@ -31,7 +31,7 @@ from fastcluster_engine.kernels.runtime.simd import (
 LEAF = 16
 """Rows in a leaf. It changes which of two equally near rows is found."""
 _MIN_ROWS = 700
-"""However few the columns."""
+"""Fewer rows are measured pair by pair, however few their columns."""
 _MAX_DEPTH = 64
 
 
@@ -208,33 +208,33 @@ def quickselect(keys: np.ndarray, spare: np.ndarray, count: int, rank: int) -> t
 
 
 @inlined
-def distances_to_row(tree: KDTree, asking: KDTree, start: int, row: int) -> Any:
-    """The vector of distances from the leaf of `asking` that begins at `start` to a row."""
-    (width, stride), distances = asking.columns.shape, splat(0.0, LEAF)
+def distances_to_row(tree: KDTree, queries: KDTree, start: int, row: int) -> Any:
+    """The vector of distances from the leaf of `queries` that begins at `start` to a row."""
+    (width, stride), distances = queries.columns.shape, splat(0.0, LEAF)
     for j in range(width):
-        x = load(asking.columns, j * stride + start, LEAF)
+        x = load(queries.columns, j * stride + start, LEAF)
         difference = x - item(tree.columns, j * tree.columns.shape[1] + row)
         distances = accumulate_metric(tree.metric, distances, difference)
     return distances
 
 
 @inlined
-def distances_to_box(tree: KDTree, asking: KDTree, start: int, node: int) -> Any:
+def distances_to_box(tree: KDTree, queries: KDTree, start: int, node: int) -> Any:
     """The same to a node's box. No row of the node is nearer, even after rounding."""
-    (width, stride), distances = asking.columns.shape, splat(0.0, LEAF)
+    (width, stride), distances = queries.columns.shape, splat(0.0, LEAF)
     for j in range(width):
-        x, at = load(asking.columns, j * stride + start, LEAF), 2 * (node * width + j)
+        x, at = load(queries.columns, j * stride + start, LEAF), 2 * (node * width + j)
         outside = maximum(item(tree.boxes, at) - x, x - item(tree.boxes, at + 1))
         distances = accumulate_metric(tree.metric, distances, maximum(outside, 0.0))
     return distances
 
 
 @inlined
-def nearer_child(tree: KDTree, asking: KDTree, query: int, node: int) -> int:
-    """The child of a node whose box is nearer to a row of `asking`, by Euclidean distance."""
-    (width, stride), lead = asking.columns.shape, 0.0
+def nearer_child(tree: KDTree, queries: KDTree, query: int, node: int) -> int:
+    """The child of a node whose box is nearer to a row of `queries`, by Euclidean distance."""
+    (width, stride), lead = queries.columns.shape, 0.0
     for j in range(width):
-        x, at = item(asking.columns, j * stride + query), 2 * (2 * node * width + j)
+        x, at = item(queries.columns, j * stride + query), 2 * (2 * node * width + j)
         left = max(item(tree.boxes, at) - x, x - item(tree.boxes, at + 1), 0.0)
         at += 2 * width
         right = max(item(tree.boxes, at) - x, x - item(tree.boxes, at + 1), 0.0)
@@ -259,12 +259,12 @@ def begin_walk(tree: KDTree, stack: np.ndarray, start: int, own: bool) -> int:
 
 @inlined
 def descend(
-    tree: KDTree, asking: KDTree, query: int, node: int, stack: np.ndarray, top: int
+    tree: KDTree, queries: KDTree, query: int, node: int, stack: np.ndarray, top: int
 ) -> int:
     """Stack a node's children, if it has any, with that nearer to `query` on top."""
     if 2 * node >= len(tree.boxes):
         return top
-    nearer = nearer_child(tree, asking, query, node)
+    nearer = nearer_child(tree, queries, query, node)
     put(stack, top + 1, nearer ^ 1)
     put(stack, top + 2, nearer)
     return top + 2

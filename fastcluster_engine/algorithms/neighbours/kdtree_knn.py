@@ -32,13 +32,13 @@ from fastcluster_engine.kernels.runtime.simd import (
     where,
 )
 
-NOT_OFFERED = 2**31 - 1
+EXCLUDED = 2**31 - 1
 """The number of a row that is nobody's neighbour, and of an empty place in a list."""
 _enlist = lanewise_enlist(LEAF)
 
 
-class Offered(NamedTuple):
-    """A tree, and the numbers by which its rows are reported and their ties broken."""
+class References(NamedTuple):
+    """The tree that is searched, and the numbers by which its rows are reported and their ties broken."""
 
     tree: KDTree
     numbers: np.ndarray
@@ -47,8 +47,8 @@ class Offered(NamedTuple):
     """The least number in each node, by which a node of tied rows is pruned."""
 
     @classmethod
-    def of(cls, tree: KDTree, numbers: np.ndarray) -> "Offered":
-        return cls(tree, numbers, least_by_node(tree, numbers, NOT_OFFERED))
+    def of(cls, tree: KDTree, numbers: np.ndarray) -> "References":
+        return cls(tree, numbers, least_by_node(tree, numbers, EXCLUDED))
 
 
 class _Scratch(NamedTuple):
@@ -59,55 +59,51 @@ class _Scratch(NamedTuple):
 
 
 def knn(
-    offered: Offered,
-    asking: KDTree,
-    ceilings: np.ndarray,
-    k: int,
-    threads: int | None,
+    references: References, queries: KDTree, bounds: np.ndarray, k: int, threads: int | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """The numbers and reduced distances of the k nearest, in the order of the queries' numbers.
 
-    Row i of `asking` looks no farther than `ceilings[i]`, which is padded with -1. If `asking` is
-    the offered tree, no row finds itself.
+    Row i of `queries` looks no farther than `bounds[i]`, which is padded with -1. If `queries` is
+    the reference tree, no row finds itself.
     """
-    shape, own = (asking.size, k), asking is offered.tree
+    shape, own = (queries.size, k), queries is references.tree
     found, keys = np.empty(shape, np.int32), np.empty(shape)
     for_leaves(
-        lambda *rest: _search(offered, asking, own, ceilings, found, keys, *rest),
-        asking,
-        offered.tree.search_cost + 20 * k * (k + LEAF),
+        lambda *rest: _search(references, queries, own, bounds, found, keys, *rest),
+        queries,
+        references.tree.search_cost + 20 * k * (k + LEAF),
         threads,
         lambda: _Scratch(new_stack(), aligned((k, LEAF), np.float64), aligned((k, LEAF), np.int32)),
     )
     return found, keys
 
 
-def ceilings(tree: KDTree, asking: KDTree, k: int, threads: int | None) -> np.ndarray:
-    """Bounds on the k-th distances. With none, queries far apart would keep most nodes open."""
-    out = asking.padded(np.inf, -1.0)
-    if asking is not tree and k <= tree.size:
+def kth_bounds(tree: KDTree, queries: KDTree, k: int, threads: int | None) -> np.ndarray:
+    """Upper bounds on the k-th distances, without which scattered queries would prune little."""
+    out = queries.padded(np.inf, -1.0)
+    if queries is not tree and k <= tree.size:
         for_leaves(
-            lambda _, *span: _find_ceilings(tree, asking, k, out, *span), asking, 4e3, threads
+            lambda _, *span: _find_bounds(tree, queries, k, out, *span), queries, 4e3, threads
         )
     return out
 
 
 @kernel
-def _find_ceilings(
-    tree: KDTree, asking: KDTree, k: int, out: np.ndarray, first: int, last: int
+def _find_bounds(
+    tree: KDTree, queries: KDTree, k: int, out: np.ndarray, first: int, last: int
 ) -> None:
     """The distance from each query to the far corner of the least node near it with k rows."""
-    (width, stride), leaves = asking.columns.shape, len(tree.boxes) // 2
-    for query in range(first * LEAF, min(last * LEAF, asking.size)):
+    (width, stride), leaves = queries.columns.shape, len(tree.boxes) // 2
+    for query in range(first * LEAF, min(last * LEAF, queries.size)):
         node, span = 1, leaves * LEAF // 2
         while node < leaves:
-            child = nearer_child(tree, asking, query, node)
+            child = nearer_child(tree, queries, query, node)
             if min(span, tree.size - (child * span - leaves * LEAF)) < k:
                 break
             node, span = child, span // 2
         distance = splat(0.0, 2)
         for j in range(width):
-            x, at = item(asking.columns, j * stride + query), 2 * (node * width + j)
+            x, at = item(queries.columns, j * stride + query), 2 * (node * width + j)
             farther = max(x - item(tree.boxes, at), item(tree.boxes, at + 1) - x)
             distance = accumulate_metric(tree.metric, distance, splat(farther, 2))
         put(out, query, lane(distance, 0))
@@ -124,38 +120,40 @@ def _may_enter(lists: _Scratch, distances: Any, number: int) -> bool:
 
 @kernel
 def _search(
-    offered: Offered,
-    asking: KDTree,
+    references: References,
+    queries: KDTree,
     own: bool,
-    ceilings: np.ndarray,
+    bounds: np.ndarray,
     found: np.ndarray,
     keys: np.ndarray,
     lists: _Scratch,
     first: int,
     last: int,
 ) -> None:
-    tree, k = offered.tree, len(lists.keys)
+    tree, k = references.tree, len(lists.keys)
     for start in range(first * LEAF, last * LEAF, LEAF):
         for at in range(0, k * LEAF, LEAF):
-            store(lists.keys, at, load(ceilings, start, LEAF))
-            store(lists.found, at, splat(np.int32(NOT_OFFERED), LEAF))
+            store(lists.keys, at, load(bounds, start, LEAF))
+            store(lists.found, at, splat(np.int32(EXCLUDED), LEAF))
         selves, top = own_rows(start, own), begin_walk(tree, lists.stack, start, own)
-        while top >= 0 and bits(load(ceilings, start, LEAF) >= 0.0):
+        while top >= 0 and bits(load(bounds, start, LEAF) >= 0.0):
             node, top = item(lists.stack, top), top - 1
-            least = item(offered.least, node)
-            if least == NOT_OFFERED:
+            least = item(references.least, node)
+            if least == EXCLUDED:
                 continue
-            if not _may_enter(lists, distances_to_box(tree, asking, start, node), least):
+            if not _may_enter(lists, distances_to_box(tree, queries, start, node), least):
                 continue
-            top = descend(tree, asking, start, node, lists.stack, top)
+            top = descend(tree, queries, start, node, lists.stack, top)
             for row in rows_of(tree, node):
-                number = item(offered.numbers, row)
-                distances = where(selves == row, np.nan, distances_to_row(tree, asking, start, row))
-                if _may_enter(lists, distances, number) and number != NOT_OFFERED:
+                number = item(references.numbers, row)
+                distances = where(
+                    selves == row, np.nan, distances_to_row(tree, queries, start, row)
+                )
+                if _may_enter(lists, distances, number) and number != EXCLUDED:
                     _enlist(lists.keys, lists.found, distances, number)
-        for i in range(min(LEAF, asking.size - start)):
-            to = item(asking.numbers, start + i) * k
+        for i in range(min(LEAF, queries.size - start)):
+            to = item(queries.numbers, start + i) * k
             for rank in range(k):
                 number, key = item(lists.found, rank * LEAF + i), item(lists.keys, rank * LEAF + i)
-                put(found, to + rank, -1 if number == NOT_OFFERED else number)
-                put(keys, to + rank, np.inf if number == NOT_OFFERED else key)
+                put(found, to + rank, -1 if number == EXCLUDED else number)
+                put(keys, to + rank, np.inf if number == EXCLUDED else key)

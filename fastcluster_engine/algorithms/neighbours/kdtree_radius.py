@@ -38,7 +38,7 @@ ENDLESS = 2**63 - 1
 
 def weigh(
     tree: KDTree,
-    asking: KDTree,
+    queries: KDTree,
     limit: float,
     weights: np.ndarray,
     needs: np.ndarray | int,
@@ -48,22 +48,22 @@ def weigh(
 
     All three are int64, in their trees' orders.
     """
-    given = tree, asking, asking is tree, limit, weights, asking.padded(needs, 0)
-    totals, cost = asking.padded(0, 0), _cost(tree, np.max(needs))
-    for_leaves(lambda *rest: _weigh(*given, totals, *rest), asking, cost, threads)
-    return totals[: asking.size]
+    given = tree, queries, queries is tree, limit, weights, queries.padded(needs, 0)
+    totals, cost = queries.padded(0, 0), _cost(tree, np.max(needs))
+    for_leaves(lambda *rest: _weigh(*given, totals, *rest), queries, cost, threads)
+    return totals[: queries.size]
 
 
-def radius(tree: KDTree, asking: KDTree, limit: float, threads: int | None) -> Graph:
+def radius(tree: KDTree, queries: KDTree, limit: float, threads: int | None) -> Graph:
     """The rows within `limit` of each query, with reduced distances."""
-    starts = np.zeros(asking.size + 1, np.int64)
-    counts = weigh(tree, asking, limit, np.ones(tree.size, np.int64), ENDLESS, threads)
-    starts[1:][asking.numbers] = counts
+    starts = np.zeros(queries.size + 1, np.int64)
+    counts = weigh(tree, queries, limit, np.ones(tree.size, np.int64), ENDLESS, threads)
+    starts[1:][queries.numbers] = counts
     require_graph(size := np.cumsum(starts, out=starts)[-1])
     graph = Graph(starts, np.empty(size, np.int32), np.empty(size))
-    given = tree, asking, asking is tree, limit, starts[asking.numbers], graph
-    for_leaves(lambda *rest: _list(*given, *rest), asking, _cost(tree, counts.max()), threads)
-    matrix = sparse.csr_array((graph.distances, graph.numbers, starts), (asking.size, tree.size))
+    given = tree, queries, queries is tree, limit, starts[queries.numbers], graph
+    for_leaves(lambda *rest: _list(*given, *rest), queries, _cost(tree, counts.max()), threads)
+    matrix = sparse.csr_array((graph.distances, graph.numbers, starts), (queries.size, tree.size))
     matrix.sort_indices()
     return Graph(starts, matrix.indices.astype(np.int32, copy=False), matrix.data)
 
@@ -76,7 +76,7 @@ def _cost(tree: KDTree, neighbours: int) -> float:
 @kernel
 def _weigh(
     tree: KDTree,
-    asking: KDTree,
+    queries: KDTree,
     own: bool,
     limit: float,
     weights: np.ndarray,
@@ -91,11 +91,11 @@ def _weigh(
         selves, top = own_rows(start, own), begin_walk(tree, stack, start, own)
         while top >= 0 and bits(total < need):
             node, top = item(stack, top), top - 1
-            if not bits((distances_to_box(tree, asking, start, node) <= limit) & (total < need)):
+            if not bits((distances_to_box(tree, queries, start, node) <= limit) & (total < need)):
                 continue
-            top = descend(tree, asking, start, node, stack, top)
+            top = descend(tree, queries, start, node, stack, top)
             for row in rows_of(tree, node):
-                near = (distances_to_row(tree, asking, start, row) <= limit) & (selves != row)
+                near = (distances_to_row(tree, queries, start, row) <= limit) & (selves != row)
                 total = where(near, total + item(weights, row), total)
         store(totals, start, total)
 
@@ -103,7 +103,7 @@ def _weigh(
 @kernel
 def _list(
     tree: KDTree,
-    asking: KDTree,
+    queries: KDTree,
     own: bool,
     limit: float,
     ends: np.ndarray,
@@ -114,15 +114,15 @@ def _list(
 ) -> None:
     """Append each query's rows at its entry of `ends`, which advances."""
     for start in range(first * LEAF, last * LEAF, LEAF):
-        present = (1 << min(LEAF, asking.size - start)) - 1
+        present = (1 << min(LEAF, queries.size - start)) - 1
         selves, top = own_rows(start, own), begin_walk(tree, stack, start, own)
         while top >= 0:
             node, top = item(stack, top), top - 1
-            if not present & bits(distances_to_box(tree, asking, start, node) <= limit):
+            if not present & bits(distances_to_box(tree, queries, start, node) <= limit):
                 continue
-            top = descend(tree, asking, start, node, stack, top)
+            top = descend(tree, queries, start, node, stack, top)
             for row in rows_of(tree, node):
-                distances = distances_to_row(tree, asking, start, row)
+                distances = distances_to_row(tree, queries, start, row)
                 near = present & bits((distances <= limit) & (selves != row))
                 while near:
                     i, near = lowest_bit(near), near & (near - 1)

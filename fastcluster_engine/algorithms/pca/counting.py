@@ -9,7 +9,7 @@ import numpy as np
 
 from fastcluster_engine.algorithms.pca.spectrum import Spectrum, Standardisation
 
-_TIED = 1e-6
+_TIE_SHARE = 1e-6
 """Eigenvalues within this share of each other are taken as equal."""
 
 
@@ -54,7 +54,7 @@ def _minka(values: np.ndarray, n: int) -> int:
         prior += math.lgamma(half) - half * math.log(math.pi) - math.log(2)
         with_later += (_log_gaps(last, rest, n) + logs[rank - 1]).sum()
         among_kept += (_log_gaps(kept[:-1], last, n) - logs[rank - 1]).sum()
-        if rest[0] >= last * (1 - _TIED):
+        if rest[0] >= last * (1 - _TIE_SHARE):
             continue
         with_noise = (d - rank) * (np.log1p(-noise / kept) - math.log(noise)).sum()
         fit = -n / 2 * (logs[:rank].sum() + (d - rank) * math.log(noise))
@@ -68,4 +68,4 @@ def _minka(values: np.ndarray, n: int) -> int:
 def _log_gaps(larger: np.ndarray, smaller: np.ndarray, n: int) -> np.ndarray:
     """log(1 - smaller / larger). A tie, whose evidence is infinite, gets the gap of `n` samples."""
     gaps = 1 - smaller / larger
-    return np.log(np.where(gaps > _TIED, gaps, n**-0.5))
+    return np.log(np.where(gaps > _TIE_SHARE, gaps, n**-0.5))

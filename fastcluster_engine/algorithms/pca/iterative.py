@@ -28,7 +28,7 @@ _MOST_CONVERGED_VALUES = 2**21
 
 Only a nearly flat spectrum needs more steps for it. They can triple the time of a fit.
 """
-_LANES = 16
+_WIDTH_MULTIPLE = 16
 """A block is widened to a multiple of this many vectors, which takes no longer."""
 
 
@@ -43,7 +43,7 @@ def search_for(
     small = shape[0] * shape[1] <= _MOST_CONVERGED_VALUES
     return KrylovSearch(
         count=count,
-        width=-(-(count + request.n_oversamples) // _LANES) * _LANES,
+        width=-(-(count + request.n_oversamples) // _WIDTH_MULTIPLE) * _WIDTH_MULTIPLE,
         steps=steps,
         tolerance=_AUTO_RESIDUAL if small and request.svd_solver == power == "auto" else None,
         least_steps=steps,

@@ -33,10 +33,10 @@ _ROW_ERROR = 1e-2
 _DENSE_NODES = 256
 """Up to here LAPACK is as fast. It also takes graphs that leave LOBPCG no room."""
 
-_ROUNDING = 1e-14
+_ROUNDING_LENGTH = 1e-14
 """The length of a residual that may be all rounding."""
 _MOST_STEPS = 1000
-_BLOCKS = 10
+_MOST_BLOCKS = 10
 """The most blocks of vectors that are held at once."""
 
 
@@ -51,7 +51,7 @@ class Embedding(NamedTuple):
 
 def require_embedding(n: int, count: int) -> None:
     """Raise MemoryError unless `count` eigenvectors of `n` rows can be found."""
-    size = 8 * _BLOCKS * n * (count + LANES)
+    size = 8 * _MOST_BLOCKS * n * (count + LANES)
     require_memory(size, f"Finding {count:,} eigenvectors of {n:,} rows", "Ask for fewer.")
 
 
@@ -131,7 +131,9 @@ def _has_converged(
     """
     last = estimate.values[-1]
     gaps = np.maximum(last - estimate.values[:count], tie * last)
-    if (estimate.energies[:count] > (tolerance * gaps) ** 2 / last + _ROUNDING**2 / SHIFT).any():
+    if (
+        estimate.energies[:count] > (tolerance * gaps) ** 2 / last + _ROUNDING_LENGTH**2 / SHIFT
+    ).any():
         return False
     errors, farthest = (
         (abs(block[:, :count]) / roots[:, None]).max(axis=0)

@@ -19,9 +19,9 @@ from fastcluster_engine.warning import warn
 
 Graph: TypeAlias = sparse.csr_array
 
-_NEGLIGIBLE = 2.0**-53
+_NEGLIGIBLE_SHARE = 2.0**-53
 """An affinity below this share of the greatest is no edge. It changes seeded results."""
-_SKEW = 1e-5
+_ASYMMETRY_SHARE = 1e-5
 """An asymmetry below this share of the greatest affinity may be float32's rounding."""
 _STRIP_ENTRIES = 2**19
 """A speed knob."""
@@ -68,26 +68,26 @@ def graph_of(affinity: Any, threads: int) -> Graph:
             side[start:stop].astype(np.float64, copy=False) for side in (affinity, mirror)
         )
         with np.errstate(invalid="ignore", over="ignore"):
-            both, skew = own + other, abs(own - other).max()
+            both, asymmetry = own + other, abs(own - other).max()
         if not np.isfinite(both.data if sparse.issparse(both) else both).all():
             raise ValueError("The affinity matrix contains NaN, infinity or a value too large.")
         if dense:  # SciPy's own conversion is several times slower.
             columns = np.tile(np.arange(n, dtype=np.int32), stop - start)
             both = Graph((both.ravel(), columns, np.arange(0, both.size + 1, n, dtype=np.int32)))
         edges = _without_loops(Graph(both), start)
-        extremes.append((edges.data.max(initial=0), -edges.data.min(initial=0), skew))
+        extremes.append((edges.data.max(initial=0), -edges.data.min(initial=0), asymmetry))
         return edges
 
     def scale(start: int, stop: int) -> None:
         weights = graph.data[graph.indptr[start] : graph.indptr[stop]]
-        weights *= weights >= _NEGLIGIBLE * greatest
+        weights *= weights >= _NEGLIGIBLE_SHARE * greatest
         weights /= greatest or 1.0
 
     graph = _stacked(strip, n, affinity.size if dense else 2 * affinity.nnz, threads)
-    greatest, negative, skew = np.max(extremes, axis=0)
-    if skew > _SKEW * greatest:
+    greatest, negative, asymmetry = np.max(extremes, axis=0)
+    if asymmetry > _ASYMMETRY_SHARE * greatest:
         warn("The affinity matrix is not symmetric, so it is averaged with its transpose.")
-    if negative > _SKEW * greatest:
+    if negative > _ASYMMETRY_SHARE * greatest:
         warn("Some affinities are negative, and count as zero.")
     in_strips(scale, n, graph.nnz, threads)
     graph.eliminate_zeros()

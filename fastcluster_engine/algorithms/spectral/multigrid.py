@@ -23,13 +23,13 @@ from fastcluster_engine.kernels.runtime.simd import item, put
 
 SHIFT = 1e-10
 """Is added to every eigenvalue, so that the matrix has an inverse which rounding cannot swamp."""
-_STRONG = 0.45
+_STRONG_SHARE = 0.45
 """An edge is strong for a node if it weighs this share of the node's heaviest."""
 _DAMPING = 0.8
 """Of Jacobi's smoother. Below 1, and the next below 2, the cycle is positive definite."""
 _OVERCORRECTION = 1.8
 """Makes up for coarse levels being too stiff, since their vectors are constant on each group."""
-_SHRINKAGE = 2.5
+_COARSENING_RATIO = 2.5
 """A level is visited twice if it has this many times fewer edges, which keeps the cost linear."""
 
 
@@ -81,7 +81,7 @@ class Laplacian:
         if depth + 1 < len(self.levels):
             below, given = self.levels[depth + 1].adjacency, coarse
             coarse, times = self.precondition(given, depth + 1), 1.0
-            if _SHRINKAGE * len(below.values) < len(level.adjacency.values):
+            if _COARSENING_RATIO * len(below.values) < len(level.adjacency.values):
                 times = _OVERCORRECTION
                 product(below, coarse, times=times, plus=[(1, given), (-times, coarse)], out=given)
                 coarse += self.precondition(given, depth + 1)
@@ -142,7 +142,9 @@ def _gather(
         followers, last = 0, node
         for edge in range(item(starts, node), item(starts, node + 1)):
             other = item(columns, edge)
-            if item(leaders, other) < 0 and item(weights, edge) >= _STRONG * item(heaviest, other):
+            if item(leaders, other) < 0 and item(weights, edge) >= _STRONG_SHARE * item(
+                heaviest, other
+            ):
                 put(leaders, other, node)
                 followers, last = followers + 1, other
         if followers > 1:

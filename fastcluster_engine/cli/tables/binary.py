@@ -20,7 +20,7 @@ _IPC_FILE, _FEATHER_1 = b"ARROW1", b"FEA1"
 """How such files begin. An IPC stream has no such mark."""
 
 
-def _place(path: str, row: int) -> str:
+def _locate(path: str, row: int) -> str:
     return f"row {row} (counted from 0) of {path}"
 
 
@@ -77,8 +77,8 @@ class ParquetFile:
         fields = [field for field in self.schema if field.name not in known]
         return first_samples(fields, lambda columns: self.batches(columns, _SAMPLED_ROWS))
 
-    def place(self, row: int) -> str:
-        return _place(self.path, row)
+    def locate(self, row: int) -> str:
+        return _locate(self.path, row)
 
     def _fractional(self) -> set[str]:
         """The columns whose greatest value in the footer is no whole number."""
@@ -118,8 +118,8 @@ class FeatherFile:
     def samples(self) -> dict[str, pa.Array]:
         return first_samples(self.schema, self.batches)
 
-    def place(self, row: int) -> str:
-        return _place(self.path, row)
+    def locate(self, row: int) -> str:
+        return _locate(self.path, row)
 
     @contextmanager
     def _opened(self, columns: Sequence[str]) -> Iterator[tuple[pa.Schema, Iterable[Any]]]:
@@ -156,5 +156,5 @@ class NpyFile:
     def samples(self) -> dict[str, pa.Array]:
         return {}
 
-    def place(self, row: int) -> str:
-        return _place(self.path, row)
+    def locate(self, row: int) -> str:
+        return _locate(self.path, row)

@@ -46,7 +46,7 @@ class JsonLinesFile:
     def samples(self) -> dict[str, pa.Array]:
         return first_samples(self.schema, self.batches)
 
-    def place(self, row: int) -> str:
+    def locate(self, row: int) -> str:
         return f"row {row + 1} of {self.path}"
 
 

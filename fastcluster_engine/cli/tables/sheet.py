@@ -16,7 +16,7 @@ from fastcluster_engine.cli.options import Options
 from fastcluster_engine.cli.tables.formulas import warn_of_uncalculated
 from fastcluster_engine.cli.tables.layout import HEAD_ROWS, Record, column_names, layout_of
 from fastcluster_engine.cli.tables.table import (
-    EXACT,
+    EXACT_INTEGERS,
     counted,
     listed,
     samples_of,
@@ -65,7 +65,7 @@ class SheetFile:
     def samples(self) -> dict[str, pa.Array]:
         return self._samples
 
-    def place(self, row: int) -> str:
+    def locate(self, row: int) -> str:
         return f"row {self._numbers[row]} of {self.path}"
 
 
@@ -133,7 +133,7 @@ def _array(cells: Sequence[Any], mark: str) -> pa.Array:
     if kinds and kinds <= {int, float}:
         numbers = np.array(cells, float)
         known = numbers[~(empty := np.isnan(numbers))]
-        whole = (abs(known) < EXACT).all() and (known % 1 == 0).all()
+        whole = (abs(known) < EXACT_INTEGERS).all() and (known % 1 == 0).all()
         return pa.array(numbers, mask=empty).cast(pa.int64() if whole else pa.float64())
     if kinds == {date, datetime}:  # calamine gives midnight as a date.
         return pa.array([datetime.combine(c, time()) if type(c) is date else c for c in cells])

@@ -14,11 +14,11 @@ from fastcluster_engine.cached import cached_property
 
 log = logging.getLogger(__name__)
 
-EXACT = 2**53
+EXACT_INTEGERS = 2**53
 """float64 holds every whole number below this."""
-_LONGEST_ID = 1e20
+_GREATEST_ID = 1e20
 """Ids have up to 20 digits. A greater number is an amount or a fill value."""
-_LEADING, _RUNS, _RUN = 100, 40, 10
+_LEADING_CELLS, _RUNS, _RUN_CELLS = 100, 40, 10
 """A sample holds a column's first cells, and short runs of them from all over it."""
 _POOLED_FILES = 8
 _MOST_ROWS, _BATCH_BYTES = 2**18, 2**26
@@ -47,7 +47,7 @@ class TableFile(Protocol):
         A column with none is empty.
         """
 
-    def place(self, row: int) -> str:
+    def locate(self, row: int) -> str:
         """Words that lead a person to this row."""
 
 
@@ -113,7 +113,7 @@ class Table:
 
         One partition is no sample of the others, so the cells of several are pooled.
         """
-        rows = np.linspace(0, self.count - 1, min(self.count, _LEADING + _RUNS * _RUN))
+        rows = np.linspace(0, self.count - 1, min(self.count, _LEADING_CELLS + _RUNS * _RUN_CELLS))
         owners = np.searchsorted(np.cumsum([file.count for file in self.files]), rows, "right")
         pooled = set(owners[:: max(1, len(owners) // _POOLED_FILES)]) if self.folders else set()
         found = dict(self.files[0].samples())
@@ -143,12 +143,12 @@ class Table:
         """One whole column."""
         return pa.concat_tables(batch for _, batch in self.batches([name]))[name]
 
-    def place(self, row: int) -> str:
+    def locate(self, row: int) -> str:
         for file in self.files:
             if row < file.count:
                 break
             row -= file.count
-        return file.place(row)
+        return file.locate(row)
 
     def find(self, name: str, wanted_by: str) -> str:
         """The column that a user means by `name`, in whatever letter case."""
@@ -172,12 +172,12 @@ class Table:
 
 def samples_of(batch: pa.Table, share: float = 1.0) -> dict[str, pa.Array]:
     """Each column's first filled cells, and the batch's `share` of those from all over it."""
-    runs, leading = 2 + int(_RUNS * share), int(_LEADING * share)
+    runs, leading = 2 + int(_RUNS * share), int(_LEADING_CELLS * share)
 
     def spread(rows: pa.Table) -> list[pa.Array]:
-        if len(rows) > leading + runs * _RUN:
-            starts = np.linspace(leading, len(rows) - _RUN, runs).astype(int).tolist()
-            pieces = [rows.slice(0, leading), *(rows.slice(start, _RUN) for start in starts)]
+        if len(rows) > leading + runs * _RUN_CELLS:
+            starts = np.linspace(leading, len(rows) - _RUN_CELLS, runs).astype(int).tolist()
+            pieces = [rows.slice(0, leading), *(rows.slice(start, _RUN_CELLS) for start in starts)]
             rows = pa.concat_tables(pieces)
         return [column.combine_chunks() for column in rows.columns]
 
@@ -224,7 +224,10 @@ def listed(names: Sequence[str], most: int = 12) -> str:
 def warn_of_rounding(path: str, rows: pa.Table) -> None:
     """A sheet's numbers, and JSON's beyond 64 bits, are read as float64, which spoils a long id."""
     for name, cells in zip(rows.column_names, rows.columns, strict=True):
-        if cells.type == pa.float64() and EXACT <= (compute.max(cells).as_py() or 0) < _LONGEST_ID:
+        if (
+            cells.type == pa.float64()
+            and EXACT_INTEGERS <= (compute.max(cells).as_py() or 0) < _GREATEST_ID
+        ):
             message = (
                 "column %r of %s has numbers that are rounded to 16 digits: store ids as text."
             )

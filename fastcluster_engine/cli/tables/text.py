@@ -79,7 +79,7 @@ class TextFile:
     def samples(self) -> dict[str, pa.Array]:
         return self._contents.samples
 
-    def place(self, row: int) -> str:
+    def locate(self, row: int) -> str:
         with self._records() as found:
             whole = (record for record in found if len(record.cells) == len(self.schema))
             record = next(islice(whole, row, None), None)
@@ -212,7 +212,7 @@ class TextFile:
             flat = pa.array(chain.from_iterable(whole.values()), pa.string())
             numbers = read_each_way(flat).number.reshape(-1, len(layout.names))
             for index in np.flatnonzero(numbers[:, layout.numeric].all(axis=1)):
-                place = self.place(first + int(list(whole)[index]))
+                place = self.locate(first + int(list(whole)[index]))
                 raise ValueError(
                     f"{place} opens a quote in column {name!r} that takes in the rows after it."
                 )

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 _LABEL = re.compile(
     r"\s*((grand |sub-?)?totals?|sum|summe|gesamt\w*|totale|totaal|average|mean)\s*:?\s*", re.I
 )
-_ROUNDING = 1e-3
+_ROUNDING_SHARE = 1e-3
 """A spreadsheet adds its cells before they are rounded for display."""
 _MOST_COLUMNS = 50
 """Enough to tell a row of totals that has no label."""
@@ -39,10 +39,10 @@ def totals_rows(table: Table, spellings: Mapping[str, Spelling]) -> list[int]:
         if (last := file.last_row) is not None and file.count > 2:
             label = next(filter(_LABEL.fullmatch, map(str, last.to_pylist()[0].values())), None)
             if _adds_up(file, last, spellings, labelled=label is not None):
-                log.warning("left out %s, which holds the totals.", file.place(file.count - 1))
+                log.warning("left out %s, which holds the totals.", file.locate(file.count - 1))
                 rows.append(end - 1)
             elif label is not None:
-                place = file.place(file.count - 1)
+                place = file.locate(file.count - 1)
                 log.warning("%s says %r: delete it unless it is data.", place, label.strip())
     return rows
 
@@ -71,7 +71,8 @@ def _adds_up(
             with suppress(BadCellError):
                 sums[name] += _values(above[name], spellings[name]).sum()
     return (
-        sum(abs(sums[n] - total) <= _ROUNDING * abs(total) for n, total in totals.items()) >= needed
+        sum(abs(sums[n] - total) <= _ROUNDING_SHARE * abs(total) for n, total in totals.items())
+        >= needed
     )
 
 

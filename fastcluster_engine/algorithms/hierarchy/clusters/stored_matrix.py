@@ -1,5 +1,6 @@
 """Clusters known by the matrix of their distances, for any method but single linkage.
 
+It is the stored-matrix approach of Anderberg, "Cluster Analysis for Applications" (1973).
 Writing a union's column would miss the cache at every entry. So a merge writes only the union's
 row, and is logged. Another row *catches up* when it is next read, by applying the Lance-Williams
 formula to its own entries, which gives the same bits.

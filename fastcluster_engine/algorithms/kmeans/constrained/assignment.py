@@ -106,9 +106,7 @@ class _Problem:
             self._supplies,
             min(max(_SPARE_CANDIDATES // len(rows), _WIDTH), _MAX_WIDTH),
         )
-        filled = (
-            supplies.counts[rows] * supplies.k // supplies.total
-        )  # Clusters, by one row's copies.
+        filled = supplies.counts[rows] * supplies.k // supplies.total  # Clusters, by its copies.
         widths = np.minimum(width + power_of_two(2 * filled + 1) - 1, supplies.k)
         found = self._costs.cheapest(supplies.numbers[rows], widths, prices)
         last = found.keys(found.starts[1:] - 1, prices)

@@ -17,6 +17,7 @@ _PIECE_VALUES = 2**21
 _SAMPLE_RATIO = 4
 """Each sample has a quarter of the rows of the one before. This can change which of a tie wins."""
 
+_KEY_MULTIPLIER = np.uint64(0xD1B54A32D192ED03)
 _uniform = inlined(uniforms)
 
 
@@ -112,8 +113,6 @@ def _hash(words: np.ndarray, first_column: int, prints: np.ndarray) -> None:
         for stream in range(2):
             total = np.uint64(0)
             for column in range(words.shape[1]):
-                key = np.uint64(2 * (first_column + column) + stream) * np.uint64(
-                    0xD1B54A32D192ED03
-                )
+                key = np.uint64(2 * (first_column + column) + stream) * _KEY_MULTIPLIER
                 total += np.uint64(_uniform(key, words[row, column]) * 2.0**53)
             prints[row, stream] += total
