@@ -90,8 +90,9 @@ def _searching(X: Any, **_: Any) -> float:
 def _asking(model: Any, X: Any = None, **_: Any) -> float:
     n, d = getattr(model, "n_samples_fit_", 0), getattr(model, "n_features_in_", 0)
     asked, on_tree = n if X is None else shape_of(X)[0], d <= _TREE_COLUMNS
-    enough = asked >= (_MIN_QUERY_SHARE * n if on_tree else _MIN_QUERIES)
-    return enough * asked * (d + _UPKEEP_COLUMNS) * (min(n, _TREE_ROWS) if on_tree else n)
+    if asked < (_MIN_QUERY_SHARE * n if on_tree else _MIN_QUERIES):
+        return 0
+    return asked * (d + _UPKEEP_COLUMNS) * (min(n, _TREE_ROWS) if on_tree else n)
 
 
 def _merging(y: Any, **_: Any) -> float:

@@ -28,9 +28,7 @@ def identical(a: np.ndarray, b: np.ndarray, threads: int | None) -> bool:
     if a.shape != b.shape or a.dtype != b.dtype:
         return False
     both = (read_only(np.ravel(array).view(np.uint8)) for array in (a, b))
-    workers, differ = (
-        worker_count(a.nbytes, _BYTE_CYCLES, threads or default_threads()),
-        np.zeros(1, np.int64),
-    )
+    workers = worker_count(a.nbytes, _BYTE_CYCLES, threads or default_threads())
+    differ = np.zeros(1, np.int64)
     parallel_for(_compare, range(a.nbytes), _BYTE_CYCLES, workers, args=(*both, differ))
     return not differ[0]

@@ -180,10 +180,8 @@ class Stream:
             for part, first, low, high in zip(parts, firsts, cuts, cuts[1:], strict=False)
             if high > low
         )
-        rows, done = (
-            np.empty((len(numbers), self.shape[1]), self.dtype if dtype is None else dtype),
-            0,
-        )
+        rows = np.empty((len(numbers), self.shape[1]), self.dtype if dtype is None else dtype)
+        done = 0
         for run in read_ahead(readers, threads):
             rows = _widened(rows, run) if dtype is None else rows
             rows[order[done : done + run.shape[0]]] = np.asarray(run, rows.dtype)

@@ -174,7 +174,8 @@ def _fit(data: list[str], options: Options, method: str, *own: Any, **named: Any
 def _in_units(options: Options, metric: str | None = None, **given: object) -> Options:
     """Note an option that is `given` in the columns' units, or a metric that needs their zero."""
     names = [f"--{name.replace('_', '-')}" for name, value in given.items() if value]
-    names += [f"--metric {metric}"] * (metric in ("cosine", "correlation"))
+    if metric in ("cosine", "correlation"):
+        names.append(f"--metric {metric}")
     return replace(options, in_units=next(iter(names), None))
 
 

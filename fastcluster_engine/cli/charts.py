@@ -144,7 +144,7 @@ def dendrogram(
     marks += [_name(left, place + 4, name) for place, name in zip(down, names, strict=True)]
     across, owners = [x(0)] * len(names), list(clusters)
     for (one, other), level, dashed in zip(children, x(levels), beyond, strict=True):
-        middle, kind = (down[one] + down[other]) / 2, "branch" + " cut" * bool(dashed)
+        middle, kind = (down[one] + down[other]) / 2, "branch cut" if dashed else "branch"
         for child in one, other:
             path = f"M{across[child]} {down[child]:.1f}H{level}V{middle:.1f}"
             marks.append(f'<path class="{kind}" stroke="{colour(owners[child])}" d="{path}"/>')

@@ -160,8 +160,8 @@ def _method(model: Any) -> str:
     if hasattr(model, "min_cluster_size"):
         return f"HDBSCAN (min cluster size {model.min_cluster_size}{metric})"
     if hasattr(model, "affinity"):
-        graph = f"{model.n_neighbors} neighbours" * (model.affinity == "nearest_neighbors")
-        return f"Spectral clustering ({graph or model.affinity})"
+        graphs = {"nearest_neighbors": f"{model.n_neighbors} neighbours"}
+        return f"Spectral clustering ({graphs.get(model.affinity, model.affinity)})"
     return f"Hierarchy ({getattr(model, 'linkage', None) or model.method}{metric})"
 
 

@@ -97,7 +97,7 @@ def warn_of_cost(sample: np.ndarray, recipe: Recipe, kept: np.ndarray) -> None:
     shares = _mostly_empty(sample, recipe)
     if shares:
         column = max(shares, key=shares.__getitem__)
-        others = f" ({len(shares) - 1:,} more are over half empty)" * (len(shares) > 1)
+        others = f" ({len(shares) - 1:,} more are over half empty)" if len(shares) > 1 else ""
         log.warning(
             "column %r is %s empty%s, so %s.", column, _percent(shares[column]), others, cost
         )

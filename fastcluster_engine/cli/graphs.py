@@ -63,11 +63,9 @@ def hdbscan(
     )
     k = _fit(request, model, X, "Pass --fit-sample, or lower --min-samples.")
     if k == 0:
-        log.warning(
-            "every row is noise: lower --min-cluster-size or --min-samples%s.",
-            ", or pass --allow-single-cluster if the rows may be one group"
-            * (not allow_single_cluster),
-        )
+        single = ", or pass --allow-single-cluster if the rows may be one group"
+        advice = "" if allow_single_cluster else single
+        log.warning("every row is noise: lower --min-cluster-size or --min-samples%s.", advice)
     elif k > _MANY_CLUSTERS:
         log.info("a higher --min-cluster-size gives fewer and larger clusters.")
     return Fitted(model)

@@ -39,7 +39,7 @@ def warn_of_dominant_column(data: Dataset) -> None:
     """Warn where the units were kept, though some dominate and no option asked for that."""
     if data.dominance is None or data.recipe.scales is not None:
         return
-    held = f" The units were kept for {data.options.in_units}." * bool(data.options.in_units)
+    held = f" The units were kept for {data.options.in_units}." if data.options.in_units else ""
     log.warning(
         "%s, and that scale dominates the distances.%s --standardize gives every column the same "
         "weight, and --no-standardize silences this.",

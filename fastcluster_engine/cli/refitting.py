@@ -72,5 +72,6 @@ def _method_of(
         )
         means.set_params(callback=lambda _: False)
         return means.fit_predict, min(_MOST_ROWS, _MOST_PRODUCTS / (k * width))
-    halves_alike = getattr(model, "linkage", None) in _LINKAGES
-    return by_tree, halves_alike * min(_MOST_TREE_ROWS, math.sqrt(_MOST_TREE_PRODUCTS / width))
+    if getattr(model, "linkage", None) not in _LINKAGES:
+        return by_tree, 0
+    return by_tree, min(_MOST_TREE_ROWS, math.sqrt(_MOST_TREE_PRODUCTS / width))

@@ -105,8 +105,8 @@ def _projection(
     near = (points >= framed.min(axis=0) - margin) & (points <= framed.max(axis=0) + margin)
     drawn = near.all(axis=1)
     title = "The rows" if len(points) == len(data.raw) else f"A sample of {len(points):,} rows"
-    title += ", with noise in grey" * bool((own < 0).any())
-    title += f" ({counted((~drawn).sum(), 'row')} outside the frame)" * (not drawn.all())
+    title += ", with noise in grey" if (own < 0).any() else ""
+    title += "" if drawn.all() else f" ({counted((~drawn).sum(), 'row')} outside the frame)"
     shown = {} if labels is None else shown_clusters(facts)
     names = {label: str(cluster["cluster"]) for label, cluster in shown.items()}
     return title, charts.scatter(points[drawn], own[drawn], names, titles)
@@ -168,7 +168,7 @@ def _profiles(facts: Summary) -> str:
     ]
     head = "".join(f"<th>{escape(name)}</th>" for name in names)
     foot = "".join(f"<td>{figure(overall[n], spreads[n])}{'*' * (n in far)}</td>" for n in names)
-    note = "<small>* without a few far values</small>" * any(name in far for name in names)
+    note = "<small>* without a few far values</small>" if any(name in far for name in names) else ""
     overall_title = "all but noise" if facts["noise"] else "all"
     return (
         f'<table class="profiles"><thead><tr><th>cluster</th>{head}</tr></thead>'

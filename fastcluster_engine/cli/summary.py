@@ -164,10 +164,8 @@ def scores(data: Dataset, X: Rows, labels: np.ndarray, metric: str, most: int | 
     if not 1 < len(np.unique(labels)) < len(labels):
         return {}
     if metric == "haversine":  # Most of the scores need means, and so straight lines.
-        X, metric = (
-            rows.held_if_fits(rows.transformed(X, earth.points), data.options.memory),
-            "euclidean",
-        )
+        X = rows.held_if_fits(rows.transformed(X, earth.points), data.options.memory)
+        metric = "euclidean"
     where, size = placement(data.options), most if most and most < len(labels) else None
     silhouette = metrics.silhouette_score(
         X, labels, metric=metric, sample_size=size, random_state=data.options.seed, **where

@@ -94,10 +94,10 @@ def sections(summary: Summary) -> dict[str, Section]:
     if compared:
         found["choice"] = _choice(summary)
     noise = summary.get("noise", 0)
-    without = ", without the noise" * bool(noise)
+    without = ", without the noise" if noise else ""
     if scores := [(n, v) for n, v in summary.get("scores", {}).items() if n not in compared]:
         scored = summary.get("scored_rows", clustered := summary["rows_used"] - noise)
-        where = f", on a sample of {scored:,} rows" * bool(scored < clustered)
+        where = f", on a sample of {scored:,} rows" if scored < clustered else ""
         rows = [(_SCORES[n][0], figure(v), _SCORES[n][1]) for n, v in scores]
         found["quality"] = Section(f"Quality{without}{where}", (), "<><", rows)
     if "agreement" in summary:
@@ -160,7 +160,7 @@ def _plain(value: Any) -> Any:
 def _some(names: Sequence[str]) -> str:
     if len(names) > 3 and list(names) == list(map(str, range(len(names)))):
         return f"0 to {len(names) - 1}"
-    more = f" and {len(names) - _MOST_NAMES:,} more" * (len(names) > _MOST_NAMES)
+    more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
     return ", ".join(names[:_MOST_NAMES]) + more
 
 
@@ -214,7 +214,7 @@ def _clusters(summary: Summary) -> Section:
 
     words = {}
     if "means" in summary or clusters.radii is not None:
-        far = ", without far values" * bool(summary.get("without_far_values"))
+        far = ", without far values" if summary.get("without_far_values") else ""
         by_means = f"set apart by its mean (overall mean{far})"
         words[by_means if "means" in summary else "centre (its farthest row)"] = [
             description(cluster) if cluster["size"] else "" for cluster in shown.values()

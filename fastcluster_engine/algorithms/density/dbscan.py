@@ -59,10 +59,11 @@ def dbscan(
     weights, goal = _as_integers(weights, n, min_samples)
     needs, may_stop = goal - weights, weights.min() >= 0
     announce("Finding core rows")
-    for rows, job in jobs() if needs.max() > 0 or not may_stop else ():
-        enough = needs[rows] if may_stop else np.full_like(needs[rows], ENDLESS)
-        needs[rows] -= job.weigh(weights[rows], enough)
-        del job  # Before the next one is read.
+    if needs.max() > 0 or not may_stop:
+        for rows, job in jobs():
+            enough = needs[rows] if may_stop else np.full_like(needs[rows], ENDLESS)
+            needs[rows] -= job.weigh(weights[rows], enough)
+            del job  # Before the next one is read.
     core = needs <= 0
 
     announce("Linking them")

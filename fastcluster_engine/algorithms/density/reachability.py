@@ -198,7 +198,7 @@ def nearest_known(index: Any, queries: Any, k: int) -> Neighbours:
     """
     given = isinstance(index, GivenIndex) and index.measure is None
     if sparse.issparse(queries):
-        usable = np.diff(queries.indptr) >= k * given
+        usable = np.diff(queries.indptr) >= (k if given else 0)
     elif given:
         usable = np.count_nonzero(queries != np.inf, axis=1) >= k
         queries = np.minimum(queries, np.finfo(queries.dtype).max)

@@ -55,10 +55,8 @@ def connected_edges(
         upper += coo_array((np.ones(len(added), bool), np.sort(added).T), upper.shape)
     upper.sort_indices()
     pairs = np.empty((upper.nnz, 2), np.int32)
-    pairs[:, 0], pairs[:, 1] = (
-        np.arange(len(components)).repeat(np.diff(upper.indptr)),
-        upper.indices,
-    )
+    pairs[:, 0] = np.arange(len(components)).repeat(np.diff(upper.indptr))
+    pairs[:, 1] = upper.indices
     return pairs, count
 
 

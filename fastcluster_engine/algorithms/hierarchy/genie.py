@@ -132,10 +132,8 @@ def _rising(lengths: np.ndarray) -> np.ndarray:
 
 def edges_of_prim(triangle: Triangle, merges: Merges) -> Merges:
     """Overwrite the merges of `mst.prim` with the tree's own edges, and return them."""
-    order, step = (
-        np.append(merges.pairs[:1, 0], merges.pairs[:, 1]),
-        steps_per_call(8 * triangle.size),
-    )
+    order = np.append(merges.pairs[:1, 0], merges.pairs[:, 1])
+    step = steps_per_call(8 * triangle.size)
     for start in range(0, len(merges.heights), step):
         _attach(triangle, order, merges, start, min(start + step, len(merges.heights)))
     return merges

@@ -50,7 +50,7 @@ def given(distances: np.ndarray, method: str) -> Triangle:
     square = distances.ndim == 2
     n = len(distances) if square else rows_of_condensed(len(distances))
     if distances.dtype in _READ_IN_PLACE and distances.flags.c_contiguous:
-        require_matrix_memory(n, method, n * n * (method not in SPANNING))
+        require_matrix_memory(n, method, 0 if method in SPANNING else n * n)
         triangle = Triangle.of(distances, n)
     else:
         triangle = _copied(distances, n, method)
@@ -87,7 +87,7 @@ def _check_unread(square: np.ndarray, upper: Triangle, low: float, high: float) 
 
 def _copied(distances: np.ndarray, n: int, method: str, clip: bool = False) -> Triangle:
     """A condensed float64 copy. With `clip`, negative distances become zero."""
-    require_matrix_memory(n, method, n * n * ((method not in SPANNING) + 0.5))
+    require_matrix_memory(n, method, n * n * (0.5 if method in SPANNING else 1.5))
     runs = [distances[i, i + 1 :] for i in range(n)] if distances.ndim == 2 else [distances]
     values = np.concatenate(runs, dtype=np.float64)
     return Triangle.of(np.maximum(values, 0, out=values) if clip else values, n)

@@ -102,10 +102,8 @@ class Batch:
         parts, k, trials = list(rows.values()), self.k, seeding.usual_trials(self.k)
         values, dtype = np.concatenate(parts, dtype=np.float64), result_type(parts[0].dtype)
         starts = np.cumsum([0, *map(len, parts)])
-        weights, spans = (
-            np.ones(len(values)),
-            list(map(slice, starts.tolist(), starts[1:].tolist())),
-        )
+        weights = np.ones(len(values))
+        spans = list(map(slice, starts.tolist(), starts[1:].tolist()))
         for p, span in zip(rows, spans, strict=True):
             if (own := self.weights[p]) is not None:
                 weights[span] = own

@@ -106,8 +106,9 @@ def _solve(job: Any, worker: int, start: int, stop: int) -> None:
             if shift <= tolerance or iteration == problems.max_iter:
                 problems.iterations[p] = iteration
                 break
-        for at in range(centres.size * problems.single):
-            put(centres, at, np.float32(item(centres, at)))
+        if problems.single:
+            for at in range(centres.size):
+                put(centres, at, np.float32(item(centres, at)))
         _assign(centres, work)
         problems.inertias[p] = _cost(weights, work.squares)
         for row in range(len(rows)):

@@ -21,16 +21,7 @@ from fastcluster_engine.algorithms.neighbours.kdtree import (
 from fastcluster_engine.kernels.generic.exact_distance import accumulate_metric, lanewise_enlist
 from fastcluster_engine.kernels.runtime.arena import aligned
 from fastcluster_engine.kernels.runtime.jit import inlined, kernel
-from fastcluster_engine.kernels.runtime.simd import (
-    bits,
-    item,
-    lane,
-    load,
-    put,
-    splat,
-    store,
-    where,
-)
+from fastcluster_engine.kernels.runtime.simd import bits, item, lane, load, put, splat, store, where
 
 EXCLUDED = 2**31 - 1
 """The number of a row that is nobody's neighbour, and of an empty place in a list."""

@@ -53,10 +53,8 @@ class Laplacian:
         roots = np.sqrt(volumes + SHIFT * volumes)
         while graph.nnz:
             groups = _aggregate(graph, threads)
-            coarse, volumes = (
-                graphs.contracted(graph, groups, threads),
-                np.bincount(groups, volumes),
-            )
+            coarse = graphs.contracted(graph, groups, threads)
+            volumes = np.bincount(groups, volumes)
             coarse_roots = np.sqrt(coarse.sum(axis=1) + SHIFT * volumes)
             graphs.in_strips(partial(_scale, graph, roots), len(roots), graph.nnz, threads)
             spread = graphs.membership(groups, roots / coarse_roots[groups])

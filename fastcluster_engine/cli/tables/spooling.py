@@ -59,5 +59,5 @@ def _unzipped(path: str) -> Spool:
                         return Spool(path, stream)
         except Exception as error:  # Each method of compression has errors of its own.
             raise ValueError(f"cannot read {path}: {error}") from None
-    advice = f", {listed(names)}: unzip it, and name those to read" * bool(names)
+    advice = f", {listed(names)}: unzip it, and name those to read" if names else ""
     raise ValueError(f"{path} holds {counted(len(names), 'file')}{advice}.")

@@ -190,7 +190,9 @@ class TextFile:
         with self._records() as found:
             for record in found:
                 if len(record.cells) != len(self.schema):
-                    quote = ", or a quote that is never closed" * (record.last > record.first)
+                    quote = (
+                        ", or a quote that is never closed" if record.last > record.first else ""
+                    )
                     cells, text = len(record.cells), self.layout.separator.join(record.cells)
                     raise ValueError(
                         f"line {record.first} of {self.path} has {counted(cells, 'cell')} where "

@@ -93,10 +93,8 @@ def flat_matrix(
     arithmetic = _SINGLE if dtype == points.dtype == _SINGLE and not unit else _DOUBLE
     if n > _most_rows(points, arithmetic, min(_FEW_ROWS + d, _MAX_MATRIX_ROWS), 3 * unit * d):
         return None
-    scored, out = (
-        _scored(block, points, unit, arithmetic, threads),
-        np.empty((n, len(points)), dtype),
-    )
+    scored = _scored(block, points, unit, arithmetic, threads)
+    out = np.empty((n, len(points)), dtype)
     return out if scored and _store(*scored, unit, out) else None
 
 
@@ -134,10 +132,8 @@ def _scored(
     if k * cost < _UNSHARED_CYCLES:
         _score(rounded, points, scores, 0, k)
     else:
-        workers, job = (
-            worker_count(k, cost, threads or default_threads()),
-            (rounded, points, scores),
-        )
+        workers = worker_count(k, cost, threads or default_threads())
+        job = rounded, points, scores
         parallel_for(_score_task, range(k), cost, workers, FLOATS, args=job)
     return rows, rounded, points, scores
 

@@ -10,11 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu.distance.band import (
-    BAND_ROWS,
-    BAND_TILES,
-    run_places,
-)
+from fastcluster_engine.kernels.cpu.distance.band import BAND_ROWS, BAND_TILES, run_places
 from fastcluster_engine.kernels.cpu.distance.cells import (
     Cells,
     end_within_reach,
@@ -35,12 +31,7 @@ from fastcluster_engine.kernels.cpu.distance.screens import (
     saving_over_float32,
     score_panel,
 )
-from fastcluster_engine.kernels.cpu.distance.tile import (
-    NUMBERED,
-    Tile,
-    clear_padding,
-    list_hits,
-)
+from fastcluster_engine.kernels.cpu.distance.tile import NUMBERED, Tile, clear_padding, list_hits
 from fastcluster_engine.kernels.cpu.distance.top_k_points import KeyTerms, KnnPoints
 from fastcluster_engine.kernels.cpu.rows.prepared import DenseRows
 from fastcluster_engine.kernels.cpu.rows.row_reader import exact_sqdist

@@ -10,17 +10,10 @@ import numpy as np
 
 from fastcluster_engine.kernels.cpu.distance.screen_f32 import Float32Points
 from fastcluster_engine.kernels.cpu.distance.screen_i8 import Int8Points
-from fastcluster_engine.kernels.cpu.distance.screens import (
-    may_pay,
-    pair_cost,
-    recheck_cost,
-)
+from fastcluster_engine.kernels.cpu.distance.screens import may_pay, pair_cost, recheck_cost
 from fastcluster_engine.kernels.cpu.distance.top_k import ADMISSION_CYCLES, Effort, top_k
 from fastcluster_engine.kernels.cpu.distance.top_k_direct import top_k_direct
-from fastcluster_engine.kernels.cpu.distance.top_k_points import (
-    KeyTerms,
-    KnnPoints,
-)
+from fastcluster_engine.kernels.cpu.distance.top_k_points import KeyTerms, KnnPoints
 from fastcluster_engine.kernels.cpu.rows.prepared import DenseRows
 from fastcluster_engine.kernels.generic.pair_packing import DIRECT_MAX_WIDTH, PairPacking, scattered
 from fastcluster_engine.kernels.protocol.distance import Metric

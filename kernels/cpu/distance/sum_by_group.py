@@ -57,11 +57,9 @@ def _fill(
 
     `start` is a multiple of `_BAND`, and the values have PANEL - 1 rows of padding.
     """
-    (values, starts, shares), (stacks, tiles, tile_shares), (panel, folded) = (
-        groups,
-        stacked,
-        scratch,
-    )
+    values, starts, shares = groups
+    stacks, tiles, tile_shares = stacked
+    panel, folded = scratch
     m, root = len(out), packing.metric == EUCLIDEAN and not greatest
     for top in range(start, stop, _BAND):
         bottom = min(top + _BAND, stop)
@@ -75,10 +73,8 @@ def _fill(
                     measure(packing, tile, values, first + base, panel)
                     for p in range(PANEL):
                         distances, at = across(panel, p * FLOATS), (base + p) * FLOATS
-                        distances, so_far = (
-                            sqrt(distances) if root else distances,
-                            across(folded, at),
-                        )
+                        distances = sqrt(distances) if root else distances
+                        so_far = across(folded, at)
                         both = (
                             maximum(distances, so_far)
                             if greatest

@@ -26,11 +26,7 @@ from fastcluster_engine.kernels.cpu.distance.cells import (
 )
 from fastcluster_engine.kernels.cpu.distance.layout import PointLayout
 from fastcluster_engine.kernels.cpu.distance.quantised_rows import NO_CACHE
-from fastcluster_engine.kernels.cpu.distance.screens import (
-    load_tile,
-    pair_cost,
-    score_panel,
-)
+from fastcluster_engine.kernels.cpu.distance.screens import load_tile, pair_cost, score_panel
 from fastcluster_engine.kernels.cpu.distance.tile import (
     ALL_LANES,
     ERROR,
@@ -439,8 +435,6 @@ def _recheck(search: Search, own: Reservoir, first: int, pairs: int) -> None:
         enlist(search.keys, search.found, first + item(own.pair_lanes, i), key, point)
     k, scale = len(own.uppers), search.layout.scale
     for i in range(item(own.span, 1)):
-        exact, at = (
-            item(search.keys, (first + i + 1) * k - 1) * scale * (scale / 2),
-            (k - 1) * LANES + i,
-        )
+        exact = item(search.keys, (first + i + 1) * k - 1) * scale * (scale / 2)
+        at = (k - 1) * LANES + i
         put(own.uppers, at, exact if exact < item(own.uppers, at) else item(own.uppers, at))

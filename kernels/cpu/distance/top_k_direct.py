@@ -65,10 +65,8 @@ def top_k_direct(
 ) -> None:
     """Fill `out` with each query's least keys (see `top_k`), and their points' numbers."""
     (keys, found), m, width = out, len(points.numbers), table.shape[1]
-    numbers, packing = (
-        np.resize(points.numbers, round_up(m, PANEL)),
-        PairPacking.direct(metric, width),
-    )
+    numbers = np.resize(points.numbers, round_up(m, PANEL))
+    packing = PairPacking.direct(metric, width)
     values, packed = table.take(numbers, axis=0), _gathered(points, numbers)
     packed.variances[m:] = np.nan  # No test of the padding's keys is true.
 
@@ -85,10 +83,8 @@ def top_k_direct(
         )
 
     def task(tiles: _Tiles, start: int, stop: int) -> None:
-        asked, lists = (
-            _gathered(queries, queries.numbers[start:stop]),
-            (keys[start:stop], found[start:stop]),
-        )
+        asked = _gathered(queries, queries.numbers[start:stop])
+        lists = keys[start:stop], found[start:stop]
         _search(packing, sign, rows.take(asked.numbers), asked, values, packed, tiles, *lists)
 
     cost = m * packing.cost + read_cost(width) + 150 * keys.shape[1]
@@ -119,10 +115,8 @@ def _search(
         for i in range(used * _LANES):
             row, t, lane = band + min(i, height - 1), i // _LANES, i % _LANES
             pack_lane(packing, rows, row, tiles.values[t], lane)
-            tiles.labels[t, lane], tiles.variances[t, lane] = (
-                queries.labels[row],
-                queries.variances[row],
-            )
+            tiles.labels[t, lane] = queries.labels[row]
+            tiles.variances[t, lane] = queries.variances[row]
             tiles.half_inverse_size[t, lane] = queries.half_inverse_size[row]
             for rank in range(keys.shape[1]):
                 tiles.keys[t, rank, lane], tiles.found[t, rank, lane] = np.inf, -1
@@ -147,19 +141,15 @@ def _scan(
     stop: int,
 ) -> None:
     """Offer the points `start:stop` to the lists of tile t."""
-    values, keys, found, panel, at = (
-        tiles.values[t],
-        tiles.keys[t],
-        tiles.found[t],
-        tiles.panel,
-        t * _LANES,
-    )
+    values = tiles.values[t]
+    keys = tiles.keys[t]
+    found = tiles.found[t]
+    panel = tiles.panel
+    at = t * _LANES
     for first in range(start, stop, PANEL):
         measure(packing, values, table, first, panel)
-        variance, share = (
-            load(tiles.variances, at, _LANES),
-            load(tiles.half_inverse_size, at, _LANES),
-        )
+        variance = load(tiles.variances, at, _LANES)
+        share = load(tiles.half_inverse_size, at, _LANES)
         last = load(keys, keys.size - _LANES, _LANES)
         limit, hits = fma(fabs(last), _KEY_ERROR, last), 0
         base = limit * share - variance * sign

@@ -7,17 +7,12 @@ import numpy as np
 from fastcluster_engine.cached import cached_property
 from fastcluster_engine.kernels.cpu.distance.cells import Cells, Partition, lay_out_cells
 from fastcluster_engine.kernels.cpu.distance.layout import PointLayout
-from fastcluster_engine.kernels.cpu.distance.screens import (
-    Screens,
-)
+from fastcluster_engine.kernels.cpu.distance.screens import Screens
 from fastcluster_engine.kernels.cpu.distance.shift_scale import shift_scale_of
 from fastcluster_engine.kernels.generic.pair_packing import scattered
 from fastcluster_engine.kernels.protocol.distance import Points
 from fastcluster_engine.kernels.runtime.jit import kernel
-from fastcluster_engine.kernels.runtime.simd import (
-    item,
-    put,
-)
+from fastcluster_engine.kernels.runtime.simd import item, put
 
 SUM_ERROR = 2.0**-20
 KEY_ERROR = 2.0**-20

@@ -8,11 +8,7 @@ from fastcluster_engine.kernels.cpu.distance.ahead import NOT_STORED, stored_row
 from fastcluster_engine.kernels.cpu.distance.argmin_scratch import band_tiles
 from fastcluster_engine.kernels.cpu.distance.layout import PointLayout
 from fastcluster_engine.kernels.cpu.distance.quantised_rows import NO_CACHE
-from fastcluster_engine.kernels.cpu.distance.screens import (
-    Screens,
-    pair_cost,
-    row_cost,
-)
+from fastcluster_engine.kernels.cpu.distance.screens import Screens, pair_cost, row_cost
 from fastcluster_engine.kernels.cpu.kmeans.assign import AssignArgs, lay_out_scratch
 from fastcluster_engine.kernels.cpu.kmeans.bounds import Bounds
 from fastcluster_engine.kernels.cpu.kmeans.choice import movers_overhead

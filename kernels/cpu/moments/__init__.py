@@ -25,13 +25,7 @@ from typing import Any
 
 import numpy as np
 
-from fastcluster_engine.kernels.cpu.moments import (
-    cholesky,
-    em,
-    projection,
-    rmatmul,
-    scatter,
-)
+from fastcluster_engine.kernels.cpu.moments import cholesky, em, projection, rmatmul, scatter
 from fastcluster_engine.kernels.cpu.moments.densities import PackedGaussians
 from fastcluster_engine.kernels.cpu.moments.responsibilities import (
     EStep,

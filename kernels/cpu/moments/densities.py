@@ -18,13 +18,7 @@ from fastcluster_engine.kernels.cpu.moments.registers import (
 from fastcluster_engine.kernels.cpu.moments.tiles import fetch_share
 from fastcluster_engine.kernels.protocol.moments import Gaussians
 from fastcluster_engine.kernels.runtime.arena import round_up
-from fastcluster_engine.kernels.runtime.emit import (
-    I64,
-    Index,
-    Vector,
-    broadcast,
-    instruction,
-)
+from fastcluster_engine.kernels.runtime.emit import I64, Index, Vector, broadcast, instruction
 from fastcluster_engine.kernels.runtime.jit import inlined
 from fastcluster_engine.kernels.runtime.simd import item, store
 from fastcluster_engine.kernels.runtime.target import NEON, PANEL

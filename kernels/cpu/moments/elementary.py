@@ -90,11 +90,9 @@ def log(vector: Any) -> Any:
 
     def emit(_: Any, builder: Any, x: Any) -> Any:
         floats, words = x.type, ir.VectorType(ir.IntType(bits), vector.lanes)
-        raw, shift, one = (
-            builder.bitcast(x, words),
-            _every(words, form.fraction),
-            _every(floats, 1.0),
-        )
+        raw = builder.bitcast(x, words)
+        shift = _every(words, form.fraction)
+        one = _every(floats, 1.0)
         n = builder.ashr(builder.sub(raw, _every(words, root_half)), shift)
         near_one = builder.bitcast(builder.sub(raw, builder.shl(n, shift)), floats)
         s = builder.fdiv(builder.fsub(near_one, one), builder.fadd(near_one, one))

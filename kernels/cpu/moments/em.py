@@ -52,15 +52,7 @@ from fastcluster_engine.kernels.runtime.arena import (
 from fastcluster_engine.kernels.runtime.jit import device_function, inlined, jitable
 from fastcluster_engine.kernels.runtime.parallel import parallel_for
 from fastcluster_engine.kernels.runtime.pool import LONGEST_TASK
-from fastcluster_engine.kernels.runtime.simd import (
-    bits,
-    item,
-    lowest_bit,
-    put,
-    store,
-    total,
-    where,
-)
+from fastcluster_engine.kernels.runtime.simd import bits, item, lowest_bit, put, store, total, where
 from fastcluster_engine.kernels.runtime.spin_scheduler import args_address, load_args, worker_count
 from fastcluster_engine.kernels.runtime.target import DOUBLES
 

@@ -92,11 +92,9 @@ def add_rows(queues: Any, tile_count: int, d: int, c: int, centres: Any, totals:
     for at in range(0, tile_count * tile_rows, tile_rows):
         before = item(masks, at // MASK_BITS) if at % MASK_BITS else 0
         put(masks, at // MASK_BITS, before | bits(load_lanes(own, at, own) > 0) << at % MASK_BITS)
-    words, pitch, lanes = (
-        -(-tile_count * tile_rows // MASK_BITS),
-        totals.shape[2],
-        register_lanes(rows),
-    )
+    words = -(-tile_count * tile_rows // MASK_BITS)
+    pitch = totals.shape[2]
+    lanes = register_lanes(rows)
     indices = words, rows.shape[1], c * pitch, c * totals.shape[1] * pitch, pitch
     whole = (d + lanes - 1) // (_STRIP * lanes) * _STRIP * lanes
     for j in range(0, whole, _STRIP * lanes):

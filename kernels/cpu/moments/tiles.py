@@ -32,10 +32,8 @@ def _deinterleave(address: Any, tiles: Any, to: Any, d: Constant) -> Any:
 
     def emit(context: Any, b: Any, address: Any, tiles_: Any, to: Any, _: Any) -> None:
         run = context.get_value_type(Vector(tiles.dtype, d * lanes))
-        values, out = (
-            b.load(b.inttoptr(address, run.as_pointer()), align=1),
-            Memory(context, b, tiles, tiles_),
-        )
+        values = b.load(b.inttoptr(address, run.as_pointer()), align=1)
+        out = Memory(context, b, tiles, tiles_)
         for j in range(d):
             out.store(shuffle(b, values, values, range(j, d * lanes, d)), to, 2 * j * lanes)
 

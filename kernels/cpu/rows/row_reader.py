@@ -264,10 +264,8 @@ def _read_tile(
             single &= _single(origin[j])
     for first in range(0, lanes, FLOATS):
         rows = load(numbers, first, FLOATS)
-        addresses, factors = (
-            rows * source[STRIDE] + source[ADDRESS],
-            _factors(source, origin, rows),
-        )
+        addresses = rows * source[STRIDE] + source[ADDRESS]
+        factors = _factors(source, origin, rows)
         later = load(numbers, first + lanes * ahead, FLOATS) * source[STRIDE] + source[ADDRESS]
         if ahead and _adjacent(like):
             prefetch_lanes(later, source[ROW_BYTES] - 1)
@@ -332,10 +330,8 @@ def _sum_in_order(
         )
         sums = splat(0.0, DOUBLES)
         for j in range(0, whole, 4):
-            x, c = (
-                load_four_columns(_typed(like), addresses, j),
-                load_four_columns(points, others, j),
-            )
+            x = load_four_columns(_typed(like), addresses, j)
+            c = load_four_columns(points, others, j)
             for i in range(4):
                 difference = x[i] * factors - c[i]
                 sums += difference * difference

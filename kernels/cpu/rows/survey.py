@@ -85,11 +85,9 @@ def _survey(job: Any, worker: int, begin: int, end: int) -> None:
     for piece in range(begin, end):
         start, stop = piece * size, min(n, (piece + 1) * size)
         for first in range(start - len(batch), stop, len(batch)):
-            single, address, stride = (
-                itemsize == 4,
-                plain_address(source, first),
-                item(source, STRIDE),
-            )
+            single = itemsize == 4
+            address = plain_address(source, first)
+            stride = item(source, STRIDE)
             in_place = itemsize > 0 and start <= first <= stop - len(batch)
             if not in_place:
                 for i in range(len(batch)):  # The first row is the padding: it deviates by nothing.
@@ -146,10 +144,8 @@ def _conclude(totals: np.ndarray, rows: int, count: int, out: np.ndarray, piece:
         largest, smallest, sums, squares = 0.0, np.inf, 0.0, 0.0
         for at in range(j, rows * width, width):
             high, low = item(totals, _LARGEST * period + at), item(totals, _SMALLEST * period + at)
-            largest, smallest = (
-                high if high > largest else largest,
-                low if low < smallest else smallest,
-            )
+            largest = high if high > largest else largest
+            smallest = low if low < smallest else smallest
             sums += item(totals, _SUMS * period + at)
             squares += item(totals, _SQUARES * period + at)
         step, to = sums / count, 4 * piece * width + j

@@ -102,10 +102,8 @@ class _Problem:
 
     def _search(self, rows: np.ndarray, prices: np.ndarray) -> tuple[Candidates, np.ndarray]:
         """These rows' cheapest clusters, and their bounds."""
-        supplies, width = (
-            self._supplies,
-            min(max(_SPARE_CANDIDATES // len(rows), _WIDTH), _MAX_WIDTH),
-        )
+        supplies = self._supplies
+        width = min(max(_SPARE_CANDIDATES // len(rows), _WIDTH), _MAX_WIDTH)
         filled = supplies.counts[rows] * supplies.k // supplies.total  # Clusters, by its copies.
         widths = np.minimum(width + power_of_two(2 * filled + 1) - 1, supplies.k)
         found = self._costs.cheapest(supplies.numbers[rows], widths, prices)

@@ -142,10 +142,8 @@ def _rank_directly(
 
     def task(start: int, stop: int) -> None:
         tile, lists = aligned((values.shape[1] + 1, DOUBLES), np.float64), (width, DOUBLES)
-        scratch, run = (
-            (tile, aligned(lists, np.float64), aligned(lists, np.int32)),
-            slice(start, stop),
-        )
+        scratch = tile, aligned(lists, np.float64), aligned(lists, np.int32)
+        run = slice(start, stop)
         _rank_rows(values[run], factors[run], centres, prices, scratch, found[run])
 
     parallel_for(task, range(len(values)), centres.size / 8, _threads(block), DOUBLES)

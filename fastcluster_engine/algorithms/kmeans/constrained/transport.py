@@ -203,10 +203,8 @@ def _file_loose_rows(
             if at != home:
                 number = _edge_between(graph, candidates.clusters[home], candidates.clusters[at])
                 edge, cost = graph.edges[number], candidates.costs[at] - candidates.costs[home]
-                edge.root, edge.cost = (
-                    insert(graph.nodes, edge.root, at, cost),
-                    min(edge.cost, cost),
-                )
+                edge.root = insert(graph.nodes, edge.root, at, cost)
+                edge.cost = min(edge.cost, cost)
                 graph.nodes[at].heap = number
     graph.counters[_LOOSE] = kept
 
