@@ -9,7 +9,7 @@ Implementations:
 Helpers:
     arrays, outputs                 frames and lists as blocks; results brought to the host
     embeddings                      a column of lists as a matrix
-    ahead, interleave               reading on other threads; many columns copied into rows
+    ahead                           reading on other threads
     hashing                         a checksum, to notice rows that change between passes
     comparison                      whether an array has changed, given a copy
     directions                      rows of zeros under the cosine metric

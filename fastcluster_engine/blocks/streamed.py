@@ -9,7 +9,6 @@ from fastcluster_engine.blocks.arrays import result_type
 from fastcluster_engine.blocks.directions import with_directions
 from fastcluster_engine.blocks.files.lease import is_leased
 from fastcluster_engine.blocks.hashing import digest
-from fastcluster_engine.blocks.interleave import by_rows
 from fastcluster_engine.blocks.local import LocalBlocks
 from fastcluster_engine.blocks.memory import MemoryBlocks
 from fastcluster_engine.blocks.protocol import Block, Blocks, Summary
@@ -61,7 +60,6 @@ class StreamBlocks(LocalBlocks):
             keep = self._stream.cache or size == self.shape[0]
             if not keep:
                 self._require_same(first, values)
-            values = by_rows(values, self._threads)
             if self._weights is not None:
                 own = self._weights[first : first + size]
                 values = with_directions(values, own) if self.unit else values

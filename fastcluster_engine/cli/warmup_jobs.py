@@ -19,10 +19,8 @@ from fastcluster_engine.algorithms.density.dbscan import dbscan_rows
 from fastcluster_engine.algorithms.distances.metric_space import as_metric_space
 from fastcluster_engine.backends import choose_kernels
 from fastcluster_engine.blocks.hashing import digest
-from fastcluster_engine.blocks.interleave import by_rows
 from fastcluster_engine.blocks.stream import Stream
 from fastcluster_engine.kernels.protocol.moments import DOUBLE
-from fastcluster_engine.kernels.protocol.rows import Columns
 
 _CPU: dict[str, Any] = {"backend": "cpu", "n_threads": 2}
 _SEEDED: dict[str, Any] = _CPU | {"random_state": 0}
@@ -170,7 +168,6 @@ def readers() -> None:
         X = abs(_blobs(50, 40)).astype(dtype)
         for rows in X, np.asfortranarray(X):
             engine.PCA(2, **_CPU).fit(rows).transform(rows)
-        by_rows(Columns(tuple(X.T.copy())), 1)  # For Parquet.
     digest(X)  # For Dask.
 
 

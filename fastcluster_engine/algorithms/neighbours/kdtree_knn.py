@@ -29,7 +29,7 @@ _enlist = lanewise_enlist(LEAF)
 
 
 class References(NamedTuple):
-    """The tree that is searched, and the numbers by which its rows are reported and their ties broken."""
+    """The tree that is searched. Its rows are reported, and ties broken, by `numbers`."""
 
     tree: KDTree
     numbers: np.ndarray
