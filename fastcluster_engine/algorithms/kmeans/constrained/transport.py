@@ -117,8 +117,8 @@ def balance(flow: Flow, candidates: Candidates, supplies: np.ndarray, limits: Li
 def _empty_graph(candidates: Candidates, k: int) -> _Graph:
     lengths = np.diff(candidates.starts)
     rows = np.arange(len(lengths), dtype=np.int32).repeat(lengths)
-    targets = np.zeros(k, np.int64)
-    _count_targets(candidates, targets)
+    # The most edges that each cluster could come to have.
+    targets = np.bincount(candidates.clusters, (lengths - 1)[rows], k).astype(np.int64)
     starts = np.append(0, power_of_two(np.clip(2 * targets, 1, k)).cumsum())
     return _Graph(
         nodes=np.empty(len(rows), NODE),
@@ -132,15 +132,6 @@ def _empty_graph(candidates: Candidates, k: int) -> _Graph:
         split=np.empty(k, np.int32),
         counters=np.array([len(lengths), 0]),
     )
-
-
-@kernel
-def _count_targets(candidates: Candidates, targets: np.ndarray) -> None:
-    """Add up the most edges that each cluster could come to have."""
-    for row in range(len(candidates.starts) - 1):
-        start, stop = candidates.starts[row], candidates.starts[row + 1]
-        for at in range(start, stop):
-            targets[candidates.clusters[at]] += stop - start - 1
 
 
 def _settle_prices(flow: Flow, limits: Limits) -> None:
