@@ -190,9 +190,8 @@ class TextFile:
         with self._records() as found:
             for record in found:
                 if len(record.cells) != len(self.schema):
-                    quote = (
-                        ", or a quote that is never closed" if record.last > record.first else ""
-                    )
+                    spans_lines = record.last > record.first
+                    quote = ", or a quote that is never closed" if spans_lines else ""
                     cells, text = len(record.cells), self.layout.separator.join(record.cells)
                     raise ValueError(
                         f"line {record.first} of {self.path} has {counted(cells, 'cell')} where "

@@ -141,11 +141,8 @@ def _scan(
     stop: int,
 ) -> None:
     """Offer the points `start:stop` to the lists of tile t."""
-    values = tiles.values[t]
-    keys = tiles.keys[t]
-    found = tiles.found[t]
-    panel = tiles.panel
-    at = t * _LANES
+    values, keys, found = tiles.values[t], tiles.keys[t], tiles.found[t]
+    panel, at = tiles.panel, t * _LANES
     for first in range(start, stop, PANEL):
         measure(packing, values, table, first, panel)
         variance = load(tiles.variances, at, _LANES)

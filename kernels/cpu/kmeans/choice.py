@@ -66,10 +66,8 @@ def movers_overhead(plan: AssignPlan, rows: DenseRows) -> float | None:
 
 def saving(plan: AssignPlan, rows: DenseRows, counters: AssignCounters) -> float:
     """What the plan's screen saved over its fallback, given the counters of a pass."""
-    screened = counters.screened
-    groups_searched = counters.groups_searched
-    rechecked = counters.rechecked
-    pairs = groups_searched * len(plan.layout.order) / (len(plan.layout.edges) - 1)
+    screened, rechecked = counters.screened, counters.rechecked
+    pairs = counters.groups_searched * len(plan.layout.order) / (len(plan.layout.edges) - 1)
     saved = saving_over_float32(plan.screen, rows, plan.cached, screened, pairs, rechecked)
     return saved - saving_over_float32(plan.fallback, rows, False, screened, pairs, 0)
 

@@ -52,9 +52,8 @@ def make_layout(shift_scale: ShiftScale, centres: np.ndarray, groups: int) -> Po
     layout = PointLayout.of(shift_scale, np.arange(k := len(centres)), k)
     if groups <= 1:
         return layout
-    points = np.clip((centres - shift_scale.origin) * shift_scale.scale, -1e6, 1e6).astype(
-        np.float32
-    )
+    scaled = (centres - shift_scale.origin) * shift_scale.scale
+    points = np.clip(scaled, -1e6, 1e6).astype(np.float32)
     edges = [0]
     for number, members in enumerate(_split(points, np.arange(k), groups)):
         layout.order[edges[-1] : edges[-1] + len(members)], layout.group[members] = members, number
