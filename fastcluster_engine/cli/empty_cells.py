@@ -58,7 +58,7 @@ def refuse_bad_cell(table: Table, recipe: Recipe, found: Survey) -> None:
     feature = int(
         (~np.isfinite(values) if recipe.missing == "error" else np.isinf(values)).argmax()
     )
-    place, column = table.place(row), recipe.columns[recipe.owners[feature]]
+    place, column = table.locate(row), recipe.columns[recipe.owners[feature]]
     if np.isinf(values[feature]):
         raise ValueError(f"{place} has an infinite value in column {column!r}.")
     share = _mostly_empty(found.sample, recipe).get(column)
@@ -97,7 +97,7 @@ def warn_of_cost(sample: np.ndarray, recipe: Recipe, kept: np.ndarray) -> None:
     shares = _mostly_empty(sample, recipe)
     if shares:
         column = max(shares, key=shares.__getitem__)
-        others = f" ({len(shares) - 1:,} more are over half empty)" * (len(shares) > 1)
+        others = f" ({len(shares) - 1:,} more are over half empty)" if len(shares) > 1 else ""
         log.warning(
             "column %r is %s empty%s, so %s.", column, _percent(shares[column]), others, cost
         )

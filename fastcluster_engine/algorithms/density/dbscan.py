@@ -17,7 +17,11 @@ from typing import Protocol
 
 import numpy as np
 
-from fastcluster_engine.algorithms.density.dbscan_edges import EdgeNeighbourhoods, Links, offer
+from fastcluster_engine.algorithms.density.dbscan_edges import (
+    EdgeNeighbourhoods,
+    Links,
+    keep_nearer,
+)
 from fastcluster_engine.algorithms.density.dbscan_kdtree import TreeNeighbourhoods
 from fastcluster_engine.algorithms.distances.metric_space import MetricSpace
 from fastcluster_engine.algorithms.neighbours.kdtree import KDTree, suits_kdtree
@@ -55,10 +59,11 @@ def dbscan(
     weights, goal = _as_integers(weights, n, min_samples)
     needs, may_stop = goal - weights, weights.min() >= 0
     announce("Finding core rows")
-    for rows, job in jobs() if needs.max() > 0 or not may_stop else ():
-        enough = needs[rows] if may_stop else np.full_like(needs[rows], ENDLESS)
-        needs[rows] -= job.weigh(weights[rows], enough)
-        del job  # Before the next one is read.
+    if needs.max() > 0 or not may_stop:
+        for rows, job in jobs():
+            enough = needs[rows] if may_stop else np.full_like(needs[rows], ENDLESS)
+            needs[rows] -= job.weigh(weights[rows], enough)
+            del job  # Before the next one is read.
     core = needs <= 0
 
     announce("Linking them")
@@ -93,7 +98,7 @@ def _merge(part: Links, rows: np.ndarray, links: Links) -> None:
     for i, row in enumerate(rows):
         unite(links.parents, row, item(rows, item(part.parents, i)))
         if item(part.nearest, i) >= 0:
-            offer(links, row, item(rows, item(part.nearest, i)), item(part.distances, i))
+            keep_nearer(links, row, item(rows, item(part.nearest, i)), item(part.distances, i))
 
 
 @kernel

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastcluster_engine.algorithms.distances.listed import listed_distances
 from fastcluster_engine.algorithms.kmeans.constrained.supplies import host_pieces
 from fastcluster_engine.blocks.protocol import Block, Blocks
 from fastcluster_engine.kernels.generic.exact_distance import (
     SQUARED,
     accumulate_metric,
-    distances_to,
     lanewise_enlist,
 )
 from fastcluster_engine.kernels.protocol.distance import Metric, Points
@@ -23,7 +23,8 @@ from fastcluster_engine.kernels.runtime.simd import item, load, put, splat
 from fastcluster_engine.kernels.runtime.target import DOUBLES
 
 _DIRECT_CENTRES, _DIRECT_VALUES = 64, 2**14
-"""Up to either, in the centres, measuring every pair is faster than a search."""
+"""Up to either, in the centres, measuring every pair is faster than a search. Beyond both, the
+search saves a quarter of a fit of 20,000 x 128 rows with 500 clusters."""
 
 _LARGEST_PATH = 1e305
 
@@ -114,8 +115,9 @@ def _search(
                 found = _rank_directly(block, values, weights, centres, prices, width)
             else:
                 found = _rank_by_search(block, values, centres, prices, width)
-            measured = _measure(block, values, weights, centres, found)
-            _scatter(found, measured, starts[chosen[span]], clusters, costs)
+            places = starts[chosen[span], None] + np.arange(width)
+            clusters[places] = found
+            costs[places] = _measure(block, values, weights, centres, found)
     return [(clusters, costs)]
 
 
@@ -142,10 +144,8 @@ def _rank_directly(
 
     def task(start: int, stop: int) -> None:
         tile, lists = aligned((values.shape[1] + 1, DOUBLES), np.float64), (width, DOUBLES)
-        scratch, run = (
-            (tile, aligned(lists, np.float64), aligned(lists, np.int32)),
-            slice(start, stop),
-        )
+        scratch = tile, aligned(lists, np.float64), aligned(lists, np.int32)
+        run = slice(start, stop)
         _rank_rows(values[run], factors[run], centres, prices, scratch, found[run])
 
     parallel_for(task, range(len(values)), centres.size / 8, _threads(block), DOUBLES)
@@ -174,31 +174,10 @@ def _measure(
     clusters: np.ndarray,
 ) -> np.ndarray:
     """Each row's cost at each of its `clusters`. A key less a large price would have lost bits."""
-    costs, room = np.empty(clusters.shape), clusters.shape[1] + DOUBLES
-
-    def task(start: int, stop: int) -> None:
-        scratch = np.empty(room, np.int64), np.empty(room)
-        _measure_rows(values[start:stop], centres, clusters[start:stop], scratch, costs[start:stop])
-
-    parallel_for(task, range(len(values)), room * values.shape[1] / 2, _threads(block))
+    starts = np.arange(len(values) + 1) * clusters.shape[1]
+    costs = listed_distances(values, centres, starts, clusters.ravel(), SQUARED, _threads(block))
+    costs = costs.reshape(clusters.shape)
     return costs if weights is None else np.multiply(costs, weights[:, None], out=costs)
-
-
-@kernel
-def _measure_rows(
-    values: np.ndarray,
-    centres: np.ndarray,
-    clusters: np.ndarray,
-    scratch: tuple[np.ndarray, np.ndarray],
-    out: np.ndarray,
-) -> None:
-    (numbers, distances), width = scratch, clusters.shape[1]
-    for row in range(len(values)):
-        for i in range(width):
-            numbers[i] = clusters[row, i]
-        distances_to(SQUARED, values, row, centres, numbers, width, distances)
-        for i in range(width):
-            out[row, i] = distances[i]
 
 
 @kernel
@@ -237,19 +216,6 @@ def _rank_rows(
         for lane in range(min(DOUBLES, n - first)):
             for rank in range(len(found)):
                 out[first + lane, rank] = found[rank, lane]
-
-
-@kernel
-def _scatter(
-    found: np.ndarray,
-    measured: np.ndarray,
-    starts: np.ndarray,
-    clusters: np.ndarray,
-    costs: np.ndarray,
-) -> None:
-    for row in range(len(starts)):
-        for i in range(found.shape[1]):
-            clusters[starts[row] + i], costs[starts[row] + i] = found[row, i], measured[row, i]
 
 
 @kernel
