@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, fields
 from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_origin
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
 
@@ -17,6 +17,7 @@ _MEMORY_BYTES = int(min(2**31, total_memory() / 4))
 """Beyond this, rows are streamed."""
 USAGE_ERROR: Any = [c for c in typer.BadParameter.__mro__ if hasattr(c, "format_message")][-1]
 """The base of what Typer raises for a bad command line. Its name differs between releases."""
+_TYPER_KNOWS_LITERAL = tuple(map(int, typer.__version__.split(".")[:2])) >= (0, 19)
 
 
 def _option(panel: str, text: str, *names: str, **settings: Any) -> Any:
@@ -182,6 +183,16 @@ class Options:
 Command = Callable[..., None]
 
 
+def _give_choices(annotation: Any) -> None:
+    """Have Click, on which an old Typer stands, offer the values of a `Literal`."""
+    import click
+
+    kind, option = get_args(annotation)
+    for each in kind, *get_args(kind):
+        if get_origin(each) is Literal:
+            option.click_type = click.Choice(get_args(each))
+
+
 def shared(without: Collection[str] = ()) -> Callable[[Command], Command]:
     """Give a command the shared options, but for these, as its parameter `options`."""
     offered = [
@@ -208,6 +219,9 @@ def shared(without: Collection[str] = ()) -> Callable[[Command], Command]:
         ]
         vars(gathering)["__signature__"] = inspect.Signature([*own, *added])
         gathering.__annotations__ = {p.name: p.annotation for p in (*own, *added)}
+        if not _TYPER_KNOWS_LITERAL:
+            for annotation in gathering.__annotations__.values():
+                _give_choices(annotation)
         return gathering
 
     return decorate
