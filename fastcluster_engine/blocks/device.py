@@ -17,7 +17,7 @@ from fastcluster_engine.cached import cached_property
 from fastcluster_engine.gpu.call import FallbackWarning, current
 from fastcluster_engine.kernels.cuda.card import CardFullError
 from fastcluster_engine.kernels.protocol import Kernels
-from fastcluster_engine.kernels.protocol.rows import Array, Columns
+from fastcluster_engine.kernels.protocol.rows import Array, Columns, arithmetic_type
 from fastcluster_engine.warning import warn
 
 Home: TypeAlias = Callable[[Array], PerRow]
@@ -114,6 +114,7 @@ class DeviceBlocks(LocalBlocks):
         self.shape, self.kernels, self.unit = data.shape, kernels, unit
         self._data, self._weights, self._home = data, weights, home
         self.dtype = result_type(common_type(data))
+        self.arithmetic = arithmetic_type(common_type(data), on_card=kernels.xp is not np)
         self._row_bytes = common_type(data).itemsize * self.shape[1]
         self._cuts = [0, self.shape[0]]
 

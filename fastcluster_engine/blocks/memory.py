@@ -9,7 +9,7 @@ from fastcluster_engine.blocks.arrays import common_type, result_type
 from fastcluster_engine.blocks.local import LocalBlocks
 from fastcluster_engine.blocks.protocol import Block, Blocks, Summary
 from fastcluster_engine.kernels.protocol import Kernels
-from fastcluster_engine.kernels.protocol.rows import row_bytes
+from fastcluster_engine.kernels.protocol.rows import arithmetic_type, row_bytes
 
 
 class MemoryBlocks(LocalBlocks):
@@ -21,6 +21,7 @@ class MemoryBlocks(LocalBlocks):
         self.shape, self.kernels, self.unit = data.shape, kernels, unit
         self._data, self._weights = data, weights
         self.dtype = result_type(common_type(data))
+        self.arithmetic = arithmetic_type(common_type(data), on_card=kernels.xp is not np)
         placed = None if weights is None else kernels.to_device(weights)
         self._block = Block(kernels, kernels.prepare(data, unit), placed, 0, row_bytes(data) // 2)
 

@@ -74,6 +74,10 @@ class Blocks(Protocol):
         """float32 if the rows are, and otherwise float64: the type of results that follow them."""
 
     @property
+    def arithmetic(self) -> np.dtype:
+        """The narrowest type for products that need only be right to rounding."""
+
+    @property
     def unit(self) -> bool:
         """Whether the kernels see each row scaled to length one."""
 

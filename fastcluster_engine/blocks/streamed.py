@@ -14,7 +14,7 @@ from fastcluster_engine.blocks.memory import MemoryBlocks
 from fastcluster_engine.blocks.protocol import Block, Blocks, Summary
 from fastcluster_engine.blocks.stream import Stream, Values
 from fastcluster_engine.kernels.protocol import Kernels
-from fastcluster_engine.kernels.protocol.rows import Columns, row_bytes, unit_rows
+from fastcluster_engine.kernels.protocol.rows import Columns, arithmetic_type, row_bytes, unit_rows
 from fastcluster_engine.kernels.runtime.pool import default_threads
 
 
@@ -26,6 +26,7 @@ class StreamBlocks(LocalBlocks):
     ) -> None:
         self.shape, self.kernels, self.unit = stream.shape, kernels, unit
         self.dtype = result_type(stream.dtype)
+        self.arithmetic = arithmetic_type(stream.dtype, on_card=kernels.xp is not np)
         self._stream, self._weights = stream, weights
         self._threads: int = getattr(kernels, "threads", None) or default_threads()
         self._seen: dict[int, tuple[int, int | None]] = {}

@@ -187,7 +187,13 @@ class CentroidEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
         blocks, centres = self._open_fitted(data, sample_weight, cost.transform)
         require_result_memory(X, blocks, len(centres.values))
         return blocks.map(
-            partial(prediction.transform, centres=centres, dtype=blocks.dtype, unit=unit)
+            partial(
+                prediction.transform,
+                centres=centres,
+                arithmetic=blocks.arithmetic,
+                dtype=blocks.dtype,
+                unit=unit,
+            )
         )
 
     def _flat(

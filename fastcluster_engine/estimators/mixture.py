@@ -289,7 +289,7 @@ class GaussianMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Density
                 "or increase max_iter, tol, or check for degenerate data.",
                 ConvergenceWarning,
             )
-        gaussians = best.mixture.gaussians(blocks.kernels.xp, blocks.dtype)
+        gaussians = best.mixture.gaussians(blocks.kernels.xp, blocks.arithmetic)
         self.labels_ = blocks.map(partial(measure.labels, gaussians=gaussians))
         self._store(best.mixture.moved(blocks.kernels.to_host), layout, blocks.kernels)
         self.converged_, self.n_iter_ = best.converged, len(best.lower_bounds)
@@ -442,7 +442,7 @@ class GaussianMixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Density
         blocks = self._blocks(data, cost.products(layout.work, layout.k), sample_weight)
         require_columns(self.means_, self._fitted_columns, "means_")
         mixture = layout.mixture(self).moved(blocks.kernels.to_device)
-        return blocks, mixture.gaussians(blocks.kernels.xp, blocks.dtype)
+        return blocks, mixture.gaussians(blocks.kernels.xp, blocks.arithmetic)
 
     def _log_likelihood(self, X: Any, sample_weight: Any) -> tuple[float, float]:
         blocks, gaussians = self._open_fitted(X, sample_weight)

@@ -174,7 +174,8 @@ def by_label(kernels: Kernels) -> Outcomes:
     """Sums of weighted values by label, and a sample at each label's rates."""
     rng = np.random.default_rng(0)
     labels = kernels.to_device(rng.integers(5, size=_ROWS, dtype=np.int32))
-    given = labels, *map(kernels.to_device, rng.uniform(0, 3, (2, _ROWS)))
+    values, weights = map(kernels.to_device, rng.uniform(0, 3, (2, _ROWS)))
+    given = labels, values, weights
     yield Outcome("sums", kernels.sum_by_label(*given, 6), _TOLERANCES[DOUBLE])
     yield Outcome("samples", kernels.sample_by_label(*given, rng.random((5, 2)) / 9, 7, 99, _ROWS))
 

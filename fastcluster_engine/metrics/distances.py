@@ -54,7 +54,7 @@ def mean_distances(
         space = as_metric_space(kernels, dense(rows), metric, copy=False)
         if metric in ANGULAR:
             return _by_centres(kernels, space.values, codes)
-        return kernels.mean_distances(space.values, codes, space.metric, blocks.dtype)
+        return kernels.mean_distances(space.values, codes, space.metric, blocks.arithmetic)
     order = np.argsort(codes, kind="stable")
     if native and metric in _BY_PRODUCTS:
         strips = _sparse_strips(kernels, rows, order, metric, threads)

@@ -16,6 +16,8 @@ from fastcluster_engine import (
     metrics,
 )
 from fastcluster_engine.algorithms.hierarchy import agglomerative
+from fastcluster_engine.algorithms.pca import direct
+from fastcluster_engine.kernels.cuda.program import Program
 
 pytestmark = [pytest.mark.cuda, pytest.mark.filterwarnings("ignore:.*converge")]
 N, K, D = 1000, 6, 12
@@ -106,3 +108,32 @@ def test_ward_sends_each_cluster_once(traffic, monkeypatch):
     found = traffic(lambda: linkage(WIDE[:500], "ward", backend="cuda"))
     clusters, terms = 2 * 500 * 64 * 8, 500 * 400  # Each round sends their sizes and labels.
     assert 500 * 64 * 8 < found.uploaded < clusters + terms
+
+
+@pytest.mark.parametrize("dtype", ["float16", "uint8", "int16"])
+@pytest.mark.parametrize(
+    "job",
+    [
+        lambda rows, **on: GaussianMixture(2, random_state=0, **on).fit(rows).predict_proba(rows),
+        lambda rows, **on: PCA(2, **on).fit(rows).transform(rows),
+        lambda rows, **on: KMeans.from_centers(rows[:3], **on).transform(rows),
+        lambda rows, **on: metrics.silhouette_samples(rows, np.arange(200) % 2, **on),
+    ],
+    ids=["mixture", "PCA", "transform", "silhouette"],
+)
+def test_narrow_types_are_multiplied_in_float32(cuda, monkeypatch, job, dtype):
+    monkeypatch.setattr(direct, "_WORTH_SINGLE", 0)
+    rows = (60 + 9 * X[:200] + 40 * (np.arange(200) % 2)[:, None] * np.eye(1, D)).astype(dtype)
+    job(rows, backend="cuda")
+    asked, kernel = [], Program.kernel
+
+    def recorded(program, name, **variant):
+        if name in ("narrow16", "centred", "store", "sum_by_label"):
+            asked.append(variant)
+        return kernel(program, name, **variant)
+
+    monkeypatch.setattr(Program, "kernel", recorded)
+    found, right = job(rows, backend="cuda"), job(rows, backend="reference")
+    assert asked[-1] in ({"DOUBLE": False}, {"SINGLE": 1})
+    assert found.dtype == np.float64
+    np.testing.assert_allclose(found, right, 0, 1e-4 * abs(right).max())

@@ -75,9 +75,12 @@ def as_distances(squares: Array, unit: bool, xp: Any = np) -> Array:
     return xp.multiply(squares, 0.5, out=squares) if unit else xp.sqrt(squares, out=squares)
 
 
-def transform(block: Block, centres: Centres, dtype: np.dtype, unit: bool) -> Array:
+def transform(
+    block: Block, centres: Centres, arithmetic: np.dtype, dtype: np.dtype, unit: bool
+) -> Array:
     """Each row's distance from every centre."""
-    matrix = block.kernels.distance_matrix(block.rows, centres.values, dtype, root=not unit)
+    matrix = block.kernels.distance_matrix(block.rows, centres.values, arithmetic, root=not unit)
+    matrix = matrix.astype(dtype, copy=False)
     if not block.kernels.xp.isfinite(matrix[:, 0]).all():
         raise_bad_value(block, unit)
     return as_distances(matrix, unit, block.kernels.xp) if unit else matrix

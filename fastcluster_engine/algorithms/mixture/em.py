@@ -73,7 +73,7 @@ class EM:
         self.blocks, self.stats, self.family = blocks, stats, family
         self._xp = blocks.kernels.xp
         in_range = _SINGLE_WEIGHTS[0] < stats.heaviest < _SINGLE_WEIGHTS[1]
-        self._dtype = blocks.dtype if in_range else DOUBLE
+        self._dtype = blocks.arithmetic if in_range else DOUBLE
 
     def iterate(self, mixture: Mixture) -> Iterator[tuple[float, Mixture]]:
         """Yield, for ever, a mixture's mean log-likelihood and the better mixture that follows."""

@@ -80,8 +80,8 @@ def draw(
     else:
         uniform = SamplePoints(scales.rows, scales.weights, scales, kernels)
         centres = uniform.plusplus(metric, min(k, len(scales.rows) // 2), rng)
-        rough = spheres(kernels, centres, metric).nearest(kernels.xp, blocks.dtype)
-        seen = as_input(scales.rows.astype(blocks.dtype)).blocks(kernels)
+        rough = spheres(kernels, centres, metric).nearest(kernels.xp, blocks.arithmetic)
+        seen = as_input(scales.rows.astype(blocks.arithmetic)).blocks(kernels)
         mean_cost = (seen.map(partial(_costs, rough=rough)) * scales.weights).sum()
         emphasis = partial(_remoteness, rough, mean_cost + _GRID, 4 * n / size)
         sample = Sample.of(blocks, size, rng, emphasis)

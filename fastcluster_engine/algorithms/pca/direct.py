@@ -29,10 +29,10 @@ _SINGLE_RANGE_ROWS = 4
 
 
 def by_covariance(blocks: Blocks, request: Request) -> Solution:
-    """One pass: with float32 products for float32 rows, unless the result shows they fell short."""
+    """One pass: with float32 products where the rows allow, unless those fell short."""
     n, d = blocks.shape
     require_room("covariance_eigh", d, d)
-    if blocks.dtype == SINGLE and request.svd_solver != "arpack" and n * d * d > _WORTH_SINGLE:
+    if blocks.arithmetic == SINGLE and request.svd_solver != "arpack" and n * d * d > _WORTH_SINGLE:
         moments = checked_moments(blocks, SINGLE)
         with np.errstate(all="ignore"):
             columns = _columns_of(moments, request)

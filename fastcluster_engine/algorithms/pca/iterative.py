@@ -53,7 +53,7 @@ def search_for(
 def by_lanczos(solver: str, blocks: Blocks, request: Request) -> Solution:
     """Lanczos on the scatter or the Gram matrix, whichever is smaller, without forming it."""
     rows = Centred.of(blocks, request.standardize)
-    single = blocks.dtype == SINGLE and solver == "randomized" and rows.columns.suits_single
+    single = blocks.arithmetic == SINGLE and solver == "randomized" and rows.columns.suits_single
     search = search_for(request, solver, blocks.shape, blocks.dtype)
     levels = _LanczosLevels(search, single, request.make_rng())
     return Solution(solver, deflate(rows, search.count, levels))

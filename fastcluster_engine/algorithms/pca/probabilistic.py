@@ -78,7 +78,7 @@ class Gaussian:
         if not least > DOUBLE_RANGE * self.variances.max(initial=0):
             return partial(self._by_residuals, dtype=blocks.dtype)
         if d < max(_COLUMNS_PER_COMPONENT * k, _FEWEST_COLUMNS):
-            return partial(log_densities, gaussians=self._as_mixture(kernels, blocks.dtype))
+            return partial(log_densities, gaussians=self._as_mixture(kernels, blocks.arithmetic))
         # The noise's density, and then what the components explain of each row's distance.
         variances = noise * self.scale[None] ** 2
         noises = Mixture(np.ones(1), self.mean[None], variances, variances**-0.5)

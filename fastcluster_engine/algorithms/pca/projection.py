@@ -7,7 +7,7 @@ import numpy as np
 
 from fastcluster_engine.algorithms.survey import raise_bad_value
 from fastcluster_engine.blocks.protocol import Block, Blocks, PerRow
-from fastcluster_engine.kernels.protocol.moments import DOUBLE, SINGLE, SINGLE_VARIANCES
+from fastcluster_engine.kernels.protocol.moments import DOUBLE, SINGLE_VARIANCES
 from fastcluster_engine.kernels.protocol.rows import Array
 
 _LEAST_WHITENED_SINGLE = 2.0**-20
@@ -49,7 +49,7 @@ class Projection:
         self, blocks: Blocks, centre: np.ndarray, matrix: np.ndarray, shift: Array
     ) -> PerRow:
         centre, matrix = map(blocks.kernels.to_device, (centre, matrix))
-        arithmetic = SINGLE if blocks.dtype == SINGLE and self._suits_single else DOUBLE
+        arithmetic = blocks.arithmetic if self._suits_single else DOUBLE
         given = centre, matrix, shift, arithmetic, blocks.dtype
         return blocks.map(partial(_project, *given))
 

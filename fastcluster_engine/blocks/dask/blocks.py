@@ -31,7 +31,7 @@ from fastcluster_engine.blocks.outputs import is_lazy, on_host
 from fastcluster_engine.blocks.protocol import Advance, Block, Blocks, Merge, PerRow, Summary
 from fastcluster_engine.cached import cached_property
 from fastcluster_engine.kernels.protocol import Kernels
-from fastcluster_engine.kernels.protocol.rows import Array
+from fastcluster_engine.kernels.protocol.rows import Array, arithmetic_type
 
 _FAN_IN = 8
 """Summaries merged by one task."""
@@ -69,6 +69,7 @@ class DaskBlocks:
         self._rows, self._meta, self._weights = rows, as_values(rows.meta), weights
         stored = common_type(self._meta)
         self.dtype, self._sizes = result_type(stored), [size for size in rows.sizes if size]
+        self.arithmetic = arithmetic_type(stored, on_card=kernels.xp is not np)
         self._infos = [
             tasks.BlockInfo(first, (size, d), stored, unit, kernels.name, n_threads)
             for first, size in zip(accumulate(self._sizes, initial=0), self._sizes, strict=False)
