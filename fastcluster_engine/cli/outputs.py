@@ -131,7 +131,11 @@ def write_table(
     first, suffix = next(tables), path.suffix.lower()
     every = chain([first], tables)
     if suffix == ".parquet":
-        with parquet.ParquetWriter(file, first.schema, use_dictionary=["cluster"]) as writer:
+        try:
+            writer = parquet.ParquetWriter(file, first.schema, use_dictionary=["cluster"])
+        except pa.ArrowNotImplementedError as error:
+            raise ValueError(f"Parquet cannot hold a kept column ({error}). Write CSV.") from None
+        with writer:
             for table in every:
                 writer.write_table(table)
     elif suffix == ".xlsx":
@@ -199,7 +203,8 @@ def _as_text(cells: Any) -> Any:
     kind = cells.type
     if pa.types.is_duration(kind):
         return compute.binary_join_element_wise(cells.cast(pa.string()), kind.unit, " ")
-    if is_text(kind) or pa.types.is_decimal(kind) or pa.types.is_primitive(kind):
+    castable = pa.types.is_primitive(kind) and not pa.types.is_interval(kind)
+    if castable or is_text(kind) or pa.types.is_decimal(kind):
         return cells.cast(pa.string())
     text = (v.hex() if isinstance(v, bytes) else v and str(v) for v in cells.to_pylist())
     return pa.array([value or None for value in text], pa.string())

@@ -213,7 +213,7 @@ class SpectralClustering(ClusterMixin, SearchEstimator):
             if not found.converged:
                 warn("The eigenvectors did not converge. Raise eigen_tol.", ConvergenceWarning)
             announce("labels")
-            self.labels_ = data.beside(self._labels(found.places, rng))
+            self.labels_ = data.beside(self._labels(found.coordinates, rng))
         self.eigenvalues_, self.backend_ = found.values, kernels.name
         self.training_rows_ = np.empty((0, d)) if self.metric == "precomputed" else rows.copy()
         return self
@@ -287,14 +287,14 @@ class SpectralClustering(ClusterMixin, SearchEstimator):
         in_strips(strip, n, n * n // 8, threads=1)  # BLAS has threads of its own, and likes more.
         return matrix
 
-    def _labels(self, places: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def _labels(self, coordinates: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         if self.assign_labels == "cluster_qr":
-            return rounding.cluster_qr(places)
+            return rounding.cluster_qr(coordinates)
         if self.assign_labels == "discretize":
-            return rounding.discretize(places, rng)
+            return rounding.discretize(coordinates, rng)
         where: dict[str, Any] = {"backend": self.backend, "n_threads": self.n_threads}
         model = KMeans(self.n_clusters, n_init=self.n_init, random_state=rng, **where)
-        return model.fit(places).labels_
+        return model.fit(coordinates).labels_
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

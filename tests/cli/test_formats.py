@@ -103,6 +103,15 @@ def test_a_column_of_views_may_have_empty_cells(sh, name, kind):
     assert [row[0] for row in sh.cells("l.csv")] == ["note", *notes]
 
 
+def test_a_kept_column_that_parquet_has_no_type_for_is_refused_there_and_is_text_in_csv(sh):
+    spans = pa.array([(1, 2, 3)] * 3, pa.month_day_nano_interval())
+    feather.write_feather(pa.table({"x": [0.5, 1.5, 9.5], "span": spans}), "t.feather")
+    command = "kmeans t.feather -k 2 --keep span --backend reference -o"
+    assert "month_day_nano_interval" in sh.error(f"{command} l.parquet")
+    sh.ok(f"{command} l.csv")
+    assert "months=1, days=2" in sh.cells("l.csv")[1][0]
+
+
 def test_json_keeps_dates_as_written_and_takes_types_from_its_last_line_too(sh, monkeypatch):
     monkeypatch.setattr(json_lines, "_BLOCK_BYTES", 200)
     line = '{"x": 1, "day": "2024-01-31", "id": 9007199254740993}\n'

@@ -7,5 +7,5 @@ affinities.py   from rows to affinities
 graphs.py       from affinities to a graph; its components; renumbering and contracting it
 multigrid.py    its normalised Laplacian, and a preconditioner for that
 embedding.py    each row's place in the eigenvectors of the least eigenvalues
-rounding.py     from those places to labels, other than by k-means
+rounding.py     from those coordinates to labels, other than by k-means
 """

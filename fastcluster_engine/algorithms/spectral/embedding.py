@@ -43,7 +43,7 @@ _MOST_BLOCKS = 10
 class Embedding(NamedTuple):
     """Each row's place, and the rising eigenvalues."""
 
-    places: np.ndarray
+    coordinates: np.ndarray
     """(n, count): the eigenvectors, with u' D u = 1 if the heaviest edge weighs one."""
     values: np.ndarray
     converged: bool
@@ -76,21 +76,21 @@ def embed(
     order = order[ranks[components[order]] >= 0]
 
     known, found = len(largest), min(count, len(order))
-    places, values, converged = np.zeros((len(components), count)), np.zeros(count), True
+    coordinates, values, converged = np.zeros((len(components), count)), np.zeros(count), True
     if known:
         groups, degrees = ranks[components[order]], graph.sum(axis=1)[order]
         heights, roots = np.bincount(groups, degrees)[groups] ** -0.5, np.sqrt(degrees)
-        places[order, groups] = heights
+        coordinates[order, groups] = heights
     if found > known:
         graph = graphs.renumbered(graph, order, threads)
         null = graphs.membership(groups, roots * heights)
         vectors, values[known:found], converged = _beyond_null(
             graph, roots, null, found - known, tolerance, rng, threads
         )
-        places[order, known:found] = vectors / roots[:, None]
-    _place_lone_rows(affinity, lone, places, threads)
-    places[lone[: count - found], np.arange(found, count)], values[found:] = 1, 1
-    return Embedding(places, values, converged)
+        coordinates[order, known:found] = vectors / roots[:, None]
+    _place_lone_rows(affinity, lone, coordinates, threads)
+    coordinates[lone[: count - found], np.arange(found, count)], values[found:] = 1, 1
+    return Embedding(coordinates, values, converged)
 
 
 def _beyond_null(
@@ -127,7 +127,7 @@ def _has_converged(
     eigenvalues λ are about the block's last, Λ, or more. The energy of its residual is at least
     Σ c² (λ - θ)² / λ ≥ Σ c² (Λ - θ)² / Λ, which bounds the squared sine Σ c².
 
-    That weighs each row by its degree, so the places of weakly tied rows are checked as well.
+    That weighs each row by its degree, so the coordinates of weakly tied rows are checked as well.
     """
     last = estimate.values[-1]
     gaps = np.maximum(last - estimate.values[:count], tie * last)
@@ -142,18 +142,20 @@ def _has_converged(
     return bool((errors <= _ROW_ERROR * farthest).all())
 
 
-def _place_lone_rows(affinity: Any, lone: np.ndarray, places: np.ndarray, threads: int) -> None:
+def _place_lone_rows(
+    affinity: Any, lone: np.ndarray, coordinates: np.ndarray, threads: int
+) -> None:
     """Give each the place of the row, among those that have one, to which it is most similar."""
-    placed = np.flatnonzero(places.any(axis=1))
+    placed = np.flatnonzero(coordinates.any(axis=1))
 
     def place(start: int, stop: int) -> None:
         rows = lone[start:stop]
         ties = sparse.coo_array(affinity[rows][:, placed])
         tied = ties.max(axis=1).toarray().ravel() > 0
-        places[rows[tied]] = places[placed[np.ravel(ties.argmax(axis=1))[tied]]]
+        coordinates[rows[tied]] = coordinates[placed[np.ravel(ties.argmax(axis=1))[tied]]]
 
     if len(lone) and len(placed):
-        graphs.in_strips(place, len(lone), affinity.size * len(lone) // len(places), threads)
+        graphs.in_strips(place, len(lone), affinity.size * len(lone) // len(coordinates), threads)
 
 
 def _warn_if_apart(components: int, lone: int, count: int) -> None:

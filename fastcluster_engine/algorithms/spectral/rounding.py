@@ -9,23 +9,23 @@ from fastcluster_engine.kernels.runtime.blas import factorise
 _MOST_ROTATIONS = 100
 
 
-def cluster_qr(places: np.ndarray) -> np.ndarray:
+def cluster_qr(coordinates: np.ndarray) -> np.ndarray:
     """Damle, Minden and Ying, "Simple, direct and efficient multi-way spectral clustering" (2019).
 
     A pivoted QR picks a row to stand for each cluster.
     """
-    pivots = factorise(linalg.qr, places.T, mode="r", pivoting=True)[1][: places.shape[1]]
-    return abs(places @ linalg.polar(places[pivots].T)[0]).argmax(axis=1)
+    pivots = factorise(linalg.qr, coordinates.T, mode="r", pivoting=True)[1][: coordinates.shape[1]]
+    return abs(coordinates @ linalg.polar(coordinates[pivots].T)[0]).argmax(axis=1)
 
 
-def discretize(places: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def discretize(coordinates: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Yu and Shi, "Multiclass spectral clustering" (2003).
 
     It alternates between the axis nearest to each row's direction, and the rotation that best fits
     those. It starts from rows that are as nearly orthogonal as can be.
     """
-    n, k = places.shape
-    directions = places / np.linalg.norm(places, axis=0)
+    n, k = coordinates.shape
+    directions = coordinates / np.linalg.norm(coordinates, axis=0)
     lengths = np.linalg.norm(directions, axis=1)
     directions /= np.where(lengths, lengths, 1)[:, None]
     chosen, overlaps = [rng.choice(np.flatnonzero(lengths))], np.where(lengths, 0, np.inf)

@@ -5,7 +5,8 @@ are below the last bound listed, nothing unlisted can matter; other queries are 
 
 The bound: rounding x and y to float32 and summing d products errs in 2 x.y by at most
 (d + 2) u (|x|^2 + |y|^2) to first order, for u = 2^-24. The few operations after it add less than
-14 u of the same norms and of the variances, and `SLACK` covers what is relative to the distance.
+14 u of the same norms and of the variances, and `_REL_ERROR` covers the rest, which is
+relative to the distance.
 """
 
 from collections.abc import Callable
@@ -32,17 +33,17 @@ from fastcluster_engine.kernels.protocol.distance import Centres, Points
 from fastcluster_engine.kernels.protocol.rows import Array
 from fastcluster_engine.kernels.runtime.arena import round_up
 
-SPARE = 2
+_SPARE_POINTS = 2
 """Extra points that the screen lists, so that a near tie seldom leaves a query in doubt."""
-SLACK = 2.0**-20
-LARGEST_NORM = 2.0**80
+_REL_ERROR = 2.0**-20
+_MAX_NORM = 2.0**80
 """Well short of overflow in float32, even after division by the half inverse sizes."""
-_WORTH_A_SCREEN = 2**21
+_MIN_SCREENED_PRODUCTS = 2**21
 """Multiply-adds that repay its setting up."""
 _SAMPLED_POINTS = 64
-_SHORTEST_SLICE = 8 * PANEL
+_MIN_SLICE_POINTS = 8 * PANEL
 """Points that are worth a list of their own."""
-_MOST_QUERIES = 2**18
+_MAX_QUERIES = 2**18
 """In one launch, which bounds the memory of their lists."""
 
 
@@ -111,7 +112,7 @@ class _Side:
         values, labels, half_inverse_size, variances, floors, numbers = table
         packed, real = Packed.of(cuda.xp, DeviceRows(values), packing), packing.zeros.dtype
         offsets = _offset_of(packing, sign, packed.norms[: len(numbers)], variances)
-        usable = not packing.expanded or float(abs(offsets).max()) < LARGEST_NORM
+        usable = not packing.expanded or float(abs(offsets).max()) < _MAX_NORM
         rounded = (offsets.astype(real), half_inverse_size.astype(real)) if usable else ()
         return cls(
             packed,
@@ -124,7 +125,7 @@ class _Side:
         return record(*self.arrays)
 
 
-def _find(
+def _search(
     cuda: CudaRows,
     packing: PairPacking,
     gather: _Gather,
@@ -134,29 +135,29 @@ def _find(
     sign: float,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each query's keys and points. The last key is NaN where the screen leaves a doubt."""
-    xp, m, length = cuda.xp, len(points.numbers), count + SPARE * packing.expanded
+    xp, m, length = cuda.xp, len(points.numbers), count + _SPARE_POINTS * packing.expanded
     keys = np.full((len(queries), count), np.nan)
-    found, head = np.empty(keys.shape, np.int32), (packing_view(packing), sign, SLACK)
-    asked = _Side.of(cuda, points, packing, sign)
-    step = min(_MOST_QUERIES, round_up(LAUNCH_WORK // asked.packed.columns.size + 1, THREADS))
-    for start in range(0, len(keys) if asked.usable else 0, step):
+    found, head = np.empty(keys.shape, np.int32), (packing_view(packing), sign, _REL_ERROR)
+    point_side = _Side.of(cuda, points, packing, sign)
+    step = min(_MAX_QUERIES, round_up(LAUNCH_WORK // point_side.packed.columns.size + 1, THREADS))
+    for start in range(0, len(keys) if point_side.usable else 0, step):
         span = slice(start, start + step)
-        asking = _Side.of(cuda, gather(queries[span]), packing, sign)
-        if not asking.usable:
+        query_side = _Side.of(cuda, gather(queries[span]), packing, sign)
+        if not query_side.usable:
             continue
         # Few queries would leave the card idle, so their warps share out the points.
-        q, tiles = asking.packed.count, blocks_for(asking.packed.count, tile_of(packing))
-        down = min(blocks_for(cuda.full_grid // 2, tiles), blocks_for(m, WARPS * _SHORTEST_SLICE))
-        slices, own = down * WARPS, (asking.packed.view, asking.view)
+        q, tiles = query_side.packed.count, blocks_for(query_side.packed.count, tile_of(packing))
+        down = min(blocks_for(cuda.full_grid // 2, tiles), blocks_for(m, WARPS * _MIN_SLICE_POINTS))
+        slices, own = down * WARPS, (query_side.packed.view, query_side.view)
         lists = (
             length,
             xp.full((slices, q, length), np.inf),
             xp.empty((slices, q, length), np.int32),
         )
-        among = asked.packed.view, asked.view, round_up(blocks_for(m, slices), PANEL)
+        among = point_side.packed.view, point_side.view, round_up(blocks_for(m, slices), PANEL)
         kernel("search", packing)((tiles, down), THREADS, *head, *own, *among, *lists)
         best, chosen = xp.full((q, count), np.inf), xp.full((q, count), -1, np.int32)
-        arguments = *head, *own, asked.view, slices, *lists, count, best, chosen
+        arguments = *head, *own, point_side.view, slices, *lists, count, best, chosen
         kernel("settle", packing)(blocks_for(q, THREADS), THREADS, *arguments)
         keys[span], found[span] = best.get(), chosen.get()
     return keys, found
@@ -215,12 +216,12 @@ def _screen_then_decide(
     count: int,
     sign: float,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`_find` in this packing if the job repays it, and directly for the queries left in doubt."""
+    """`_search` in this packing if the job repays it, and directly for queries left in doubt."""
     direct = PairPacking.direct(packing.metric, len(packing.origin))
-    first = packing if len(queries) * points.values.size >= _WORTH_A_SCREEN else direct
-    keys, found = _find(cuda, first, gather, queries, points, count, sign)
+    first = packing if len(queries) * points.values.size >= _MIN_SCREENED_PRODUCTS else direct
+    keys, found = _search(cuda, first, gather, queries, points, count, sign)
     if len(doubtful := np.flatnonzero(np.isnan(keys[:, -1]))):
-        keys[doubtful], found[doubtful] = _find(
+        keys[doubtful], found[doubtful] = _search(
             cuda, direct, gather, queries[doubtful], points, count, sign
         )
     return keys, found

@@ -1,10 +1,8 @@
 // The reductions over pairs of rows: store, sum by label, fold by group, and nearest or farthest.
 #include "pairs/tiles.cuh"
 
-__device__ inline double infinity() { return __longlong_as_double(0x7FF0000000000000LL); }
-
 // The distance that `finish` gave up on, unscaled.
-__device__ inline double careful(const Rows& rows, i64 i, const double* point, bool root) {
+__device__ inline double recheck(const Rows& rows, i64 i, const double* point, bool root) {
   const double square = exact_sqdist(rows, i, point);
   return root ? sqrt(square) : square;
 }
@@ -14,7 +12,7 @@ __device__ inline double careful(const Rows& rows, i64 i, const double* point, b
 extern "C" __global__ void __launch_bounds__(THREADS)
     store(PairPacking packing, Rows source, Packed rows, const double* values, Packed points,
           i64 narrow, void* out) {
-  const i64 warp = thread_number() / 32, tiles = points.stride / TILE;
+  const i64 warp = grid_thread() / 32, tiles = points.stride / TILE;
   const i64 first = warp / tiles * PANEL, point = warp % tiles * TILE + threadIdx.x % 32 * OWN;
   if (first >= rows.count || point >= points.count) return;
   const bool root = packing.metric == EUCLIDEAN;
@@ -35,7 +33,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   for (; SINGLE && doubts; doubts &= doubts - 1) {
     const int at = (unsigned)doubts ? __ffs((unsigned)doubts) - 1 : __ffs(doubts >> 32) + 31;
     const i64 i = first + at / OWN, k = point + at % OWN;
-    ((float*)out)[i * points.count + k] = careful(source, i, values + k * rows.width, root);
+    ((float*)out)[i * points.count + k] = recheck(source, i, values + k * rows.width, root);
   }
 }
 
@@ -63,7 +61,7 @@ __device__ inline void close_cluster(const Clusters& clusters, i64 row, i64 poin
 extern "C" __global__ void __launch_bounds__(THREADS, 2)
     sum_by_label(PairPacking packing, Rows source, Packed rows, Clusters clusters, i64 start,
                  i64 count, i64 span, SliceSums* parts, double* own) {
-  const i64 row = start + thread_number() * OWN, stop = min(rows.count, (blockIdx.y + 1) * span);
+  const i64 row = start + grid_thread() * OWN, stop = min(rows.count, (blockIdx.y + 1) * span);
   const int held = min((i64)OWN, start + count - row);
   if (held <= 0) return;
   parts += blockIdx.y * count + row - start;
@@ -72,7 +70,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2)
   const Real share = packing.share, floor = packing.floor;
   const Run norms = *(const Run*)(rows.norms + row);
   double sums[OWN] = {};
-  for (int r = 0; r < held; ++r) parts[r].least = infinity();
+  for (int r = 0; r < held; ++r) parts[r].least = INF64;
   bool in_head = true;
   for (i64 first = blockIdx.y * span; first < stop; first += PANEL) {
     Real dists[PANEL][OWN], run[OWN] = {};
@@ -92,7 +90,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2)
       for (; SINGLE && doubts; doubts &= doubts - 1) {
         const int doubt = __ffs(doubts) - 1;
         const double* to = (const double*)source.data + point * rows.width;
-        const double dist = careful(source, row + doubt, to, root) * scale;
+        const double dist = recheck(source, row + doubt, to, root) * scale;
 #pragma unroll
         for (int r = 0; r < OWN; ++r) sums[r] += r == doubt ? dist : 0;
       }
@@ -118,11 +116,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2)
 extern "C" __global__ void __launch_bounds__(THREADS)
     join_slices(Clusters clusters, i64 n, i64 start, i64 count, i64 span, const SliceSums* parts,
                 double* own, double* other) {
-  if (thread_number() >= count) return;
-  const i64 row = start + thread_number();
-  double carried = 0, least = infinity();
+  if (grid_thread() >= count) return;
+  const i64 row = start + grid_thread();
+  double carried = 0, least = INF64;
   for (i64 first = 0; first < n; first += span) {
-    const SliceSums& part = parts[first / span * count + thread_number()];
+    const SliceSums& part = parts[first / span * count + grid_thread()];
     if (const i64 end = clusters.ends[first]; end < first + span) {
       close_cluster(clusters, row, end, carried + part.head, own, least);
       carried = 0;
@@ -137,7 +135,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 extern "C" __global__ void __launch_bounds__(THREADS)
     fold_groups(const double* dists, const i64* starts, const double* shares, i64 top, i64 count,
                 i64 groups, double* out) {
-  const i64 at = thread_number();
+  const i64 at = grid_thread();
   if (at >= count * groups) return;
   const i64 g = top + at / groups, h = at % groups, low = g < h ? g : h, high = g + h - low;
   double entry = 0;
@@ -160,7 +158,7 @@ struct Side {
 __device__ inline double enlist(double* keys, int* found, int length, const int* numbers,
                                 double key, int point) {
   int at = length;
-  for (; at > 0 && key < infinity(); --at) {
+  for (; at > 0 && key < INF64; --at) {
     const double before = keys[at - 1];
     if (before < key || (before == key && numbers[found[at - 1]] < numbers[point])) break;
     if (at < length) keys[at] = before, found[at] = found[at - 1];
@@ -169,11 +167,11 @@ __device__ inline double enlist(double* keys, int* found, int length, const int*
   return keys[length - 1];
 }
 
-// Lists the least keys of each query within each slice of `span` points, as the CPU's `_search`
-// does. `keys` starts infinite, and it and `found` are (slices, queries, length).
+// Lists the least keys of each query within each slice of `span` points. `keys` starts infinite,
+// and it and `found` are (slices, queries, length).
 extern "C" __global__ void __launch_bounds__(THREADS)
-    search(PairPacking packing, double sign, double slack, Packed queries, Side asking,
-           Packed points, Side asked, i64 span, i64 length, double* keys, int* found) {
+    search(PairPacking packing, double sign, double rel_error, Packed queries, Side query_side,
+           Packed points, Side point_side, i64 span, i64 length, double* keys, int* found) {
   const i64 slice = (i64)blockIdx.y * (THREADS / 32) + threadIdx.x / 32;
   const i64 row = (i64)blockIdx.x * TILE + threadIdx.x % 32 * OWN;
   const i64 stop = (slice + 1) * span < points.count ? (slice + 1) * span : points.count;
@@ -184,8 +182,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 #pragma unroll
   for (int r = 0; r < OWN; ++r) {
     const bool present = row + r < queries.count;
-    limits[r] = bases[r] = present ? infinity() : -infinity();
-    labels[r] = present ? asking.labels[row + r] : 0;
+    limits[r] = bases[r] = present ? INF64 : -INF64;
+    labels[r] = present ? query_side.labels[row + r] : 0;
   }
   for (i64 first = slice * span; first < stop; first += PANEL) {
     Real dists[PANEL][OWN];
@@ -194,19 +192,19 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     for (int p = 0; p < PANEL; ++p) {
       const i64 point = first + p;
       if (point >= stop) continue;
-      const Real offset = asked.offsets[point], half_inv = asked.real_half_inv[point];
-      const int label = asked.labels[point];
+      const Real offset = point_side.offsets[point], half_inv = point_side.real_half_inv[point];
+      const int label = point_side.labels[point];
 #pragma unroll
       for (int r = 0; r < OWN; ++r) {
         const Real dist = factor * dists[p][r];
         if (!(dist + offset <= limits[r] * half_inv + bases[r]) || labels[r] == label) continue;
-        const double own = asking.offsets[row + r], soft = asking.half_inv[row + r];
+        const double own = query_side.offsets[row + r], own_half_inv = query_side.half_inv[row + r];
         const i64 list = (slice * queries.count + row + r) * length;
-        const double floor = asked.floors[point] * packing.scale * packing.scale;
-        const double key = fmax((dist + (own + offset)) / (soft + half_inv), floor);
-        double last = enlist(keys + list, found + list, length, asked.numbers, key, point);
-        last += fabs(last) * slack;
-        limits[r] = last, bases[r] = last * soft - own;
+        const double floor = point_side.floors[point] * packing.scale * packing.scale;
+        const double key = fmax((dist + (own + offset)) / (own_half_inv + half_inv), floor);
+        double last = enlist(keys + list, found + list, length, point_side.numbers, key, point);
+        last += fabs(last) * rel_error;
+        limits[r] = last, bases[r] = last * own_half_inv - own;
       }
     }
   }
@@ -215,32 +213,35 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 // Gathers each query's lists into the first slice's, and then its `count` exact keys into `best`,
 // which starts infinite. The last of those is NaN if the screen leaves the list in doubt.
 extern "C" __global__ void __launch_bounds__(THREADS, 2)
-    settle(PairPacking packing, double sign, double slack, Packed queries, Side asking, Side asked,
-           i64 slices, i64 length, double* keys, int* found, i64 count, double* best, int* chosen) {
-  const i64 row = thread_number(), d = queries.width;
+    settle(PairPacking packing, double sign, double rel_error, Packed queries, Side query_side,
+           Side point_side, i64 slices, i64 length, double* keys, int* found, i64 count,
+           double* best, int* chosen) {
+  const i64 row = grid_thread(), d = queries.width;
   if (row >= queries.count) return;
   keys += row * length, found += row * length, best += row * count, chosen += row * count;
   double bound = keys[length - 1];
   for (i64 slice = 1; slice < slices; ++slice)
     for (i64 at = slice * queries.count * length, end = at + length; at < end; ++at) {
-      if (keys[at] > bound || keys[at] == infinity()) break;
-      bound = enlist(keys, found, length, asked.numbers, keys[at], found[at]);
+      if (keys[at] > bound || keys[at] == INF64) break;
+      bound = enlist(keys, found, length, point_side.numbers, keys[at], found[at]);
     }
-  for (int at = 0; at < length && keys[at] < infinity(); ++at) {
+  for (int at = 0; at < length && keys[at] < INF64; ++at) {
     const i64 point = found[at];
     double key = keys[at];
     if (SINGLE) {
       double dist = 0;
       for (i64 j = 0; j < d; ++j)
-        dist =
-            __dadd_rn(dist, squared_diff(asking.values[row * d + j], asked.values[point * d + j]));
-      dist = __dadd_rn(dist, __dadd_rn(asking.variances[row], asked.variances[point]));
-      key = fmax(sign * dist / (asking.half_inv[row] + asked.half_inv[point]), asked.floors[point]);
+        dist = __dadd_rn(
+            dist, squared_diff(query_side.values[row * d + j], point_side.values[point * d + j]));
+      dist = __dadd_rn(dist, __dadd_rn(query_side.variances[row], point_side.variances[point]));
+      key = fmax(sign * dist / (query_side.half_inv[row] + point_side.half_inv[point]),
+                 point_side.floors[point]);
     }
-    enlist(best, chosen, count, asked.numbers, key, point);
+    enlist(best, chosen, count, point_side.numbers, key, point);
   }
   const double scaled = best[count - 1] * packing.scale * packing.scale;
-  if (SINGLE && bound < infinity() && !(scaled < bound - fabs(bound) * slack))
+  if (SINGLE && bound < INF64 && !(scaled < bound - fabs(bound) * rel_error))
     best[count - 1] = __longlong_as_double(-1);
-  for (int at = 0; at < count; ++at) chosen[at] = chosen[at] < 0 ? -1 : asked.numbers[chosen[at]];
+  for (int at = 0; at < count; ++at)
+    chosen[at] = chosen[at] < 0 ? -1 : point_side.numbers[chosen[at]];
 }

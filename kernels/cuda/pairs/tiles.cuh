@@ -32,11 +32,9 @@ struct PairPacking {
   double metric, scale, share, floor;
 };
 
-__device__ inline i64 thread_number() { return (i64)blockIdx.x * THREADS + threadIdx.x; }
-
 extern "C" __global__ void __launch_bounds__(THREADS)
     pack(Rows rows, const double* origin, double scale, i64 stride, Real* columns, Real* norms) {
-  const i64 i = thread_number();
+  const i64 i = grid_thread();
   if (i >= stride) return;
   double norm = 0;
   for (i64 j = 0; j < rows.d; ++j) {

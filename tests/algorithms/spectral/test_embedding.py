@@ -74,7 +74,7 @@ GRAPHS = {
 def test_the_eigenpairs_are_the_least_and_orthonormal(name, count):
     matrix, roots = laplacian(affinity := GRAPHS[name]())
     found, values = embed(affinity, count), linalg.eigvalsh(matrix)[:count]
-    vectors = (found.places * roots[:, None])[roots > 0]
+    vectors = (found.coordinates * roots[:, None])[roots > 0]
     assert_allclose(found.values, values, rtol=1e-6, atol=1e-9)
     assert_allclose(vectors.T @ vectors, np.eye(count), atol=1e-10)
     assert_allclose(vectors.T @ matrix @ vectors, np.diag(found.values), atol=1e-10)
@@ -84,7 +84,7 @@ def test_the_eigenpairs_are_the_least_and_orthonormal(name, count):
 @pytest.mark.parametrize("name", ["neighbours", "kernel", "degrees far apart"])
 def test_the_tolerance_bounds_the_angle(name, tolerance):
     matrix, roots = laplacian(affinity := GRAPHS[name]())
-    vectors = (embed(affinity, 6, tolerance).places * roots[:, None])[roots > 0]
+    vectors = (embed(affinity, 6, tolerance).coordinates * roots[:, None])[roots > 0]
     assert linalg.subspace_angles(vectors, linalg.eigh(matrix)[1][:, :6]).max() < 3 * tolerance
 
 
@@ -104,7 +104,9 @@ def test_a_long_path_takes_few_steps(n, monkeypatch):
     monkeypatch.setattr(embedding, "_MOST_STEPS", 40)
     found, angles = embed(path(np.ones(n - 1)), 4), np.pi * np.arange(4) / (n - 1)
     assert_allclose(found.values, 2 * np.sin(angles / 2) ** 2, rtol=1e-6, atol=1e-15)
-    assert linalg.subspace_angles(found.places, np.cos(np.outer(range(n), angles))).max() < 1e-3
+    assert (
+        linalg.subspace_angles(found.coordinates, np.cos(np.outer(range(n), angles))).max() < 1e-3
+    )
 
 
 def test_moons_agree_with_arpack_in_few_steps_and_to_the_bit_on_any_threads(monkeypatch):
@@ -114,11 +116,11 @@ def test_moons_agree_with_arpack_in_few_steps_and_to_the_bit_on_any_threads(monk
     assert_allclose(found.values, eigsh(matrix.tocsc(), 5, sigma=-1e-6)[0], rtol=1e-6, atol=1e-14)
     monkeypatch.setattr(graphs, "_STRIP_ENTRIES", 10_000)
     for threads in 1, 5:
-        assert_array_equal(embed(affinity, 5, threads=threads).places, found.places)
+        assert_array_equal(embed(affinity, 5, threads=threads).coordinates, found.coordinates)
 
 
 @pytest.mark.parametrize("gap", [3, 5.5, 15])
 def test_a_weakly_tied_row_lies_beside_its_neighbour(gap):
     line = np.linspace(0, 30, N)
-    places = embed(rbf(np.append(line, 30 + gap)[:, None]), 3).places
-    assert_allclose(places[-1], places[-2], rtol=0.05)
+    coordinates = embed(rbf(np.append(line, 30 + gap)[:, None]), 3).coordinates
+    assert_allclose(coordinates[-1], coordinates[-2], rtol=0.05)
