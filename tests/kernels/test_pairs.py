@@ -136,10 +136,10 @@ def test_threads_change_no_bit_of_the_mean_distances():
 @pytest.mark.parametrize("kind", ["normal", "far from the origin", "huge", "tiny"])
 @pytest.mark.cuda
 def test_the_gpus_screen_settles_nearly_every_query(cuda, kind, monkeypatch):
-    points, asked, find = Points.of(rows(kind, 400, 21)), [], cuda_pairs.neighbours._find
+    points, asked, find = Points.of(rows(kind, 400, 21)), [], cuda_pairs.neighbours._search
     cuda.neighbours(points, points, Metric.SQUARED, 4)  # The self-check comes first.
     monkeypatch.setattr(
-        cuda_pairs.neighbours, "_find", lambda *given: asked.extend(given[3]) or find(*given)
+        cuda_pairs.neighbours, "_search", lambda *given: asked.extend(given[3]) or find(*given)
     )
     cuda.neighbours(points, points, Metric.SQUARED, 4)
     assert 400 <= len(asked) <= 402
