@@ -53,7 +53,7 @@ ITERATIONS = {
     # The rows, and the most launches, waits and bytes. No bound on bytes has room for the centres.
     "narrow": (partial(KMeans, K, tol=0, init=X[:K]), X, 7, 1, 8 * K),
     "wide": (partial(KMeans, K, tol=0, init=WIDE[:K]), WIDE, 11, 1, 8 * K),
-    "trimmed": (partial(KMeans, K, tol=0, init=X[:K], trim=0.1), X, 31, 2, 8 * K + 8),
+    "trimmed": (partial(KMeans, K, tol=0, init=X[:K], trim=0.1), X, 32, 2, 8 * K + 8),
     "mini-batch": (
         partial(MiniBatchKMeans, K, init=X[:K], max_no_improvement=None),
         *(X, 14, 1, 8 * (N + K + 1)),

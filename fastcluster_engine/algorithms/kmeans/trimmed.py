@@ -131,7 +131,7 @@ class _TrimmedStep(Step):
         return block.kernels.distances(block.rows, self.centres, super().labels(block, kept))
 
     def labels(self, block: Block, kept: Kept) -> Array:
-        return self._labels(block, kept, operator.le)
+        return self._labels(block, kept, block.kernels.xp.less_equal)
 
     def inertia(self, block: Block, kept: Kept) -> float:
         return sum(float(costs.sum()) for _, costs in self._costs(block, kept))
@@ -150,14 +150,19 @@ class _TrimmedStep(Step):
 
     def beyond(self, block: Block, kept: Kept) -> Sums:
         """Minus the sums of the rows beyond the limit."""
-        labels = self._labels(block, kept, operator.gt)
+        labels = self._labels(block, kept, block.kernels.xp.greater)
         sums = sum_rows(block, labels, len(self.centres.values), self.scale)
         return Sums(-sums.words, self.scale)
 
-    def _labels(self, block: Block, kept: Kept, compare: Callable[[Array, float], Array]) -> Array:
+    def _labels(self, block: Block, kept: Kept, compare: Callable[..., Array]) -> Array:
         """A row's label if `compare(its squared distance, limit)`, and otherwise -1."""
-        chosen = compare(self.squares(block, kept), self.limit)
-        return block.kernels.xp.where(chosen, super().labels(block, kept), np.int32(-1))
+        labels = super().labels(block, kept)
+        out = compare(
+            self.squares(block, kept), self.limit, out=block.kernels.xp.empty_like(labels)
+        )
+        out -= 1  # No bits or all of them, in place: there is no room for a mask as well.
+        out |= labels
+        return out
 
     def _costs(self, block: Block, kept: Kept) -> Iterator[tuple[int, Array]]:
         """Each piece's first row, and its rows' costs. There is no room for all of them at once."""
