@@ -20,9 +20,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from matplotlib.figure import Figure
 
 import fastcluster_engine as ours
 from benchmarks.races.cli import write_table
+from benchmarks.sweep.graphs import radius
 from benchmarks.timing import timed
 from benchmarks.workloads import gaussians
 from fastcluster_engine.cli.app import run
@@ -74,10 +76,53 @@ def _command(name: str, suffix: str, options: str, X: np.ndarray) -> Job:
     return partial(quietly, f"{name} {data} {options}")
 
 
+def _connected(linkage: str, X: np.ndarray) -> Job:
+    graph = ours.kneighbors_graph(X, 10)
+    return partial(ours.AgglomerativeClustering(_K, linkage=linkage, connectivity=graph).fit, X)
+
+
+def _within(X: np.ndarray) -> Job:
+    search = ours.NearestNeighbors(radius=radius(X, 15))
+    return lambda: search.fit(X).radius_neighbors_graph()
+
+
+def _from_file(model: Any, X: np.ndarray) -> Job:
+    np.save("rows.npy", X)
+    return lambda: model.fit(ours.scan("rows.npy", cache=False))
+
+
+def _saved(X: np.ndarray) -> Job:
+    model = ours.AgglomerativeClustering(_K, linkage="single").fit(X)
+    return lambda: (ours.save(model, "tree.npz"), ours.load("tree.npz"))
+
+
+def _drawn(X: np.ndarray) -> Job:
+    tree = ours.linkage(X)
+    return lambda: ours.plot_dendrogram(tree, _K, ax=Figure().subplots())
+
+
+def _kmeans_cases(seeded: dict[str, Any], fixed: dict[str, Any]) -> Iterator[Case]:
+    def balanced(X: np.ndarray) -> Any:
+        return ours.KMeans(_K, size_max=len(X) // (_K - 1), **fixed).fit(X)
+
+    def batch(X: np.ndarray) -> Any:
+        return ours.kmeans_batch(X.reshape(-1, 1000, X.shape[1]), _K, 10, 0, tol=0)
+
+    yield Case("KMeans, size limits: fit", _call(balanced), 20_000, N_LOG_N)
+    yield Case("KMeans, max_samples: fit", _call(ours.KMeans(_K, max_samples=5000, **fixed).fit))
+    yield Case("KMeans, from a file: fit", partial(_from_file, ours.KMeans(_K, **fixed)))
+    yield Case(
+        "MiniBatchKMeans: partial_fit", _call(ours.MiniBatchKMeans(_K, **seeded).partial_fit)
+    )
+    yield Case("k_means", _call(ours.k_means, _K, **fixed))
+    yield Case("kmeans_batch", _call(batch))
+    yield Case("hierarchical_centers", _call(ours.hierarchical_centers, 1024, 0))
+
+
 def cases() -> Iterator[Case]:
     seeded, fixed = {"random_state": 0}, {"random_state": 0, "max_iter": 10, "tol": 0}
     models = {
-        "KMeans": (ours.KMeans(_K, **fixed), "predict transform"),
+        "KMeans": (ours.KMeans(_K, **fixed), "predict transform score assign exemplars"),
         "KMeans, trim": (ours.KMeans(_K, trim=0.01, **fixed), ""),
         "KMeans, refine": (ours.KMeans(_K, refine=True, **fixed), ""),
         "MiniBatchKMeans": (ours.MiniBatchKMeans(_K, **seeded), ""),
@@ -89,6 +134,10 @@ def cases() -> Iterator[Case]:
         yield Case(f"{name}: fit", _call(model.fit))
         for method in methods.split():  # These are bound by memory, so no cache must hold the rows.
             yield Case(f"{name}: {method}", partial(_fitted, model, method), 800_000)
+    yield from _kmeans_cases(seeded, fixed)
+    yield Case("PCA: partial_fit", _call(ours.PCA(4).partial_fit), memory=CONSTANT)
+    yield Case("PCA: score_samples", partial(_fitted, ours.PCA(4), "score_samples"))
+    yield Case("PCA: inverse_transform", partial(_fitted, ours.PCA(16), "inverse_transform"))
     yield Case("PCA: fit", _call(ours.PCA(4).fit), memory=CONSTANT)
     yield Case("PCA: transform", partial(_fitted, ours.PCA(4), "transform"))
     yield Case("kmeans_plusplus", _call(ours.kmeans_plusplus, _K, **seeded))
@@ -103,8 +152,24 @@ def cases() -> Iterator[Case]:
     for method, memory in ("diameter", LINEAR), ("diana", QUADRATIC):
         fit = ours.DivisiveClustering(_K, method=method).fit
         yield Case(f"DivisiveClustering, {method}", _call(fit), 2000, QUADRATIC, memory)
-    tree = ours.AgglomerativeClustering(_K)
-    yield Case("AgglomerativeClustering: predict", partial(_fitted, tree, "predict"), 50_000)
+    for linkage in ("ward", "average", "single"):
+        name = f"AgglomerativeClustering, {linkage} with connectivity"
+        yield Case(name, partial(_connected, linkage), 30_000, N_LOG_N, d=2)
+    for model in (
+        ours.AgglomerativeClustering(_K),
+        ours.DivisiveClustering(_K),
+        ours.DBSCAN(4.0),
+        ours.HDBSCAN(15),
+        ours.SpectralClustering(_K, affinity="nearest_neighbors", **seeded),
+    ):
+        yield Case(f"{type(model).__name__}: predict", partial(_fitted, model, "predict"), 50_000)
+    yield Case("save and load", _saved, 100_000, d=2)
+    yield Case("plot_dendrogram", _drawn, 100_000, d=2)
+    yield Case(
+        "DBSCAN, from a file", partial(_from_file, ours.DBSCAN(0.02)), 400_000, QUADRATIC, d=2
+    )
+    yield Case("radius_neighbors_graph: 2 columns", _within, 100_000, N_LOG_N, d=2)
+    yield Case("radius_neighbors_graph: 16 columns", _within, 10_000, QUADRATIC)
 
     def neighbours(X: np.ndarray) -> Any:
         return ours.NearestNeighbors(n_neighbors=15).fit(X).kneighbors()
@@ -113,6 +178,8 @@ def cases() -> Iterator[Case]:
     spectral = ours.SpectralClustering(_K, affinity="nearest_neighbors", **seeded).fit
     for name, job, eps in (
         ("NearestNeighbors", neighbours, None),
+        ("kneighbors_graph", partial(ours.kneighbors_graph, n_neighbors=15), None),
+        ("KNeighborsTransformer", ours.KNeighborsTransformer().fit_transform, None),
         ("DBSCAN", ours.DBSCAN, (0.05, 3.0)),
         ("DBSCAN, eps reaching all rows", ours.DBSCAN, (99.0, 99.0)),
         ("HDBSCAN", ours.HDBSCAN(15).fit, None),
@@ -140,6 +207,14 @@ def cases() -> Iterator[Case]:
         ("predict", "parquet", "-o out.csv", 100_000),
         ("evaluate", "parquet", "--labels region", 100_000),
         ("hierarchy", "csv", f"-k {_K} -o out.csv", 3000, QUADRATIC),
+        ("dbscan", "csv", "--eps 3 -o out.csv", 10_000, QUADRATIC),
+        ("hdbscan", "csv", "-o out.csv", 5000, QUADRATIC),
+        ("spectral", "csv", f"-k {_K} -o out.csv", 5000, QUADRATIC),
+        *(
+            ("kmeans", suffix, f"-k {_K} {ten}", 30_000)
+            for suffix in ("csv.gz", "feather", "jsonl", "npy")
+        ),
+        ("kmeans", "xlsx", f"-k {_K} {ten}", 3000),
     ):
         yield Case(f"command {name}, {suffix}", partial(_command, name, suffix, options), *sizes)
 

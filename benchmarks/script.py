@@ -1,6 +1,6 @@
 """What each command does with --standardize, as the script that a user would write.
 
-Usage: python script.py pandas|polars COMMAND DATA RESULT [K | MODEL | LABELS]
+Usage: python script.py pandas|polars COMMAND DATA RESULT [K | EPS | MODEL | LABELS]
 
 Each command imports only what it needs, and a .npy file needs no data frame.
 """
@@ -16,7 +16,17 @@ def read(path):
     if path.endswith(".npy"):
         return None, np.load(path)
     frames = import_module(LIBRARY)
-    frame = frames.read_csv(path) if path.endswith(".csv") else frames.read_parquet(path)
+    suffix, pandas = path.partition(".")[2], LIBRARY == "pandas"
+    if suffix == "parquet":
+        frame = frames.read_parquet(path)
+    elif suffix == "feather":
+        frame = frames.read_feather(path) if pandas else frames.read_ipc(path)
+    elif suffix == "jsonl":
+        frame = frames.read_json(path, lines=True) if pandas else frames.read_ndjson(path)
+    elif suffix == "xlsx":
+        frame = frames.read_excel(path, engine="calamine")
+    else:
+        frame = frames.read_csv(path)
     return frame["id"], frame[[name for name in frame.columns if name[0] == "x"]].to_numpy()
 
 
@@ -89,6 +99,35 @@ def hierarchy(ids, features, k):
     finish(ids, features, X, labels, distance=distances(X, means(X, labels), labels))
 
 
+def finish_with_noise(ids, features, X, labels, **columns):
+    write(ids, {"cluster": labels, **columns})
+    print(np.bincount(labels + 1), means(features, labels + 1), sep="\n")
+    if labels.max() > 0:
+        print(sampled_scores(X[labels >= 0], labels[labels >= 0]))
+
+
+def dbscan(ids, features, eps):
+    from sklearn.cluster import DBSCAN
+
+    X = standardized(features)
+    finish_with_noise(ids, features, X, DBSCAN(float(eps), n_jobs=-1).fit_predict(X))
+
+
+def hdbscan(ids, features, size):
+    from sklearn.cluster import HDBSCAN
+
+    model = HDBSCAN(int(size), copy=False, n_jobs=-1).fit(X := standardized(features))
+    finish_with_noise(ids, features, X, model.labels_, probability=model.probabilities_)
+
+
+def spectral(ids, features, k):
+    from sklearn.cluster import SpectralClustering
+
+    graph = {"affinity": "nearest_neighbors", "eigen_solver": "amg", "n_jobs": -1}
+    model = SpectralClustering(int(k), random_state=0, **graph).fit(X := standardized(features))
+    finish(ids, features, X, model.labels_)
+
+
 def choose_k(ids, features, most):
     from sklearn.cluster import KMeans
 
@@ -125,6 +164,11 @@ def evaluate(_, features, path):
     print(*scores(standardized(features), labels))
 
 
-if __name__ == "__main__":
-    LIBRARY, command, data, RESULT, argument = sys.argv[1:]
+def main(library, command, data, result, argument):
+    global LIBRARY, RESULT
+    LIBRARY, RESULT = library, result
     globals()[command.replace("-", "_")](*read(data), argument)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -51,10 +51,16 @@ class Row:
     """The least ratio wanted."""
     check: str
     """How the results compared. A race raises if ours is wrong."""
+    quality: str = ""
+    """A short figure, where the results differ so that speed alone would mislead."""
+
+    @property
+    def fastest(self) -> str:
+        return min(self.peers, key=self.peers.__getitem__)
 
     @property
     def ratio(self) -> float:
-        return min(self.peers.values()) / self.ours
+        return self.peers[self.fastest] / self.ours
 
     def __str__(self) -> str:
         ranked = sorted(self.peers.items(), key=lambda peer: peer[1])

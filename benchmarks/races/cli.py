@@ -11,7 +11,7 @@ from pathlib import Path
 import joblib
 import numpy as np
 import pyarrow as pa
-from pyarrow import csv, parquet
+from pyarrow import csv, feather, parquet
 from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score
 from sklearn.preprocessing import StandardScaler
@@ -44,6 +44,9 @@ COMMANDS = {
     "kmeans": Command("-k {}", _K, 1_000_000, 50_000),
     "gmm": Command("-k {}", _K, 100_000, 5_000),
     "hierarchy": Command("-k {}", _K, 10_000, 3_000),
+    "dbscan": Command("--eps {}", 1.5, 50_000, 20_000),
+    "hdbscan": Command("--min-cluster-size {}", 15, 20_000, 3_000),
+    "spectral": Command("-k {}", _K, 30_000, 10_000),
     "pca": Command("-n {}", 4, 1_000_000, 50_000),
     "choose-k": Command("--max-k {}", 12, 100_000, 3_000),
     "predict": Command("", "model.joblib", 1_000_000, 50_000),
@@ -63,7 +66,16 @@ def write_table(path: Path, rows: np.ndarray) -> None:
             **{f"x{j}": column.round(4) for j, column in enumerate(rows.T)},
         }
     )
-    return (csv.write_csv if path.suffix == ".csv" else parquet.write_table)(table, path)
+    if path.suffix == ".xlsx":
+        return table.to_pandas().to_excel(path, index=False)
+    if path.suffix == ".jsonl":
+        return table.to_pandas().to_json(path, orient="records", lines=True)
+    if path.suffix in (".parquet", ".feather"):
+        return (parquet.write_table if path.suffix == ".parquet" else feather.write_feather)(
+            table, path
+        )
+    with pa.output_stream(path) as stream:  # It compresses if the name asks for that.
+        return csv.write_csv(table, stream)
 
 
 def run(folder: Path, line: str) -> str:
@@ -73,7 +85,7 @@ def run(folder: Path, line: str) -> str:
     return subprocess.run(command, check=True, **settings).stdout
 
 
-def _prepare(folder: Path, name: str, data: str, rows: np.ndarray) -> str:
+def prepare(folder: Path, name: str, data: str, rows: np.ndarray) -> str:
     """Write what a command needs, and return its line up to its own options."""
     write_table(folder / data, rows)
     if name not in ("predict", "evaluate"):
@@ -126,7 +138,7 @@ def _race(name: str, size: str, suffix: str, k: int = _K) -> Row:
     )
     with tempfile.TemporaryDirectory() as place:
         folder, peers, judging = Path(place), {}, name == "evaluate"
-        line = _prepare(folder, name, data, workloads.gaussians(n, d, k, dtype="float64"))
+        line = prepare(folder, name, data, workloads.gaussians(n, d, k, dtype="float64"))
         line += f" {command.line.format(argument)}" + f" -o {result}" * (not judging)
         ours = timed(partial(run, folder, f"-m fastcluster_engine {line}"))
         found = {} if judging else _read(folder / result)

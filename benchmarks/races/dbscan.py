@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
+from typing import Any
 
 import numpy as np
 from sklearn import cluster
@@ -22,6 +23,20 @@ SHAPES: dict[str, tuple[Callable[[], np.ndarray], float, float]] = {
 """The rows, eps and the target."""
 
 
+def fast_peers(X: np.ndarray, eps: float, min_samples: int) -> dict[str, Callable[[], Any]]:
+    """Those that can beat scikit-learn on this shape."""
+    jobs: dict[str, Callable[[], Any]] = {}
+    if 2 <= X.shape[1] <= 20 and find_spec("dbscan"):
+        import dbscan
+
+        jobs["dbscan"] = partial(dbscan.DBSCAN, np.ascontiguousarray(X, float), eps, min_samples)
+    if X.shape[1] > 5 and len(X) <= 100_000 and find_spec("sklearnex"):  # It measures all pairs.
+        from sklearnex import cluster as onedal
+
+        jobs["oneDAL"] = partial(onedal.DBSCAN(eps, min_samples=min_samples).fit, X)
+    return jobs
+
+
 def race(name: str) -> Row:
     rows, eps, target = SHAPES[name]
     X, options = rows(), {"eps": eps, "min_samples": MIN_SAMPLES}
@@ -32,14 +47,7 @@ def race(name: str) -> Row:
     np.testing.assert_array_equal(ours.result.core_sample_indices_, cores)
     np.testing.assert_array_equal(ours.result.labels_[cores], right.result.labels_[cores])
     np.testing.assert_array_equal(ours.result.labels_ < 0, right.result.labels_ < 0)
-    if X.shape[1] <= 20 and find_spec("dbscan"):
-        import dbscan
-
-        seconds["dbscan"] = timed(lambda: dbscan.DBSCAN(doubles, eps, MIN_SAMPLES)).seconds
-    elif len(X) <= 100_000 and find_spec("sklearnex"):  # It measures all pairs.
-        from sklearnex import cluster as onedal
-
-        seconds["oneDAL"] = timed(lambda: onedal.DBSCAN(**options).fit(X)).seconds
+    seconds |= {peer: timed(job).seconds for peer, job in fast_peers(X, eps, MIN_SAMPLES).items()}
     check = f"scikit-learn's cores ({len(cores) / len(X):.0%}) and noise"
     return Row(name, ours.seconds, seconds, target, check)
 

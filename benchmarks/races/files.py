@@ -41,10 +41,9 @@ def race(name: str, form: str, count: int = 4) -> Row:
     np.testing.assert_array_equal(ours.result.cluster_centers_, memory.result.cluster_centers_)
     np.testing.assert_array_equal(ours.result.labels_, memory.result.labels_)
     passes = memory.result.n_iter_ + 2  # One validates the rows, and one labels them at the end.
-    baseline = {
-        f"memory {memory.seconds:.3g} + {passes} reads =": memory.seconds + passes * bare.seconds
-    }
-    return Row(f"{name}, {form} in {count} shards", ours.seconds, baseline, 0.67, "the same bits")
+    baseline = {"memory and reads": memory.seconds + passes * bare.seconds}
+    check = f"the same bits; {memory.seconds:.3g} s in memory, and {passes} reads"
+    return Row(f"{name}, {form} in {count} shards", ours.seconds, baseline, 0.67, check)
 
 
 def held(name: str, form: str, count: int) -> Row:

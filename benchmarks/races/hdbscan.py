@@ -33,12 +33,16 @@ def _agreement(ours, peer) -> str:
     return f"ARI {adjusted_rand_score(ours.result.labels_, peer.result):.3f}"
 
 
-def _beside_tree(name: str, X: np.ndarray) -> Row:
+def spanning_tree(X: np.ndarray, min_samples: int) -> tuple[np.ndarray, ...]:
     import quitefastmst
 
+    return quitefastmst.mst_euclid(X, M=min_samples - 1)
+
+
+def _beside_tree(name: str, X: np.ndarray) -> Row:
     X = X.astype(np.float64)
     ours, whole = _ours(X), _fast_hdbscan(X)
-    tree = timed(lambda: quitefastmst.mst_euclid(X, M=_MIN_SAMPLES - 1))
+    tree = timed(lambda: spanning_tree(X, _MIN_SAMPLES))
     np.testing.assert_allclose(ours.result.linkage_matrix_[:, 2], np.sort(tree.result[0]), 1e-6)
     peers = {"quitefastmst's tree": tree.seconds, "fast_hdbscan": whole.seconds}
     check = f"same heights; {_agreement(ours, whole)} with fast_hdbscan"

@@ -90,7 +90,7 @@ def _ward_on_a_photograph() -> Row:
     return Row("ward, grid of a 512 x 512 photograph", ours.seconds, peers, 20, "same tree")
 
 
-def _divide_by_pdist(X: np.ndarray, k: int) -> np.ndarray:
+def divide_by_pdist(X: np.ndarray, k: int) -> np.ndarray:
     def measured(members: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         if len(members) == 1:
             return 0.0, members, members
@@ -112,7 +112,7 @@ def _divide_by_pdist(X: np.ndarray, k: int) -> np.ndarray:
 def _divisive() -> Row:
     X = _blobs()
     ours = timed(lambda: DivisiveClustering(50).fit_predict(X))
-    peer = timed(lambda: _divide_by_pdist(X, 50))
+    peer = timed(lambda: divide_by_pdist(X, 50))
     np.testing.assert_array_equal(ours.result, peer.result)
     peers = {"pdist at each split": peer.seconds}
     return Row("diameter, 20k x 32, 50 clusters", ours.seconds, peers, 20, "same labels")

@@ -23,7 +23,9 @@ def _workload() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return X, queries, NearestNeighbors(n_neighbors=_NEIGHBOURS).fit(X).kneighbors(queries)[1]
 
 
-def quality(X: np.ndarray, queries: np.ndarray, truth: np.ndarray, centres: np.ndarray) -> str:
+def quality(
+    X: np.ndarray, queries: np.ndarray, truth: np.ndarray, centres: np.ndarray
+) -> tuple[float, float, float]:
     """The inertia a row, recall@10 with 0.3% of the rows scanned, and faiss's imbalance factor."""
     model, k = KMeans.from_centers(centres), len(centres)
     lists = model.predict(X)
@@ -33,7 +35,7 @@ def quality(X: np.ndarray, queries: np.ndarray, truth: np.ndarray, centres: np.n
     found = (lists[truth][:, :, None] == probed[:, None]).mean(axis=(0, 1)).cumsum()
     recall = np.interp(_SCANNED, np.append(0, scanned), np.append(0, found))
     imbalance = k * np.square(sizes / len(X)).sum()
-    return f"{inertia(X, centres) / len(X):.4f}, {recall:.3f}, {imbalance:.2f}"
+    return inertia(X, centres) / len(X), float(recall), imbalance
 
 
 def _race(
@@ -41,8 +43,10 @@ def _race(
 ) -> Row:
     judge = partial(quality, *_workload())
     mine, theirs = timed(ours, enough=4), timed(peer, enough=4, warm_up=tuple)
-    check = f"inertia, recall, imbalance: {judge(mine.result)}; the peer's {judge(theirs.result)}"
-    return Row(job, mine.seconds, {name: theirs.seconds}, aim, check)
+    found, other, shown = judge(mine.result), judge(theirs.result), "{:.4f}, {:.3f}, {:.2f}".format
+    check = f"inertia, recall, imbalance: {shown(*found)}; the peer's {shown(*other)}"
+    recall = f"recall {found[1] / other[1]:.3f}"
+    return Row(job, mine.seconds, {name: theirs.seconds}, aim, check, recall)
 
 
 def centres(k: int, threads: int) -> Row:
@@ -86,7 +90,8 @@ def codebooks(width: int, count: int = 16, k: int = 256) -> Row:
     mine, theirs = timed(partial(kmeans_batch, subspaces, k, 25, 0, backend="cpu")), timed(peer)
     share = mine.result.inertia.sum() / sum(map(inertia, subspaces, theirs.result))
     job = f"{count} codebooks of {k}, {width // count} columns each"
-    return Row(job, mine.seconds, {"faiss": theirs.seconds}, 3, f"error {share:.4f} of the peer's")
+    check = f"error {share:.4f} of the peer's"
+    return Row(job, mine.seconds, {"faiss": theirs.seconds}, 3, check, f"inertia {share:.3f}")
 
 
 JOBS = {

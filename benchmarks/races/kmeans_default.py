@@ -27,7 +27,9 @@ def race(name: str) -> Row:
     means = {who: total / (seed + 1) for who, total in seconds.items()}
     share = inertias["ours"] / inertias["scikit-learn"]
     check = f"inertia {share:.4f} of scikit-learn's over {seed + 1} seed{'s' * (seed > 0)}"
-    return Row(name, means.pop("ours"), means, 2 if name == "small" else 4, check)
+    return Row(
+        name, means.pop("ours"), means, 2 if name == "small" else 4, check, f"inertia {share:.3f}"
+    )
 
 
 JOBS = {name: partial(race, name) for name in KMEANS}

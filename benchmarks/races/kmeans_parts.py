@@ -28,9 +28,8 @@ def seeding() -> Row:
     )
     share = peers.inertia(X, ours.result[0]) / peers.inertia(X, theirs.result[0])
     check = f"inertia {share:.3f} of scikit-learn's"
-    return Row(
-        "k-means++, 200k x 64, k 256", ours.seconds, {"scikit-learn": theirs.seconds}, 10, check
-    )
+    job, seconds = "k-means++, 200k x 64, k 256", {"scikit-learn": theirs.seconds}
+    return Row(job, ours.seconds, seconds, 10, check, f"inertia {share:.3f}")
 
 
 def threads() -> Row:

@@ -29,7 +29,7 @@ def _race(job: str, X: np.ndarray, mine: Callable[..., Any], **peers: Callable[.
     share = inertia / min(result[1] for result in results.values())
     assert share < 1.05
     times = {name: result[0] for name, result in results.items()}
-    return Row(job, seconds, times, 4, f"inertia {share:.4f} of the peer's")
+    return Row(job, seconds, times, 4, f"inertia {share:.4f} of the peer's", f"inertia {share:.3f}")
 
 
 def _namesake(name: str, rows: str) -> Row:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
@@ -23,25 +24,25 @@ SHAPES: dict[str, tuple[Callable[[], np.ndarray], float]] = {
 }
 
 
-def _peers(X: np.ndarray) -> dict[str, Callable[[], Any]]:
+def peers(X: np.ndarray, k: int = K) -> dict[str, Callable[[], Any]]:
+    """Those that can be the fastest at this width."""
     import quitefastmst
     from scipy.spatial import KDTree
-    from sklearn import neighbors
 
     jobs: dict[str, Callable[[], Any]] = {}
     if X.shape[1] <= 20:
-        jobs["quitefastmst"] = lambda: quitefastmst.knn_euclid(X, K)
+        jobs["quitefastmst"] = lambda: quitefastmst.knn_euclid(X, k)
     if X.shape[1] <= 5:
-        return jobs | {"SciPy": lambda: KDTree(X).query(X, K + 1, workers=-1)}
-    if find_spec("sklearnex"):
-        from sklearnex import neighbors as onedal
-
-        return jobs | {"oneDAL": partial(_brute, onedal.NearestNeighbors, X)}
-    return jobs | {"scikit-learn": partial(_brute, neighbors.NearestNeighbors, X)}
+        return jobs | {"SciPy": lambda: KDTree(X).query(X, k + 1, workers=-1)}
+    return jobs | brute_force(X, k)
 
 
-def _brute(kind: type, X: np.ndarray) -> Any:
-    return kind(n_neighbors=K, algorithm="brute").fit(X).kneighbors()
+def brute_force(X: np.ndarray, k: int, queries: Any = None) -> dict[str, Callable[[], Any]]:
+    name, package = (
+        ("oneDAL", "sklearnex") if find_spec("sklearnex") else ("scikit-learn", "sklearn")
+    )
+    kind = import_module(f"{package}.neighbors").NearestNeighbors
+    return {name: lambda: kind(n_neighbors=k, algorithm="brute").fit(X).kneighbors(queries)}
 
 
 def race(name: str) -> Row:
@@ -52,7 +53,7 @@ def race(name: str) -> Row:
     np.fill_diagonal(distances, np.inf)
     right = np.sqrt(np.sort(np.partition(distances, K)[:, :K]))
     np.testing.assert_allclose(ours.result[0][:_CHECKED], right, 1e-12)
-    seconds = {peer: timed(job).seconds for peer, job in _peers(X).items()}
+    seconds = {peer: timed(job).seconds for peer, job in peers(X).items()}
     return Row(name, ours.seconds, seconds, target, "exact")
 
 

@@ -28,7 +28,9 @@ def race(least: int, most: int) -> Row:
         f"20k patches, k 50, sizes {least} to {most}",
         {"k-means-constrained": peer.seconds},
     )
-    return Row(job, mine.seconds, peers, 30, f"inertia {share:.4f} of the peer's")
+    return Row(
+        job, mine.seconds, peers, 30, f"inertia {share:.4f} of the peer's", f"inertia {share:.3f}"
+    )
 
 
 JOBS = {
