@@ -147,11 +147,13 @@ def _linkage(method: str, X: Any, _: int) -> Jobs:
 
 
 def _genie(X: Any, k: int) -> Jobs:
+    """A model of genieclust's keeps its tree for the next fit, so each run makes its own."""
     from genieclust import Genie
 
+    rows = _doubles(X)
     return {
         "ours": partial(ours.AgglomerativeClustering(k, linkage="genie").fit, X),
-        "genieclust": partial(Genie(k).fit, _doubles(X)),
+        "genieclust": lambda: Genie(k).fit(rows),
     }
 
 
