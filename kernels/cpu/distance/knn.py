@@ -28,6 +28,9 @@ from fastcluster_engine.kernels.runtime.target import LANES
 
 _MIN_PROBE_TILES, _PROBE_SHARE = 4, 1 / 100
 """A screen is first tried on these tiles of queries, spread over all of them."""
+_MIN_VALUES_PER_NEIGHBOUR, _MANY_QUERIES = 200, 10_000
+"""Speed knobs: rechecking a neighbour costs as much as measuring 200 of the points' values. Where
+they have fewer for each, a screen can double the time of a large job, such as `KMeans.assign`."""
 
 
 def knn(
@@ -56,7 +59,8 @@ def knn(
     tiles = np.zeros(-(-n // LANES), bool)
     tiles[scattered(np.arange(len(tiles)))[: _MIN_PROBE_TILES + int(len(tiles) * _PROBE_SHARE)]] = 1
     probe = tiles.repeat(LANES)[:n]
-    for kind, next_cost in _ladder(rows, metric, n + points.later_queries, m):
+    few_points = n >= _MANY_QUERIES and m * width < _MIN_VALUES_PER_NEIGHBOUR * k
+    for kind, next_cost in [] if few_points else _ladder(rows, metric, n + points.later_queries, m):
         effort, probed = search(order[probe], kind), int(probe.sum())
         if probed == n:
             return keys, found
