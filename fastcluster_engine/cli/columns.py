@@ -49,6 +49,8 @@ _RECENT_DAYS = range(40_179, 49_310)
 """2010 to 2034 in that count."""
 _ROW_NUMBER_RUN = 20
 """A column of at least this many whole numbers that count upwards holds row numbers."""
+MOST_NUMBERED_COLUMNS = 64
+"""More columns, told apart only by numbers, are pixels or an embedding: none means much alone."""
 _COUNTING_STEPS = 0.8
 """The share of steps of 1 with which a column such as `Sample Number` counts, and starts again."""
 
@@ -76,7 +78,7 @@ class Selection:
 def is_text(kind: pa.DataType) -> bool:
     if pa.types.is_dictionary(kind):
         return is_text(kind.value_type)
-    return pa.types.is_string(kind) or pa.types.is_large_string(kind) or kind == pa.string_view()
+    return pa.types.is_string(kind) or pa.types.is_large_string(kind)
 
 
 def named_columns(table: Table, given: Sequence[str] | None, option: str) -> list[str]:
