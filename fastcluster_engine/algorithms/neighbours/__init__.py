@@ -9,6 +9,7 @@ kdtree_kth          the distance of the k-th alone,
 kdtree_radius       the rows within a limit,
 kdtree_components   and each row's nearest in another component
 union_find          disjoint sets
+bitset              a set of row numbers that gives them back in order
 
 Nothing here knows of hierarchies, which are built on it.
 """

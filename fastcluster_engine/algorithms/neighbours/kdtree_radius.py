@@ -5,8 +5,8 @@ row finds itself.
 """
 
 import numpy as np
-from scipy import sparse
 
+from fastcluster_engine.algorithms.neighbours import bitset
 from fastcluster_engine.algorithms.neighbours.graph import Graph, require_graph
 from fastcluster_engine.algorithms.neighbours.kdtree import (
     LEAF,
@@ -16,6 +16,7 @@ from fastcluster_engine.algorithms.neighbours.kdtree import (
     distances_to_box,
     distances_to_row,
     for_leaves,
+    new_stack,
     own_rows,
     rows_of,
 )
@@ -61,11 +62,17 @@ def radius(tree: KDTree, queries: KDTree, limit: float, threads: int | None) -> 
     starts[1:][queries.numbers] = counts
     require_graph(size := np.cumsum(starts, out=starts)[-1])
     graph = Graph(starts, np.empty(size, np.int32), np.empty(size))
-    given = tree, queries, queries is tree, limit, starts[queries.numbers], graph
-    for_leaves(lambda *rest: _list(*given, *rest), queries, _cost(tree, counts.max()), threads)
-    matrix = sparse.csr_array((graph.distances, graph.numbers, starts), (queries.size, tree.size))
-    matrix.sort_indices()
-    return Graph(starts, matrix.indices.astype(np.int32, copy=False), matrix.data)
+    places = np.empty(tree.size, np.int32)
+    places[tree.numbers] = np.arange(tree.size, dtype=np.int32)
+    given = tree, queries, queries is tree, limit, places, starts[queries.numbers], graph
+    for_leaves(
+        lambda scratch, *span: _list(*given, *scratch, *span),
+        queries,
+        _cost(tree, counts.max()),
+        threads,
+        lambda: (new_stack(), bitset.Bitset.empty(tree.size)),
+    )
+    return graph
 
 
 def _cost(tree: KDTree, neighbours: int) -> float:
@@ -106,13 +113,19 @@ def _list(
     queries: KDTree,
     own: bool,
     limit: float,
+    places: np.ndarray,
     ends: np.ndarray,
     graph: Graph,
     stack: np.ndarray,
+    reached: bitset.Bitset,
     first: int,
     last: int,
 ) -> None:
-    """Append each query's rows at its entry of `ends`, which advances."""
+    """Append each query's rows at its entry of `ends`, which advances.
+
+    A leaf of queries collects the numbers that any of them reaches, and then takes them in order,
+    so that no list needs sorting. `places` has each number's row in the tree.
+    """
     for start in range(first * LEAF, last * LEAF, LEAF):
         present = (1 << min(LEAF, queries.size - start)) - 1
         selves, top = own_rows(start, own), begin_walk(tree, stack, start, own)
@@ -122,11 +135,16 @@ def _list(
                 continue
             top = descend(tree, queries, start, node, stack, top)
             for row in rows_of(tree, node):
-                distances = distances_to_row(tree, queries, start, row)
-                near = present & bits((distances <= limit) & (selves != row))
-                while near:
-                    i, near = lowest_bit(near), near & (near - 1)
-                    to = item(ends, start + i)
-                    put(graph.numbers, to, item(tree.numbers, row))
-                    put(graph.distances, to, lane(distances, i))
-                    put(ends, start + i, to + 1)
+                if present & bits(distances_to_row(tree, queries, start, row) <= limit):
+                    bitset.add(reached, item(tree.numbers, row))
+        while not bitset.is_empty(reached):
+            number = bitset.pop_least(reached)
+            row = np.int64(item(places, number))
+            distances = distances_to_row(tree, queries, start, row)
+            near = present & bits((distances <= limit) & (selves != row))
+            while near:
+                i, near = lowest_bit(near), near & (near - 1)
+                to = item(ends, start + i)
+                put(graph.numbers, to, number)
+                put(graph.distances, to, lane(distances, i))
+                put(ends, start + i, to + 1)
