@@ -23,6 +23,7 @@ from fastcluster_engine.algorithms.density.dbscan_edges import (
     keep_nearer,
 )
 from fastcluster_engine.algorithms.density.dbscan_kdtree import TreeNeighbourhoods
+from fastcluster_engine.algorithms.density.strips import Strips
 from fastcluster_engine.algorithms.distances.metric_space import MetricSpace
 from fastcluster_engine.algorithms.neighbours.kdtree import KDTree, suits_kdtree
 from fastcluster_engine.algorithms.neighbours.kdtree_radius import ENDLESS
@@ -49,7 +50,8 @@ class Neighbourhoods(Protocol):
 
 
 Jobs = Callable[[], Iterable[tuple[np.ndarray | slice, Neighbourhoods]]]
-"""Gives each `Neighbourhoods` with the ascending numbers of its rows. They cover each pair once."""
+"""Gives each `Neighbourhoods` with the numbers of its rows, which ascend within each slab or side.
+Together they cover each pair once."""
 
 
 def dbscan(
@@ -157,7 +159,22 @@ def dbscan_rows(
             else:
                 yield np.r_[slice(*first), slice(*second)], of(beside(held, second), slab_rows)
 
-    return dbscan(jobs, n, min_samples, weights)
+    def each_slab() -> Iterator[tuple[int, MetricSpace]]:
+        return ((start, read(start, stop)) for start, stop in slabs)
+
+    narrow = suits_kdtree(slab_rows, shape[1])
+    strips = Strips.of(each_slab, n, eps, 2 * slab_rows) if narrow else None
+    return dbscan(partial(_in_strips, strips, of) if strips else jobs, n, min_samples, weights)
+
+
+def _in_strips(
+    strips: Strips, of: Callable[[MetricSpace, int], Neighbourhoods]
+) -> Iterator[tuple[np.ndarray, Neighbourhoods]]:
+    for numbers, space, split in strips.pieces():
+        job = of(space, split)
+        del space
+        yield numbers, job
+        del job  # Before the next one is read.
 
 
 def _neighbourhoods(
