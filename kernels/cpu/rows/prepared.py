@@ -64,9 +64,12 @@ class DenseRows:
 
     def take(self, numbers: slice | np.ndarray) -> np.ndarray:
         """Some of the rows, as a new float64 array."""
-        values = np.array(
-            self.block[numbers], np.float64, order="C", copy=isinstance(numbers, slice) or None
-        )
+        block: Any = self.block
+        run = isinstance(numbers, slice)
+        plain = isinstance(block, np.ndarray) and block.flags.c_contiguous and block.flags.aligned
+        # `take` is several times as fast on narrow rows, but first copies any other array whole.
+        chosen = block.take(numbers, axis=0) if plain and not run else block[numbers]
+        values = np.array(chosen, np.float64, order="C", copy=run or None)
         if self.factors is not None:
             with np.errstate(all="ignore"):
                 values *= self.factors[numbers, None]
