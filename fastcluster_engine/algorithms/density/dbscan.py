@@ -171,10 +171,8 @@ def _in_strips(
     strips: Strips, of: Callable[[MetricSpace, int], Neighbourhoods]
 ) -> Iterator[tuple[np.ndarray, Neighbourhoods]]:
     for numbers, space, split in strips.pieces():
-        job = of(space, split)
-        del space
-        yield numbers, job
-        del job  # Before the next one is read.
+        yield numbers, of(space, split)
+        del space  # Before the next one is read.
 
 
 def _neighbourhoods(

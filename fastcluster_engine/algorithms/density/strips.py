@@ -3,7 +3,7 @@
 Two rows are no nearer than their values in any column. So a pair within eps either lies in one
 strip, or has both of its rows within eps of the cut above the lower one.
 
-This second route saves over half of DBSCAN on a file of 10 million rows of 3 columns, where
+This second route saves three quarters of DBSCAN on a file of 10 million rows of 3 columns, where
 otherwise every slab meets every other.
 """
 
@@ -19,8 +19,8 @@ from fastcluster_engine.kernels.protocol.distance import Metric
 
 _REL_ERROR, _UNDERFLOW_ERROR = 2.0**-40, 2.0**-500
 """They cover the rounding of a difference and of its square, and a square that underflows."""
-_SAMPLED_PER_SLAB, _FULLNESS = 4096, 0.9
-"""Speed knobs: the cuts come from a sample, and leave a tenth of the room for its error."""
+_SAMPLED_PER_SLAB, _FULLNESS = 4096, 0.8
+"""Speed knobs: cuts come from a sample, and leave a fifth of the room for the rows just above."""
 
 Slabs = Callable[[], Iterator[tuple[int, MetricSpace]]]
 """Reads all of the rows in runs, each after the number of its first."""
@@ -37,7 +37,7 @@ class Strips:
 
     @classmethod
     def of(cls, slabs: Slabs, n: int, eps: float, most_rows: int) -> "Strips | None":
-        """Along the column of widest spread, unless some piece would have over `most_rows`."""
+        """Along the column of widest spread, unless a pass would keep over `most_rows`."""
         samples = []
         for _, space in slabs():
             samples.append(space.values[:: most_rows // _SAMPLED_PER_SLAB + 1].copy())
@@ -50,46 +50,41 @@ class Strips:
         sizes = sum(strips._sizes(space) for _, space in slabs())
         return strips if np.max(sizes) <= most_rows else None
 
-    def _sizes(self, space: MetricSpace) -> np.ndarray:
-        """How many of these rows each piece has."""
-        return np.array([np.count_nonzero(self._sides(space, *each)) for each in self._bounds()])
-
-    def _bounds(self) -> Iterator[tuple[float, float, bool]]:
-        """For each piece: a strip's edges, and whether it is the piece across the upper one."""
-        for low, high in pairwise(self.edges):
-            yield low, high, False
-            if high < math.inf:
-                yield low, high, True
-
-    def _sides(self, space: MetricSpace, low: float, high: float, across: bool) -> list[np.ndarray]:
-        """Which rows are in a strip; or `across` its upper cut, which are near it on each side."""
-        values = np.ascontiguousarray(space.values[:, self.column])
-        inside = (low <= values) & (values < high)
-        if not across:
-            return [inside]
-        near = abs(values - high) <= self.reach
-        return [near & inside, near & (values >= high)]
-
     def pieces(self) -> Iterator[tuple[np.ndarray, MetricSpace, int]]:
-        """Numbers, their rows, and how many are below the cut, or 0 for a strip. Each is a pass."""
-        for bounds in self._bounds():
-            if piece := self._read(*bounds):
-                yield piece
-            del piece  # Before the next one is read.
+        """For each strip, the rows near its upper cut and then its own, from one pass.
 
-    def _read(
-        self, low: float, high: float, across: bool
-    ) -> tuple[np.ndarray, MetricSpace, int] | None:
-        numbers: list[list[np.ndarray]] = [[] for _ in range(1 + across)]
-        rows: list[list[np.ndarray]] = [[] for _ in numbers]
+        A piece is numbers, their rows, and how many of them are below the cut, or 0 for a strip.
+        """
+        for low, high in pairwise(self.edges):
+            numbers, space = self._read(low, high)
+            inside = space.values[:, self.column] < high
+            near = abs(space.values[:, self.column] - high) <= self.reach
+            below, above = np.flatnonzero(near & inside), np.flatnonzero(~inside)
+            if len(below) and len(above):
+                yield *_only(numbers, space, np.r_[below, above]), len(below)
+            numbers, space = _only(numbers, space, np.flatnonzero(inside))
+            if len(numbers):
+                yield numbers, space, 0
+            del numbers, space  # Before the next strip is read.
+
+    def _within(self, space: MetricSpace, low: float, high: float) -> np.ndarray:
+        """Which rows are in a strip, or within reach above it."""
+        values = space.values[:, self.column]
+        return (low <= values) & (values - high <= self.reach)
+
+    def _sizes(self, space: MetricSpace) -> np.ndarray:
+        return np.array([self._within(space, *ends).sum() for ends in pairwise(self.edges)])
+
+    def _read(self, low: float, high: float) -> tuple[np.ndarray, MetricSpace]:
+        numbers, rows = [], []
         for first, space in self.slabs():
-            sides = self._sides(space, low, high, across)
-            for side, wanted in enumerate(map(np.flatnonzero, sides)):
-                numbers[side].append(first + wanted)
-                rows[side].append(space.values.take(wanted, axis=0))
-        sizes = [sum(map(len, side)) for side in numbers]
-        if not all(sizes):
-            return None
-        values = np.concatenate([part for side in rows for part in side])
-        chosen = np.concatenate([part for side in numbers for part in side])
-        return chosen, replace(space, values=values), sizes[0] * across
+            wanted = np.flatnonzero(self._within(space, low, high))
+            numbers.append(first + wanted)
+            rows.append(space.values.take(wanted, axis=0))
+        return np.concatenate(numbers), replace(space, values=np.concatenate(rows))
+
+
+def _only(
+    numbers: np.ndarray, space: MetricSpace, places: np.ndarray
+) -> tuple[np.ndarray, MetricSpace]:
+    return numbers[places], replace(space, values=space.values.take(places, axis=0))
