@@ -203,6 +203,7 @@ def _table(name: str) -> str:
     lines = [["job", "ours, s", f"{beside}, s", "ratio", "quality"], ["---"] * 5]
     for label, row in rows:
         peer = f"{row.fastest} {_seconds(row.peers[row.fastest])}"
+        label = re.sub(r"(?<=[\dkM])x(?=\d)", "\N{MULTIPLICATION SIGN}", label)
         lines.append([label, _seconds(row.ours), peer, chart.times(row.ratio), row.quality])
     width = 5 if any(row.quality for _, row in rows) else 4
     return "\n".join(f"| {' | '.join(cells[:width])} |" for cells in lines)

@@ -9,6 +9,7 @@ import numpy as np
 from sklearn import cluster
 
 import fastcluster_engine as ours
+from benchmarks.kmeans_peers import estimators
 from benchmarks.timing import Row, timed
 from benchmarks.workloads import gaussians, patches, pixels
 
@@ -50,10 +51,11 @@ def choosing() -> Row:
     X, ks = gaussians(1_000_000, 16, 10), range(1, 21)
     mine = timed(partial(ours.choose_k, X, ks, rng=0, backend="cpu"))
     assert mine.result.k == 10
-    start = time.perf_counter()
-    for k in ks:
-        cluster.KMeans(k, random_state=0).fit(X)
-    peers = {"scikit-learn's plain fits": time.perf_counter() - start}
+    peers = {}
+    for name, kind in estimators().items():
+        fits = [kind(k, random_state=0).fit for k in ks]
+        run = timed(lambda fits=fits: [fit(X) for fit in fits], 0, partial(fits[-1], X[:2000]))
+        peers[f"{name}'s plain fits"] = run.seconds
     return Row("choose_k, 1 to 20, 1M x 16", mine.seconds, peers, 1, "the true k")
 
 
