@@ -165,9 +165,7 @@ def cases() -> Iterator[Case]:
         yield Case(f"{type(model).__name__}: predict", partial(_fitted, model, "predict"), 50_000)
     yield Case("save and load", _saved, 100_000, d=2)
     yield Case("plot_dendrogram", _drawn, 100_000, d=2)
-    yield Case(
-        "DBSCAN, from a file", partial(_from_file, ours.DBSCAN(0.02)), 600_000, N_LOG_N, d=2
-    )
+    yield Case("DBSCAN, from a file", partial(_from_file, ours.DBSCAN(0.02)), 600_000, N_LOG_N, d=2)
     yield Case("radius_neighbors_graph: 2 columns", _within, 100_000, N_LOG_N, d=2)
     yield Case("radius_neighbors_graph: 16 columns", _within, 10_000, QUADRATIC)
 
