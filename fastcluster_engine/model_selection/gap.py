@@ -120,7 +120,8 @@ class Gap:
         structure = (values > _CERTAIN_ERRORS * errors + _CERTAIN_GAP).any()
         for place in np.argsort(np.where(ks > 1, -values / errors, np.inf))[:_CHECKED_KS]:
             if not structure and leads[place] > _CHECK_MARGIN:
-                structure = _beats_refined(shares[place], int(ks[place]), reference, rng)
+                error = float(_error(_odds(draws[:, place])))
+                structure = _beats_refined(shares[place], int(ks[place]), error, reference, rng)
         return cls(values, errors, bool(structure), plain)
 
     def silhouettes(self, kernels: Kernels, rng: np.random.Generator) -> np.ndarray:
@@ -130,12 +131,20 @@ class Gap:
         return np.mean([draw.silhouettes(kernels, rng) for draw in self.draws], axis=0)
 
 
-def _beats_refined(share: float, k: int, reference: Reference, rng: np.random.Generator) -> bool:
-    """The rows' fit was refined, so a narrow lead must hold over references that are too."""
-    odds = _odds(
-        np.array([reference.draw([k], rng, True).shares[0] for _ in range(_REFINED_DRAWS)])
-    )
-    return bool(_odds(np.array(share)) > odds.mean() + _CHECK_ERRORS * _error(odds) + _CHECK_MARGIN)
+def _beats_refined(
+    share: float, k: int, plain_error: float, reference: Reference, rng: np.random.Generator
+) -> bool:
+    """The rows' fit was refined, so a narrow lead must hold over references that are too.
+
+    The draws end early once the lead is certain, even by the `plain_error` of unrefined ones.
+    """
+    own, odds = _odds(np.array(share)) - _CHECK_MARGIN, np.empty(0)
+    while len(odds) < _REFINED_DRAWS:
+        odds = np.append(odds, _odds(reference.draw([k], rng, True).shares))
+        error = max(plain_error, float(_error(odds))) if len(odds) > 1 else np.inf
+        if own > odds.max() + _CERTAIN_ERRORS * error:
+            return True
+    return bool(own > odds.mean() + _CHECK_ERRORS * _error(odds))
 
 
 def _whitened(rows: np.ndarray) -> np.ndarray:
