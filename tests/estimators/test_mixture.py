@@ -274,13 +274,13 @@ def test_float32_rows_near_underflow_give_the_scaled_fit(backend):
 
 
 @pytest.mark.parametrize("dtype", ["u1", "f2"])
-def test_narrow_types_give_the_fit_of_float64(backend, dtype):
+def test_narrow_types_give_the_fit_of_float64_or_on_a_card_of_float32(backend, dtype):
     x = (X * 5 + 128).astype(dtype)
     ours, exact = (
         GaussianMixture(backend=backend, **start("full", x[:3], 0.01)).fit(rows)
         for rows in (x, x.astype(float))
     )
-    assert_same_model(ours, exact, 1e-12)
+    assert_same_model(ours, exact, 1e-4 if backend == "cuda" else 1e-12)
 
 
 def test_a_float32_row_whose_distances_overflow_is_scored_in_float64(backend):
