@@ -1,8 +1,10 @@
 """k-means on two Dask workers of one thread, beside two threads in one process, and dask-ml."""
 
+import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any
+from unittest.mock import patch
 
 import dask.array as da
 import numpy as np
@@ -35,7 +37,11 @@ def fit(kind: Callable[..., Any], X: Any, **given: Any) -> Callable[[], Any]:
 
 def on_workers(kind: Callable[..., Any], rows: da.Array) -> Timed:
     local = {"host": "127.0.0.1", "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
-    with Client(n_workers=2, threads_per_worker=1, dashboard_address=None, **local):
+    # Dask sets OMP_NUM_THREADS to 1 in this process too, which would hold back every later race.
+    with (
+        patch.dict(os.environ),
+        Client(n_workers=2, threads_per_worker=1, dashboard_address=None, **local),
+    ):
         wait(X := rows.persist())
         run = timed(fit(kind, X))
         return Timed(run.seconds, (run.result[0], np.asarray(run.result[1])))
