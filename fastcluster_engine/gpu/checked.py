@@ -16,7 +16,6 @@ from fastcluster_engine.gpu import trials
 from fastcluster_engine.kernels.cuda import variants
 from fastcluster_engine.kernels.cuda.backend import CudaKernels
 from fastcluster_engine.kernels.cuda.card import Card, NoCardError, WrongResultError, is_cuda_error
-from fastcluster_engine.kernels.cuda.moments import MIN_GEMM_WIDTH
 from fastcluster_engine.kernels.cuda.rows import DeviceRows
 from fastcluster_engine.kernels.cuda.upload import uploaded_type
 from fastcluster_engine.kernels.protocol.distance import Centres
@@ -164,12 +163,7 @@ class CheckedKernels(CudaKernels):
     ) -> Iterator[Trial]:
         d, summed = variants.of_scatter(rows.shape[1]), np.dtype(options.arithmetic)
         yield _posterior(gaussians)
-        yield (
-            trials.moments,
-            variants.of_moments(min(d, MIN_GEMM_WIDTH - 1)),
-            summed,
-            options.diagonal,
-        )
+        yield trials.moments, variants.of_moments(d, may_use_gemm=False), summed, options.diagonal
         yield trials.em, d, np.dtype(gaussians.arithmetic), summed, options.diagonal
 
     @_after

@@ -48,13 +48,14 @@ def of_scatter(d: int) -> int:
     return next((width for width in NARROW_WIDTHS if d <= width), _WIDE)
 
 
-def of_moments(d: int) -> int:
-    """The same for the moments of all rows, whose products may come from cuBLAS."""
-    return _WIDE if d >= MIN_GEMM_WIDTH else min(of_scatter(d), MIN_GEMM_WIDTH - 3)
+def of_moments(d: int, may_use_gemm: bool = True) -> int:
+    """The same for the moments of all rows. Their products may come from cuBLAS, but EM's never."""
+    by_gemm = may_use_gemm and d >= MIN_GEMM_WIDTH
+    return _WIDE if by_gemm else min(of_scatter(d), MIN_GEMM_WIDTH - 3)
 
 
 def of_cholesky(k: int, d: int) -> tuple[int, int]:
-    """Matrices, and their width, which is more than a warp's."""
+    """Matrices and their width: just enough for cuSOLVER, or else more than a warp's."""
     return (1, 365) if suits_cusolver(k, d) else (3, 37)
 
 

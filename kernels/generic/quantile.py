@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from fastcluster_engine.kernels.protocol.rows import Array
+
 _SHIFT = 48
 """The bits of a float64 below those that name its bin. A bin then spans at most 6%."""
 _BINS = 2 ** (63 - _SHIFT)
-_PIECE_ROWS = 2**17
-"""Values taken at a time, which bounds the memory of temporary arrays."""
+_PIECES, _MIN_PIECE_ROWS = 32, 2**15
+"""A piece is a 32nd of the rows, or 32,768 rows if that is more."""
 
 Summarise = Callable[[np.ndarray, np.ndarray | None], Any]
 """A function of some values and their weights, whose results can be added."""
@@ -35,18 +37,18 @@ def last_needed(values: np.ndarray, weights: np.ndarray, allowed: float) -> Any:
     return values[weights[:-1].cumsum().searchsorted(allowed, "right")].item()
 
 
-def _pieces(
-    values: np.ndarray, weights: np.ndarray | None
-) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
-    for start in range(0, len(values), _PIECE_ROWS):
-        span = slice(start, start + _PIECE_ROWS)
-        yield values[span], None if weights is None else weights[span]
+def pieces(values: Array, weights: Array | None) -> Iterator[tuple[int, Array, Array | None]]:
+    """Each run's first row, values and weights. Arrays made from one run take little memory."""
+    step = max(len(values) // _PIECES, _MIN_PIECE_ROWS)
+    for start in range(0, len(values), step):
+        span = slice(start, start + step)
+        yield start, values[span], None if weights is None else weights[span]
 
 
 def _histogram(values: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
     """The weight in each bin. The bits of a float64 that is not negative rise with it."""
     bins = np.zeros(_BINS)
-    for some, own in _pieces(values, weights):
+    for _, some, own in pieces(values, weights):
         bins += np.bincount(some.view(np.int64) >> _SHIFT, own, _BINS)
     return bins
 
@@ -56,7 +58,7 @@ def _in_bin(
 ) -> list[tuple[np.ndarray, np.ndarray]]:
     low, high = (np.array([index, index + 1]) << _SHIFT).view(np.float64)
     found = []
-    for some, own in _pieces(values, weights):
+    for _, some, own in pieces(values, weights):
         inside = np.flatnonzero((some >= low) & (some < high))
         found.append((some[inside], np.ones(len(inside)) if own is None else own[inside]))
     return found

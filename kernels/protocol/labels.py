@@ -13,7 +13,7 @@ class LabelKernels(Protocol):
     def relabel(self, table: np.ndarray, labels: Array, others: Array | None = None) -> Array:
         """The int32 `table[labels]`, and the row's entry in `others` where its label is -1.
 
-        Given `others`, it overwrites `labels`.
+        Given `others`, it may overwrite `labels`.
         """
 
     def sum_by_label(

@@ -11,23 +11,14 @@ from fastcluster_engine.kernels.protocol import Kernels
 from fastcluster_engine.kernels.protocol.kmeans import Sums
 from fastcluster_engine.kernels.protocol.rows import Array
 
-# These bound the memory of temporary arrays.
 _MAX_PAIRS = 2**20
 """Distances between centres held at a time."""
-_PIECES, _MIN_PIECE_ROWS = 32, 2**15
-"""A piece is a 32nd of the rows, or 32,768 rows if that is more."""
 
 
 def round_to_24_bits(values: np.ndarray | float) -> np.ndarray:
     """Rounded to 24 bits, so that no choice depends on the order in which they were summed."""
     fractions, exponents = np.frexp(values)
     return np.ldexp(fractions.astype(np.float32).astype(np.float64), exponents)
-
-
-def pieces(count: int) -> list[slice]:
-    """Runs that cover `count` rows, short enough that arrays made from one take little memory."""
-    step = max(count // _PIECES, _MIN_PIECE_ROWS)
-    return [slice(start, start + step) for start in range(0, count, step)]
 
 
 def sum_rows(block: Block, labels: Array, k: int, scale: FixedPoint) -> Sums:

@@ -13,13 +13,18 @@ from typing import Any
 
 import numpy as np
 
-from fastcluster_engine.algorithms.kmeans.clusters import pieces, sum_rows
+from fastcluster_engine.algorithms.kmeans.clusters import sum_rows
 from fastcluster_engine.algorithms.kmeans.lloyd import Clustering, Kept, Lloyd, Step
 from fastcluster_engine.algorithms.kmeans.tolerance import Tolerance
 from fastcluster_engine.algorithms.sampling import Sample, require_resident
 from fastcluster_engine.blocks.protocol import Block, Blocks
 from fastcluster_engine.kernels.fixed_point import FixedPoint
-from fastcluster_engine.kernels.generic.quantile import Summarise, last_needed, quantile_by_passes
+from fastcluster_engine.kernels.generic.quantile import (
+    Summarise,
+    last_needed,
+    pieces,
+    quantile_by_passes,
+)
 from fastcluster_engine.kernels.protocol.distance import Centres
 from fastcluster_engine.kernels.protocol.kmeans import Draw, LloydState, Sums
 from fastcluster_engine.kernels.protocol.rows import Array
@@ -166,10 +171,9 @@ class _TrimmedStep(Step):
 
     def _costs(self, block: Block, kept: Kept) -> Iterator[tuple[int, Array]]:
         """Each piece's first row, and its rows' costs. There is no room for all of them at once."""
-        squares, weights = self.squares(block, kept), block.weights
-        for span in pieces(len(squares)):
-            costs = block.kernels.xp.where(squares[span] <= self.limit, squares[span], 0.0)
-            yield block.first + span.start, costs if weights is None else costs * weights[span]
+        for start, squares, weights in pieces(self.squares(block, kept), block.weights):
+            costs = block.kernels.xp.where(squares <= self.limit, squares, 0.0)
+            yield block.first + start, costs if weights is None else costs * weights
 
 
 def trimmed_plusplus(blocks: Blocks, k: int, share: float, rng: np.random.Generator) -> np.ndarray:
